@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+LAYERS := fixedpoint tensor ops runtime vectors cli
+
+.PHONY: demo test test-circuits lint format bench clean
+
+demo: $(VENV)/installed
+	$(BIN)/python examples/digits/demo.py
+
+test: $(VENV)/installed
+	$(BIN)/python -m pytest -q -n auto -m "not circuits"
+
+# mypy and import-linter cannot follow the package-dir mapping, so they read an assembled copy.
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/assembled && mkdir -p build/assembled
+	cp -Rp api build/assembled/fixtensor && cp -Rp $(LAYERS) build/assembled/fixtensor
+	$(BIN)/python -m mypy build/assembled/fixtensor
+	PYTHONPATH=build/assembled $(BIN)/lint-imports --no-cache
+
+format: $(VENV)/installed
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+
+clean:
+	rm -rf build dist *.egg-info
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+-include examples/circuits.mk

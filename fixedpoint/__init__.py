@@ -1,0 +1,1 @@
+"""Formats, rounding, mantissa arrays and every numeric kernel."""

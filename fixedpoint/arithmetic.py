@@ -1,0 +1,116 @@
+"""The choices that decide the bits of a result, and the ones now in force."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, get_args
+
+from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.rounding import Rounding
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arithmetic:
+    """A frozen set of choices. The defaults are the preset `nearest`."""
+
+    conversion: Rounding = "half_even"
+    """How inputs and weights are rounded to the format."""
+
+    rounding: Rounding = "half_even"
+    """How results are rounded."""
+
+    overflow: Literal["error", "saturate"] = "error"
+
+    products: Literal["exact", "rounded"] = "exact"
+    """Whether each product is rounded before it enters a sum."""
+
+    gemm_bias: Literal["before", "wide", "after"] = "before"
+    """Gemm's bias enters `before` the sum is rounded, `after` it, or `wide`: before, at 2f bits."""
+
+    conv_bias: Literal["before", "wide", "after"] = "before"
+    """The same for Conv."""
+
+    parameters: Literal["exact", "converted"] = "exact"
+    """Whether epsilon, alpha and the like stay exact, or are converted as weights are."""
+
+    inputs: Literal["direct", "declared"] = "direct"
+    """Whether an input is first rounded to the float type that the model declares for it."""
+
+    recipes: Literal["standard", "orion", "ezkl"] = "standard"
+    """Whose functions and composite operators are used."""
+
+    def __post_init__(self) -> None:
+        for name, options in CHOICES.items():
+            if (chosen := getattr(self, name)) not in options:
+                raise InvalidValueError(
+                    f"{name} cannot be {chosen!r}; choose one of {', '.join(options)}"
+                )
+
+    def amended(self, **choices: Any) -> "Arithmetic":
+        if unknown := sorted(choices.keys() - CHOICES.keys()):
+            raise InvalidValueError(
+                f"an arithmetic has no choice {unknown[0]!r}; it has {', '.join(CHOICES)}"
+            )
+        return replace(self, **choices)
+
+    @property
+    def preset(self) -> str | None:
+        """The name of the preset with exactly these choices, if there is one."""
+        return next((name for name, preset in PRESETS.items() if preset == self), None)
+
+    @property
+    def has_infinity(self) -> bool:
+        """Orion computes with the magnitude of infinity as with any other number."""
+        return self.recipes != "orion"
+
+
+CHOICES: dict[str, tuple[str, ...]] = {
+    field.name: get_args(field.type) for field in fields(Arithmetic)
+}
+
+PRESETS = {
+    "nearest": Arithmetic(),
+    "floor": Arithmetic(rounding="floor"),
+    "ezkl": Arithmetic(
+        conversion="half_away",
+        rounding="half_away",
+        gemm_bias="after",
+        conv_bias="wide",
+        inputs="declared",
+        recipes="ezkl",
+    ),
+    "orion": Arithmetic(
+        conversion="trunc",
+        rounding="trunc",
+        products="rounded",
+        gemm_bias="after",
+        conv_bias="after",
+        parameters="converted",
+        recipes="orion",
+    ),
+}
+
+_current: ContextVar[Arithmetic] = ContextVar("arithmetic", default=PRESETS["nearest"])
+current_arithmetic = _current.get
+
+
+def resolve_arithmetic(base: str | Arithmetic | None) -> Arithmetic:
+    if base is None:
+        return current_arithmetic()
+    if isinstance(base, Arithmetic):
+        return base
+    if not isinstance(base, str) or base not in PRESETS:
+        raise InvalidValueError(f"unknown arithmetic {base!r}; choose one of {', '.join(PRESETS)}")
+    return PRESETS[base]
+
+
+@contextmanager
+def arithmetic(base: str | Arithmetic | None = None, /, **choices: str) -> Iterator[Arithmetic]:
+    """Compute in a preset, or in the current arithmetic, amended by any keywords."""
+    chosen = resolve_arithmetic(base)
+    token = _current.set(chosen.amended(**choices) if choices else chosen)
+    try:
+        yield current_arithmetic()
+    finally:
+        _current.reset(token)

@@ -1,0 +1,221 @@
+"""Between mantissas and the numbers of Python and NumPy. Nothing passes through a float."""
+
+import math
+import numbers
+from decimal import Decimal, InvalidOperation
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, RangeError, at_index
+from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.fusion.storage import FLOAT_BITS, Array
+from fixtensor.fixedpoint.integers import Integers, Ints, first_true, forbid, fused
+from fixtensor.fixedpoint.primitives import clamp, maximum, where, within
+from fixtensor.fixedpoint.results import fitted, overflow_error
+from fixtensor.fixedpoint.rounding import Rounding, round_quotient
+from fixtensor.fixedpoint.special import infinity_signs, may_be_special, with_infinities
+
+# A model's constant this large that does not fit is a mask, and means infinity.
+MASK_MAGNITUDE = 10**9
+
+# Beyond 10^+-5000 no format can tell numbers apart, and expanding 1e999999999 would hang.
+_DECIMAL_REACH = 5000
+
+
+def exact_number(value: Any) -> Fraction | float:
+    """The exact value of any real number or numeric text; a float only for infinity and NaN."""
+    if isinstance(value, str):
+        value = _parse(value)
+    if isinstance(value, numbers.Integral | np.bool_):
+        return Fraction(int(value))
+    if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) > _DECIMAL_REACH:
+        reach = _DECIMAL_REACH if value.adjusted() > 0 else -_DECIMAL_REACH
+        value = Decimal((value.is_signed(), (1 if value else 0,), reach))
+    if isinstance(value, np.generic) and is_float(value.dtype) and value.itemsize < 8:
+        value = float(value.item())
+    if not hasattr(value, "as_integer_ratio"):
+        raise InvalidTypeError(f"{value!r} is not a real number")
+    try:
+        return Fraction(*value.as_integer_ratio())
+    except (OverflowError, ValueError):
+        return math.nan if isinstance(value, Decimal) and value.is_nan() else float(value)
+
+
+def _parse(text: str) -> Decimal | Fraction:
+    try:
+        return Fraction(text) if "/" in text else Decimal(text)
+    except (InvalidOperation, ValueError, ZeroDivisionError):
+        raise InvalidValueError(f"{text!r} is not a number; write it like '-1.25e-3'") from None
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or dtype.name == "bfloat16"
+
+
+def as_array(values: Any) -> Array:
+    """Like `np.asarray`, but NumPy never gets to round a list's ints to floats."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise InvalidValueError("the array has masked elements; fill them first")
+    if isinstance(values, np.ndarray | np.generic):
+        return np.asarray(values)
+    try:
+        array = np.array(values, dtype=object)
+    except ValueError as error:
+        raise InvalidValueError(f"the rows have unequal lengths ({error})") from None
+    kinds = set(map(type, array.ravel()))
+    if np.ndarray in kinds and all(np.ndim(item) == 0 for item in array.ravel()):
+        items = [item[()] if isinstance(item, np.ndarray) else item for item in array.ravel()]
+        return np.array(items, dtype=object).reshape(array.shape)
+    if kinds & {list, tuple, np.ndarray}:
+        raise InvalidValueError("the rows have unequal lengths; give a rectangular array")
+    return array.astype(np.float64) if kinds == {float} else array
+
+
+def to_mantissas(
+    values: Any, fmt: Format, arithmetic: Arithmetic, *, is_model_constant: bool = False
+) -> Integers:
+    """Round numbers to the format by the arithmetic's `conversion`."""
+    array = as_array(values)
+    if array.dtype.kind in "biu":
+        return from_exact(Exact.of(array), fmt, arithmetic)
+    if is_float(array.dtype) and array.itemsize <= 8:
+        floats = array.astype(np.float64 if array.itemsize == 8 else np.float32, copy=False)
+        return _from_floats(floats, fmt, arithmetic, is_model_constant)
+    exact = [exact_number(value) for value in array.ravel()]
+    specials = np.array([x if isinstance(x, float) else 0 for x in exact]).reshape(array.shape)
+    mantissas = Integers.of(
+        [
+            0
+            if isinstance(x, float)
+            else Exact.of(x).mantissas(fmt.frac_bits, arithmetic.conversion)
+            for x in exact
+        ]
+    ).moved(lambda flat: flat.reshape(array.shape))
+    return _with_specials(fitted(mantissas, fmt, arithmetic), specials, fmt)
+
+
+def from_exact(values: Exact, fmt: Format, arithmetic: Arithmetic) -> Integers:
+    return fitted(values.mantissas(fmt.frac_bits, arithmetic.conversion), fmt, arithmetic)
+
+
+def _from_floats(floats: Array, fmt: Format, arithmetic: Arithmetic, has_masks: bool) -> Integers:
+    magnitudes, specials = np.asarray(np.abs(floats)), None
+    largest, limit = float(magnitudes.max(initial=0)), 2.0 ** (fmt.magnitude_bits - fmt.frac_bits)
+    if not largest < limit:
+        floats, magnitudes = floats.astype(np.float64), magnitudes.astype(np.float64)
+        is_special = ~np.isfinite(floats)
+        if has_masks:
+            is_special |= magnitudes >= max(limit, MASK_MAGNITUDE)
+        specials, magnitudes = np.where(is_special, floats, 0), np.where(is_special, 0, magnitudes)
+        if magnitudes.max() > 2 * limit and arithmetic.overflow == "error":
+            index = first_true(Integers.of(np.asarray(magnitudes == magnitudes.max()))) or ()
+            raise overflow_error(Fraction(float(floats[index])), index, fmt)
+        magnitudes = np.asarray(np.minimum(magnitudes, 2 * limit))
+        largest = float(magnitudes.max())
+
+    patterns = Integers(magnitudes.view(f"i{magnitudes.itemsize}"), 8 * magnitudes.itemsize - 1)
+    is_negative = Integers(np.asarray(np.signbit(floats)), 1)
+    whole_bits = int(largest).bit_length()
+    mantissas = _round_floats(
+        patterns, is_negative, magnitudes.dtype, whole_bits, fmt.frac_bits, arithmetic.conversion
+    )
+    mantissas = fitted(mantissas, fmt, arithmetic)
+    return mantissas if specials is None else _with_specials(mantissas, specials, fmt)
+
+
+@fused
+def _round_floats(
+    pattern: Ints,
+    is_negative: Ints,
+    dtype: np.dtype[Any],
+    whole_bits: int,
+    frac_bits: int,
+    rounding: Rounding,
+) -> Ints:
+    """Decode IEEE 754 magnitudes below 2^whole_bits, and round them with their signs."""
+    fraction_bits, bias = np.finfo(dtype).nmant, np.finfo(dtype).maxexp - 1
+    biased = pattern >> fraction_bits
+    significand = (pattern & ((1 << fraction_bits) - 1)) + ((biased > 0) << fraction_bits)
+    exponent = maximum(biased, 1) - (bias + fraction_bits - frac_bits)
+    headroom = max(whole_bits + frac_bits - fraction_bits - 1, 0)
+    # Shifting further than this only makes a value below a quarter of a unit smaller still.
+    shift = clamp(headroom - exponent, 0, headroom + fraction_bits + 3)
+    numerator = where(is_negative, -significand, significand) << headroom
+    bound = 1 << (whole_bits + frac_bits)
+    return within(round_quotient(numerator, 1 << shift, rounding), -bound, bound)
+
+
+def _with_specials(mantissas: Integers, specials: Array, fmt: Format) -> Integers:
+    """Put NaN where `specials` has it, and infinity where it has any other non-zero."""
+    if not specials.any():
+        return mantissas
+    signs = Integers.of(np.asarray((specials > 0).astype(np.int32) - (specials < 0)))
+    is_nan = Integers.of(np.asarray(np.isnan(specials)))
+    result: Integers = where(is_nan, fmt.nan, with_infinities(mantissas, signs, fmt))
+    return result
+
+
+def reformatted(
+    mantissas: Integers, source: Format, target: Format, arithmetic: Arithmetic
+) -> Integers:
+    """Convert between formats; infinity and NaN stay what they are."""
+    if not may_be_special(mantissas, source):
+        return from_exact(Exact(mantissas, source.one), target, arithmetic)
+    signs, is_nan = infinity_signs(mantissas, source), mantissas == source.nan
+    finite = from_exact(Exact(where(signs | is_nan, 0, mantissas), source.one), target, arithmetic)
+    result: Integers = where(is_nan, target.nan, with_infinities(finite, signs, target))
+    return result
+
+
+def checked_raw(values: Any, fmt: Format) -> Integers:
+    """Copy signed mantissas, which may be those of infinity and NaN."""
+    array = as_array(values)
+    if array.dtype.kind not in "iu":
+        for value in array.ravel():
+            if not isinstance(value, numbers.Integral):
+                raise InvalidTypeError(f"a raw mantissa is an integer, not {value!r}")
+        array = np.array([int(value) for value in array.ravel()], object).reshape(array.shape)
+    given = Integers.of(array)
+    forbid(
+        (given < fmt.nan) | (given > fmt.infinity),
+        lambda index: RangeError(
+            f"raw {given.item(index)}{at_index(index)} does not fit the {fmt.magnitude_bits}-bit "
+            f"magnitude of {fmt.name}; use a wider format"
+        ),
+    )
+    copied: Integers = clamp(given, fmt.nan, fmt.infinity)
+    return copied
+
+
+def to_floats(mantissas: Integers, fmt: Format) -> Array:
+    """The nearest float64 of each value."""
+    integers = mantissas.array if mantissas.bits <= FLOAT_BITS else mantissas.objects()
+    if integers.dtype.kind == "V":
+        integers = mantissas.stored_as(np.dtype(np.int64))
+    floats = np.asarray(integers.astype(np.float64) * 2.0**-fmt.frac_bits + 0.0)
+    if may_be_special(mantissas, fmt):
+        for mantissa, value in special_values(fmt).items():
+            floats[(mantissas == mantissa).array] = value
+    return floats
+
+
+def special_values(fmt: Format) -> dict[int, float]:
+    return {fmt.infinity: math.inf, -fmt.infinity: -math.inf, fmt.nan: math.nan}
+
+
+def decimal_text(mantissa: int, fmt: Format, *, shortest: bool = False) -> str:
+    """The exact decimal, or the shortest one whose nearest mantissa is this one."""
+    if (special := special_values(fmt).get(mantissa)) is not None:
+        return str(special)
+    for places in range(fmt.frac_bits + 1):
+        scaled = abs(mantissa) * 10**places
+        digits = round_quotient(scaled, fmt.one, "half_even")
+        error = abs(digits * fmt.one - scaled)
+        if error == 0 or (shortest and 2 * error < 10**places):
+            break
+    whole, fraction = divmod(digits, 10**places)
+    return f"{'-' if mantissa < 0 else ''}{whole}.{fraction:0{places}}"

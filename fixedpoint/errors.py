@@ -1,0 +1,89 @@
+"""Every error that fixtensor raises.
+
+Those that are also an `ArithmeticError` come from the numbers; the rest come from bad input.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class FixtensorError(Exception):
+    """The base of all fixtensor errors."""
+
+    def locate(self, place: str) -> None:
+        """Put the place where the error arose in front of its message."""
+        self.args = (f"{place}: {self}",)
+
+
+class RangeError(FixtensorError, OverflowError):
+    """A result does not fit its type."""
+
+
+class DomainError(FixtensorError, ValueError, ArithmeticError):
+    """An operation has no result for this value."""
+
+
+class DivisionByZeroError(FixtensorError, ZeroDivisionError):
+    """A divisor is zero."""
+
+
+class InvalidValueError(FixtensorError, ValueError):
+    """An argument, shape, model or file is malformed."""
+
+
+class InvalidTypeError(FixtensorError, TypeError):
+    """A value has the wrong type, or two element types were mixed."""
+
+
+class InvalidIndexError(FixtensorError, IndexError):
+    """An index or axis is out of bounds."""
+
+
+class UnsupportedError(FixtensorError, NotImplementedError):
+    """A valid request that fixtensor does not cover."""
+
+
+class LimitError(FixtensorError, MemoryError):
+    """A request exceeds a limit on size or work."""
+
+
+class FileError(FixtensorError, OSError):
+    """A file cannot be read or written."""
+
+
+class FixtensorWarning(UserWarning):
+    """The result is well defined, but may not be what was meant."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Name `place` in any fixtensor error raised within."""
+    try:
+        yield
+    except FixtensorError as error:
+        error.locate(place)
+        raise
+
+
+# What NumPy and Python raise for bad shapes, axes, indices and arguments.
+FOREIGN_ERRORS = (IndexError, TypeError, ValueError, OverflowError, ZeroDivisionError, MemoryError)
+
+
+def adopted(error: Exception) -> FixtensorError:
+    """Return the fixtensor error that stands for one of `FOREIGN_ERRORS`."""
+    if isinstance(error, FixtensorError):
+        return error
+    if isinstance(error, MemoryError):
+        return LimitError(f"out of memory ({error}); use smaller tensors or batches")
+    if isinstance(error, IndexError):
+        return _AxisError(error) if isinstance(error, ValueError) else InvalidIndexError(str(error))
+    return (InvalidTypeError if isinstance(error, TypeError) else InvalidValueError)(str(error))
+
+
+class _AxisError(InvalidIndexError, InvalidValueError):
+    """Like NumPy's AxisError, both an IndexError and a ValueError."""
+
+
+def at_index(index: tuple[int, ...]) -> str:
+    """Describe where an element lies; a scalar needs no words."""
+    return f" at index {list(index)}" if index else ""

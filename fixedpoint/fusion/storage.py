@@ -1,0 +1,57 @@
+"""How integers of any size lie in NumPy arrays.
+
+Up to 64 bits they use NumPy's own integer types, or float64 on their way to and from BLAS. Wider
+ones are two's-complement runs of 64-bit limbs in a void dtype, which NumPy moves and indexes like
+any other.
+"""
+
+import sys
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+FLOAT_BITS = 53  # float64 holds every integer up to 2^53
+
+
+def width_for(bits: int) -> int:
+    """The machine width that holds a sign and a magnitude of `bits` bits."""
+    return 32 if bits < 32 else (bits // 64 + 1) * 64
+
+
+@cache
+def storage_for(bits: int) -> DType:
+    size = width_for(bits) // 8
+    return np.dtype(f"i{size}" if size <= 8 else f"V{size}")
+
+
+def to_objects(array: Array) -> Array:
+    """Return the same integers as Python ints."""
+    if array.dtype.kind == "V":
+        values = [
+            int.from_bytes(item, sys.byteorder, signed=True) for item in array.ravel().tolist()
+        ]
+        return np.array(values, dtype=object).reshape(array.shape)
+    return (array if array.dtype.kind in "iu" else array.astype(np.int64)).astype(object)
+
+
+def to_storage(values: Array, storage: DType) -> Array:
+    """Copy integers, Python's or NumPy's, into a storage that holds them."""
+    if storage.kind != "V":
+        return values.astype(storage, order="C")
+    size = storage.itemsize
+    items = (value.to_bytes(size, sys.byteorder, signed=True) for value in values.ravel().tolist())
+    return np.frombuffer(b"".join(items), dtype=storage).reshape(values.shape)
+
+
+def magnitude_bits(array: Array) -> int:
+    """The bit length of the largest magnitude."""
+    if array.size == 0:
+        return 0
+    values = to_objects(array) if array.dtype.kind == "V" else array
+    return max(-int(values.min()), int(values.max())).bit_length()

@@ -1,0 +1,66 @@
+"""Runs one traced formula: interpreted at first, compiled once that pays."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Literal
+
+from fixtensor.fixedpoint.fusion.launch import Access, Kernel, launch
+from fixtensor.fixedpoint.fusion.lowering import LOWERINGS
+from fixtensor.fixedpoint.fusion.program import Program, interpret, linearize
+from fixtensor.fixedpoint.fusion.storage import Array, Shape
+from fixtensor.fixedpoint.fusion.symbol import Symbol
+
+Engine = Literal["automatic", "interpreted", "compiled"]
+_engine: ContextVar[Engine] = ContextVar("engine", default="automatic")
+
+# Work is counted in int64 elements. A call costs as much as a few hundred of them, and a Python
+# integer as much as thirty. The budget is roughly the cost of loading a cached kernel.
+_CALL_WORK, _WIDE_WORK, _INTERPRETER_BUDGET = 500, 30, 60_000
+_WIDEST_COMPILED = 960  # float guesses overflow from 2^1024
+
+
+@contextmanager
+def forced_engine(engine: Engine) -> Iterator[None]:
+    """Choose the engine whatever the size of the arrays, to test one against the other."""
+    token = _engine.set(engine)
+    try:
+        yield
+    finally:
+        _engine.reset(token)
+
+
+class Trace:
+    def __init__(self, outputs: Sequence[Symbol], fault: Symbol | None) -> None:
+        self._outputs, self._fault = outputs, fault
+        self._plain = linearize(outputs, fault, {})
+        self._width = self._plain.width
+        self._kernels: dict[tuple[Access, ...], Kernel] = {}
+        self._work = 0
+
+    def run(self, inputs: Sequence[Array], shape: Shape) -> list[tuple[Array, int]] | None:
+        """Return each output and its bit length, or None if the formula forbids these inputs."""
+        if self._should_compile(math.prod(shape)):
+            return launch(self._kernel_for, self._lowered, inputs, shape)
+        return interpret(self._plain, inputs, shape)
+
+    def _should_compile(self, size: int) -> bool:
+        if size == 0 or not 0 < self._width <= _WIDEST_COMPILED:
+            return False
+        if (engine := _engine.get()) != "automatic":
+            return engine == "compiled"
+        self._work += _CALL_WORK + size * (1 if self._width <= 64 else _WIDE_WORK)
+        return self._work > _INTERPRETER_BUDGET
+
+    @cached_property
+    def _lowered(self) -> Program:
+        return linearize(self._outputs, self._fault, LOWERINGS)
+
+    def _kernel_for(self, accesses: tuple[Access, ...]) -> Kernel:
+        if accesses not in self._kernels:
+            from fixtensor.fixedpoint.fusion.native import compiled  # loads LLVM
+
+            self._kernels[accesses] = compiled(self._lowered, accesses)
+        return self._kernels[accesses]

@@ -1,0 +1,51 @@
+"""Limits on size and work, which turn a hostile or mistaken model into a prompt error."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import asdict, dataclass, replace
+
+from fixtensor.fixedpoint.errors import InvalidValueError, LimitError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    elements: int = 2**30
+    """In any one tensor."""
+
+    iterations: int = 10**6
+    """Of any one Loop."""
+
+    nesting: int = 32
+    """Of subgraphs and functions."""
+
+
+_current: ContextVar[Limits] = ContextVar("limits", default=Limits())  # noqa: B039 (it is frozen)
+current_limits = _current.get
+
+
+@contextmanager
+def limits(**changes: int) -> Iterator[Limits]:
+    """Change `elements`, `iterations` or `nesting` within the block."""
+    known = asdict(current_limits())
+    for name, value in changes.items():
+        if name not in known or not isinstance(value, int) or value < 1:
+            raise InvalidValueError(
+                f"{name}={value!r} is no limit; give a positive int for {', '.join(known)}"
+            )
+    token = _current.set(replace(current_limits(), **changes))
+    try:
+        yield current_limits()
+    finally:
+        _current.reset(token)
+
+
+def check_size(shape: Sequence[int]) -> None:
+    """Call before making an array whose size does not follow from that of existing ones."""
+    if (size := math.prod(shape)) > current_limits().elements:
+        raise LimitError(
+            f"a tensor of shape {tuple(shape)} has {size} elements, above the limit of "
+            f"{current_limits().elements}; raise it with fixtensor.limits(elements=...) "
+            "or --limit elements=N"
+        )

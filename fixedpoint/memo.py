@@ -1,0 +1,55 @@
+"""Work on constants, such as preparing weights for BLAS, is done once and kept with them."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+from fixtensor.fixedpoint.integers import Composite, Integers
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _arrays_in(value: Any) -> Iterator[Integers]:
+    if isinstance(value, Integers):
+        yield value
+    elif isinstance(value, tuple | Composite):
+        for part in value if isinstance(value, tuple) else value.parts():
+            yield from _arrays_in(part)
+
+
+def mark_constant(value: Any) -> None:
+    for array in _arrays_in(value):
+        if array.memo is None:
+            array.memo = {}
+
+
+def once_per_constant(function: Function) -> Function:
+    """Remember the result where all array arguments are constants; it is then a constant too.
+
+    Arguments are positional, as for `fused`. The result lives as long as the first array does.
+    """
+
+    @functools.wraps(function)
+    def remembered(*args: Any) -> Any:
+        arrays: list[Integers] = []
+        key = function, _identify(args, arrays)
+        memos = [array.memo for array in arrays if array.memo is not None]
+        if not memos or len(memos) < len(arrays):
+            return function(*args)
+        if (entry := memos[0].get(key)) is None:
+            # The other arrays are kept so that their ids stay theirs.
+            entry = memos[0][key] = function(*args), arrays[1:]
+            mark_constant(entry[0])
+        return entry[0]
+
+    return cast(Function, remembered)
+
+
+def _identify(value: Any, arrays: list[Integers]) -> Any:
+    if type(value) is Integers:
+        arrays.append(value)
+        return Integers, id(value)
+    if type(value) is tuple or isinstance(value, Composite):
+        parts = value.parts() if isinstance(value, Composite) else value
+        return tuple([_identify(part, arrays) for part in parts])
+    return value

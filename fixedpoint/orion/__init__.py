@@ -1,0 +1,1 @@
+"""Orion's own arithmetic, bit for bit."""

@@ -1,0 +1,302 @@
+"""Fixed-point numbers that behave like Python's own. Each format is a class."""
+
+from __future__ import annotations
+
+import copyreg
+import math
+import numbers
+from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
+
+import numpy as np
+
+from fixtensor.fixedpoint import elementwise
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.conversion import (
+    checked_raw,
+    decimal_text,
+    exact_number,
+    special_values,
+    to_mantissas,
+)
+from fixtensor.fixedpoint.errors import DomainError, InvalidTypeError, InvalidValueError, RangeError
+from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.formats import BUILT_IN, Format
+from fixtensor.fixedpoint.fusion.program import RELATIONS
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.methods import NumberMethods
+from fixtensor.fixedpoint.results import rounded, unchanged
+
+REAL_NUMBERS = (numbers.Real, Decimal, np.bool_)
+_Scalar = TypeVar("_Scalar", bound="Fixed")
+_classes: dict[Format, type[Fixed]] = {}
+
+
+class _FixedType(type):
+    """Lets classes made by `fixed_format` be shown and pickled, though no module names them."""
+
+    def __repr__(cls) -> str:
+        fmt = vars(cls).get("_format")
+        if fmt is None or fmt.name in BUILT_IN:
+            return cls.__name__
+        return f"fixed_format({fmt.frac_bits}, {fmt.magnitude_bits})"
+
+
+class _Constant:
+    """Made on use, because the narrowest formats have no one or no half."""
+
+    def __init__(self, mantissa: Callable[[Format], int | Fraction]) -> None:
+        self._mantissa = mantissa
+
+    def __get__(self, instance: object, owner: type[_Scalar]) -> _Scalar:
+        if not hasattr(owner, "_format"):
+            raise AttributeError("constants belong to a format, such as FP16x16")
+        mantissa, fmt = self._mantissa(owner._format), owner._format
+        if mantissa.denominator != 1 or mantissa > fmt.infinity:
+            raise RangeError(f"{fmt.name} cannot hold {Fraction(mantissa) / fmt.one}")
+        return owner._wrap(int(mantissa))
+
+
+def _comparison(relation: str) -> Callable[[Fixed, Any], bool]:
+    def compare(self: Fixed, other: Any) -> Any:
+        if not isinstance(other, (Fixed, *REAL_NUMBERS)):
+            return NotImplemented
+        return RELATIONS[relation](exact_number(self), exact_number(other))
+
+    return compare
+
+
+class Fixed(NumberMethods, metaclass=_FixedType):
+    """The base of all formats. Takes an int, float, decimal string, Fraction or Decimal."""
+
+    __slots__ = ("_raw",)
+    __array_ufunc__ = None
+    _raw: int
+    _format: ClassVar[Format]
+    frac_bits: ClassVar[int]
+    magnitude_bits: ClassVar[int]
+
+    ZERO = _Constant(lambda fmt: 0)
+    HALF = _Constant(lambda fmt: Fraction(fmt.one, 2))
+    ONE = _Constant(lambda fmt: fmt.one)
+    MAX = _Constant(lambda fmt: fmt.largest)
+    INF = _Constant(lambda fmt: fmt.infinity)
+    NAN = _Constant(lambda fmt: fmt.nan)
+
+    def __init_subclass__(cls, fmt: Format | None = None) -> None:
+        if fmt is not None:
+            cls._format, cls.frac_bits, cls.magnitude_bits = fmt, fmt.frac_bits, fmt.magnitude_bits
+            _classes.setdefault(fmt, cls)
+
+    def __new__(cls, value: Any = 0) -> Self:
+        return cls._from_array(to_mantissas(value, format_of(cls), current_arithmetic()))
+
+    @classmethod
+    def from_raw(cls, raw: int) -> Self:
+        """The number with this signed mantissa: raw / 2^frac_bits."""
+        return cls._from_array(checked_raw(raw, format_of(cls)))
+
+    @classmethod
+    def _from_array(cls, mantissas: Integers) -> Self:
+        if mantissas.shape:
+            raise InvalidTypeError(f"a scalar takes one number; use Tensor(values, {cls.__name__})")
+        return cls._wrap(mantissas.item())
+
+    @classmethod
+    def _wrap(cls, raw: int) -> Self:
+        scalar = object.__new__(cls)
+        scalar._raw = raw
+        return scalar
+
+    @property
+    def raw(self) -> int:
+        """The signed mantissa."""
+        return self._raw
+
+    @property
+    def mag(self) -> int:
+        """The magnitude of the mantissa: Orion's `mag`."""
+        return abs(self._raw)
+
+    @property
+    def is_negative(self) -> bool:
+        """Orion's `sign`."""
+        return self._raw < 0
+
+    def is_nan(self) -> bool:
+        return self._raw == self._format.nan
+
+    def is_inf(self) -> bool:
+        return self.mag == self._format.infinity
+
+    def identical(self, other: object) -> bool:
+        """Whether the format and the bits are the same."""
+        return isinstance(other, Fixed) and (self._format, self._raw) == (other._format, other._raw)
+
+    def relative_eq(self, other: Any, precision: Any = None) -> bool:
+        """Orion's test: |self - other| / |self| is at most the format's precision, or this one."""
+        if not isinstance(other, Fixed):
+            other = type(self)(other)
+        operands = Integers.of(self._raw), self._mantissas_of(other)
+        limit = checked_precision(precision, self._format)
+        return bool(elementwise.relatively_equal(*operands, limit, self._format).item())
+
+    def _mantissas_of(self, other: Fixed) -> Integers:
+        if other._format != self._format:
+            raise InvalidTypeError(
+                f"cannot mix {self._format.name} and {other._format.name}; convert one to the other"
+            )
+        return Integers.of(other._raw)
+
+    def _unary(self, name: str) -> Self:
+        operand = Integers.of(self._raw)
+        return self._from_array(
+            elementwise.unary(name, operand, self._format, current_arithmetic())
+        )
+
+    def _binary(self, name: str, other: Any, is_reflected: bool) -> Self:
+        fmt, arithmetic = self._format, current_arithmetic()
+        operands: list[elementwise.Operand] = [Integers.of(self._raw)]
+        if isinstance(other, Fixed):
+            operands.append(self._mantissas_of(other))
+        elif isinstance(other, REAL_NUMBERS):
+            operands.append(elementwise.number_operand(other, fmt, arithmetic))
+        elif isinstance(other, np.ndarray):
+            raise InvalidTypeError(
+                f"cannot mix {fmt.name} and a NumPy array; make the array a Tensor, "
+                "or leave fixed point with float() or .raw"
+            )
+        else:
+            return NotImplemented  # type: ignore[no-any-return]
+        a, b = reversed(operands) if is_reflected else operands
+        return self._from_array(elementwise.binary(name, a, b, fmt, arithmetic))
+
+    def __divmod__(self, other: Any) -> tuple[Self, Self]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Self, Self]:
+        return other // self, other % self
+
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __gt__, __ge__ = _comparison(">"), _comparison(">=")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+
+    def __hash__(self) -> int:
+        return 0 if self.is_nan() else hash(exact_number(self))
+
+    def as_integer_ratio(self) -> tuple[int, int]:
+        if self.is_nan() or self.is_inf():
+            self._refuse_special()
+        return Fraction(self._raw, self._format.one).as_integer_ratio()
+
+    def _refuse_special(self) -> NoReturn:
+        raise (DomainError if self.is_nan() else RangeError)(f"{self} has no finite value")
+
+    def _fraction(self) -> Fraction:
+        return Fraction(*self.as_integer_ratio())
+
+    def __bool__(self) -> bool:
+        return self._raw != 0
+
+    def __float__(self) -> float:
+        return special_values(self._format).get(self._raw, self._raw / self._format.one)
+
+    def __int__(self) -> int:
+        return int(self._fraction())
+
+    __trunc__ = __int__
+
+    def __floor__(self) -> int:
+        return math.floor(self._fraction())
+
+    def __ceil__(self) -> int:
+        return math.ceil(self._fraction())
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        if ndigits is None:
+            return round(self._fraction())
+        operands = (Exact.of(round(self._fraction(), ndigits)),)
+        return self._from_array(rounded(unchanged, operands, self._format, current_arithmetic()))
+
+    def __repr__(self) -> str:
+        return f"{type(self)!r}({decimal_text(self._raw, self._format)!r})"
+
+    def __str__(self) -> str:
+        return decimal_text(self._raw, self._format, shortest=True)
+
+    def __format__(self, spec: str) -> str:
+        return format(Decimal(decimal_text(self._raw, self._format)), spec) if spec else str(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_raw, (self._raw,)
+
+
+class FP8x23(Fixed, fmt=BUILT_IN["FP8x23"]):
+    """23 fraction bits in 32: values below 512."""
+
+    __slots__ = ()
+
+
+class FP16x16(Fixed, fmt=BUILT_IN["FP16x16"]):
+    """16 fraction bits in 32: values below 65536."""
+
+    __slots__ = ()
+
+
+class FP32x32(Fixed, fmt=BUILT_IN["FP32x32"]):
+    """32 fraction bits in 64: values below 2^32."""
+
+    __slots__ = ()
+
+
+class FP8x23W(Fixed, fmt=BUILT_IN["FP8x23W"]):
+    """23 fraction bits in 64: values below 2^41."""
+
+    __slots__ = ()
+
+
+class FP16x16W(Fixed, fmt=BUILT_IN["FP16x16W"]):
+    """16 fraction bits in 64: values below 2^48."""
+
+    __slots__ = ()
+
+
+class FP64x64(Fixed, fmt=BUILT_IN["FP64x64"]):
+    """64 fraction bits in 128: values below 2^64."""
+
+    __slots__ = ()
+
+
+def fixed_format(frac_bits: int, magnitude_bits: int) -> type[Fixed]:
+    """The class of numbers with `frac_bits` fraction bits in a magnitude of `magnitude_bits`."""
+    return class_of(Format(frac_bits, magnitude_bits))
+
+
+def class_of(fmt: Format) -> type[Fixed]:
+    if fmt not in _classes:
+        _FixedType(fmt.name, (Fixed,), {"__slots__": ()}, fmt=fmt)
+    return _classes[fmt]
+
+
+def format_of(dtype: type[Fixed]) -> Format:
+    if not (isinstance(dtype, _FixedType) and hasattr(dtype, "_format")):
+        raise InvalidTypeError(f"{dtype!r} is not a fixed-point format; use one such as FP16x16")
+    return dtype._format
+
+
+def checked_precision(precision: Any, fmt: Format) -> Fraction:
+    limit = fmt.precision if precision is None else exact_number(precision)
+    if isinstance(limit, float) or limit < 0:
+        raise InvalidValueError(f"precision must be finite and not negative, not {precision}")
+    return limit
+
+
+def _reduce_class(cls: Any) -> Any:
+    if not hasattr(cls, "_format") or _classes[cls._format] is not cls:
+        return cls.__qualname__
+    return fixed_format, (cls.frac_bits, cls.magnitude_bits)
+
+
+copyreg.pickle(_FixedType, _reduce_class)
