@@ -1,0 +1,1 @@
+"""The generic tensor and the element types that it holds."""

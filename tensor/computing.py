@@ -1,0 +1,118 @@
+"""How operators compute: take exact values from tensors, and round the result once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.conversion import as_array, exact_number, is_float, to_mantissas
+from fixtensor.fixedpoint.errors import InvalidTypeError
+from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.memo import mark_constant
+from fixtensor.fixedpoint.results import ExactFormula, unchanged
+from fixtensor.fixedpoint.scalar import Fixed, format_of
+from fixtensor.tensor.dtypes import element_of
+from fixtensor.tensor.element import Data, Element
+from fixtensor.tensor.fixed_element import FixedElement
+from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
+
+
+def element(first: AnyTensor, *others: Any) -> Element:
+    """The element type that all the tensors among the arguments share."""
+    if not isinstance(first, Tensor):
+        raise InvalidTypeError(
+            f"expected a Tensor, not {type(first).__name__}; make one with Tensor(values, dtype)"
+        )
+    for other in others:
+        if isinstance(other, Tensor) and other._element is not first._element:
+            first._operand(other)  # raises the usual error
+    return first._element
+
+
+def data(tensor: AnyTensor) -> Data:
+    """What the tensor's element type computes with."""
+    return tensor._data
+
+
+def fixed_format_of(tensor: AnyTensor) -> Format:
+    """For operators that make sense in fixed point alone."""
+    kind = element(tensor)
+    if not isinstance(kind, FixedElement):
+        raise kind.lacks("this operator")
+    return kind.format
+
+
+def mantissas(tensor: AnyTensor) -> Integers:
+    """A fixed-point tensor's mantissas, infinity and NaN included."""
+    fixed_format_of(tensor)
+    values: Integers = tensor._data
+    return values
+
+
+def exact(value: Any) -> Exact:
+    """The exact values of a tensor, a number, a list or an array. They must be finite."""
+    if isinstance(value, Tensor):
+        return value._element.exact(value._data, current_arithmetic())
+    if isinstance(value, Exact | int | float):
+        return Exact.of(value)
+    if isinstance(value, np.ndarray | list | tuple):
+        return Exact.of(as_array(value))
+    return Exact.of(exact_number(value))
+
+
+def parameter(value: Any, like: AnyTensor) -> Exact:
+    """An epsilon, alpha, scale or the like: exact, unless the arithmetic converts parameters."""
+    return element(like).parameter(exact(value), current_arithmetic())
+
+
+def pointwise(formula: ExactFormula, first: AnyTensor, *others: Any) -> AnyTensor:
+    """Round an elementwise formula once, in one pass. Tensors reach the formula as Exacts.
+
+    Kernels are kept by the formula's identity, so it should not be a new closure each time.
+    """
+    element(first, *others)
+    operands = [exact(x) if isinstance(x, Tensor) else x for x in (first, *others)]
+    return computed(formula, *operands, like=first)
+
+
+def computed(formula: ExactFormula, *operands: Any, like: AnyTensor) -> AnyTensor:
+    """As `pointwise`, for operands that are exact already."""
+    return like._with(like._element.rounded(formula, operands, current_arithmetic()))
+
+
+def rounded(value: Exact, like: AnyTensor) -> AnyTensor:
+    return computed(unchanged, value, like=like)
+
+
+def binary(name: str, a: Any, b: Any) -> AnyTensor:
+    """One of `Element.binary`'s operations. Either side may be a number."""
+    is_reflected = not isinstance(a, Tensor)
+    tensor, other = (b, a) if is_reflected else (a, b)
+    element(tensor)
+    if (result := tensor._binary(name, other, is_reflected)) is NotImplemented:
+        raise InvalidTypeError(f"{name} takes tensors and numbers, not {type(other).__name__}")
+    assert isinstance(result, Tensor)
+    return result
+
+
+def rearranged(move: Callable[..., Any], first: AnyTensor, *others: AnyTensor) -> AnyTensor:
+    """Apply a NumPy function that only moves the tensors' elements, or fills with `np.zeros`.
+
+    The arrays that it gets may be of any dtype, opaque ones too, and must not be changed.
+    """
+    for other in others:
+        element(other)
+    return first._with(element(first, *others).moved(move, [t._data for t in (first, *others)]))
+
+
+def model_constant(array: Array, fixed: type[Fixed]) -> AnyTensor:
+    """A model's weights or constant: floats become `fixed`, and huge ones become infinity."""
+    if not is_float(array.dtype):
+        return Tensor(array, str if array.dtype.kind == "O" else array.dtype)
+    values = to_mantissas(array, format_of(fixed), current_arithmetic(), is_model_constant=True)
+    mark_constant(values)
+    return wrap(element_of(fixed), values)

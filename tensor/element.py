@@ -1,0 +1,134 @@
+"""The Element trait: all that differs between the types that a tensor can hold."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.errors import InvalidTypeError
+from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.fusion.storage import Array, Shape
+from fixtensor.fixedpoint.reductions import Extreme
+from fixtensor.fixedpoint.results import ExactFormula, unchanged
+from fixtensor.fixedpoint.window import Window
+
+# An element type's own form of an array. It has a `shape`, and only that element looks inside.
+Data: TypeAlias = Any
+
+
+class Element(ABC):
+    """One element type. By default its data is a NumPy array, and it can only be moved."""
+
+    name: str
+    dtype: Any  # what `Tensor.dtype` shows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from fixtensor.tensor.dtypes import element_of  # it imports every element
+
+        return element_of, (self.name,)
+
+    def lacks(self, operation: str) -> InvalidTypeError:
+        return InvalidTypeError(
+            f"{operation} is not defined for {self.name} tensors; convert them with astype()"
+        )
+
+    # In and out
+
+    @abstractmethod
+    def convert(self, values: Any, arithmetic: Arithmetic) -> Data:
+        """Copy numbers from Python or NumPy."""
+
+    @abstractmethod
+    def from_raw(self, values: Any) -> Data:
+        """Copy what `raw` returns."""
+
+    def raw(self, data: Data) -> Array:
+        return np.asarray(data)
+
+    def numpy(self, data: Data) -> Array:
+        return np.array(data)
+
+    def scalars(self, data: Data) -> Array:
+        """An object array of this type's Python scalars."""
+        return np.asarray(data).astype(object)
+
+    def export(self, data: Data) -> Array:
+        """What `np.asarray` gives."""
+        return self.raw(data)
+
+    def operand(self, value: Any, arithmetic: Arithmetic) -> Data:
+        """A Python number or an integer array, as `binary` and `compare` take it."""
+        return self.convert(value, arithmetic)
+
+    def cast(self, source: "Element", data: Data, arithmetic: Arithmetic) -> Data:
+        raise InvalidTypeError(f"cannot convert {source.name} to {self.name}")
+
+    # Moving
+
+    def moved(self, move: Callable[..., Any], operands: Sequence[Data]) -> Data:
+        """Apply a NumPy function that only moves elements, or fills with `np.zeros`."""
+        return np.asarray(move(*operands))
+
+    # Computing
+
+    def binary(self, name: str, a: Data, b: Data, arithmetic: Arithmetic) -> Data:
+        """add, sub, mul, div, floordiv, mod, fmod, pow, min, max, and, or, xor."""
+        raise self.lacks(name)
+
+    def unary(self, name: str, data: Data, arithmetic: Arithmetic) -> Data:
+        """neg, abs, invert, and the functions of `NumberMethods`."""
+        raise self.lacks(name)
+
+    def compare(self, relation: str, a: Data, b: Data) -> Array:
+        raise self.lacks(relation)
+
+    def identical(self, a: Data, b: Data) -> bool:
+        return bool(np.array_equal(a, b))
+
+    def relatively_equal(self, a: Data, b: Data, precision: Any, arithmetic: Arithmetic) -> bool:
+        return self.identical(a, b)
+
+    def is_nan(self, data: Data) -> Array:
+        return np.zeros(data.shape, dtype=bool)
+
+    def infinity_signs(self, data: Data) -> Array:
+        return np.zeros(data.shape, dtype=np.int8)
+
+    def extreme(self, which: Extreme, data: Data, axes: Shape, keepdims: bool) -> Data:
+        raise self.lacks(which)
+
+    def exact(self, data: Data, arithmetic: Arithmetic) -> Exact:
+        """The values as rationals; infinity and NaN are errors."""
+        raise self.lacks("real arithmetic")
+
+    def parameter(self, value: Exact, arithmetic: Arithmetic) -> Exact:
+        """An epsilon, alpha or the like, as it enters a computation on this type."""
+        return value
+
+    def rounded(
+        self, formula: ExactFormula, operands: tuple[Any, ...], arithmetic: Arithmetic
+    ) -> Data:
+        """The exact result of an elementwise formula, brought into this type."""
+        raise self.lacks("real arithmetic")
+
+    def total(
+        self, data: Data, axes: Shape, keepdims: bool, divisor: int, arithmetic: Arithmetic
+    ) -> Data:
+        """The sum, divided before it is rounded."""
+        sums = self.exact(data, arithmetic).sum(axes, keepdims)
+        return self.rounded(Exact.__truediv__, (sums, divisor), arithmetic)
+
+    def matrix_sums(self, a: Exact, b: Exact, arithmetic: Arithmetic) -> Exact:
+        """A matrix product that is yet to be rounded."""
+        return a @ b
+
+    def convolution_sums(
+        self, images: Exact, weights: Exact, window: Window, groups: int, arithmetic: Arithmetic
+    ) -> Exact:
+        raise self.lacks("convolution")
+
+    def matmul(self, a: Data, b: Data, arithmetic: Arithmetic) -> Data:
+        sums = self.matrix_sums(self.exact(a, arithmetic), self.exact(b, arithmetic), arithmetic)
+        return self.rounded(unchanged, (sums,), arithmetic)

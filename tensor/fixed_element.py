@@ -1,0 +1,120 @@
+"""Fixed-point formats as tensor elements. Their data is an Integers of mantissas."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint import accumulation, conversion, elementwise, reductions, results, special
+from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.elementwise import Operand
+from fixtensor.fixedpoint.errors import InvalidTypeError
+from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.fusion.storage import Array, Shape
+from fixtensor.fixedpoint.integers import Integers, common_arrays, first_true
+from fixtensor.fixedpoint.scalar import checked_precision, class_of
+from fixtensor.fixedpoint.window import Window
+from fixtensor.tensor.element import Data, Element
+
+_NO_FLOATS = "take float values with .numpy(), or the exact mantissas with .raw"
+
+
+class FixedElement(Element):
+    def __init__(self, fmt: Format) -> None:
+        self.format, self.name, self.dtype = fmt, fmt.name, class_of(fmt)
+
+    def convert(self, values: Any, arithmetic: Arithmetic) -> Integers:
+        return conversion.to_mantissas(values, self.format, arithmetic)
+
+    def from_raw(self, values: Any) -> Integers:
+        return conversion.checked_raw(values, self.format)
+
+    def raw(self, data: Integers) -> Array:
+        if self.format.magnitude_bits >= 64:
+            return data.objects()
+        return data.stored_as(np.dtype(np.int64))
+
+    def numpy(self, data: Integers) -> Array:
+        return conversion.to_floats(data, self.format)
+
+    def scalars(self, data: Integers) -> Array:
+        scalars = [self.dtype._wrap(raw) for raw in data.objects().ravel().tolist()]
+        return np.fromiter(scalars, dtype=object).reshape(data.shape)
+
+    def export(self, data: Integers) -> Array:
+        raise InvalidTypeError(f"NumPy cannot compute with {self.name}; {_NO_FLOATS}")
+
+    def operand(self, value: Any, arithmetic: Arithmetic) -> Operand:
+        if isinstance(value, np.ndarray):
+            return Exact.of(value)
+        return elementwise.number_operand(value, self.format, arithmetic)
+
+    def cast(self, source: Element, data: Data, arithmetic: Arithmetic) -> Integers:
+        if isinstance(source, FixedElement):
+            return conversion.reformatted(data, source.format, self.format, arithmetic)
+        return conversion.from_exact(source.exact(data, arithmetic), self.format, arithmetic)
+
+    def moved(self, move: Callable[..., Any], operands: Sequence[Integers]) -> Integers:
+        if len(operands) == 1:
+            return operands[0].moved(move)
+        arrays, bits = common_arrays(operands)
+        return Integers(np.asarray(move(*arrays)), bits)
+
+    def binary(self, name: str, a: Operand, b: Operand, arithmetic: Arithmetic) -> Integers:
+        if name in ("and", "or", "xor"):
+            raise self.lacks(f"bitwise {name}")
+        return elementwise.binary(name, a, b, self.format, arithmetic)
+
+    def unary(self, name: str, data: Integers, arithmetic: Arithmetic) -> Integers:
+        if name == "invert":
+            raise self.lacks("bitwise not")
+        return elementwise.unary(name, data, self.format, arithmetic)
+
+    def compare(self, relation: str, a: Integers, b: Operand) -> Array:
+        return elementwise.compare(relation, a, b, self.format).array
+
+    def identical(self, a: Integers, b: Integers) -> bool:
+        return first_true(a != b) is None
+
+    def relatively_equal(
+        self, a: Integers, b: Integers, precision: Any, arithmetic: Arithmetic
+    ) -> bool:
+        limit = checked_precision(precision, self.format)
+        return bool(elementwise.relatively_equal(a, b, limit, self.format).array.all())
+
+    def is_nan(self, data: Integers) -> Array:
+        return (data == self.format.nan).array
+
+    def infinity_signs(self, data: Integers) -> Array:
+        signs: Integers = special.infinity_signs(data, self.format)
+        return signs.array
+
+    def extreme(
+        self, which: reductions.Extreme, data: Integers, axes: Shape, keepdims: bool
+    ) -> Integers:
+        special.forbid_nan(data, self.format)
+        return reductions.extreme(which, data, axes, keepdims)
+
+    def exact(self, data: Integers, arithmetic: Arithmetic) -> Exact:
+        return special.finite_values(data, self.format, arithmetic)
+
+    def parameter(self, value: Exact, arithmetic: Arithmetic) -> Exact:
+        if arithmetic.parameters == "exact":
+            return value
+        return Exact(conversion.from_exact(value, self.format, arithmetic), self.format.one)
+
+    def rounded(
+        self, formula: results.ExactFormula, operands: tuple[Any, ...], arithmetic: Arithmetic
+    ) -> Integers:
+        return results.rounded(formula, operands, self.format, arithmetic)
+
+    def matrix_sums(self, a: Exact, b: Exact, arithmetic: Arithmetic) -> Exact:
+        return accumulation.matrix_sums(a, b, self.format, arithmetic)
+
+    def convolution_sums(
+        self, images: Exact, weights: Exact, window: Window, groups: int, arithmetic: Arithmetic
+    ) -> Exact:
+        return accumulation.convolution_sums(
+            images, weights, window, groups, self.format, arithmetic
+        )

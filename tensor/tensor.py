@@ -1,0 +1,358 @@
+"""The one tensor class. What differs between element types is behind `Element`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, Self, TypeAlias, TypeVar, overload
+
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, InvalidTypeError, InvalidValueError, adopted
+from fixtensor.fixedpoint.fusion.storage import Array, Shape
+from fixtensor.fixedpoint.methods import NumberMethods
+from fixtensor.fixedpoint.reductions import Extreme
+from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed
+from fixtensor.tensor import indices, numpy_protocol
+from fixtensor.tensor.dtypes import BOOL, INT64, element_of, inferred_element
+from fixtensor.tensor.element import Data, Element
+from fixtensor.tensor.indices import Axes
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+def _comparison(relation: str) -> Callable[[AnyTensor, Any], Tensor[bool]]:
+    def compare(self: AnyTensor, other: Any) -> Any:
+        if (operand := self._operand(other)) is NotImplemented:
+            return NotImplemented
+        return wrap(BOOL, self._element.compare(relation, self._data, operand))
+
+    return compare
+
+
+def _bitwise(name: str) -> Callable[[Tensor[T], Any], Tensor[T]]:
+    return lambda self, other: self._binary(name, other, False)
+
+
+class Tensor(NumberMethods, Generic[T]):
+    """An immutable array of one element type, with NumPy's broadcasting and indexing.
+
+    `values` is a number, nested lists, an array or a tensor, and is copied. `dtype` may be left out
+    unless the values are floats.
+    """
+
+    __slots__ = ("_data", "_element")
+    _data: Data
+    _element: Element
+
+    @overload
+    def __init__(self, values: Any, dtype: type[T]) -> None: ...
+    @overload
+    def __init__(self: AnyTensor, values: Any, dtype: Any = None) -> None: ...
+    def __init__(self, values: Any, dtype: Any = None) -> None:
+        if isinstance(values, Tensor):
+            converted = values if dtype is None else values.astype(dtype)
+            self._element, self._data = converted._element, converted._data
+        else:
+            values = _without_tensors(values)
+            self._element = inferred_element(values) if dtype is None else element_of(dtype)
+            self._data = self._element.convert(values, current_arithmetic())
+
+    @staticmethod
+    def from_raw(raw: Any, dtype: Any) -> AnyTensor:
+        """The tensor with these signed mantissas."""
+        element = element_of(dtype)
+        return wrap(element, element.from_raw(raw))
+
+    @property
+    def dtype(self) -> Any:
+        """A format such as FP16x16, or a NumPy dtype."""
+        return self._element.dtype
+
+    @property
+    def shape(self) -> Shape:
+        shape: Shape = self._data.shape
+        return shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def raw(self) -> Array:
+        """The signed mantissas, read-only: int64, or Python ints from 64 magnitude bits."""
+        array = self._element.raw(self._data).view()
+        array.flags.writeable = False
+        return array
+
+    def numpy(self) -> Array:
+        """A new array: the nearest float64s for fixed point, else the values themselves."""
+        return self._element.numpy(self._data)
+
+    def tolist(self) -> Any:
+        """Nested lists of exact scalars."""
+        return self._element.scalars(self._data).tolist()
+
+    def item(self) -> T:
+        """The only element, as a scalar."""
+        if self.size != 1:
+            raise InvalidValueError(f"a tensor of shape {self.shape} is not one value; index it")
+        scalar: T = self._element.scalars(self._data).item()
+        return scalar
+
+    @overload
+    def astype(self, dtype: type[U]) -> Tensor[U]: ...
+    @overload
+    def astype(self, dtype: Any) -> AnyTensor: ...
+    def astype(self, dtype: Any) -> AnyTensor:
+        """Convert the values. To a format they round, to integers they truncate."""
+        if (element := element_of(dtype)) is self._element:
+            return self
+        return wrap(element, element.cast(self._element, self._data, current_arithmetic()))
+
+    # Moving elements
+
+    def _with(self, data: Data) -> Self:
+        tensor = object.__new__(type(self))
+        tensor._element, tensor._data = self._element, data
+        return tensor
+
+    def _moved(self, move: Callable[[Array], Any]) -> Self:
+        try:
+            return self._with(self._element.moved(move, (self._data,)))
+        except FOREIGN_ERRORS as error:
+            raise adopted(error) from None
+
+    def __getitem__(self, index: Any) -> Self:
+        """NumPy's indexing. One element comes as a 0-d tensor; `at` and `item` give scalars."""
+        return self._moved(lambda array: array[index])
+
+    def reshape(self, *shape: int | Sequence[int]) -> Self:
+        return self._moved(lambda array: array.reshape(*shape or [()]))
+
+    def transpose(self, *axes: int | Sequence[int]) -> Self:
+        return self._moved(lambda array: array.transpose(*axes))
+
+    @property
+    def T(self) -> Self:
+        return self.transpose()
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise InvalidTypeError("a 0-d tensor has no length; take its item()")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[row] for row in range(len(self)))
+
+    def at(self, index: Sequence[int]) -> Any:
+        """The element with one index for each axis, as a scalar."""
+        return self[self.unravel_index(self.ravel_index(index))].item()
+
+    def stride(self) -> Shape:
+        """How many elements lie between neighbours along each axis, in row-major order."""
+        return indices.strides(self.shape)
+
+    def ravel_index(self, index: Sequence[int]) -> int:
+        """The row-major position of an element."""
+        return indices.ravel(index, self.shape)
+
+    def unravel_index(self, position: int) -> Shape:
+        """The index of the element at a row-major position."""
+        return indices.unravel(position, self.shape)
+
+    # Elementwise work
+
+    def _operand(self, other: Any) -> Data:
+        """The other side of an operator as this element type takes it, or NotImplemented."""
+        if isinstance(other, Fixed):
+            other = Tensor.from_raw(other.raw, type(other))
+        if isinstance(other, Tensor):
+            if other._element is not self._element:
+                raise InvalidTypeError(
+                    f"cannot mix {self._element.name} and {other._element.name}; "
+                    "convert one with astype()"
+                )
+            return other._data
+        if isinstance(other, np.ndarray) and other.dtype.kind not in "biuU":
+            raise InvalidTypeError(
+                f"cannot mix a tensor and a {other.dtype} array; make the array a Tensor, "
+                "or leave fixed point with .numpy() or .raw"
+            )
+        is_label = isinstance(other, str) and self.dtype == np.dtype(str)
+        if is_label or isinstance(other, (np.ndarray, *REAL_NUMBERS)):
+            return self._element.operand(other, current_arithmetic())
+        return NotImplemented
+
+    def _unary(self, name: str) -> Self:
+        return self._with(self._element.unary(name, self._data, current_arithmetic()))
+
+    def _binary(self, name: str, other: Any, is_reflected: bool) -> Self:
+        if (operand := self._operand(other)) is NotImplemented:
+            return NotImplemented  # type: ignore[no-any-return]
+        a, b = (operand, self._data) if is_reflected else (self._data, operand)
+        return self._with(self._element.binary(name, a, b, current_arithmetic()))
+
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __gt__, __ge__ = _comparison(">"), _comparison(">=")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+    __and__ = __rand__ = _bitwise("and")
+    __or__ = __ror__ = _bitwise("or")
+    __xor__ = __rxor__ = _bitwise("xor")
+
+    def __invert__(self) -> Self:
+        return self._unary("invert")
+
+    def __matmul__(self, other: Tensor[T]) -> Self:
+        if (operand := self._operand(other)) is NotImplemented:
+            return NotImplemented
+        if not isinstance(other, Tensor):
+            raise InvalidTypeError("@ takes two tensors; make the other operand a Tensor")
+        return self._with(self._element.matmul(self._data, operand, current_arithmetic()))
+
+    # Reductions
+
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
+        """The exact sum. Truth values are counted."""
+        values = self.astype(INT64) if self._element is BOOL else self
+        return values._total(indices.normalized_axes(axis, self.ndim), keepdims, 1)
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> Self:
+        """The exact mean, rounded once; the sum need not fit."""
+        axes = indices.normalized_axes(axis, self.ndim)
+        return self._total(axes, keepdims, math.prod(self.shape[i] for i in axes))
+
+    def _total(self, axes: Shape, keepdims: bool, divisor: int) -> Self:
+        arithmetic = current_arithmetic()
+        return self._with(self._element.total(self._data, axes, keepdims, divisor, arithmetic))
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> Self:
+        return self._extreme("min", axis, keepdims)
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Self:
+        return self._extreme("max", axis, keepdims)
+
+    def _extreme(self, which: Extreme, axis: Axes, keepdims: bool) -> Self:
+        axes = indices.normalized_axes(axis, self.ndim)
+        return self._with(self._element.extreme(which, self._data, axes, keepdims))
+
+    def argmin(self, axis: int | None = None, keepdims: bool = False) -> Tensor[int]:
+        """The index of the first minimum; with no axis, in the flattened tensor."""
+        return self._position_of("min", axis, keepdims)
+
+    def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor[int]:
+        """The index of the first maximum; with no axis, in the flattened tensor."""
+        return self._position_of("max", axis, keepdims)
+
+    def _position_of(self, which: Extreme, axis: int | None, keepdims: bool) -> Tensor[int]:
+        is_extreme = (self == self._extreme(which, axis, keepdims=True)).raw
+        return wrap(INT64, np.asarray(is_extreme.argmax(axis, keepdims=keepdims), np.int64))
+
+    def all(self) -> bool:
+        return bool(self.astype(BOOL).raw.all())
+
+    def any(self) -> bool:
+        return bool(self.astype(BOOL).raw.any())
+
+    # Whole tensors
+
+    def identical(self, other: object) -> bool:
+        """Whether the element type, the shape and every bit are the same."""
+        return (
+            isinstance(other, Tensor)
+            and (self._element, self.shape) == (other._element, other.shape)
+            and self._element.identical(self._data, other._data)
+        )
+
+    def relative_eq(self, other: Tensor[T], precision: Any = None) -> bool:
+        """Orion's `==`: equal shapes, and |self - other| / |self| within the precision."""
+        operand = self._comparable(other)
+        return self.shape == other.shape and self._element.relatively_equal(
+            self._data, operand, precision, current_arithmetic()
+        )
+
+    def compare(self, other: Tensor[T]) -> int:
+        """-1, 0 or 1 as the elements, in row-major order, come before or after the other's."""
+        self._comparable(other)
+        common = min(self.size, other.size)
+        a, b = self.reshape(-1)[:common], other.reshape(-1)[:common]
+        for position in np.flatnonzero((a != b).raw)[:1]:
+            return -1 if a[position] < b[position] else 1
+        return (self.size > other.size) - (self.size < other.size)
+
+    def _comparable(self, other: object) -> Data:
+        if not isinstance(other, Tensor):
+            raise InvalidTypeError(f"expected a Tensor to compare with, not {type(other).__name__}")
+        return self._operand(other)
+
+    # Python and NumPy
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise InvalidValueError(
+                f"shape {self.shape} has no single truth value; use all(), any() or identical()"
+            )
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())  # type: ignore[call-overload, no-any-return]
+
+    def __float__(self) -> float:
+        return float(self.item())  # type: ignore[arg-type]
+
+    def __index__(self) -> int:
+        if self.shape or not isinstance(value := self.item(), int) or isinstance(value, bool):
+            raise InvalidTypeError("only a 0-d integer tensor can stand for an index")
+        return operator.index(value)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        self._element.export(self._data)
+        return np.array(self.raw, dtype=dtype, copy=copy)
+
+    __array_ufunc__ = numpy_protocol.array_ufunc
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return wrap, (self._element, self._data)
+
+    def __repr__(self) -> str:
+        positions = np.broadcast_to(0, self.shape) if not self.size else np.arange(self.size)
+        flat = self.reshape(-1)
+        text = np.array2string(
+            positions.reshape(self.shape),
+            separator=", ",
+            prefix="Tensor(",
+            formatter={"all": lambda position: _shown(flat[position].item())},
+        )
+        shape = (
+            f", shape={self.shape}" if "..." in text or (not self.size and self.ndim > 1) else ""
+        )
+        return f"Tensor({text}, {self._element.name}{shape})"
+
+
+AnyTensor: TypeAlias = Tensor[Any]
+
+
+def wrap(element: Element, data: Data) -> AnyTensor:
+    """A tensor around an element's own data, which nobody may change afterwards."""
+    tensor: AnyTensor = object.__new__(Tensor)
+    tensor._element, tensor._data = element, data
+    return tensor
+
+
+def _without_tensors(values: Any) -> Any:
+    if isinstance(values, Tensor):
+        return values.tolist()
+    if isinstance(values, list | tuple):
+        return [_without_tensors(value) for value in values]
+    return values
+
+
+def _shown(scalar: object) -> str:
+    return repr(scalar) if isinstance(scalar, str) else str(scalar)
