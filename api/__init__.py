@@ -1,0 +1,60 @@
+"""Fixed-point tensors and ONNX models with the same bits on every machine."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fixtensor.fixedpoint.arithmetic import Arithmetic, arithmetic
+from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning
+from fixtensor.fixedpoint.limits import limits
+from fixtensor.fixedpoint.scalar import (
+    Fixed,
+    FP8x23,
+    FP8x23W,
+    FP16x16,
+    FP16x16W,
+    FP32x32,
+    FP64x64,
+    fixed_format,
+)
+from fixtensor.tensor.tensor import Tensor
+
+if TYPE_CHECKING:
+    from fixtensor import ops
+    from fixtensor.runtime.session import Session
+
+__all__ = [
+    "Arithmetic",
+    "FP8x23",
+    "FP8x23W",
+    "FP16x16",
+    "FP16x16W",
+    "FP32x32",
+    "FP64x64",
+    "Fixed",
+    "FixtensorError",
+    "FixtensorWarning",
+    "Session",
+    "Tensor",
+    "arithmetic",
+    "fixed_format",
+    "limits",
+    "ops",
+]
+
+# Loaded on first use, so that `import fixtensor` loads neither onnx nor any extra.
+_LAZY_MODULES = {"backend", "ops", "testing", "vectors"}
+_LAZY_NAMES = {"Session": "fixtensor.runtime.session"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_MODULES:
+        return importlib.import_module(f"fixtensor.{name}")
+    if name in _LAZY_NAMES:
+        return getattr(importlib.import_module(_LAZY_NAMES[name]), name)
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("fixtensor")
+    raise AttributeError(f"module 'fixtensor' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""Operators as other tools compute them."""

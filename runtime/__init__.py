@@ -1,0 +1,1 @@
+"""Loads, plans and runs ONNX models."""

@@ -1,0 +1,1 @@
+"""Compares a fixed-point run with the float model."""

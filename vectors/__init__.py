@@ -1,0 +1,1 @@
+"""Test vectors: their format, exporters and checks."""

@@ -1,0 +1,1 @@
+"""Seeded suites of cases for single operators."""

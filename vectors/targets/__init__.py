@@ -1,0 +1,1 @@
+"""Writers of vectors in the form that each circuit tool reads."""
