@@ -108,7 +108,7 @@ class Integers:
         """The element that broadcasting would put at `index`."""
         own = zip(index[len(index) - self.array.ndim :], self.shape, strict=True)
         position = tuple(i if size > 1 else 0 for i, size in own)
-        return int(to_objects(self.array[(*position, ...)]).item())
+        return int(to_objects(np.asarray(self.array[position])).item())
 
     def stored_as(self, storage: DType) -> Array:
         """These integers in a storage that is known to hold them; not always a copy."""

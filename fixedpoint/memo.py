@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
+from fixtensor.fixedpoint.hints import recorded_in
 from fixtensor.fixedpoint.integers import Composite, Integers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -37,8 +38,9 @@ def once_per_constant(function: Function) -> Function:
         if not memos or len(memos) < len(arrays):
             return function(*args)
         if (entry := memos[0].get(key)) is None:
-            # The other arrays are kept so that their ids stay theirs.
-            entry = memos[0][key] = function(*args), arrays[1:]
+            with recorded_in(None):  # or the first trace would differ from later ones
+                # The other arrays are kept so that their ids stay theirs.
+                entry = memos[0][key] = function(*args), arrays[1:]
             mark_constant(entry[0])
         return entry[0]
 

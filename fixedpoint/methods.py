@@ -54,7 +54,7 @@ class NumberMethods:
 
     def pow(self, exponent: Any) -> Self:
         """This value to a power."""
-        return self**exponent
+        return self.__pow__(exponent)
 
     floor = _function("floor", "The largest whole number that is not larger.")
     ceil = _function("ceil", "The smallest whole number that is not smaller.")

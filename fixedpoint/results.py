@@ -4,6 +4,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
+from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import RangeError, at_index
 from fixtensor.fixedpoint.exact import Exact, approximately
@@ -26,8 +27,22 @@ def rounded(
     formula: ExactFormula, operands: tuple[Any, ...], fmt: Format, arithmetic: Arithmetic
 ) -> Integers:
     """Evaluate an elementwise formula exactly and round it to the format, in one pass."""
-    mantissas = _round_formula(formula, operands, fmt.frac_bits, arithmetic.rounding)
-    return fitted(mantissas, fmt, arithmetic)
+    return fitted(unbounded(formula, operands, fmt.frac_bits, arithmetic.rounding), fmt, arithmetic)
+
+
+def unbounded(
+    formula: ExactFormula, operands: tuple[Any, ...], frac_bits: int, rounding: Rounding
+) -> Ints:
+    """The rounded mantissas of a formula, whatever their size. This is the division of a hint."""
+    mantissas = _round_formula(formula, operands, frac_bits, rounding)
+    if hints.recording():
+        hints.record_division(*_ratio_of_formula(formula, operands, frac_bits), mantissas)
+    return mantissas
+
+
+@fused
+def _ratio_of_formula(formula: ExactFormula, operands: tuple[Any, ...], frac_bits: int) -> Ints:
+    return formula(*operands).ratio(frac_bits)
 
 
 @fused

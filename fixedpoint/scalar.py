@@ -169,7 +169,7 @@ class Fixed(NumberMethods, metaclass=_FixedType):
                 "or leave fixed point with float() or .raw"
             )
         else:
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         a, b = reversed(operands) if is_reflected else operands
         return self._from_array(elementwise.binary(name, a, b, fmt, arithmetic))
 

@@ -41,7 +41,8 @@ class Window:
         result = np.zeros((*array.shape[:leading], *sizes), array.dtype)
         if fill is not None:
             result[...] = fill
-        result[..., *[slice(before, before + size) for size, (before, _) in axes]] = array
+        inside: Any = (..., *[slice(before, before + size) for size, (before, _) in axes])
+        result[inside] = array
         return result
 
     def taps(self, array: Array, fill: Any = None) -> Array:

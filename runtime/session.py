@@ -1,7 +1,11 @@
 """A loaded model, with ONNX Runtime's interface."""
 
+import copy
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import onnx
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic, resolve_arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
@@ -13,6 +17,7 @@ from fixtensor.runtime.fuse import fuse_patterns
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.load import ModelSource, read_model, to_graph
 from fixtensor.runtime.plan import Plan, Value
+from fixtensor.runtime.trace import Trace, traced_run
 
 
 class Session:
@@ -33,7 +38,10 @@ class Session:
         self._dtype = class_of(format_named(dtype) if isinstance(dtype, str) else format_of(dtype))
         self._arithmetic = resolve_arithmetic(arithmetic)
         self._fuse = fuse
-        graph = to_graph(read_model(model))
+        self._model = read_model(model)
+        if self._model is model:
+            self._model = copy.deepcopy(self._model)
+        graph = to_graph(self._model)
         with using(self._arithmetic):
             self._plan = Plan(fuse_patterns(graph) if fuse else graph, self._dtype)
 
@@ -63,3 +71,22 @@ class Session:
         with using(self._arithmetic):
             outputs = self._plan.run(converted_feeds(input_feed, self._plan.inputs, self._dtype))
         return [outputs[name] for name in output_names or known]
+
+    def trace(self, input_feed: Mapping[str, Any]) -> Trace:
+        """Run, and keep every node's inputs, outputs and hints."""
+        with using(self._arithmetic):
+            inputs = converted_feeds(input_feed, self._plan.inputs, self._dtype)
+            return traced_run(self._plan, inputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        rebuild = functools.partial(Session, fuse=self._fuse)
+        return rebuild, (self._model.SerializeToString(), self._dtype, self._arithmetic)
+
+
+def model_of(session: Session) -> onnx.ModelProto:
+    """The session's model, with its weights inside. It must not be changed."""
+    return session._model
+
+
+def plan_of(session: Session) -> Plan:
+    return session._plan

@@ -31,7 +31,7 @@ def array_ufunc(tensor: Any, ufunc: np.ufunc, method: str, *inputs: Any, **optio
     if ufunc.__name__ in _REFLECTIONS and method == "__call__" and not options:
         left, right = inputs
         if right is tensor and isinstance(left, np.ndarray | np.generic):
-            operand = left[()] if left.ndim == 0 else left
+            operand = np.asarray(left)[()] if left.ndim == 0 else left
             return getattr(tensor, _REFLECTIONS[ufunc.__name__])(operand)
     raise InvalidTypeError(
         f"np.{ufunc.__name__} does not take tensors; use the tensor's methods or fixtensor.ops, "

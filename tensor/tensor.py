@@ -20,8 +20,8 @@ from fixtensor.tensor.dtypes import BOOL, INT64, element_of, inferred_element
 from fixtensor.tensor.element import Data, Element
 from fixtensor.tensor.indices import Axes
 
-T = TypeVar("T")
-U = TypeVar("U")
+E = TypeVar("E")
+Other = TypeVar("Other")
 
 
 def _comparison(relation: str) -> Callable[[AnyTensor, Any], Tensor[bool]]:
@@ -33,11 +33,11 @@ def _comparison(relation: str) -> Callable[[AnyTensor, Any], Tensor[bool]]:
     return compare
 
 
-def _bitwise(name: str) -> Callable[[Tensor[T], Any], Tensor[T]]:
+def _bitwise(name: str) -> Callable[[Tensor[E], Any], Tensor[E]]:
     return lambda self, other: self._binary(name, other, False)
 
 
-class Tensor(NumberMethods, Generic[T]):
+class Tensor(NumberMethods, Generic[E]):
     """An immutable array of one element type, with NumPy's broadcasting and indexing.
 
     `values` is a number, nested lists, an array or a tensor, and is copied. `dtype` may be left out
@@ -49,7 +49,7 @@ class Tensor(NumberMethods, Generic[T]):
     _element: Element
 
     @overload
-    def __init__(self, values: Any, dtype: type[T]) -> None: ...
+    def __init__(self, values: Any, dtype: type[E]) -> None: ...
     @overload
     def __init__(self: AnyTensor, values: Any, dtype: Any = None) -> None: ...
     def __init__(self, values: Any, dtype: Any = None) -> None:
@@ -100,15 +100,15 @@ class Tensor(NumberMethods, Generic[T]):
         """Nested lists of exact scalars."""
         return self._element.scalars(self._data).tolist()
 
-    def item(self) -> T:
+    def item(self) -> E:
         """The only element, as a scalar."""
         if self.size != 1:
             raise InvalidValueError(f"a tensor of shape {self.shape} is not one value; index it")
-        scalar: T = self._element.scalars(self._data).item()
+        scalar: E = self._element.scalars(self._data).item()
         return scalar
 
     @overload
-    def astype(self, dtype: type[U]) -> Tensor[U]: ...
+    def astype(self, dtype: type[Other]) -> Tensor[Other]: ...
     @overload
     def astype(self, dtype: Any) -> AnyTensor: ...
     def astype(self, dtype: Any) -> AnyTensor:
@@ -210,7 +210,7 @@ class Tensor(NumberMethods, Generic[T]):
     def __invert__(self) -> Self:
         return self._unary("invert")
 
-    def __matmul__(self, other: Tensor[T]) -> Self:
+    def __matmul__(self, other: Tensor[E]) -> Self:
         if (operand := self._operand(other)) is NotImplemented:
             return NotImplemented
         if not isinstance(other, Tensor):
@@ -252,7 +252,7 @@ class Tensor(NumberMethods, Generic[T]):
         return self._position_of("max", axis, keepdims)
 
     def _position_of(self, which: Extreme, axis: int | None, keepdims: bool) -> Tensor[int]:
-        is_extreme = (self == self._extreme(which, axis, keepdims=True)).raw
+        is_extreme: Any = (self == self._extreme(which, axis, keepdims=True)).raw
         return wrap(INT64, np.asarray(is_extreme.argmax(axis, keepdims=keepdims), np.int64))
 
     def all(self) -> bool:
@@ -271,14 +271,14 @@ class Tensor(NumberMethods, Generic[T]):
             and self._element.identical(self._data, other._data)
         )
 
-    def relative_eq(self, other: Tensor[T], precision: Any = None) -> bool:
+    def relative_eq(self, other: Tensor[E], precision: Any = None) -> bool:
         """Orion's `==`: equal shapes, and |self - other| / |self| within the precision."""
         operand = self._comparable(other)
         return self.shape == other.shape and self._element.relatively_equal(
             self._data, operand, precision, current_arithmetic()
         )
 
-    def compare(self, other: Tensor[T]) -> int:
+    def compare(self, other: Tensor[E]) -> int:
         """-1, 0 or 1 as the elements, in row-major order, come before or after the other's."""
         self._comparable(other)
         common = min(self.size, other.size)

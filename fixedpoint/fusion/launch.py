@@ -9,7 +9,7 @@ elements, each operand's stride between rows, and each operand's offset for each
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -64,7 +64,7 @@ def layout_for(shape: Shape, operands: tuple[Geometry, ...]) -> Layout:
         "dense" if stride == item_size or length == 1 else "strided" if stride else "repeated"
         for stride, (_, _, item_size) in zip(element_strides, operands, strict=True)
     ]
-    words = [[len(offsets), rows, length], element_strides, row_strides, offsets.ravel()]
+    words: list[Any] = [[len(offsets), rows, length], element_strides, row_strides, offsets.ravel()]
     return Layout(tuple(accesses), np.concatenate(words, dtype=np.int64).tobytes())
 
 

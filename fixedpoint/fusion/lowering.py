@@ -4,6 +4,7 @@ An estimate is the float result rounded to a whole number. Each operand reaches 
 relative error below 3 * 2^-53, so an estimate of at most 2^48 is less than 3/4 from the truth.
 """
 
+from fixtensor.fixedpoint.fusion.program import Lowerings
 from fixtensor.fixedpoint.fusion.symbol import Symbol, at_least, lift, narrow
 
 _DIGIT_BITS = 48
@@ -45,4 +46,4 @@ def _square_root(square: Symbol) -> Symbol:
     return root - (root * root > square)
 
 
-LOWERINGS = {"floordiv": _divide, "isqrt": _square_root}
+LOWERINGS: Lowerings = {"floordiv": _divide, "isqrt": _square_root}

@@ -155,7 +155,7 @@ def interpret(
             value = _MEANINGS[op](*operands)
         values.append(value.astype(carrier, copy=False))
 
-    if program.fault is not None and math.prod(shape) and values[program.fault].any():
+    if program.fault is not None and 0 not in shape and values[program.fault].any():
         return None
     for step, value in zip(program.steps, values, strict=True):
         if step.op == "narrow" and value.size:

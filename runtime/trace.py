@@ -1,0 +1,88 @@
+"""Every value of a run, node by node, with the hints that a circuit needs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fixtensor.fixedpoint.fusion.storage import magnitude_bits
+from fixtensor.fixedpoint.hints import Hint, division_hint, make_hint, recorded_in
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.primitives import sign
+from fixtensor.runtime.plan import Plan, Step, Value
+from fixtensor.tensor.computing import element
+from fixtensor.tensor.integer_element import IntegerElement
+from fixtensor.tensor.tensor import Tensor
+
+# A circuit proves these by a table, so how we compute them is of no use to it.
+_LOOKUPS = frozenset(
+    {"Exp", "Expm1", "Log", "Log1p", "Sqrt", "Erf", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan"}
+    | {"Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh", "Sigmoid", "Softplus", "Gelu", "Elu"}
+    | {"Selu", "Celu", "Mish", "Swish"}
+)
+_SIGN_OF_INPUT = frozenset({"Relu", "LeakyRelu", "PRelu", "Abs", "Sign"})
+_SIGN_OF_DIFFERENCE = frozenset(
+    {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "Min", "Max"}
+)
+
+
+@dataclass(frozen=True, eq=False)
+class NodeTrace:
+    """One node's values, by their names in the model, and its hints in the order they arose."""
+
+    name: str
+    op_type: str
+    inputs: Mapping[str, Value]
+    """Constants that enter unrounded are not among these."""
+    outputs: Mapping[str, Value]
+    hints: tuple[Hint, ...]
+
+    @property
+    def accumulator_bits(self) -> int:
+        """The bit length of the largest magnitude that is divided or rescaled."""
+        numerators = [hint.values["numerator"] for hint in self.hints if hint.kind == "division"]
+        return max(map(magnitude_bits, numerators), default=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    inputs: Mapping[str, Value]
+    outputs: Mapping[str, Value]
+    nodes: tuple[NodeTrace, ...]
+
+
+def traced_run(plan: Plan, inputs: Mapping[str, Value]) -> Trace:
+    nodes = []
+
+    def observe(step: Step, arguments: Sequence[Value]) -> tuple[Value, ...]:
+        node = step.node
+        hints: list[Hint] = []
+        with recorded_in(None if node.op_type in _LOOKUPS else hints):
+            results = step.run(arguments)
+        hints += _hints_from_values(node.op_type, arguments, results[0])
+        named = enumerate(zip(node.inputs, arguments, strict=False))
+        read = {name: value for i, (name, value) in named if name and i not in step.parameters}
+        written = {name: value for name, value in zip(node.outputs, results, strict=False) if name}
+        nodes.append(NodeTrace(node.name, node.op_type, read, written, tuple(hints)))
+        return results
+
+    return Trace(inputs, plan.run(inputs, observe), tuple(nodes))
+
+
+def _hints_from_values(op_type: str, inputs: Sequence[Value], output: Value) -> list[Hint]:
+    if op_type in _LOOKUPS:
+        return [make_hint("lookup", input=_raw(inputs[0]), output=_raw(output))]
+    if op_type in _SIGN_OF_INPUT:
+        return [_sign_hint(_raw(inputs[0]))]
+    if op_type in _SIGN_OF_DIFFERENCE and len(inputs) == 2 and element(inputs[0]).name != "string":
+        return [_sign_hint(_raw(inputs[0]) - _raw(inputs[1]))]
+    if op_type == "Div" and isinstance(element(output), IntegerElement):
+        numerator, divisor = map(_raw, inputs)
+        return [division_hint(numerator * sign(divisor), abs(divisor), _raw(output))]
+    return []
+
+
+def _sign_hint(values: Integers) -> Hint:
+    return make_hint("sign", is_negative=values < 0, is_zero=values == 0)
+
+
+def _raw(tensor: Tensor[object]) -> Integers:
+    return Integers.of(tensor.raw)
