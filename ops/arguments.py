@@ -6,16 +6,48 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
+from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.fusion.storage import Shape
+from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.window import Window
+from fixtensor.tensor.computing import data, element
+from fixtensor.tensor.dtypes import INT64, element_of
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 # Shapes, axes and the like: ONNX gives them as attributes or as tensors, users as lists.
 IntList: TypeAlias = AnyTensor | Sequence[int] | int
 
+# ONNX's TensorProto.DataType, in the order of its codes.
+_TYPE_NAMES = (
+    *("undefined", "float", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool"),
+    *("float16", "double", "uint32", "uint64", "complex64", "complex128", "bfloat16"),
+    *("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4", "int4"),
+    *("float4e2m1", "float8e8m0", "uint2", "int2", "float6e2m3", "float6e3m2"),
+)
+
+
+def dtype_of(code: Any, fixed: type[Fixed]) -> Any:
+    """The dtype that an ONNX type code means; every float type means `fixed`.
+
+    A dtype given in place of a code is taken as it is.
+    """
+    if not isinstance(code, int | np.integer):
+        return element_of(code).dtype
+    if not 0 < code < len(_TYPE_NAMES):
+        raise InvalidValueError(f"{code} is not the code of an ONNX element type")
+    name = _TYPE_NAMES[code]
+    if name in ("float", "double", "float16", "bfloat16"):
+        return fixed
+    if name.startswith("float"):
+        raise UnsupportedError(
+            f"{name} has no fixed-point meaning; export the model with float or integer types"
+        )
+    return element_of("complex64" if name == "complex128" else name).dtype
+
 
 def int_list(values: IntList, name: str) -> Shape:
+    if isinstance(values, Tensor) and element(values) is INT64:
+        return tuple(data(values).ravel().tolist())
     listed: Any = values.reshape(-1).tolist() if isinstance(values, Tensor) else values
     try:
         return tuple(map(operator.index, listed if np.iterable(listed) else [listed]))
