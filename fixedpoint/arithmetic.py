@@ -9,6 +9,8 @@ from typing import Any, Literal, get_args
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.rounding import Rounding
 
+BiasPlace = Literal["before", "wide", "after"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Arithmetic:
@@ -25,10 +27,10 @@ class Arithmetic:
     products: Literal["exact", "rounded"] = "exact"
     """Whether each product is rounded before it enters a sum."""
 
-    gemm_bias: Literal["before", "wide", "after"] = "before"
+    gemm_bias: BiasPlace = "before"
     """Gemm's bias enters `before` the sum is rounded, `after` it, or `wide`: before, at 2f bits."""
 
-    conv_bias: Literal["before", "wide", "after"] = "before"
+    conv_bias: BiasPlace = "before"
     """The same for Conv."""
 
     parameters: Literal["exact", "converted"] = "exact"

@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 
-from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.accumulation import converted_bias
+from fixtensor.fixedpoint.arithmetic import BiasPlace, current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.fusion.launch import broadcast_shape
 from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.results import unbounded
+from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.arguments import sliding_window
 from fixtensor.ops.registry import FIXED, NUMBERS, REALS, ROUNDED_ONCE, operator
-from fixtensor.tensor.computing import computed, element, exact, parameter
+from fixtensor.tensor.computing import computed, element, exact, fixed_format_of, parameter
+from fixtensor.tensor.fixed_element import FixedElement
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["conv", "gemm", "mat_mul", "matmul"]
@@ -34,11 +38,31 @@ def _affine(sums: Exact, alpha: Exact, bias: Exact, beta: Exact) -> Exact:
     return sums * alpha + bias * beta
 
 
-@operator("Gemm", ROUNDED_ONCE, REALS, since=7)
+def bias_values(bias: AnyTensor | Exact | None, place: BiasPlace, like: AnyTensor) -> Exact:
+    """A bias as it enters its sum. A model's constant arrives unrounded, since it may be `wide`."""
+    if isinstance(bias, Exact):
+        return converted_bias(bias, place, fixed_format_of(like), current_arithmetic())
+    return exact(0 if bias is None else bias)
+
+
+def _biased(
+    sums: Exact, alpha: Exact, bias: Exact, beta: Exact, place: BiasPlace, like: AnyTensor
+) -> AnyTensor:
+    if place != "after" or not isinstance(kind := element(like), FixedElement):
+        return computed(_affine, sums, alpha, bias, beta, like=like)
+    fmt, rounding = kind.format, current_arithmetic().rounding
+    terms = [
+        Exact(unbounded(Exact.__mul__, factors, fmt.frac_bits, rounding), fmt.one)
+        for factors in ((sums, alpha), (bias, beta))
+    ]
+    return computed(Exact.__add__, *terms, like=like)
+
+
+@operator("Gemm", ROUNDED_ONCE, REALS, since=7, parameters=("c",))
 def gemm(
     a: AnyTensor,
     b: AnyTensor,
-    c: AnyTensor | None = None,
+    c: AnyTensor | Exact | None = None,
     *,
     alpha: float = 1,
     beta: float = 1,
@@ -51,18 +75,19 @@ def gemm(
         raise InvalidValueError(f"Gemm takes two matrices, not shapes {a.shape} and {b.shape}")
     left = _transposed(exact(a)) if transA else exact(a)
     right = _transposed(exact(b)) if transB else exact(b)
-    sums = kind.matrix_sums(left, right, current_arithmetic())
-    bias = exact(0 if c is None else c)
+    arithmetic = current_arithmetic()
+    sums = kind.matrix_sums(left, right, arithmetic)
+    bias = bias_values(c, arithmetic.gemm_bias, a)
     if broadcast_shape(sums.shape, bias.shape) != sums.shape:
         raise InvalidValueError(f"a bias of shape {bias.shape} does not fit a product {sums.shape}")
-    return computed(_affine, sums, parameter(alpha, a), bias, parameter(beta, a), like=a)
+    return _biased(sums, parameter(alpha, a), bias, parameter(beta, a), arithmetic.gemm_bias, a)
 
 
-@operator("Conv", ROUNDED_ONCE, FIXED)
+@operator("Conv", ROUNDED_ONCE, FIXED, parameters=("b",))
 def conv(
     x: AnyTensor,
     w: AnyTensor,
-    b: AnyTensor | None = None,
+    b: AnyTensor | Exact | None = None,
     *,
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] | None = None,
@@ -72,7 +97,28 @@ def conv(
     strides: Sequence[int] | None = None,
 ) -> AnyTensor:
     """Correlate x (batch, channels, *sizes) with w (filters, channels / group, *kernel)."""
-    kind = element(x, w, b)
+    window = conv_window(x, w, b, auto_pad, dilations, group, kernel_shape, pads, strides)
+    arithmetic, one = current_arithmetic(), exact(1)
+    sums = element(x).convolution_sums(exact(x), exact(w), window, group, arithmetic)
+    bias = bias_values(b, arithmetic.conv_bias, x)
+    if b is not None:
+        bias = bias.reshape(len(w), *[1] * (x.ndim - 2))
+    return _biased(sums, one, bias, one, arithmetic.conv_bias, x)
+
+
+def conv_window(
+    x: AnyTensor,
+    w: AnyTensor,
+    b: AnyTensor | Exact | None = None,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Window:
+    """Check Conv's arguments, and return the window that they describe."""
+    element(x, w, b)
     if not (3 <= x.ndim == w.ndim and group > 0 and x.shape[1] == w.shape[1] * group):
         raise InvalidValueError(
             f"weights of shape {w.shape} in {group} group(s) do not fit an input of shape {x.shape}"
@@ -81,7 +127,4 @@ def conv(
         raise InvalidValueError(f"{len(w)} filters need whole groups, and one bias each")
     if kernel_shape is not None and tuple(kernel_shape) != w.shape[2:]:
         raise InvalidValueError(f"kernel_shape {kernel_shape} is not that of weights {w.shape}")
-    window = sliding_window(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
-    sums = kind.convolution_sums(exact(x), exact(w), window, group, current_arithmetic())
-    bias = exact(0) if b is None else exact(b).reshape(len(w), *[1] * (x.ndim - 2))
-    return computed(Exact.__add__, sums, bias, like=x)
+    return sliding_window(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
