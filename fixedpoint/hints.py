@@ -11,7 +11,7 @@ import numpy as np
 from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.integers import Integers, Ints
 
-HintKind = Literal["division", "sign", "lookup"]
+HintKind = Literal["division", "sign", "lookup", "bias"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +21,7 @@ class Hint:
     - division: numerator = quotient * divisor + remainder, with a positive divisor.
     - sign: is_negative and is_zero, of the input or of the first input minus the second.
     - lookup: the input and output mantissas of a function.
+    - bias: the value of a `wide` bias, at twice the fraction bits.
     """
 
     kind: HintKind

@@ -36,7 +36,8 @@ def unbounded(
     """The rounded mantissas of a formula, whatever their size. This is the division of a hint."""
     mantissas = _round_formula(formula, operands, frac_bits, rounding)
     if hints.recording():
-        hints.record_division(*_ratio_of_formula(formula, operands, frac_bits), mantissas)
+        numerator, divisor = _ratio_of_formula(formula, operands, frac_bits)
+        hints.record_division(numerator, divisor, mantissas)
     return mantissas
 
 

@@ -169,7 +169,7 @@ class Fixed(NumberMethods, metaclass=_FixedType):
                 "or leave fixed point with float() or .raw"
             )
         else:
-            return NotImplemented
+            return NotImplemented  # type: ignore[no-any-return]
         a, b = reversed(operands) if is_reflected else operands
         return self._from_array(elementwise.binary(name, a, b, fmt, arithmetic))
 
@@ -181,7 +181,7 @@ class Fixed(NumberMethods, metaclass=_FixedType):
 
     __lt__, __le__ = _comparison("<"), _comparison("<=")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
-    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")
 
     def __hash__(self) -> int:
         return 0 if self.is_nan() else hash(exact_number(self))

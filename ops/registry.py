@@ -12,12 +12,13 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
-from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.arithmetic import Arithmetic, current_arithmetic
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, FixtensorError, adopted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Parameters: TypeAlias = tuple[str, ...] | Callable[[Arithmetic], tuple[str, ...]]
 
 # How results are defined. Any other text is a recipe, given as its formulas.
 EXACT = "exact"
@@ -44,8 +45,12 @@ class Operator:
     function: Callable[..., Any]
     result: str
     types: tuple[str, ...]
-    parameters: tuple[str, ...]
-    """Inputs that are not data: a model's float constant reaches them unrounded, as an Exact."""
+    unrounded: Parameters
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """Inputs that are not data: a model's float constant reaches them as an Exact."""
+        return self.unrounded(current_arithmetic()) if callable(self.unrounded) else self.unrounded
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -63,7 +68,7 @@ def operator(
     *,
     since: int = 1,
     domain: str = "",
-    parameters: tuple[str, ...] = (),
+    parameters: Parameters = (),
 ) -> Callable[[Function], Function]:
     """Register a function as the operator `name`, from opset `since` on."""
 

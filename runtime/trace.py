@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.fusion.storage import magnitude_bits
 from fixtensor.fixedpoint.hints import Hint, division_hint, make_hint, recorded_in
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.primitives import sign
+from fixtensor.ops.dense import bias_values
 from fixtensor.runtime.plan import Plan, Step, Value
 from fixtensor.tensor.computing import element
 from fixtensor.tensor.integer_element import IntegerElement
@@ -58,6 +60,7 @@ def traced_run(plan: Plan, inputs: Mapping[str, Value]) -> Trace:
         with recorded_in(None if node.op_type in _LOOKUPS else hints):
             results = step.run(arguments)
         hints += _hints_from_values(node.op_type, arguments, results[0])
+        hints += _wide_bias(step, arguments)
         named = enumerate(zip(node.inputs, arguments, strict=False))
         read = {name: value for i, (name, value) in named if name and i not in step.parameters}
         written = {name: value for name, value in zip(node.outputs, results, strict=False) if name}
@@ -78,6 +81,15 @@ def _hints_from_values(op_type: str, inputs: Sequence[Value], output: Value) -> 
         numerator, divisor = map(_raw, inputs)
         return [division_hint(numerator * sign(divisor), abs(divisor), _raw(output))]
     return []
+
+
+def _wide_bias(step: Step, inputs: Sequence[Value]) -> list[Hint]:
+    """No tensor of the format holds a bias at 2f bits, so it comes as a hint."""
+    arithmetic = current_arithmetic()
+    place = {"Gemm": arithmetic.gemm_bias, "Conv": arithmetic.conv_bias}.get(step.node.op_type)
+    if place != "wide" or 2 not in step.parameters:
+        return []
+    return [make_hint("bias", value=bias_values(inputs[2], place, inputs[0]).numerator)]
 
 
 def _sign_hint(values: Integers) -> Hint:

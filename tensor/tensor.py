@@ -132,7 +132,9 @@ class Tensor(NumberMethods, Generic[E]):
 
     def __getitem__(self, index: Any) -> Self:
         """NumPy's indexing. One element comes as a 0-d tensor; `at` and `item` give scalars."""
-        return self._moved(lambda array: array[index])
+        parts = index if isinstance(index, tuple) else (index,)
+        plain = tuple(np.asarray(part) if isinstance(part, Tensor) else part for part in parts)
+        return self._moved(lambda array: array[plain])
 
     def reshape(self, *shape: int | Sequence[int]) -> Self:
         return self._moved(lambda array: array.reshape(*shape or [()]))
