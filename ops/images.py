@@ -1,0 +1,52 @@
+"""Checks on the inputs that operators on images share."""
+
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.errors import (
+    InvalidIndexError,
+    InvalidTypeError,
+    InvalidValueError,
+    at_index,
+)
+from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.fusion.storage import Array, Shape
+from fixtensor.fixedpoint.integers import Integers, forbid
+from fixtensor.tensor.computing import element
+from fixtensor.tensor.tensor import AnyTensor
+
+
+def spatial_sizes(x: AnyTensor, least: int = 1) -> Shape:
+    """The sizes that follow the batch and the channels, of which there are at least `least`."""
+    element(x)
+    if x.ndim < 2 + least:
+        raise InvalidValueError(
+            f"expected a shape of (batch, channels, ...) with at least {2 + least} axes, "
+            f"not {x.shape}"
+        )
+    return x.shape[2:]
+
+
+def check_shapes(shape: Shape, **inputs: AnyTensor | Exact | Array | None) -> None:
+    """Each input that is given must have this shape."""
+    for name, values in inputs.items():
+        if values is not None and values.shape != shape:
+            raise InvalidValueError(f"{name} must have the shape {shape}, not {values.shape}")
+
+
+def index_array(
+    values: Any, name: str, shape: Shape, count: int, ignored: int | None = None
+) -> Array:
+    """Integers of a given shape, each of which is `ignored` or picks one of `count` things."""
+    array = np.asarray(values)
+    if array.dtype.kind not in "iu":
+        raise InvalidTypeError(f"{name} must be integers, not {array.dtype}")
+    check_shapes(shape, **{name: array})
+    forbid(
+        Integers.of(np.asarray(((array < 0) | (array >= count)) & (array != ignored))),
+        lambda index: InvalidIndexError(
+            f"{name} must lie in [0, {count}), but {array[index]}{at_index(index)} does not"
+        ),
+    )
+    return array.astype(np.intp)
