@@ -7,6 +7,7 @@ from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.factors import Factors
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.orion.sums import check_dot_products
 from fixtensor.fixedpoint.window import Window
 
 
@@ -14,6 +15,8 @@ def matrix_sums(a: Exact, b: Exact, fmt: Format, arithmetic: Arithmetic) -> Exac
     if arithmetic.products == "exact":
         return a @ b
     factors = Factors.of_matrices(a, b)
+    if arithmetic.recipes == "orion":
+        check_dot_products(factors, fmt, arithmetic)
     return factors.sum_of_rounded(fmt.frac_bits, arithmetic.rounding)
 
 

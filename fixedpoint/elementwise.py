@@ -10,11 +10,14 @@ from typing import Any, TypeAlias
 
 from fixtensor.fixedpoint import functions
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.conversion import exact_number, to_mantissas
+from fixtensor.fixedpoint.conversion import exact_number, from_exact, to_mantissas
 from fixtensor.fixedpoint.exact import Exact, choose
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.fusion.program import RELATIONS
-from fixtensor.fixedpoint.integers import Integers, Ints, fused
+from fixtensor.fixedpoint.integers import Integers, Ints, first_true, fused
+from fixtensor.fixedpoint.orion import recipes as orion
+from fixtensor.fixedpoint.orion.constants import require_built_in
+from fixtensor.fixedpoint.orion.panics import as_panics
 from fixtensor.fixedpoint.primitives import maximum, minimum, sign
 from fixtensor.fixedpoint.results import ExactFormula, rounded
 from fixtensor.fixedpoint.special import (
@@ -93,6 +96,19 @@ _FINITE: dict[str, ExactFormula] = {
 
 
 def binary(name: str, a: Operand, b: Operand, fmt: Format, arithmetic: Arithmetic) -> Integers:
+    if name in ("min", "max"):
+        return _extreme(name, a, b, fmt, arithmetic)
+    if arithmetic.recipes != "orion":
+        return _binary(name, a, b, fmt, arithmetic)
+    with as_panics():
+        # Orion has no numbers but those of the format.
+        x, y = (from_exact(z, fmt, arithmetic) if isinstance(z, Exact) else z for z in (a, b))
+        if name in orion.RECIPES:
+            return orion.evaluate(name, (x, y), fmt)
+        return _binary(name, x, y, fmt, arithmetic)
+
+
+def _binary(name: str, a: Operand, b: Operand, fmt: Format, arithmetic: Arithmetic) -> Integers:
     if name in _ABSORBING:
         formula, infinite_result = _ABSORBING[name]
         (x, x_signs), (y, y_signs) = _split(a, fmt, arithmetic), _split(b, fmt, arithmetic)
@@ -102,8 +118,6 @@ def binary(name: str, a: Operand, b: Operand, fmt: Format, arithmetic: Arithmeti
         finite = rounded(_unless, (signs, formula, x, y), fmt, arithmetic)
         absorbed: Integers = with_infinities(finite, signs, fmt)
         return absorbed
-    if name in ("min", "max"):
-        return _extreme(name, a, b, fmt, arithmetic)
     operands = _finite(a, fmt, arithmetic), _finite(b, fmt, arithmetic)
     if name == "pow":
         return functions.power(*operands, fmt, arithmetic)
@@ -150,6 +164,15 @@ _ALGEBRAIC: dict[str, Callable[[Exact, int], Exact]] = {
 
 
 def unary(name: str, mantissas: Integers, fmt: Format, arithmetic: Arithmetic) -> Integers:
+    if arithmetic.recipes != "orion":
+        return _unary(name, mantissas, fmt, arithmetic)
+    if name in orion.RECIPES:
+        return orion.evaluate(name, (mantissas,), fmt)
+    with as_panics():
+        return _unary(name, mantissas, fmt, arithmetic)
+
+
+def _unary(name: str, mantissas: Integers, fmt: Format, arithmetic: Arithmetic) -> Integers:
     if name in _SIGN_OPERATIONS:
         forbid_nan(mantissas, fmt)
         return _SIGN_OPERATIONS[name](mantissas)
@@ -173,6 +196,20 @@ def compare(relation: str, a: Integers, b: Operand, fmt: Format) -> Integers:
             truths = truths | is_nan if relation == "!=" else truths & (is_nan == 0)
     assert isinstance(truths, Integers)
     return truths
+
+
+def all_relatively_equal(
+    a: Integers, b: Integers, precision: Fraction, fmt: Format, arithmetic: Arithmetic
+) -> bool:
+    """Whether `relatively_equal` holds for all elements of two arrays of one shape."""
+    if arithmetic.recipes != "orion":
+        return bool(relatively_equal(a, b, precision, fmt).array.all())
+    require_built_in(fmt)
+    # Orion stops at the first pair that fails. A pair on which it would panic fails here.
+    index = first_true(_relatively_equal(a, b, int(precision * fmt.one), fmt) == 0)
+    if index is not None:
+        orion.evaluate("relative_eq", (a[index], b[index]), fmt)
+    return index is None
 
 
 def relatively_equal(a: Integers, b: Integers, precision: Fraction, fmt: Format) -> Integers:

@@ -13,6 +13,8 @@ from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.integers import Integers, common_arrays, first_true
+from fixtensor.fixedpoint.orion.panics import as_panics
+from fixtensor.fixedpoint.orion.sums import total_by_axis
 from fixtensor.fixedpoint.scalar import checked_precision, class_of
 from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.element import Data, Element
@@ -81,7 +83,7 @@ class FixedElement(Element):
         self, a: Integers, b: Integers, precision: Any, arithmetic: Arithmetic
     ) -> bool:
         limit = checked_precision(precision, self.format)
-        return bool(elementwise.relatively_equal(a, b, limit, self.format).array.all())
+        return elementwise.all_relatively_equal(a, b, limit, self.format, arithmetic)
 
     def is_nan(self, data: Integers) -> Array:
         return (data == self.format.nan).array
@@ -107,7 +109,19 @@ class FixedElement(Element):
     def rounded(
         self, formula: results.ExactFormula, operands: tuple[Any, ...], arithmetic: Arithmetic
     ) -> Integers:
-        return results.rounded(formula, operands, self.format, arithmetic)
+        if arithmetic.recipes != "orion":
+            return results.rounded(formula, operands, self.format, arithmetic)
+        with as_panics():
+            return results.rounded(formula, operands, self.format, arithmetic)
+
+    def total(
+        self, data: Integers, axes: Shape, keepdims: bool, divisor: int, arithmetic: Arithmetic
+    ) -> Data:
+        if arithmetic.recipes != "orion":
+            return super().total(data, axes, keepdims, divisor, arithmetic)
+        special.forbid_nan(data, self.format)
+        sums = total_by_axis(data, axes, divisor != 1, self.format, arithmetic)
+        return sums if keepdims else sums.moved(lambda array: array.squeeze(axes))
 
     def matrix_sums(self, a: Exact, b: Exact, arithmetic: Arithmetic) -> Exact:
         return accumulation.matrix_sums(a, b, self.format, arithmetic)
