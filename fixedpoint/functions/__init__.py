@@ -1,15 +1,11 @@
-"""Correctly rounded elementary functions."""
+"""Correctly rounded elementary functions.
 
-from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.errors import UnsupportedError
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.formats import Format
-from fixtensor.fixedpoint.integers import Integers
+`series` has the tables, `reduction` brings arguments to them, `balls` carries the error bounds,
+`elementary` and `activations` define the functions, and `refinement` rounds them.
+"""
 
+from fixtensor.fixedpoint.functions.named import approximate, evaluate
+from fixtensor.fixedpoint.functions.powers import power
+from fixtensor.fixedpoint.functions.softmaxes import softmax
 
-def evaluate(name: str, mantissas: Integers, fmt: Format, arithmetic: Arithmetic) -> Integers:
-    raise UnsupportedError(f"there is no function {name}")
-
-
-def power(base: Exact, exponent: Exact, fmt: Format, arithmetic: Arithmetic) -> Integers:
-    raise UnsupportedError("there is no function pow")
+__all__ = ["approximate", "evaluate", "power", "softmax"]

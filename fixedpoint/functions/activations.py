@@ -1,0 +1,63 @@
+"""The activations that are not rational functions, each as an enclosure at a given precision."""
+
+import math
+from fractions import Fraction
+
+from fixtensor.fixedpoint.exact import Exact, Rational
+from fixtensor.fixedpoint.functions import reduction
+from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal, whole_bits
+from fixtensor.fixedpoint.functions.reduction import HALF, times_constant
+
+_GELU_CUBIC = Fraction("0.044715")
+
+
+def sigmoid(goal: Goal, x: Exact) -> Enclosure:
+    return goal.enclose(reduction.logistic(x, goal.bits)).above(0).below(1).exactly(x == 0, HALF)
+
+
+def softplus(goal: Goal, x: Exact) -> Enclosure:
+    return goal.enclose(reduction.softplus(x, goal.bits)).above(x.maximum(0))
+
+
+def _gated(goal: Goal, value: Exact, gate: Ball) -> Enclosure:
+    """value * gate, for a gate strictly between 0 and 1."""
+    return goal.enclose(gate * value).between_zero_and(value)
+
+
+def gelu(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
+    value = x * factor
+    bits = goal.bits + whole_bits(value)
+    gate = (reduction.erf(times_constant(x, "1/sqrt(2)", bits), bits) + 1) * HALF
+    return _gated(goal, value, gate)
+
+
+def gelu_tanh(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
+    value = x * factor
+    bits = goal.bits + whole_bits(value)
+    cubic = Ball(x * x * x) * Ball.of(_GELU_CUBIC).trimmed(bits + 3 * whole_bits(x)) + x
+    inner = times_constant(cubic.trimmed(bits), "sqrt(8/pi)", bits)
+    return _gated(goal, value, reduction.logistic(inner, bits))
+
+
+def swish(goal: Goal, x: Exact, alpha: Fraction, factor: Rational = 1) -> Enclosure:
+    value = x * factor
+    gate = reduction.logistic(x * alpha, goal.bits + whole_bits(value))
+    return _gated(goal, value, gate).exactly(alpha == 0, value * HALF)
+
+
+def mish(goal: Goal, x: Exact) -> Enclosure:
+    bits = goal.bits + whole_bits(x)
+    return _gated(goal, x, reduction.tanh(reduction.softplus(x, bits), bits))
+
+
+def exponential_unit(
+    goal: Goal, x: Exact, slope: Fraction, scale: Fraction, rate: Fraction
+) -> Enclosure:
+    """slope * x from zero on, and scale * (e^(rate * x) - 1) below: Elu, Selu and Celu."""
+    bits, exponent = goal.bits + whole_bits(Exact.of(scale)), x.minimum(0) * rate
+    if rate > 0:
+        curve = _gated(goal, Exact.of(-scale), 1 - reduction.exp(exponent, bits))
+    else:
+        ceiling = goal.ceiling + math.ceil(1 / abs(scale)).bit_length() + 2
+        curve = goal.enclose((reduction.exp(exponent, bits, ceiling) - 1) * scale)
+    return curve.exactly(x >= 0, x * slope)

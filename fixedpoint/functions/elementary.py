@@ -1,0 +1,157 @@
+"""The elementary functions, each as an enclosure at a given precision.
+
+A rational result could lie on a rounding boundary, and an asymptote beside one, where no precision
+would settle it. So each function states those cases; all its other values are irrational.
+"""
+
+from fractions import Fraction
+
+from fixtensor.fixedpoint.exact import Exact, domain_error
+from fixtensor.fixedpoint.functions import reduction
+from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal, largest, whole_bits
+from fixtensor.fixedpoint.functions.reduction import HALF, times_constant
+from fixtensor.fixedpoint.functions.series import constant
+from fixtensor.fixedpoint.fusion.program import Table
+from fixtensor.fixedpoint.integers import Ints, forbid
+from fixtensor.fixedpoint.primitives import clamp, lookup, maximum, where
+
+
+def _refuse(condition: Ints, name: str, x: Exact) -> None:
+    forbid(condition, lambda index: domain_error(name, x.item(index), index))
+
+
+def _through_zero(goal: Goal, x: Exact, value: Ball) -> Enclosure:
+    return goal.enclose(value).exactly(x == 0, 0)
+
+
+def exp(goal: Goal, x: Exact) -> Enclosure:
+    return goal.enclose(reduction.exp(x, goal.bits, goal.ceiling + 1)).above(0).exactly(x == 0, 1)
+
+
+def exp2(goal: Goal, x: Exact) -> Enclosure:
+    value = goal.enclose(reduction.exp2(Ball(x), goal.bits, goal.ceiling + 1)).above(0)
+    shift = clamp(x.mantissas(0, "floor"), -goal.bits, goal.ceiling) + goal.bits
+    return value.exactly(x % 1 == 0, Exact(1 << shift, 1 << goal.bits))
+
+
+def expm1(goal: Goal, x: Exact) -> Enclosure:
+    return _through_zero(goal, x, reduction.exp(x, goal.bits, goal.ceiling + 2) - 1).above(-1)
+
+
+def log(goal: Goal, x: Exact) -> Enclosure:
+    _refuse(x <= 0, "log", x)
+    return goal.enclose(reduction.log(x, goal.bits)).exactly(x == 1, 0)
+
+
+def log1p(goal: Goal, x: Exact) -> Enclosure:
+    _refuse(x <= -1, "log1p", x)
+    return _through_zero(goal, x, reduction.log(x + 1, goal.bits))
+
+
+def _log_to_base(goal: Goal, x: Exact, base: int) -> Enclosure:
+    _refuse(x <= 0, f"log{base}", x)
+    value = times_constant(reduction.log(x, goal.bits), f"1/log({base})", goal.bits)
+    # Only powers of the base have rational logarithms. Those that need a divisor are left out: it
+    # comes only with rounding to nearest, for which a whole result is no boundary.
+    exponents = range(-x.denominator.bit_length(), whole_bits(x) + 1)
+    scaled = {n: Fraction(base) ** n * x.denominator for n in exponents}
+    limit = (largest(x) + 1) * x.denominator
+    powers = {n: int(power) for n, power in scaled.items() if power % 1 == 0 and power <= limit}
+    whole = value.center.mantissas(0, "half_up")
+    power = Exact(lookup(Table(list(powers.values())), whole - min(powers)), x.denominator)
+    return goal.enclose(value).exactly(x == power, Exact(whole))
+
+
+def log2(goal: Goal, x: Exact) -> Enclosure:
+    return _log_to_base(goal, x, 2)
+
+
+def log10(goal: Goal, x: Exact) -> Enclosure:
+    return _log_to_base(goal, x, 10)
+
+
+def sin(goal: Goal, x: Exact) -> Enclosure:
+    return _through_zero(goal, x, reduction.sine(x, goal.bits))
+
+
+def cos(goal: Goal, x: Exact) -> Enclosure:
+    return goal.enclose(reduction.sine(x, goal.bits, 1)).below(1).exactly(x == 0, 1)
+
+
+def tan(goal: Goal, x: Exact) -> Enclosure:
+    """Near a pole the error grows without limit, so here the ends are divided one by one."""
+    bits = goal.bits + 4
+    sine, cosine = reduction.sine(x, bits), reduction.sine(x, bits, 1)
+    is_negative = (sine.center < 0) ^ (cosine.center < 0)
+    top, bottom = Enclosure.around(abs(sine), bits), Enclosure.around(abs(cosine), bits)
+    least, most = maximum(bottom.low - 1, 1), bottom.high + 1
+    high = ((top.high + 1) << goal.bits) // least
+    low = ((top.low - 1) << goal.bits) // where(top.low < 0, least, most)
+    # A cosine that may be zero has no known sign, which must leave the result open.
+    enclosure = Enclosure(where(bottom.low <= 1, -2 * high, 2 * low), 2 * high + 1, goal.bits)
+    return enclosure.negated_where(is_negative).exactly(x == 0, 0)
+
+
+def _arcsine(x: Exact, bits: int) -> Ball:
+    run = reduction.sqrt(1 - x * x, bits)
+    # The point lies near the unit circle, so moving it turns it by less than twice as much.
+    return reduction.angle(x, run.center, bits).widened(2 * run.radius)
+
+
+def asin(goal: Goal, x: Exact) -> Enclosure:
+    _refuse(abs(x) > 1, "asin", x)
+    return _through_zero(goal, x, _arcsine(x, goal.bits))
+
+
+def acos(goal: Goal, x: Exact) -> Enclosure:
+    _refuse(abs(x) > 1, "acos", x)
+    value = constant("pi", goal.bits) * HALF - _arcsine(x, goal.bits)
+    return goal.enclose(value).exactly(x == 1, 0)
+
+
+def atan(goal: Goal, x: Exact) -> Enclosure:
+    return atan2(goal, x, Exact(1))
+
+
+def atan2(goal: Goal, y: Exact, x: Exact) -> Enclosure:
+    return goal.enclose(reduction.angle(y, x, goal.bits)).exactly((y == 0) & (x >= 0), 0)
+
+
+def _half_exponentials(goal: Goal, x: Exact) -> tuple[Ball, Ball]:
+    large = reduction.exp(abs(x), goal.bits, goal.ceiling + 2)
+    return large * HALF, reduction.exp(-abs(x), goal.bits) * HALF
+
+
+def sinh(goal: Goal, x: Exact) -> Enclosure:
+    large, small = _half_exponentials(goal, x)
+    return _through_zero(goal, x, (large - small).negated_where(x < 0))
+
+
+def cosh(goal: Goal, x: Exact) -> Enclosure:
+    large, small = _half_exponentials(goal, x)
+    return goal.enclose(large + small).above(1).exactly(x == 0, 1)
+
+
+def tanh(goal: Goal, x: Exact) -> Enclosure:
+    return _through_zero(goal, x, reduction.tanh(x, goal.bits)).above(-1).below(1)
+
+
+def asinh(goal: Goal, x: Exact) -> Enclosure:
+    value = reduction.log_from_one(reduction.sqrt(x * x + 1, goal.bits) + abs(x), goal.bits)
+    return _through_zero(goal, x, value.negated_where(x < 0))
+
+
+def acosh(goal: Goal, x: Exact) -> Enclosure:
+    _refuse(x < 1, "acosh", x)
+    value = reduction.log_from_one(reduction.sqrt(x * x - 1, goal.bits) + x, goal.bits)
+    return goal.enclose(value).exactly(x == 1, 0)
+
+
+def atanh(goal: Goal, x: Exact) -> Enclosure:
+    _refuse(abs(x) >= 1, "atanh", x)
+    value = (reduction.log(1 + x, goal.bits) - reduction.log(1 - x, goal.bits)) * HALF
+    return _through_zero(goal, x, value)
+
+
+def erf(goal: Goal, x: Exact) -> Enclosure:
+    return _through_zero(goal, x, reduction.erf(Ball(x), goal.bits)).above(-1).below(1)

@@ -1,0 +1,70 @@
+"""The recipes of the softmax family, on exact values.
+
+With f the fraction bits of the result, each exponential and logarithm is rounded to f + 16 bits,
+half to even. All else is exact, and the caller rounds the result. `keep` is a mask that broadcasts
+with x: where it is zero an element has no weight, unless that holds for its whole row, which is
+then uniform.
+"""
+
+import numpy as np
+
+from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.functions import reduction
+from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
+from fixtensor.fixedpoint.functions.named import approximate
+from fixtensor.fixedpoint.functions.refinement import correctly_rounded
+from fixtensor.fixedpoint.fusion.storage import Shape
+from fixtensor.fixedpoint.integers import Integers, common_arrays
+from fixtensor.fixedpoint.primitives import where
+
+EXTRA_BITS = 16
+
+
+def softmax(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = None) -> Exact:
+    """e / sum(e), where e = exp(x - max x). It is a quotient: round it before moving it."""
+    if 0 in x.shape:
+        return x
+    _, weights = _weights(x, axes, frac_bits, keep)
+    return Exact(weights.numerator, 1, weights.sum(axes, keepdims=True).numerator)
+
+
+def log_sum_exp(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = None) -> Exact:
+    """max x + log(sum(e)), with the axes kept. It means nothing for a row that is all masked."""
+    peak, weights = _weights(x, axes, frac_bits, keep)
+    return peak + approximate("log", weights.sum(axes, keepdims=True), frac_bits + EXTRA_BITS)
+
+
+def _weights(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None) -> tuple[Exact, Exact]:
+    bits = frac_bits + EXTRA_BITS
+    x = _masked(x if isinstance(x.divisor, int) else x.quantized(bits), keep, bits)
+    peak = x.extreme("max", axes, keepdims=True)
+    return peak, Exact(correctly_rounded(_exp_below_peak, (x, peak), bits, ceiling=1), 1 << bits)
+
+
+def _masked(x: Exact, keep: Integers | None, bits: int) -> Exact:
+    """Masked elements go so far below all others that their weights round to zero."""
+    if keep is None:
+        return x
+    abyss = -(1 << x.numerator.bits) - (bits + 2) * x.denominator
+    return Exact(where(keep, x.numerator, abyss), x.denominator)
+
+
+def _exp_below_peak(goal: Goal, x: Exact, peak: Exact) -> Enclosure:
+    # Rounding to nearest has no boundary at 0 or 1, so neither needs stating.
+    return goal.enclose(reduction.exp(x - peak, goal.bits))
+
+
+def running_log_sum_exp(x: Exact, axis: int, frac_bits: int, keep: Integers | None = None) -> Exact:
+    """For d = 1, 2, 4 ... in turn, every y[j] becomes log(e^y[j] + e^y[j - d]), where j >= d.
+
+    That is max + softplus(-|difference|). A prefix that is all masked gives a meaningless value.
+    """
+    bits, before = frac_bits + EXTRA_BITS, (slice(None),) * axis
+    # Masked elements merge as others do, gaining at most log(length) < 64.
+    y = _masked(x, keep, bits + 64).quantized(bits)
+    for distance in (1 << step for step in range(max(x.shape[axis] - 1, 0).bit_length())):
+        late, early = y[*before, distance:], y[*before, :-distance]
+        merged = late.maximum(early) + approximate("softplus", -abs(late - early), bits)
+        arrays, bound = common_arrays((y[*before, :distance].numerator, merged.numerator))
+        y = Exact(Integers(np.concatenate(arrays, axis), bound), y.denominator)
+    return y
