@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fixtensor.fixedpoint.accumulation import converted_bias
-from fixtensor.fixedpoint.arithmetic import BiasPlace, current_arithmetic
+from fixtensor.fixedpoint.arithmetic import Arithmetic, BiasPlace, current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.fusion.launch import broadcast_shape
@@ -58,7 +58,15 @@ def _biased(
     return computed(Exact.__add__, *terms, like=like)
 
 
-@operator("Gemm", ROUNDED_ONCE, REALS, since=7, parameters=("c",))
+def _wide_gemm_bias(arithmetic: Arithmetic) -> tuple[str, ...]:
+    return ("c",) if arithmetic.gemm_bias == "wide" else ()
+
+
+def _wide_conv_bias(arithmetic: Arithmetic) -> tuple[str, ...]:
+    return ("b",) if arithmetic.conv_bias == "wide" else ()
+
+
+@operator("Gemm", ROUNDED_ONCE, REALS, since=7, parameters=_wide_gemm_bias)
 def gemm(
     a: AnyTensor,
     b: AnyTensor,
@@ -83,7 +91,7 @@ def gemm(
     return _biased(sums, parameter(alpha, a), bias, parameter(beta, a), arithmetic.gemm_bias, a)
 
 
-@operator("Conv", ROUNDED_ONCE, FIXED, parameters=("b",))
+@operator("Conv", ROUNDED_ONCE, FIXED, parameters=_wide_conv_bias)
 def conv(
     x: AnyTensor,
     w: AnyTensor,
