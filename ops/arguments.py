@@ -6,12 +6,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fixtensor.fixedpoint.conversion import MASK_MAGNITUDE
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from fixtensor.fixedpoint.fusion.storage import Shape
+from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.window import Window
-from fixtensor.tensor.computing import data, element
-from fixtensor.tensor.dtypes import INT64, element_of
+from fixtensor.tensor.computing import data, element, model_constant
+from fixtensor.tensor.dtypes import BOOL, INT64, element_of
+from fixtensor.tensor.indices import normalized_axes
+from fixtensor.tensor.integer_element import IntegerElement
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 # Shapes, axes and the like: ONNX gives them as attributes or as tensors, users as lists.
@@ -60,6 +63,60 @@ def one_int(value: IntList, name: str) -> int:
     if len(values) != 1:
         raise InvalidValueError(f"{name} must be one integer, not {list(values)}")
     return values[0]
+
+
+def integer_array(values: Any, name: str) -> Array:
+    """Indices or lengths as int64, from a tensor, an array or nested lists."""
+    tensor = values if isinstance(values, Tensor) else Tensor(values, INT64)
+    if not isinstance(kind := element(tensor), IntegerElement):
+        raise InvalidTypeError(f"{name} must be integers, not {kind.name}; use astype()")
+    array: Array = data(tensor) if kind is INT64 else INT64.from_raw(data(tensor))
+    return array
+
+
+def truth_array(values: Any) -> Array:
+    """A condition as bools. As in Orion, any number but zero is true."""
+    array: Array = data(Tensor(values).astype(BOOL))
+    return array
+
+
+def checked(tensor: AnyTensor) -> AnyTensor:
+    """The argument, once it is known to be a tensor."""
+    element(tensor)
+    return tensor
+
+
+def one_value(tensor: AnyTensor, name: str) -> AnyTensor:
+    """A tensor of one element, with rank 0."""
+    if tensor.size != 1:
+        raise InvalidValueError(f"{name} must be one value, not a tensor of shape {tensor.shape}")
+    return tensor.reshape()
+
+
+def tensor_like(value: Any, like: AnyTensor) -> AnyTensor:
+    """A tensor as it is, and numbers in the element type of `like`."""
+    return value if isinstance(value, Tensor) else Tensor(value, element(like))
+
+
+def unless_mask(value: Any, like: AnyTensor) -> Any:
+    """A float attribute so large that it stands for infinity becomes that; all else is kept."""
+    if isinstance(value, float) and abs(value) >= MASK_MAGNITUDE:
+        return model_constant(np.array(value), like.dtype)
+    return value
+
+
+def tensor_list(inputs: Sequence[Any]) -> Sequence[AnyTensor]:
+    """One or more tensors, given one by one as in ONNX, or as a list as in Orion."""
+    tensors = inputs[0] if len(inputs) == 1 and isinstance(inputs[0], list | tuple) else inputs
+    if not tensors:
+        raise InvalidValueError("at least one tensor is needed")
+    return tensors
+
+
+def reduced_axes(rank: int, axes: IntList | None, noop_with_empty_axes: int) -> Shape:
+    """The axes of a reduction. Naming none means all, unless `noop_with_empty_axes` is set."""
+    listed = () if axes is None else int_list(axes, "axes")
+    return normalized_axes(listed if listed or noop_with_empty_axes else None, rank)
 
 
 def one_of(value: str, name: str, options: Sequence[str]) -> str:

@@ -1,0 +1,53 @@
+"""The order of elements, in a form that NumPy can sort."""
+
+import math
+
+import numpy as np
+
+from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.reductions import Extreme
+from fixtensor.fixedpoint.special import forbid_nan
+from fixtensor.tensor.computing import data, element
+from fixtensor.tensor.dtypes import BOOL, STRING
+from fixtensor.tensor.fixed_element import FixedElement
+from fixtensor.tensor.integer_element import IntegerElement
+from fixtensor.tensor.tensor import AnyTensor, Tensor
+
+_WORD_BITS = 63
+
+
+def sort_keys(tensor: AnyTensor) -> Array:
+    """NumPy integers or bools that are ordered as the elements are. NaN is an error."""
+    kind, values = element(tensor), data(tensor)
+    if isinstance(kind, FixedElement):
+        forbid_nan(values, kind.format)
+        return _mantissa_keys(values)
+    if kind is STRING:
+        return _ranks(values)
+    if kind is BOOL or isinstance(kind, IntegerElement):
+        return np.asarray(values)
+    raise kind.lacks("sorting")
+
+
+def _ranks(array: Array) -> Array:
+    return np.unique(array, return_inverse=True)[1].reshape(array.shape)
+
+
+def _mantissa_keys(values: Integers) -> Array:
+    if values.bits <= _WORD_BITS:
+        return values.array if values.array.dtype.kind == "i" else values.stored_as(np.dtype("i8"))
+    low_bits = _WORD_BITS - 1
+    high = _ranks(_mantissa_keys(values >> low_bits))
+    low = _ranks(_mantissa_keys(values & ((1 << low_bits) - 1)))
+    # Ranks lie below the number of elements, whose square fits a word up to 3e9 of them.
+    return np.asarray(high * low.size + low)
+
+
+def extreme_of_nothing(which: Extreme, like: AnyTensor) -> AnyTensor:
+    """The value that loses to every other: for `max`, minus infinity or the type's lowest."""
+    kind = element(like)
+    lowest, highest = (False, True) if kind is BOOL else (-math.inf, math.inf)
+    if isinstance(kind, IntegerElement):
+        lowest, highest = kind.low, kind.high
+    return Tensor(lowest if which == "max" else highest, kind)
