@@ -1,5 +1,6 @@
-"""Checks on the inputs that operators on images share."""
+"""What the operators on batches of images share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from fixtensor.fixedpoint.errors import (
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.integers import Integers, forbid
-from fixtensor.tensor.computing import element
+from fixtensor.tensor.computing import element, rearranged
 from fixtensor.tensor.tensor import AnyTensor
 
 
@@ -50,3 +51,17 @@ def index_array(
         ),
     )
     return array.astype(np.intp)
+
+
+def gathered_rows(
+    parts: Sequence[tuple[Array, AnyTensor]], shape: Shape, like: AnyTensor
+) -> AnyTensor:
+    """Put together a tensor that was computed in parts: each is row numbers, and those rows."""
+
+    def gather(template: Array, *arrays: Array) -> Array:
+        whole = np.zeros(shape, template.dtype)
+        for (rows, _), array in zip(parts, arrays, strict=True):
+            whole[rows] = array
+        return whole
+
+    return rearranged(gather, like[:0], *[part for _, part in parts])
