@@ -1,0 +1,93 @@
+"""The `fixtensor` command: finds its subcommands, and turns every failure into one line."""
+
+import importlib
+import importlib.util
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from fixtensor.cli.terminal import complain
+from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning
+
+# Each is the object `command` of the module with its name, imported only when it is needed.
+COMMANDS = ("run", "inspect", "vectors", "verify", "diff", "ops")
+
+MISMATCH, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def _verdict(error: BaseException) -> tuple[int, str]:
+    if isinstance(error, KeyboardInterrupt):
+        return INTERRUPTED, "interrupted"
+    if isinstance(error, FixtensorError):
+        is_result = isinstance(error, ArithmeticError | AssertionError)
+        return MISMATCH if is_result else BAD_INPUT, str(error)
+    if isinstance(error, MemoryError):
+        return BAD_INPUT, "out of memory; lower --batch-size"
+    if isinstance(error, OSError):
+        return BAD_INPUT, str(error)
+    return BAD_INPUT, f"a bug in fixtensor: {error!r}; FIXTENSOR_TRACEBACK=1 shows where"
+
+
+@contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """Let `kill` clear up half-written files, as Ctrl-C does."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for name in COMMANDS if importlib.util.find_spec(f"fixtensor.cli.{name}")]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"fixtensor.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        super().format_commands(ctx, formatter)
+        formatter.write_paragraph()
+        formatter.write_text(
+            "Exit status: 0 done, 1 a mismatch or an arithmetic error, 2 bad usage or input."
+        )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _termination_as_interrupt(), warnings.catch_warnings():
+            warnings.simplefilter("default", FixtensorWarning)
+            warnings.showwarning = lambda message, *_, **__: complain("Warning", str(message))
+            try:
+                return super().invoke(ctx)
+            except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+                raise  # click has an answer to each of these
+            except (Exception, KeyboardInterrupt) as error:
+                if os.environ.get("FIXTENSOR_TRACEBACK"):
+                    raise
+                status, message = _verdict(error)
+                complain("Error", message)
+                ctx.exit(status)
+
+
+@click.group("fixtensor", _Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="fixtensor", message="%(package)s %(version)s")
+def main() -> None:
+    """Run ONNX models in fixed point, with the same bits on every machine, and write test vectors
+    for circuits.
+
+    \b
+      fixtensor run model.onnx samples.npy
+      fixtensor vectors model.onnx samples.npy -o vectors
+      fixtensor verify vectors
+    """

@@ -1,0 +1,135 @@
+"""The arguments and options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import click
+
+from fixtensor.fixedpoint.arithmetic import CHOICES, PRESETS
+from fixtensor.fixedpoint.errors import FixtensorError
+from fixtensor.fixedpoint.formats import BUILT_IN, format_named
+from fixtensor.fixedpoint.limits import Limits, limits
+from fixtensor.fixedpoint.scalar import Fixed, class_of
+from fixtensor.runtime.session import Session
+
+Command = Callable[..., Any]
+
+INPUT_HELP = """INPUT is a .npy, .npz, .pb, .json, .csv or .tsv file with one sample or many.
+For a model with several inputs, give a .npz or .json file with their names, or NAME=FILE for each.
+"""
+
+_CHOICE_HELP = {
+    "conversion": "How inputs and weights are rounded.",
+    "rounding": "How results are rounded.",
+    "overflow": "What a result that does not fit does.",
+    "products": "Whether each product is rounded before it is summed.",
+    "gemm_bias": "Whether Gemm's bias enters before the rounding, at 2f bits, or after it.",
+    "conv_bias": "The same for Conv.",
+    "parameters": "Whether epsilon, alpha and the like are rounded to the format.",
+    "inputs": "Whether inputs pass through the float type that the model declares.",
+    "recipes": "Whose functions and composite operators are used.",
+}
+
+
+class FormatType(click.ParamType):  # type: ignore[type-arg]
+    name = "format"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> type[Fixed]:
+        try:
+            return class_of(format_named(value)) if isinstance(value, str) else value
+        except FixtensorError as error:
+            self.fail(str(error), param, ctx)
+
+
+dtype_option = click.option(
+    "--dtype",
+    type=FormatType(),
+    default="FP16x16",
+    show_default=True,
+    help=f"{', '.join(BUILT_IN)}, or f12w30 for 12 fraction bits in a 30-bit magnitude.",
+)
+
+fuse_option = click.option(
+    "--fuse", is_flag=True, help="Treat decomposed LayerNorm, GELU and the like as one operator."
+)
+
+
+def arithmetic_options(command: Command) -> Command:
+    """Add --arithmetic and an option for each choice. The command gets one `arithmetic`."""
+
+    @functools.wraps(command)
+    def with_arithmetic(*args: Any, arithmetic: str, **given: Any) -> Any:
+        choices = {name: given.pop(f"choice_{name}") for name in CHOICES}
+        amended = PRESETS[arithmetic].amended(**{k: v for k, v in choices.items() if v})
+        return command(*args, arithmetic=amended, **given)
+
+    for name, options in reversed(CHOICES.items()):
+        flag, kind = f"--{name.replace('_', '-')}", click.Choice(options)
+        click.option(flag, f"choice_{name}", type=kind, help=_CHOICE_HELP.get(name))(
+            with_arithmetic
+        )
+    return click.option(
+        "--arithmetic",
+        type=click.Choice(list(PRESETS)),
+        default="nearest",
+        show_default=True,
+        help="A preset for the choices that follow, each of which can also be set alone.",
+    )(with_arithmetic)
+
+
+def _apply_limits(ctx: click.Context, param: click.Parameter, settings: tuple[str, ...]) -> None:
+    for setting in settings:
+        name, _, number = setting.partition("=")
+        try:
+            ctx.with_resource(limits(**{name: int(number)}))
+        except ValueError:
+            known = ", ".join(vars(Limits()))
+            raise click.BadParameter(
+                f"write NAME=N, with a positive N for one of {known}"
+            ) from None
+
+
+limit_option = click.option(
+    "--limit",
+    multiple=True,
+    metavar="NAME=N",
+    callback=_apply_limits,
+    expose_value=False,
+    help=f"Change a limit. The defaults: {', '.join(f'{k}={v}' for k, v in vars(Limits()).items())}.",
+)
+
+
+def session_options(command: Command) -> Command:
+    """The command gets `dtype`, `arithmetic` and `fuse`, and runs within the limits."""
+    return dtype_option(arithmetic_options(fuse_option(limit_option(command))))
+
+
+decimal_option = click.option(
+    "--decimal",
+    type=click.Choice(["point", "comma"]),
+    help="The decimal mark in a table, where the table itself leaves that open.",
+)
+
+batch_size_option = click.option(
+    "--batch-size",
+    type=click.IntRange(min=1),
+    metavar="ROWS",
+    help="Run this many rows at a time. By default rows are split only where no bit can change.",
+)
+
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Run the batches on the Dask cluster at this address."
+)
+
+
+def executor_for(
+    scheduler: str | None, session: Session
+) -> AbstractContextManager[Executor | None]:
+    if scheduler is None:
+        return nullcontext()
+    from fixtensor.runtime.cluster import cluster_executor  # imports Dask
+
+    return cluster_executor(scheduler, session)

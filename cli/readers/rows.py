@@ -1,0 +1,22 @@
+"""An array that stays in its file, and is read a few rows at a time."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from fixtensor.fixedpoint.fusion.storage import Array, Shape
+
+
+class Rows(ABC):
+    shape: Shape
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Array:
+        """These rows, in memory. Reading in order is the fastest."""
+
+    def __getitem__(self, rows: slice) -> Array:
+        start, stop, _ = rows.indices(self.shape[0])
+        return self.read(start, max(start, stop))
+
+
+def in_memory(value: Any) -> Any:
+    return value[:] if isinstance(value, Rows) else value

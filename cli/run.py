@@ -1,0 +1,71 @@
+"""`fixtensor run`."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fixtensor.cli import options
+from fixtensor.cli.preview import Preview
+from fixtensor.cli.readers import read_inputs
+from fixtensor.cli.results import Results
+from fixtensor.cli.sinks import file_sink, suffix_of
+from fixtensor.cli.terminal import progress_bar
+from fixtensor.runtime.batches import answered
+from fixtensor.runtime.session import Session
+from fixtensor.runtime.splitting import Batches
+
+
+@click.command("run", epilog=options.INPUT_HELP)
+@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("files", metavar="INPUT...", nargs=-1)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write every output to this .npz, .json or .csv file.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the mantissas and digest as JSON.")
+@options.session_options
+@options.decimal_option
+@options.batch_size_option
+@options.scheduler_option
+def command(
+    model: Path,
+    files: tuple[str, ...],
+    output: Path | None,
+    as_json: bool,
+    decimal: str | None,
+    batch_size: int | None,
+    scheduler: str | None,
+    **settings: Any,
+) -> None:
+    """Run a model, and print its outputs and their digest."""
+    session = Session(model, **settings)
+    batches = Batches(session, read_inputs(files, session.get_inputs(), decimal), batch_size)
+    names, preview = [info.name for info in session.get_outputs()], Preview()
+    if output and output.exists() and any(_is_file(output, name) for name in (model, *files)):
+        raise click.UsageError(f"{output} is also an input; write to another file")
+    with closing(Results(as_json or suffix_of(output) == ".json")) as results:
+        with (
+            file_sink(output, results) as write,
+            options.executor_for(scheduler, session) as executor,
+            progress_bar("rows", batches.rows if len(batches) > 1 else 0) as advance,
+        ):
+            for batch, (_, values) in enumerate(answered(session, batches, executor)):
+                piece = {n: batches.joinable(v, batch) for n, v in zip(names, values, strict=True)}
+                results.add(piece)
+                preview.add(piece)
+                write(piece)
+                advance(len(batches.span(batch)))
+        if as_json:
+            for text in results.json_text():
+                click.echo(text, nl=False)
+        else:
+            click.echo("\n".join(preview.lines(results)))
+
+
+def _is_file(path: Path, argument: str | Path) -> bool:
+    spellings = (Path(argument), Path(str(argument).partition("=")[2]))
+    return any(other.exists() and path.samefile(other) for other in spellings)

@@ -1,0 +1,153 @@
+"""Cuts a feed of many samples into the batches that a model can run."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from fixtensor.fixedpoint.arithmetic import arithmetic
+from fixtensor.fixedpoint.conversion import as_array
+from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError, located
+from fixtensor.runtime.feeds import converted_feeds
+from fixtensor.runtime.graph import ValueInfo
+from fixtensor.runtime.independence import row_width
+from fixtensor.runtime.plan import Value
+from fixtensor.runtime.session import Session, plan_of
+from fixtensor.tensor.tensor import Tensor
+
+Feed = Mapping[str, Any]
+
+# A batch is cut to about this many elements in its largest tensor, and to at most this many rows.
+_BATCH_ELEMENTS, _BATCH_ROWS = 2**20, 4096
+# So few rows are run together without asking whether they could be split.
+_FEW_ROWS = 8
+
+
+def converted(session: Session, feed: Feed) -> dict[str, Value]:
+    """A feed as the session computes with it."""
+    with arithmetic(session.arithmetic):
+        return converted_feeds(feed, session.get_inputs(), session.dtype)
+
+
+class Batches:
+    """The runs that cover a feed. An array is anything with a `shape` whose rows can be sliced.
+
+    Where an input has more rows, or one more axis, than the model fixes, the model runs again and
+    again. Where it leaves the number of rows open, they are split if that provably changes no bit,
+    or if `batch_size` asks for it.
+    """
+
+    def __init__(self, session: Session, feed: Feed, batch_size: int | None = None) -> None:
+        if batch_size is not None and (not isinstance(batch_size, int) or batch_size < 1):
+            raise InvalidValueError(f"batch_size must be a positive int, not {batch_size!r}")
+        self._session, self._feed = session, dict(feed)
+        self._stacked: set[str] = set()
+        fixed_rows, open_rows = self._classify_inputs()
+        self._is_open = not fixed_rows
+        first = next(iter(fixed_rows or open_rows), None)
+        self.rows: int = 1 if first is None else self._feed[first].shape[0]
+        self._names = [*fixed_rows, *(n for n in open_rows if self._feed[n].shape[0] == self.rows)]
+        if len({(self._feed[name].shape[0], rows) for name, rows in fixed_rows.items()}) > 1:
+            shapes = {name: list(self._feed[name].shape) for name in fixed_rows}
+            raise InvalidValueError(f"the inputs hold different numbers of samples: {shapes}")
+        self.size: int = next(iter(fixed_rows.values()), 0) or self._open_size(batch_size)
+
+    def _classify_inputs(self) -> tuple[dict[str, int], list[str]]:
+        """The inputs that need several runs, with the rows of each run, and those of any length."""
+        fixed_rows, open_rows = {}, []
+        for info in self._session.get_inputs():
+            if not info.type.startswith("tensor") or self._feed.get(info.name) is None:
+                continue
+            value = self._feed[info.name]
+            with located(f"input {info.name!r}"):
+                if not hasattr(value, "shape") and not _holds_tensors(value):
+                    value = self._feed[info.name] = as_array(value)
+                if not (shape := tuple(getattr(value, "shape", ()))):
+                    continue
+                if _fits(shape, info.shape):
+                    if info.shape is None or not isinstance(info.shape[0], int):
+                        open_rows.append(info.name)
+                else:
+                    fixed_rows[info.name] = self._rows_of_a_run(shape, info)
+        return fixed_rows, open_rows
+
+    def _rows_of_a_run(self, shape: tuple[int, ...], info: ValueInfo) -> int:
+        declared = info.shape or []
+        rows = declared[0] if declared else None
+        if shape[0] and (not declared or isinstance(rows, int)):
+            if _fits(shape[1:], declared):
+                self._stacked.add(info.name)
+                return 1
+            if isinstance(rows, int) and rows and shape[0] % rows == 0:
+                if _fits(shape[1:], declared[1:]):
+                    return rows
+        raise InvalidValueError(f"the model expects shape {declared}, but got {list(shape)}")
+
+    def _open_size(self, asked: int | None) -> int:
+        if self.rows <= (asked or _FEW_ROWS):
+            return max(self.rows, 1)
+        if self._row_width is not None:
+            return asked or max(1, min(_BATCH_ROWS, _BATCH_ELEMENTS // self._row_width))
+        if asked:
+            warnings.warn(
+                "this model's rows may depend on each other, "
+                "so the batch size may change its results",
+                FixtensorWarning,
+                stacklevel=4,
+            )
+        return asked or self.rows
+
+    @cached_property
+    def _row_width(self) -> int | None:
+        with located("row 0"), arithmetic(self._session.arithmetic):
+            one_row = converted(self._session, self._cut(0, 1))
+            return row_width(plan_of(self._session), one_row, self._names)
+
+    @property
+    def has_independent_rows(self) -> bool:
+        """Whether each row of a batch gives what it would give alone."""
+        return self._is_open and self.size > 1 and self._row_width is not None
+
+    def __len__(self) -> int:
+        return max(1, -(-self.rows // self.size))
+
+    def __iter__(self) -> Iterator[Feed]:
+        return (self._cut(rows.start, rows.stop) for rows in map(self.span, range(len(self))))
+
+    def span(self, batch: int) -> range:
+        """The rows of a batch."""
+        return range(self.rows)[batch * self.size : (batch + 1) * self.size]
+
+    def _cut(self, start: int, stop: int) -> Feed:
+        def cut(name: str, value: Any) -> Any:
+            if name not in self._names:
+                return value[:] if len(getattr(value, "shape", ())) else value
+            return value[start:stop][0, ...] if name in self._stacked else value[start:stop]
+
+        return {name: cut(name, value) for name, value in self._feed.items()}
+
+    def single_rows(self, values: Feed, rows: int) -> Iterator[dict[str, Value]]:
+        """Take apart the converted feed of a batch with independent rows."""
+        for row in range(rows):
+            yield {k: v[row : row + 1] if k in self._names else v for k, v in values.items()}
+
+    def joinable(self, output: Value, batch: int) -> Value:
+        """A batch's output with a first axis, or as a list, along which all batches line up."""
+        if len(self) == 1 and not self._stacked:
+            return output
+        has_length = isinstance(output, list) or (isinstance(output, Tensor) and output.ndim)
+        if has_length and len(output) == len(self.span(batch)) and not self._stacked:
+            return output
+        return output[None] if isinstance(output, Tensor) else [output]
+
+
+def _holds_tensors(value: Any) -> bool:
+    is_list = isinstance(value, list | tuple)
+    return isinstance(value, Tensor) or (is_list and any(map(_holds_tensors, value)))
+
+
+def _fits(shape: Sequence[int], declared: Sequence[int | str | None] | None) -> bool:
+    return declared is None or (
+        len(shape) == len(declared)
+        and all(got == n for got, n in zip(shape, declared, strict=True) if isinstance(n, int))
+    )

@@ -1,0 +1,90 @@
+"""From inputs to complete cases, as a stream."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+
+from fixtensor.fixedpoint.errors import FixtensorError, InvalidTypeError, located
+from fixtensor.runtime.batches import answered, in_batch
+from fixtensor.runtime.session import Session
+from fixtensor.runtime.splitting import Batches, Feed, converted
+from fixtensor.vectors.case import Case
+from fixtensor.vectors.verification import check_case
+
+# One feed of many samples, or an item for each case.
+Cases = Feed | Batches | Iterable[Feed | Case]
+
+
+def computed_cases(
+    session: Session,
+    cases: Cases,
+    *,
+    trace: bool = False,
+    batch_size: int | None = None,
+    executor: Executor | None = None,
+) -> Iterator[Case]:
+    """Cases that are ready to be stored. Outputs and verdicts that were given are checked.
+
+    One feed gives a case for each row where rows are independent, else one for each batch. Only
+    its batches go to the executor, and only without a trace.
+    """
+    if isinstance(cases, Mapping):
+        cases = Batches(session, cases, batch_size)
+    if not isinstance(cases, Batches):
+        return (_completed(session, case, number, trace) for number, case in enumerate(cases))
+    return _traced_rows(session, cases) if trace else _rows(session, cases, executor)
+
+
+def count_cases(batches: Batches) -> int:
+    return batches.rows if batches.has_independent_rows else len(batches)
+
+
+def _completed(session: Session, given: Feed | Case, number: int, trace: bool) -> Case:
+    if not isinstance(given, Case | Mapping):
+        raise InvalidTypeError(f"a case is a dict of inputs or a Case, not {type(given).__name__}")
+    case = given if isinstance(given, Case) else Case(given)
+    case = replace(case, id=case.id or str(number))
+    with located(f"case {case.id!r}"):
+        case = replace(case, inputs=converted(session, case.inputs))
+    if case.outputs is not None or case.reject:
+        check_case(session, case)
+    if case.reject or (case.outputs is not None and not trace):
+        return case
+    with located(f"case {case.id!r}"):
+        return _with_results(session, case, trace)
+
+
+def _with_results(session: Session, case: Case, trace: bool) -> Case:
+    if trace:
+        run = session.trace(case.inputs)
+        return replace(case, inputs=run.inputs, outputs=run.outputs, trace=run.nodes)
+    names = [info.name for info in session.get_outputs()]
+    return replace(case, outputs=dict(zip(names, session.run(None, case.inputs), strict=True)))
+
+
+def _rows(session: Session, batches: Batches, executor: Executor | None) -> Iterator[Case]:
+    names = [info.name for info in session.get_outputs()]
+    for batch, (feed, results) in enumerate(answered(session, batches, executor)):
+        inputs, outputs = converted(session, feed), dict(zip(names, results, strict=True))
+        if not batches.has_independent_rows:
+            yield Case(inputs, outputs)
+            continue
+        for row, one in enumerate(batches.single_rows(inputs, len(batches.span(batch)))):
+            yield Case(one, {name: value[row : row + 1] for name, value in outputs.items()})
+
+
+def _traced_rows(session: Session, batches: Batches) -> Iterator[Case]:
+    for batch, feed in enumerate(batches):
+        rows = batches.span(batch)
+        if batches.has_independent_rows:
+            for row, one in zip(rows, batches.single_rows(feed, len(rows)), strict=True):
+                with located(f"row {row}"):
+                    case = _with_results(session, Case(one), trace=True)
+                yield case
+            continue
+        try:
+            case = _with_results(session, Case(feed), trace=True)
+        except FixtensorError as error:
+            in_batch(error, batches, batch)
+            raise
+        yield case

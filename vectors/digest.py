@@ -1,0 +1,52 @@
+"""The SHA-256 that stands for a run's outputs, however they were cut into batches."""
+
+import hashlib
+from collections.abc import Mapping
+
+from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.vectors.encoding import Json, compact
+
+
+class OutputDigest:
+    """One output, taken in as encoded pieces that follow each other along the first axis."""
+
+    def __init__(self, first: Json) -> None:
+        self.key = next((key for key in ("raw", "sequence") if key in (first or ())), None)
+        self.head: Json = first if self.key is None else {**first, self.key: None}
+        """The whole output as JSON, but for its array of elements, which belongs under `key`."""
+        self._elements, self._count = hashlib.sha256(b"["), 0
+
+    @property
+    def length(self) -> int:
+        """The size of a tensor's first axis, or the number of items of a sequence."""
+        return next(iter(self.head["shape"]), 1) if self.key == "raw" else self._count
+
+    def extend_shape(self, piece: Json) -> None:
+        shape, more = self.head.get("shape"), piece.get("shape")
+        if shape is None and more is None:
+            return
+        if not shape or not more or shape[1:] != more[1:]:
+            raise InvalidValueError(
+                f"batches give the shapes {shape} and {more}, which cannot be joined; "
+                "run them one by one, or export them as vectors"
+            )
+        self.head["shape"] = [shape[0] + more[0], *shape[1:]]
+
+    def add_elements(self, piece: Json) -> bytes:
+        """Return the text that the piece adds between the array's brackets."""
+        if self.key is None or not piece[self.key]:
+            return b""
+        text = (b"," if self._count else b"") + compact(piece[self.key])[1:-1].encode()
+        self._elements.update(text)
+        self._count += len(piece[self.key])
+        return text
+
+    def summary(self) -> Json:
+        elements = self._elements.copy()
+        elements.update(b"]")
+        return self.head if self.key is None else {**self.head, self.key: elements.hexdigest()}
+
+
+def digest(outputs: Mapping[str, OutputDigest]) -> str:
+    summaries = {name: output.summary() for name, output in outputs.items()}
+    return hashlib.sha256(compact(summaries).encode()).hexdigest()

@@ -1,0 +1,119 @@
+"""Reads a vector folder. Cases come one at a time."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from fixtensor.fixedpoint.errors import (
+    FOREIGN_ERRORS,
+    FileError,
+    FixtensorError,
+    InvalidValueError,
+    located,
+)
+from fixtensor.fixedpoint.scalar import class_of
+from fixtensor.runtime.files import file_errors
+from fixtensor.runtime.plan import Value
+from fixtensor.runtime.session import Session
+from fixtensor.vectors import manifest
+from fixtensor.vectors.case import Case, MismatchError
+from fixtensor.vectors.checksums import sha256_of
+from fixtensor.vectors.encoding import Json, decode_case, decode_value, member
+from fixtensor.vectors.manifest import Manifest
+
+
+@contextmanager
+def _reading(place: str) -> Iterator[None]:
+    with located(place):
+        try:
+            yield
+        except FixtensorError:
+            raise
+        except (*FOREIGN_ERRORS, RecursionError) as error:
+            raise InvalidValueError(f"it is damaged ({error}); export the folder again") from error
+
+
+class VectorFolder:
+    """A stored folder. Opening it reads only the manifest."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.path = Path(folder)
+        with file_errors(f"read {self.path}"):
+            if not (path := self.path / manifest.MANIFEST).is_file():
+                problem = f"it has no {path.name}" if self.path.exists() else "it does not exist"
+                raise FileError(f"{self.path} is not a vector folder: {problem}")
+            text = path.read_bytes()
+        with _reading(str(path)):
+            self.manifest = Manifest.decode(json.loads(text))
+
+    @cached_property
+    def model(self) -> Path:
+        """The copy of the model, checked against its SHA-256."""
+        hashes = {
+            manifest.MODEL: self.manifest.model_sha256,
+            manifest.WEIGHTS: self.manifest.weights_sha256,
+        }
+        for name, expected in hashes.items():
+            with file_errors(f"read {self.path / name}"):
+                if expected is not None and sha256_of(self.path / name) != expected:
+                    raise MismatchError(
+                        f"{self.path / name} does not have the SHA-256 in {manifest.MANIFEST}; "
+                        "one of the two is damaged, so export the folder again"
+                    )
+        return self.path / manifest.MODEL
+
+    @cached_property
+    def session(self) -> Session:
+        """The model in the folder's format and arithmetic."""
+        settings = self.manifest
+        return Session(
+            self.model, class_of(settings.dtype), settings.arithmetic, fuse=settings.fuse
+        )
+
+    def _lines(self, name: str) -> Iterator[tuple[str, Json]]:
+        """The documents of a JSON Lines file, each with the words that place it."""
+        path = self.path / name
+        with file_errors(f"read {path}"), path.open("rb") as file:
+            for number, line in enumerate(file, start=1):
+                if line.strip():
+                    with _reading(place := f"{path}, line {number}"):
+                        document = json.loads(line)
+                    yield place, document
+
+    def stored_parameters(self) -> Iterator[tuple[str, Value, Json]]:
+        """Each parameter's name with its quantised value, or with its exact one as JSON."""
+        for place, document in self._lines(manifest.PARAMETERS):
+            with _reading(place):
+                name = member(document, "name", str)
+                exact = member(document, "exact", dict) if "exact" in document else None
+                value = decode_value(member(document, "value", dict)) if exact is None else None
+            yield name, value, exact
+
+    @cached_property
+    def parameters(self) -> dict[str, Value]:
+        """The quantised parameters."""
+        return {name: value for name, value, exact in self.stored_parameters() if exact is None}
+
+    def _parameter(self, name: str) -> Value:
+        if name not in self.parameters:
+            raise InvalidValueError(f"{manifest.PARAMETERS} has no parameter {name!r}")
+        return self.parameters[name]
+
+    def __len__(self) -> int:
+        return max(self.manifest.cases, 0)
+
+    def __iter__(self) -> Iterator[Case]:
+        count = 0
+        for place, document in self._lines(manifest.CASES):
+            with _reading(place):
+                case = decode_case(document, self._parameter)
+            yield case
+            count += 1
+        if count != self.manifest.cases:
+            raise MismatchError(
+                f"{self.path / manifest.CASES} has {count} cases, but {manifest.MANIFEST} "
+                f"counts {self.manifest.cases}; export the folder again"
+            )

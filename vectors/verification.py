@@ -1,0 +1,84 @@
+"""Recomputes a folder from what is in it."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
+from fixtensor.runtime.session import Session
+from fixtensor.vectors import differences
+from fixtensor.vectors.case import ERROR_REASONS, Case, MismatchError, reason_for
+from fixtensor.vectors.checksums import check_checksums
+from fixtensor.vectors.encoding import encode_parameter, member
+from fixtensor.vectors.parameters import exact_parameters, quantised_parameters
+from fixtensor.vectors.reader import VectorFolder
+
+
+def verify(
+    folder: str | os.PathLike[str], *, progress: Callable[[int], object] | None = None
+) -> int:
+    """Recompute the parameters and every case, and return the number of cases.
+
+    The first difference raises a MismatchError. `progress` is told of each further case done.
+    """
+    stored = VectorFolder(folder)
+    _forbid(_in_parameters(stored))
+    for case in stored:
+        check_case(stored.session, case)
+        if progress:
+            progress(1)
+    check_checksums(stored.path)
+    return len(stored)
+
+
+def _forbid(found: Iterator[str]) -> None:
+    for difference in found:
+        raise MismatchError(difference)
+
+
+def _in_parameters(stored: VectorFolder) -> Iterator[str]:
+    # Which constants a plan keeps may change between releases; the checksums cover any others.
+    quantised, exact = quantised_parameters(stored.session), exact_parameters(stored.session)
+    for name, value, fraction in stored.stored_parameters():
+        place = f"parameter {name!r}"
+        if fraction is None and name in quantised:
+            yield from differences.in_values(place, value, quantised[name])
+        elif fraction is not None and name in exact:
+            for key, computed in encode_parameter(name, exact[name])["exact"].items():
+                pair = (np.fromiter(x, object) for x in (member(fraction, key, list), computed))
+                yield from differences.in_arrays(f"the {key} of {place}", *pair)
+
+
+def check_case(session: Session, case: Case) -> None:
+    """Raise a MismatchError unless the case deserves its verdict."""
+    with located(f"case {case.id!r}"):
+        if case.outputs is None and case.reject not in ERROR_REASONS:
+            raise InvalidValueError("it has no outputs")
+        try:
+            in_values, in_hints = _recompute(session, case)
+        except FixtensorError as error:
+            if not isinstance(error, ArithmeticError):
+                raise
+            if case.reject != reason_for(error):
+                raise MismatchError(f"it fails unexpectedly: {error}") from error
+            return
+        if case.reject is None:
+            _forbid(itertools.chain(in_values, in_hints))
+        elif case.reject in ERROR_REASONS:
+            raise MismatchError(f"it should be rejected ({case.reject}), but it can be computed")
+        elif next(in_values if case.reject == "output" else in_hints, None) is None:
+            raise MismatchError(f"it should be rejected, but every {case.reject} is right")
+
+
+def _recompute(session: Session, case: Case) -> tuple[Iterator[str], Iterator[str]]:
+    """The differences in the case's values, and those in its hints."""
+    if case.trace is None:
+        names = [info.name for info in session.get_outputs()]
+        outputs = dict(zip(names, session.run(None, case.inputs), strict=True))
+        return differences.in_named("output", case.outputs or {}, outputs), iter(())
+    trace = session.trace(case.inputs)
+    in_outputs = differences.in_named("output", case.outputs or {}, trace.outputs)
+    in_nodes = differences.in_nodes(case.trace, trace.nodes)
+    return itertools.chain(in_nodes, in_outputs), differences.in_hints(case.trace, trace.nodes)

@@ -1,0 +1,127 @@
+"""Writes a vector folder, case by case, so that it appears whole or not at all."""
+
+import copy
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TextIO
+
+import onnx
+
+from fixtensor.fixedpoint.errors import FileError, InvalidValueError
+from fixtensor.fixedpoint.scalar import format_of
+from fixtensor.runtime.files import file_errors, staged
+from fixtensor.runtime.session import Session, model_of
+from fixtensor.vectors import manifest
+from fixtensor.vectors.case import Case
+from fixtensor.vectors.checksums import inside, sha256_of, write_checksums
+from fixtensor.vectors.encoding import compact, encode_case, encode_parameter
+from fixtensor.vectors.manifest import Manifest, PrimeField, is_vector_folder
+from fixtensor.vectors.parameters import all_parameters, quantised_parameters
+
+# Protobuf holds 2 GiB; weights that come near to that go in a file of their own.
+_INLINE_WEIGHT_BYTES = 2**31 - 2**28
+_OWN_FILES = (manifest.MANIFEST, manifest.WEIGHTS, manifest.CHECKSUMS)
+
+
+def _new_text_file(path: Path) -> TextIO:
+    return path.open("x", encoding="utf-8", newline="\n")
+
+
+class FolderWriter:
+    """Takes the cases, and any further files, of a folder that `writing` has begun."""
+
+    def __init__(self, session: Session, stage: Path, cases: TextIO) -> None:
+        self._stage, self._cases = stage, cases
+        self._parameters = quantised_parameters(session)
+        self.count = 0
+        # Cases that go by their position are not remembered, so that memory stays flat.
+        self._names: set[str] = set()
+        self._vacant_numbers: set[str] = set()
+
+    def add(self, case: Case) -> Case:
+        """Store a case whose inputs are tensors. Return it, numbered if it had no id."""
+        number = str(self.count)
+        case = case if case.id else replace(case, id=number)
+        is_earlier_number = (
+            case.id.isdecimal() and case.id == str(int(case.id)) and int(case.id) < self.count
+        )
+        if case.id in self._names or (is_earlier_number and case.id not in self._vacant_numbers):
+            raise InvalidValueError(f"two cases have the id {case.id!r}; give each its own")
+        if case.id != number:
+            self._names.add(case.id)
+            self._vacant_numbers.add(number)
+        self._cases.write(compact(encode_case(case, self._parameters)) + "\n")
+        self.count += 1
+        return case
+
+    def open(self, name: str) -> TextIO:
+        """Begin a new text file, such as "circom/0/input.json". The caller closes it."""
+        path = inside(self._stage, name)
+        if path.exists() or path.relative_to(self._stage).as_posix() in _OWN_FILES:
+            raise InvalidValueError(f"the folder already has a file {name!r}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return _new_text_file(path)
+
+    def write(self, name: str, text: str) -> None:
+        with self.open(name) as file:
+            file.write(text)
+
+
+@contextmanager
+def writing(
+    session: Session,
+    folder: str | os.PathLike[str],
+    *,
+    field: PrimeField | None = None,
+    comment: str = "",
+    force: bool = False,
+) -> Iterator[FolderWriter]:
+    """The folder appears when the block ends without an error. Cases are stored as given."""
+    _check_destination(Path(folder), force)
+    with staged(folder) as stage:
+        stage.mkdir()
+        hashes = _write_model(model_of(session), stage)
+        with _new_text_file(stage / manifest.PARAMETERS) as file:
+            file.writelines(compact(encode_parameter(*p)) + "\n" for p in all_parameters(session))
+        with _new_text_file(stage / manifest.CASES) as file:
+            writer = FolderWriter(session, stage, file)
+            yield writer
+        settings = format_of(session.dtype), session.arithmetic, bool(session.fuse), field
+        document = Manifest(*settings, *hashes, writer.count, comment).encode()
+        with _new_text_file(stage / manifest.MANIFEST) as file:
+            file.write(json.dumps(document, indent=2) + "\n")
+        write_checksums(stage)
+        _check_destination(Path(folder), force)  # an export can take hours
+
+
+def _check_destination(folder: Path, force: bool) -> None:
+    with file_errors(f"write {folder}"):
+        if not folder.exists():
+            return
+        if Path.cwd().is_relative_to(folder.resolve()):
+            raise FileError(f"cannot replace {folder} from within it; name a new folder")
+        if folder.is_dir() and not any(folder.iterdir()):
+            return
+    if not is_vector_folder(folder):
+        raise FileError(
+            f"{folder} exists and is not a vector folder, so not even --force replaces it; "
+            "name a new folder"
+        )
+    if not force:
+        raise FileError(f"{folder} already holds vectors; replace them with --force (force=True)")
+
+
+def _write_model(model: onnx.ModelProto, stage: Path) -> tuple[str, str | None]:
+    """Return the SHA-256 of the model's file, and of its weights' file if it needs one."""
+    path, weights = stage / manifest.MODEL, stage / manifest.WEIGHTS
+    if sum(tensor.ByteSize() for tensor in model.graph.initializer) <= _INLINE_WEIGHT_BYTES:
+        path.write_bytes(model.SerializeToString(deterministic=True))
+    else:
+        onnx.save_model(
+            copy.deepcopy(model), path, save_as_external_data=True, location=weights.name
+        )
+    return sha256_of(path), sha256_of(weights) if weights.exists() else None
