@@ -10,7 +10,6 @@ from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from fixtensor.fixedpoint.fusion.launch import broadcast_shape
 from fixtensor.fixedpoint.fusion.lowering import MAGIC_BITS
 from fixtensor.fixedpoint.fusion.storage import (
     Array,
@@ -54,10 +53,9 @@ def fused(formula: Formula) -> Formula:
         if not arrays:
             return formula(*args)
         trace, template = _traced(formula, signature)
-        outputs = trace.run(arrays, broadcast_shape(*[array.shape for array in arrays]))
-        if outputs is None:
+        if (outputs := trace.run(arrays)) is None:
             return formula(*args)  # step by step, to reach the error with real values
-        return _build(template, (Integers(*output) for output in outputs))
+        return _build(template, map(Integers, *outputs))
 
     return cast(Formula, run)
 
@@ -189,17 +187,20 @@ def forbid(condition: Ints, error_at: Callable[[Shape], Exception]) -> None:
         raise error_at(index)
 
 
-def _describe(value: Any, leaves: list[Any]) -> Any:
-    """A hashable outline of a value, whose arrays are appended to `leaves`."""
-    kind = type(value)
-    if kind is Integers:
-        leaves.append(value.array)
-        return Integers, value.array.dtype, value.bits
-    if kind is tuple:
-        return tuple, *[_describe(part, leaves) for part in value]
-    if isinstance(value, Composite):
-        return kind, *[_describe(part, leaves) for part in value.parts()]
-    return value
+def _describe(values: tuple[Any, ...], leaves: list[Array], container: type = tuple) -> Any:
+    """A hashable outline of some values, whose arrays are appended to `leaves`."""
+    outline: list[Any] = [container]
+    for value in values:
+        kind = type(value)
+        if kind is Integers:
+            leaves.append(value.array)
+            value = Integers, value.array.dtype, value.bits
+        elif kind is tuple:
+            value = _describe(value, leaves)
+        elif kind is not int and isinstance(value, Composite):
+            value = _describe(value.parts(), leaves, kind)
+        outline.append(value)
+    return tuple(outline)
 
 
 def _describe_result(value: Any, symbols: list[Symbol]) -> Any:

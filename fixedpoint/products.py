@@ -18,6 +18,7 @@ from fixtensor.fixedpoint.fusion.launch import broadcast_shape
 from fixtensor.fixedpoint.fusion.storage import FLOAT_BITS, Array, Shape
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limbs import join, limb_spacing, split
+from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.reductions import total
 
@@ -84,7 +85,7 @@ def check_matmul_shapes(a: Shape, b: Shape) -> None:
             f"cannot multiply matrices of shapes {a} and {b}: "
             "the first must have as many columns as the second has rows"
         )
-    broadcast_shape(a[:-2], b[:-2])
+    check_size((*broadcast_shape(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ())))
 
 
 def matmul(a: Integers, b: Integers) -> Integers:

@@ -141,7 +141,9 @@ class Fixed(NumberMethods, metaclass=_FixedType):
             other = type(self)(other)
         operands = Integers.of(self._raw), self._mantissas_of(other)
         limit = checked_precision(precision, self._format)
-        return bool(elementwise.relatively_equal(*operands, limit, self._format).item())
+        return elementwise.all_relatively_equal(
+            *operands, limit, self._format, current_arithmetic()
+        )
 
     def _mantissas_of(self, other: Fixed) -> Integers:
         if other._format != self._format:

@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
+from fixtensor.fixedpoint.limits import check_size
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Window:
         leading = array.ndim - len(self.kernel)
         axes = list(zip(array.shape[leading:], self.pads, strict=True))
         sizes = [size + sum(pads) for size, pads in axes]
-        result = np.zeros((*array.shape[:leading], *sizes), array.dtype)
+        check_size(shape := (*array.shape[:leading], *sizes))
+        result = np.zeros(shape, array.dtype)
         if fill is not None:
             result[...] = fill
         inside: Any = (..., *[slice(before, before + size) for size, (before, _) in axes])

@@ -25,7 +25,7 @@ _MODULAR = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_", "or": "or_"
 
 
 def emit(name: str, program: Program, accesses: Sequence[Access]) -> str:
-    """Return the LLVM assembly of a kernel, to be called as `launch` describes."""
+    """Return the LLVM assembly of a kernel, to be called as launch.py describes."""
     module = ir.Module()
     row = _emit_row(module, program, accesses)
     arrays = len(accesses) + len(program.tables)

@@ -7,6 +7,8 @@ elements, each operand's stride between rows, and each operand's offset for each
 """
 
 import ctypes
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -14,8 +16,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.fusion.program import Program
+from fixtensor.fixedpoint.fusion.program import Outputs, Program
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
+from fixtensor.fixedpoint.fusion.threads import in_parallel, thread_count
 
 Access = Literal["dense", "repeated", "strided"]
 Kernel = Callable[..., None]
@@ -25,10 +28,54 @@ Geometry = tuple[Shape, Shape, int]  # an array's shape, strides and item size
 # `array.ctypes.data` costs more than a small kernel does.
 DATA_OFFSET = object.__basicsize__
 
+# In elements times 32-bit words of steps: a few times what waking a thread costs.
+_WORK_PER_THREAD = 8_000_000
+
 
 class Layout(NamedTuple):
     accesses: tuple[Access, ...]
-    words: bytes
+    parts: tuple[bytes, ...]
+
+
+class Launch:
+    """A kernel, ready to run on inputs of one geometry. They must not be empty."""
+
+    def __init__(
+        self,
+        kernel_for: Callable[[tuple[Access, ...]], Kernel],
+        program: Program,
+        inputs: Sequence[Array],
+        shape: Shape,
+    ) -> None:
+        self.shape, self.size = shape, math.prod(shape)
+        self._storages = [storage for _, storage in program.outputs]
+        self._tables = [table.array for table in program.tables]
+        self._new_report = ctypes.c_int64 * (len(program.outputs) + 1)
+        steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        operands = [(array.shape, array.strides, array.itemsize) for array in inputs]
+        for size in (storage.itemsize for storage in self._storages):
+            operands.append((shape, tuple(size * step for step in steps), size))
+        work = self.size * sum(step.width // 32 for step in program.steps)
+        threads = max(min(thread_count(), work // _WORK_PER_THREAD), 1)
+        accesses, self._parts = _layout(shape, tuple(operands), threads)
+        self._kernel = kernel_for(accesses)
+
+    def run(self, inputs: Sequence[Array]) -> Outputs | None:
+        """Do what `interpret` does, in native code."""
+        outputs = [np.empty(self.shape, storage) for storage in self._storages]
+        if len(self._parts) == 1:
+            report: Any = self._new_report()
+            self._kernel(self._parts[0], report, *inputs, *outputs, *self._tables)
+        else:
+            report = self._run_shared([*inputs, *outputs, *self._tables])
+        return None if report[-1] else (outputs, report[:-1])
+
+    def _run_shared(self, arrays: Sequence[Array]) -> list[int]:
+        def run_part(layout: bytes) -> Any:
+            self._kernel(layout, report := self._new_report(), *arrays)
+            return report
+
+        return [max(column) for column in zip(*in_parallel(run_part, self._parts), strict=True)]
 
 
 @lru_cache(maxsize=1024)
@@ -41,8 +88,26 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 
 
 @lru_cache(maxsize=1024)
-def layout_for(shape: Shape, operands: tuple[Geometry, ...]) -> Layout:
-    """Merge the axes that every operand crosses evenly, so that rows are as long as can be."""
+def _layout(shape: Shape, operands: tuple[Geometry, ...], threads: int) -> Layout:
+    axes = _merged_axes(shape, operands)
+    length, element_strides = axes[-1]
+    accesses: list[Access] = [
+        "dense" if stride == item_size or length == 1 else "strided" if stride else "repeated"
+        for stride, (_, _, item_size) in zip(element_strides, operands, strict=True)
+    ]
+    # Threads share the outermost axis that divides about evenly, or else the longest.
+    cut = max(range(len(axes)), key=lambda axis: min(axes[axis][0], 8 * threads))
+    size, stride = axes[cut]
+    edges = sorted({size * part // threads for part in range(threads + 1)})
+    parts = [
+        _encoded([*axes[:cut], (end - start, stride), *axes[cut + 1 :]], start * stride)
+        for start, end in itertools.pairwise(edges)
+    ]
+    return Layout(tuple(accesses), tuple(parts))
+
+
+def _merged_axes(shape: Shape, operands: tuple[Geometry, ...]) -> list[tuple[int, Array]]:
+    """At least two sizes, each with all operands' strides, merged to make rows as long as can be."""
     strides = np.zeros((len(shape), len(operands)), dtype=np.int64)
     for column, (sizes, steps, _) in enumerate(operands):
         moving = [step if size > 1 else 0 for size, step in zip(sizes, steps, strict=True)]
@@ -54,31 +119,13 @@ def layout_for(shape: Shape, operands: tuple[Geometry, ...]) -> Layout:
             axes[-1] = (axes[-1][0] * size, stride)
         elif size > 1:
             axes.append((size, stride))
-    still = np.zeros(len(operands), dtype=np.int64)
-    *outer, (rows, row_strides), (length, element_strides) = [(1, still), (1, still), *axes]
+    return [(1, np.zeros(len(operands), dtype=np.int64))] * (2 - len(axes)) + axes
 
-    offsets = still[None]
+
+def _encoded(axes: list[tuple[int, Array]], starts: Array) -> bytes:
+    *outer, (rows, row_strides), (length, element_strides) = axes
+    offsets = starts[None]
     for size, stride in outer:
-        offsets = (offsets[:, None] + np.arange(size)[:, None] * stride).reshape(-1, len(operands))
-    accesses: list[Access] = [
-        "dense" if stride == item_size or length == 1 else "strided" if stride else "repeated"
-        for stride, (_, _, item_size) in zip(element_strides, operands, strict=True)
-    ]
+        offsets = (offsets[:, None] + np.arange(size)[:, None] * stride).reshape(-1, len(starts))
     words: list[Any] = [[len(offsets), rows, length], element_strides, row_strides, offsets.ravel()]
-    return Layout(tuple(accesses), np.concatenate(words, dtype=np.int64).tobytes())
-
-
-def launch(
-    kernel_for: Callable[[tuple[Access, ...]], Kernel],
-    program: Program,
-    inputs: Sequence[Array],
-    shape: Shape,
-) -> list[tuple[Array, int]] | None:
-    """Do what `interpret` does, in native code. The arrays must not be empty."""
-    outputs = [np.empty(shape, storage) for _, storage in program.outputs]
-    arrays = [*inputs, *outputs]
-    layout = layout_for(shape, tuple([(a.shape, a.strides, a.itemsize) for a in arrays]))
-    report = (ctypes.c_int64 * (len(outputs) + 1))()
-    tables = [table.array for table in program.tables]
-    kernel_for(layout.accesses)(layout.words, report, *arrays, *tables)
-    return None if report[-1] else list(zip(outputs, report, strict=False))
+    return np.concatenate(words, dtype=np.int64).tobytes()

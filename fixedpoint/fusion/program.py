@@ -22,6 +22,7 @@ from fixtensor.fixedpoint.fusion.storage import (
 from fixtensor.fixedpoint.fusion.symbol import Symbol
 
 Lowerings = Mapping[str, Callable[..., Symbol]]
+Outputs = tuple[list[Array], list[int]]  # and the bit length of the largest magnitude in each
 
 
 class Table:
@@ -125,12 +126,10 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
 }
 
 
-def interpret(
-    program: Program, inputs: Sequence[Array], shape: Shape
-) -> list[tuple[Array, int]] | None:
+def interpret(program: Program, inputs: Sequence[Array], shape: Shape) -> Outputs | None:
     """Run a program step by step: the model that compiled kernels must match.
 
-    Returns each output with the bit length of its largest magnitude, or None after a fault.
+    Returns None if the formula forbids these inputs.
     """
     carrier = np.dtype(np.int64 if program.width <= 64 else object)
 
@@ -160,10 +159,8 @@ def interpret(
     for step, value in zip(program.steps, values, strict=True):
         if step.op == "narrow" and value.size:
             assert step.detail[0] <= value.min() and value.max() <= step.detail[1], "false bound"
-    return [
-        (_spread(to_storage(values[position], storage), shape), magnitude_bits(values[position]))
-        for position, storage in program.outputs
-    ]
+    arrays = [_spread(to_storage(values[i], storage), shape) for i, storage in program.outputs]
+    return arrays, [magnitude_bits(values[i]) for i, _ in program.outputs]
 
 
 def _spread(array: Array, shape: Shape) -> Array:

@@ -7,11 +7,12 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Literal
 
-from fixtensor.fixedpoint.fusion.launch import Access, Kernel, launch
+from fixtensor.fixedpoint.fusion.launch import Access, Kernel, Launch, broadcast_shape
 from fixtensor.fixedpoint.fusion.lowering import LOWERINGS
-from fixtensor.fixedpoint.fusion.program import Program, interpret, linearize
+from fixtensor.fixedpoint.fusion.program import Outputs, Program, interpret, linearize
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.fusion.symbol import Symbol
+from fixtensor.fixedpoint.limits import check_size, current_limits
 
 Engine = Literal["automatic", "interpreted", "compiled"]
 _engine: ContextVar[Engine] = ContextVar("engine", default="automatic")
@@ -20,6 +21,7 @@ _engine: ContextVar[Engine] = ContextVar("engine", default="automatic")
 # integer as much as thirty. The budget is roughly the cost of loading a cached kernel.
 _CALL_WORK, _WIDE_WORK, _INTERPRETER_BUDGET = 500, 30, 60_000
 _WIDEST_COMPILED = 960  # float guesses overflow from 2^1024
+_GEOMETRIES_KEPT = 64
 
 
 @contextmanager
@@ -38,13 +40,23 @@ class Trace:
         self._plain = linearize(outputs, fault, {})
         self._width = self._plain.width
         self._kernels: dict[tuple[Access, ...], Kernel] = {}
+        self._launches: dict[tuple[tuple[Shape, Shape], ...], Launch] = {}
         self._work = 0
 
-    def run(self, inputs: Sequence[Array], shape: Shape) -> list[tuple[Array, int]] | None:
-        """Return each output and its bit length, or None if the formula forbids these inputs."""
-        if self._should_compile(math.prod(shape)):
-            return launch(self._kernel_for, self._lowered, inputs, shape)
-        return interpret(self._plain, inputs, shape)
+    def run(self, inputs: Sequence[Array]) -> Outputs | None:
+        """Return the outputs, or None if the formula forbids these inputs."""
+        geometry = tuple([(array.shape, array.strides) for array in inputs])
+        launch = self._launches.get(geometry)
+        if launch and launch.size <= current_limits().elements and _engine.get() != "interpreted":
+            return launch.run(inputs)
+        shape = broadcast_shape(*[array.shape for array in inputs])
+        check_size(shape)
+        if not self._should_compile(math.prod(shape)):
+            return interpret(self._plain, inputs, shape)
+        if len(self._launches) >= _GEOMETRIES_KEPT:
+            self._launches.clear()
+        launch = self._launches[geometry] = Launch(self._kernel_for, self._lowered, inputs, shape)
+        return launch.run(inputs)
 
     def _should_compile(self, size: int) -> bool:
         if size == 0 or not 0 < self._width <= _WIDEST_COMPILED:

@@ -1,6 +1,7 @@
 """Both engines against Python's integers, at widths on each side of every register size."""
 
 import math
+import multiprocessing
 import operator
 import os
 import random
@@ -12,7 +13,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import fixtensor as ft
 from fixtensor.fixedpoint.errors import DomainError, InvalidValueError
+from fixtensor.fixedpoint.fusion import launch
 from fixtensor.fixedpoint.fusion.program import Table
 from fixtensor.fixedpoint.fusion.trace import forced_engine
 from fixtensor.fixedpoint.integers import Integers, forbid, fused
@@ -104,6 +107,42 @@ def test_broadcasting_and_strides(data):
         result = Integers(a, 20) - Integers(b, 20)
     np.testing.assert_array_equal(result.array, a - b, strict=False)
     assert result.shape == np.shape(a - b)
+
+
+@pytest.mark.parametrize("shape", [(1000,), (2, 5), (3, 100), (40, 3, 5)])
+def test_threads_share_a_kernel_without_changing_it(monkeypatch, shape):
+    monkeypatch.setattr(launch, "thread_count", lambda: 3)
+    monkeypatch.setattr(launch, "_WORK_PER_THREAD", 1)
+    a = np.arange(math.prod(shape)).reshape(shape[::-1]).T
+    with forced_engine("compiled"):
+        result = fused(lambda x, y: x * y)(Integers(a, 20), Integers(a[..., :1], 20))
+    np.testing.assert_array_equal(result.array, a * a[..., :1])
+    assert result.bits == int((a * a[..., :1]).max()).bit_length()
+
+
+def sum_of_large_squares():
+    t = ft.Tensor(np.arange(2**21) % 3, ft.FP32x32)
+    return int((t * t).sum())
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this platform cannot fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_can_run_large_kernels():
+    expected = sum_of_large_squares()
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: os._exit(sum_of_large_squares() != expected)
+    )
+    child.start()
+    child.join(timeout=120)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_a_broadcast_beyond_the_size_limit_is_refused(engine):
+    column = Integers.of(np.arange(100)[:, None])
+    assert (column * column[:, 0]).shape == (100, 100)
+    with ft.limits(elements=9999), pytest.raises(MemoryError, match="limit of 9999"):
+        column * column[:, 0]
 
 
 def test_mismatched_shapes_are_both_shown():

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fixtensor as ft
-from fixtensor.fixedpoint import reductions
+from fixtensor.fixedpoint import convolution, reductions, winograd
 from fixtensor.fixedpoint.convolution import convolve
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.memo import mark_constant
@@ -117,6 +117,29 @@ def test_convolution(data, bits, is_constant):
     weights = near_limit((groups * filters, channels, *window.kernel), bits, 1, signs=(1, -1))
     result = convolve(operand(images), operand(weights, is_constant), window, groups)
     assert result.objects().tolist() == plain_convolution(images, weights, window, groups).tolist()
+
+
+@pytest.mark.parametrize("tile", [1, 400, 2500])
+def test_patches_in_tiles(monkeypatch, tile):
+    monkeypatch.setattr(convolution, "_TILE", tile)
+    window = Window((3, 2), (1, 2), (1, 1), ((1, 1), (0, 1)))
+    images, weights = near_limit((5, 4, 7, 9), 20), near_limit((6, 2, 3, 2), 20, 1)
+    result = convolve(operand(images), operand(weights), window, 2)
+    assert result.objects().tolist() == plain_convolution(images, weights, window, 2).tolist()
+
+
+@pytest.mark.parametrize("bits", [(19, 19), (23, 22), (51, 49), (52, 50), (67, 3)])
+@pytest.mark.parametrize(("sizes", "pads"), [((12, 13), (1, 1)), ((13, 12), (0, 2))])
+def test_winograd(bits, sizes, pads):
+    window = Window((3, 3), (1, 1), (1, 1), (pads, pads))
+    signs = (1, 1, 1, -1)
+    images = near_limit((2, 32, *sizes), bits[0], signs=signs)
+    weights = near_limit((32, 32, 3, 3), bits[1], 1, signs)
+    x, w = operand(images), operand(weights, is_constant=True)
+    assert winograd.suits(x, w, window, 1) and not winograd.suits(x, operand(weights), window, 1)
+    result = convolve(x, w, window, 1).objects()
+    assert result.tolist() == convolve(x, operand(weights), window, 1).objects().tolist()
+    assert result[:, :2].tolist() == plain_convolution(images, weights[:2], window, 1).tolist()
 
 
 @pytest.mark.parametrize("bits", [31, 57, 58, 59, 60, 63, 64, 117, 128])

@@ -1,0 +1,31 @@
+"""Timing, and the row that each benchmark yields."""
+
+import os
+import time
+from dataclasses import dataclass
+
+THREADS = int(os.environ.get("OMP_NUM_THREADS", os.cpu_count() or 1))
+
+
+@dataclass
+class Row:
+    work: str
+    peer: str
+    ours: float
+    theirs: float
+    at_most: float | None = None
+    """The target for ours / theirs; below 1 it asks us to be faster."""
+    unit: str = "s"
+
+
+def best_times(*calls, seconds=1.0):
+    """The shortest time of each call. They take turns, so that noise meets all of them alike."""
+    best = [float("inf")] * len(calls)
+    for _ in range(3):
+        for number, call in enumerate(calls):
+            time.sleep(0.15)  # lets the last call's worker threads stop spinning
+            end = time.perf_counter() + seconds / 3
+            while (start := time.perf_counter()) < end:
+                call()
+                best[number] = min(best[number], time.perf_counter() - start)
+    return best

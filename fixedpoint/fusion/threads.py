@@ -1,0 +1,40 @@
+"""The threads that share large kernels. Kernels release the GIL, and parts never overlap."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+Part = TypeVar("Part")
+Result = TypeVar("Result")
+
+
+@cache
+def thread_count() -> int:
+    """The usable cores, unless a setting that BLAS or numba also obeys says otherwise."""
+    for setting in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        if (count := os.environ.get(setting, "")).isdecimal() and int(count) > 0:
+            return int(count)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _workers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(thread_count() - 1, 1), "fixtensor")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.cache_clear)  # threads do not survive a fork
+
+
+def in_parallel(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:
+    """Do the first part here, and any other that no worker has begun by then."""
+    try:
+        futures = [_workers().submit(work, part) for part in parts[1:]]
+    except RuntimeError:  # the interpreter is shutting down
+        return [work(part) for part in parts]
+    results = [work(parts[0])]
+    for part, future in zip(parts[1:], futures, strict=True):
+        results.append(work(part) if future.cancel() else future.result())
+    return results
