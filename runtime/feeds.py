@@ -1,39 +1,75 @@
 """Checks a run's inputs against what the model declares, and converts them."""
 
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
-from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, located
+import ml_dtypes
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.conversion import as_array, exact_number, is_float
+from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, RangeError, located
+from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.graph import ValueInfo
-from fixtensor.runtime.plan import Value
+from fixtensor.runtime.step import Value
 from fixtensor.tensor.computing import element
 from fixtensor.tensor.dtypes import element_of
+from fixtensor.tensor.element import Element
 from fixtensor.tensor.tensor import Tensor
 
-FLOAT_TYPES = ("float", "double", "float16", "bfloat16")
+FLOAT_TYPES: dict[str, Any] = {
+    "float": np.float32,
+    "double": np.float64,
+    "float16": np.float16,
+    "bfloat16": ml_dtypes.bfloat16,
+}
 
 
 def converted_feeds(
     feeds: Mapping[str, Any], declared: Sequence[ValueInfo], fixed: type[Fixed]
 ) -> dict[str, Value]:
-    names = [info.name for info in declared]
-    required = {info.name for info in declared if not info.type.startswith("optional")}
-    if not isinstance(feeds, Mapping):
-        raise InvalidTypeError(f"give the inputs as a dict with the keys {names}")
-    if not required <= feeds.keys() <= set(names):
-        raise InvalidValueError(f"the model takes the inputs {names}, but got {list(feeds)}")
+    _check_names(feeds, declared)
     values = {}
+    symbols: dict[str, tuple[int, str]] = {}
     for info in declared:
         with located(f"input {info.name!r}"):
             values[info.name] = value = _converted(feeds.get(info.name), info.type, fixed)
-            if isinstance(value, Tensor):
-                _check_shape(value.shape, info)
+            if isinstance(value, Tensor) and info.shape is not None:
+                _check_shape(value.shape, info.shape)
+                _check_symbols(value.shape, info, symbols)
     return values
 
 
-def _converted(value: Any, type_name: str, fixed: type[Fixed]) -> Value:
+def declared_element(type_name: str, fixed: type[Fixed]) -> Element | None:
+    """The element type of a declared tensor; None for any other value, or an untyped one."""
+    kind, inner = _outermost(type_name)
+    if kind != "tensor" or inner == "undefined":
+        return None
+    return element_of(fixed if inner in FLOAT_TYPES else inner.replace("complex128", "complex64"))
+
+
+def _outermost(type_name: str) -> tuple[str, str]:
     kind, _, inner = type_name.removesuffix(")").partition("(")
+    return kind, inner
+
+
+def _check_names(feeds: Mapping[str, Any], declared: Sequence[ValueInfo]) -> None:
+    names = [info.name for info in declared]
+    if not isinstance(feeds, Mapping):
+        raise InvalidTypeError(f"give the inputs as a dict with the keys {names}")
+    mismatch = f"the model takes the inputs {names}, but got {list(feeds)}"
+    if any(info.name not in feeds and not info.type.startswith("optional") for info in declared):
+        raise InvalidValueError(mismatch)
+    if any(name not in names for name in feeds):
+        raise InvalidValueError(
+            f"{mismatch}; an initializer cannot be overridden, even one listed as an input"
+        )
+
+
+def _converted(value: Any, type_name: str, fixed: type[Fixed]) -> Value:
+    kind, inner = _outermost(type_name)
     if kind == "optional":
         return None if value is None else _converted(value, inner, fixed)
     if kind == "seq":
@@ -46,8 +82,11 @@ def _converted(value: Any, type_name: str, fixed: type[Fixed]) -> Value:
         return {
             key: _converted(item, inner.partition(",")[2], fixed) for key, item in value.items()
         }
-    wanted = element_of(fixed if inner in FLOAT_TYPES else inner)
+    if (wanted := declared_element(type_name, fixed)) is None:
+        raise InvalidTypeError("the model declares no tensor type for it; export the model again")
     if not isinstance(value, Tensor):
+        if inner in FLOAT_TYPES and current_arithmetic().inputs == "declared":
+            value = _nearest_floats(as_array(value), FLOAT_TYPES[inner])
         return Tensor(value, wanted)
     if element(value) is not wanted:
         raise InvalidTypeError(
@@ -56,9 +95,51 @@ def _converted(value: Any, type_name: str, fixed: type[Fixed]) -> Value:
     return value
 
 
-def _check_shape(shape: tuple[int, ...], info: ValueInfo) -> None:
-    if info.shape is not None and not (
-        len(shape) == len(info.shape)
-        and all(got == n for got, n in zip(shape, info.shape, strict=True) if isinstance(n, int))
+def _nearest_floats(values: Array, dtype: Any) -> Array:
+    """Round once, ties to even, as a correct parser of the numbers' text would."""
+    if values.dtype == dtype:
+        return values
+    if is_float(values.dtype) and values.itemsize <= 8 and dtype is not ml_dtypes.bfloat16:
+        with np.errstate(over="ignore"):
+            floats = values.astype(dtype)
+        if (np.isinf(floats) == np.isinf(values)).all():
+            return floats
+    # NumPy would take these through float64, or to bfloat16 through float32, and so round twice.
+    nearest = [_nearest_float(exact_number(value), dtype) for value in values.ravel()]
+    return np.array(nearest, np.float64).reshape(values.shape)
+
+
+def _nearest_float(value: Fraction | float, dtype: Any) -> float:
+    if isinstance(value, float):
+        return value
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    exponent = value.numerator.bit_length() - value.denominator.bit_length()
+    exponent -= abs(value) < Fraction(2) ** exponent
+    unit = Fraction(2) ** (max(exponent, info.minexp) - info.nmant)
+    if abs(nearest := round(value / unit) * unit) > float(info.max):
+        raise RangeError(
+            f"a value overflows the declared type {np.dtype(dtype).name}; scale the data, "
+            "or set the arithmetic's inputs to direct"
+        )
+    return float(nearest)
+
+
+def _check_shape(shape: tuple[int, ...], declared: list[int | str | None]) -> None:
+    if len(shape) != len(declared) or any(
+        got != size for got, size in zip(shape, declared, strict=True) if isinstance(size, int)
     ):
-        raise InvalidValueError(f"the model expects shape {info.shape}, but got {list(shape)}")
+        raise InvalidValueError(f"the model expects shape {declared}, but got {list(shape)}")
+
+
+def _check_symbols(
+    shape: tuple[int, ...], info: ValueInfo, seen: dict[str, tuple[int, str]]
+) -> None:
+    for got, symbol in zip(shape, info.shape or (), strict=True):
+        # Some exporters write "?" or "None" for each size that they do not know.
+        if isinstance(symbol, str) and symbol.isidentifier() and symbol != "None":
+            size, source = seen.setdefault(symbol, (got, info.name))
+            if got != size:
+                raise InvalidValueError(
+                    f"the model expects shape {info.shape}, where {symbol} is {size} as in "
+                    f"{source!r}, but got {list(shape)}"
+                )

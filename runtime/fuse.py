@@ -1,7 +1,184 @@
-"""Joins decomposed patterns into single operators."""
+"""Joins decomposed patterns into single operators, whose intermediates are as wide as they need."""
 
-from fixtensor.runtime.graph import Graph
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.fusion.launch import broadcast_shape
+from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.ops.arguments import dtype_of
+from fixtensor.ops.normalizations import layer_normalization
+from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, Operator
+from fixtensor.runtime.graph import Graph, Node
+from fixtensor.runtime.patterns import Constant, Match, Matcher, Op, Pattern
+from fixtensor.tensor.computing import computed, exact, parameter, rearranged
+from fixtensor.tensor.indices import normalized_axes
+from fixtensor.tensor.tensor import AnyTensor, Tensor
+
+# Of operators that only fusing makes. A file cannot name them.
+_DOMAIN = "fixtensor"
+_GELU_OPSET = 20
 
 
 def fuse_patterns(graph: Graph) -> Graph:
-    return graph
+    """Each fused node has the name and the output of the last node that it replaces."""
+    fusions = list(_fusions(graph))
+    replaced = {name for _, match in fusions for name in match.nodes}
+    fused = {node.name: node for node, _ in fusions}
+    kept = [node for node in graph.nodes if node.name in fused or node.name not in replaced]
+    result = replace(graph, nodes=tuple(fused.get(n.name) or _fused_within(n) for n in kept))
+    absorbed = set(graph.reads).difference(result.reads).intersection(graph.constants)
+    return replace(
+        result,
+        nodes=tuple(node for node in result.nodes if absorbed.isdisjoint(node.outputs)),
+        constants={name: array for name, array in graph.constants.items() if name not in absorbed},
+    )
+
+
+def fusing_advice(graph: Graph) -> dict[str, str]:
+    """What to tell a user whose run fails at a node that fusing would replace, by its name."""
+    return {
+        name: f"this node is part of a decomposed {node.op_type}, which fuse=True or --fuse "
+        "computes as one operator with wide intermediates"
+        for node, match in _fusions(graph)
+        for name in match.nodes
+    }
+
+
+def _fused_within(node: Node) -> Node:
+    subgraphs = {key: fuse_patterns(graph) for key, graph in node.subgraphs.items()}
+    return replace(node, attributes={**node.attributes, **subgraphs}) if subgraphs else node
+
+
+def _fusions(graph: Graph) -> Iterator[tuple[Node, Match]]:
+    matcher, taken = Matcher(graph), set[str]()
+    for last in reversed(graph.nodes):  # so that a pattern is met at its longest
+        if last.op_type not in ("Add", "Mul", "Div") or last.name in taken:
+            continue
+        candidates = (
+            (rewrite(last, match, matcher), match)
+            for pattern, rewrite in _RULES
+            for match in matcher.matches(pattern, last.outputs[0])
+        )
+        for node, match in candidates:
+            if node is not None:
+                taken.update(match.nodes)
+                yield node, match
+                break
+
+
+def _becomes(last: Node, op_type: str, inputs: Sequence[str], **attributes: Any) -> Node:
+    domain, opset = (_DOMAIN, 1) if (_DOMAIN, op_type) in FUSED_OPERATORS else ("", _GELU_OPSET)
+    return Node(last.name, op_type, domain, opset, tuple(inputs), last.outputs, attributes)
+
+
+def _product(a: Pattern, b: Pattern, c: Pattern) -> Pattern:
+    return [Op("Mul", x, Op("Mul", y, z)) for x, y, z in ((a, b, c), (b, a, c), (c, a, b))]
+
+
+# LayerNorm
+
+_CENTRED = Op("Sub", "x", Op("ReduceMean", "x"))
+_VARIANCE = Op("ReduceMean", [Op("Pow", _CENTRED, 2), Op("Mul", _CENTRED, _CENTRED)])
+_STANDARDIZED = Op("Div", _CENTRED, Op("Sqrt", Op("Add", _VARIANCE, Constant("epsilon"))))
+_SCALED: Pattern = [Op("Mul", _STANDARDIZED, Constant("scale")), _STANDARDIZED]
+_LAYER_NORM: Pattern = [Op("Add", _SCALED, Constant("bias")), _SCALED]
+
+
+def _as_layer_norm(last: Node, match: Match, matcher: Matcher) -> Node | None:
+    means = [node for node in match.nodes.values() if node.op_type == "ReduceMean"]
+    axes, *others = {_kept_axes(mean, matcher) for mean in means}
+    epsilon = matcher.scalar(match.values["epsilon"])
+    if not axes or others or epsilon is None:
+        return None
+    inputs = [match.values.get(label, "") for label in ("x", "scale", "bias")]
+    return _becomes(last, "LayerNormalization", inputs, axes=axes, epsilon=epsilon)
+
+
+def _kept_axes(mean: Node, matcher: Matcher) -> tuple[int, ...]:
+    """The axes that a mean is taken over, if they are known at load and stay in its shape."""
+    axes = mean.attributes.get("axes", ())
+    if len(mean.inputs) > 1:
+        axes = np.ravel(matcher.constants.get(mean.inputs[1], ())).tolist()
+    return tuple(axes) if mean.attributes.get("keepdims", 1) else ()
+
+
+def _layer_norm(
+    x: AnyTensor,
+    scale: AnyTensor | None,
+    bias: AnyTensor | None,
+    *,
+    axes: Sequence[int],
+    epsilon: float,
+) -> AnyTensor:
+    """Unlike ONNX's operator, the pattern may have any axes, and broadcasts both ways."""
+    operands = [
+        x,
+        Tensor(1, x.dtype) if scale is None else scale,
+        *([] if bias is None else [bias]),
+    ]
+    shape = broadcast_shape(*(operand.shape for operand in operands))
+    ends = [axis - x.ndim for axis in normalized_axes(axes, x.ndim)]
+    last = range(-len(ends), 0)
+    if shape == x.shape and ends == list(last):
+        return layer_normalization(*operands, axis=last[0], epsilon=epsilon)  # type: ignore[no-any-return]
+    moved = [
+        rearranged(lambda array: np.moveaxis(np.broadcast_to(array, shape), ends, last), operand)
+        for operand in operands
+    ]
+    result = layer_normalization(*moved, axis=last[0], epsilon=epsilon)
+    return rearranged(lambda array: np.moveaxis(array, last, ends), result)
+
+
+# GELU
+
+_ERF = Op("Erf", [Op("Div", "x", math.sqrt(2)), Op("Mul", "x", math.sqrt(0.5))])
+_CUBE = [Op("Pow", "x", 3), Op("Mul", "x", Op("Mul", "x", "x"))]
+_CUBIC = Op("Add", "x", Op("Mul", 0.044715, _CUBE))
+_TANH = Op("Tanh", Op("Mul", math.sqrt(2 / math.pi), _CUBIC))
+_GELU = _product("x", 0.5, Op("Add", 1, [_ERF, _TANH]))
+
+
+def _as_gelu(last: Node, match: Match, matcher: Matcher) -> Node:
+    has_tanh = any(node.op_type == "Tanh" for node in match.nodes.values())
+    return _becomes(last, "Gelu", [match.values["x"]], approximate="tanh" if has_tanh else "none")
+
+
+# The rescaling of an integer product
+
+_RESCALING = Op("Mul", Op("Cast", "sums"), [Op("Mul", "scale", "other_scale"), "scale"])
+
+
+def _as_rescaling(last: Node, match: Match, matcher: Matcher) -> Node | None:
+    source = matcher.producers.get(match.values["sums"])
+    if source is None or source.op_type not in ("MatMulInteger", "ConvInteger"):
+        return None
+    cast = next(node for node in match.nodes.values() if node.op_type == "Cast")
+    if dtype_of(cast.attributes["to"], FP16x16) is not FP16x16:
+        return None
+    return _becomes(last, "Rescale", list(match.values.values()))
+
+
+def _rescale(sums: AnyTensor, scale: Any, other_scale: Any = 1, *, fixed: type[Fixed]) -> AnyTensor:
+    like = Tensor(0, fixed)
+    scales = parameter(scale, like) * parameter(other_scale, like)
+    return computed(Exact.__mul__, exact(sums), scales, like=like)
+
+
+_RULES: tuple[tuple[Pattern, Callable[[Node, Match, Matcher], Node | None]], ...] = (
+    (_LAYER_NORM, _as_layer_norm),
+    (_GELU, _as_gelu),
+    (_RESCALING, _as_rescaling),
+)
+
+FUSED_OPERATORS = {
+    (_DOMAIN, name): Operator(name, _DOMAIN, 1, function, result, FIXED, parameters)
+    for name, function, result, parameters in (
+        ("LayerNormalization", _layer_norm, "as ONNX's operator", ()),
+        ("Rescale", _rescale, ROUNDED_ONCE, ("scale", "other_scale")),
+    )
+}

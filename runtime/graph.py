@@ -1,11 +1,15 @@
-"""A model as plain Python data. Only `load` knows protobuf."""
+"""A model as plain Python data. Only `model_file`, `load` and `schemas` know protobuf."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
+from fixtensor.fixedpoint.errors import InvalidValueError, located
 from fixtensor.fixedpoint.fusion.storage import Array
 
 
@@ -35,10 +39,100 @@ class Node:
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.op_type})"
 
+    @cached_property
+    def subgraphs(self) -> dict[str, Graph]:
+        return {key: value for key, value in self.attributes.items() if isinstance(value, Graph)}
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        """The values that it needs: its inputs, and what its subgraphs take from outside."""
+        outer = [name for graph in self.subgraphs.values() for name in graph.outer_names]
+        return tuple(name for name in (*self.inputs, *outer) if name)
+
 
 @dataclass(frozen=True)
 class Graph:
     nodes: tuple[Node, ...]
     inputs: tuple[ValueInfo, ...]
     outputs: tuple[ValueInfo, ...]
-    constants: Mapping[str, Array]
+    constants: Mapping[str, Array] = field(repr=False)
+    """Initializers, and the values of Constant nodes, which stay on without their attributes."""
+
+    @cached_property
+    def own_names(self) -> frozenset[str]:
+        computed = [name for node in self.nodes for name in node.outputs if name]
+        return frozenset([*(info.name for info in self.inputs), *self.constants, *computed])
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        """Each use of a value, by a node or as an output."""
+        by_nodes = [name for node in self.nodes for name in node.reads]
+        return (*by_nodes, *(info.name for info in self.outputs))
+
+    @cached_property
+    def outer_names(self) -> tuple[str, ...]:
+        """What it reads from the graphs around it."""
+        return tuple(name for name in dict.fromkeys(self.reads) if name not in self.own_names)
+
+    def walk(self) -> Iterator[Graph]:
+        """This graph and all those within it."""
+        yield self
+        for node in self.nodes:
+            for subgraph in node.subgraphs.values():
+                yield from subgraph.walk()
+
+
+def in_order(graph: Graph, outer_names: Collection[str] = frozenset()) -> Graph:
+    """Put each node after those that it needs, otherwise keeping the order; subgraphs too."""
+    producers = _producers(graph)
+    visible = graph.own_names.union(outer_names)
+    waiting, users = [], defaultdict(list)
+    nodes = [_with_ordered_subgraphs(node, visible) for node in graph.nodes]
+    for position, node in enumerate(nodes):
+        for name in node.reads:
+            if name not in visible:
+                raise InvalidValueError(f"{node} reads {name!r}, which nothing defines")
+        needed = {producers[name] for name in node.reads if name in producers}
+        waiting.append(len(needed))
+        for producer in needed:
+            users[producer].append(position)
+    for output in graph.outputs:
+        if output.name not in visible:
+            raise InvalidValueError(f"nothing computes the output {output.name!r}")
+
+    ordered = []
+    ready = [position for position, count in enumerate(waiting) if not count]
+    while ready:
+        position = heapq.heappop(ready)
+        ordered.append(nodes[position])
+        for user in users[position]:
+            waiting[user] -= 1
+            if not waiting[user]:
+                heapq.heappush(ready, user)
+    if len(ordered) < len(nodes):
+        stuck = next(node for node, count in zip(nodes, waiting, strict=True) if count)
+        raise InvalidValueError(f"the graph has a cycle, so {stuck} can never run")
+    return replace(graph, nodes=tuple(ordered))
+
+
+def _with_ordered_subgraphs(node: Node, visible: Collection[str]) -> Node:
+    if not node.subgraphs:
+        return node
+    with located(str(node)):
+        ordered = {key: in_order(graph, visible) for key, graph in node.subgraphs.items()}
+    return replace(node, attributes={**node.attributes, **ordered})
+
+
+def _producers(graph: Graph) -> dict[str, int]:
+    """The position of the node that computes each value."""
+    given = {info.name for info in graph.inputs}
+    if len(given) < len(graph.inputs) or "" in given:
+        raise InvalidValueError("each input of a graph needs a name of its own")
+    given.update(graph.constants)
+    producers: dict[str, int] = {}
+    for position, node in enumerate(graph.nodes):
+        for name in filter(None, node.outputs):
+            if name in given or name in producers:
+                raise InvalidValueError(f"{node} writes {name!r}, which is defined already")
+            producers[name] = position
+    return producers

@@ -1,90 +1,214 @@
-"""Reads ONNX files. This is the one place that meets protobuf."""
+"""Turns ONNX's protobuf into a checked Graph, whose nodes are in order and call no functions."""
 
-import os
-from pathlib import Path
-from typing import Any, TypeAlias
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import AttributeProto, helper, numpy_helper
 
-from fixtensor.fixedpoint.errors import FileError, InvalidTypeError, InvalidValueError
-from fixtensor.runtime.graph import Graph, Node, ValueInfo
+from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, located
+from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.limits import check_size
+from fixtensor.ops.constants import constant_array
+from fixtensor.runtime.coverage import NEWEST_OPSETS, check_coverage
+from fixtensor.runtime.graph import Graph, Node, ValueInfo, in_order
+from fixtensor.runtime.local_functions import Function, Reference, inlined
+from fixtensor.runtime.model_file import ModelSource, read_model
+from fixtensor.runtime.schemas import check_node
 
-ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
-
-
-def read_model(source: ModelSource) -> onnx.ModelProto:
-    """The model with all its weights inside it."""
-    if isinstance(source, onnx.ModelProto):
-        return source
-    try:
-        if isinstance(source, bytes):
-            return onnx.load_model_from_string(source)
-        if isinstance(source, str | os.PathLike):
-            return onnx.load_model(Path(source), format="protobuf")
-    except OSError as error:
-        raise FileError(f"cannot read the model: {error}") from error
-    except DecodeError as error:
-        raise InvalidValueError("this is not an ONNX model, or it is cut short") from error
-    raise InvalidTypeError(f"a model is a path, bytes or a ModelProto, not {type(source).__name__}")
+__all__ = ["ModelSource", "read_model", "to_graph"]
 
 
 def to_graph(model: onnx.ModelProto) -> Graph:
-    opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
-    return _graph(model.graph, opsets)
+    # As in ONNX Runtime, a domain that the model does not list is taken at its newest.
+    opsets = NEWEST_OPSETS | _opsets(model.opset_import)
+    functions = {}
+    for function in model.functions:
+        key = _domain(function.domain), _called(function.name, function.overload)
+        with located(f"function {key[1]!r}"):
+            if key in functions:
+                raise InvalidValueError("it is defined twice")
+            functions[key] = _function(function, opsets | _opsets(function.opset_import))
+    graph = inlined(_graph(model.graph, opsets), functions)
+    check_coverage(graph)
+    return _checked(in_order(graph))
+
+
+def _checked(graph: Graph) -> Graph:
+    """Check each node against its schema, and move Constant nodes' values among the constants."""
+    nodes, constants = [], dict(graph.constants)
+    for node in graph.nodes:
+        with located(str(node)):
+            check_node(node)
+            if (node.domain, node.op_type) == ("", "Constant"):
+                constants[node.outputs[0]] = constant_array(**node.attributes)
+                node = replace(node, attributes={})
+            elif node.subgraphs:
+                subgraphs = {key: _checked(inner) for key, inner in node.subgraphs.items()}
+                node = replace(node, attributes={**node.attributes, **subgraphs})
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes), constants=constants)
+
+
+def _text(text: str | bytes) -> str:
+    """Protobuf gives bytes for string attributes, and for names that are not valid UTF-8."""
+    try:
+        return text if isinstance(text, str) else text.decode()
+    except UnicodeDecodeError:
+        raise InvalidValueError(f"{text[:40]!r} is not UTF-8; the model is damaged") from None
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(map(_text, names))
 
 
 def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+    return "" if name == "ai.onnx" else _text(name)
 
 
-def _graph(graph: onnx.GraphProto, opsets: dict[str, int]) -> Graph:
-    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+def _called(name: str, overload: str) -> str:
+    return f"{_text(name)}:{_text(overload)}" if overload else _text(name)
+
+
+def _opsets(entries: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    """Of two entries for one domain the higher counts, as ONNX says."""
+    ascending = sorted(entries, key=lambda entry: entry.version)
+    return {_domain(entry.domain): entry.version for entry in ascending}
+
+
+def _function(function: onnx.FunctionProto, opsets: Mapping[str, int]) -> Function:
+    defaults = _attributes(function.attribute_proto, opsets)
+    nodes = _nodes(function.node, opsets)
+    return Function(_names(function.input), _names(function.output), defaults, nodes)
+
+
+def _graph(graph: onnx.GraphProto, opsets: Mapping[str, int]) -> Graph:
+    stored: dict[str, onnx.TensorProto | onnx.SparseTensorProto]
+    stored = {_text(tensor.name): tensor for tensor in graph.initializer}
+    stored |= {_text(sparse.values.name): sparse for sparse in graph.sparse_initializer}
+    if len(stored) < len(graph.initializer) + len(graph.sparse_initializer):
+        raise InvalidValueError("each initializer needs a name of its own")
+    bare = Graph(
+        _nodes(graph.node, opsets),
+        tuple(_value_info(value) for value in graph.input if value.name not in stored),
+        tuple(_value_info(value) for value in graph.output),
+        {},
+    )
+    constants, used = {}, set(bare.reads)
+    for name, tensor in stored.items():
+        if name in used:
+            with located(f"constant {name!r}"):
+                is_dense = isinstance(tensor, onnx.TensorProto)
+                constants[name] = _array(tensor) if is_dense else _dense_array(tensor)  # type: ignore[arg-type]
+    return replace(bare, constants=constants)
+
+
+def _nodes(protos: Iterable[onnx.NodeProto], opsets: Mapping[str, int]) -> tuple[Node, ...]:
     nodes: dict[str, Node] = {}
-    for position, node in enumerate(graph.node):
-        name = node.name or f"{node.op_type}_{position}"
+    for position, proto in enumerate(protos):
+        op_type, domain = _called(proto.op_type, proto.overload), _domain(proto.domain)
+        name = _text(proto.name) or f"{_text(proto.op_type)}_{position}"
         while name in nodes:
             name += f"_{position}"
-        domain = _domain(node.domain)
-        attributes = {entry.name: _attribute(entry, opsets) for entry in node.attribute}
-        inputs, outputs = tuple(node.input), tuple(node.output)
-        nodes[name] = Node(
-            name, node.op_type, domain, opsets.get(domain, 1), inputs, outputs, attributes
-        )
-    return Graph(
-        tuple(nodes.values()),
-        tuple(_value_info(value) for value in graph.input if value.name not in constants),
-        tuple(_value_info(value) for value in graph.output),
-        constants,
-    )
+        inputs, outputs = _names(proto.input), _names(proto.output)
+        node = Node(name, op_type, domain, opsets.get(domain, 1), inputs, outputs, {})
+        if proto.attribute:
+            with located(str(node)):
+                node = replace(node, attributes=_attributes(proto.attribute, opsets))
+        nodes[name] = node
+    return tuple(nodes.values())
 
 
-def _attribute(attribute: AttributeProto, opsets: dict[str, int]) -> Any:
-    value = helper.get_attribute_value(attribute)
+def _attributes(protos: Iterable[AttributeProto], opsets: Mapping[str, int]) -> dict[str, Any]:
+    attributes = {}
+    for proto in protos:
+        name = _text(proto.name)
+        with located(f"attribute {name!r}"):
+            if name in attributes:
+                raise InvalidValueError("it is given twice")
+            if not name.startswith("__"):  # ONNX leaves these to tools, for their own notes
+                attributes[name] = _attribute(proto, opsets)
+    return attributes
+
+
+def _attribute(attribute: AttributeProto, opsets: Mapping[str, int]) -> Any:
+    if attribute.ref_attr_name:
+        return Reference(_text(attribute.ref_attr_name))
     match attribute.type:
-        case AttributeProto.STRING:
-            return value.decode()
-        case AttributeProto.STRINGS:
-            return tuple(item.decode() for item in value)
+        case AttributeProto.INT | AttributeProto.FLOAT:
+            return helper.get_attribute_value(attribute)
         case AttributeProto.INTS | AttributeProto.FLOATS:
-            return tuple(value)
+            return tuple(helper.get_attribute_value(attribute))
+        case AttributeProto.STRING:
+            return _text(attribute.s)
+        case AttributeProto.STRINGS:
+            return tuple(map(_text, attribute.strings))
         case AttributeProto.TENSOR:
-            return numpy_helper.to_array(value)
+            return _array(attribute.t)
+        case AttributeProto.SPARSE_TENSOR:
+            return _dense_array(attribute.sparse_tensor)
         case AttributeProto.GRAPH:
-            return _graph(value, opsets)
-    return value
+            return _graph(attribute.g, opsets)
+        case AttributeProto.TYPE_PROTO:
+            return _type_name(attribute.tp)
+    kind = AttributeProto.AttributeType.Name(attribute.type)
+    raise UnsupportedError(f"no operator takes an attribute of type {kind}")
+
+
+def _checked_shape(dims: Iterable[int]) -> tuple[int, ...]:
+    shape = tuple(dims)
+    if min(shape, default=0) < 0:
+        raise InvalidValueError(f"{list(shape)} is not a shape")
+    check_size([size for size in shape if size])
+    return shape
+
+
+def _array(tensor: onnx.TensorProto) -> Array:
+    shape, kind = _checked_shape(tensor.dims), _element_name(tensor.data_type)
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        raise InvalidValueError("its data lies in another file; load the model by its path")
+    try:
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, KeyError, OverflowError) as error:
+        raise InvalidValueError(
+            f"its data is no {kind} tensor of shape {list(shape)} ({error})"
+        ) from None
+
+
+def _dense_array(sparse: onnx.SparseTensorProto) -> Array:
+    shape, values, indices = (
+        _checked_shape(sparse.dims),
+        _array(sparse.values),
+        _array(sparse.indices),
+    )
+    # An index is either a row-major position or a row with one number for each axis.
+    sizes = (math.prod(shape),) if indices.ndim == 1 else shape
+    rows = indices[:, None] if indices.ndim == 1 else indices
+    if not (
+        indices.dtype.kind in "iu"
+        and values.ndim == 1
+        and rows.shape == (len(values), len(sizes))
+        and ((rows >= 0) & (rows < sizes)).all()
+    ):
+        raise InvalidValueError(f"its indices do not place its values within shape {list(shape)}")
+    dense = np.full(sizes, "", object) if values.dtype == object else np.zeros(sizes, values.dtype)
+    dense[tuple(rows.T)] = values
+    return dense.reshape(shape)
 
 
 def _value_info(value: onnx.ValueInfoProto) -> ValueInfo:
     tensor = value.type.tensor_type
-    shape: list[int | str | None] = [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in tensor.shape.dim
-    ]
-    return ValueInfo(
-        value.name, _type_name(value.type), shape if tensor.HasField("shape") else None
-    )
+    shape = list(_sizes(tensor.shape)) if tensor.HasField("shape") else None
+    return ValueInfo(_text(value.name), _type_name(value.type), shape)
+
+
+def _sizes(shape: onnx.TensorShapeProto) -> Iterator[int | str | None]:
+    for dim in shape.dim:
+        is_known = dim.HasField("dim_value") and dim.dim_value >= 0
+        yield dim.dim_value if is_known else _text(dim.dim_param) or None
 
 
 def _type_name(kind: onnx.TypeProto) -> str:
@@ -102,4 +226,7 @@ def _type_name(kind: onnx.TypeProto) -> str:
 
 
 def _element_name(code: int) -> str:
-    return str(onnx.TensorProto.DataType.Name(code)).lower()
+    try:
+        return str(onnx.TensorProto.DataType.Name(code)).lower()
+    except ValueError:
+        raise InvalidValueError(f"{code} is not the code of an ONNX element type") from None

@@ -1,98 +1,180 @@
 """Turns a graph into steps that are ready to run: operators found, weights converted."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from __future__ import annotations
 
-import fixtensor.ops  # noqa: F401 (fills the registry)
-from fixtensor.fixedpoint.conversion import is_float
-from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, UnsupportedError, located
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.memo import mark_constant
+import functools
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.ops.registry import Operator, find_operator
+from fixtensor.runtime.constants import Constants, moved_inputs
+from fixtensor.runtime.feeds import declared_element
+from fixtensor.runtime.fuse import FUSED_OPERATORS, fusing_advice
 from fixtensor.runtime.graph import Graph, Node
-from fixtensor.tensor.computing import model_constant
+from fixtensor.runtime.step import Observer, Step, Value
+from fixtensor.tensor.tensor import Tensor
 
-# A tensor, a list for a sequence, a dict for a map, or None for an empty optional.
-Value: TypeAlias = Any
-
-
-@dataclass(frozen=True)
-class Step:
-    node: Node
-    operator: Operator
-    keywords: Mapping[str, Any]
-    parameters: Mapping[int, Exact]
-    """Constant inputs that enter unrounded, by position."""
-    frees: tuple[str, ...]
-    """Values that no later step needs."""
-
-    def run(self, inputs: Sequence[Value]) -> tuple[Value, ...]:
-        results = self.operator.function(*inputs, **self.keywords)
-        return results if isinstance(results, tuple) else (results,)
-
-
-# Runs a step in place of `Step.run`, so as to watch or alter it.
-Observer: TypeAlias = Callable[[Step, Sequence[Value]], tuple[Value, ...]]
+__all__ = ["Observer", "Plan", "Step", "Value"]
 
 
 class Plan:
-    """Built and run in the current arithmetic. A run changes nothing, so threads can share it."""
+    """Built and run in the current arithmetic. A run changes nothing, so threads can share it.
 
-    def __init__(self, graph: Graph, fixed: type[Fixed]) -> None:
-        self.inputs, self.outputs = graph.inputs, graph.outputs
-        operators = _find_operators(graph)
-        kept = {output.name for output in graph.outputs}
-        last_use = {name: node for node in graph.nodes for name in (*node.outputs, *node.inputs)}
-        self.steps: list[Step] = []
-        for node, operator in zip(graph.nodes, operators, strict=True):
-            names = dict.fromkeys((*node.inputs, *node.outputs))
-            frees = tuple(name for name in names if name not in kept and last_use[name] is node)
+    `constants` holds the file's numbers that are used as data, in the format. A subgraph is given
+    the constants of the graph around it.
+    """
+
+    def __init__(self, graph: Graph, fixed: type[Fixed], outer: Constants | None = None) -> None:
+        self.inputs, self.outputs, self.fixed = graph.inputs, graph.outputs, fixed
+        known = Constants(graph, fixed, outer)
+        unrounded, advice = _parameter_sources(graph), fusing_advice(graph)
+        self._start: dict[Hashable, Value] = {"": None}
+        steps = []
+        for node in graph.nodes:
             with located(str(node)):
-                keywords = _keywords(node, operator, fixed)
-                parameters = _parameters(node, operator, graph)
-            self.steps.append(Step(node, operator, keywords, parameters, frees))
+                step = _step(node, known, fixed, advice.get(node.name, ""))
+                is_given = not node.inputs and node.op_type == "Constant"
+                if is_given or (unrounded.intersection(node.outputs) and known.move(step)):
+                    step = replace(step, is_constant=True, given=())
+                elif self._take_constants(step, known):
+                    inputs = [self._start[key] for key in _input_keys(step)]
+                    step = replace(step, is_constant=known.compute(step, inputs))
+            steps.append(step)
+        self._start.update((o.name, known[o.name]) for o in graph.outputs if o.name in known)
+        self.constants = known.converted
 
-        data = kept | {
-            name
-            for step in self.steps
-            for position, name in enumerate(step.node.inputs)
-            if position not in step.parameters
-        }
-        self.constants: dict[str, Value] = {}
-        for name, array in graph.constants.items():
-            if name in data:
-                with located(f"constant {name!r}"):
-                    self.constants[name] = model_constant(array, fixed)
+        self.steps = list(self._finished(steps))
+        self._observed = [(step, _input_keys(step), _output_keys(step)) for step in self.steps]
+        self._varying = [entry for entry in self._observed if not entry[0].is_constant]
+
+    def _take_constants(self, step: Step, known: Constants) -> bool:
+        """Have a step's constant inputs ready for each run; True if it needs nothing else."""
+        keys = _input_keys(step)
+        for position, (key, name) in enumerate(zip(keys, step.node.inputs, strict=True)):
+            if position in step.parameters:
+                self._start[key] = step.parameters[position]
+            elif name and name in known:
+                self._start[key] = known[name]
+        return not step.subgraphs and all(key in self._start for key in keys)
+
+    def _finished(self, steps: list[Step]) -> Iterator[Step]:
+        """Fill in what depends on later steps."""
+        kept = {"", *(output.name for output in self.outputs)}
+        last_use = {name: step for step in steps for name in step.node.outputs + step.node.inputs}
+        for step in steps:
+            names = dict.fromkeys(step.node.inputs + step.node.outputs)
+            frees = tuple(name for name in names if name not in kept and last_use[name] is step)
+            given = None
+            if step.given is not None:
+                given = tuple(map(self.constants.get, step.node.outputs))
+                for name in step.node.inputs:
+                    self._start.setdefault(name, self.constants.get(name))
+            yield replace(step, frees=frees, given=given)
 
     def run(self, inputs: Mapping[str, Value], observer: Observer = Step.run) -> dict[str, Value]:
-        values = {**self.constants, **inputs}
-        for step in self.steps:
-            node, parameters = step.node, step.parameters
-            arguments = [
-                parameters[position] if position in parameters else values[name] if name else None
-                for position, name in enumerate(node.inputs)
-            ]
+        """An observer sees every node of this graph, though not those within its subgraphs."""
+        values = self._start.copy()
+        values.update(inputs.items())
+        for step, sources, targets in self._varying if observer is Step.run else self._observed:
             try:
-                values.update(zip(node.outputs, observer(step, arguments), strict=False))
+                results = observer(step, [values[key] for key in sources])
             except FixtensorError as error:
-                error.locate(str(node))
+                if step.advice and isinstance(error, ArithmeticError):
+                    error.args = (f"{error}; {step.advice}",)
+                error.locate(str(step.node))
                 raise
+            if len(targets) == 1:
+                values[targets[0]] = results[0]
+            else:
+                values.update(zip(targets, results, strict=False))
             for name in step.frees:
                 values.pop(name, None)
         return {output.name: values[output.name] for output in self.outputs}
 
 
-def _find_operators(graph: Graph) -> list[Operator]:
-    found = [find_operator(node.domain, node.op_type, node.opset) for node in graph.nodes]
-    missing = {node.op_type for node, known in zip(graph.nodes, found, strict=True) if not known}
-    if missing:
-        raise UnsupportedError(
-            f"the model uses operators that fixtensor lacks: {', '.join(sorted(missing))}; "
-            "`fixtensor ops` lists those that it has"
-        )
-    return [operator for operator in found if operator]
+@dataclass(frozen=True)
+class Body:
+    """A subgraph, as the function that If, Loop and the like call."""
+
+    plan: Plan
+    outer_names: tuple[str, ...]
+    scope: Mapping[str, Value]
+
+    def __call__(self, *inputs: Value) -> tuple[Value, ...]:
+        names = [info.name for info in self.plan.inputs]
+        if len(inputs) != len(names):
+            raise InvalidValueError(f"its subgraph takes {len(names)} inputs, not {len(inputs)}")
+        values = {name: self.scope[name] for name in self.outer_names}
+        outputs = self.plan.run(values | dict(zip(names, inputs, strict=True)))
+        return tuple(outputs[info.name] for info in self.plan.outputs)
+
+    def empty_stacks(self) -> tuple[Value, ...]:
+        """A stack of no outputs, for each as the file declares it; an unknown size is 0."""
+        stacks = []
+        for info in self.plan.outputs:
+            kind = declared_element(info.type, self.plan.fixed)
+            shape = [size if isinstance(size, int) else 0 for size in info.shape or ()]
+            stacks.append(Tensor(np.zeros((0, *shape), np.int8), kind or self.plan.fixed))
+        return tuple(stacks)
+
+
+def _input_keys(step: Step) -> tuple[Hashable, ...]:
+    """Where a run finds each input. One constant may be both a parameter and data."""
+    return tuple(
+        (name, "unrounded") if position in step.parameters else name
+        for position, name in enumerate(step.node.inputs)
+    )
+
+
+def _output_keys(step: Step) -> tuple[Hashable, ...]:
+    return tuple(name or None for name in step.node.outputs)
+
+
+def _operator(node: Node) -> Operator:
+    key = node.domain, node.op_type
+    operator = FUSED_OPERATORS.get(key) or find_operator(*key, node.opset)
+    assert operator is not None, "the loader has checked that each operator exists"
+    return operator
+
+
+def _parameter_inputs(node: Node) -> dict[int, str]:
+    operator = _operator(node)
+    roles = zip(operator.signature.parameters, node.inputs, strict=False)
+    return {i: name for i, (role, name) in enumerate(roles) if name and role in operator.parameters}
+
+
+def _parameter_sources(graph: Graph) -> set[str]:
+    """The values that become parameters, as they are or after being moved."""
+    names = set[str]()
+    for node in reversed(graph.nodes):
+        names.update(_parameter_inputs(node).values())
+        for subgraph in node.subgraphs.values():
+            names.update(_parameter_sources(subgraph).intersection(subgraph.outer_names))
+        if names.intersection(node.outputs):
+            names.update(moved_inputs(node))
+    return names
+
+
+def _step(node: Node, known: Constants, fixed: type[Fixed], advice: str) -> Step:
+    operator = _operator(node)
+    keywords = _keywords(node, operator, fixed)
+    found = {position: known.parameter(name) for position, name in _parameter_inputs(node).items()}
+    parameters = {position: value for position, value in found.items() if value is not None}
+    if not node.subgraphs:
+        return Step(node, operator, keywords, parameters, advice=advice)
+    subgraphs, taken = {}, list[str]()
+    for key, graph in node.subgraphs.items():
+        names = tuple(name for name in graph.outer_names if name not in known)
+        subgraphs[key] = functools.partial(Body, Plan(graph, fixed, known), names)
+        taken += names
+    outer = tuple(dict.fromkeys(taken))
+    node = replace(node, inputs=node.inputs + outer)
+    return Step(node, operator, keywords, parameters, subgraphs=subgraphs, outer_names=outer)
 
 
 def _keywords(node: Node, operator: Operator, fixed: type[Fixed]) -> dict[str, Any]:
@@ -104,14 +186,3 @@ def _keywords(node: Node, operator: Operator, fixed: type[Fixed]) -> dict[str, A
     except TypeError as error:
         raise InvalidValueError(f"its inputs and attributes do not fit: {error}") from None
     return keywords
-
-
-def _parameters(node: Node, operator: Operator, graph: Graph) -> dict[int, Exact]:
-    parameters = {}
-    roles = zip(operator.signature.parameters, node.inputs, strict=False)
-    for position, (role, name) in enumerate(roles):
-        array = graph.constants.get(name)
-        if role in operator.parameters and array is not None and is_float(array.dtype):
-            parameters[position] = Exact.of(array)
-            mark_constant(parameters[position])
-    return parameters

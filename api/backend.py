@@ -1,0 +1,120 @@
+"""fixtensor behind ONNX's backend interface, for tools and test suites written against that.
+
+Pass this module wherever a backend is wanted. Arrays go in and come out in the model's own types,
+so results lose bits on their way to float; `Session` gives them exactly.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from onnx.backend import base
+
+from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, UnsupportedError
+from fixtensor.runtime.coverage import NEWEST_OPSETS
+from fixtensor.runtime.feeds import FLOAT_TYPES
+from fixtensor.runtime.session import Session
+from fixtensor.tensor.tensor import Tensor
+
+__all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+_OPTIONS = ("dtype", "arithmetic", "fuse")
+
+
+class BackendRep(base.BackendRep):
+    def __init__(self, session: Session) -> None:
+        self.session = session
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """`inputs` is a dict, a list in the model's order, or one array."""
+        feeds = _named(inputs, [info.name for info in self.session.get_inputs()])
+        values, declared = self.session.run(None, feeds), self.session.get_outputs()
+        outputs = base.namedtupledict("Outputs", [info.name for info in declared])
+        return outputs(*map(_exported, values, [info.type for info in declared]))
+
+
+class Backend(base.Backend):
+    """Each method takes Session's `dtype`, `arithmetic` and `fuse`, and ignores other keywords."""
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device.partition(":")[0] == "CPU"
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        try:
+            cls.prepare(model, device, **kwargs)
+        except FixtensorError:
+            return False
+        return True
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
+        if not cls.supports_device(device):
+            raise UnsupportedError(f"fixtensor runs on the device 'CPU', not on {device!r}")
+        return BackendRep(Session(model, **{key: kwargs[key] for key in _OPTIONS if key in kwargs}))
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """Run one node on arrays, at `opset_version` or else at the newest."""
+        named = _named(inputs, [name for name in node.input if name])
+        feeds = {name: np.asarray(value) for name, value in named.items()}
+        graph = helper.make_graph(
+            [node],
+            "node",
+            [_declared(name, array.dtype) for name, array in feeds.items()],
+            [helper.make_empty_tensor_value_info(name) for name in node.output if name],
+        )
+        for output, (dtype, _) in zip(graph.output, outputs_info or (), strict=False):
+            output.CopyFrom(_declared(output.name, np.dtype(dtype)))
+        opset = kwargs.get("opset_version", NEWEST_OPSETS.get(node.domain, 1))
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid(node.domain, opset)])
+        if not outputs_info:
+            model = onnx.shape_inference.infer_shapes(model)
+        return cls.run_model(model, feeds, device, **kwargs)
+
+
+def _declared(name: str, dtype: np.dtype[Any]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), None)
+
+
+def _named(inputs: Any, names: list[str]) -> dict[str, Any]:
+    if isinstance(inputs, Mapping):
+        return {name: _imported(value) for name, value in inputs.items()}
+    values = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if len(values) > len(names):
+        raise InvalidValueError(f"the model takes the inputs {names}, but got {len(values)} values")
+    return dict(zip(names, map(_imported, values), strict=False))
+
+
+def _imported(value: Any) -> Any:
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def _exported(value: Any, type_name: str) -> Any:
+    if isinstance(value, list):
+        return [_exported(item, type_name) for item in value]
+    if isinstance(value, dict):
+        return {key: _exported(item, type_name) for key, item in value.items()}
+    if not isinstance(value, Tensor):
+        return value
+    array, element_name = value.numpy(), type_name.rpartition("(")[2].rstrip(")")
+    if array.dtype == np.float64 and element_name in FLOAT_TYPES:
+        return array.astype(FLOAT_TYPES[element_name])
+    return array
+
+
+is_compatible = Backend.is_compatible
+prepare = Backend.prepare
+run_model = Backend.run_model
+run_node = Backend.run_node
+supports_device = Backend.supports_device

@@ -1,0 +1,113 @@
+"""What is known of a graph's values before any run."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fixtensor.fixedpoint.conversion import is_float
+from fixtensor.fixedpoint.errors import FixtensorError, located
+from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.memo import mark_constant
+from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.ops.arguments import dtype_of
+from fixtensor.runtime.graph import Graph, Node
+from fixtensor.runtime.step import Step, Value
+from fixtensor.tensor.computing import data, model_constant
+from fixtensor.tensor.tensor import Tensor
+
+# Operators whose outputs are elements of their first input; those of Concat come from all.
+_MOVES = frozenset(
+    {"Identity", "Cast", "CastLike", "Concat", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
+    | {"Transpose", "Expand", "Tile", "Slice", "Split", "Gather", "GatherElements", "GatherND"}
+)
+
+
+def moved_inputs(node: Node) -> tuple[str, ...]:
+    """The inputs whose elements a node merely rearranges, if that is all it does."""
+    if node.domain or node.op_type not in _MOVES:
+        return ()
+    return node.inputs if node.op_type == "Concat" else node.inputs[:1]
+
+
+class Constants:
+    """The constants of one graph, within those of the graphs around it.
+
+    Each is rounded only when something asks for it as data, so a parameter need not fit the format.
+    """
+
+    def __init__(self, graph: Graph, fixed: type[Fixed], outer: Constants | None) -> None:
+        self._names, self._fixed, self._outer = graph.own_names, fixed, outer
+        self._arrays = dict(graph.constants)
+        self._parameters: dict[str, Exact] = {}
+        self.converted: dict[str, Value] = {}
+        self.computed: dict[str, Value] = {}
+
+    def _owner(self, name: str) -> Constants:
+        return self if name in self._names or self._outer is None else self._outer._owner(name)
+
+    def __contains__(self, name: str) -> bool:
+        owner = self._owner(name)
+        return name in owner._arrays or name in owner.computed
+
+    def __getitem__(self, name: str) -> Value:
+        owner = self._owner(name)
+        if name in owner.computed:
+            return owner.computed[name]
+        if name not in owner.converted:
+            with located(f"constant {name!r}"):
+                owner.converted[name] = model_constant(owner._arrays[name], self._fixed)
+        return owner.converted[name]
+
+    def _floats(self, name: str) -> Array | None:
+        array = self._owner(name)._arrays.get(name)
+        return array if array is not None and is_float(array.dtype) else None
+
+    def parameter(self, name: str) -> Exact | None:
+        """The unrounded value of a constant that the file gives in floats."""
+        if name not in self._parameters and (floats := self._floats(name)) is not None:
+            with located(f"constant {name!r}"):
+                self._parameters[name] = Exact.of(floats)
+            mark_constant(self._parameters[name])
+        return self._parameters.get(name)
+
+    def move(self, step: Step) -> bool:
+        """Apply a step to unrounded floats, if it only rearranges them."""
+        node, names = step.node, moved_inputs(step.node)
+        sources = [floats for floats in map(self._floats, names) if floats is not None]
+        others = node.inputs[len(names) :]
+        if not names or len(sources) < len(names):
+            return False
+        if node.op_type == "CastLike" and self._floats(others[0]) is None:
+            return False
+        if node.op_type == "Cast" and dtype_of(step.keywords["to"], self._fixed) is not self._fixed:
+            return False
+        if node.op_type.startswith("Cast"):  # all float types mean the same
+            self._arrays[node.outputs[0]] = sources[0]
+            return True
+        if not all(name in self for name in others if name):
+            return False
+        # The operator moves each element's position, so that no float need enter a tensor.
+        pool = np.concatenate([source.astype(np.float64).ravel() for source in sources])
+        starts = np.cumsum([0, *(source.size for source in sources)])
+        positions = [
+            Tensor(start + np.arange(source.size).reshape(source.shape), np.int64)
+            for start, source in zip(starts, sources, strict=False)
+        ]
+        results = step.run([*positions, *(self[name] if name else None for name in others)])
+        for name, result in zip(node.outputs, results, strict=False):
+            self._arrays[name] = np.asarray(pool[result.raw])
+        return True
+
+    def compute(self, step: Step, inputs: list[Value]) -> bool:
+        """Run a step whose inputs are all constant, and keep its results if they are tensors."""
+        try:
+            results = step.run(inputs)
+        except FixtensorError:
+            return False  # it is an error only if a run gets there
+        if not all(isinstance(result, Tensor) for result in results):
+            return False
+        mark_constant(tuple(map(data, results)))
+        named = zip(step.node.outputs, results, strict=False)
+        self.computed.update((name, result) for name, result in named if name)
+        return True

@@ -1,0 +1,69 @@
+"""Checks nodes against ONNX's schemas, so that operators get the arguments that they expect."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, defs
+
+from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
+from fixtensor.runtime.graph import Graph, Node
+
+# What the loader makes of each type of attribute. A list is a tuple of the same.
+_PYTHON_TYPES = {
+    "INT": int,
+    "FLOAT": float,
+    "STRING": str,
+    "TYPE_PROTO": str,
+    "TENSOR": np.ndarray,
+    "SPARSE_TENSOR": np.ndarray,
+    "GRAPH": Graph,
+}
+
+
+def check_node(node: Node) -> None:
+    if (schema := _schema(node.domain, node.op_type, node.opset)) is None:
+        return
+    _check_count(len(node.inputs), schema.min_input, schema.max_input, "inputs")
+    _check_count(len(node.outputs), schema.min_output, schema.max_output, "outputs")
+    formals = schema.inputs
+    for position, name in enumerate(node.inputs):
+        formal = formals[min(position, len(formals) - 1)]
+        if not name and formal.option != defs.OpSchema.FormalParameterOption.Optional:
+            raise InvalidValueError(f"its input {formal.name} cannot be left out")
+
+    declared = schema.attributes
+    for name, attribute in declared.items():
+        if attribute.required and name not in node.attributes:
+            raise InvalidValueError(f"it needs the attribute {name!r}")
+    for name, value in node.attributes.items():
+        if name not in declared:
+            raise InvalidValueError(
+                f"it has no attribute {name!r} at opset {node.opset}; it has {sorted(declared)}"
+            )
+        kind = AttributeProto.AttributeType.Name(int(declared[name].type))  # type: ignore[call-overload]
+        if not _has_type(value, kind):
+            raise InvalidTypeError(f"attribute {name!r} must be of type {kind}, not {value!r:.60}")
+
+
+@cache
+def _schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
+    """None where the installed onnx is too old to know the opset."""
+    oldest, newest = defs.C.schema_version_map().get(domain, (1, 0))
+    if not oldest <= opset <= newest:
+        return None
+    if not defs.has(op_type, opset, domain):
+        raise InvalidValueError(f"opset {opset} has no such operator; export at a newer opset")
+    return defs.get_schema(op_type, opset, domain)
+
+
+def _check_count(count: int, least: int, most: int, what: str) -> None:
+    if not least <= count <= most:
+        limit = f"at least {least}" if count < least else f"at most {most}"
+        raise InvalidValueError(f"it has {count} {what}, but takes {limit}")
+
+
+def _has_type(value: Any, kind: str) -> bool:
+    if kind.endswith("S"):  # the items of a list are all of one type
+        return isinstance(value, tuple) and (not value or _has_type(value[0], kind[:-1]))
+    return isinstance(value, _PYTHON_TYPES[kind])

@@ -1,0 +1,66 @@
+"""One node, ready to run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
+from fixtensor.fixedpoint.exact import Exact
+from fixtensor.ops.registry import Operator
+from fixtensor.runtime.graph import Node
+
+# A tensor, a list for a sequence, a dict for a map, or None for an empty optional.
+Value: TypeAlias = Any
+
+_NOT_TENSORS = {list: "a sequence", dict: "a map", type(None): "empty"}
+
+
+@dataclass(frozen=True)
+class Step:
+    node: Node
+    """Its inputs are followed by the values that its subgraphs take from outside."""
+    operator: Operator
+    keywords: Mapping[str, Any]
+    parameters: Mapping[int, Exact]
+    """Constant inputs that enter unrounded, by position."""
+    frees: tuple[str, ...] = ()
+    """Values that no later step needs."""
+    is_constant: bool = False
+    """Whether its results were known at load. Only a run with an observer takes such a step."""
+    given: tuple[Value, ...] | None = None
+    """The results, where they are just the file's numbers, perhaps moved about. Those that serve
+    only as parameters are never rounded, so they have no value in the format and are None."""
+    subgraphs: Mapping[str, Callable[[Mapping[str, Value]], Any]] = field(default_factory=dict)
+    """Each makes the function that the operator calls, given the values from outside."""
+    outer_names: tuple[str, ...] = ()
+    advice: str = ""
+    """What else might mend an arithmetic error here."""
+
+    def run(self, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        if self.given is not None:
+            return self.given
+        keywords = self.keywords
+        if self.subgraphs:
+            count = len(inputs) - len(self.outer_names)
+            inputs, outer = inputs[:count], dict(zip(self.outer_names, inputs[count:], strict=True))
+            keywords = {**keywords, **{key: bind(outer) for key, bind in self.subgraphs.items()}}
+        try:
+            result = self.operator.function(*inputs, **keywords)
+        except AttributeError as error:  # nothing checks a graph's types ahead of the run
+            for name, value in zip(self.node.inputs, inputs, strict=False):
+                if name and type(value) in _NOT_TENSORS:
+                    found = _NOT_TENSORS[type(value)]
+                    raise InvalidTypeError(f"expected a tensor, but {name!r} is {found}") from error
+            raise
+        results = result if isinstance(result, tuple) else (result,)
+        if len(results) < len(self.node.outputs) and any(self.node.outputs[len(results) :]):
+            raise InvalidValueError(
+                f"it names {len(self.node.outputs)} outputs, but has only {len(results)}"
+            )
+        return results
+
+
+# Runs a step in place of `Step.run`, so as to watch or alter it.
+Observer: TypeAlias = Callable[[Step, Sequence[Value]], tuple[Value, ...]]
