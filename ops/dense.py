@@ -7,6 +7,7 @@ from fixtensor.fixedpoint.arithmetic import Arithmetic, BiasPlace, current_arith
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.fusion.launch import broadcast_shape
+from fixtensor.fixedpoint.fusion.storage import Shape
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.results import unbounded
 from fixtensor.fixedpoint.window import Window
@@ -43,6 +44,11 @@ def bias_values(bias: AnyTensor | Exact | None, place: BiasPlace, like: AnyTenso
     if isinstance(bias, Exact):
         return converted_bias(bias, place, fixed_format_of(like), current_arithmetic())
     return exact(0 if bias is None else bias)
+
+
+def check_bias_shape(bias: Shape, product: Shape) -> None:
+    if broadcast_shape(product, bias) != product:
+        raise InvalidValueError(f"a bias of shape {bias} does not fit a product {product}")
 
 
 def _biased(
@@ -86,8 +92,7 @@ def gemm(
     arithmetic = current_arithmetic()
     sums = kind.matrix_sums(left, right, arithmetic)
     bias = bias_values(c, arithmetic.gemm_bias, a)
-    if broadcast_shape(sums.shape, bias.shape) != sums.shape:
-        raise InvalidValueError(f"a bias of shape {bias.shape} does not fit a product {sums.shape}")
+    check_bias_shape(bias.shape, sums.shape)
     return _biased(sums, parameter(alpha, a), bias, parameter(beta, a), arithmetic.gemm_bias, a)
 
 

@@ -1,1 +1,34 @@
-"""Operators as other tools compute them."""
+"""What operators compute where the `orion` or `ezkl` recipes depart from the standard ones."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from fixtensor.ops.registry import Function, variant
+from fixtensor.tensor.computing import element
+from fixtensor.tensor.fixed_element import FixedElement
+
+
+def standard(operator: Callable[..., Any]) -> Callable[..., Any]:
+    """An operator's own definition, whatever the arithmetic's recipes."""
+    definition: Callable[..., Any] = inspect.unwrap(operator)
+    return definition
+
+
+def replaces(recipes: str, operator: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Register a variant for fixed-point data. It gets every argument, defaults filled in."""
+    signature = inspect.signature(operator)
+
+    def register(function: Function) -> Function:
+        @variant(recipes, operator)
+        @functools.wraps(function)
+        def call(*inputs: Any, **attributes: Any) -> Any:
+            bound = signature.bind(*inputs, **attributes)
+            bound.apply_defaults()
+            is_fixed = isinstance(element(bound.args[0]), FixedElement)
+            return (function if is_fixed else standard(operator))(*bound.args, **bound.kwargs)
+
+        return function
+
+    return register
