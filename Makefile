@@ -11,6 +11,10 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -q -n auto -m "not circuits"
 
+bench: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --editable ".[bench]"
+	$(BIN)/python benchmarks/run.py
+
 # mypy and import-linter cannot follow the package-dir mapping, so they read an assembled copy.
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -2,7 +2,8 @@
 
 import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 import onnx
@@ -71,6 +72,18 @@ class Session:
         with using(self._arithmetic):
             outputs = self._plan.run(converted_feeds(input_feed, self._plan.inputs, self._dtype))
         return [outputs[name] for name in output_names or known]
+
+    def run_batches(
+        self,
+        input_feed: Mapping[str, Any] | Iterable[Mapping[str, Any]],
+        *,
+        batch_size: int | None = None,
+        executor: Executor | None = None,
+    ) -> Iterator[list[Value]]:
+        """Yield all outputs for each batch, in order: of one feed cut by rows, or of many feeds."""
+        from fixtensor.runtime.batches import run_batches  # it builds on this class
+
+        return run_batches(self, input_feed, batch_size=batch_size, executor=executor)
 
     def trace(self, input_feed: Mapping[str, Any]) -> Trace:
         """Run, and keep every node's inputs, outputs and hints."""
