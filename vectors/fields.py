@@ -1,0 +1,80 @@
+"""Prime fields, and signed integers within them."""
+
+import contextlib
+from dataclasses import dataclass
+
+from mpmath.libmp import isprime
+
+from fixtensor.fixedpoint.errors import InvalidValueError, RangeError
+
+_WIDEST = 4096
+
+
+@dataclass(frozen=True)
+class Field:
+    """The integers modulo an odd prime. The upper half of the residues stand for negatives."""
+
+    name: str
+    prime: int
+
+    @property
+    def largest(self) -> int:
+        """The largest magnitude that has a residue of its own in both signs."""
+        return self.prime // 2
+
+    def encode(self, value: int) -> int:
+        if abs(value) > self.largest:
+            raise self.wrap_error("a value", value)
+        return value % self.prime
+
+    def decode(self, residue: int) -> int:
+        if not 0 <= residue < self.prime:
+            raise InvalidValueError(
+                f"{residue} is no element of {self.name}; name the field that it belongs to"
+            )
+        return residue - self.prime if residue > self.largest else residue
+
+    def wrap_error(self, what: str, value: int) -> RangeError:
+        return RangeError(
+            f"{what} of {value.bit_length()} bits and a sign would wrap in the "
+            f"{self.prime.bit_length()}-bit field {self.name}; "
+            "choose a larger field, or a format with fewer bits"
+        )
+
+
+_PRIMES = {
+    "bn254": 0x30644E72E131A029B85045B68181585D2833E84879B9709143E1F593F0000001,
+    "bls12-381": 0x73EDA753299D7D483339D80809A1D80553BDA402FFFE5BFEFFFFFFFF00000001,
+    "stark252": 2**251 + 17 * 2**192 + 1,
+    "goldilocks": 2**64 - 2**32 + 1,
+    "babybear": 2**31 - 2**27 + 1,
+    "koalabear": 2**31 - 2**24 + 1,
+    "mersenne31": 2**31 - 1,
+    # Each curve's base field, as circom names them; it is the other curve's scalar field.
+    "pallas": 0x40000000000000000000000000000000224698FC094CF91B992D30ED00000001,
+    "vesta": 0x40000000000000000000000000000000224698FC0994A8DD8C46EB2100000001,
+}
+FIELDS = {name: Field(name, prime) for name, prime in _PRIMES.items()}
+_ALIASES = {"bn128": "bn254", "bls12381": "bls12-381", "m31": "mersenne31"}
+
+
+def prime_field(field: Field | str | int) -> Field:
+    """The field with this name, or with this odd prime: an int, or its decimal or 0x digits."""
+    if isinstance(field, Field):
+        return field
+    if isinstance(field, str):
+        name = field.lower().replace("_", "-")
+        if known := FIELDS.get(_ALIASES.get(name, name)):
+            return known
+        with contextlib.suppress(ValueError):
+            field = int(field, 0)
+    if type(field) is not int:
+        raise InvalidValueError(
+            f"unknown field {field!r}; choose one of {', '.join(FIELDS)}, or give an odd prime"
+        )
+    if field.bit_length() > _WIDEST:
+        raise InvalidValueError(f"a field's prime can have at most {_WIDEST} bits")
+    if field < 3 or not isprime(field):
+        raise InvalidValueError(f"{field} is not an odd prime, so it gives no field")
+    named = (known for known in FIELDS.values() if known.prime == field)
+    return next(named, Field(str(field), field))

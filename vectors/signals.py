@@ -1,0 +1,127 @@
+"""The values of a run under stable names, and the ones that a user chooses for a circuit."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from fixtensor.fixedpoint.errors import DomainError, InvalidValueError, UnsupportedError, at_index
+from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.runtime.plan import Value
+from fixtensor.runtime.trace import NodeTrace, Trace
+from fixtensor.tensor.computing import data, element
+from fixtensor.tensor.tensor import Tensor
+
+HINT = "hint"  # the dtype of a hint, which is a plain integer of any size
+_TRANSPOSED = ".T"
+_IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]{0,63}"
+
+# Either sources by their names in the circuit, or a list of "NAME=SOURCE" and "SOURCE".
+Selection: TypeAlias = Mapping[str, str] | Iterable[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    source: str
+    dtype: str
+    values: Array
+    """Signed Python ints."""
+
+    @property
+    def magnitude(self) -> int:
+        return max(map(abs, self.values.flat), default=0)
+
+
+def named_hints(node: NodeTrace) -> Iterator[tuple[str, Array]]:
+    """`NODE.remainder` and the like; `NODE.0.remainder` where several hints have that part."""
+    counts = Counter(part for hint in node.hints for part in hint.values)
+    for position, hint in enumerate(node.hints):
+        for part, values in hint.values.items():
+            place = node.name if counts[part] == 1 else f"{node.name}.{position}"
+            yield f"{place}.{part}", values
+
+
+def named_values(trace: Trace) -> dict[str, Value]:
+    """Every tensor and hint in the order in which it is needed or made. Tensors keep their names."""
+    values = dict(trace.inputs)
+    for node in trace.nodes:
+        values |= node.inputs
+        values |= {name: hint for name, hint in named_hints(node) if name not in values}
+        values |= node.outputs
+    return values | dict(trace.outputs)
+
+
+def stored_name(source: str, known: Collection[str]) -> str:
+    """The value that a source reads, with any `.T` taken off."""
+    name = source if source in known else source.removesuffix(_TRANSPOSED)
+    if name not in known:
+        listed = difflib.get_close_matches(name, list(known), 8, 0) if len(known) > 24 else known
+        raise InvalidValueError(
+            f"there is no tensor or hint {source!r}; there are {', '.join(map(repr, listed))}"
+            + (f" and {len(known) - len(listed)} more" if len(listed) < len(known) else "")
+        )
+    return name
+
+
+def signal_from(source: str, values: Mapping[str, Value]) -> Signal:
+    name = stored_name(source, values)
+    value = values[name]
+    if isinstance(value, np.ndarray):
+        dtype, integers = HINT, value
+    elif is_real_tensor(value):
+        if len(places := np.argwhere(element(value).is_nan(data(value)))):
+            raise DomainError(
+                f"{name!r} holds NaN{at_index(tuple(places[0].tolist()))}, which no circuit has; "
+                "replace missing values first"
+            )
+        raw = value.raw
+        dtype, integers = element(value).name, raw.astype(int) if raw.dtype == bool else raw
+    else:
+        raise UnsupportedError(
+            f"{name!r} is not a tensor of real numbers, so it cannot be a signal; "
+            "choose others with --signal and --expect"
+        )
+    return Signal(source, dtype, (integers if name == source else integers.T).astype(object))
+
+
+def is_real_tensor(value: Value) -> bool:
+    return isinstance(value, Tensor) and not element(value).name.startswith(("string", "complex"))
+
+
+def chosen_sources(selection: Selection, keywords: Collection[str] = ()) -> dict[str, str]:
+    """Sources by distinct identifiers. A given name is kept; any other is made from its source."""
+    if isinstance(selection, Mapping):
+        pairs: list[tuple[str | None, str]] = list(selection.items())
+    else:
+        pairs = list(map(_split, [selection] if isinstance(selection, str) else selection))
+    given = [name for name, _ in pairs if name is not None]
+    for name in given:
+        if not re.fullmatch(_IDENTIFIER, name):
+            raise InvalidValueError(
+                f"{name!r} cannot name a signal; use up to 64 ASCII letters, digits and underscores"
+            )
+        if given.count(name) > 1:
+            raise InvalidValueError(f"two signals are named {name!r}; rename one")
+    taken = {word.lower() for word in (*given, *keywords)}
+    return {name or new_identifier(source, taken): source for name, source in pairs}
+
+
+def _split(text: str) -> tuple[str | None, str]:
+    name, equals, source = text.partition("=")
+    return (name, source) if equals else (None, text)
+
+
+def new_identifier(text: str, taken: set[str]) -> str:
+    """A name that is safe in code and as a file's, and differs from those taken in any case."""
+    stem = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[:48]
+    stem = stem if stem[:1].isalpha() else f"t_{stem}".rstrip("_")
+    name, count = stem, 0
+    while name.lower() in taken:
+        count += 1
+        name = f"{stem}_{count}"
+    taken.add(name.lower())
+    return name

@@ -1,0 +1,58 @@
+"""How many bits each node needs, and whether a field has them."""
+
+from dataclasses import dataclass
+
+from fixtensor.fixedpoint.errors import located
+from fixtensor.runtime.trace import NodeTrace
+from fixtensor.vectors.fields import Field
+from fixtensor.vectors.signals import is_real_tensor, signal_from
+
+
+@dataclass(frozen=True)
+class NodeWidth:
+    """The largest magnitudes that one node met. Bit counts leave out the sign."""
+
+    name: str
+    op_type: str
+    largest_value: int
+    """Among its inputs, weights and outputs."""
+    largest_accumulator: int
+    """Among the terms of each `numerator = quotient * divisor + remainder`."""
+
+    @classmethod
+    def of(cls, node: NodeTrace) -> "NodeWidth":
+        tensors = {**node.inputs, **node.outputs}
+        with located(f"node {node.name!r} ({node.op_type})"):
+            values = [
+                signal_from(name, tensors).magnitude
+                for name, value in tensors.items()
+                if is_real_tensor(value)
+            ]
+        terms = (
+            abs(term)
+            for hint in node.hints
+            if hint.kind == "division"
+            for part in ("numerator", "divisor")
+            for term in hint.values[part].flat
+        )
+        return cls(node.name, node.op_type, max(values, default=0), max(terms, default=0))
+
+    @property
+    def value_bits(self) -> int:
+        return self.largest_value.bit_length()
+
+    @property
+    def accumulator_bits(self) -> int:
+        return self.largest_accumulator.bit_length()
+
+    def joined(self, other: "NodeWidth") -> "NodeWidth":
+        value = max(self.largest_value, other.largest_value)
+        accumulator = max(self.largest_accumulator, other.largest_accumulator)
+        return NodeWidth(self.name, self.op_type, value, accumulator)
+
+    def check_fits(self, field: Field) -> None:
+        needs = {"a value": self.largest_value, "an accumulator": self.largest_accumulator}
+        with located(f"node {self.name!r} ({self.op_type})"):
+            for what, magnitude in needs.items():
+                if magnitude > field.largest:
+                    raise field.wrap_error(what, magnitude)
