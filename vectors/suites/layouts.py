@@ -1,0 +1,173 @@
+"""The one-node model behind an operator's suite: small enough to check by eye."""
+
+import string
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from onnx import defs, helper, numpy_helper
+
+from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.fusion.storage import Array, Shape
+from fixtensor.ops.registry import ORION_DOMAIN, Operator, all_operators
+
+NODE, OUTPUT = "op", "y"
+_USUAL_OPSETS = {"": 21, "ai.onnx.ml": 3}
+
+
+@dataclass(frozen=True)
+class Int8:
+    shape: Shape
+
+
+# The shape of a fixed-point input, an int8 input, a constant, or None for an input left out.
+Input: TypeAlias = Shape | Int8 | Array | None
+
+
+@dataclass(frozen=True)
+class Layout:
+    inputs: tuple[Input, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    has_sums: bool = False
+    """Whether terms of the first input are added up, and so can cancel."""
+
+
+def _layout(*inputs: Input, **attributes: Any) -> Layout:
+    return Layout(inputs, attributes)
+
+
+def _summing(*inputs: Input, **attributes: Any) -> Layout:
+    return Layout(inputs, attributes, has_sums=True)
+
+
+def _floats(values: Any) -> Array:
+    return np.array(values, np.float32)
+
+
+def _each(names: str, layout: Layout) -> dict[str, Layout]:
+    return dict.fromkeys(names.split(), layout)
+
+
+_ONE, _ROW, _IMAGE, _KERNEL = (1,), (1, 4), (1, 1, 2, 4), (1, 1, 2, 2)
+_SCALE = _floats(0.5), np.array(1, np.int8)  # and its zero point
+
+# Any other operator gets one element for each input that it requires.
+_LAYOUTS = {
+    **_each("Sum Mean Min Max", _layout(_ONE, _ONE)),
+    **_each("Softmax LogSoftmax Hardmax LpNormalization LogCumSumExp", _layout(_ROW)),
+    **_each("ReduceL1 ReduceL2 ReduceSumSquare ReduceProd ReduceLogSumExp", _layout(_ROW)),
+    **_each("ReduceMin ReduceMax Normalizer", _layout(_ROW)),
+    **_each("ReduceSum ReduceMean ReduceLogSum", _summing(_ROW)),
+    **_each("ArgMin ArgMax", _layout(_ROW, axis=1)),
+    **_each("GlobalMaxPool GlobalLpPool", _layout(_IMAGE)),
+    **_each("MaxPool LpPool", _layout(_IMAGE, kernel_shape=[2, 2], strides=[2, 2])),
+    **_each("Conv ConvTranspose", _summing(_IMAGE, _KERNEL, _ONE, strides=[1, 1])),
+    "AffineGrid": _layout((1, 2, 3), np.array([1, 1, 2, 2])),
+    "Attention": _layout(_KERNEL, _KERNEL, _KERNEL),
+    "AveragePool": _summing(_IMAGE, kernel_shape=[2, 2], strides=[2, 2]),
+    "BatchNormalization": _layout((1, 1), _ONE, _ONE, _floats([0.25]), _floats([4])),
+    "CausalConvWithState": _summing((1, 1, 4), (1, 1, 2), _ONE),
+    "Clip": _layout(_ONE, (), ()),
+    "Col2Im": _layout((1, 2, 2), np.array([1, 3]), np.array([1, 2])),
+    "ConvInteger": _layout(Int8(_IMAGE), Int8(_KERNEL)),
+    "CumProd": _layout(_ROW, np.array(1)),
+    "CumSum": _layout(_ROW, np.array(1)),
+    "DeformConv": _layout(_KERNEL, _KERNEL, (1, 8, 1, 1), _ONE),
+    "DequantizeLinear": _layout(Int8(_ONE), _floats(0.1), np.array(1, np.int8)),
+    "Det": _layout((2, 2)),
+    "DFT": _layout((1, 4, 1)),
+    "DynamicQuantizeLinear": _layout(_ROW),
+    "Einsum": _summing((1, 3), (3, 2), equation="ij,jk->ik"),
+    "Gemm": _summing((1, 3), (3, 2), (2,)),
+    "GlobalAveragePool": _summing(_IMAGE),
+    "GridSample": _layout(_KERNEL, (1, 1, 1, 2)),
+    "GroupNormalization": _layout((1, 2, 2), (2,), (2,), num_groups=1),
+    "GRU": _layout((2, 1, 1), (1, 3, 1), (1, 3, 1), hidden_size=1),
+    "InstanceNormalization": _layout((1, 1, 4), _ONE, _ONE),
+    "LayerNormalization": _layout(_ROW, (4,), (4,)),
+    "LinearRegressor": _layout((1, 2), coefficients=[0.5, -1.25], intercepts=[0.25]),
+    "LRN": _layout((1, 3, 1, 1), size=3),
+    "LSTM": _layout((2, 1, 1), (1, 4, 1), (1, 4, 1), hidden_size=1),
+    "MatMul": _summing((1, 3), (3, 2)),
+    "MatMulInteger": _layout(Int8((1, 3)), Int8((3, 2))),
+    "MeanVarianceNormalization": _layout(_KERNEL),
+    "Mod": _layout(_ONE, _ONE, fmod=1),
+    "NegativeLogLikelihoodLoss": _layout((2, 2), np.array([0, 1])),
+    "QLinearConv": _layout(Int8(_IMAGE), *_SCALE, Int8(_KERNEL), *_SCALE, *_SCALE),
+    "QLinearMatMul": _layout(Int8((1, 3)), *_SCALE, Int8((3, 2)), *_SCALE, *_SCALE),
+    "QuantizeLinear": _layout(_ONE, *_SCALE),
+    "Resize": _layout((1, 2), None, None, np.array([1, 4]), mode="linear"),
+    "RMSNormalization": _layout(_ROW, (4,)),
+    "RNN": _layout((2, 1, 1), (1, 1, 1), (1, 1, 1), hidden_size=1),
+    "RoiAlign": _layout(_KERNEL, _floats([[0, 0, 2, 2]]), np.array([0]), sampling_ratio=2),
+    "RotaryEmbedding": _layout((1, 1, 1, 2), (1, 1, 1), (1, 1, 1)),
+    "Scaler": _layout((1, 1), offset=[0.25], scale=[1.5]),
+    "SoftmaxCrossEntropyLoss": _layout((2, 2), np.array([0, 1])),
+    "STFT": _layout((1, 4, 1), np.array(2), None, np.array(4)),
+}
+
+
+def operator_named(name: str) -> Operator:
+    """The newest definition of an ONNX operator, named in any case, with or without underscores."""
+    for (domain, known), versions in all_operators().items():
+        if domain != ORION_DOMAIN and known.lower() == name.lower().replace("_", ""):
+            return versions[-1]
+    raise InvalidValueError(f"there is no ONNX operator {name!r}; `fixtensor ops` lists them")
+
+
+def layout_of(operator: Operator) -> Layout:
+    if operator.name in _LAYOUTS:
+        return _LAYOUTS[operator.name]
+    return _layout(*[_ONE] * _schema(operator).min_input)
+
+
+def one_node_model(
+    operator: Operator, layout: Layout, attributes: Mapping[str, Any]
+) -> onnx.ModelProto:
+    """Its inputs are named a, b, c and so on, by position; its node is `op` and its output `y`."""
+    schema = _schema(operator)
+    names, inputs, constants = [], [], []
+    for name, given in zip(string.ascii_lowercase, layout.inputs, strict=False):
+        names.append("" if given is None else name)
+        if isinstance(given, Int8):
+            inputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.INT8, given.shape))
+        elif isinstance(given, tuple):
+            inputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, given))
+        elif given is not None:
+            constants.append(numpy_helper.from_array(given, name))
+    outputs = [OUTPUT, *(f"{OUTPUT}{i}" for i in range(1, schema.min_output))]
+    node = helper.make_node(operator.name, names, outputs, NODE, domain=operator.domain)
+    for name, value in sorted({**layout.attributes, **attributes}.items()):
+        node.attribute.append(_attribute(schema, name, value))
+    results = list(map(helper.make_empty_tensor_value_info, outputs))
+    graph = helper.make_graph([node], operator.name, inputs, results, constants)
+    opset = helper.make_opsetid(operator.domain, _opset(operator))
+    return helper.make_model(graph, opset_imports=[opset], ir_version=10)
+
+
+def _attribute(schema: defs.OpSchema, name: str, value: Any) -> onnx.AttributeProto:
+    if name not in schema.attributes:
+        known = ", ".join(sorted(schema.attributes)) or "none"
+        raise InvalidValueError(f"{schema.name} has no attribute {name!r}; it has {known}")
+    kind = schema.attributes[name].type
+    try:
+        if kind == defs.OpSchema.AttrType.FLOAT:
+            value = float(value)
+        return helper.make_attribute(name, value, attr_type=int(kind))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise InvalidValueError(f"{name} must be of type {kind.name}, not {value!r}") from None
+
+
+def _opset(operator: Operator) -> int:
+    """The same in every release of onnx, so that a suite's model is too."""
+    newest = defs.onnx_opset_version()
+    for opset in range(max(operator.since, _USUAL_OPSETS[operator.domain]), newest + 1):
+        if defs.has(operator.name, opset, operator.domain):
+            return opset
+    raise UnsupportedError(f"the installed onnx does not know {operator.name}; upgrade it")
+
+
+def _schema(operator: Operator) -> defs.OpSchema:
+    return defs.get_schema(operator.name, _opset(operator), operator.domain)

@@ -1,0 +1,186 @@
+"""Inputs that hunt the usual mistakes. They are found by running the operator, whichever it is."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fixtensor.fixedpoint.errors import FixtensorError
+from fixtensor.fixedpoint.fusion.storage import Shape
+from fixtensor.fixedpoint.hints import Hint
+from fixtensor.fixedpoint.scalar import format_of
+from fixtensor.runtime.session import Session
+from fixtensor.runtime.trace import Trace
+from fixtensor.tensor.tensor import AnyTensor, Tensor
+from fixtensor.vectors.suites.draws import Draws
+
+_TIE_ATTEMPTS = 200
+_RANDOM_ATTEMPTS = 20  # for each case that is wanted
+
+# Each input's mantissas, in row-major order.
+Mantissas: TypeAlias = Mapping[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Probe:
+    flag: str
+    comment: str
+    inputs: Mapping[str, AnyTensor]
+    outcome: Trace | FixtensorError
+
+
+@dataclass(frozen=True)
+class _Input:
+    name: str
+    shape: Shape
+    dtype: Any
+    one: int
+    largest: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def halves(self, count: int) -> int:
+        return count * self.one // 2
+
+
+class Prober:
+    """Makes probes for a session whose inputs have fixed shapes."""
+
+    def __init__(self, session: Session, draws: Draws) -> None:
+        self._session, self._draws = session, draws
+        fmt = format_of(session.dtype)
+        largest = fmt.largest if session.arithmetic.has_infinity else fmt.infinity
+        kinds = {"tensor(float)": (session.dtype, fmt.one, largest), "tensor(int8)": ("int8", 1, 127)}
+        self._inputs = [
+            _Input(info.name, tuple(map(int, info.shape or ())), *kinds[info.type])  # type: ignore[arg-type]
+            for info in session.get_inputs()
+        ]
+        self._first = self._inputs[0]
+
+    def _filled(self, value: Callable[[_Input], int]) -> dict[str, tuple[int, ...]]:
+        return {x.name: tuple(value(x) for _ in range(x.size)) for x in self._inputs}
+
+    def _probe(self, flag: str, comment: str, mantissas: Mantissas) -> Probe:
+        inputs = {}
+        for x in self._inputs:
+            raw = [max(-x.largest, min(value, x.largest)) for value in mantissas[x.name]]
+            inputs[x.name] = Tensor.from_raw(np.array(raw, object).reshape(x.shape), x.dtype)
+        try:
+            return Probe(flag, comment, inputs, self._session.trace(inputs))
+        except FixtensorError as error:
+            if not isinstance(error, ArithmeticError):
+                raise
+            return Probe(flag, comment, inputs, error)
+
+    def _usual(self) -> Mantissas:
+        """Plain values, within the operator's domain if any of these are."""
+        tried = [self._filled(lambda x, n=n: x.halves(n)) for n in (3, 1, 0)]  # type: ignore[misc]
+        return next((values for values in tried if _is_valid(self._probe("", "", values))), tried[0])
+
+    def _with_leading(self, usual: Mantissas, x: _Input, value: int) -> Mantissas:
+        return {**usual, x.name: (value, *usual[x.name][1:])}
+
+    def near_zero(self) -> Iterator[Probe]:
+        yield self._probe("zero", "all inputs are zero", self._filled(lambda _: 0))
+        usual = self._usual()
+        for x, unit in itertools.product(self._inputs, (1, -1)):
+            values = {**usual, x.name: (unit,) * x.size}
+            yield self._probe("unit", f"{x.name} is {unit:+} unit", values)
+        for unit in (1, -1):
+            values = {**self._filled(lambda _: 1), self._first.name: (unit,) * self._first.size}
+            yield self._probe("unit", f"a is {unit:+} unit, and any other input +1 unit", values)
+
+    def ties(self) -> Iterator[Probe]:
+        """Exact results halfway between two mantissas: of each sign, above an even and an odd one."""
+        wanted = set(itertools.product((False, True), repeat=2))
+        for attempt in range(_TIE_ATTEMPTS):
+            probe = self._probe("", "", self._tie_prone(attempt))
+            if isinstance(probe.outcome, Trace) and (kind := _tie_in(probe.outcome)) in wanted:
+                wanted.remove(kind)
+                sign, parity = ("positive", "negative")[kind[0]], ("even", "odd")[kind[1]]
+                comment = f"a {sign} tie whose lower neighbour is {parity}"
+                yield Probe(f"tie-{sign}", comment, probe.inputs, probe.outcome)
+            if not wanted:
+                return
+
+    def _tie_prone(self, attempt: int) -> Mantissas:
+        """A few units, or a few halves, against halves."""
+        draws, first = self._draws, self._first
+        values = self._filled(lambda x: x.halves(draws.within(4)))
+        if attempt % 4:
+            values[first.name] = tuple(draws.within(9) for _ in range(first.size))
+        return values
+
+    def inexact(self, count: int) -> Iterator[Probe]:
+        """Valid cases: ordinary values, and values of any width."""
+        draws = self._draws
+
+        def any_width(x: _Input) -> int:
+            return draws.within(1 << draws.below(x.largest.bit_length() + 1))
+
+        kinds: dict[str, Callable[[_Input], int]] = {
+            "values of ordinary size": lambda x: draws.within(x.one << draws.below(3)),
+            "values of any size": any_width,
+        }
+        for (comment, value), wanted in zip(kinds.items(), (count - count // 3, count // 3), strict=True):
+            attempts = range(wanted * _RANDOM_ATTEMPTS)
+            probes = (self._probe("random", comment, self._filled(value)) for _ in attempts)
+            yield from itertools.islice(filter(_is_valid, probes), wanted)
+
+    def limits(self) -> Iterator[Probe]:
+        """Push one element to each end of the range, or to both sides of where errors begin."""
+        usual = self._usual()
+        for x, direction in itertools.product(self._inputs, (1, -1)):
+
+            def at(value: int, comment: str = "", x: _Input = x) -> Probe:
+                return self._probe("limit", comment, self._with_leading(usual, x, value))
+
+            good, bad = usual[x.name][0], direction * x.largest
+            if _is_valid(end := at(bad, f"{x.name} is at the end of its range")):
+                yield end
+                continue
+            while abs(bad - good) > 1:
+                middle = (good + bad) // 2
+                good, bad = (middle, bad) if _is_valid(at(middle)) else (good, middle)
+            yield at(good, f"{x.name} is one unit short of an error")
+            yield at(bad, f"{x.name} is one unit too far")
+        for x in self._inputs[1:]:
+            yield self._probe("zero", f"{x.name} is zero", {**usual, x.name: (0,) * x.size})
+        for sign in (1, -1):
+            ends = self._filled(lambda x: x.largest)
+            ends[self._first.name] = (sign * self._first.largest,) * self._first.size
+            yield self._probe("limit", "all inputs are at the end of their range", ends)
+
+    def cancelling(self) -> Iterator[Probe]:
+        """Neighbours of opposite sign near the end of the range, against equal weights."""
+        first, width = self._first, self._first.shape[-1]
+        for sign in (1, -1):
+            terms = []
+            for column in (position % width for position in range(first.size)):
+                small, is_unpaired = self._draws.below(first.one + 8), width % 2 and column == width - 1
+                terms.append(small if is_unpaired else sign * (-1) ** column * (first.largest - small))
+            values = {**self._filled(lambda x: x.halves(3)), first.name: tuple(terms)}
+            yield self._probe("cancellation", "huge terms cancel", values)
+
+
+def _is_valid(probe: Probe) -> bool:
+    return isinstance(probe.outcome, Trace)
+
+
+def last_division(trace: Trace) -> Hint | None:
+    divisions = [hint for hint in trace.nodes[-1].hints if hint.kind == "division"]
+    return divisions[-1] if divisions else None
+
+
+def _tie_in(trace: Trace) -> tuple[bool, bool] | None:
+    """If the first element is a tie: whether it is negative, and whether its floor is odd."""
+    if (hint := last_division(trace)) is None:
+        return None
+    numerator, divisor = (hint.values[part].flat[0] for part in ("numerator", "divisor"))
+    floor, remainder = divmod(numerator, divisor)
+    return (numerator < 0, floor % 2 == 1) if 2 * remainder == divisor else None
