@@ -11,6 +11,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.errors import DomainError, InvalidValueError, UnsupportedError, at_index
 from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.plan import Value
 from fixtensor.runtime.trace import NodeTrace, Trace
 from fixtensor.tensor.computing import data, element
@@ -92,10 +93,14 @@ def is_real_tensor(value: Value) -> bool:
     return isinstance(value, Tensor) and not element(value).name.startswith(("string", "complex"))
 
 
-def chosen_sources(selection: Selection, keywords: Collection[str] = ()) -> dict[str, str]:
+def chosen_sources(
+    selection: Selection | None, default: Iterable[ValueInfo] = (), keywords: Collection[str] = ()
+) -> dict[str, str]:
     """Sources by distinct identifiers. A given name is kept; any other is made from its source."""
-    if isinstance(selection, Mapping):
-        pairs: list[tuple[str | None, str]] = list(selection.items())
+    if selection is None:
+        pairs: list[tuple[str | None, str]] = [(None, info.name) for info in default]
+    elif isinstance(selection, Mapping):
+        pairs = list(selection.items())
     else:
         pairs = list(map(_split, [selection] if isinstance(selection, str) else selection))
     given = [name for name, _ in pairs if name is not None]

@@ -1,9 +1,12 @@
 """How many bits each node needs, and whether a field has them."""
 
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from fixtensor.fixedpoint.errors import located
-from fixtensor.runtime.trace import NodeTrace
+from fixtensor.runtime.session import Session
+from fixtensor.runtime.trace import NodeTrace, Trace
 from fixtensor.vectors.fields import Field
 from fixtensor.vectors.signals import is_real_tensor, signal_from
 
@@ -17,7 +20,7 @@ class NodeWidth:
     largest_value: int
     """Among its inputs, weights and outputs."""
     largest_accumulator: int
-    """Among the terms of each `numerator = quotient * divisor + remainder`."""
+    """Among the numerators and divisors of its rescales and divisions."""
 
     @classmethod
     def of(cls, node: NodeTrace) -> "NodeWidth":
@@ -56,3 +59,33 @@ class NodeWidth:
             for what, magnitude in needs.items():
                 if magnitude > field.largest:
                     raise field.wrap_error(what, magnitude)
+
+    def encode(self) -> dict[str, str | int]:
+        bits = {"value_bits": self.value_bits, "accumulator_bits": self.accumulator_bits}
+        return {"node": self.name, "op_type": self.op_type, **bits}
+
+
+class Widths:
+    """Each node's width over many runs."""
+
+    def __init__(self) -> None:
+        self._by_node: dict[str, NodeWidth] = {}
+
+    def add(self, trace: Trace, field: Field | None = None) -> None:
+        for width in map(NodeWidth.of, trace.nodes):
+            if field:
+                width.check_fits(field)
+            self._by_node[width.name] = width.joined(self._by_node.get(width.name, width))
+
+    def __iter__(self) -> Iterator[NodeWidth]:
+        return iter(self._by_node.values())
+
+
+def node_widths(
+    session: Session, feeds: Mapping[str, Any] | Iterable[Mapping[str, Any]]
+) -> list[NodeWidth]:
+    """The bits that each node's values and accumulators need on one feed, or on several."""
+    widths = Widths()
+    for feed in [feeds] if isinstance(feeds, Mapping) else feeds:
+        widths.add(session.trace(feed))
+    return list(widths)

@@ -1,1 +1,127 @@
-"""Seeded suites of cases for single operators."""
+"""Cases for one operator, which need no model: a seeded suite, or a whole lookup table."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.conversion import exact_number
+from fixtensor.fixedpoint.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    UnsupportedError,
+)
+from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.scalar import Fixed, FP16x16, format_of
+from fixtensor.runtime.session import Session
+from fixtensor.runtime.trace import Trace
+from fixtensor.tensor.tensor import Tensor
+from fixtensor.vectors.case import Case, reason_for
+from fixtensor.vectors.suites.draws import Draws
+from fixtensor.vectors.suites.forgeries import forgeries
+from fixtensor.vectors.suites.layouts import Layout, layout_of, one_node_model, operator_named
+from fixtensor.vectors.suites.probes import Probe, Prober
+
+
+class Suite(NamedTuple):
+    """A one-node model and its cases: the first two arguments of `export`."""
+
+    session: Session
+    cases: Sequence[Case]
+
+
+def operator_suite(
+    name: str,
+    dtype: type[Fixed] | str = FP16x16,
+    arithmetic: str | Arithmetic | None = None,
+    *,
+    attributes: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    random_cases: int = 12,
+) -> Suite:
+    """Valid cases, each flagged with the mistake that it hunts, and then cases to be rejected."""
+    if type(seed) is not int or type(random_cases) is not int or random_cases < 0:
+        raise InvalidValueError("seed must be an integer, and random_cases a count")
+    operator = operator_named(name)
+    layout = layout_of(operator)
+    try:
+        session = Session(one_node_model(operator, layout, attributes or {}), dtype, arithmetic)
+        if not layout.inputs:
+            raise InvalidValueError("it has no input")
+        prober = Prober(session, Draws(f"{operator.name}/{seed}"))
+        probes = chain(
+            prober.near_zero(),
+            prober.ties(),
+            prober.limits(),
+            prober.cancelling() if layout.has_sums else (),
+            prober.inexact(random_cases),
+        )
+        distinct = list(_distinct(probes))
+    except (InvalidTypeError, InvalidValueError, IndexError) as error:
+        if attributes:
+            raise
+        raise UnsupportedError(
+            f"{operator.name} has no suite, as it needs more than numbers ({error}); "
+            "export a model that uses it"
+        ) from error
+    cases = sorted(map(_case, distinct), key=lambda case: case.reject is not None)
+    cases += forgeries(distinct)
+    return Suite(session, [replace(case, id=str(number)) for number, case in enumerate(cases)])
+
+
+def _distinct(probes: Iterator[Probe]) -> Iterator[Probe]:
+    """Probes with the same inputs become one, with the flags of all."""
+    merged: dict[tuple[int, ...], Probe] = {}
+    for probe in probes:
+        key = tuple(int(raw) for tensor in probe.inputs.values() for raw in tensor.raw.flat)
+        first = merged.setdefault(key, probe)
+        merged[key] = replace(first, flags=tuple(dict.fromkeys(first.flags + probe.flags)))
+    return iter(merged.values())
+
+
+def _case(probe: Probe) -> Case:
+    if isinstance(outcome := probe.outcome, Trace):
+        return Case(probe.inputs, outcome.outputs, comment=probe.comment, flags=probe.flags)
+    assert isinstance(outcome, ArithmeticError)
+    reason = reason_for(outcome)
+    return Case(probe.inputs, comment=probe.comment, flags=(*probe.flags, reason), reject=reason)
+
+
+def lookup_table(
+    name: str,
+    low: Any,
+    high: Any,
+    dtype: type[Fixed] | str = FP16x16,
+    arithmetic: str | Arithmetic | None = None,
+    *,
+    attributes: Mapping[str, Any] | None = None,
+    step: int = 1,
+) -> Suite:
+    """One case whose input `a` holds every `step`-th mantissa from the value `low` to `high`."""
+    operator = operator_named(name)
+    if [shape if isinstance(shape, tuple) else None for shape in layout_of(operator).inputs] != [(1,)]:
+        raise InvalidValueError(f"{operator.name} is not a function of one number, so has no table")
+    model = one_node_model(operator, Layout((("rows",),)), attributes or {})  # type: ignore[arg-type]
+    session = Session(model, dtype, arithmetic)
+    one = format_of(session.dtype).one
+    first, last = -(-_bound(low) * one // 1), _bound(high) * one // 1
+    if type(step) is not int or step < 1 or first > last:
+        raise InvalidValueError(
+            f"no mantissas lie from {low} to {high} in steps of {step}; "
+            "put the lower end first, and take a positive whole step"
+        )
+    rows = (last - first) // step + 1
+    check_size((rows,))
+    column = Tensor.from_raw(np.arange(rows, dtype=object) * step + first, session.dtype)
+    return Suite(session, [Case({"a": column}, id="table", flags=("table",))])
+
+
+def _bound(value: Any) -> Fraction:
+    number = exact_number(value)
+    if isinstance(number, float):
+        raise InvalidValueError(f"a table cannot reach {value}; give finite ends")
+    return Fraction(number)

@@ -26,7 +26,7 @@ Mantissas: TypeAlias = Mapping[str, tuple[int, ...]]
 
 @dataclass(frozen=True)
 class Probe:
-    flag: str
+    flags: tuple[str, ...]
     comment: str
     inputs: Mapping[str, AnyTensor]
     outcome: Trace | FixtensorError
@@ -71,11 +71,11 @@ class Prober:
             raw = [max(-x.largest, min(value, x.largest)) for value in mantissas[x.name]]
             inputs[x.name] = Tensor.from_raw(np.array(raw, object).reshape(x.shape), x.dtype)
         try:
-            return Probe(flag, comment, inputs, self._session.trace(inputs))
+            return Probe((flag,), comment, inputs, self._session.trace(inputs))
         except FixtensorError as error:
             if not isinstance(error, ArithmeticError):
                 raise
-            return Probe(flag, comment, inputs, error)
+            return Probe((flag,), comment, inputs, error)
 
     def _usual(self) -> Mantissas:
         """Plain values, within the operator's domain if any of these are."""
@@ -104,7 +104,7 @@ class Prober:
                 wanted.remove(kind)
                 sign, parity = ("positive", "negative")[kind[0]], ("even", "odd")[kind[1]]
                 comment = f"a {sign} tie whose lower neighbour is {parity}"
-                yield Probe(f"tie-{sign}", comment, probe.inputs, probe.outcome)
+                yield Probe((f"tie-{sign}",), comment, probe.inputs, probe.outcome)
             if not wanted:
                 return
 

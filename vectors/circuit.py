@@ -1,0 +1,178 @@
+"""Turns cases into a target's files, and refuses any that a field cannot hold."""
+
+import json
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
+from fixtensor.fixedpoint.formats import WIDEST
+from fixtensor.fixedpoint.scalar import fixed_format, format_of
+from fixtensor.runtime.plan import Value
+from fixtensor.runtime.session import Session, model_of, plan_of
+from fixtensor.runtime.trace import Trace
+from fixtensor.tensor.computing import element
+from fixtensor.tensor.tensor import Tensor
+from fixtensor.vectors.case import ERROR_REASONS, Case
+from fixtensor.vectors.fields import Field, prime_field
+from fixtensor.vectors.signals import (
+    Selection,
+    Signal,
+    chosen_sources,
+    is_real_tensor,
+    named_values,
+    new_identifier,
+    signal_from,
+)
+from fixtensor.vectors.targets import Assignment, Files, Setting, find_target, json_line
+from fixtensor.vectors.widths import Widths
+
+SIGNALS, WIDTHS = "signals.json", "widths.json"
+
+
+class FieldExport:
+    """Adds to a folder the bits that each node needs, having checked them against the field."""
+
+    def __init__(self, session: Session, field: Field) -> None:
+        self.session, self.field = session, field
+        self._widths = Widths()
+
+    def files(self, cases: Iterable[Case]) -> Files:
+        yield from self._case_files(map(self._checked, cases))
+        yield WIDTHS, json.dumps([width.encode() for width in self._widths], indent=2) + "\n"
+
+    def _checked(self, case: Case) -> tuple[Case, Trace | None]:
+        """A case with its true trace, if it has one."""
+        if case.reject in ERROR_REASONS:
+            return case, None
+        with located(f"case {case.id!r}"):
+            trace = self.session.trace(case.inputs)
+            self._widths.add(trace, self.field)
+        return case, trace
+
+    def _case_files(self, cases: Iterable[tuple[Case, Trace | None]]) -> Files:
+        for _ in cases:
+            yield from ()
+
+
+class TargetExport(FieldExport):
+    """Adds a subfolder with the chosen signals of each case, as one tool reads them."""
+
+    def __init__(
+        self,
+        session: Session,
+        name: str,
+        field: Field | None,
+        signals: Selection | None,
+        expect: Selection | None,
+        signed: bool,
+    ) -> None:
+        self._name, self._target = name, find_target(name)
+        usual = prime_field(self._target.field)
+        if field not in (None, usual) and not self._target.takes_any_field:
+            raise InvalidValueError(f"{name} works in {usual.name} alone; leave out the field")
+        if signed and not self._target.takes_signed:
+            raise InvalidValueError(f"{name} has one way to write a sign; leave out --signed")
+        super().__init__(session, field or usual)
+        keywords = self._target.keywords
+        self._inputs = chosen_sources(signals, session.get_inputs(), keywords)
+        self._outputs = chosen_sources(expect, session.get_outputs(), keywords)
+        self._setting = Setting(self.field, signed, self._operator())
+        self._latest: Mapping[str, Value] = {}
+
+    def _operator(self) -> str | None:
+        nodes = [step.node for step in plan_of(self.session).steps]
+        chosen = tuple(self._inputs.values()), tuple(self._outputs.values())
+        # Before opset 13 some defaults, such as Softmax's axis, were others.
+        if len(nodes) != 1 or nodes[0].attributes or nodes[0].domain or nodes[0].opset < 13:
+            return None
+        return nodes[0].op_type if (nodes[0].inputs, nodes[0].outputs) == chosen else None
+
+    def _case_files(self, cases: Iterable[tuple[Case, Trace | None]]) -> Files:
+        folders: dict[str, str | None] = {}
+        expectations: list[tuple[str, str]] = []
+
+        def assignments() -> Iterator[Assignment]:
+            taken: set[str] = set()
+            for case, trace in cases:
+                with located(f"case {case.id!r}"):
+                    assignment = self._assigned(case, trace, new_identifier(f"case_{case.id}", taken))
+                folders[case.id] = assignment and assignment.name
+                if assignment:
+                    expectations.append(self._expectation(case, assignment))
+                    yield assignment
+
+        for path, text in self._target.files(assignments(), self._setting):
+            yield f"{self._name}/{path}", text
+            while expectations:
+                yield expectations.pop()
+        yield from expectations
+        index = {"inputs": self._inputs, "outputs": self._outputs, "cases": folders}
+        yield f"{self._name}/{SIGNALS}", json.dumps(index, indent=2) + "\n"
+
+    def _expectation(self, case: Case, assignment: Assignment) -> tuple[str, str]:
+        outputs = {name: self._setting.decimals(s) for name, s in assignment.outputs.items()}
+        document = {"verdict": assignment.verdict, "flags": list(case.flags), "outputs": outputs}
+        return f"{self._name}/{assignment.name}/expected.json", json_line(document)
+
+    def _assigned(self, case: Case, trace: Trace | None, name: str) -> Assignment | None:
+        """None for a forgery that lies in none of the chosen signals."""
+        if trace is None:
+            return Assignment(name, "reject", self._signals(self._inputs, self._unchecked(case)), {})
+        self._latest = values = named_values(trace)
+        true = self._signals(self._inputs, values), self._signals(self._outputs, values)
+        if case.reject is None:
+            return Assignment(name, "accept", *true)
+        values = values | named_values(Trace({}, case.outputs or {}, tuple(case.trace or ())))
+        forged = self._signals(self._inputs, values), self._signals(self._outputs, values)
+        is_true = all(
+            np.array_equal(signal.values, side[key].values)
+            for side, other in zip(true, forged, strict=True)
+            for key, signal in other.items()
+        )
+        return None if is_true else Assignment(name, "reject", *forged)
+
+    def _signals(self, sources: Mapping[str, str], values: Mapping[str, Value]) -> dict[str, Signal]:
+        signals = {name: signal_from(source, values) for name, source in sources.items()}
+        for signal in signals.values():
+            if signal.magnitude > self.field.largest:
+                raise self.field.wrap_error(f"{signal.source!r}: a value", signal.magnitude)
+        return signals
+
+    def _unchecked(self, case: Case) -> dict[str, Value]:
+        """Values for a case that has no result: those that a circuit with no range check would
+        accept, or else zeros in the shapes of an earlier case."""
+        given = {**plan_of(self.session).constants, **case.inputs}
+        for session in self._lenient_sessions:
+            feeds = {name: _recast(value, self.session, session) for name, value in case.inputs.items()}
+            try:
+                values = named_values(session.trace(feeds)) | given
+                self._signals(self._inputs, values)
+            except FixtensorError:
+                continue
+            return values
+        return {name: _zeros_like(value) for name, value in self._latest.items()} | given
+
+    @cached_property
+    def _lenient_sessions(self) -> list[Session]:
+        """The model with room for larger results, and then with results that saturate."""
+        session, widest = self.session, fixed_format(format_of(self.session.dtype).frac_bits, WIDEST)
+        arithmetic = session.arithmetic.amended(recipes="standard", overflow="saturate")
+        with warnings.catch_warnings(action="ignore"):
+            return [
+                Session(model_of(session), dtype, arithmetic, fuse=session.fuse)
+                for dtype in (widest, session.dtype)
+            ]
+
+
+def _recast(value: Value, source: Session, target: Session) -> Value:
+    is_fixed = isinstance(value, Tensor) and value.dtype is source.dtype
+    return Tensor.from_raw(value.raw, target.dtype) if is_fixed else value
+
+
+def _zeros_like(value: Value) -> Value:
+    if isinstance(value, np.ndarray):
+        return np.zeros_like(value)
+    return Tensor(np.zeros(value.shape, int), element(value)) if is_real_tensor(value) else value
