@@ -1,7 +1,6 @@
 """Turns cases into a target's files, and refuses any that a field cannot hold."""
 
 import json
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
@@ -158,13 +157,11 @@ class TargetExport(FieldExport):
     @cached_property
     def _lenient_sessions(self) -> list[Session]:
         """The model with room for larger results, and then with results that saturate."""
-        session, widest = self.session, fixed_format(format_of(self.session.dtype).frac_bits, WIDEST)
+        session = self.session
+        widest = fixed_format(format_of(session.dtype).frac_bits, WIDEST)
+        dtypes = [session.dtype] if self._target.has_typed_values else [widest, session.dtype]
         arithmetic = session.arithmetic.amended(recipes="standard", overflow="saturate")
-        with warnings.catch_warnings(action="ignore"):
-            return [
-                Session(model_of(session), dtype, arithmetic, fuse=session.fuse)
-                for dtype in (widest, session.dtype)
-            ]
+        return [Session(model_of(session), t, arithmetic, fuse=session.fuse) for t in dtypes]
 
 
 def _recast(value: Value, source: Session, target: Session) -> Value:

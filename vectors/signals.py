@@ -94,7 +94,8 @@ def is_real_tensor(value: Value) -> bool:
 
 
 def chosen_sources(
-    selection: Selection | None, default: Iterable[ValueInfo] = (), keywords: Collection[str] = ()
+    selection: Selection | None, default: Iterable[ValueInfo] = (), keywords: Collection[str] = (),
+    name_pattern: str = _IDENTIFIER,
 ) -> dict[str, str]:
     """Sources by distinct identifiers. A given name is kept; any other is made from its source."""
     if selection is None:
@@ -105,7 +106,7 @@ def chosen_sources(
         pairs = list(map(_split, [selection] if isinstance(selection, str) else selection))
     given = [name for name, _ in pairs if name is not None]
     for name in given:
-        if not re.fullmatch(_IDENTIFIER, name):
+        if not re.fullmatch(name_pattern, name):
             raise InvalidValueError(
                 f"{name!r} cannot name a signal; use up to 64 ASCII letters, digits and underscores"
             )

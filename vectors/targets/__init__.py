@@ -54,6 +54,8 @@ class Target:
     """The field that the tool uses by default."""
     takes_any_field: bool = False
     takes_signed: bool = False
+    has_typed_values: bool = False
+    """Whether it cannot even be handed a mantissa that lies outside the format."""
     keywords: frozenset[str] = frozenset()
     """Words that its language does not allow as names."""
 
