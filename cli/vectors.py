@@ -1,5 +1,7 @@
 """`fixtensor vectors`."""
 
+import json
+from collections.abc import Sized
 from pathlib import Path
 from typing import Any
 
@@ -7,16 +9,27 @@ import click
 
 from fixtensor.cli import options
 from fixtensor.cli.readers import read_inputs
-from fixtensor.cli.terminal import counted, progress_bar
+from fixtensor.cli.terminal import counted, printable, progress_bar
 from fixtensor.runtime.session import Session
 from fixtensor.runtime.splitting import Batches
-from fixtensor.vectors import export
+from fixtensor.vectors import export, lookup_table, operator_suite
+from fixtensor.vectors.circuit import SIGNALS, WIDTHS
 from fixtensor.vectors.computation import count_cases
+from fixtensor.vectors.fields import FIELDS
+from fixtensor.vectors.targets import target_names
+
+# Options that mean something only beside another, or only without it.
+_NEEDS = {"attribute": "op", "seed": "op", "random": "op", "table": "op", "step": "table"}
+_EXCLUDES = {
+    "op": ("fuse", "decimal", "batch_size", "scheduler"),
+    "table": ("seed", "random"),
+    "trace": ("scheduler",),
+}
 
 
 @click.command("vectors", epilog=options.INPUT_HELP)
-@click.argument("model", type=click.Path(path_type=Path))
-@click.argument("files", metavar="INPUT...", nargs=-1)
+@click.argument("model", type=click.Path(path_type=Path), required=False)
+@click.argument("files", metavar="[INPUT]...", nargs=-1)
 @click.option(
     "-o",
     "--output",
@@ -28,31 +41,123 @@ from fixtensor.vectors.computation import count_cases
 )
 @click.option("--trace", is_flag=True, help="Add every node's inputs, outputs and hints.")
 @click.option("--force", is_flag=True, help="Replace an earlier vector folder, and all within it.")
+@click.option(
+    "--target",
+    type=click.Choice(["json", *target_names()]),
+    default="json",
+    help="Add the files that this tool reads.",
+)
+@click.option(
+    "--field",
+    metavar="FIELD",
+    help=f"Refuse what would wrap in {', '.join(FIELDS)} or an odd prime. By default the target's.",
+)
+@click.option(
+    "--signal",
+    metavar="[NAME=]SOURCE",
+    multiple=True,
+    help="An input of the circuit: a tensor, TENSOR.T, or a hint such as NODE.remainder. "
+    "Repeat it for each. By default the model's inputs.",
+)
+@click.option(
+    "--expect", metavar="[NAME=]SOURCE", multiple=True, help="The same for the circuit's outputs."
+)
+@click.option("--signed", is_flag=True, help="Write -17, not its residue: for Noir's i64.")
+@click.option("--op", metavar="NAME", help="In place of a model, a suite for this ONNX operator.")
+@click.option("--attribute", metavar="NAME=VALUE", multiple=True, help="An attribute for --op.")
+@click.option("--seed", type=int, default=0, show_default=True, help="The suite's seed.")
+@click.option(
+    "--random",
+    type=click.IntRange(min=0),
+    default=12,
+    show_default=True,
+    metavar="N",
+    help="How many random cases the suite has.",
+)
+@click.option(
+    "--table", nargs=2, metavar="LOW HIGH", help="In place of a suite, the function's lookup table."
+)
+@click.option(
+    "--step", type=click.IntRange(min=1), default=1, metavar="N", help="Units between table rows."
+)
 @options.session_options
 @options.decimal_option
 @options.batch_size_option
 @options.scheduler_option
-def command(
-    model: Path,
-    files: tuple[str, ...],
-    folder: Path,
-    trace: bool,
-    force: bool,
-    decimal: str | None,
-    batch_size: int | None,
-    scheduler: str | None,
-    **settings: Any,
-) -> None:
-    """Write a folder of test vectors, with a case for each sample."""
-    if trace and scheduler:
-        raise click.UsageError("traces are computed here; leave out --trace or --scheduler")
-    session = Session(model, **settings)
-    batches = Batches(session, read_inputs(files, session.get_inputs(), decimal), batch_size)
+def command(model: Path | None, files: tuple[str, ...], folder: Path, **given: Any) -> None:
+    """Write a folder of test vectors: a case for each sample, or a suite for one operator.
+
+    \b
+      fixtensor vectors model.onnx samples.npy -o DIR --target circom
+      fixtensor vectors --op Softmax -o DIR
+      fixtensor vectors --op Tanh --table -4 4 --dtype f8w16 -o DIR
+    """
+    if (model is None) == (given["op"] is None):
+        raise click.UsageError("give either a MODEL and its INPUT, or --op NAME")
+    _check_combination(click.get_current_context())
+    cases: Any
+    if model is None:
+        session, cases = _without_model(**given)
+    else:
+        session = Session(model, given["dtype"], given["arithmetic"], fuse=given["fuse"])
+        inputs = read_inputs(files, session.get_inputs(), given["decimal"])
+        cases = Batches(session, inputs, given["batch_size"])
     with (
-        options.executor_for(scheduler, session) as executor,
-        progress_bar("cases", count_cases(batches)) as advance,
+        options.executor_for(given["scheduler"], session) as executor,
+        progress_bar("cases", _count(cases)) as advance,
     ):
         count = export(
-            session, batches, folder, trace=trace, force=force, executor=executor, progress=advance
+            session,
+            cases,
+            folder,
+            signals=given["signal"] or None,
+            expect=given["expect"] or None,
+            executor=executor,
+            progress=advance,
+            **{name: given[name] for name in ("target", "field", "signed", "trace", "force")},
         )
     click.echo(f"wrote {counted(count, 'case')} to {folder}")
+    _summarise(folder, given["target"])
+
+
+def _check_combination(context: click.Context) -> None:
+    default = click.core.ParameterSource.DEFAULT
+    used = {name for name in context.params if context.get_parameter_source(name) != default}
+    for name in sorted(used):
+        if _NEEDS.get(name, name) not in used:
+            raise click.UsageError(f"--{name} goes with --{_NEEDS[name]}")
+        for other in used.intersection(_EXCLUDES.get(name, ())):
+            raise click.UsageError(f"leave out --{name} or --{other.replace('_', '-')}")
+
+
+def _without_model(op: str, table: tuple[str, str] | None, **given: Any) -> tuple[Session, Any]:
+    shared = {name: given[name] for name in ("dtype", "arithmetic")}
+    shared["attributes"] = dict(map(_attribute, given["attribute"]))
+    if table:
+        return lookup_table(op, *table, step=given["step"], **shared)
+    return operator_suite(op, seed=given["seed"], random_cases=given["random"], **shared)
+
+
+def _attribute(text: str) -> tuple[str, Any]:
+    """A value is a JSON number or list, or else plain text."""
+    name, _, value = text.partition("=")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value
+
+
+def _count(cases: Sized) -> int:
+    return count_cases(cases) if isinstance(cases, Batches) else len(cases)
+
+
+def _summarise(folder: Path, target: str) -> None:
+    widths = json.loads((folder / WIDTHS).read_bytes()) if (folder / WIDTHS).exists() else []
+    for kind in ("value", "accumulator"):
+        bits, node = max(((w[f"{kind}_bits"], w["node"]) for w in widths), default=(0, ""))
+        if bits:
+            click.echo(printable(f"widest {kind}: {bits} bits and a sign, in node {node!r}"))
+    if target != "json":
+        places = list(json.loads((folder / target / SIGNALS).read_bytes())["cases"].values())
+        if left_out := places.count(None):
+            click.echo(f"{target} lacks {counted(left_out, 'case')}, forged in no chosen signal")

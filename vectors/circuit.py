@@ -97,7 +97,9 @@ class TargetExport(FieldExport):
             taken: set[str] = set()
             for case, trace in cases:
                 with located(f"case {case.id!r}"):
-                    assignment = self._assigned(case, trace, new_identifier(f"case_{case.id}", taken))
+                    assignment = self._assigned(
+                        case, trace, new_identifier(f"case_{case.id}", taken)
+                    )
                 folders[case.id] = assignment and assignment.name
                 if assignment:
                     expectations.append(self._expectation(case, assignment))
@@ -119,7 +121,9 @@ class TargetExport(FieldExport):
     def _assigned(self, case: Case, trace: Trace | None, name: str) -> Assignment | None:
         """None for a forgery that lies in none of the chosen signals."""
         if trace is None:
-            return Assignment(name, "reject", self._signals(self._inputs, self._unchecked(case)), {})
+            return Assignment(
+                name, "reject", self._signals(self._inputs, self._unchecked(case)), {}
+            )
         self._latest = values = named_values(trace)
         true = self._signals(self._inputs, values), self._signals(self._outputs, values)
         if case.reject is None:
@@ -133,7 +137,9 @@ class TargetExport(FieldExport):
         )
         return None if is_true else Assignment(name, "reject", *forged)
 
-    def _signals(self, sources: Mapping[str, str], values: Mapping[str, Value]) -> dict[str, Signal]:
+    def _signals(
+        self, sources: Mapping[str, str], values: Mapping[str, Value]
+    ) -> dict[str, Signal]:
         signals = {name: signal_from(source, values) for name, source in sources.items()}
         for signal in signals.values():
             if signal.magnitude > self.field.largest:
@@ -145,7 +151,9 @@ class TargetExport(FieldExport):
         accept, or else zeros in the shapes of an earlier case."""
         given = {**plan_of(self.session).constants, **case.inputs}
         for session in self._lenient_sessions:
-            feeds = {name: _recast(value, self.session, session) for name, value in case.inputs.items()}
+            feeds = {
+                name: _recast(value, self.session, session) for name, value in case.inputs.items()
+            }
             try:
                 values = named_values(session.trace(feeds)) | given
                 self._signals(self._inputs, values)

@@ -97,7 +97,7 @@ class _Observed:
         return self.mismatches(signal_from(self.source, values).values)
 
 
-def diff(
+def diff_witness(
     folder: str | os.PathLike[str],
     witness: str | os.PathLike[str],
     *,

@@ -94,7 +94,9 @@ def is_real_tensor(value: Value) -> bool:
 
 
 def chosen_sources(
-    selection: Selection | None, default: Iterable[ValueInfo] = (), keywords: Collection[str] = (),
+    selection: Selection | None,
+    default: Iterable[ValueInfo] = (),
+    keywords: Collection[str] = (),
     name_pattern: str = _IDENTIFIER,
 ) -> dict[str, str]:
     """Sources by distinct identifiers. A given name is kept; any other is made from its source."""

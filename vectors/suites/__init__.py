@@ -103,7 +103,9 @@ def lookup_table(
 ) -> Suite:
     """One case whose input `a` holds every `step`-th mantissa from the value `low` to `high`."""
     operator = operator_named(name)
-    if [shape if isinstance(shape, tuple) else None for shape in layout_of(operator).inputs] != [(1,)]:
+    if [shape if isinstance(shape, tuple) else None for shape in layout_of(operator).inputs] != [
+        (1,)
+    ]:
         raise InvalidValueError(f"{operator.name} is not a function of one number, so has no table")
     model = one_node_model(operator, Layout((("rows",),)), attributes or {})  # type: ignore[arg-type]
     session = Session(model, dtype, arithmetic)

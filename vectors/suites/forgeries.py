@@ -46,7 +46,9 @@ def _shifted_quotient(run: Trace, step: int, flag: str) -> Iterator[Case]:
         "remainder": _with_first_moved(remainder, -step * true.values["divisor"].flat[0]),
     }
     outputs = dict(run.outputs)
-    if (output := _moved_output(outputs[OUTPUT], step * _weight(quotient, outputs[OUTPUT]))) is None:
+    if (
+        output := _moved_output(outputs[OUTPUT], step * _weight(quotient, outputs[OUTPUT]))
+    ) is None:
         return
     outputs[OUTPUT] = output
     (node,) = run.nodes

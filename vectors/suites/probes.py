@@ -55,7 +55,10 @@ class Prober:
         self._session, self._draws = session, draws
         fmt = format_of(session.dtype)
         largest = fmt.largest if session.arithmetic.has_infinity else fmt.infinity
-        kinds = {"tensor(float)": (session.dtype, fmt.one, largest), "tensor(int8)": ("int8", 1, 127)}
+        kinds = {
+            "tensor(float)": (session.dtype, fmt.one, largest),
+            "tensor(int8)": ("int8", 1, 127),
+        }
         self._inputs = [
             _Input(info.name, tuple(map(int, info.shape or ())), *kinds[info.type])  # type: ignore[arg-type]
             for info in session.get_inputs()
@@ -80,7 +83,9 @@ class Prober:
     def _usual(self) -> Mantissas:
         """Plain values, within the operator's domain if any of these are."""
         tried = [self._filled(lambda x, n=n: x.halves(n)) for n in (3, 1, 0)]  # type: ignore[misc]
-        return next((values for values in tried if _is_valid(self._probe("", "", values))), tried[0])
+        return next(
+            (values for values in tried if _is_valid(self._probe("", "", values))), tried[0]
+        )
 
     def _with_leading(self, usual: Mantissas, x: _Input, value: int) -> Mantissas:
         return {**usual, x.name: (value, *usual[x.name][1:])}
@@ -127,7 +132,9 @@ class Prober:
             "values of ordinary size": lambda x: draws.within(x.one << draws.below(3)),
             "values of any size": any_width,
         }
-        for (comment, value), wanted in zip(kinds.items(), (count - count // 3, count // 3), strict=True):
+        for (comment, value), wanted in zip(
+            kinds.items(), (count - count // 3, count // 3), strict=True
+        ):
             attempts = range(wanted * _RANDOM_ATTEMPTS)
             probes = (self._probe("random", comment, self._filled(value)) for _ in attempts)
             yield from itertools.islice(filter(_is_valid, probes), wanted)
@@ -162,8 +169,13 @@ class Prober:
         for sign in (1, -1):
             terms = []
             for column in (position % width for position in range(first.size)):
-                small, is_unpaired = self._draws.below(first.one + 8), width % 2 and column == width - 1
-                terms.append(small if is_unpaired else sign * (-1) ** column * (first.largest - small))
+                small, is_unpaired = (
+                    self._draws.below(first.one + 8),
+                    width % 2 and column == width - 1,
+                )
+                terms.append(
+                    small if is_unpaired else sign * (-1) ** column * (first.largest - small)
+                )
             values = {**self._filled(lambda x: x.halves(3)), first.name: tuple(terms)}
             yield self._probe("cancellation", "huge terms cancel", values)
 
