@@ -47,14 +47,13 @@ def operator_suite(
     if type(seed) is not int or type(random_cases) is not int or random_cases < 0:
         raise InvalidValueError("seed must be an integer, and random_cases a count")
     operator = operator_named(name)
-    layout = layout_of(operator)
     try:
+        layout = layout_of(operator)
         session = Session(one_node_model(operator, layout, attributes or {}), dtype, arithmetic)
-        if not layout.inputs:
-            raise InvalidValueError("it has no input")
         prober = Prober(session, Draws(f"{operator.name}/{seed}"))
         probes = chain(
             prober.near_zero(),
+            prober.landmarks(),
             prober.ties(),
             prober.limits(),
             prober.cancelling() if layout.has_sums else (),
@@ -65,7 +64,7 @@ def operator_suite(
         if attributes:
             raise
         raise UnsupportedError(
-            f"{operator.name} has no suite, as it needs more than numbers ({error}); "
+            f"{operator.name} has no suite ({error}); "
             "export a model that uses it"
         ) from error
     cases = sorted(map(_case, distinct), key=lambda case: case.reject is not None)

@@ -11,7 +11,7 @@ from fixtensor.tensor.computing import element
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.case import Case
 from fixtensor.vectors.suites.layouts import OUTPUT
-from fixtensor.vectors.suites.probes import Probe, last_division
+from fixtensor.vectors.suites.probes import Probe, first_tie, last_division
 
 _WORTH_FORGING = ("tie-positive", "tie-negative", "random")
 
@@ -19,68 +19,66 @@ _WORTH_FORGING = ("tie-positive", "tie-negative", "random")
 def forgeries(probes: Sequence[Probe]) -> Iterator[Case]:
     for flag in _WORTH_FORGING:
         runs = (p.outcome for p in probes if flag in p.flags and isinstance(p.outcome, Trace))
-        if (run := next(runs, None)) is not None and isinstance(run.outputs[OUTPUT], Tensor):
-            for step in (1, -1):
-                yield from _off_by_one(run, step, flag)
-                yield from _shifted_quotient(run, step, flag)
+        if (run := next(runs, None)) is None or not isinstance(run.outputs[OUTPUT], Tensor):
+            continue
+        division = last_division(run)
+        if division and division.values["quotient"].size != run.outputs[OUTPUT].size:
+            division = None
+        position = (first_tie(division) if division else None) or 0
+        for step in (1, -1):
+            yield from _off_by_one(run, position, step, flag)
+            if division:
+                yield from _shifted_quotient(run, division, position, step, flag)
 
 
-def _off_by_one(run: Trace, step: int, flag: str) -> Iterator[Case]:
-    if (output := _moved_output(run.outputs[OUTPUT], step)) is not None:
+def _off_by_one(run: Trace, position: int, step: int, flag: str) -> Iterator[Case]:
+    if (output := _moved_output(run.outputs[OUTPUT], position, step)) is not None:
         yield Case(
             run.inputs,
             {**run.outputs, OUTPUT: output},
-            comment=f"the first output is off by {step:+} unit",
+            comment=f"element {position} of the output is off by {step:+} unit",
             flags=(flag, "off-by-one"),
             reject="output",
         )
 
 
-def _shifted_quotient(run: Trace, step: int, flag: str) -> Iterator[Case]:
+def _shifted_quotient(
+    run: Trace, division: Hint, position: int, step: int, flag: str
+) -> Iterator[Case]:
     """The equation still holds, so only a bound on the remainder can catch these."""
-    if (true := last_division(run)) is None:
+    if (output := _moved_output(run.outputs[OUTPUT], position, step)) is None:
         return
-    quotient, remainder = true.values["quotient"], true.values["remainder"]
+    true, outputs = division.values, {**run.outputs, OUTPUT: output}
     shifted = {
-        "quotient": _with_first_moved(quotient, step),
-        "remainder": _with_first_moved(remainder, -step * true.values["divisor"].flat[0]),
+        "quotient": _moved(true["quotient"], position, step),
+        "remainder": _moved(true["remainder"], position, -step * true["divisor"].flat[position]),
     }
-    outputs = dict(run.outputs)
-    if (
-        output := _moved_output(outputs[OUTPUT], step * _weight(quotient, outputs[OUTPUT]))
-    ) is None:
-        return
-    outputs[OUTPUT] = output
     (node,) = run.nodes
-    hints = [Hint(h.kind, {**h.values, **shifted}) if h is true else h for h in node.hints]
+    hints = [Hint(h.kind, {**true, **shifted}) if h is division else h for h in node.hints]
+    pair = "(q + 1, r - d)" if step > 0 else "(q - 1, r + d)"
     yield Case(
         run.inputs,
         outputs,
-        comment="the pair (q + 1, r - d)" if step > 0 else "the pair (q - 1, r + d)",
+        comment=f"element {position} has the pair {pair}",
         flags=(flag, "shifted-quotient"),
         reject="hint",
         trace=[replace(node, outputs=outputs, hints=tuple(hints))],
     )
 
 
-def _weight(quotient: Array, output: AnyTensor) -> int:
-    """How many units the output follows a step of the quotient: Floor's counts whole numbers."""
-    one = 1 << getattr(output.dtype, "frac_bits", 0)
-    first = quotient.flat[0]
-    return one if first and int(output.raw.flat[0]) == first * one else 1
-
-
-def _with_first_moved(values: Array, step: int) -> Array:
+def _moved(values: Array, position: int, step: int) -> Array:
     moved = values.astype(object)
-    moved.flat[0] += step
+    moved.flat[position] += step
     return moved
 
 
-def _moved_output(output: AnyTensor, step: int) -> AnyTensor | None:
+def _moved_output(output: AnyTensor, position: int, step: int) -> AnyTensor | None:
     """None if the output's type cannot hold the forged value."""
-    moved = _with_first_moved(output.raw, step)
+    if not output.size:
+        return None
+    moved = _moved(output.raw, position, step)
     if output.raw.dtype == bool:
-        return Tensor(moved.astype(bool)) if moved.flat[0] in (0, 1) else None
+        return Tensor(moved.astype(bool)) if moved.flat[position] in (0, 1) else None
     try:
         return Tensor.from_raw(moved, element(output))
     except FixtensorError:

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-from onnx import defs, helper, numpy_helper
+from onnx import defs, helper, numpy_helper, shape_inference
 
-from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.ops.registry import ORION_DOMAIN, Operator, all_operators
 
@@ -63,14 +63,16 @@ _LAYOUTS = {
     **_each("ArgMin ArgMax", _layout(_ROW, axis=1)),
     **_each("GlobalMaxPool GlobalLpPool", _layout(_IMAGE)),
     **_each("MaxPool LpPool", _layout(_IMAGE, kernel_shape=[2, 2], strides=[2, 2])),
-    **_each("Conv ConvTranspose", _summing(_IMAGE, _KERNEL, _ONE, strides=[1, 1])),
+    **_each("Attention FlexAttention", _layout(_KERNEL, _KERNEL, _KERNEL)),
     "AffineGrid": _layout((1, 2, 3), np.array([1, 1, 2, 2])),
-    "Attention": _layout(_KERNEL, _KERNEL, _KERNEL),
     "AveragePool": _summing(_IMAGE, kernel_shape=[2, 2], strides=[2, 2]),
     "BatchNormalization": _layout((1, 1), _ONE, _ONE, _floats([0.25]), _floats([4])),
-    "CausalConvWithState": _summing((1, 1, 4), (1, 1, 2), _ONE),
+    "Cast": _layout(_ONE, to=onnx.TensorProto.INT32),
+    "CausalConvWithState": _layout((1, 1, 4), (1, 1, 2), _ONE),
     "Clip": _layout(_ONE, (), ()),
     "Col2Im": _layout((1, 2, 2), np.array([1, 3]), np.array([1, 2])),
+    "Conv": _summing(_IMAGE, _KERNEL, _ONE, strides=[1, 1]),
+    "ConvTranspose": _layout(_KERNEL, _KERNEL, _ONE),
     "ConvInteger": _layout(Int8(_IMAGE), Int8(_KERNEL)),
     "CumProd": _layout(_ROW, np.array(1)),
     "CumSum": _layout(_ROW, np.array(1)),
@@ -83,6 +85,7 @@ _LAYOUTS = {
     "Gemm": _summing((1, 3), (3, 2), (2,)),
     "GlobalAveragePool": _summing(_IMAGE),
     "GridSample": _layout(_KERNEL, (1, 1, 1, 2)),
+    "GroupedMatMul": _summing((1, 3), (2, 3, 2), np.array([[1]])),
     "GroupNormalization": _layout((1, 2, 2), (2,), (2,), num_groups=1),
     "GRU": _layout((2, 1, 1), (1, 3, 1), (1, 3, 1), hidden_size=1),
     "InstanceNormalization": _layout((1, 1, 4), _ONE, _ONE),
@@ -104,6 +107,8 @@ _LAYOUTS = {
     "RoiAlign": _layout(_KERNEL, _floats([[0, 0, 2, 2]]), np.array([0]), sampling_ratio=2),
     "RotaryEmbedding": _layout((1, 1, 1, 2), (1, 1, 1), (1, 1, 1)),
     "Scaler": _layout((1, 1), offset=[0.25], scale=[1.5]),
+    "ScatterElements": _layout(_ONE, np.array([0]), _ONE, reduction="mul"),
+    "ScatterND": _layout(_ONE, np.array([[0]]), _ONE, reduction="mul"),
     "SoftmaxCrossEntropyLoss": _layout((2, 2), np.array([0, 1])),
     "STFT": _layout((1, 4, 1), np.array(2), None, np.array(4)),
 }
@@ -120,7 +125,11 @@ def operator_named(name: str) -> Operator:
 def layout_of(operator: Operator) -> Layout:
     if operator.name in _LAYOUTS:
         return _LAYOUTS[operator.name]
-    return _layout(*[_ONE] * _schema(operator).min_input)
+    schema = _schema(operator)
+    required = schema.inputs[: schema.min_input]
+    if not required or any("tensor(float)" not in given.types for given in required):
+        raise InvalidTypeError("its inputs are not all real numbers")
+    return _layout(*[_ONE] * len(required))
 
 
 def one_node_model(
@@ -144,7 +153,8 @@ def one_node_model(
     results = list(map(helper.make_empty_tensor_value_info, outputs))
     graph = helper.make_graph([node], operator.name, inputs, results, constants)
     opset = helper.make_opsetid(operator.domain, _opset(operator))
-    return helper.make_model(graph, opset_imports=[opset], ir_version=10)
+    model = helper.make_model(graph, opset_imports=[opset], ir_version=10)
+    return shape_inference.infer_shapes(model)  # other tools want the outputs' types
 
 
 def _attribute(schema: defs.OpSchema, name: str, value: Any) -> onnx.AttributeProto:
@@ -163,7 +173,7 @@ def _attribute(schema: defs.OpSchema, name: str, value: Any) -> onnx.AttributePr
 def _opset(operator: Operator) -> int:
     """The same in every release of onnx, so that a suite's model is too."""
     newest = defs.onnx_opset_version()
-    for opset in range(max(operator.since, _USUAL_OPSETS[operator.domain]), newest + 1):
+    for opset in range(max(operator.since, _USUAL_OPSETS.get(operator.domain, 1)), newest + 1):
         if defs.has(operator.name, opset, operator.domain):
             return opset
     raise UnsupportedError(f"the installed onnx does not know {operator.name}; upgrade it")

@@ -100,6 +100,18 @@ class Prober:
             values = {**self._filled(lambda _: 1), self._first.name: (unit,) * self._first.size}
             yield self._probe("unit", f"a is {unit:+} unit, and any other input +1 unit", values)
 
+    def landmarks(self) -> Iterator[Probe]:
+        """Where elementwise operators tend to change course."""
+        first, usual = self._first, self._usual()
+        if first.size > 1 or first.one == 1:
+            return
+        for halves in (1, -1, 2, -2, 3, -3, 5, -5):
+            values = self._with_leading(usual, first, first.halves(halves))
+            yield self._probe("landmark", f"a is {halves / 2}", values)
+        for unit in (1, -1) if len(self._inputs) > 1 else ():
+            values = self._with_leading(usual, first, usual[first.name][0] + unit)
+            yield self._probe("unit", f"a is {unit:+} unit from the other inputs", values)
+
     def ties(self) -> Iterator[Probe]:
         """Exact results halfway between two mantissas: of each sign, above an even and an odd one."""
         wanted = set(itertools.product((False, True), repeat=2))
@@ -117,9 +129,9 @@ class Prober:
         """A few units, or a few halves, against halves."""
         draws, first = self._draws, self._first
         values = self._filled(lambda x: x.halves(draws.within(4)))
-        if attempt % 4:
-            values[first.name] = tuple(draws.within(9) for _ in range(first.size))
-        return values
+        count = (first.size, 1, first.size, 0)[attempt % 4]
+        units = tuple(draws.within(9) for _ in range(count))
+        return {**values, first.name: units + values[first.name][count:]}
 
     def inexact(self, count: int) -> Iterator[Probe]:
         """Valid cases: ordinary values, and values of any width."""
@@ -189,10 +201,15 @@ def last_division(trace: Trace) -> Hint | None:
     return divisions[-1] if divisions else None
 
 
+def first_tie(hint: Hint) -> int | None:
+    """The row-major position of the first quotient that lies halfway between two integers."""
+    ties = np.flatnonzero(2 * abs(hint.values["remainder"]) == hint.values["divisor"])
+    return int(ties[0]) if ties.size else None
+
+
 def _tie_in(trace: Trace) -> tuple[bool, bool] | None:
-    """If the first element is a tie: whether it is negative, and whether its floor is odd."""
-    if (hint := last_division(trace)) is None:
+    """Of the result's first tie: whether it is negative, and whether its floor is odd."""
+    if (hint := last_division(trace)) is None or (position := first_tie(hint)) is None:
         return None
-    numerator, divisor = (hint.values[part].flat[0] for part in ("numerator", "divisor"))
-    floor, remainder = divmod(numerator, divisor)
-    return (numerator < 0, floor % 2 == 1) if 2 * remainder == divisor else None
+    numerator, divisor = (hint.values[part].flat[position] for part in ("numerator", "divisor"))
+    return numerator < 0, numerator // divisor % 2 == 1
