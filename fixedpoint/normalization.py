@@ -15,6 +15,8 @@ from fixtensor.fixedpoint.integers import forbid, fused
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.roots import over_root
 
+_LOW_BITS = 30  # times a 32-bit mantissa, with room for the offset
+
 
 class Moments(NamedTuple):
     """How many values there are along some axes, their sum, and the sum of their squares."""
@@ -75,11 +77,26 @@ def standardized(
 def gain_and_offset(
     scale: Exact, bias: Exact, mean: Exact, variance: Exact, epsilon: Exact, fmt: Format
 ) -> tuple[Exact, Exact]:
-    """The line through which given statistics send each channel.
-
-    With w + 1 fraction bits, FP16x16's products fit 64 bits while |x| * gain is below about 2^12.
-    """
+    """The line through which given statistics send each channel, for `on_line`."""
     bits = fmt.magnitude_bits + 1
     gain = over_deviation(scale, variance, epsilon, bits).quantized(bits)
     shift = over_deviation(scale * mean, variance, epsilon, bits).quantized(bits)
     return gain, (bias - shift).quantized(bits + fmt.frac_bits)
+
+
+def on_line(x: Exact, gain: Exact, offset: Exact) -> Exact:
+    return x * gain + offset
+
+
+def narrowly_on_line(x: Exact, gain: Exact, offset: Exact) -> Exact:
+    """`on_line`, or a stand-in that rounds as it does and needs no 128-bit product.
+
+    Nearly dead channels have gains in the hundreds, so real networks do exceed 64 bits. Then the
+    gain is cut in two, and the bits below two guard bits fold into the last one.
+    """
+    mantissa, cut = x.numerator, min(_LOW_BITS, gain.denominator.bit_length() - 3)
+    if mantissa.bits + gain.numerator.bits <= 62 or mantissa.bits + cut > 62:
+        return on_line(x, gain, offset)
+    high, low = divmod(gain.numerator, 1 << cut)
+    carry, rest = divmod(mantissa * low + offset.numerator, 1 << cut)
+    return Exact((mantissa * high + carry) | (rest != 0), offset.denominator >> cut)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,35 +13,48 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.reductions import summed
 from fixtensor.fixedpoint.window import Window
 
-# Up to this many taps, reading them side by side beats NumPy's strided reduction.
-FEW_TAPS = 8
+_WHOLE_TAPS = 4  # a window this small is done in one pass
+_FEW_TAPS = 9  # up to here, reading taps side by side beats NumPy's strided reduction
 
 
-def passes(window: Window) -> Iterator[Callable[..., Array]]:
-    """For each axis, a function of an array and a fill that gives its taps, as the first axis.
+class Pass(NamedTuple):
+    """One step of a reduction, on the view that `window.taps` gives."""
 
-    Sums and maxima are separable, so a k x k kernel costs 2 k reads and not k^2.
-    """
+    window: Window
+    axes: Shape
+    """Those of the taps."""
+    each_tap: tuple[Any, ...]
+    """An index for every tap, if they are few."""
+
+
+@functools.lru_cache(maxsize=256)
+def passes(window: Window) -> tuple[Pass, ...]:
+    """Sums and maxima are separable, so a k x k kernel costs 2 k reads and not k^2."""
+    if math.prod(window.kernel) <= _WHOLE_TAPS:
+        return (_pass_over(window),)
     axes = list(zip(window.kernel, window.strides, window.dilations, window.pads, strict=True))
+    parts = []
     for axis, (taps, stride, dilation, pads) in enumerate(axes):
         if (taps, stride, pads) != (1, 1, (0, 0)):
             rest = len(axes) - axis - 1
             ones, unpadded = (1,) * rest, ((0, 0),) * rest
-            part = Window((taps, *ones), (stride, *ones), (dilation, *ones), (pads, *unpadded))
-            yield functools.partial(_taps_first, part)
+            parts.append(
+                Window((taps, *ones), (stride, *ones), (dilation, *ones), (pads, *unpadded))
+            )
+    return tuple(map(_pass_over, parts))
 
 
-def _taps_first(window: Window, array: Array, fill: Array | None = None) -> Array:
-    leading, rank = array.ndim - len(window.kernel), len(window.kernel)
-    taps = window.taps(array, fill).squeeze(tuple(range(leading + 1, leading + rank)))
-    return np.moveaxis(taps, leading, 0)
+def _pass_over(window: Window) -> Pass:
+    rank = len(window.kernel)
+    few = np.ndindex(window.kernel) if math.prod(window.kernel) <= _FEW_TAPS else ()
+    each_tap = tuple((..., *tap, *[slice(None)] * rank) for tap in few)
+    return Pass(window, tuple(range(-2 * rank, -rank)), each_tap)
 
 
 def window_sums(values: Exact, window: Window) -> Exact:
-    for taps_of in passes(window):
-        taps = values.moved(taps_of)
-        count = taps.shape[0]
-        values = taps.sum((0,)) if count > FEW_TAPS else _total(*[taps[i] for i in range(count)])
+    for part, axes, each_tap in passes(window):
+        taps = values.moved(part.taps)
+        values = _total(*[taps[tap] for tap in each_tap]) if each_tap else taps.sum(axes)
     return values
 
 

@@ -88,7 +88,7 @@ def conv_transpose(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> AnyTensor:
-    """The adjoint of Conv, for x (batch, channels, *sizes), w (channels, filters / group, *kernel)."""
+    """The adjoint of Conv; w is (channels, filters / group, *kernel)."""
     kind, sizes = element(x, w, b), spatial_sizes(x)
     fixed_format_of(x)
     if w.ndim != x.ndim or len(w) != x.shape[1] or group < 1 or len(w) % group:

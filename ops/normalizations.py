@@ -7,7 +7,7 @@ k fraction bits, and round is the arithmetic's. All else is exact.
 from collections.abc import Sequence
 from typing import Any
 
-from fixtensor.fixedpoint import functions, normalization
+from fixtensor.fixedpoint import functions, hints, normalization
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.exact import Exact, choose
 from fixtensor.fixedpoint.fusion.launch import broadcast_shape
@@ -153,10 +153,6 @@ def instance_normalization(
     return group_normalization(x, scale, b, num_groups=_channels(x), epsilon=epsilon)
 
 
-def _line(x: Exact, gain: Exact, offset: Exact) -> Exact:
-    return x * gain + offset
-
-
 @operator(
     "BatchNormalization",
     "s = scale / sqrt(variance + epsilon); y = round(x [s]_(w+1) - [mean s]_(w+1) + bias)",
@@ -190,7 +186,10 @@ def batch_normalization(
         exact(scale), exact(b), mean, variance, parameter(epsilon, x), fmt
     )
     spread = *shape, *[1] * (x.ndim - 1 - len(shape))
-    return computed(_line, exact(x), *[part.reshape(*spread) for part in line], like=x)
+    gain, offset = (part.reshape(*spread) for part in line)
+    # A hint must hold the true numerator.
+    formula = normalization.on_line if hints.recording() else normalization.narrowly_on_line
+    return computed(formula, exact(x), gain, offset, like=x)
 
 
 def _deviations_over(x: Exact, terms: int, sums: Exact, divisor: Exact) -> Exact:

@@ -11,16 +11,26 @@ import numpy as np
 from fixtensor.fixedpoint.errors import InvalidValueError, LimitError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
-from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers import Integers, Ints, fused
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.primitives import maximum
 from fixtensor.fixedpoint.roots import root, whole_power
+from fixtensor.fixedpoint.special import forbid_nan
 from fixtensor.fixedpoint.window import Window
-from fixtensor.fixedpoint.window_sums import FEW_TAPS, passes, window_sums
+from fixtensor.fixedpoint.window_sums import passes, window_sums
 from fixtensor.ops.arguments import IntList, int_list, sliding_window
 from fixtensor.ops.images import index_array, spatial_sizes
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
-from fixtensor.tensor.computing import binary, computed, exact, fixed_format_of, rearranged, rounded
-from fixtensor.tensor.tensor import AnyTensor, Tensor
+from fixtensor.tensor.computing import (
+    computed,
+    data,
+    element,
+    exact,
+    fixed_format_of,
+    rearranged,
+    rounded,
+)
+from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = [
     "average_pool",
@@ -100,16 +110,25 @@ def max_pool(
     """
     _, window = _pooling_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     _tap_counts(window, x.shape[2:])  # refuses windows that have no maximum
-    is_padded = x.size and any(map(any, window.pads))
-    fill = [x.min()] if is_padded else []
-    y = x
-    for taps_of in passes(window):
-        taps = rearranged(taps_of, y, *fill)
-        y = taps.max(0) if len(taps) > FEW_TAPS else functools.reduce(_larger, taps)
+    y = _window_maxima(x, window)
     return y if outputs == 1 else (y, _positions_of(y, x, window, storage_order))
 
 
-_larger = functools.partial(binary, "max")
+def _window_maxima(x: AnyTensor, window: Window) -> AnyTensor:
+    fill = [x.min()] if x.size and any(map(any, window.pads)) else []
+    for part, axes, each_tap in passes(window):
+        taps = rearranged(part.taps, x, *fill)
+        if each_tap and isinstance(values := data(taps), Integers):
+            forbid_nan(data(x), fixed_format_of(x))
+            x = wrap(element(x), _largest(*[values[tap] for tap in each_tap]))
+        else:
+            x = taps.max(axes)
+    return x
+
+
+@fused
+def _largest(*taps: Ints) -> Ints:
+    return functools.reduce(maximum, taps)
 
 
 def _positions_of(maxima: AnyTensor, x: AnyTensor, window: Window, storage_order: int) -> AnyTensor:
