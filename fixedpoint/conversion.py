@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, Ran
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.fusion.storage import FLOAT_BITS, Array
-from fixtensor.fixedpoint.integers import Integers, Ints, first_true, forbid, fused
+from fixtensor.fixedpoint.integers import Integers, Ints, forbid, fused
 from fixtensor.fixedpoint.primitives import clamp, maximum, where, within
 from fixtensor.fixedpoint.results import fitted, overflow_error
 from fixtensor.fixedpoint.rounding import Rounding, round_quotient
@@ -24,6 +24,10 @@ MASK_MAGNITUDE = 10**9
 
 # Beyond 10^+-5000 no format can tell numbers apart, and expanding 1e999999999 would hang.
 _DECIMAL_REACH = 5000
+
+# Most floats lie below 2^7. A first pass assumes so, which saves a scan and keeps registers narrow.
+_USUAL_WHOLE_BITS = 7
+_PATTERNS = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
 
 
 def exact_number(value: Any) -> Fraction | float:
@@ -58,6 +62,8 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 def as_array(values: Any) -> Array:
     """Like `np.asarray`, but NumPy never gets to round a list's ints to floats."""
+    if type(values) is np.ndarray:
+        return values
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise InvalidValueError("the array has masked elements; fill them first")
     if isinstance(values, np.ndarray | np.generic):
@@ -103,50 +109,50 @@ def from_exact(values: Exact, fmt: Format, arithmetic: Arithmetic) -> Integers:
 
 
 def _from_floats(floats: Array, fmt: Format, arithmetic: Arithmetic, has_masks: bool) -> Integers:
-    magnitudes, specials = np.asarray(np.abs(floats)), None
-    largest, limit = float(magnitudes.max(initial=0)), 2.0 ** (fmt.magnitude_bits - fmt.frac_bits)
-    if not largest < limit:
-        floats, magnitudes = floats.astype(np.float64), magnitudes.astype(np.float64)
-        is_special = ~np.isfinite(floats)
-        if has_masks:
-            is_special |= magnitudes >= max(limit, MASK_MAGNITUDE)
-        specials, magnitudes = np.where(is_special, floats, 0), np.where(is_special, 0, magnitudes)
-        if magnitudes.max() > 2 * limit and arithmetic.overflow == "error":
-            index = first_true(Integers.of(np.asarray(magnitudes == magnitudes.max()))) or ()
-            raise overflow_error(Fraction(float(floats[index])), index, fmt)
-        magnitudes = np.asarray(np.minimum(magnitudes, 2 * limit))
-        largest = float(magnitudes.max())
+    def rounded_below(whole_bits: int, floats: Array) -> tuple[Integers, Integers]:
+        patterns = Integers(floats.view(_PATTERNS[floats.itemsize]), 8 * floats.itemsize)
+        options = floats.itemsize, whole_bits, fmt.frac_bits, arithmetic.conversion
+        return _round_floats(patterns, *options)
 
-    patterns = Integers(magnitudes.view(f"i{magnitudes.itemsize}"), 8 * magnitudes.itemsize - 1)
-    is_negative = Integers(np.asarray(np.signbit(floats)), 1)
-    whole_bits = int(largest).bit_length()
-    mantissas = _round_floats(
-        patterns, is_negative, magnitudes.dtype, whole_bits, fmt.frac_bits, arithmetic.conversion
-    )
-    mantissas = fitted(mantissas, fmt, arithmetic)
-    return mantissas if specials is None else _with_specials(mantissas, specials, fmt)
+    mantissas, is_larger = rounded_below(_USUAL_WHOLE_BITS, floats)
+    if not is_larger.bits:
+        return fitted(mantissas, fmt, arithmetic)
+
+    floats, limit = floats.astype(np.float64), 2.0 ** (fmt.magnitude_bits - fmt.frac_bits)
+    is_special = ~np.isfinite(floats)
+    if has_masks:
+        is_special |= np.abs(floats) >= max(limit, MASK_MAGNITUDE)
+    specials, floats = np.where(is_special, floats, 0), np.where(is_special, 0, floats)
+    index = tuple(map(int, np.unravel_index(np.abs(floats).argmax(), floats.shape)))
+    largest = abs(float(floats[index]))
+    if largest > 2 * limit and arithmetic.overflow == "error":
+        raise overflow_error(Fraction(float(floats[index])), index, fmt)
+    largest = min(largest, 2 * limit)
+    floats = np.asarray(np.clip(floats, -largest, largest))
+    mantissas, _ = rounded_below(int(largest).bit_length(), floats)
+    return _with_specials(fitted(mantissas, fmt, arithmetic), specials, fmt)
 
 
 @fused
 def _round_floats(
-    pattern: Ints,
-    is_negative: Ints,
-    dtype: np.dtype[Any],
-    whole_bits: int,
-    frac_bits: int,
-    rounding: Rounding,
-) -> Ints:
-    """Decode IEEE 754 magnitudes below 2^whole_bits, and round them with their signs."""
-    fraction_bits, bias = np.finfo(dtype).nmant, np.finfo(dtype).maxexp - 1
-    biased = pattern >> fraction_bits
-    significand = (pattern & ((1 << fraction_bits) - 1)) + ((biased > 0) << fraction_bits)
+    pattern: Ints, size: int, whole_bits: int, frac_bits: int, rounding: Rounding
+) -> tuple[Ints, Ints]:
+    """Decode and round IEEE 754 floats below 2^whole_bits. Flag the others, which give zero."""
+    layout = np.finfo(np.dtype(f"f{size}"))
+    fraction_bits, bias = layout.nmant, layout.maxexp - 1
+    magnitude = pattern & ((1 << (8 * size - 1)) - 1)
+    is_larger = magnitude >> fraction_bits >= min(bias + whole_bits, 2 * bias + 1)
+    magnitude = where(is_larger, 0, magnitude)
+
+    biased = magnitude >> fraction_bits
+    significand = (magnitude & ((1 << fraction_bits) - 1)) + ((biased > 0) << fraction_bits)
     exponent = maximum(biased, 1) - (bias + fraction_bits - frac_bits)
     headroom = max(whole_bits + frac_bits - fraction_bits - 1, 0)
     # Shifting further than this only makes a value below a quarter of a unit smaller still.
     shift = clamp(headroom - exponent, 0, headroom + fraction_bits + 3)
-    numerator = where(is_negative, -significand, significand) << headroom
+    numerator = where(pattern < 0, -significand, significand) << headroom
     bound = 1 << (whole_bits + frac_bits)
-    return within(round_quotient(numerator, 1 << shift, rounding), -bound, bound)
+    return within(round_quotient(numerator, 1 << shift, rounding), -bound, bound), is_larger
 
 
 def _with_specials(mantissas: Integers, specials: Array, fmt: Format) -> Integers:

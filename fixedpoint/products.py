@@ -32,9 +32,9 @@ def bilinear(
     terms = math.prod(b.shape[axis] for axis in b_axes)
     bound = terms << (a.bits + b.bits)
     if b.memo is not None:
-        bound = _largest_norm(b, b_axes) << a.bits
+        bound = largest_norm(b, b_axes) << a.bits
     if bound <= 1 << FLOAT_BITS and max(a.bits, b.bits) <= FLOAT_BITS:
-        sums = product(_as_doubles(a), _as_doubles(b))
+        sums = product(as_doubles(a), as_doubles(b))
         return Integers(np.asarray(sums), max(bound - 1, 0).bit_length())
 
     a_count, b_count = _limb_counts(a.bits, b.bits, terms, a.array.size <= b.array.size)
@@ -48,13 +48,13 @@ def bilinear(
 
 
 @once_per_constant
-def _largest_norm(values: Integers, axes: Shape) -> int:
+def largest_norm(values: Integers, axes: Shape) -> int:
     """The largest sum of magnitudes along the axes: for weights, far below count times maximum."""
     return int(total(abs(values), axes, keepdims=True).objects().max(initial=0))
 
 
 @once_per_constant
-def _as_doubles(values: Integers) -> Array:
+def as_doubles(values: Integers) -> Array:
     return values.stored_as(_DOUBLE)
 
 
@@ -73,7 +73,7 @@ def _limb_counts(a_bits: int, b_bits: int, terms: int, a_is_smaller: bool) -> tu
 @once_per_constant
 def _limbs(values: Integers, count: int) -> tuple[tuple[Integers, int], ...]:
     if count == 1:
-        return ((Integers(_as_doubles(values), values.bits), 0),)
+        return ((Integers(as_doubles(values), values.bits), 0),)
     spacing = limb_spacing(values.bits, count)
     limbs = split(values, count, spacing, _DOUBLE)
     return tuple((limb, number * spacing) for number, limb in enumerate(limbs))
