@@ -1,0 +1,145 @@
+"""Reading the long attributes of classical models, once for each model."""
+
+import functools
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
+from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.memo import mark_constant
+from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.tensor.computing import parameter
+from fixtensor.tensor.tensor import AnyTensor, Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+IntAttribute: TypeAlias = Sequence[int] | Array | None
+FloatAttribute: TypeAlias = Sequence[float] | Array | None
+StringAttribute: TypeAlias = Sequence[str] | None
+
+
+class _Prepared(NamedTuple):
+    tuples: list[Any]
+    """Held so that their ids stay theirs; the longest is first."""
+    key: Hashable
+    result: Any
+
+
+def once_per_model(prepare: Function) -> Function:
+    """Keep what is made of a node's attributes for as long as the node is.
+
+    Tuples, which cannot change, are known by identity; lists and arrays by their contents. A tuple
+    cannot be weakly referenced, so each new entry sweeps out those whose tuples nobody else holds.
+    The result must not hold them either.
+    """
+    kept: dict[int, _Prepared] = {}
+
+    @functools.wraps(prepare)
+    def prepared(*args: Any, **keywords: Any) -> Any:
+        values = (*args, *keywords.values())
+        tuples = {id(value): value for value in values if type(value) is tuple and value}
+        if not tuples:
+            return prepare(*args, **keywords)
+        held = sorted(tuples.values(), key=len, reverse=True)
+        key = current_arithmetic(), *keywords, *map(_identity, values)
+        entry = kept.get(id(held[0]))
+        if entry is None or entry.key != key:
+            for anchor, other in kept.copy().items():
+                if _references(other.tuples) <= _UNSHARED:
+                    kept.pop(anchor, None)
+            entry = kept[id(held[0])] = _Prepared(held, key, prepare(*args, **keywords))
+        return entry.result
+
+    return cast(Function, prepared)
+
+
+def _references(values: list[Any]) -> int:
+    return sys.getrefcount(values[0])
+
+
+_UNSHARED = _references([object()])
+
+
+def _identity(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple, id(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind != "O":
+        return value.dtype, value.shape, value.tobytes()
+    if value is None or isinstance(value, int | float | str | type | np.dtype):
+        return type(value), value
+    return list(value) if isinstance(value, list | np.ndarray) else object()
+
+
+def is_given(values: Any) -> bool:
+    return values is not None and len(values) > 0
+
+
+def the_one(**alternatives: Any) -> Any:
+    """The value of the only attribute among these that is given."""
+    given = [values for values in alternatives.values() if is_given(values)]
+    if len(given) != 1:
+        raise InvalidValueError(f"give exactly one of {', '.join(alternatives)}")
+    return given[0]
+
+
+def _vector(array: Array, name: str, count: int | None) -> Array:
+    if count is not None and array.size != count:
+        raise InvalidValueError(f"{name} must have {count} entries, not {array.size}")
+    return array.ravel()
+
+
+def floats(values: FloatAttribute, name: str, count: int | None = None) -> Array:
+    return _vector(np.array(() if values is None else values, np.float64), name, count)
+
+
+def integers(values: IntAttribute, name: str, count: int | None = None) -> Array:
+    array = np.array(() if values is None else values)
+    if array.size and array.dtype.kind not in "biu":
+        raise InvalidTypeError(f"{name} must be integers, not {array.dtype}")
+    return _vector(array.astype(np.int64), name, count)
+
+
+def check_indices(indices: Array, name: str, limit: int) -> Array:
+    if (stray := indices[(indices < 0) | (indices >= limit)]).size:
+        raise InvalidValueError(f"{name} holds {stray[0]}, but must lie from 0 to {limit - 1}")
+    return indices
+
+
+def parameters(values: Array, fixed: type[Fixed]) -> Exact:
+    """Coefficients and the like, as they enter a computation."""
+    entered = parameter(values, Tensor(0, fixed))
+    mark_constant(entered)
+    return entered
+
+
+def offsets(values: FloatAttribute, name: str, count: int, fixed: type[Fixed]) -> Exact:
+    """Intercepts or base values: one for each score, or none at all."""
+    return parameters(floats(values, name, count), fixed) if is_given(values) else Exact(0)
+
+
+def class_labels(numbers: IntAttribute, strings: StringAttribute) -> AnyTensor:
+    if is_given(numbers) == is_given(strings):
+        raise InvalidValueError("give the class labels either as integers or as strings")
+    return Tensor(strings, str) if is_given(strings) else Tensor(integers(numbers, "class labels"))
+
+
+def feature_rows(x: AnyTensor) -> AnyTensor:
+    """The input as (rows, features); a vector is one row."""
+    if x.ndim not in (1, 2):
+        raise InvalidValueError(f"expected rows of features, not a tensor of shape {x.shape}")
+    return x if x.ndim == 2 else x[None]
+
+
+def feature_columns(values: FloatAttribute, name: str, features: int, fixed: type[Fixed]) -> Exact:
+    """Vectors that are listed one after another, as the columns of a matrix."""
+    listed = floats(values, name)
+    if not listed.size or not features or listed.size % features:
+        raise InvalidValueError(
+            f"{name} has {listed.size} entries, which do not fit rows of {features} features"
+        )
+    return parameters(listed.reshape(-1, features).T, fixed)

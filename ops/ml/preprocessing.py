@@ -1,0 +1,165 @@
+"""What converters put before a classical model: scaling, imputing and choosing features."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
+from fixtensor.fixedpoint.exact import Exact, choose
+from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.roots import over_root
+from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.ops.arguments import IntList, int_list, one_of, per_axis
+from fixtensor.ops.ml.attributes import (
+    FloatAttribute,
+    IntAttribute,
+    feature_rows,
+    floats,
+    integers,
+    is_given,
+    once_per_model,
+    parameters,
+)
+from fixtensor.ops.ml.labels import Keys
+from fixtensor.ops.registry import ALL, EXACT, ML_DOMAIN, REALS, ROUNDED_ONCE, operator
+from fixtensor.ops.wide import format_among, is_fixed, zero_of
+from fixtensor.tensor.computing import computed, exact, model_constant, parameter, rearranged
+from fixtensor.tensor.tensor import AnyTensor, Tensor
+
+__all__ = [
+    "array_feature_extractor",
+    "binarizer",
+    "feature_vectorizer",
+    "imputer",
+    "normalizer",
+    "scaler",
+]
+
+
+def _per_feature(values: Array, name: str, features: int) -> Array:
+    if len(values) not in (1, features):
+        raise InvalidValueError(
+            f"{name} must have one entry, or one for each of {features} features, not {len(values)}"
+        )
+    return values.reshape(()) if len(values) == 1 else values
+
+
+def _feature_count(x: AnyTensor) -> int:
+    return x.shape[-1] if x.ndim else 1
+
+
+@once_per_model
+def _scaling(
+    offset: FloatAttribute, scale: FloatAttribute, features: int, fixed: type[Fixed]
+) -> tuple[Exact, Exact]:
+    def read(values: FloatAttribute, name: str, default: int) -> Exact:
+        listed = floats(values if is_given(values) else [default], name)
+        return parameters(_per_feature(listed, name, features), fixed)
+
+    return read(offset, "offset", 0), read(scale, "scale", 1)
+
+
+def _scaled(x: Exact, offset: Exact, scale: Exact) -> Exact:
+    return (x - offset) * scale
+
+
+@operator("Scaler", ROUNDED_ONCE, REALS, domain=ML_DOMAIN)
+def scaler(
+    x: AnyTensor,
+    *,
+    offset: FloatAttribute = None,
+    scale: FloatAttribute = None,
+    fixed: type[Fixed] = FP16x16,
+) -> AnyTensor:
+    """(x - offset) * scale, along the last axis."""
+    fixed = format_among(x, default=fixed)
+    scaling = _scaling(offset, scale, _feature_count(x), fixed)
+    return computed(_scaled, exact(x), *scaling, like=zero_of(fixed))
+
+
+def _divided(x: Exact, norm: Exact) -> Exact:
+    return x / choose(norm == 0, 1, norm)
+
+
+def _divided_by_root(x: Exact, squares: Exact, frac_bits: int) -> Exact:
+    return over_root(x, choose(squares == 0, 1, squares), frac_bits)
+
+
+@operator("Normalizer", ROUNDED_ONCE, REALS, domain=ML_DOMAIN)
+def normalizer(x: AnyTensor, *, norm: str = "MAX", fixed: type[Fixed] = FP16x16) -> AnyTensor:
+    """Each row over its largest value, or its L1 or L2 norm, unless that is zero."""
+    one_of(norm, "norm", ("MAX", "L1", "L2"))
+    fixed, rows = format_among(x, default=fixed), exact(feature_rows(x))
+    like = zero_of(fixed)
+    if norm == "L2":
+        squares = (rows * rows).sum((1,), keepdims=True)
+        result = computed(_divided_by_root, rows, squares, fixed.frac_bits, like=like)
+    elif norm == "MAX" and x.size:
+        result = computed(_divided, rows, rows.extreme("max", (1,), keepdims=True), like=like)
+    else:
+        result = computed(_divided, rows, abs(rows).sum((1,), keepdims=True), like=like)
+    return result.reshape(x.shape)
+
+
+@operator("Binarizer", EXACT, REALS, domain=ML_DOMAIN)
+def binarizer(x: AnyTensor, *, threshold: float = 0) -> AnyTensor:
+    """1 where x is above the threshold, and else 0."""
+    return (x > parameter(threshold, x).item()).astype(x.dtype)
+
+
+@operator("Imputer", EXACT, REALS, domain=ML_DOMAIN)
+def imputer(
+    x: AnyTensor,
+    *,
+    imputed_value_floats: FloatAttribute = None,
+    imputed_value_int64s: IntAttribute = None,
+    replaced_value_float: float = 0,
+    replaced_value_int64: int = 0,
+) -> AnyTensor:
+    """Put the imputed value for each replaced one, which may be NaN. Both round as inputs do."""
+    if is_fixed(x):
+        name, replaced = "imputed_value_floats", np.array([replaced_value_float], np.float64)
+        listed = _per_feature(floats(imputed_value_floats, name), name, _feature_count(x))
+        imputed = model_constant(listed, x.dtype)
+    else:
+        name, replaced = "imputed_value_int64s", np.array([replaced_value_int64], np.int64)
+        listed = _per_feature(integers(imputed_value_int64s, name), name, _feature_count(x))
+        imputed = Tensor(listed, x.dtype)
+    is_replaced = Keys(replaced, x.dtype).positions(x) == 0
+    return rearranged(lambda old, new: np.where(is_replaced, new, old), x, imputed)
+
+
+@operator("ArrayFeatureExtractor", EXACT, ALL, domain=ML_DOMAIN)
+def array_feature_extractor(x: AnyTensor, indices: IntList) -> AnyTensor:
+    """The entries at these indices of the last axis; a vector gives one row."""
+    if not x.ndim:
+        raise InvalidValueError("a 0-d tensor has no features to choose from")
+    chosen = np.array(int_list(indices, "indices"), np.int64)
+    for stray in chosen[(chosen < 0) | (chosen >= x.shape[-1])][:1]:
+        raise InvalidIndexError(f"there is no feature {stray} in a tensor of shape {x.shape}")
+    check_size((*x.shape[:-1], len(chosen)))
+    return x[None, chosen] if x.ndim == 1 else x[..., chosen]
+
+
+@operator("FeatureVectorizer", ROUNDED_ONCE, REALS, domain=ML_DOMAIN)
+def feature_vectorizer(
+    *inputs: AnyTensor, inputdimensions: Sequence[int], fixed: type[Fixed] = FP16x16
+) -> AnyTensor:
+    """Join the inputs' rows, each cut or filled with zeros to its entry of `inputdimensions`."""
+    widths = per_axis(inputdimensions, "inputdimensions", len(inputs), 0)
+    fixed = format_among(*inputs, default=fixed)
+    blocks = [
+        feature_rows(x)[:, :width].astype(fixed) for x, width in zip(inputs, widths, strict=True)
+    ]
+    if len(counts := {len(block) for block in blocks}) != 1:
+        raise InvalidValueError(f"the inputs must have one number of rows, not {sorted(counts)}")
+    check_size((len(blocks[0]), sum(widths)))
+
+    def side_by_side(*arrays: Array) -> Array:
+        result = np.zeros((len(arrays[0]), sum(widths)), arrays[0].dtype)
+        for array, start in zip(arrays, np.cumsum((0, *widths)), strict=False):
+            result[:, start : start + array.shape[1]] = array
+        return result
+
+    return rearranged(side_by_side, *blocks)

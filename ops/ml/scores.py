@@ -1,0 +1,64 @@
+"""From a classical model's exact scores to its outputs."""
+
+from fixtensor.fixedpoint.exact import Exact, choose, domain_error
+from fixtensor.fixedpoint.functions import approximate, softmax
+from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.integers import Integers, forbid
+from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.ops.arguments import one_of
+from fixtensor.ops.wide import joined, working_bits, zero_of
+from fixtensor.tensor.computing import rounded
+from fixtensor.tensor.tensor import AnyTensor
+
+# In the order of TreeEnsemble's codes.
+POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
+
+TRANSFORMED = (
+    "post_transform(s), rounded once, where LOGISTIC is first taken to p = f + 16 bits, the "
+    "softmaxes follow Softmax, and PROBIT is sqrt(2) t, signed, for the largest multiple t of 2^-p "
+    "with erf(t) <= |2s - 1|, erf and sqrt(2) to 2p bits"
+)
+
+# erf(16) rounds to 1 at the bits of any format.
+_PROBIT_WHOLE_BITS = 4
+
+
+def top(scores: Exact) -> Array:
+    """The column of each row's first largest score."""
+    columns: Array = (scores == scores.extreme("max", (1,), keepdims=True)).array.argmax(axis=1)
+    return columns
+
+
+def both_classes(score: Exact, post_transform: str, is_signed: bool) -> Exact:
+    """The one score s of a second class as (1 - s, s); as (-s, s) if it is signed or a logit."""
+    is_probability = not is_signed and post_transform in ("NONE", "PROBIT")
+    return joined([1 - score if is_probability else -score, score], axis=1)
+
+
+def transformed(scores: Exact, post_transform: str, fixed: type[Fixed]) -> AnyTensor:
+    match one_of(post_transform, "post_transform", POST_TRANSFORMS):
+        case "LOGISTIC":
+            scores = approximate("sigmoid", scores, working_bits(fixed))
+        case "SOFTMAX":
+            scores = softmax(scores, (1,), fixed.frac_bits)
+        case "SOFTMAX_ZERO":
+            counts = scores != 0
+            scores = choose(counts, softmax(scores, (1,), fixed.frac_bits, counts), 0)
+        case "PROBIT":
+            scores = _probit(scores, working_bits(fixed))
+    return rounded(scores, zero_of(fixed))
+
+
+def _probit(probability: Exact, bits: int) -> Exact:
+    """The inverse of the normal distribution function, found one bit at a time."""
+    centred = probability * 2 - 1
+    target = abs(centred)
+    forbid(target >= 1, lambda index: domain_error("PROBIT", probability.item(index), index))
+    found = (target * 0).quantized(bits)
+    for place in reversed(range(bits + _PROBIT_WHOLE_BITS)):
+        # The step is an array, so that one kernel serves every place.
+        trial = found + Exact(Integers.of(1 << place), 1 << bits)
+        found = choose(approximate("erf", trial, 2 * bits) <= target, trial, found)
+    root_two = Exact(2).sqrt(2 * bits).quantized(2 * bits)
+    quantile: Exact = choose(centred < 0, -found, found) * root_two
+    return quantile

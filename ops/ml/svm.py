@@ -1,0 +1,260 @@
+"""Support vector machines, with libsvm's layout and its estimate of probabilities."""
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.exact import Exact, choose
+from fixtensor.fixedpoint.functions import approximate
+from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.ops.arguments import one_of
+from fixtensor.ops.ml.attributes import (
+    FloatAttribute,
+    IntAttribute,
+    StringAttribute,
+    check_indices,
+    class_labels,
+    feature_columns,
+    feature_rows,
+    floats,
+    integers,
+    is_given,
+    once_per_model,
+    parameters,
+)
+from fixtensor.ops.ml.scores import TRANSFORMED, both_classes, top, transformed
+from fixtensor.ops.registry import ML_DOMAIN, REALS, operator
+from fixtensor.ops.wide import format_among, joined, working_bits
+from fixtensor.tensor.computing import exact
+from fixtensor.tensor.tensor import AnyTensor
+
+__all__ = ["svm_classifier", "svm_regressor"]
+
+_DECISION = (
+    "K = each kernel value, to f + 32 bits unless linear; s = K @ coefficients + rho, exactly"
+)
+_COUPLING = (
+    "with prob_a, to f + 16 bits: r_ij = sigmoid(-(prob_a s + prob_b)), kept 1e-7 (rounded up) "
+    "from 0 and 1; r_ji = 1 - r_ij; Q_ii = sum_j r_ji^2 and Q_ij = -r_ij r_ji, exactly; p = 1/k; "
+    "while max |Qp - p'Qp| >= 0.005/k, at most 100 times, for each i: p_i += (p'Qp - (Qp)_i) / "
+    "Q_ii, then p = p / sum(p); s = p"
+)
+
+# Coefficients reach the thousands and there are many, so kernels get more bits than other steps.
+_KERNEL_GUARD_BITS = 32
+_HIGHEST_DEGREE = 64
+
+# libsvm's constants.
+_LEAST_PROBABILITY, _TOLERANCE, _MOST_SWEEPS = Fraction(1, 10**7), Fraction(5, 1000), 100
+
+
+class _Machine(NamedTuple):
+    vectors: Exact | None
+    """The support vectors as columns; without any, the coefficients weigh the features."""
+    coefficients: Exact
+    rho: Exact
+
+    def decisions(
+        self, rows: AnyTensor, kernel_type: str, kernel_params: FloatAttribute, fixed: type[Fixed]
+    ) -> Exact:
+        one_of(kernel_type, "kernel_type", ("LINEAR", "POLY", "RBF", "SIGMOID"))
+        values = exact(rows)
+        if self.vectors is not None:
+            check_size((len(rows), self.vectors.shape[1]))
+            values = _kernel(values, self.vectors, kernel_type, kernel_params, fixed)
+        decisions: Exact = values @ self.coefficients + self.rho
+        return decisions
+
+
+def _kernel(
+    rows: Exact, vectors: Exact, kind: str, kernel_params: FloatAttribute, fixed: type[Fixed]
+) -> Exact:
+    products = rows @ vectors
+    if kind == "LINEAR":
+        return products
+    listed = floats(kernel_params, "kernel_params", 3) if is_given(kernel_params) else np.zeros(3)
+    gamma, coef0 = (parameters(listed[:2], fixed).item((i,)) for i in range(2))
+    bits = fixed.frac_bits + _KERNEL_GUARD_BITS
+    if kind == "RBF":
+        squares = (rows * rows).sum((1,), keepdims=True) + (vectors * vectors).sum((0,))
+        return approximate("exp", (products * 2 - squares) * gamma, bits)
+    base = products * gamma + coef0
+    if kind == "SIGMOID":
+        return approximate("tanh", base, bits)
+    if listed[2] not in range(_HIGHEST_DEGREE + 1):
+        raise UnsupportedError(
+            f"a polynomial kernel's degree must be a whole number up to {_HIGHEST_DEGREE}, "
+            f"not {listed[2]}"
+        )
+    power: Exact = math.prod([base] * int(listed[2]), start=base * 0 + 1)
+    return power.quantized(bits)
+
+
+def _support_vectors(
+    values: FloatAttribute, count: int, features: int, fixed: type[Fixed]
+) -> Exact:
+    vectors = feature_columns(values, "support_vectors", features, fixed)
+    if vectors.shape[1] != count:
+        raise InvalidValueError(
+            f"support_vectors does not hold {count} vectors of the input's {features} features"
+        )
+    return vectors
+
+
+def _first_rho(rho: FloatAttribute, fixed: type[Fixed]) -> Exact:
+    return parameters(floats(floats(rho, "rho")[:1], "rho", 1), fixed)
+
+
+@once_per_model
+def _regressor(
+    coefficients: FloatAttribute,
+    support_vectors: FloatAttribute,
+    rho: FloatAttribute,
+    count: int,
+    features: int,
+    fixed: type[Fixed],
+) -> _Machine:
+    vectors = _support_vectors(support_vectors, count, features, fixed) if count else None
+    weights = floats(coefficients, "coefficients", count or features)
+    return _Machine(vectors, parameters(weights[:, None], fixed), _first_rho(rho, fixed))
+
+
+@operator("SVMRegressor", f"{_DECISION}; {TRANSFORMED}", REALS, domain=ML_DOMAIN)
+def svm_regressor(
+    x: AnyTensor,
+    *,
+    coefficients: FloatAttribute = None,
+    kernel_params: FloatAttribute = None,
+    kernel_type: str = "LINEAR",
+    n_supports: int = 0,
+    one_class: int = 0,
+    post_transform: str = "NONE",
+    rho: FloatAttribute = None,
+    support_vectors: FloatAttribute = None,
+    fixed: type[Fixed] = FP16x16,
+) -> AnyTensor:
+    """The scores (rows, 1); with `one_class`, 1 where they are positive and else -1."""
+    fixed, rows = format_among(x, default=fixed), feature_rows(x)
+    machine = _regressor(coefficients, support_vectors, rho, n_supports, rows.shape[1], fixed)
+    scores = machine.decisions(rows, kernel_type, kernel_params, fixed)
+    return transformed(choose(scores > 0, 1, -1) if one_class else scores, post_transform, fixed)
+
+
+@once_per_model
+def _classifier(
+    coefficients: FloatAttribute,
+    support_vectors: FloatAttribute,
+    rho: FloatAttribute,
+    vectors_per_class: IntAttribute,
+    classes: int,
+    features: int,
+    fixed: type[Fixed],
+) -> _Machine:
+    if not integers(vectors_per_class, "vectors_per_class").any():
+        weights = floats(coefficients, "coefficients", classes * features)
+        matrix = feature_columns(weights, "coefficients", features, fixed)
+        return _Machine(None, matrix, _first_rho(rho, fixed))
+    sizes = integers(vectors_per_class, "vectors_per_class", classes)
+    count = sum(check_indices(sizes, "vectors_per_class", 2**31).tolist())
+    vectors = _support_vectors(support_vectors, count, features, fixed)
+    duals = floats(coefficients, "coefficients", (classes - 1) * count).reshape(-1, count)
+    biases = floats(rho, "rho", math.comb(classes, 2))
+    check_size((count, len(biases)))
+    # In the contest of classes i < j, the vectors of i use row j - 1, and those of j use row i.
+    first, second = np.triu_indices(classes, 1)
+    owners = np.arange(classes).repeat(sizes)[:, None]
+    weights = np.where(owners == first, duals[second - 1].T, 0)
+    weights = np.where(owners == second, duals[first].T, weights)
+    return _Machine(vectors, parameters(weights, fixed), parameters(biases, fixed))
+
+
+@operator("SVMClassifier", f"{_DECISION}; {_COUPLING}; {TRANSFORMED}", REALS, domain=ML_DOMAIN)
+def svm_classifier(
+    x: AnyTensor,
+    *,
+    classlabels_ints: IntAttribute = None,
+    classlabels_strings: StringAttribute = None,
+    coefficients: FloatAttribute = None,
+    kernel_params: FloatAttribute = None,
+    kernel_type: str = "LINEAR",
+    post_transform: str = "NONE",
+    prob_a: FloatAttribute = None,
+    prob_b: FloatAttribute = None,
+    rho: FloatAttribute = None,
+    support_vectors: FloatAttribute = None,
+    vectors_per_class: IntAttribute = None,
+    fixed: type[Fixed] = FP16x16,
+) -> tuple[AnyTensor, AnyTensor]:
+    """The first label that wins the most one-against-one contests, and the scores.
+
+    These are probabilities if `prob_a` is given, and otherwise the score of each contest; the one
+    score s of two classes comes as (-s, s). Without support vectors each class has a linear score.
+    """
+    fixed, rows = format_among(x, default=fixed), feature_rows(x)
+    labels = class_labels(classlabels_ints, classlabels_strings)
+    classes = len(labels)
+    machine = _classifier(
+        coefficients, support_vectors, rho, vectors_per_class, classes, rows.shape[1], fixed
+    )
+    scores = machine.decisions(rows, kernel_type, kernel_params, fixed)
+    if machine.vectors is None:
+        return labels[top(scores)], transformed(scores, post_transform, fixed)
+
+    first, second = np.triu_indices(classes, 1)
+    wins = np.zeros((len(rows), classes), np.int64)
+    np.add.at(wins, (np.arange(len(rows))[:, None], np.where((scores > 0).array, first, second)), 1)
+    if is_given(prob_a) or is_given(prob_b):
+        slopes = parameters(floats(prob_a, "prob_a", len(first)), fixed)
+        logits = scores * slopes + parameters(floats(prob_b, "prob_b", len(first)), fixed)
+        bits = working_bits(fixed)
+        scores = _coupled(_pairwise(logits, classes, bits), bits)
+    elif classes == 2:
+        scores = both_classes(scores, post_transform, is_signed=True)
+    return labels[wins.argmax(axis=1)], transformed(scores, post_transform, fixed)
+
+
+def _pairwise(logits: Exact, classes: int, bits: int) -> Exact:
+    """The probability [row, i, j] that class i beats class j; zero where they are the same."""
+    least = Fraction(math.ceil(_LEAST_PROBABILITY * 2**bits), 2**bits)
+    wins = approximate("sigmoid", -logits, bits).maximum(least).minimum(1 - least)
+    first, second = np.triu_indices(classes, 1)
+
+    def placed(values: Array) -> Array:
+        table = np.zeros((len(values), classes, classes), values.dtype)
+        table[:, [*first, *second], [*second, *first]] = values
+        return table
+
+    return joined([wins, 1 - wins], axis=1).moved(placed)
+
+
+def _coupled(wins: Exact, bits: int) -> Exact:
+    """Method 2 of Wu, Lin and Weng (2004). A row's sweeps end by its own test alone."""
+    rows, classes, _ = wins.shape
+    losses = wins.moved(lambda table: table.swapaxes(1, 2))
+    diagonal = (losses * losses).sum((2,))
+    is_class = Integers.of(np.eye(classes, dtype=bool))
+    matrix = choose(is_class, diagonal[:, None], -(wins * losses))
+
+    def residuals(shares: Exact) -> Exact:
+        images = (matrix * shares[:, None]).sum((2,))
+        differences: Exact = (images * shares).sum((1,), keepdims=True) - images
+        return differences
+
+    shares = (Exact.of(np.ones((rows, classes), np.int64)) / classes).quantized(bits)
+    for _ in range(_MOST_SWEEPS):
+        is_open = abs(residuals(shares)).extreme("max", (1,), keepdims=True) >= _TOLERANCE / classes
+        if not is_open.array.any():
+            break
+        swept = shares
+        for i in range(classes):
+            step = (residuals(swept)[:, [i]] / diagonal[:, [i]]).quantized(bits)
+            swept = choose(is_class[i], swept + step, swept)
+            swept = (swept / swept.sum((1,), keepdims=True)).quantized(bits)
+        shares = choose(is_open, swept, shares)
+    return shares

@@ -1,0 +1,78 @@
+"""What recipes of many steps share: their working precision, and the format of their result."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.errors import RangeError
+from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.functions.softmaxes import EXTRA_BITS
+from fixtensor.fixedpoint.integers import Integers, common_arrays
+from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.fixedpoint.special import forbid_infinity, split_infinities
+from fixtensor.tensor.computing import element, fixed_format_of, mantissas
+from fixtensor.tensor.fixed_element import FixedElement
+from fixtensor.tensor.tensor import AnyTensor, Tensor
+
+# A state that feeds on itself can double its length at every step, so it needs some end.
+_MOST_STATE_BITS = 256
+
+
+def working_bits(fixed: type[Fixed]) -> int:
+    return fixed.frac_bits + EXTRA_BITS
+
+
+def is_fixed(value: AnyTensor) -> bool:
+    return isinstance(element(value), FixedElement)
+
+
+def format_among(first: Any, *others: Any, default: type[Fixed] | None = None) -> type[Fixed]:
+    """The format that the fixed-point tensors among these share. With no default, all must be."""
+    tensors = [value for value in (first, *others) if isinstance(value, Tensor)]
+    if default is None:
+        fixed_format_of(first)
+    elif not (tensors := [tensor for tensor in tensors if is_fixed(tensor)]):
+        return default
+    shared: type[Fixed] = element(*tensors).dtype
+    return shared
+
+
+@cache
+def zero_of(fixed: type[Fixed]) -> AnyTensor:
+    """A tensor to stand as `like`, where no input has the result's format."""
+    return Tensor(0, fixed)
+
+
+def masked_values(x: AnyTensor) -> tuple[Exact, Integers | None]:
+    """The values, zero for minus infinity, and which are finite; None if all are."""
+    fmt = fixed_format_of(x)
+    finite, signs = split_infinities(mantissas(x), fmt, current_arithmetic())
+    if isinstance(signs, int):
+        return Exact(finite, fmt.one), None
+    forbid_infinity(signs > 0, "weigh infinity")
+    return Exact(finite, fmt.one), signs == 0
+
+
+def zeros(*shape: int) -> Exact:
+    return Exact(Integers(np.zeros(shape, np.int32), 0))
+
+
+def joined(values: Sequence[Exact], axis: int) -> Exact:
+    """Concatenate values that have one denominator."""
+    (denominator,) = {value.denominator for value in values}
+    arrays, bits = common_arrays([value.numerator for value in values])
+    return Exact(Integers(np.concatenate(arrays, axis), bits), denominator)
+
+
+def carried(state: Exact, bits: int) -> Exact:
+    """A recurrence's state, rounded for the next step."""
+    state = state.quantized(bits)
+    if state.numerator.bits > bits + _MOST_STATE_BITS:
+        raise RangeError(
+            f"the recurrent state grows beyond 2^{_MOST_STATE_BITS}, and overflows every format; "
+            "scale the weights or the data"
+        )
+    return state
