@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.complex_scalar import Complex64
 from fixtensor.fixedpoint.conversion import as_array
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.formats import format_named
 from fixtensor.fixedpoint.scalar import Fixed, format_of
+from fixtensor.tensor.complex_element import ComplexElement
 from fixtensor.tensor.element import Element
 from fixtensor.tensor.fixed_element import FixedElement
 from fixtensor.tensor.integer_element import IntegerElement
@@ -17,11 +19,12 @@ from fixtensor.tensor.plain_elements import BoolElement, StringElement
 
 BOOL = BoolElement()
 STRING = StringElement()
-_elements: dict[str, Element] = {BOOL.name: BOOL, STRING.name: STRING}
+COMPLEX = ComplexElement()
+_elements: dict[str, Element] = {element.name: element for element in (BOOL, STRING, COMPLEX)}
 
 
 def element_of(dtype: Any) -> Element:
-    """Takes a format such as FP16x16, a NumPy integer, bool or str type, or the name of one."""
+    """Takes a format such as FP16x16, Complex64, an integer, bool or str type, or its name."""
     try:
         return dtype if isinstance(dtype, Element) else _element_of(dtype)
     except TypeError:
@@ -35,14 +38,16 @@ def _element_of(dtype: Any) -> Element:
     element: Element
     if isinstance(dtype, type) and issubclass(dtype, Fixed):
         element = FixedElement(format_of(dtype))
+    elif dtype is Complex64:
+        return COMPLEX
     elif isinstance(dtype, str) and dtype in _elements:
         return _elements[dtype]
     elif isinstance(dtype, str) and re.match(r"(?i)fp|f\d+w", dtype):
         element = FixedElement(format_named(dtype))
     elif integer := re.fullmatch(r"(u?)int(2|4|8|16|32|64)", _numpy_name(dtype)):
         element = IntegerElement(int(integer[2]), is_signed=not integer[1])
-    elif np.dtype(dtype).kind in "bU":
-        return BOOL if np.dtype(dtype).kind == "b" else STRING
+    elif np.dtype(dtype).kind in "bUc":
+        return {"b": BOOL, "U": STRING, "c": COMPLEX}[np.dtype(dtype).kind]
     else:
         raise TypeError
     return _elements.setdefault(element.name, element)
@@ -55,9 +60,11 @@ def _numpy_name(dtype: Any) -> str:
 def inferred_element(values: Any) -> Element:
     """The type that values have of themselves. Floats have none: they need a format."""
     array = as_array(values)
-    if array.dtype.kind in "biuU" or re.fullmatch("u?int[24]", array.dtype.name):
+    if array.dtype.kind in "biuUc" or re.fullmatch("u?int[24]", array.dtype.name):
         return element_of(array.dtype)
     kinds = set(map(type, array.ravel())) if array.dtype.kind == "O" else {float}
+    if any(issubclass(kind, Complex64 | complex | np.complexfloating) for kind in kinds):
+        return COMPLEX
     if len(kinds) == 1 and issubclass(kind := next(iter(kinds)), Fixed | int | np.integer | str):
         return element_of(kind)
     raise InvalidTypeError("these values need a dtype, as in Tensor(values, FP16x16)")

@@ -51,7 +51,7 @@ def mish(goal: Goal, x: Exact) -> Enclosure:
 
 
 def exponential_unit(
-    goal: Goal, x: Exact, slope: Fraction, scale: Fraction, rate: Fraction
+    goal: Goal, x: Exact, slope: Fraction | int, scale: Fraction, rate: Fraction | int
 ) -> Enclosure:
     """slope * x from zero on, and scale * (e^(rate * x) - 1) below: Elu, Selu and Celu."""
     bits, exponent = goal.bits + whole_bits(Exact.of(scale)), x.minimum(0) * rate

@@ -27,7 +27,7 @@ RationalCase: TypeAlias = Callable[..., Fraction | None]
 # An enclosure is about 32 units wide, so the first attempt leaves one element in 2^17 open.
 GUARD_BITS = 22
 MOST_BITS = 4096
-_REPORTED_BITS = 256  # an overflow is given its value up to this size
+REPORTED_BITS = 256  # an overflow is given its value up to this size
 
 
 def correctly_rounded(
@@ -41,8 +41,8 @@ def correctly_rounded(
     """The mantissas of a function's results; magnitudes beyond 2^ceiling come as 2^ceiling."""
 
     def settled(operands: tuple[Any, ...], bits: int) -> Integers:
-        mantissas: Integers
         mantissas, is_open = _attempt(function, operands, Goal(bits, ceiling), frac_bits, rounding)
+        assert isinstance(mantissas, Integers)
         if not is_open.bits:
             return mantissas
         if bits > frac_bits + MOST_BITS:
@@ -141,15 +141,16 @@ def rounded_function(
         index = first_true(abs(mantissas) > fmt.infinity)
         if index is not None:  # it was capped, so its value is yet to be found
             position = np.array([np.ravel_multi_index(index, mantissas.shape) if index else 0])
-            one = mantissas_below(_REPORTED_BITS, _picked(operands, mantissas.shape, position))
-            raise _overflow(Fraction(one.item((0,)), fmt.one), index, fmt)
+            one = mantissas_below(REPORTED_BITS, _picked(operands, mantissas.shape, position))
+            raise capped_overflow(Fraction(one.item((0,)), fmt.one), index, fmt)
     return fitted(mantissas, fmt, arithmetic)
 
 
-def _overflow(value: Fraction, index: Shape, fmt: Format) -> RangeError:
-    if abs(value) < 1 << _REPORTED_BITS:
+def capped_overflow(value: Fraction, index: Shape, fmt: Format) -> RangeError:
+    """The error for a result that may have been capped at 2^REPORTED_BITS or beyond."""
+    if abs(value) < 1 << REPORTED_BITS:
         return overflow_error(value, index, fmt)
     return RangeError(
-        f"a magnitude beyond 2^{_REPORTED_BITS}{at_index(index)} overflows {fmt.name}; no built-in "
+        f"a magnitude beyond 2^{REPORTED_BITS}{at_index(index)} overflows {fmt.name}; no built-in "
         "format would hold it (scale the data, or set overflow to saturate)"
     )

@@ -34,6 +34,14 @@ def log_sum_exp(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = N
     return peak + approximate("log", weights.sum(axes, keepdims=True), frac_bits + EXTRA_BITS)
 
 
+def log_softmax(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = None) -> Exact:
+    """x - log_sum_exp(x). It means nothing for a masked element, unless its row is all masked."""
+    if 0 in x.shape:
+        return x
+    x = _masked(x, keep, frac_bits + EXTRA_BITS)
+    return x - log_sum_exp(x, axes, frac_bits)
+
+
 def _weights(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None) -> tuple[Exact, Exact]:
     bits = frac_bits + EXTRA_BITS
     x = _masked(x if isinstance(x.divisor, int) else x.quantized(bits), keep, bits)

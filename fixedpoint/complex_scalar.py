@@ -1,0 +1,136 @@
+"""Orion's complex number."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from typing import Any, Self
+
+from fixtensor.fixedpoint import complex_arrays
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.complex_arrays import Parts
+from fixtensor.fixedpoint.conversion import exact_number
+from fixtensor.fixedpoint.errors import InvalidTypeError
+from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.functions.complex_recipes import from_polar
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.methods import NumberMethods
+from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed, FP64x64
+
+
+class Complex64(NumberMethods):
+    """Two FP64x64. Takes a real and an imaginary part, or one complex number.
+
+    Each part of a sum, product, quotient or reciprocal is rounded once. The other functions round a
+    value that is within 2^-96 of the true one.
+    """
+
+    __slots__ = ("_imag", "_real")
+    __array_ufunc__ = None
+
+    def __init__(self, real: Any = 0, imag: Any = None) -> None:
+        if imag is None:
+            real, imag = complex_arrays.split(real)
+        self._real, self._imag = FP64x64(real), FP64x64(imag)
+
+    @classmethod
+    def from_raw(cls, real: int, imag: int) -> Self:
+        """The number with these signed mantissas."""
+        number = object.__new__(cls)
+        number._real, number._imag = FP64x64.from_raw(real), FP64x64.from_raw(imag)
+        return number
+
+    @classmethod
+    def from_polar(cls, mag: Any, arg: Any) -> Self:
+        value = from_polar(Exact.of(exact_number(mag)), Exact.of(exact_number(arg)))
+        return cls._from_parts(complex_arrays.rounded_recipe(value, current_arithmetic()))
+
+    @classmethod
+    def zero(cls) -> Self:
+        return cls(0)
+
+    @classmethod
+    def one(cls) -> Self:
+        return cls(1)
+
+    @classmethod
+    def _from_parts(cls, parts: Parts) -> Self:
+        return cls.from_raw(parts.real.item(), parts.imag.item())
+
+    def _parts(self) -> Parts:
+        return Parts(*self.raw).map(Integers.of)
+
+    @property
+    def raw(self) -> tuple[int, int]:
+        """The signed mantissas of both parts."""
+        return self._real.raw, self._imag.raw
+
+    @property
+    def real(self) -> FP64x64:
+        return self._real
+
+    @property
+    def imag(self) -> FP64x64:
+        return self._imag
+
+    img = imag  # Orion's name
+
+    def mag(self) -> FP64x64:
+        """The magnitude, rounded once."""
+        return self._unary("abs").real
+
+    __abs__ = abs = mag  # type: ignore[assignment]
+
+    def arg(self) -> FP64x64:
+        """The angle in (-pi, pi], rounded once. Zero has none."""
+        return FP64x64.from_raw(complex_arrays.argument(self._parts(), current_arithmetic()).item())
+
+    def to_polar(self) -> tuple[FP64x64, FP64x64]:
+        return self.mag(), self.arg()
+
+    def conjugate(self) -> Self:
+        return self._unary("conjugate")
+
+    def _unary(self, name: str) -> Self:
+        operands = (self._parts(),)
+        return self._from_parts(complex_arrays.evaluate(name, operands, current_arithmetic()))
+
+    def _binary(self, name: str, other: Any, is_reflected: bool) -> Self:
+        if not isinstance(other, _NUMBERS):
+            return NotImplemented  # type: ignore[no-any-return]
+        if isinstance(other, Fixed) and not isinstance(other, FP64x64):
+            raise InvalidTypeError(f"cannot mix Complex64 and {type(other)!r}; convert to FP64x64")
+        arithmetic = current_arithmetic()
+        pair = self._parts(), complex_arrays.number_operand(other, arithmetic)
+        operands = pair[::-1] if is_reflected else pair
+        return self._from_parts(complex_arrays.evaluate(name, operands, arithmetic))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _NUMBERS):
+            return NotImplemented
+        real, imag = complex_arrays.split(other)
+        return bool(self._real == real and self._imag == imag)
+
+    def __hash__(self) -> int:
+        """As Python hashes a complex, so that equal numbers hash alike."""
+        half = 1 << (sys.hash_info.width - 1)
+        return (hash(self._real) + sys.hash_info.imag * hash(self._imag) + half) % (2 * half) - half
+
+    def __bool__(self) -> bool:
+        return any(self.raw)
+
+    def __complex__(self) -> complex:
+        return complex(float(self._real), float(self._imag))
+
+    def __repr__(self) -> str:
+        return f"Complex64({str(self._real)!r}, {str(self._imag)!r})"
+
+    def __str__(self) -> str:
+        return f"({self._real}{'' if self._imag < 0 else '+'}{self._imag}j)"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_raw, self.raw
+
+
+COMPLEX_NUMBERS = (Complex64, numbers.Complex)
+_NUMBERS = (Fixed, *COMPLEX_NUMBERS, *REAL_NUMBERS)

@@ -1,0 +1,107 @@
+"""Orion's complex number as a tensor element. Its data is the mantissas of both parts."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint import complex_arrays
+from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.complex_arrays import PART, Parts
+from fixtensor.fixedpoint.complex_scalar import COMPLEX_NUMBERS, Complex64
+from fixtensor.fixedpoint.conversion import as_array
+from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
+from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.fusion.storage import Array, Shape
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.tensor.element import Data, Element
+from fixtensor.tensor.fixed_element import FixedElement
+
+_PART = FixedElement(PART)
+
+
+class ComplexElement(Element):
+    """Its raw form has one more axis, which holds the real and the imaginary mantissa."""
+
+    name, dtype = "complex64", Complex64
+    numbers = COMPLEX_NUMBERS
+
+    def lacks(self, operation: str) -> InvalidTypeError:
+        return InvalidTypeError(
+            f"{operation} is not defined for {self.name} tensors; use ops.real, ops.imag or ops.mag"
+        )
+
+    def convert(self, values: Any, arithmetic: Arithmetic) -> Parts:
+        return complex_arrays.converted(values, arithmetic)
+
+    def from_raw(self, values: Any) -> Parts:
+        array = as_array(values)
+        if array.shape[-1:] != (2,):
+            raise InvalidValueError(
+                f"raw complex numbers are [real, imaginary] pairs, not of shape {array.shape}"
+            )
+        return Parts(array[..., 0], array[..., 1]).map(_PART.from_raw)
+
+    def raw(self, data: Parts) -> Array:
+        return np.stack([data.real.objects(), data.imag.objects()], axis=-1)
+
+    def numpy(self, data: Parts) -> Array:
+        values = np.empty(data.shape, np.complex128)
+        values.real, values.imag = _PART.numpy(data.real), _PART.numpy(data.imag)
+        return values
+
+    def scalars(self, data: Parts) -> Array:
+        scalars = [Complex64.from_raw(*pair) for pair in self.raw(data).reshape(-1, 2)]
+        return np.fromiter(scalars, dtype=object).reshape(data.shape)
+
+    def export(self, data: Parts) -> Array:
+        return _PART.export(data.real)
+
+    def operand(self, value: Any, arithmetic: Arithmetic) -> Parts:
+        if isinstance(value, np.ndarray):
+            return Parts(value, np.zeros_like(value)).map(Exact.of)
+        return complex_arrays.number_operand(value, arithmetic)
+
+    def cast(self, source: Element, data: Data, arithmetic: Arithmetic) -> Parts:
+        real = _PART.cast(source, data, arithmetic)
+        return Parts(real, Integers.of(np.zeros(real.shape, np.int32)))
+
+    def moved(self, move: Callable[..., Any], operands: Sequence[Parts]) -> Parts:
+        parts = Parts([z.real for z in operands], [z.imag for z in operands])
+        return parts.map(lambda arrays: _PART.moved(move, arrays))
+
+    def binary(self, name: str, a: Parts, b: Parts, arithmetic: Arithmetic) -> Parts:
+        return complex_arrays.evaluate(name, (a, b), arithmetic)
+
+    def unary(self, name: str, data: Parts, arithmetic: Arithmetic) -> Parts:
+        return complex_arrays.evaluate(name, (data,), arithmetic)
+
+    def compare(self, relation: str, a: Parts, b: Parts) -> Array:
+        if relation not in ("==", "!="):
+            raise self.lacks(relation)
+        is_equal = _PART.compare("==", a.real, b.real) & _PART.compare("==", a.imag, b.imag)
+        return np.asarray(is_equal == (relation == "=="))
+
+    def identical(self, a: Parts, b: Parts) -> bool:
+        return _PART.identical(a.real, b.real) and _PART.identical(a.imag, b.imag)
+
+    def relatively_equal(self, a: Parts, b: Parts, precision: Any, arithmetic: Arithmetic) -> bool:
+        pairs = (a.real, b.real), (a.imag, b.imag)
+        return all(_PART.relatively_equal(x, y, precision, arithmetic) for x, y in pairs)
+
+    def is_nan(self, data: Parts) -> Array:
+        return np.asarray(_PART.is_nan(data.real) | _PART.is_nan(data.imag))
+
+    def infinity_signs(self, data: Parts) -> Array:
+        raise self.lacks("the sign of infinity")
+
+    def total(
+        self, data: Parts, axes: Shape, keepdims: bool, divisor: int, arithmetic: Arithmetic
+    ) -> Parts:
+        return data.map(lambda part: _PART.total(part, axes, keepdims, divisor, arithmetic))
+
+    def matmul(self, a: Parts, b: Parts, arithmetic: Arithmetic) -> Parts:
+        sums = a.exact(arithmetic).product(
+            b.exact(arithmetic), lambda x, y: _PART.matrix_sums(x, y, arithmetic)
+        )
+        return complex_arrays.rounded_parts(sums, arithmetic)
