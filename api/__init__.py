@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic, arithmetic
+from fixtensor.fixedpoint.complex_scalar import Complex64
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning
 from fixtensor.fixedpoint.limits import limits
 from fixtensor.fixedpoint.scalar import (
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Arithmetic",
+    "Complex64",
     "FP8x23",
     "FP8x23W",
     "FP16x16",
@@ -43,7 +45,7 @@ __all__ = [
 
 # Loaded on first use, so that `import fixtensor` loads neither onnx nor any extra.
 _LAZY_MODULES = {"backend", "ops", "testing", "vectors"}
-_LAZY_NAMES = {"Session": "fixtensor.runtime.session"}
+_LAZY_NAMES = {"Session": "fixtensor.runtime.session", "inspect": "fixtensor.runtime.report"}
 
 
 def __getattr__(name: str) -> Any:

@@ -18,6 +18,7 @@ from fixtensor.runtime.fuse import fuse_patterns
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.load import ModelSource, read_model, to_graph
 from fixtensor.runtime.plan import Plan, Value
+from fixtensor.runtime.promises import warn_of_unpromised
 from fixtensor.runtime.trace import Trace, traced_run
 
 
@@ -45,6 +46,7 @@ class Session:
         graph = to_graph(self._model)
         with using(self._arithmetic):
             self._plan = Plan(fuse_patterns(graph) if fuse else graph, self._dtype)
+        warn_of_unpromised(self._plan, self._arithmetic)
 
     @property
     def dtype(self) -> type[Fixed]:

@@ -23,6 +23,7 @@ class Element(ABC):
 
     name: str
     dtype: Any  # what `Tensor.dtype` shows
+    numbers: tuple[type, ...] = ()  # the scalars that it takes as operands, besides real ones
 
     def __reduce__(self) -> tuple[Any, ...]:
         from fixtensor.tensor.dtypes import element_of  # it imports every element

@@ -189,7 +189,7 @@ class Tensor(NumberMethods, Generic[E]):
                 "or leave fixed point with .numpy() or .raw"
             )
         is_label = isinstance(other, str) and self.dtype == np.dtype(str)
-        if is_label or isinstance(other, (np.ndarray, *REAL_NUMBERS)):
+        if is_label or isinstance(other, (np.ndarray, *REAL_NUMBERS, *self._element.numbers)):
             return self._element.operand(other, current_arithmetic())
         return NotImplemented
 
