@@ -1,5 +1,6 @@
 """Padding, cropping and masking."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -41,35 +42,44 @@ def pad(
     """
     one_of(mode, "mode", ("constant", "edge", "reflect", "wrap"))
     margins = _margins(checked(data).ndim, int_list(pads, "pads"), axes)
-    kept = []
-    for axis, (size, (before, after)) in enumerate(zip(data.shape, margins, strict=True)):
-        start, end = max(-before, 0), size - max(-after, 0)
-        if start > end:
-            raise InvalidValueError(f"pads {before} and {after} crop more than axis {axis} has")
-        if start == end and mode != "constant" and max(before, after) > 0:
-            raise InvalidValueError(
-                f"axis {axis} is left empty, so mode {mode} has nothing to copy"
-            )
-        kept.append(slice(start, end))
-    shape = [size + sum(margin) for size, margin in zip(data.shape, margins, strict=True)]
+    plans = [_axis_plan(axis, data.shape[axis], *margins[axis], mode) for axis in range(data.ndim)]
+    kept = data[*[crop for crop, _ in plans], ...]
+    widths = [width for _, width in plans]
+    shape = tuple(size + sum(width) for size, width in zip(kept.shape, widths, strict=True))
+    if shape == kept.shape:
+        return kept
     check_size(shape)
-    data, margins = data[*kept, ...], [(max(b, 0), max(a, 0)) for b, a in margins]
-    if data.shape == tuple(shape):
-        return data
 
     def filled(array: Array, filler: Array | None = None) -> Array:
         padded = np.zeros(shape, array.dtype)
         if filler is not None:
             padded[...] = filler
-        inside = [slice(b, b + n) for (b, _), n in zip(margins, array.shape, strict=True)]
+        inside = [slice(b, b + n) for (b, _), n in zip(widths, array.shape, strict=True)]
         padded[*inside] = array
         return padded
 
-    if mode != "constant" and 0 not in shape:
-        return rearranged(lambda array: np.pad(array, margins, mode), data)  # type: ignore[call-overload]
+    if mode != "constant" and kept.size:
+        return rearranged(functools.partial(np.pad, pad_width=widths, mode=mode), kept)
     if constant_value is None:
-        return rearranged(filled, data)
-    return rearranged(filled, data, one_value(tensor_like(constant_value, data), "constant_value"))
+        return rearranged(filled, kept)
+    return rearranged(filled, kept, one_value(tensor_like(constant_value, data), "constant_value"))
+
+
+def _axis_plan(
+    axis: int, size: int, before: int, after: int, mode: str
+) -> tuple[slice, tuple[int, int]]:
+    """What is kept of an axis, and how much is then added on either side."""
+    start, end, total = max(-before, 0), size - max(-after, 0), size + before + after
+    if total < 0 or (start > end and mode != "constant"):
+        raise InvalidValueError(f"pads {before} and {after} crop more than axis {axis} has")
+    if start > end:  # one side's crop eats into the other side's padding
+        return slice(0), (total, 0)
+    left, widths = end - start, (max(before, 0), max(after, 0))
+    if mode != "constant" and any(widths) and left <= (max(widths) if mode == "reflect" else 0):
+        raise InvalidValueError(
+            f"axis {axis} keeps {left} element(s), too few to pad by {max(widths)} in mode {mode}"
+        )
+    return slice(start, end), widths
 
 
 def _margins(rank: int, pads: tuple[int, ...], axes: IntList | None) -> list[tuple[int, int]]:

@@ -343,3 +343,20 @@ def integers(draw, shape=None, low=None, high=None, dtype=np.int64):
 
 def booleans(shape=None):
     return integers(shape, 0, 1).map(lambda array: array.astype(bool))
+
+
+def elements(shape=None):
+    """Arrays of any kind, for operators that only move their elements."""
+    return reals(shape) | reals(shape, -500, 500) | integers(shape) | booleans(shape)
+
+
+@st.composite
+def some_axes(draw, rank, min_size=0, max_size=None):
+    """Different axes in any order, some counted from the back."""
+    count = draw(sizes(min_size, rank if max_size is None else max_size))
+    chosen = draw(st.permutations(range(rank)))[:count]
+    return [axis - rank * draw(st.integers(0, 1)) for axis in chosen]
+
+
+def ints(values):
+    return np.array(values, np.int64)
