@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from fixtensor.cli.readers import TableStyle
+from fixtensor.cli.readers.numbers import MARKS, Mark
 from fixtensor.fixedpoint.arithmetic import CHOICES, PRESETS
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.formats import BUILT_IN, format_named
@@ -98,7 +100,7 @@ limit_option = click.option(
     metavar="NAME=N",
     callback=_apply_limits,
     expose_value=False,
-    help=f"Change a limit. The defaults: {', '.join(f'{k}={v}' for k, v in vars(Limits()).items())}.",
+    help=f"Change one of {', '.join(f'{name}={n}' for name, n in vars(Limits()).items())}.",
 )
 
 
@@ -107,11 +109,23 @@ def session_options(command: Command) -> Command:
     return dtype_option(arithmetic_options(fuse_option(limit_option(command))))
 
 
-decimal_option = click.option(
-    "--decimal",
-    type=click.Choice(["point", "comma"]),
-    help="The decimal mark in a table, where the table itself leaves that open.",
-)
+def table_options(command: Command) -> Command:
+    """Add --decimal and --header. The command gets one `style`, for `read_inputs`."""
+
+    @click.option(
+        "--decimal",
+        type=click.Choice(MARKS),
+        help="A table's decimal mark, where the table itself leaves that open.",
+    )
+    @click.option(
+        "--header/--no-header", default=None, help="Likewise, whether it has a header row."
+    )
+    @functools.wraps(command)
+    def with_style(*args: Any, decimal: Mark | None, header: bool | None, **given: Any) -> Any:
+        return command(*args, style=TableStyle(decimal, header), **given)
+
+    return with_style
+
 
 batch_size_option = click.option(
     "--batch-size",

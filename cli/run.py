@@ -8,7 +8,7 @@ import click
 
 from fixtensor.cli import options
 from fixtensor.cli.preview import Preview
-from fixtensor.cli.readers import read_inputs
+from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.cli.results import Results
 from fixtensor.cli.sinks import file_sink, suffix_of
 from fixtensor.cli.terminal import progress_bar
@@ -28,7 +28,7 @@ from fixtensor.runtime.splitting import Batches
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the mantissas and digest as JSON.")
 @options.session_options
-@options.decimal_option
+@options.table_options
 @options.batch_size_option
 @options.scheduler_option
 def command(
@@ -36,16 +36,16 @@ def command(
     files: tuple[str, ...],
     output: Path | None,
     as_json: bool,
-    decimal: str | None,
+    style: TableStyle,
     batch_size: int | None,
     scheduler: str | None,
     **settings: Any,
 ) -> None:
     """Run a model, and print its outputs and their digest."""
     session = Session(model, **settings)
-    batches = Batches(session, read_inputs(files, session.get_inputs(), decimal), batch_size)
+    batches = Batches(session, read_inputs(files, session, style), batch_size)
     names, preview = [info.name for info in session.get_outputs()], Preview()
-    if output and output.exists() and any(_is_file(output, name) for name in (model, *files)):
+    if output and output.exists() and any(_is_file(output, name) for name in (str(model), *files)):
         raise click.UsageError(f"{output} is also an input; write to another file")
     with closing(Results(as_json or suffix_of(output) == ".json")) as results:
         with (
@@ -66,6 +66,6 @@ def command(
             click.echo("\n".join(preview.lines(results)))
 
 
-def _is_file(path: Path, argument: str | Path) -> bool:
-    spellings = (Path(argument), Path(str(argument).partition("=")[2]))
+def _is_file(path: Path, argument: str) -> bool:
+    spellings = (Path(argument), Path(argument.partition("=")[2]))
     return any(other.exists() and path.samefile(other) for other in spellings)

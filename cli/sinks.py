@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -91,7 +92,7 @@ def _csv_sink(path: Path, results: Results) -> Iterator[Sink]:
         if rows := next(iter(common), 1):
             blocks = [np.array(_texts(g.tensor), object).reshape(rows, -1) for g in grids.values()]
             has_text = any(element(grid.tensor).name == "string" for grid in grids.values())
-            quoting = csv.QUOTE_ALL if has_text else csv.QUOTE_MINIMAL
+            quoting: Any = csv.QUOTE_ALL if has_text else csv.QUOTE_MINIMAL
             csv.writer(file, lineterminator="\n", quoting=quoting).writerows(np.hstack(blocks))
 
     with path.open("w", encoding="utf-8", newline="") as file:

@@ -21,7 +21,7 @@ from fixtensor.vectors.targets import target_names
 # Options that mean something only beside another, or only without it.
 _NEEDS = {"attribute": "op", "seed": "op", "random": "op", "table": "op", "step": "table"}
 _EXCLUDES = {
-    "op": ("fuse", "decimal", "batch_size", "scheduler"),
+    "op": ("fuse", "decimal", "header", "batch_size", "scheduler"),
     "table": ("seed", "random"),
     "trace": ("scheduler",),
 }
@@ -81,7 +81,7 @@ _EXCLUDES = {
     "--step", type=click.IntRange(min=1), default=1, metavar="N", help="Units between table rows."
 )
 @options.session_options
-@options.decimal_option
+@options.table_options
 @options.batch_size_option
 @options.scheduler_option
 def command(model: Path | None, files: tuple[str, ...], folder: Path, **given: Any) -> None:
@@ -100,7 +100,7 @@ def command(model: Path | None, files: tuple[str, ...], folder: Path, **given: A
         session, cases = _without_model(**given)
     else:
         session = Session(model, given["dtype"], given["arithmetic"], fuse=given["fuse"])
-        inputs = read_inputs(files, session.get_inputs(), given["decimal"])
+        inputs = read_inputs(files, session, given["style"])
         cases = Batches(session, inputs, given["batch_size"])
     with (
         options.executor_for(given["scheduler"], session) as executor,

@@ -6,12 +6,12 @@ followed from node to node. An operator without a rule here ends the proof.
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fixtensor.fixedpoint.errors import FixtensorError
-from fixtensor.runtime.graph import Graph, Node
+from fixtensor.runtime.graph import Node
 from fixtensor.runtime.plan import Plan, Step, Value
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
@@ -60,11 +60,12 @@ class _Call:
 
 # Gives the rows' axis in the outputs, from the end if negative, or one such axis for each output.
 _Rule = Callable[[_Call], int | tuple[int, ...]]
+_R = TypeVar("_R", bound=_Rule)
 _RULES: dict[str, _Rule] = {}
 
 
-def _rule(op_types: str) -> Callable[[_Rule], _Rule]:
-    def register(rule: _Rule) -> _Rule:
+def _rule(op_types: str) -> Callable[[_R], _R]:
+    def register(rule: _R) -> _R:
         _RULES.update(dict.fromkeys(op_types.split(), rule))
         return rule
 
@@ -75,11 +76,12 @@ def _rule(op_types: str) -> Callable[[_Rule], _Rule]:
     BitwiseOr BitwiseXor Cast Ceil Celu Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater
     GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LabelEncoder LeakyRelu Less
     LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Shrink
-    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor""")
+    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where
+    Xor""")
 def _broadcast(call: _Call) -> int:
     places = {axis - call.inputs[position].ndim for position, axis in call.axes.items()}
     _require(len(places) == 1 and not call.counts)
-    place = places.pop()
+    place: int = places.pop()
     shapes = [value.shape for value in call.inputs if value is not None]
     _require(all(len(shape) < -place or shape[place] == 1 for shape in shapes))
     return place
@@ -135,7 +137,8 @@ def _along_axis(call: _Call) -> int:
 
 @_rule("LayerNormalization RMSNormalization")
 def _from_axis_on(call: _Call) -> int:
-    _require(call.axis < call.setting("axis", -1) % call.rank)
+    normalized = call.setting("axes") or [call.setting("axis", -1)]  # a fused node has `axes`
+    _require(call.axis < min(axis % call.rank for axis in normalized))
     return _broadcast(call)
 
 
@@ -182,7 +185,7 @@ def _reshape(call: _Call) -> int:
 def _expand(call: _Call) -> int:
     last = len(call.inputs) - 1
     sizes = call.inputs[last]
-    places = {place - sizes.size for place in call.count_positions(last)}
+    places: set[int] = {place - sizes.size for place in call.count_positions(last)}
     _require(call.counts.keys() <= {last} and last not in call.axes)
     places |= {axis - call.rank for axis in call.axes.values()}
     _require(len(places) == 1)
@@ -244,14 +247,11 @@ class _Follower:
 
     def __call__(self, step: Step, inputs: Sequence[Value]) -> tuple[Value, ...]:
         node = step.node
-        # A subgraph may read any outer value without naming it as an input.
-        _require(not any(isinstance(value, Graph) for value in node.attributes.values()))
         axes = {i: self.axes[name] for i, name in enumerate(node.inputs) if name in self.axes}
         counts = {i: self.counts[name] for i, name in enumerate(node.inputs) if name in self.counts}
         if not axes and not counts:
             return step.run(inputs)
         call = _Call(node, inputs, axes, counts)
-        _require(node.domain in ("", "ai.onnx.ml"))
         _require(all(isinstance(inputs[i], Tensor) for i in axes))
         if node.op_type == "Shape" or (not axes and node.op_type in _MOVE_SIZES):
             if (marks := _count_marks(step, call)).any():

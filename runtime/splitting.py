@@ -73,14 +73,13 @@ class Batches:
 
     def _rows_of_a_run(self, shape: tuple[int, ...], info: ValueInfo) -> int:
         declared = info.shape or []
-        rows = declared[0] if declared else None
-        if shape[0] and (not declared or isinstance(rows, int)):
+        rows = declared[0] if declared else 0
+        if shape[0] and isinstance(rows, int):
             if _fits(shape[1:], declared):
                 self._stacked.add(info.name)
                 return 1
-            if isinstance(rows, int) and rows and shape[0] % rows == 0:
-                if _fits(shape[1:], declared[1:]):
-                    return rows
+            if rows and shape[0] % rows == 0 and _fits(shape[1:], declared[1:]):
+                return rows
         raise InvalidValueError(f"the model expects shape {declared}, but got {list(shape)}")
 
     def _open_size(self, asked: int | None) -> int:
@@ -100,7 +99,10 @@ class Batches:
     @cached_property
     def _row_width(self) -> int | None:
         with located("row 0"), arithmetic(self._session.arithmetic):
-            one_row = converted(self._session, self._cut(0, 1))
+            try:
+                one_row = converted(self._session, self._cut(0, 1))
+            except InvalidValueError:  # another axis may have to be as long as the first
+                return None
             return row_width(plan_of(self._session), one_row, self._names)
 
     @property

@@ -152,15 +152,17 @@ def encode_case(case: Case, parameters: Container[str]) -> Json:
 
 
 def _encode_node(node: NodeTrace, parameters: Container[str]) -> Json:
-    inputs = {
-        name: {"parameter": name} if name in parameters else encode_value(value)
-        for name, value in node.inputs.items()
-    }
+    def encode(values: Mapping[str, Value]) -> Json:
+        return {
+            name: {"parameter": name} if name in parameters else encode_value(value)
+            for name, value in values.items()
+        }
+
     return {
         "name": node.name,
         "op_type": node.op_type,
-        "inputs": inputs,
-        "outputs": _encode_named(node.outputs),
+        "inputs": encode(node.inputs),
+        "outputs": encode(node.outputs),
         "hints": [_encode_hint(hint) for hint in node.hints],
     }
 
@@ -189,7 +191,7 @@ def decode_case(document: Json, parameter: Callable[[str], Value]) -> Case:
 
 
 def _decode_node(document: Json, parameter: Callable[[str], Value]) -> NodeTrace:
-    def decode_input(value: Json) -> Value:
+    def decode(value: Json) -> Value:
         if isinstance(value, dict) and "parameter" in value:
             return parameter(member(value, "parameter", str))
         return decode_value(value)
@@ -198,8 +200,8 @@ def _decode_node(document: Json, parameter: Callable[[str], Value]) -> NodeTrace
         return NodeTrace(
             document["name"],
             member(document, "op_type", str),
-            _decode_named(document, "inputs", decode_input),
-            _decode_named(document, "outputs"),
+            _decode_named(document, "inputs", decode),
+            _decode_named(document, "outputs", decode),
             tuple(map(_decode_hint, member(document, "hints", list))),
         )
 

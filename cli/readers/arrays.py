@@ -19,7 +19,7 @@ from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.runtime.files import file_errors
 
-NPY_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK"
+NPY_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
 
 # What NumPy's header parser and zipfile raise for a file that is not what it should be.
 _DAMAGE = (
@@ -37,7 +37,7 @@ def _reading(path: Path) -> Iterator[None]:
             raise
         except _DAMAGE as error:
             raise InvalidValueError(
-                f"{path} is damaged or is not NumPy's ({error}); save it again with np.save"
+                f"it is damaged or is not NumPy's ({error}); save it again with np.save"
             ) from error
 
 
@@ -45,7 +45,7 @@ class _NpyRows(Rows):
     """Plain reads, as the pages of a memory map would stay resident and memory grow with them."""
 
     def __init__(self, path: Path, file: IO[bytes], file_size: int) -> None:
-        self._path, self._file = path, file
+        self.path, self._file = path, file
         weakref.finalize(self, file.close)
         is_first_version = np.lib.format.read_magic(file) == (1, 0)
         formats: Any = np.lib.format
@@ -53,8 +53,7 @@ class _NpyRows(Rows):
         self.shape, self.is_fortran, self._dtype = read(file)
         if self._dtype.hasobject:
             raise InvalidValueError(
-                f"{path} holds pickled Python objects, which are never loaded; "
-                "save an array of numbers"
+                "it holds pickled Python objects, which are never loaded; save an array of numbers"
             )
         self._start = file.tell()
         if min(self.shape, default=0) < 0:
@@ -64,7 +63,7 @@ class _NpyRows(Rows):
 
     def _elements(self, first: int, shape: tuple[int, ...]) -> Array:
         check_size(shape)
-        with _reading(self._path):
+        with _reading(self.path):
             offset = self._start + first * self._dtype.itemsize
             if self._file.tell() != offset:  # a seek would turn off a zip member's CRC check
                 self._file.seek(offset)
@@ -103,7 +102,7 @@ class NpzFile:
             names = archive.namelist()
         self.names = [name.removesuffix(".npy") for name in names if name.endswith(".npy")]
         if not self.names:
-            raise InvalidValueError(f"{path} holds no arrays; save a spreadsheet as CSV")
+            raise InvalidValueError("it holds no arrays; save a spreadsheet as CSV")
 
     def read(self, name: str) -> Rows | Array:
         with _reading(self._path), zipfile.ZipFile(self._path) as archive:

@@ -1,12 +1,14 @@
 """An array that stays in its file, and is read a few rows at a time."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from pathlib import Path
 
+from fixtensor.fixedpoint.errors import located
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 
 
 class Rows(ABC):
+    path: Path
     shape: Shape
 
     @abstractmethod
@@ -15,8 +17,5 @@ class Rows(ABC):
 
     def __getitem__(self, rows: slice) -> Array:
         start, stop, _ = rows.indices(self.shape[0])
-        return self.read(start, max(start, stop))
-
-
-def in_memory(value: Any) -> Any:
-    return value[:] if isinstance(value, Rows) else value
+        with located(str(self.path)):
+            return self.read(start, max(start, stop))
