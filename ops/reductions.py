@@ -12,10 +12,13 @@ from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.reductions import Extreme
 from fixtensor.ops.arguments import IntList, checked, one_int, reduced_axes
+from fixtensor.ops.complex_parts import imag, real
+from fixtensor.ops.joining import stacked
 from fixtensor.ops.padding import pad
 from fixtensor.ops.registry import BOOLS, EXACT, NUMBERS, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.shapes import expand
 from fixtensor.tensor.computing import computed, element, exact, rearranged, rounded
+from fixtensor.tensor.dtypes import COMPLEX
 from fixtensor.tensor.indices import normalized_axis
 from fixtensor.tensor.ordering import extreme_of_nothing
 from fixtensor.tensor.tensor import AnyTensor
@@ -40,7 +43,7 @@ __all__ = [
 Kernel = Callable[[AnyTensor, Shape], AnyTensor]
 
 
-def _reduction(
+def reduction(
     name: str, result: str, types: tuple[str, ...]
 ) -> Callable[[Kernel], Callable[..., AnyTensor]]:
     """Register a kernel with the signature that all of ONNX's reductions share."""
@@ -64,7 +67,7 @@ def _reduction(
     return register
 
 
-def _kept_shape(data: AnyTensor, axes: Shape) -> Shape:
+def kept_shape(data: AnyTensor, axes: Shape) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(data.shape))
 
 
@@ -75,19 +78,19 @@ def _as_rows(array: Array, axes: Shape) -> Array:
     return array.transpose([*others, *sorted(axes)]).reshape(sizes)
 
 
-@_reduction("ReduceSum", EXACT, NUMBERS)
+@reduction("ReduceSum", EXACT, NUMBERS)
 def reduce_sum(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The sum; no partial sum need fit."""
     return data.sum(axes, keepdims=True)
 
 
-@_reduction("ReduceMean", ROUNDED_ONCE, NUMBERS)
+@reduction("ReduceMean", ROUNDED_ONCE, NUMBERS)
 def reduce_mean(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The mean; the sum need not fit."""
     return data.mean(axes, keepdims=True)
 
 
-@_reduction("ReduceL1", EXACT, REALS)
+@reduction("ReduceL1", EXACT, REALS)
 def reduce_l1(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The sum of magnitudes."""
     return rounded(abs(exact(data)).sum(axes, keepdims=True), data)
@@ -96,42 +99,45 @@ def reduce_l1(data: AnyTensor, axes: Shape) -> AnyTensor:
 def _sums_of_squares(data: AnyTensor, axes: Shape) -> Exact:
     rows = exact(data).moved(lambda array: _as_rows(array, axes))
     sums = element(data).matrix_sums(rows[:, None, :], rows[:, :, None], current_arithmetic())
-    return sums.reshape(*_kept_shape(data, axes))
+    return sums.reshape(*kept_shape(data, axes))
 
 
-@_reduction("ReduceSumSquare", ROUNDED_ONCE, REALS)
+@reduction("ReduceSumSquare", ROUNDED_ONCE, REALS)
 def reduce_sum_square(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The sum of squares."""
     return rounded(_sums_of_squares(data, axes), data)
 
 
-@_reduction("ReduceL2", ROUNDED_ONCE, REALS)
+@reduction("ReduceL2", ROUNDED_ONCE, NUMBERS)
 def reduce_l2(data: AnyTensor, axes: Shape) -> AnyTensor:
-    """The root of the sum of squares, which need not fit."""
+    """The root of the sum of squared magnitudes, which need not fit."""
+    if element(data) is COMPLEX:
+        parts = stacked([real(data), imag(data)])
+        return reduce_l2(parts, [0, *(axis + 1 for axis in axes)])[0].astype(COMPLEX)
     frac_bits = getattr(data.dtype, "frac_bits", 0)
     return computed(Exact.sqrt, _sums_of_squares(data, axes), frac_bits, like=data)
 
 
-@_reduction("ReduceProd", ROUNDED_ONCE, REALS)
+@reduction("ReduceProd", ROUNDED_ONCE, REALS)
 def reduce_prod(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The product; no partial product need fit."""
     columns = exact(data).moved(lambda array: _as_rows(array, axes).T)
-    return rounded(long_products.product(columns).reshape(*_kept_shape(data, axes)), data)
+    return rounded(long_products.product(columns).reshape(*kept_shape(data, axes)), data)
 
 
 def _extreme(which: Extreme, data: AnyTensor, axes: Shape) -> AnyTensor:
     if not data.size:
-        return expand(extreme_of_nothing(which, data), _kept_shape(data, axes))
+        return expand(extreme_of_nothing(which, data), kept_shape(data, axes))
     return data.min(axes, keepdims=True) if which == "min" else data.max(axes, keepdims=True)
 
 
-@_reduction("ReduceMin", EXACT, REALS + BOOLS)
+@reduction("ReduceMin", EXACT, REALS + BOOLS)
 def reduce_min(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The minimum; of nothing, infinity or the type's highest value."""
     return _extreme("min", data, axes)
 
 
-@_reduction("ReduceMax", EXACT, REALS + BOOLS)
+@reduction("ReduceMax", EXACT, REALS + BOOLS)
 def reduce_max(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The maximum; of nothing, minus infinity or the type's lowest value."""
     return _extreme("max", data, axes)
@@ -164,9 +170,14 @@ def _running(
     return rounded(results.moved(lambda array: np.moveaxis(array[::step], 0, along)), x)
 
 
-@operator("CumSum", EXACT, REALS, since=11)
+@operator("CumSum", EXACT, NUMBERS, since=11)
 def cum_sum(x: AnyTensor, axis: IntList, *, exclusive: int = 0, reverse: int = 0) -> AnyTensor:
     """Running sums along an axis; `exclusive` leaves each element out of its own."""
+    if element(x) is COMPLEX:
+        sums = [
+            cum_sum(part(x), axis, exclusive=exclusive, reverse=reverse) for part in (real, imag)
+        ]
+        return sums[0].astype(COMPLEX) + sums[1].astype(COMPLEX) * 1j
     return _running(lambda terms: terms.cumsum(0), 0, x, axis, exclusive, reverse)
 
 

@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.integers import Integers, Ints
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.special import forbid_infinity, split_infinities, with_infinities
 from fixtensor.ops.arguments import checked
-from fixtensor.ops.reductions import _kept_shape, _reduction
+from fixtensor.ops.reductions import kept_shape, reduction
 from fixtensor.ops.registry import EXACT, FIXED, ORION_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.tensor.computing import (
     computed,
@@ -134,11 +134,11 @@ def hardmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
 
 
 def _logarithm_of_nothing(x: AnyTensor, axes: Shape) -> AnyTensor:
-    check_size(shape := _kept_shape(x, axes))
+    check_size(shape := kept_shape(x, axes))
     return Tensor(np.full(shape, -math.inf), x.dtype)
 
 
-@_reduction("ReduceLogSum", ROUNDED_ONCE, FIXED)
+@reduction("ReduceLogSum", ROUNDED_ONCE, FIXED)
 def reduce_log_sum(x: AnyTensor, axes: Shape) -> AnyTensor:
     """log(sum(x)); the sum need not fit. No elements at all give minus infinity."""
     fmt = fixed_format_of(x)
@@ -148,7 +148,7 @@ def reduce_log_sum(x: AnyTensor, axes: Shape) -> AnyTensor:
     return wrap(element(x), rounded_function(elementary.log, (sums,), fmt, current_arithmetic()))
 
 
-@_reduction("ReduceLogSumExp", f"{_LOGARITHM}; m + l, rounded once", FIXED)
+@reduction("ReduceLogSumExp", f"{_LOGARITHM}; m + l, rounded once", FIXED)
 def reduce_log_sum_exp(x: AnyTensor, axes: Shape) -> AnyTensor:
     """log(sum(exp(x))). No elements but minus infinity give minus infinity."""
     scores, keep = _scores(x)

@@ -141,6 +141,13 @@ def test_a_long_product_is_exact():
     assert ops.reduce_prod(x).raw.tolist() == expected[-1:]
 
 
+def test_complex_numbers_are_summed_and_measured():
+    z = ft.Tensor([[1 + 2j, 3j], [2 - 4j, 4]])
+    assert ops.reduce_l2(z, 0).numpy().tolist() == [[5, 5]]
+    assert ops.cumsum(z, -1, reverse=1).numpy().tolist() == [[1 + 5j, 3j], [6 - 4j, 4]]
+    assert ops.mean(z[0], z[1]).numpy().tolist() == [1.5 - 1j, 2 + 1.5j]
+
+
 def test_extremes_of_a_whole_tensor_are_scalars():
     x = ft.Tensor([[1.5, -2], [7, 0]], ft.FP64x64)
     assert (ops.min_in_tensor(x), ops.max_in_tensor(x)) == (ft.FP64x64(-2), ft.FP64x64(7))
