@@ -15,7 +15,8 @@ from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.integers import Integers, forbid
 from fixtensor.tensor.computing import element, rearranged
-from fixtensor.tensor.tensor import AnyTensor
+from fixtensor.tensor.integer_element import IntegerElement
+from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 
 def spatial_sizes(x: AnyTensor, least: int = 1) -> Shape:
@@ -40,9 +41,10 @@ def index_array(
     values: Any, name: str, shape: Shape, count: int, ignored: int | None = None
 ) -> Array:
     """Integers of a given shape, each of which is `ignored` or picks one of `count` things."""
-    array = np.asarray(values)
-    if array.dtype.kind not in "iu":
-        raise InvalidTypeError(f"{name} must be integers, not {array.dtype}")
+    tensor = Tensor(values)
+    if not isinstance(kind := element(tensor), IntegerElement):
+        raise InvalidTypeError(f"{name} must be integers, not {kind.name}")
+    array = tensor.raw
     check_shapes(shape, **{name: array})
     forbid(
         Integers.of(np.asarray(((array < 0) | (array >= count)) & (array != ignored))),
