@@ -109,7 +109,13 @@ test_against_floats = table(
     Row("ConvTranspose", transpose_case, units=0.5, oracle=onnx_runtime),
     Row("ConvTranspose", automatic_transpose_case, units=0.5, oracle=onnx_runtime, label="auto"),
     Row("Col2Im", blocks_case, units=0),
-    Row("DeformConv", lambda draw: deform_case(draw, (2, 2)), units=0.5, oracle=onnx_runtime, noise=2e-4),
+    Row(
+        "DeformConv",
+        lambda draw: deform_case(draw, (2, 2)),
+        units=0.5,
+        oracle=onnx_runtime,
+        noise=2e-4,
+    ),
     Row("CausalConvWithState", causal_case, units=0.7, noise=1e-6),  # the oracle's silu is float32
     Row("GroupedMatMul", grouped_case, units=0.5, oracle=grouped),
 )
@@ -153,7 +159,9 @@ def deformed(x, w, offset, bias, mask, group, offset_group, strides, dilations, 
             channel = output // (len(w) // group) * w.shape[1] + member
             mover = image, channel // (x.shape[1] // offset_group), *tap
             usual = np.multiply(step, strides) + np.multiply(tap, dilations) - pads[:rank]
-            value = linear_sample(x[image, channel], usual.astype(object) + offset[*mover, :, *step])
+            value = linear_sample(
+                x[image, channel], usual.astype(object) + offset[*mover, :, *step]
+            )
             y[image, output, *step] += value * mask[*mover, *step] * w[output, member, *tap]
     return with_bias(y, bias)
 
@@ -163,7 +171,9 @@ def causal(x, weight, bias, past, activation, dilation, dtype):
     past = np.zeros((*x.shape[:2], history), object) if past is None else past
     signal = np.concatenate([past, x], 2)
     taps = range(weight.shape[2])
-    z = with_bias(sum(signal[..., j * dilation :][..., :length] * weight[..., j] for j in taps), bias)
+    z = with_bias(
+        sum(signal[..., j * dilation :][..., :length] * weight[..., j] for j in taps), bias
+    )
     if activation == "silu":
         z = z * to_bits(by_mpfr(lambda v: 1 / (1 + gmpy2.exp(-v)), z), dtype.magnitude_bits + 2)
     return z, signal[..., length:]

@@ -111,7 +111,11 @@ def tensor(values):
     return ft.Tensor(values, ft.FP16x16)
 
 
-X, BOXES, SCORES = tensor(np.ones((1, 1, 2, 2))), tensor([[[0, 0, 2, 2], [1, 1, 3, 3]]]), tensor([[[1, 2]]])
+X, BOXES, SCORES = (
+    tensor(np.ones((1, 1, 2, 2))),
+    tensor([[[0, 0, 2, 2], [1, 1, 3, 3]]]),
+    tensor([[[1, 2]]]),
+)
 
 
 def test_an_overlap_equal_to_the_threshold_is_kept_however_it_rounds():
@@ -129,7 +133,10 @@ def test_no_regions_give_an_empty_result():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: ops.roi_align(X, BOXES[0], ft.Tensor([0, 1])), r"batch_indices must lie in \[0, 1\)"),
+        (
+            lambda: ops.roi_align(X, BOXES[0], ft.Tensor([0, 1])),
+            r"batch_indices must lie in \[0, 1\)",
+        ),
         (lambda: ops.roi_align(X, BOXES[0] * 20000, ft.Tensor([0, 0])), "above the limit"),
         (lambda: ops.roi_align(X[0], BOXES[0], ft.Tensor([0, 0])), "height, width"),
         (lambda: ops.max_roi_pool(X, BOXES[0], pooled_shape=[1, 1]), "rois must have the shape"),

@@ -195,7 +195,9 @@ def lrn_recipe(x, size, alpha, beta, bias, dtype):
 BATCH_RECIPE = Row("BatchNormalization", batch_case, units=0, oracle=batch_recipe)
 
 test_bits = bit_table(
-    Row("LayerNormalization", lambda d: layer_case(d, d(sizes(1, 3))), units=0, oracle=layer_recipe),
+    Row(
+        "LayerNormalization", lambda d: layer_case(d, d(sizes(1, 3))), units=0, oracle=layer_recipe
+    ),
     Row("RMSNormalization", rms_case, units=0, oracle=rms_recipe),
     Row("InstanceNormalization", instance_case, units=0, oracle=in_groups(layer_recipe)),
     Row("GroupNormalization", group_case, units=0, oracle=in_groups(layer_recipe)),

@@ -80,7 +80,12 @@ test_against_floats = table(
     Row("MaxPool", byte_case, units=0, oracle=onnx_runtime, label="int8"),
     Row("AveragePool", average_case, units=0.5, oracle=onnx_runtime),
     Row("LpPool", lp_case, units=0.5, oracle=onnx_runtime),
-    Row("GlobalMaxPool", global_case, units=0, oracle=over_images(lambda x, a: x.max(a, keepdims=True))),
+    Row(
+        "GlobalMaxPool",
+        global_case,
+        units=0,
+        oracle=over_images(lambda x, a: x.max(a, keepdims=True)),
+    ),
     Row("GlobalAveragePool", global_case, units=0.5),
     Row("GlobalLpPool", global_lp_case, units=0.5, oracle=over_images(global_norm)),
     Row("MaxUnpool", unpool_case, units=0),

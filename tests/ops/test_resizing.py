@@ -51,7 +51,8 @@ def resize_case(draw, x, axes, scales, **attributes):
 
 def nearest_case(draw):
     x = draw(reals((2, draw(sizes(4, 40)), draw(sizes(4, 12)))))
-    axes, mode = draw(st.sampled_from([[1], [-1], [2, 1]])), draw(st.sampled_from(NEAREST_MODES))
+    # ONNX Runtime skips a negative axis when it keeps the aspect ratio.
+    axes, mode = draw(st.sampled_from([[1], [2], [2, 1]])), draw(st.sampled_from(NEAREST_MODES))
     return resize_case(draw, x, axes, GROWING + SHRINKING, nearest_mode=mode)
 
 
@@ -126,7 +127,9 @@ def filter_weight(d, mode, a):
 def interpolated(x, roi, scales, lengths=None, *, axes, keep_aspect_ratio_policy=None, **options):
     old = [x.shape[axis] for axis in axes]
     if scales is not None:
-        lengths = [int(np.float32(float(s)) * np.float32(n)) for s, n in zip(scales, old, strict=True)]
+        lengths = [
+            int(np.float32(float(s)) * np.float32(n)) for s, n in zip(scales, old, strict=True)
+        ]
     else:
         scales = [Fraction(int(new), n) for new, n in zip(lengths, old, strict=True)]
         if pick := {"not_larger": min, "not_smaller": max}.get(keep_aspect_ratio_policy):
@@ -163,6 +166,14 @@ X = ft.Tensor(np.arange(30), ft.FP16x16)
 def test_sizes_follow_float32(scale, length):
     for given in (scale, float(np.float32(scale))):
         assert ops.resize(X, scales=[given]).shape == (length,)
+
+
+@pytest.mark.parametrize(
+    ("size", "scale", "mode", "index", "pixel"),
+    [(107, 1.3, "round_prefer_floor", 19, 14), (14, 135 / 14, "round_prefer_ceil", 67, 7)],
+)
+def test_a_position_next_to_a_half_is_a_tie_as_in_onnx_runtime(size, scale, mode, index, pixel):
+    assert ops.resize(ft.Tensor(np.arange(size)), scales=[scale], nearest_mode=mode)[index] == pixel
 
 
 def test_half_pixel_for_nearest_neighbours_has_no_shift_back():
