@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, RangeError, at_index
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.formats import Format
-from fixtensor.fixedpoint.fusion.storage import FLOAT_BITS, Array
+from fixtensor.fixedpoint.fusion.storage import FLOAT_BITS, Array, as_float64
 from fixtensor.fixedpoint.integers import Integers, Ints, forbid, fused
 from fixtensor.fixedpoint.primitives import clamp, maximum, where, within
 from fixtensor.fixedpoint.results import fitted, overflow_error
@@ -118,7 +118,7 @@ def _from_floats(floats: Array, fmt: Format, arithmetic: Arithmetic, has_masks: 
     if not is_larger.bits:
         return fitted(mantissas, fmt, arithmetic)
 
-    floats, limit = floats.astype(np.float64), 2.0 ** (fmt.magnitude_bits - fmt.frac_bits)
+    floats, limit = as_float64(floats), 2.0 ** (fmt.magnitude_bits - fmt.frac_bits)
     is_special = ~np.isfinite(floats)
     if has_masks:
         is_special |= np.abs(floats) >= max(limit, MASK_MAGNITUDE)

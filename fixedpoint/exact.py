@@ -14,7 +14,7 @@ import numpy as np
 from fixtensor.fixedpoint import products, reductions
 from fixtensor.fixedpoint.errors import DivisionByZeroError, DomainError, at_index
 from fixtensor.fixedpoint.fusion.launch import broadcast_shape
-from fixtensor.fixedpoint.fusion.storage import FLOAT_BITS, Array, Shape
+from fixtensor.fixedpoint.fusion.storage import FLOAT_BITS, Array, Shape, as_float64
 from fixtensor.fixedpoint.integers import Composite, Integers, Ints, forbid, fused
 from fixtensor.fixedpoint.primitives import isqrt, maximum, minimum, where
 from fixtensor.fixedpoint.rounding import Rounding, round_quotient
@@ -211,7 +211,7 @@ def _from_array(array: Array) -> Exact:
         denominator = math.lcm(*(value.denominator for value in values))
         numerators = Integers.of([int(value * denominator) for value in values])
         return Exact(numerators, denominator).reshape(*array.shape)
-    floats = array.astype(np.float64).ravel()
+    floats = as_float64(array).ravel()
     if not np.isfinite(floats).all():
         raise DomainError("a parameter is infinite or NaN; use finite numbers")
     fractions, exponents = np.frexp(floats)

@@ -21,6 +21,7 @@ from fixtensor.fixedpoint.fusion.launch import broadcast_shape
 from fixtensor.fixedpoint.fusion.program import RELATIONS
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.integers import Integers, Ints, forbid, fused, stored
+from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.primitives import clamp
 from fixtensor.fixedpoint.reductions import Extreme, extreme
 from fixtensor.fixedpoint.results import ExactFormula
@@ -130,7 +131,7 @@ class IntegerElement(Element):
 
     def binary(self, name: str, a: Any, b: Any, arithmetic: Arithmetic) -> Array:
         a, b = self._array_of(a), self._array_of(b)
-        broadcast_shape(a.shape, b.shape)
+        check_size(broadcast_shape(a.shape, b.shape))
         if name in ("div", "floordiv", "mod", "fmod"):
             _forbid_zero(b == 0)
         with np.errstate(over="ignore"):
@@ -145,7 +146,7 @@ class IntegerElement(Element):
         if isinstance(b, Fraction):
             truths: Integers = RELATIONS[relation](Exact.of(a), b)
             return truths.array
-        broadcast_shape(a.shape, np.shape(b))
+        check_size(broadcast_shape(a.shape, np.shape(b)))
         return np.asarray(RELATIONS[relation](a, b))
 
     def extreme(self, which: Extreme, data: Array, axes: Shape, keepdims: bool) -> Array:

@@ -13,6 +13,7 @@ from fixtensor.fixedpoint.fusion.launch import broadcast_shape
 from fixtensor.fixedpoint.fusion.program import RELATIONS
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.reductions import Extreme, extreme
 from fixtensor.tensor.element import Data, Element
 
@@ -30,7 +31,7 @@ class _OrderedElement(Element):
         return self.convert(values, Arithmetic())
 
     def compare(self, relation: str, a: Array, b: Array) -> Array:
-        broadcast_shape(a.shape, b.shape)
+        check_size(broadcast_shape(a.shape, b.shape))
         return np.asarray(RELATIONS[relation](a, b), dtype=bool)
 
 
@@ -52,7 +53,7 @@ class BoolElement(_OrderedElement):
     def binary(self, name: str, a: Array, b: Array, arithmetic: Arithmetic) -> Array:
         if name not in _LOGIC:
             raise self.lacks(name)
-        broadcast_shape(a.shape, b.shape)
+        check_size(broadcast_shape(a.shape, b.shape))
         return np.asarray(_LOGIC[name](a, b))
 
     def unary(self, name: str, data: Array, arithmetic: Arithmetic) -> Array:

@@ -55,3 +55,8 @@ def magnitude_bits(array: Array) -> int:
         return 0
     values = to_objects(array) if array.dtype.kind == "V" else array
     return max(-int(values.min()), int(values.max())).bit_length()
+
+
+def as_float64(floats: Array) -> Array:
+    with np.errstate(invalid="ignore"):  # a signalling NaN is a NaN like any other
+        return floats.astype(np.float64)
