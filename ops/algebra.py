@@ -39,7 +39,7 @@ def _without_repeats(array: Array, term: str, labels: str) -> Array:
             array = array.diagonal(0, first, last)
             term = term[:first] + term[first + 1 : last] + term[last + 1 :] + label
     order = sorted(range(len(term)), key=lambda axis: labels.find(term[axis]))
-    return array.transpose(order)[*[0] * (len(term) - len(labels)), ...]
+    return array.transpose(order).squeeze(tuple(range(len(term) - len(labels))))
 
 
 @once_per_constant
@@ -92,7 +92,9 @@ def _contracted(a: _Factor, b: _Factor, needed: str, equation: Equation, kind: E
     labels = batch + rows + columns
     check_size(equation.shape(labels))
     left, right = matrices(a, batch, rows, inner), matrices(b, batch, inner, columns)
-    sums = kind.matrix_sums(left, right, current_arithmetic())
+    arithmetic = current_arithmetic()
+    has_sums = inner or arithmetic.products == "rounded"
+    sums = kind.matrix_sums(left, right, arithmetic) if has_sums else left * right
     return _Factor(sums.reshape(*equation.shape(labels)), labels)
 
 

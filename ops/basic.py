@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.special import may_be_special
 from fixtensor.ops.arguments import checked, one_value, tensor_list, unless_mask
 from fixtensor.ops.joining import stacked
 from fixtensor.ops.logic import is_inf, where
 from fixtensor.ops.registry import EXACT, NUMBERS, REALS, ROUNDED_ONCE, operator
-from fixtensor.tensor.computing import binary, element
+from fixtensor.tensor.computing import binary, data, element
 from fixtensor.tensor.fixed_element import FixedElement
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
@@ -145,8 +146,9 @@ def mean(*inputs: Any) -> AnyTensor:
 
 def absorbing(add_up: Callable[[AnyTensor, int], AnyTensor], terms: AnyTensor) -> AnyTensor:
     """A sum or mean along the first axis, in which infinity absorbs as it does in Add."""
-    has_infinity = isinstance(element(terms), FixedElement) and current_arithmetic().has_infinity
-    if not (has_infinity and is_inf(terms).any()):
+    kind = element(terms)
+    is_finite = not (isinstance(kind, FixedElement) and may_be_special(data(terms), kind.format))
+    if is_finite or not current_arithmetic().has_infinity:
         return add_up(terms, 0)
     lowest, highest = (where(is_inf(end), end, 0) for end in (terms.min(0), terms.max(0)))
     infinities = add(lowest, highest)

@@ -16,7 +16,7 @@ from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["pack", "unpack"]
 
-_WORDS = {"uint8": np.dtype("<u1"), "uint32": np.dtype("<u4")}
+_WORDS: dict[str, np.dtype[Any]] = {"uint8": np.dtype("<u1"), "uint32": np.dtype("<u4")}
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,6 @@ def _replaced(data: AnyTensor, index: Any, updates: AnyTensor) -> AnyTensor:
     return rearranged(assign, data, updates)
 
 
-@operator("Scatter", ROUNDED_ONCE, ALL, since=9)
 @operator("ScatterElements", ROUNDED_ONCE, ALL, since=11)
 def scatter_elements(
     data: AnyTensor, indices: Any, updates: AnyTensor, *, axis: int = 0, reduction: str = "none"
@@ -100,7 +99,7 @@ def scatter_elements(
     return _scattered(data, np.asarray(positions), (), updates, reduction)
 
 
-scatter = scatter_elements
+scatter = operator("Scatter", EXACT, ALL, since=9)(scatter_elements)  # its older name
 
 
 @operator("ScatterND", ROUNDED_ONCE, ALL, since=11)

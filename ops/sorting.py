@@ -11,7 +11,7 @@ from fixtensor.ops.registry import BOOLS, EXACT, REALS, operator
 from fixtensor.tensor.computing import rearranged
 from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.indices import normalized_axis
-from fixtensor.tensor.ordering import sort_keys
+from fixtensor.tensor.ordering import first_in_order, sort_keys
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = ["arg_max", "arg_min", "argmax", "argmin", "top_k", "unique"]
@@ -62,7 +62,7 @@ def top_k(
     axis = normalized_axis(axis, x.ndim)
     if not 0 <= count <= x.shape[axis]:
         raise InvalidValueError(f"cannot take the top {count} of an axis of size {x.shape[axis]}")
-    order = np.argsort(~keys if largest else keys, axis, "stable").take(np.arange(count), axis)
+    order = first_in_order(~keys if largest else keys, count, axis)
     return rearranged(lambda array: np.take_along_axis(array, order, axis), x), _indices(order)
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.fusion.storage import Array, magnitude_bits
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.reductions import Extreme
 from fixtensor.fixedpoint.special import forbid_nan
@@ -42,6 +42,20 @@ def _mantissa_keys(values: Integers) -> Array:
     low = _ranks(_mantissa_keys(values & ((1 << low_bits) - 1)))
     # Ranks lie below the number of elements, whose square fits a word up to 3e9 of them.
     return np.asarray(high * low.size + low)
+
+
+def first_in_order(keys: Array, count: int, axis: int) -> Array:
+    """The positions of the `count` lowest keys along an axis, in order; ties go by position."""
+    position_bits = keys.shape[axis].bit_length()
+    if magnitude_bits(keys) + position_bits > _WORD_BITS:
+        keys = _ranks(keys)
+    # With its position in its low bits no key equals another, so any selection is stable.
+    tagged = np.moveaxis(keys, axis, -1).astype(np.int64, order="C") << position_bits
+    tagged |= np.arange(keys.shape[axis])
+    if 0 < count < keys.shape[axis]:
+        tagged.partition(count - 1)
+    positions: Array = np.sort(tagged[..., :count]) & ((1 << position_bits) - 1)
+    return np.moveaxis(positions, -1, axis)
 
 
 def extreme_of_nothing(which: Extreme, like: AnyTensor) -> AnyTensor:

@@ -154,7 +154,7 @@ def position(draw):
 
 
 def top_k(draw):
-    x, axis = along(draw, reals(FILLED, -1, 1) | integers(FILLED, -2, 2))
+    x, axis = along(draw, reals(FILLED, -1, 1) | integers(FILLED, -2, 2) | integers(FILLED))
     k = ints([draw(sizes(1, x.shape[axis]))])
     return Case(x, k, axis=axis, largest=draw(FLAGS), outputs=2)
 

@@ -116,6 +116,14 @@ def test_fixed_point_signs_and_magnitudes_combine_separately(name, data, dtype):
     assert getattr(ops, f"bitwise_{name}")(a, b).raw.tolist() == expected
 
 
+def test_both_engines_shift_and_combine_wide_values(engine):
+    x, y = ft.Tensor([-3, 2**62, -(2**63), 5]), ft.Tensor([62, 1, 63, -1])
+    assert ops.bit_shift(x, y, direction="LEFT").tolist() == [2**62, -(2**63), 0, 0]
+    assert ops.bit_shift(x, y, direction="RIGHT").tolist() == [-1, 2**61, -1, 0]
+    a, b = (ft.Tensor.from_raw(raw, ft.FP64x64) for raw in ([-(3 << 99), 6], [-(1 << 99), -3]))
+    assert ops.bitwise_xor(a, b).raw.tolist() == [2 << 99, -5]
+
+
 def test_any_number_but_zero_is_true():
     x, y = ft.Tensor([0, 0.25, -3, 0], ft.FP32x32), ft.Tensor([0, 0, 2, 1], ft.FP32x32)
     assert ops.xor(x, y).tolist() == [False, True, False, True]

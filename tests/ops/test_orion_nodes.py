@@ -102,7 +102,6 @@ RESPELLED = {
     "new_unscaled": "__init__",
     "from_felt": "from_raw",
     "ln": "log",
-    "img": "imag",
     "NaN": "NAN",
     "POS_INF": "INF",
     "NEG_INF": "INF",

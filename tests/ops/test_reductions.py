@@ -134,7 +134,7 @@ def test_no_partial_result_need_fit():
     assert ops.cumsum(x[:2], 0, exclusive=1).tolist() == [0, 60000]
 
 
-def test_a_long_product_is_exact():
+def test_a_long_product_is_exact(engine):
     x = ft.Tensor(np.linspace(0.98, 0.9999, 1000), ft.FP32x32)
     expected = rounded_raw(fractions(x).cumprod(), ft.FP32x32).tolist()
     assert ops.cum_prod(x, 0).raw.tolist() == expected
