@@ -38,6 +38,7 @@ class Constants:
 
     def __init__(self, graph: Graph, fixed: type[Fixed], outer: Constants | None) -> None:
         self._names, self._fixed, self._outer = graph.own_names, fixed, outer
+        self.in_file: dict[str, Array] = graph.visible_constants(outer.in_file if outer else {})
         self._arrays = dict(graph.constants)
         self._parameters: dict[str, Exact] = {}
         self.converted: dict[str, Value] = {}

@@ -1,7 +1,7 @@
 """Joins decomposed patterns into single operators, whose intermediates are as wide as they need."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.fusion.launch import broadcast_shape
+from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.arguments import dtype_of
 from fixtensor.ops.normalizations import layer_normalization
@@ -24,13 +25,15 @@ _DOMAIN = "fixtensor"
 _GELU_OPSET = 20
 
 
-def fuse_patterns(graph: Graph) -> Graph:
+def fuse_patterns(graph: Graph, outer: Mapping[str, Array] | None = None) -> Graph:
     """Each fused node has the name and the output of the last node that it replaces."""
-    fusions = list(_fusions(graph))
+    constants = graph.visible_constants(outer or {})
+    fusions = list(_fusions(graph, constants))
     replaced = {name for _, match in fusions for name in match.nodes}
     fused = {node.name: node for node, _ in fusions}
     kept = [node for node in graph.nodes if node.name in fused or node.name not in replaced]
-    result = replace(graph, nodes=tuple(fused.get(n.name) or _fused_within(n) for n in kept))
+    nodes = tuple(fused.get(node.name) or _fused_within(node, constants) for node in kept)
+    result = replace(graph, nodes=nodes)
     absorbed = set(graph.reads).difference(result.reads).intersection(graph.constants)
     return replace(
         result,
@@ -39,23 +42,23 @@ def fuse_patterns(graph: Graph) -> Graph:
     )
 
 
-def fusing_advice(graph: Graph) -> dict[str, str]:
+def fusing_advice(graph: Graph, constants: Mapping[str, Array]) -> dict[str, str]:
     """What to tell a user whose run fails at a node that fusing would replace, by its name."""
     return {
         name: f"this node is part of a decomposed {node.op_type}, which fuse=True or --fuse "
         "computes as one operator with wide intermediates"
-        for node, match in _fusions(graph)
+        for node, match in _fusions(graph, constants)
         for name in match.nodes
     }
 
 
-def _fused_within(node: Node) -> Node:
-    subgraphs = {key: fuse_patterns(graph) for key, graph in node.subgraphs.items()}
+def _fused_within(node: Node, constants: Mapping[str, Array]) -> Node:
+    subgraphs = {key: fuse_patterns(graph, constants) for key, graph in node.subgraphs.items()}
     return replace(node, attributes={**node.attributes, **subgraphs}) if subgraphs else node
 
 
-def _fusions(graph: Graph) -> Iterator[tuple[Node, Match]]:
-    matcher, taken = Matcher(graph), set[str]()
+def _fusions(graph: Graph, constants: Mapping[str, Array]) -> Iterator[tuple[Node, Match]]:
+    matcher, taken = Matcher(graph, constants), set[str]()
     for last in reversed(graph.nodes):  # so that a pattern is met at its longest
         if last.op_type not in ("Add", "Mul", "Div") or last.name in taken:
             continue

@@ -74,6 +74,10 @@ class Graph:
         """What it reads from the graphs around it."""
         return tuple(name for name in dict.fromkeys(self.reads) if name not in self.own_names)
 
+    def visible_constants(self, outer: Mapping[str, Array]) -> dict[str, Array]:
+        """Its own constants, and those that it reads among the `outer` ones."""
+        return {**{name: outer[name] for name in self.outer_names if name in outer}, **self.constants}
+
     def walk(self) -> Iterator[Graph]:
         """This graph and all those within it."""
         yield self

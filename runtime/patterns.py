@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.runtime.graph import Graph, Node
 
 # Wider than float32's rounding of a constant such as sqrt(2), and no wider than that needs.
@@ -44,8 +45,8 @@ class Match:
 
 
 class Matcher:
-    def __init__(self, graph: Graph) -> None:
-        self.constants = graph.constants
+    def __init__(self, graph: Graph, constants: Mapping[str, Array]) -> None:
+        self.constants = constants
         self.producers = {name: node for node in graph.nodes for name in node.outputs if name}
         self._uses = Counter(graph.reads)
 

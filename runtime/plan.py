@@ -32,7 +32,7 @@ class Plan:
     def __init__(self, graph: Graph, fixed: type[Fixed], outer: Constants | None = None) -> None:
         self.inputs, self.outputs, self.fixed = graph.inputs, graph.outputs, fixed
         known = Constants(graph, fixed, outer)
-        unrounded, advice = _parameter_sources(graph), fusing_advice(graph)
+        unrounded, advice = _parameter_sources(graph), fusing_advice(graph, known.in_file)
         self._start: dict[Hashable, Value] = {"": None}
         steps = []
         for node in graph.nodes:
