@@ -22,6 +22,10 @@ _MOVES = frozenset(
     | {"Transpose", "Expand", "Tile", "Slice", "Split", "Gather", "GatherElements", "GatherND"}
 )
 
+# A result that outgrows its inputs is kept only up to this many elements, which covers attention
+# masks. Otherwise a tiny file could fill the memory with values that a run would free one by one.
+_LARGEST_KEPT = 2**22
+
 
 def moved_inputs(node: Node) -> tuple[str, ...]:
     """The inputs whose elements a node merely rearranges, if that is all it does."""
@@ -101,12 +105,13 @@ class Constants:
         return True
 
     def compute(self, step: Step, inputs: list[Value]) -> bool:
-        """Run a step whose inputs are all constant, and keep its results if they are tensors."""
+        """Run a step whose inputs are all constant, and say whether its results are kept."""
         try:
             results = step.run(inputs)
         except FixtensorError:
             return False  # it is an error only if a run gets there
-        if not all(isinstance(result, Tensor) for result in results):
+        room = max(sum(value.size for value in inputs if isinstance(value, Tensor)), _LARGEST_KEPT)
+        if not all(isinstance(result, Tensor) and result.size <= room for result in results):
             return False
         mark_constant(tuple(map(data, results)))
         named = zip(step.node.outputs, results, strict=False)

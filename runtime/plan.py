@@ -51,6 +51,9 @@ class Plan:
         self.steps = list(self._finished(steps))
         self._observed = [(step, _input_keys(step), _output_keys(step)) for step in self.steps]
         self._varying = [entry for entry in self._observed if not entry[0].is_constant]
+        needed = {key for _, sources, _ in self._varying for key in sources}
+        for name in known.computed.keys() - needed - {output.name for output in self.outputs}:
+            self._start.pop(name, None)  # a run with an observer computes it again
 
     def _take_constants(self, step: Step, known: Constants) -> bool:
         """Have a step's constant inputs ready for each run; True if it needs nothing else."""

@@ -76,6 +76,19 @@ def test_computed_weights_are_shared_between_runs_and_marked_for_preparation():
     assert mantissas(first).memo is not None
 
 
+@pytest.mark.parametrize(("side", "is_kept"), [(1024, True), (4096, False)])
+def test_a_huge_constant_made_from_a_small_one_is_left_to_the_run(side, is_kept):
+    text = f"g () => (y) <int64[2] s = {{{side}, {side}}}> {{ y = ConstantOfShape(s) }}"
+    assert plan_of(ft.Session(parsed(text))).steps[0].is_constant == is_kept
+
+
+def test_a_chain_of_constant_nodes_gives_the_same_with_an_observer():
+    text = "g (float x) => (y) <float w = {3}> { a = Neg(w)  b = Mul(a, a)  y = Add(x, b) }"
+    trace = ft.Session(parsed(text)).trace({"x": 1})
+    assert [value.item() for node in trace.nodes for value in node.outputs.values()] == [-3, 9, 10]
+    assert run_text(text, x=1) == [10]
+
+
 def test_errors_name_the_node_and_a_format_that_fits():
     with pytest.raises(OverflowError, match=r"node 'Add_3' \(Add\): 80000 at index.*FP32x32"):
         run_text(LAYER, x=[[40000, 0]])
