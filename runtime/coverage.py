@@ -46,7 +46,7 @@ def check_coverage(graph: Graph) -> None:
 
 
 def _obstacle(node: Node) -> str | None:
-    name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+    name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type or "(no name)"
     if node.op_type in _OUT_OF_SCOPE:
         return f"{name} ({_OUT_OF_SCOPE[node.op_type]} is out of scope)"
     if (newest := NEWEST_OPSETS.get(node.domain)) is None:

@@ -76,7 +76,10 @@ class Graph:
 
     def visible_constants(self, outer: Mapping[str, Array]) -> dict[str, Array]:
         """Its own constants, and those that it reads among the `outer` ones."""
-        return {**{name: outer[name] for name in self.outer_names if name in outer}, **self.constants}
+        return {
+            **{name: outer[name] for name in self.outer_names if name in outer},
+            **self.constants,
+        }
 
     def walk(self) -> Iterator[Graph]:
         """This graph and all those within it."""

@@ -148,7 +148,11 @@ def test_subgraphs_see_the_graphs_around_them():
         late = Neg(x)
     }"""
     assert run_text(text, n=3, x=2) == [16]
-    assert list(ft.Session(parsed(text)).trace({"n": 1, "x": 2}).nodes[1].inputs) == ["n", "x", "late"]
+    assert list(ft.Session(parsed(text)).trace({"n": 1, "x": 2}).nodes[1].inputs) == [
+        "n",
+        "x",
+        "late",
+    ]
 
 
 def test_a_subgraph_may_hide_an_outer_name_that_another_uses():

@@ -147,6 +147,11 @@ def test_all_that_is_unsupported_is_named_at_once():
     assert "float4e2m1, float8e5m2" in str(caught.value)
 
 
+def test_a_node_without_an_operator_is_refused():
+    with pytest.raises(UnsupportedError, match="no name"):
+        ft.Session(make_model([helper.make_node("", [], ["y"])], [], ["y"]))
+
+
 def test_nodes_may_come_in_any_order():
     model = parsed(AFFINE)
     model.graph.node.reverse()
