@@ -73,7 +73,10 @@ def _rounded_logarithms(
 
 def _softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
     scores, keep = _scores(x)
-    return rounded(softmaxes.softmax(scores, axes, x.dtype.frac_bits, keep), x)
+    if not x.size:
+        return x
+    weights, sums = softmaxes.weights_and_sums(scores, axes, x.dtype.frac_bits, keep)
+    return computed(softmaxes.share, weights, sums, like=x)
 
 
 @operator("Softmax", _SOFTMAX, FIXED, since=13)

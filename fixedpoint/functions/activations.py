@@ -7,10 +7,12 @@ from fixtensor.fixedpoint.exact import Exact, Rational
 from fixtensor.fixedpoint.functions import reduction
 from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal, whole_bits
 from fixtensor.fixedpoint.functions.reduction import HALF, times_constant
+from fixtensor.fixedpoint.functions.tabulation import tabulated
 
 _GELU_CUBIC = Fraction("0.044715")
 
 
+@tabulated(-8, 8)
 def sigmoid(goal: Goal, x: Exact) -> Enclosure:
     return goal.enclose(reduction.logistic(x, goal.bits)).above(0).below(1).exactly(x == 0, HALF)
 
@@ -24,6 +26,7 @@ def _gated(goal: Goal, value: Exact, gate: Ball) -> Enclosure:
     return goal.enclose(gate * value).between_zero_and(value)
 
 
+@tabulated(-8, 8)
 def gelu(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
     value = x * factor
     bits = goal.bits + whole_bits(value)
@@ -31,6 +34,7 @@ def gelu(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
     return _gated(goal, value, gate)
 
 
+@tabulated(-8, 8)
 def gelu_tanh(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
     value = x * factor
     bits = goal.bits + whole_bits(value)

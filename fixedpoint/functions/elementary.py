@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.functions import reduction
 from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal, largest, whole_bits
 from fixtensor.fixedpoint.functions.reduction import HALF, times_constant
 from fixtensor.fixedpoint.functions.series import constant
+from fixtensor.fixedpoint.functions.tabulation import tabulated
 from fixtensor.fixedpoint.fusion.program import Table
 from fixtensor.fixedpoint.integers import Ints, forbid
 from fixtensor.fixedpoint.primitives import clamp, lookup, maximum, where
@@ -24,6 +25,7 @@ def _through_zero(goal: Goal, x: Exact, value: Ball) -> Enclosure:
     return goal.enclose(value).exactly(x == 0, 0)
 
 
+@tabulated(-8, 8)
 def exp(goal: Goal, x: Exact) -> Enclosure:
     return goal.enclose(reduction.exp(x, goal.bits, goal.ceiling + 1)).above(0).exactly(x == 0, 1)
 
@@ -132,6 +134,7 @@ def cosh(goal: Goal, x: Exact) -> Enclosure:
     return goal.enclose(large + small).above(1).exactly(x == 0, 1)
 
 
+@tabulated(-8, 8)
 def tanh(goal: Goal, x: Exact) -> Enclosure:
     return _through_zero(goal, x, reduction.tanh(x, goal.bits)).above(-1).below(1)
 
@@ -153,5 +156,6 @@ def atanh(goal: Goal, x: Exact) -> Enclosure:
     return _through_zero(goal, x, value)
 
 
+@tabulated(-8, 8)
 def erf(goal: Goal, x: Exact) -> Enclosure:
     return _through_zero(goal, x, reduction.erf(Ball(x), goal.bits)).above(-1).below(1)

@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.errors import LimitError, RangeError, at_index
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
+from fixtensor.fixedpoint.functions.tabulation import looked_up
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.fusion.symbol import lift
 from fixtensor.fixedpoint.integers import Integers, Ints, common_arrays, first_true, fused
@@ -60,10 +61,19 @@ def correctly_rounded(
         again = settled(_picked(operands, shape, positions), 2 * bits)
         return _patched(mantissas, positions, again)
 
-    first, *others = operands
-    if isinstance(first.numerator, int):
-        first = Exact(Integers.of(first.numerator), first.denominator, first.divisor)
-    return settled(tuple(map(_coarsely_bounded, (first, *others))), frac_bits + GUARD_BITS)
+    def computed(*operands: Any) -> Integers:
+        return settled(tuple(map(_coarsely_bounded, operands)), frac_bits + GUARD_BITS)
+
+    x, *others = operands
+    if isinstance(x.numerator, int):
+        x = Exact(Integers.of(x.numerator), x.denominator, x.divisor)
+    if others or not (found := looked_up(function, x, frac_bits, (rounding, ceiling), computed)):
+        return computed(x, *others)
+    mantissas, is_beyond = found
+    if not is_beyond.bits:
+        return mantissas
+    positions = np.flatnonzero(is_beyond.array)
+    return _patched(mantissas, positions, computed(*_picked((x,), x.shape, positions)))
 
 
 @fused

@@ -13,9 +13,10 @@ from fixtensor.fixedpoint.functions import reduction
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
 from fixtensor.fixedpoint.functions.named import approximate
 from fixtensor.fixedpoint.functions.refinement import correctly_rounded
+from fixtensor.fixedpoint.functions.tabulation import tabulated
 from fixtensor.fixedpoint.fusion.storage import Shape
-from fixtensor.fixedpoint.integers import Integers, common_arrays
-from fixtensor.fixedpoint.primitives import where
+from fixtensor.fixedpoint.integers import Integers, common_arrays, fused
+from fixtensor.fixedpoint.primitives import maximum, where
 
 EXTRA_BITS = 16
 
@@ -24,8 +25,19 @@ def softmax(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = None)
     """e / sum(e), where e = exp(x - max x). It is a quotient: round it before moving it."""
     if 0 in x.shape:
         return x
+    return share(*weights_and_sums(x, axes, frac_bits, keep))
+
+
+def weights_and_sums(
+    x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = None
+) -> tuple[Exact, Exact]:
     _, weights = _weights(x, axes, frac_bits, keep)
-    return Exact(weights.numerator, 1, weights.sum(axes, keepdims=True).numerator)
+    return weights, weights.sum(axes, keepdims=True)
+
+
+def share(weight: Exact, total: Exact) -> Exact:
+    """The peak alone weighs 1. Saying so, within a kernel, keeps its division in one word."""
+    return Exact(weight.numerator, 1, maximum(total.numerator, total.denominator))
 
 
 def log_sum_exp(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = None) -> Exact:
@@ -46,7 +58,7 @@ def _weights(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None) -> tu
     bits = frac_bits + EXTRA_BITS
     x = _masked(x if isinstance(x.divisor, int) else x.quantized(bits), keep, bits)
     peak = x.extreme("max", axes, keepdims=True)
-    return peak, Exact(correctly_rounded(_exp_below_peak, (x, peak), bits, ceiling=1), 1 << bits)
+    return peak, Exact(correctly_rounded(_weight, (_gaps(x, peak, bits),), bits), 1 << bits)
 
 
 def _masked(x: Exact, keep: Integers | None, bits: int) -> Exact:
@@ -57,9 +69,17 @@ def _masked(x: Exact, keep: Integers | None, bits: int) -> Exact:
     return Exact(where(keep, x.numerator, abyss), x.denominator)
 
 
-def _exp_below_peak(goal: Goal, x: Exact, peak: Exact) -> Enclosure:
+@fused
+def _gaps(x: Exact, peak: Exact, bits: int) -> Exact:
+    """How far x is below the peak, up to where its weight rounds to zero: 0.7 > log 2."""
+    gaps: Exact = (peak - x).minimum(7 * bits // 10 + 2)
+    return gaps
+
+
+@tabulated(0, 24)
+def _weight(goal: Goal, gap: Exact) -> Enclosure:
     # Rounding to nearest has no boundary at 0 or 1, so neither needs stating.
-    return goal.enclose(reduction.exp(x - peak, goal.bits))
+    return goal.enclose(reduction.exp(-gap, goal.bits))
 
 
 def running_log_sum_exp(x: Exact, axis: int, frac_bits: int, keep: Integers | None = None) -> Exact:
