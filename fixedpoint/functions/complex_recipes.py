@@ -110,7 +110,7 @@ def _log(z: ExactComplex) -> ExactComplex:
 
 
 def power(base: ExactComplex, exponent: ExactComplex) -> ExactComplex:
-    """exp(exponent log base). 0^0 is 1, and zero has no other power unless its real part is > 0."""
+    """exp(exponent log base). 0^0 is 1; otherwise zero needs an exponent with a real part > 0."""
     is_zero, vanishes = base.norm() == 0, exponent.real > 0
     forbid(
         is_zero & (vanishes == 0) & (exponent.norm() != 0),

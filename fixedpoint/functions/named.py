@@ -6,11 +6,11 @@ from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.functions import activations, elementary
 from fixtensor.fixedpoint.functions.refinement import (
-    MOST_BITS,
     Function,
     correctly_rounded,
     rounded_function,
 )
+from fixtensor.fixedpoint.functions.series import MOST_BITS
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.primitives import where
 from fixtensor.fixedpoint.reductions import extreme

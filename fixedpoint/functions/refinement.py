@@ -7,10 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.errors import LimitError, RangeError, at_index
+from fixtensor.fixedpoint.errors import RangeError, at_index
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
+from fixtensor.fixedpoint.functions.series import MOST_BITS
 from fixtensor.fixedpoint.functions.tabulation import looked_up
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.fusion.symbol import lift
@@ -27,7 +28,6 @@ RationalCase: TypeAlias = Callable[..., Fraction | None]
 
 # An enclosure is about 32 units wide, so the first attempt leaves one element in 2^17 open.
 GUARD_BITS = 22
-MOST_BITS = 4096
 REPORTED_BITS = 256  # an overflow is given its value up to this size
 
 
@@ -46,8 +46,6 @@ def correctly_rounded(
         assert isinstance(mantissas, Integers)
         if not is_open.bits:
             return mantissas
-        if bits > frac_bits + MOST_BITS:
-            raise LimitError(f"{bits} bits cannot settle how a result rounds; round the argument")
         shape, positions = mantissas.shape, np.flatnonzero(is_open.array)
         if rational_case is not None:
             known = _rational_results(rational_case, _picked(operands, shape, positions))

@@ -10,11 +10,14 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any
 
+from fixtensor.fixedpoint.errors import LimitError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.functions.balls import Ball, unit
 from fixtensor.fixedpoint.fusion.program import Table
 from fixtensor.fixedpoint.fusion.symbol import lift
 from fixtensor.fixedpoint.primitives import clamp, lookup
+
+MOST_BITS = 4096  # far beyond what any argument in a format needs
 
 # Coefficients come from mpmath with this many bits to spare, so each is within a unit once rounded.
 _SPARE_BITS = 48
@@ -96,6 +99,11 @@ class Series:
 @lru_cache(maxsize=256)
 def _columns(series: Series, bits: int) -> list[Table]:
     """For each power of the offset from a row's middle, in row widths, its coefficients."""
+    if bits > MOST_BITS:
+        raise LimitError(
+            f"rounding this result needs more than {MOST_BITS} bits; "
+            "convert extreme arguments to the format first"
+        )
     k = series.row_bits
     terms = next(n for n in itertools.count(1) if series.bound(n) <= unit(bits) * (2 << k) ** n)
     rows = []

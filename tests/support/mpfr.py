@@ -11,8 +11,11 @@ from gmpy2 import mpfr, mpq
 
 from support.oracle import ROUND
 
-PRECISION = 1200
 _HUGE, _TINY = 2**300, Fraction(1, 2**1000)
+
+
+def precision():
+    return gmpy2.context(precision=800)
 
 
 def _exp(x):
@@ -81,7 +84,7 @@ def _fraction(x):
 
 def value(function, *arguments):
     """A Fraction that rounds as the function, given by name or as a definition, does."""
-    with gmpy2.context(precision=PRECISION):
+    with precision():
         result = DEFINITIONS.get(function, function)(*(mpfr(mpq(x)) for x in arguments))
         return sum(map(_fraction, result if isinstance(result, tuple) else (result,)))
 

@@ -1,0 +1,182 @@
+"""Every function, bit for bit against MPFR."""
+
+import itertools
+import math
+import os
+import random
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import fixtensor as ft
+from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.functions import approximate, refinement, tabulation
+from fixtensor.fixedpoint.functions.balls import Goal
+from fixtensor.fixedpoint.functions.named import FUNCTIONS
+from fixtensor.fixedpoint.fusion.trace import forced_engine
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.rounding import ROUNDINGS
+from support import mpfr
+from support.oracle import ROUND, largest_raw
+
+BUILT_IN = (ft.FP16x16, ft.FP8x23, ft.FP32x32, ft.FP64x64, ft.FP16x16W, ft.FP8x23W)
+CUSTOM = tuple(ft.fixed_format(*bits) for bits in [(0, 9), (5, 5), (12, 30), (3, 128), (127, 128)])
+FORMATS = BUILT_IN + CUSTOM
+IS_THOROUGH = os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
+
+DOMAINS = {
+    **dict.fromkeys(("log", "log2", "log10"), lambda x: x > 0),
+    **dict.fromkeys(("asin", "acos"), lambda x: abs(x) <= 1),
+    "log1p": lambda x: x > -1,
+    "acosh": lambda x: x >= 1,
+    "atanh": lambda x: abs(x) < 1,
+}
+
+
+def is_defined(name, x):
+    return name not in DOMAINS or DOMAINS[name](x)
+
+
+def arguments(name, dtype, count):
+    """Mantissas of every size, and those beside exact results, asymptotes and poles."""
+    f, limit, generator = dtype.frac_bits, largest_raw(dtype), random.Random(f"{name} {dtype}")
+    half_pi = mpfr.value("acos", 0)
+    points = [0, 0.5, 1, 2, 3, 10, 100, 1000, 60000, f + 1, f + 2, half_pi, 2 * half_pi]
+    points.append(mpfr.value("log", Fraction(limit, 1 << f)))
+    raws = {int(Fraction(point) * (1 << f)) + step for point in points for step in (-1, 0, 1)}
+    raws |= {2, limit, *(generator.getrandbits(f + 2) for _ in range(count))}
+    raws |= {generator.getrandbits(generator.randint(1, limit.bit_length())) for _ in range(count)}
+    signed = sorted({sign * raw for raw in raws for sign in (1, -1) if abs(raw) <= limit})
+    return [raw for raw in signed if is_defined(name, Fraction(raw, 1 << f))]
+
+
+def check(name, dtype, roundings, count=8):
+    raws, one, limit = arguments(name, dtype, count), 1 << dtype.frac_bits, largest_raw(dtype)
+    values = [mpfr.value(name, Fraction(raw, one)) * one for raw in raws]
+    for rounding in roundings:
+        with ft.arithmetic(rounding=rounding, overflow="saturate"):
+            got = ft.Tensor.from_raw(raws, dtype)._unary(name).raw.tolist()
+        expected = [min(max(ROUND[rounding](value), -limit), limit) for value in values]
+        assert dict(zip(raws, got, strict=True)) == dict(zip(raws, expected, strict=True)), rounding
+
+
+@pytest.mark.parametrize(("turn", "name"), list(enumerate(FUNCTIONS)))
+def test_formats_and_roundings(turn, name, engine):
+    """Kernels are slow to make, so in a quick run the functions take turns at the choices."""
+    if IS_THOROUGH:
+        for dtype in FORMATS:
+            check(name, dtype, ROUNDINGS, count=100)
+    elif engine == "compiled":
+        check(name, BUILT_IN[turn % 4], [ROUNDINGS[turn % 3]])
+    else:
+        check(name, ft.FP16x16, ROUNDINGS)
+        for dtype in FORMATS[1 + turn % 3 :: 3]:
+            check(name, dtype, [("floor", "trunc")[turn % 2]])
+
+
+@fused
+def _ends(function, x, goal):
+    enclosure = function(goal, x)
+    return enclosure.low, enclosure.high
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("bits", [10, 38, 70])
+def test_enclosures_hold_the_true_value_and_are_narrow(name, bits):
+    """Guard bits would hide a false error bound from all but one argument in millions."""
+    generator = random.Random(bits)
+    raws = [generator.randint(-1 << size, 1 << size) for size in (40, 42) for _ in range(40)]
+    raws = [raw for raw in raws if is_defined(name, Fraction(raw, 1 << 40))]
+    with forced_engine("interpreted"):
+        ends = _ends(FUNCTIONS[name], Exact(Integers.of(raws), 1 << 40), Goal(bits, 64))
+    for raw, low, high in zip(raws, *(end.objects() for end in ends), strict=True):
+        value = mpfr.value(name, Fraction(raw, 1 << 40)) * (1 << bits)
+        assert low <= math.floor(value) + math.ceil(value) <= high
+        assert name == "tan" or high - low < 1 << 12
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_approximate_takes_any_quotient(name):
+    generator = random.Random(name)
+    pairs = [(generator.randint(-9000, 9000), generator.randint(50, 900)) for _ in range(30)]
+    pairs = [(n, d) for n, d in [*pairs, (0, 7), (21, 7)] if is_defined(name, Fraction(n, 3 * d))]
+    numerators, divisors = (Integers.of(list(column)) for column in zip(*pairs, strict=True))
+    got = approximate(name, Exact(numerators, 3, divisors), 40)
+    expected = [mpfr.mantissa(name, Fraction(n, 3 * d), frac_bits=40) for n, d in pairs]
+    assert (got.numerator.objects().tolist(), got.denominator) == (expected, 1 << 40)
+
+
+def test_approximate_has_no_format_to_overflow():
+    x = Exact(Integers.of([500, -(10**30)]))
+    with mpfr.precision():
+        expected = round(Fraction(*map(int, mpfr.DEFINITIONS["exp"](500).as_integer_ratio())) * 16)
+    assert approximate("exp", x, 4).numerator.objects().tolist() == [expected, 0]
+    with pytest.raises(OverflowError, match="overflows every format"):
+        approximate("exp", Exact(10**30), 4)
+
+
+def test_open_elements_are_redone_in_place(monkeypatch, engine):
+    monkeypatch.setattr(refinement, "GUARD_BITS", 6)  # leaves about every third element open
+    raws = np.random.default_rng(0).integers(-(2**18), 2**18, (6, 20))
+    got = ft.Tensor.from_raw(raws, ft.FP16x16).T.sin().raw
+    expected = [mpfr.mantissa("sin", Fraction(int(raw), 2**16), frac_bits=16) for raw in raws.T.flat]
+    assert got.ravel().tolist() == expected
+
+
+@pytest.mark.parametrize("name", ["exp", "erf", "gelu"])
+@pytest.mark.parametrize("rounding", ["half_even", "floor"])
+def test_whole_tables_change_no_bit(name, rounding, monkeypatch):
+    monkeypatch.setattr(tabulation, "_tables", {})
+    dtype, raws = ft.fixed_format(3, 30), range(-100, 101)  # the table ends at 64
+    with ft.arithmetic(rounding=rounding):
+        got = getattr(ft.Tensor.from_raw(list(raws), dtype), name)().raw.tolist()
+    assert len(tabulation._tables) == 1
+    assert got == [mpfr.mantissa(name, Fraction(n, 8), frac_bits=3, rounding=rounding) for n in raws]
+
+
+def test_asymptotes_and_exact_results_under_floor():
+    with ft.arithmetic("floor"):
+        assert ft.FP16x16(1000).tanh().raw == 65535
+        assert ft.FP16x16(-1000).tanh().raw == -65536
+        assert ft.FP16x16(-60000).exp().raw == 0
+        assert ft.FP16x16(-60000).gelu().raw == -1
+        assert ft.FP64x64.from_raw(1).sin().raw == 0
+        assert ft.FP16x16(1000).log10() == 3
+        assert ft.FP16x16(0.125).log2() == -3
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3)])
+def test_scalar_and_empty_shapes(shape, engine):
+    assert ft.Tensor(np.ones(shape), ft.FP16x16).log().identical(ft.Tensor(np.zeros(shape), "FP16x16"))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *itertools.product(("log", "log2", "log10"), (0, -2.5)),
+        *[("log1p", -1), ("asin", 1.5), ("acos", -1.5), ("acosh", 0.5), ("atanh", 1)],
+    ],
+)
+def test_domain_errors_name_the_value_and_index(name, value):
+    fine = 2 if name == "acosh" else 0.5
+    x = ft.Tensor([[fine, fine], [value, fine]], ft.FP16x16)
+    with pytest.raises(ValueError, match=rf"{name} is not defined for {value} at index \[1, 0\]"):
+        getattr(x, name)()
+
+
+def test_overflow_names_the_true_value_and_a_format():
+    with pytest.raises(OverflowError, match=r"485165195\.4 at index \[1\].*FP32x32 would hold"):
+        ft.Tensor([1, 20], ft.FP16x16).exp()
+    with pytest.raises(OverflowError, match=r"beyond 2\^256.*no built-in format"):
+        ft.FP16x16(-60000).sinh()
+    with pytest.raises(OverflowError, match="65536 overflows"):
+        ft.FP16x16(16).exp2()
+
+
+def test_only_exp_takes_an_infinity():
+    assert ft.Tensor([-math.inf, 0], ft.FP16x16).exp().tolist() == [0, 1]
+    assert ft.fixed_format(5, 5)(-math.inf).exp() == 0
+    for name, value in [("exp", math.inf), ("exp", math.nan), ("tanh", -math.inf)]:
+        with pytest.raises(ft.FixtensorError, match=r"infinity|NaN"):
+            getattr(ft.FP16x16(value), name)()
