@@ -58,7 +58,9 @@ def check(name):
             with ft.arithmetic(rounding=rounding):
                 expected = (halves + (rounding != "floor")) >> 1
                 wrong += np.count_nonzero(getattr(x, name)().raw != expected)
-    print(f"{name}: {last - first + 1:,} inputs, {close_calls:,} by MPFR, {wrong} wrong", flush=True)
+    print(
+        f"{name}: {last - first + 1:,} inputs, {close_calls:,} by MPFR, {wrong} wrong", flush=True
+    )
     return wrong
 
 

@@ -41,7 +41,9 @@ def test_functions_against_mpc(name):
     grows = name in ("exp", "exp2", "sin", "cos", "tan", "sinh", "cosh", "tanh")
     z = ft.Tensor([point / 1e15 if grows and abs(point) > 99 else point for point in POINTS])
     with ft.arithmetic(overflow="saturate"):
-        assert getattr(z, name)().raw.tolist() == nearest(IN_MPC.get(name) or getattr(gmpy2, name), z)
+        assert getattr(z, name)().raw.tolist() == nearest(
+            IN_MPC.get(name) or getattr(gmpy2, name), z
+        )
         assert getattr(z[0].item(), name)() == getattr(z, name)()[0].item()
 
 
@@ -107,7 +109,9 @@ def test_tensors_move_convert_and_compare():
     values = np.array([[1 + 2j, 3], [0, -1j]])
     z = ft.Tensor(values)
     assert z.dtype is Complex64
-    assert np.array_equal(ft.ops.concat([z.T, z * 2**40], axis=0).numpy(), [*values.T, *values * 2**40])
+    assert np.array_equal(
+        ft.ops.concat([z.T, z * 2**40], axis=0).numpy(), [*values.T, *values * 2**40]
+    )
     assert (z == 3).tolist() == [[False, True], [False, False]]
     assert (z != z.T).tolist() == [[False, True], [True, False]]
     assert ft.Tensor([1.5], ft.FP16x16).astype(Complex64).tolist() == [1.5]

@@ -49,7 +49,7 @@ def selu(x, alpha=1.67326319217681884765625, gamma=1.05070102214813232421875):
     return gamma * elu(x, alpha)
 
 
-def hard_sigmoid(x, alpha=float(np.float32(0.2)), beta=0.5):
+def hard_sigmoid(x, alpha=0.20000000298023223876953125, beta=0.5):
     return np.clip(alpha * x + beta, 0, 1)
 
 

@@ -112,7 +112,10 @@ def test_intermediates_need_not_fit(engine):
 
 @pytest.mark.parametrize("mask", [-INF, -3.4e38])
 def test_a_model_masks_with_minus_infinity(mask):
-    nodes = [helper.make_node("Add", ["x", "mask"], ["s"]), helper.make_node("Softmax", ["s"], ["y"])]
+    nodes = [
+        helper.make_node("Add", ["x", "mask"], ["s"]),
+        helper.make_node("Softmax", ["s"], ["y"]),
+    ]
     feeds = {"x": np.float32([1, -1])}
     model = make_model(nodes, feeds, ["y"], {"mask": np.float32([0, mask])})
     assert ft.Session(model).run(None, feeds)[0].tolist() == [1, 0]

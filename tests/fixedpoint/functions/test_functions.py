@@ -120,7 +120,9 @@ def test_open_elements_are_redone_in_place(monkeypatch, engine):
     monkeypatch.setattr(refinement, "GUARD_BITS", 6)  # leaves about every third element open
     raws = np.random.default_rng(0).integers(-(2**18), 2**18, (6, 20))
     got = ft.Tensor.from_raw(raws, ft.FP16x16).T.sin().raw
-    expected = [mpfr.mantissa("sin", Fraction(int(raw), 2**16), frac_bits=16) for raw in raws.T.flat]
+    expected = [
+        mpfr.mantissa("sin", Fraction(int(raw), 2**16), frac_bits=16) for raw in raws.T.flat
+    ]
     assert got.ravel().tolist() == expected
 
 
@@ -132,7 +134,9 @@ def test_whole_tables_change_no_bit(name, rounding, monkeypatch):
     with ft.arithmetic(rounding=rounding):
         got = getattr(ft.Tensor.from_raw(list(raws), dtype), name)().raw.tolist()
     assert len(tabulation._tables) == 1
-    assert got == [mpfr.mantissa(name, Fraction(n, 8), frac_bits=3, rounding=rounding) for n in raws]
+    assert got == [
+        mpfr.mantissa(name, Fraction(n, 8), frac_bits=3, rounding=rounding) for n in raws
+    ]
 
 
 def test_asymptotes_and_exact_results_under_floor():
@@ -148,7 +152,9 @@ def test_asymptotes_and_exact_results_under_floor():
 
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3)])
 def test_scalar_and_empty_shapes(shape, engine):
-    assert ft.Tensor(np.ones(shape), ft.FP16x16).log().identical(ft.Tensor(np.zeros(shape), "FP16x16"))
+    assert (
+        ft.Tensor(np.ones(shape), ft.FP16x16).log().identical(ft.Tensor(np.zeros(shape), "FP16x16"))
+    )
 
 
 @pytest.mark.parametrize(
