@@ -32,7 +32,7 @@ mat_mul = matmul
 
 @once_per_constant
 def _transposed(matrix: Exact) -> Exact:
-    return matrix.moved(lambda array: array.T)
+    return matrix.moved(lambda array: array.mT)
 
 
 def _affine(sums: Exact, alpha: Exact, bias: Exact, beta: Exact) -> Exact:
@@ -83,15 +83,15 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> AnyTensor:
-    """alpha * a @ b + beta * c, after any transposes."""
+    """alpha * a @ b + beta * c, after any transposes. `a` may be a vector or a batch."""
     kind = element(a, b, c)
-    if a.ndim != 2 or b.ndim != 2:
-        raise InvalidValueError(f"Gemm takes two matrices, not shapes {a.shape} and {b.shape}")
-    left = _transposed(exact(a)) if transA else exact(a)
+    if not a.ndim or b.ndim != 2:
+        raise InvalidValueError(f"Gemm takes rows and a matrix, not shapes {a.shape} and {b.shape}")
+    left = _transposed(exact(a)) if transA and a.ndim > 1 else exact(a)
     right = _transposed(exact(b)) if transB else exact(b)
     arithmetic = current_arithmetic()
     sums = kind.matrix_sums(left, right, arithmetic)
-    bias = bias_values(c, arithmetic.gemm_bias, a)
+    bias = bias_values(c if beta else None, arithmetic.gemm_bias, a)
     check_bias_shape(bias.shape, sums.shape)
     return _biased(sums, parameter(alpha, a), bias, parameter(beta, a), arithmetic.gemm_bias, a)
 

@@ -27,6 +27,10 @@ PROMISED = {
     "ezkl": _IN_BOTH | {"Sum", "ReduceMax", "MaxPool", "Dropout"},
 }
 
+# ezkl takes these from float64, whose errors stay hidden only at small scales.
+EZKL_FUNCTIONS = frozenset({"Sigmoid", "Tanh", "Erf", "Sqrt", "Log", "Sin", "Cos", "Atan"})
+_LARGEST_FUNCTION_SCALE = 16
+
 _ELEMENTWISE = frozenset({"Add", "Sub", "Mul", "Sum"})
 _PRODUCTS = frozenset({"MatMul", "Gemm", "Conv"})
 
@@ -35,6 +39,8 @@ def warn_of_unpromised(plan: Plan, arithmetic: Arithmetic) -> None:
     """Give one warning that names each operator whose bits may not be those of the tool."""
     if (promised := PROMISED.get(arithmetic.recipes)) is None:
         return
+    if arithmetic.recipes == "ezkl" and plan.fixed.frac_bits <= _LARGEST_FUNCTION_SCALE:
+        promised |= EZKL_FUNCTIONS
     nodes = [step.node for step in plan.steps]
     doubts = {node.op_type for node in nodes if node.domain or node.op_type not in promised}
     if arithmetic.recipes == "ezkl":
@@ -43,7 +49,7 @@ def warn_of_unpromised(plan: Plan, arithmetic: Arithmetic) -> None:
     if doubts:
         warnings.warn(
             f"fixtensor does not promise {arithmetic.recipes}'s bits for "
-            f"{', '.join(sorted(doubts))}; compare with the tool's own result before you rely on it",
+            f"{', '.join(sorted(doubts))}; check the result against the tool itself",
             FixtensorWarning,
             stacklevel=3,
         )

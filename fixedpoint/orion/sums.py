@@ -1,6 +1,7 @@
 """Orion adds in order and within the format, so a partial sum can overflow if the total fits."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -76,10 +77,10 @@ def _add_in_order(
     arithmetic: Arithmetic,
 ) -> None:
     """Follow Orion's steps for the outputs at these row-major positions."""
-    cells = np.unravel_index(outputs, factors.grid)
+    cells: tuple[Any, ...] = slice(None), *np.unravel_index(outputs, factors.grid)
 
     def terms_of(array: Array) -> Array:
-        picked = np.broadcast_to(array, (factors.terms, *factors.grid))[:, *cells]
+        picked = np.broadcast_to(array, (factors.terms, *factors.grid))[cells]
         return picked.reshape(dots, -1, len(outputs))
 
     exact = factors.left.moved(terms_of) * factors.right.moved(terms_of)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from fixtensor.fixedpoint.arithmetic import arithmetic, current_arithmetic
+from fixtensor.fixedpoint.arithmetic import BiasPlace, arithmetic, current_arithmetic
 from fixtensor.fixedpoint.errors import DomainError, UnsupportedError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.factors import Factors
@@ -37,14 +37,18 @@ def _gemm(
     return product + scaled(c, beta)
 
 
+def conv_bias_place(x: AnyTensor, w: AnyTensor, **attributes: Any) -> BiasPlace:
+    """ezkl turns a convolution with one tap, one group and no padding into a Gemm."""
+    window, chosen = conv_window(x, w, **attributes), current_arithmetic()
+    may_pad = attributes.get("auto_pad", "").startswith("SAME") and max(window.strides) > 1
+    is_padded = may_pad or any(map(any, window.pads))
+    is_gemm = math.prod(window.kernel) == attributes.get("group", 1) == 1 and not is_padded
+    return chosen.gemm_bias if is_gemm and chosen.recipes == "ezkl" else chosen.conv_bias
+
+
 @replaces("ezkl", conv)
 def _ezkl_conv(x: AnyTensor, w: AnyTensor, b: AnyTensor | Exact | None, **attributes: Any) -> Any:
-    """ezkl turns a convolution with one tap, one group and no padding into a Gemm."""
-    window, chosen = conv_window(x, w, b, **attributes), current_arithmetic()
-    may_pad = attributes["auto_pad"].startswith("SAME") and max(window.strides) > 1
-    is_padded = may_pad or any(map(any, window.pads))
-    is_gemm = math.prod(window.kernel) == attributes["group"] == 1 and not is_padded
-    with arithmetic(conv_bias=chosen.gemm_bias if is_gemm else chosen.conv_bias):
+    with arithmetic(conv_bias=conv_bias_place(x, w, **attributes)):
         return standard(conv)(x, w, b, **attributes)
 
 

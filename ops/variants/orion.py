@@ -3,23 +3,41 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from fixtensor.fixedpoint.errors import DomainError, InvalidValueError
 from fixtensor.fixedpoint.formats import BUILT_IN
-from fixtensor.fixedpoint.fusion.storage import Shape
 from fixtensor.fixedpoint.orion.panics import PANIC
 from fixtensor.fixedpoint.scalar import class_of
-from fixtensor.ops import normalizations, reductions, softmaxes
-from fixtensor.ops.variants import replaces
-from fixtensor.tensor.computing import exact, fixed_format_of, rounded
+from fixtensor.ops import activations, normalizations, quantization, reductions, softmaxes
+from fixtensor.ops.variants import replaces, standard
+from fixtensor.tensor.computing import binary, exact, fixed_format_of, parameter, rounded
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.indices import normalized_axis
-from fixtensor.tensor.tensor import AnyTensor, wrap
+from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 
 def _rows_from(axis: int, x: AnyTensor) -> AnyTensor:
     """The axes from `axis` on as one, since Orion adds their elements in one run."""
     first = normalized_axis(axis, x.ndim)
     return x.reshape(*x.shape[:first], math.prod(x.shape[first:]))
+
+
+@replaces("orion", activations.softsign)
+def _softsign(x: AnyTensor) -> AnyTensor:
+    return x / (1 + abs(x))
+
+
+@replaces("orion", activations.leaky_relu)
+def _leaky_relu(x: AnyTensor, *, alpha: float) -> AnyTensor:
+    if parameter(alpha, x).item() >= 1:
+        raise DomainError(f"{PANIC} on an alpha of {alpha} in LeakyRelu; choose one below 1")
+    return binary("max", x, 0) + binary("min", x, 0) * alpha
+
+
+@replaces("orion", activations.hard_sigmoid)
+def _hard_sigmoid(x: AnyTensor, *, alpha: float, beta: float) -> AnyTensor:
+    return binary("max", binary("min", x * alpha + beta, 1), 0)
 
 
 @replaces("orion", softmaxes.softmax)
@@ -34,6 +52,16 @@ def _softmax(x: AnyTensor, *, axis: int) -> AnyTensor:
 @replaces("orion", softmaxes.softmax_1)
 def _softmax_1(x: AnyTensor, *, axis: int) -> AnyTensor:
     return _softmax(_rows_from(axis, x), axis=-1).reshape(x.shape)
+
+
+@replaces("orion", softmaxes.log_softmax)
+def _log_softmax(x: AnyTensor, *, axis: int) -> AnyTensor:
+    return _softmax(x, axis=axis).log()
+
+
+@replaces("orion", softmaxes.log_softmax_1)
+def _log_softmax_1(x: AnyTensor, *, axis: int) -> AnyTensor:
+    return _softmax_1(x, axis=axis).log()
 
 
 @replaces("orion", reductions.reduce_l2)
@@ -62,3 +90,19 @@ def _layer_normalization(
         raise InvalidValueError(f"the scale and bias do not fit an input of shape {x.shape}")
     kept = (*rows.shape[:-1], *[1] * (x.ndim - rows.ndim + 1))
     return y if outputs == 1 else (y, mean.reshape(kept), factor.reshape(kept))[:outputs]
+
+
+@replaces("orion", quantization.quantize_linear)
+def _quantize_linear(x: AnyTensor, y_scale: Any, y_zero_point: Any, **attributes: Any) -> Any:
+    """x / y_scale + y_zero_point is truncated, and an int8 stops at -127."""
+
+    def dequantized(code: int, scale: Any, zero_point: Any) -> AnyTensor:
+        layout = {name: attributes[name] for name in ("axis", "block_size")}
+        codes = Tensor(np.full(x.shape, code))
+        return quantization.dequantize_linear(codes, scale, zero_point, fixed=x.dtype, **layout)
+
+    scales, zero_points = dequantized(1, y_scale, None), dequantized(0, -1, y_zero_point)
+    steps = exact(x / scales + zero_points).quantized(0, "trunc") - exact(zero_points)
+    # The steps are whole, so the standard operator only adds the zero point and saturates.
+    codes = standard(quantization.quantize_linear)(rounded(steps, x), 1, y_zero_point, **attributes)
+    return binary("max", codes, -127) if codes.dtype == np.int8 else codes

@@ -62,10 +62,16 @@ def conv(draw):
     )
 
 
+def batched_gemm(draw):
+    rows, trans_a = draw(st.sampled_from([(3,), (2, 3, 3)])), draw(sizes(0, 1))
+    return Case(draw(reals(rows)), draw(reals((3, 2))), draw(reals((2,))), transA=trans_a)
+
+
 test_against_floats = table(
     Row("MatMul", matmul, units=0.5),
     Row("MatMul", integer_matmul, units=0, label="integers"),
     Row("Gemm", gemm, units=0.5),
+    Row("Gemm", batched_gemm, units=0.5, label="batches"),
     Row("Conv", conv, units=0.5, oracle=onnx_runtime),
 )
 
@@ -95,7 +101,7 @@ def test_conv_is_rounded_once(data, dtype, rounding):
     ("name", "shapes"),
     [
         ("matmul", [(2, 3), (2, 3)]),
-        ("gemm", [(3,), (3, 2)]),
+        ("gemm", [(2, 3), (3,)]),
         ("gemm", [(1, 3), (3, 2), (2, 2)]),
         ("conv", [(1, 2, 4, 4), (1, 3, 2, 2)]),
         ("conv", [(1, 2, 4, 4), (1, 2, 2, 2), (2,)]),

@@ -7,7 +7,7 @@ import pytest
 from onnx import helper
 
 import fixtensor as ft
-from fixtensor.runtime.promises import PROMISED, warn_of_unpromised
+from fixtensor.runtime.promises import EZKL_FUNCTIONS, PROMISED, warn_of_unpromised
 from fixtensor.runtime.session import plan_of
 from support.ezkl_circuit import Circuit
 from support.models import make_model
@@ -20,15 +20,28 @@ def normal(*shape):
 
 
 INPUTS = {"x": normal(8, 16), "z": normal(8, 16), "image": normal(1, 4, 6, 6)}
-INPUTS |= {"positive": np.abs(normal(8, 16)) + 0.25}
 CONSTANTS = {
-    **{"w": normal(16, 12), "tall": normal(32, 12), "b": normal(12), "row": normal(16)},
-    **{"kernel": normal(4, 4, 3, 3), "point": normal(4, 4, 1, 1), "bias": normal(4)},
-    **{"grouped": normal(4, 2, 1, 1), "wide": normal(4, 8, 1, 1), "channel": normal(4, 1, 1)},
-    **{"low": np.float32(-0.3), "high": np.float32(0.7), "two": np.float32(2)},
-    **{"half": np.float32(0.5), "tiny": np.float32(2**-20)},
-    **{"zero": np.array([0]), "one": np.array([1]), "nine": np.array([9])},
-    **{"shape": np.array([4, -1]), "picks": np.array([3, 1, 1]), "sizes": np.array([3, 5])},
+    "w": normal(16, 12),
+    "tall": normal(32, 12),
+    "b": normal(12),
+    "row": normal(16),
+    "kernel": normal(4, 4, 3, 3),
+    "point": normal(4, 4, 1, 1),
+    "bias": normal(4),
+    "grouped": normal(4, 2, 1, 1),
+    "wide": normal(4, 8, 1, 1),
+    "channel": normal(4, 1, 1),
+    "low": np.float32(-0.3),
+    "high": np.float32(0.7),
+    "two": np.float32(2),
+    "half": np.float32(0.5),
+    "tiny": np.float32(2**-20),
+    "zero": np.array([0]),
+    "one": np.array([1]),
+    "nine": np.array([9]),
+    "shape": np.array([4, -1]),
+    "picks": np.array([3, 1, 1]),
+    "sizes": np.array([3, 5]),
 }
 STRIDE = {"strides": [1, 1]}
 POOL = {"kernel_shape": [2, 2], "strides": [2, 2]}
@@ -107,8 +120,8 @@ def quiet_session(model, dtype, arithmetic):
         return ft.Session(model, dtype, arithmetic)
 
 
-def warnings_for(lines, arithmetic):
-    session = quiet_session(model_of(lines)[0], ft.FP16x16, arithmetic)
+def warnings_for(lines, arithmetic, dtype=ft.FP16x16):
+    session = quiet_session(model_of(lines)[0], dtype, arithmetic)
     with warnings.catch_warnings(record=True, action="always") as caught:
         warn_of_unpromised(plan_of(session), session.arithmetic)
     assert all(warning.category is ft.FixtensorWarning for warning in caught)
@@ -151,6 +164,21 @@ def test_one_warning_names_every_operator():
     assert "orion's bits for LpNormalization, MaxPool;" in message
     assert warnings_for([("Softmax x",)], "orion") == []
     assert warnings_for(lines, "floor") == []
+
+
+def test_ezkls_functions_are_promised_up_to_scale_16():
+    assert warnings_for([("Tanh x",)], "ezkl", "f16w64") == []
+    assert "for Tanh;" in warnings_for([("Tanh x",)], "ezkl", "f17w64")[0]
+
+
+@pytest.mark.circuits
+@pytest.mark.parametrize("name", sorted(EZKL_FUNCTIONS))
+def test_promised_functions_give_ezkls_witness(name, tmp_path):
+    for scale in (3, 7, 16):
+        x = np.linspace(0.125 if name in ("Sqrt", "Log") else -12, 12, 1000, dtype=np.float32)
+        model = make_model([helper.make_node(name, ["x"], ["y"])], {"x": x}, ["y"], opset=17)
+        (y,) = ft.Session(model, f"f{scale}w64", "ezkl").run(None, {"x": x})
+        assert Circuit(model, scale, tmp_path).outputs({"x": x}) == [y.raw.tolist()]
 
 
 @pytest.mark.circuits

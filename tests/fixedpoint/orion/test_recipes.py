@@ -7,6 +7,7 @@ import pytest
 import fixtensor as ft
 from fixtensor.fixedpoint.fusion.trace import forced_engine
 from support.orion import SAMPLE, groups, has_negative_zero, outcome, signed, sources
+from support.shared import SHARED, needs_shared
 
 FILE = "orion-scalars.jsonl"
 NAMES = sorted(groups(SAMPLE / FILE))
@@ -36,13 +37,21 @@ def test_scalars_match_the_cairo_vm(source, name):
             assert getattr(result, "raw", result) == expected, (dtype, arguments)
 
 
-@sources
+@pytest.mark.parametrize(
+    ("source", "engine"),
+    [
+        pytest.param(SAMPLE, "interpreted", id="sample"),
+        pytest.param(SHARED / "orion", "interpreted", id="all", marks=needs_shared),
+        pytest.param(SHARED / "orion", "compiled", id="compiled", marks=needs_shared),
+    ],
+    indirect=["engine"],
+)
 @pytest.mark.parametrize("name", [name for name in NAMES if not name.endswith("_fast")])
 def test_tensors_match_the_cairo_vm(source, name, engine):
     function = function_named(name)
     for dtype, cases in groups(source / FILE)[name]:
-        if engine == "compiled" and source == SAMPLE and dtype is not ft.FP16x16:
-            continue
+        if engine == "compiled" and dtype not in (ft.FP16x16, ft.FP64x64):
+            continue  # each kernel takes a while to compile
 
         def run(*rows, dtype=dtype):
             columns = zip(*(arguments for arguments, _ in rows), strict=True)
@@ -50,7 +59,7 @@ def test_tensors_match_the_cairo_vm(source, name, engine):
 
         fine = [case for case in usable(cases) if case[1] != "panic"]
         panics = [case for case in usable(cases) if case[1] == "panic"]
-        if name == "relative_eq":
+        if name == "relative_eq":  # one answer for a whole tensor
             assert [run(case) for case in fine + panics] == [y for _, y in fine + panics]
             continue
         if fine:
