@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from fixtensor.fixedpoint.errors import InvalidValueError, located
+from fixtensor.fixedpoint.errors import InvalidValueError, LimitError, located
 from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.limits import current_limits
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,14 @@ class Graph:
         for node in self.nodes:
             for subgraph in node.subgraphs.values():
                 yield from subgraph.walk()
+
+
+def check_nesting(depth: int) -> None:
+    if depth > (limit := current_limits().nesting):
+        raise LimitError(
+            f"subgraphs and functions nest more than {limit} deep; "
+            "raise the limit with fixtensor.limits(nesting=...) or --limit nesting=N"
+        )
 
 
 def in_order(graph: Graph, outer_names: Collection[str] = frozenset()) -> Graph:

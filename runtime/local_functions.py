@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from fixtensor.fixedpoint.errors import InvalidValueError, LimitError, located
 from fixtensor.fixedpoint.limits import current_limits
 from fixtensor.runtime.coverage import NEWEST_OPSETS
-from fixtensor.runtime.graph import Graph, Node
+from fixtensor.runtime.graph import Graph, Node, check_nesting
 
 Key: TypeAlias = tuple[str, str]  # a domain, and a name with any overload
 
@@ -45,7 +45,7 @@ class _Inliner:
 
     def size(self, nodes: Sequence[Node], callers: tuple[Key, ...]) -> int:
         """How many nodes the calls will add. Functions that each call the next twice add 2^n."""
-        _check_depth(len(callers))
+        check_nesting(len(callers))
         count = 0
         for node in nodes:
             count += sum(self.size(graph.nodes, callers) for graph in node.subgraphs.values())
@@ -69,7 +69,7 @@ class _Inliner:
         return replace(graph, nodes=tuple(self.nodes(graph.nodes, depth)))
 
     def nodes(self, nodes: Sequence[Node], depth: int) -> Iterator[Node]:
-        _check_depth(depth)
+        check_nesting(depth)
         for node in nodes:
             if function := self.functions.get((node.domain, node.op_type)):
                 with located(str(node)):
@@ -82,14 +82,6 @@ class _Inliner:
                 yield replace(node, attributes={**node.attributes, **inner})
             else:
                 yield node
-
-
-def _check_depth(depth: int) -> None:
-    if depth > (limit := current_limits().nesting):
-        raise LimitError(
-            f"subgraphs and functions nest more than {limit} deep; "
-            "raise the limit with fixtensor.limits(nesting=...) or --limit nesting=N"
-        )
 
 
 class _Call:

@@ -8,7 +8,8 @@ from typing import TypeAlias
 import onnx
 from google.protobuf.message import DecodeError
 
-from fixtensor.fixedpoint.errors import FileError, InvalidTypeError, InvalidValueError
+from fixtensor.fixedpoint.errors import FileError, InvalidTypeError, InvalidValueError, LimitError
+from fixtensor.runtime.graph import check_nesting
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -22,6 +23,8 @@ def read_model(source: ModelSource) -> onnx.ModelProto:
     try:
         model = _parsed(source if path is None else path.read_bytes())
     except (DecodeError, UnicodeDecodeError) as error:
+        if "MaxDepth" in str(error):
+            raise LimitError(f"{subject} nests deeper than protobuf can read") from error
         raise InvalidValueError(f"{subject} {_NOT_A_MODEL}") from error
     except (OSError, ValueError) as error:
         raise FileError(f"cannot read the model: {error}") from error
@@ -44,29 +47,32 @@ def _parsed(source: object) -> onnx.ModelProto:
 
 
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    yield from _graph_tensors(model.graph)
+    yield from _graph_tensors(model.graph, 0)
     for function in model.functions:
-        yield from _attribute_tensors(function.attribute_proto)
+        yield from _attribute_tensors(function.attribute_proto, 1)
         for node in function.node:
-            yield from _attribute_tensors(node.attribute)
+            yield from _attribute_tensors(node.attribute, 1)
 
 
-def _graph_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+def _graph_tensors(graph: onnx.GraphProto, depth: int) -> Iterator[onnx.TensorProto]:
+    check_nesting(depth)
     yield from graph.initializer
     for sparse in graph.sparse_initializer:
         yield from (sparse.values, sparse.indices)
     for node in graph.node:
-        yield from _attribute_tensors(node.attribute)
+        yield from _attribute_tensors(node.attribute, depth)
 
 
-def _attribute_tensors(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
+def _attribute_tensors(
+    attributes: Iterable[onnx.AttributeProto], depth: int
+) -> Iterator[onnx.TensorProto]:
     for attribute in attributes:
         if attribute.HasField("t"):
             yield attribute.t
         if attribute.HasField("sparse_tensor"):
             yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
         if attribute.HasField("g"):
-            yield from _graph_tensors(attribute.g)
+            yield from _graph_tensors(attribute.g, depth + 1)
 
 
 def _bring_inside(tensor: onnx.TensorProto, model_path: Path | None) -> None:

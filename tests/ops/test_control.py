@@ -166,7 +166,8 @@ def test_an_outer_constant_reaches_a_parameter_unrounded():
     text = f"""g (bool c, float[1,1] x) => (y) <
         float[1] tiny = {{{2.0**-20}}}, float[1] one = {{1}}, float[1] zero = {{0}}
     > {{ v = Identity(tiny)  y = If(c) <
-        then_branch = a () => (u) {{ u = BatchNormalization<epsilon = 0.0>(x, one, zero, zero, v) }},
+        then_branch = a () => (u) {{
+            u = BatchNormalization<epsilon = 0.0>(x, one, zero, zero, v) }},
         else_branch = e () => (u) {{ u = Div(one, zero) }}> }}"""
     assert run_text(text, c=True, x=[[1]]) == [[[1024]]]
     with pytest.raises(ZeroDivisionError, match=r"'If_1' \(If\): node 'Div_0'"):

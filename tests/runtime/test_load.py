@@ -298,6 +298,32 @@ def test_nesting_has_an_adjustable_limit():
         assert output_of(model) == [-1, -2]
 
 
+def nested_ifs(depth):
+    model = parsed("g (bool c, float[2] x) => (y) {}")
+    graph = model.graph
+    for level in range(depth):
+        node = graph.node.add(op_type="If", input=["c"], output=[graph.output[0].name])
+        branches = [
+            node.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g
+            for name in ("then_branch", "else_branch")
+        ]
+        graph = branches[0]
+        graph.output.add(name=f"y{level}")
+        branches[1].output.add(name="x")
+    graph.node.add(op_type="Neg", input=["x"], output=[graph.output[0].name])
+    return model
+
+
+def test_subgraphs_nest_up_to_the_limit():
+    session = ft.Session(nested_ifs(32).SerializeToString())
+    assert session.run(None, {"c": True, "x": [1, 2]})[0].tolist() == [-1, -2]
+    for depth in (33, 500):
+        with pytest.raises(LimitError, match="nest more than 32 deep"):
+            ft.Session(nested_ifs(depth))
+    with pytest.raises(LimitError, match="nests deeper than protobuf"):
+        ft.Session(nested_ifs(40).SerializeToString())
+
+
 def test_each_operator_of_onnx_is_covered_or_out_of_scope():
     nodes = [
         helper.make_node(schema.name, [], [], domain=schema.domain)

@@ -30,7 +30,7 @@ IN_BOTH_FORMATS = {
         "casts floats that the integer type cannot hold; ONNX leaves that undefined, we raise"
     ),
     r"batchnorm_(example|epsilon)_training_mode": "training is out of scope",
-    r"reduce_log_sum_exp_.*_example_expanded": "the expansion computes exp(60) as a node of its own",
+    r"reduce_log_sum_exp_.*_example_expanded": "the expansion has exp(60) as a value",
     r"dynamicquantizelinear(_expanded)?": "expects float32's rounding error to break an exact tie",
     r"log1p_near_negative_one_float64": "an input rounds to -1",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
