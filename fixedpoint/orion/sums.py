@@ -80,7 +80,7 @@ def _add_in_order(
     cells: tuple[Any, ...] = slice(None), *np.unravel_index(outputs, factors.grid)
 
     def terms_of(array: Array) -> Array:
-        picked = np.broadcast_to(array, (factors.terms, *factors.grid))[cells]
+        picked: Array = np.broadcast_to(array, (factors.terms, *factors.grid))[cells]
         return picked.reshape(dots, -1, len(outputs))
 
     exact = factors.left.moved(terms_of) * factors.right.moved(terms_of)
