@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from decimal import Decimal
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -231,7 +231,8 @@ def _shifted(values: Ints, shifts: Ints, largest: int) -> Ints:
 
 def approximately(value: Fraction) -> str:
     """A value for a message, however large or small."""
-    text = f"{Decimal(value.numerator) / value.denominator:.10g}"
+    context = Context(prec=10, Emax=MAX_EMAX, Emin=MIN_EMIN)
+    text = f"{context.divide(value.numerator, value.denominator):g}"
     digits, marker, exponent = text.partition("e")
     return (digits.rstrip("0").rstrip(".") if "." in digits else digits) + marker + exponent
 

@@ -21,7 +21,7 @@ class Hint:
     - division: numerator = quotient * divisor + remainder, with a positive divisor.
     - sign: is_negative and is_zero, of the input or of the first input minus the second.
     - lookup: the input and output mantissas of a function.
-    - bias: the value of a `wide` bias, at twice the fraction bits.
+    - bias: the value of a bias that was converted from the model's floats, as it enters the sum.
     """
 
     kind: HintKind

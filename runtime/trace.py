@@ -9,6 +9,7 @@ from fixtensor.fixedpoint.hints import Hint, division_hint, make_hint, recorded_
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.primitives import sign
 from fixtensor.ops.dense import bias_values
+from fixtensor.ops.variants.dense import conv_bias_place
 from fixtensor.runtime.plan import Plan, Step, Value
 from fixtensor.tensor.computing import element
 from fixtensor.tensor.integer_element import IntegerElement
@@ -89,6 +90,8 @@ def _wide_bias(step: Step, inputs: Sequence[Value]) -> list[Hint]:
     place = {"Gemm": arithmetic.gemm_bias, "Conv": arithmetic.conv_bias}.get(step.node.op_type)
     if place != "wide" or 2 not in step.parameters:
         return []
+    if step.node.op_type == "Conv":  # ezkl takes some as a Gemm, with a bias at f bits
+        place = conv_bias_place(*inputs[:2], **step.keywords)
     return [make_hint("bias", value=bias_values(inputs[2], place, inputs[0]).numerator)]
 
 
