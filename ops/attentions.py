@@ -1,4 +1,4 @@
-"""Attention, its recurrent linear form, and rotary position embeddings."""
+"""Attention and rotary position embeddings."""
 
 from typing import Any
 
@@ -13,16 +13,13 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.fixedpoint.special import with_infinities
-from fixtensor.ops.arguments import IntList, int_list, one_of
+from fixtensor.ops.arguments import IntList, int_list
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
 from fixtensor.ops.wide import (
-    carried,
     format_among,
     is_fixed,
-    joined,
     masked_values,
     working_bits,
-    zeros,
 )
 from fixtensor.tensor.computing import (
     element,
@@ -36,12 +33,12 @@ from fixtensor.tensor.computing import (
 from fixtensor.tensor.dtypes import BOOL
 from fixtensor.tensor.tensor import AnyTensor, wrap
 
-__all__ = ["attention", "linear_attention", "rotary_embedding"]
+__all__ = ["attention", "rotary_embedding"]
 
-_SCALE = "p = f + 16 bits, half to even; the default scale is 1/sqrt(d) to 2p bits"
+PRECISION = "p = f + 16 bits, half to even; the default scale is 1/sqrt(d) to 2p bits"
 
 
-def _split_heads(x: AnyTensor, heads: int | None, name: str) -> AnyTensor:
+def split_heads(x: AnyTensor, heads: int | None, name: str) -> AnyTensor:
     """From (batch, length, heads * size) to (batch, length, heads, size)."""
     if x.ndim != 3 or heads is None or heads < 1 or x.shape[2] % heads:
         raise InvalidValueError(f"{name} of shape {x.shape} cannot be split into {heads} heads")
@@ -57,7 +54,7 @@ def _heads_first(x: AnyTensor) -> AnyTensor:
     return x.transpose(0, 2, 1, 3)
 
 
-def _scale(scale: float | None, size: int, like: AnyTensor) -> Exact:
+def score_scale(scale: float | None, size: int, like: AnyTensor) -> Exact:
     if scale is not None:
         return parameter(scale, like)
     bits = 2 * working_bits(like.dtype)
@@ -112,9 +109,9 @@ def _grouped_product(by_query_head: Exact, by_key_head: Exact) -> Exact:
 
 @operator(
     "Attention",
-    f"{_SCALE}; s = scale Q K' to p bits; with a softcap, s = softcap tanh(s / softcap), the tanh "
-    "to p bits; s += mask; e = exp(s - max s) to p bits, 0 where masked; Y = (e @ V) / sum(e), "
-    "rounded once, or 0 if all is masked",
+    f"{PRECISION}; s = scale Q K' to p bits; with a softcap, s = softcap tanh(s / softcap), "
+    "the tanh to p bits; s += mask; e = exp(s - max s) to p bits, 0 where masked; "
+    "Y = (e @ V) / sum(e), rounded once, or 0 if all is masked",
     FIXED,
     since=23,
 )
@@ -144,9 +141,9 @@ def attention(
     if qk_matmul_output_mode not in range(4) or min(left_window_size, right_window_size) < -1:
         raise InvalidValueError("qk_matmul_output_mode runs from 0 to 3, and window sizes from -1")
     if is_packed := q.ndim == 3:
-        q = _heads_first(_split_heads(q, q_num_heads, "Q"))
-        k = _heads_first(_split_heads(k, kv_num_heads, "K"))
-        v = _heads_first(_split_heads(v, kv_num_heads, "V"))
+        q = _heads_first(split_heads(q, q_num_heads, "Q"))
+        k = _heads_first(split_heads(k, kv_num_heads, "K"))
+        v = _heads_first(split_heads(v, kv_num_heads, "V"))
     if not (
         q.ndim == k.ndim == v.ndim == 4
         and k.shape[:3] == v.shape[:3]
@@ -174,7 +171,7 @@ def attention(
     keep = Integers.of(visible)
 
     products = _grouped_product(exact(q), exact(k.transpose(0, 1, 3, 2)))
-    scaled = capped = (products * _scale(scale, q.shape[3], q)).quantized(bits)
+    scaled = capped = (products * score_scale(scale, q.shape[3], q)).quantized(bits)
     if softcap > 0:
         cap = parameter(softcap, q)
         capped = approximate("tanh", scaled / cap, bits) * cap
@@ -216,7 +213,7 @@ def rotary_embedding(
 ) -> AnyTensor:
     """Turn pairs of each head's features by the angles of their token's position."""
     format_among(x, cos_cache, sin_cache)
-    tokens = _heads_first(x) if x.ndim == 4 else _split_heads(x, num_heads, "X")
+    tokens = _heads_first(x) if x.ndim == 4 else split_heads(x, num_heads, "X")
     span = rotary_embedding_dim or tokens.shape[3]
     if span % 2 or not 0 <= span <= tokens.shape[3]:
         raise InvalidValueError(f"cannot pair {span} features of heads of size {tokens.shape[3]}")
@@ -247,93 +244,3 @@ def rotary_embedding(
     pairs = pointwise(_turned_first, *operands), pointwise(_turned_second, *operands)
     turned = rearranged(replaced, tokens, *pairs)
     return _heads_first(turned) if x.ndim == 4 else _merge_heads(turned)
-
-
-def _gate(
-    values: AnyTensor | None, name: str, is_used: bool, shapes: dict[Shape, Shape]
-) -> AnyTensor | None:
-    """`shapes` maps each shape that the gate may have to the one in which it broadcasts."""
-    if (values is not None) != is_used:
-        raise InvalidValueError(f"this update_rule {'needs' if is_used else 'takes no'} {name}")
-    if values is None:
-        return None
-    if values.shape not in shapes:
-        raise InvalidValueError(f"{name} must have a shape in {list(shapes)}, not {values.shape}")
-    return values.reshape(shapes[values.shape])
-
-
-def _decay_factors(decay: AnyTensor, bits: int) -> Exact:
-    logs, keep = masked_values(decay)
-    return choose(1 if keep is None else keep, approximate("exp", logs, bits), 0)
-
-
-@operator(
-    "LinearAttention",
-    f"{_SCALE}; for each token, D = exp(decay) S with the exp to p bits; u = beta (v - D'k); "
-    "S = D + k u' to p bits; the output scale q'S and the states S are rounded once",
-    FIXED,
-    since=27,
-)
-def linear_attention(
-    query: AnyTensor,
-    key: AnyTensor,
-    value: AnyTensor,
-    past_state: AnyTensor | None = None,
-    decay: AnyTensor | None = None,
-    beta: AnyTensor | None = None,
-    *,
-    chunk_size: int = 64,
-    kv_num_heads: int,
-    q_num_heads: int,
-    scale: float = 0,
-    update_rule: str = "gated_delta",
-    v_num_heads: int = 0,
-    outputs: int = 2,
-) -> Any:
-    """Recurrent linear attention: the output, the last state, and if asked, every state."""
-    bits = working_bits(format_among(query, key, value, past_state, decay, beta))
-    one_of(update_rule, "update_rule", ("linear", "gated", "delta", "gated_delta"))
-    q, k = _split_heads(query, q_num_heads, "query"), _split_heads(key, kv_num_heads, "key")
-    v = _split_heads(value, v_num_heads or kv_num_heads, "value")
-    batch, steps, heads, value_size = v.shape
-    key_size, tokens = k.shape[3], (batch, steps)
-    if q.shape[:2] != tokens or k.shape[:2] != tokens or q.shape[3] != key_size:
-        raise InvalidValueError(f"the heads' shapes {q.shape}, {k.shape} and {v.shape} do not fit")
-    if heads % kv_num_heads or q_num_heads % kv_num_heads or (v_num_heads and q.shape != k.shape):
-        raise InvalidValueError("either query heads or value heads may be a multiple of key heads")
-    if v_num_heads:
-        shared = np.arange(heads) // (heads // kv_num_heads)
-        q, k = q[:, :, shared], k[:, :, shared]
-
-    per_head = {(*tokens, heads): (*tokens, heads, 1, 1)}
-    per_key = {(*tokens, heads * key_size): (*tokens, heads, key_size, 1)}
-    decay = _gate(decay, "decay", "gated" in update_rule, per_head | per_key)
-    beta = _gate(
-        beta, "beta", "delta" in update_rule, {(*tokens, 1): (*tokens, 1, 1, 1)} | per_head
-    )
-    factors = None if decay is None else _decay_factors(decay, bits)
-    rates = None if beta is None else exact(beta)
-
-    shape = (batch, heads, key_size, value_size)
-    check_size((max(steps, 1) if outputs > 2 else 1, *shape))
-    if past_state is not None and past_state.shape != shape:
-        raise InvalidValueError(f"past_state must have shape {shape}, not {past_state.shape}")
-    state = (zeros(*shape) if past_state is None else exact(past_state)).quantized(bits)
-    queries = exact(q).reshape(*tokens, heads, q.shape[2] // heads, key_size)
-    keys, values = exact(k), exact(v)
-    readings, history = [queries[:, :0] @ state[:, None]], [state[:, None][:, :0]]
-    for step in range(steps):
-        state = state if factors is None else state * factors[:, step]
-        update = values[:, step, :, None]
-        if rates is not None:
-            update = rates[:, step] * (update - keys[:, step, :, None] @ state)
-        state = carried(state + keys[:, step, :, :, None] * update, bits)
-        readings.append((queries[:, step] @ state)[:, None])
-        if outputs > 2:
-            history.append(state[:, None])
-
-    output = rounded(joined(readings, axis=1) * _scale(scale or None, key_size, query), query)
-    output = output.reshape(*tokens, q.shape[2] * value_size)
-    if outputs == 1:
-        return output
-    return output, *(rounded(x, query) for x in (state, joined(history, axis=1))[: outputs - 1])

@@ -96,9 +96,9 @@ def cast_map(
         columns, size = np.argsort(np.argsort(keys)), len(keys)
 
     dtype = np.int64 if cast_to == "TO_INT64" else format_among(values, default=fixed)
+    if element(values) is STRING and cast_to != "TO_STRING":
+        values = Tensor(values.tolist(), dtype)
+    row = _row(values, range(len(keys)), columns, size)
     if cast_to == "TO_STRING":
-        row = _row(Tensor([str(v) for v in values.tolist()], str), range(len(x)), columns, size)
-        is_padding = ~np.isin(np.arange(size), columns)
-        return rearranged(lambda array: np.where(is_padding, "0.f", array), row)
-    cast = Tensor(values.tolist(), dtype) if element(values) is STRING else values.astype(dtype)
-    return _row(cast, range(len(x)), columns, size)
+        return Tensor([[str(value) for value in row[0].tolist()]], str)
+    return row.astype(dtype)

@@ -1,6 +1,7 @@
 """What converters put before a classical model: scaling, imputing and choosing features."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -37,14 +38,6 @@ __all__ = [
 ]
 
 
-def _per_feature(values: Array, name: str, features: int) -> Array:
-    if len(values) not in (1, features):
-        raise InvalidValueError(
-            f"{name} must have one entry, or one for each of {features} features, not {len(values)}"
-        )
-    return values.reshape(()) if len(values) == 1 else values
-
-
 def _feature_count(x: AnyTensor) -> int:
     return x.shape[-1] if x.ndim else 1
 
@@ -55,7 +48,9 @@ def _scaling(
 ) -> tuple[Exact, Exact]:
     def read(values: FloatAttribute, name: str, default: int) -> Exact:
         listed = floats(values if is_given(values) else [default], name)
-        return parameters(_per_feature(listed, name, features), fixed)
+        if len(listed) == 1:
+            return parameters(listed.reshape(()), fixed)
+        return parameters(floats(listed, name, features), fixed)
 
     return read(offset, "offset", 0), read(scale, "scale", 1)
 
@@ -108,6 +103,17 @@ def binarizer(x: AnyTensor, *, threshold: float = 0) -> AnyTensor:
     return (x > parameter(threshold, x).item()).astype(x.dtype)
 
 
+@once_per_model
+def _imputation(replaced: float, imputed: Any, dtype: Any) -> tuple[Keys, AnyTensor]:
+    if isinstance(dtype, np.dtype):
+        key = integers([int(replaced)], "replaced_value_int64")
+        values = Tensor(integers(imputed, "imputed_value_int64s"), dtype)
+    else:
+        key = floats([replaced], "replaced_value_float")
+        values = model_constant(floats(imputed, "imputed_value_floats"), dtype)
+    return Keys(key, dtype), values.reshape(()) if values.size == 1 else values
+
+
 @operator("Imputer", EXACT, REALS, domain=ML_DOMAIN)
 def imputer(
     x: AnyTensor,
@@ -119,14 +125,15 @@ def imputer(
 ) -> AnyTensor:
     """Put the imputed value for each replaced one, which may be NaN. Both round as inputs do."""
     if is_fixed(x):
-        name, replaced = "imputed_value_floats", np.array([replaced_value_float], np.float64)
-        listed = _per_feature(floats(imputed_value_floats, name), name, _feature_count(x))
-        imputed = model_constant(listed, x.dtype)
+        keys, imputed = _imputation(replaced_value_float, imputed_value_floats, x.dtype)
     else:
-        name, replaced = "imputed_value_int64s", np.array([replaced_value_int64], np.int64)
-        listed = _per_feature(integers(imputed_value_int64s, name), name, _feature_count(x))
-        imputed = Tensor(listed, x.dtype)
-    is_replaced = Keys(replaced, x.dtype).positions(x) == 0
+        keys, imputed = _imputation(replaced_value_int64, imputed_value_int64s, x.dtype)
+    if imputed.size not in (1, _feature_count(x)):
+        raise InvalidValueError(
+            f"give one imputed value, or {_feature_count(x)}: as floats for fixed-point inputs, "
+            "and as int64s for integers"
+        )
+    is_replaced = keys.positions(x) == 0
     return rearranged(lambda old, new: np.where(is_replaced, new, old), x, imputed)
 
 

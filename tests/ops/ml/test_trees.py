@@ -1,0 +1,257 @@
+import itertools
+import math
+from fractions import Fraction
+from operator import eq, ge, gt, le, lt, ne
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fixtensor as ft
+from fixtensor import ops
+from support.operators import Case, Row, onnx_runtime, reals, sizes, table
+from support.oracle import ROUND
+from support.recipes import assert_rounds_from
+
+ML = "ai.onnx.ml"
+MODES = {"LEQ": le, "LT": lt, "GTE": ge, "GT": gt, "EQ": eq, "NEQ": ne}
+HALVES = np.arange(-4, 5) / 2
+NAN, INF = math.nan, math.inf
+
+
+def grown(seed, features, thresholds, modes=tuple(MODES)):
+    """Trees in the old encoding, listed depth first, and the ids of their leaves."""
+    generator, nodes = np.random.default_rng(seed), []
+
+    def grow(tree, node, depth, ids):
+        is_leaf = depth == 4 or generator.random() < 0.3
+        mode = "LEAF" if is_leaf else f"BRANCH_{generator.choice(modes)}"
+        test = int(generator.integers(features)), mode, float(generator.choice(thresholds))
+        children = (0, 0) if is_leaf else (next(ids), next(ids))[::-1]
+        nodes.append((tree, node, *test, *children, int(generator.integers(2))))
+        for child in () if is_leaf else children:
+            grow(tree, child, depth + 1, ids)
+
+    for tree in range(generator.integers(1, 6)):
+        grow(3 * tree, 0, 0, itertools.count(1))
+    names = "treeids nodeids featureids modes values truenodeids falsenodeids"
+    names = [f"nodes_{name}" for name in (*names.split(), "missing_value_tracks_true")]
+    leaves = [node[:2] for node in nodes if node[3] == "LEAF"]
+    return dict(zip(names, zip(*nodes, strict=True), strict=True)), leaves
+
+
+def votes(prefix, leaves, targets, weights):
+    trees, nodes = zip(*(leaf for leaf in leaves for _ in targets), strict=True)
+    columns = trees, nodes, tuple(targets) * len(leaves), tuple(np.ravel(weights).tolist())
+    names = (f"{prefix}_{name}" for name in ("treeids", "nodeids", "ids", "weights"))
+    return dict(zip(names, columns, strict=True))
+
+
+def rows_with_gaps(draw, features):
+    x = draw(reals((draw(sizes()), features), -2, 2))
+    return np.where(x > 1.6, NAN, x)
+
+
+def oracle_trees(draw, features):
+    # ONNX Runtime sends NaN down the true side of BRANCH_NEQ, whatever the node says.
+    return grown(draw(st.integers(0, 999)), features, HALVES, tuple(MODES)[:-1])
+
+
+def regressor(draw):
+    features, targets = draw(sizes()), draw(sizes(1, 3))
+    nodes, leaves = oracle_trees(draw, features)
+    # ONNX Runtime does not transform a lone score.
+    transforms = ["NONE", "LOGISTIC", "SOFTMAX"] if targets > 1 else ["NONE"]
+    return Case(
+        rows_with_gaps(draw, features),
+        **nodes,
+        **votes("target", leaves, range(targets), draw(reals((len(leaves), targets)))),
+        n_targets=targets,
+        base_values=draw(st.none() | reals((targets,)).map(list)),
+        aggregate_function=draw(st.sampled_from(["SUM", "AVERAGE", "MIN", "MAX"])),
+        post_transform=draw(st.sampled_from(transforms)),
+    )
+
+
+def classifier(draw):
+    features, classes = draw(sizes()), draw(sizes(2, 4))
+    nodes, leaves = oracle_trees(draw, features)
+    scored = 1 if classes == 2 else classes
+    transform = draw(st.sampled_from(["NONE", "LOGISTIC"] + ["SOFTMAX"] * (classes > 2)))
+    generator = np.random.default_rng(draw(st.integers(0, 999)))
+    weights = generator.uniform(0, 0.4, (len(leaves), scored))
+    if transform == "LOGISTIC" or draw(st.booleans()):
+        weights.flat[::2] *= -1
+    labels = draw(
+        st.sampled_from(
+            [{"classlabels_int64s": [9, 4, 7, 1][:classes]}, {"classlabels_strings": "dcba"}]
+        )
+    )
+    return Case(
+        rows_with_gaps(draw, features),
+        outputs=2,
+        **nodes,
+        **votes("class", leaves, range(scored), weights),
+        **{name: list(values[:classes]) for name, values in labels.items()},
+        base_values=draw(st.none() | reals((scored,), -1, 1).map(list)),
+        post_transform=transform,
+    )
+
+
+def ensemble(draw):
+    """Each tree is a chain of branches, each with a leaf on one side."""
+    features, targets, count = draw(sizes()), draw(sizes(1, 3)), draw(sizes(1, 8))
+    generator = np.random.default_rng(draw(st.integers(0, 999)))
+    ends = np.append(generator.random(count - 1) < 0.4, True)
+    onward = np.where(ends, generator.integers(count, size=count), np.arange(1, count + 1))
+    sides = np.array([[np.arange(count), np.ones(count, int)], [onward, ends]])
+    true, false = np.where(generator.random(count) < 0.5, sides, sides[::-1]).tolist()
+    modes = generator.integers(7, size=count).astype(np.uint8)
+    members = HALVES[HALVES != 0]  # onnx.reference takes a zero for the end of a set
+    sets = [[*generator.choice(members, generator.integers(1, 5)), NAN] for _ in modes[modes == 6]]
+    return Case(
+        draw(reals((draw(sizes()), features), -2, 2)),
+        aggregate_function=draw(st.sampled_from([0, 1])),
+        leaf_targetids=generator.integers(targets, size=count).tolist(),
+        leaf_weights=draw(reals((count,))),
+        membership_values=np.concatenate(sets) if sets else None,
+        n_targets=targets,
+        nodes_falseleafs=false[1],
+        nodes_falsenodeids=false[0],
+        nodes_featureids=generator.integers(features, size=count).tolist(),
+        nodes_modes=modes,
+        nodes_splits=generator.choice(HALVES, count),
+        nodes_trueleafs=true[1],
+        nodes_truenodeids=true[0],
+        tree_roots=[0, *(np.flatnonzero(ends[:-1]) + 1).tolist()],
+    )
+
+
+test_against_floats = table(
+    Row("TreeEnsembleRegressor", regressor, units=0.51, domain=ML, opset=3, oracle=onnx_runtime),
+    Row("TreeEnsembleClassifier", classifier, units=0.51, domain=ML, opset=3, oracle=onnx_runtime),
+    Row("TreeEnsemble", ensemble, units=0.5, domain=ML),
+)
+
+
+def plain_votes(trees, row, on_grid):
+    """The (target, weight) of each vote that a row gets, by a walk in Python."""
+    names = list(zip(trees["nodes_treeids"], trees["nodes_nodeids"], strict=True))
+    ballots = list(zip(trees["target_treeids"], trees["target_nodeids"], strict=True))
+    for tree in sorted(set(trees["nodes_treeids"])):
+        at = names.index((tree, 0))
+        while (mode := trees["nodes_modes"][at]) != "LEAF":
+            value = row[trees["nodes_featureids"][at]]
+            holds = MODES[mode[7:]](on_grid(value), on_grid(trees["nodes_values"][at]))
+            holds = trees["nodes_missing_value_tracks_true"][at] if math.isnan(value) else holds
+            at = names.index(
+                (tree, trees["nodes_truenodeids" if holds else "nodes_falsenodeids"][at])
+            )
+        for vote, ballot in enumerate(ballots):
+            if ballot == names[at]:
+                yield trees["target_ids"][vote], Fraction(trees["target_weights"][vote])
+
+
+@pytest.mark.parametrize("dtype", [ft.FP16x16, ft.FP8x23, ft.FP32x32, ft.FP64x64])
+@given(
+    seed=st.integers(0, 9999),
+    rounding=st.sampled_from(sorted(ROUND)),
+    aggregate=st.sampled_from(["SUM", "AVERAGE", "MIN", "MAX"]),
+    has_specials=st.booleans(),
+)
+def test_walk_and_votes_are_exact(dtype, seed, rounding, aggregate, has_specials):
+    generator, unit = np.random.default_rng(seed), 2.0**-dtype.frac_bits
+    limit = 2.0 ** (dtype.magnitude_bits - dtype.frac_bits)
+    values = [*(np.arange(-6, 7) * unit / 2), 0.1, -0.1, 0.2, -0.2]
+    extremes = [limit * 0.99, -limit * 0.99, INF, -INF, NAN]
+    nodes, leaves = grown(seed, 3, [*values, *extremes, 1e300, -1e300, limit, -limit])
+    weights = generator.standard_normal((len(leaves), 2)) * 2.0 ** generator.choice([0, -90], 2)
+    trees = nodes | votes("target", leaves, [0, 2], weights)
+    x = generator.choice(values + extremes * has_specials, (int(generator.choice([9, 150])), 3))
+
+    def on_grid(value):
+        return ROUND[rounding](Fraction(value) / Fraction(unit)) if math.isfinite(value) else value
+
+    count = len(set(nodes["nodes_treeids"]))
+    combine = {"SUM": sum, "AVERAGE": lambda w: sum(w) / count, "MIN": min, "MAX": max}[aggregate]
+    expected = [
+        [combine([w for t, w in cast if t == target] or [Fraction(0)]) for target in range(3)]
+        for cast in (list(plain_votes(trees, row, on_grid)) for row in x.tolist())
+    ]
+    with ft.arithmetic(conversion=rounding, rounding=rounding):
+        scores = ops.tree_ensemble_regressor(
+            ft.Tensor(x, dtype), n_targets=3, aggregate_function=aggregate, **trees
+        )
+    assert_rounds_from(scores, expected, rounding)
+
+
+NODES = {
+    "nodes_treeids": (0, 0, 0),
+    "nodes_nodeids": (0, 1, 2),
+    "nodes_featureids": (0, 0, 0),
+    "nodes_modes": ("BRANCH_LT", "LEAF", "LEAF"),
+    "nodes_values": (0.1, 0.0, 0.0),
+    "nodes_truenodeids": (1, 0, 0),
+    "nodes_falsenodeids": (2, 0, 0),
+}
+STUMP = NODES | votes("target", [(0, 1), (0, 2)], [0], [1.0, 2.0])
+
+
+def test_integer_inputs_need_not_fit_the_format():
+    x = ft.Tensor([[2**60 - 1], [2**60]])
+    scores = ops.tree_ensemble_regressor(x, **STUMP | {"nodes_values": (2.0**60, 0, 0)})
+    assert scores.identical(ft.Tensor([[1], [2]], ft.FP16x16))
+
+
+def test_no_rows_give_no_labels():
+    x, ballots = ft.Tensor(np.zeros((0, 1)), ft.FP16x16), votes("class", [(0, 1)], [0], [1.0])
+    labels, scores = ops.tree_ensemble_classifier(
+        x, classlabels_strings=("no", "yes"), post_transform="SOFTMAX", **NODES, **ballots
+    )
+    assert (labels.shape, scores.shape) == ((0,), (0, 2))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        ({"nodes_truenodeids": (0, 0, 0)}, "cycle"),
+        (
+            {"nodes_modes": ("BRANCH_LT",) * 2 + ("LEAF",), "nodes_truenodeids": (1, 1, 0)},
+            "cycle",
+        ),
+        ({"nodes_truenodeids": (7, 0, 0)}, "tree 0 has no node 7"),
+        ({"nodes_nodeids": (0, 1, 1)}, "two nodes with the id 1"),
+        ({"nodes_values": (0.1,)}, "nodes_values must have 3 entries"),
+        ({"nodes_modes": ("BRANCH", "LEAF", "LEAF")}, "cannot be 'BRANCH'"),
+        ({"nodes_featureids": (-1, 0, 0)}, "nodes_featureids holds -1"),
+        ({"nodes_featureids": (4, 0, 0)}, "read 5 features, but a row has 1"),
+        ({"target_ids": (0, 1)}, "targets holds 1"),
+        ({"target_treeids": (0, 5)}, "tree 5 has no node 2"),
+        ({"target_weights": (INF, 1.0)}, "infinite or NaN"),
+        ({"base_values": (1.0, 2.0)}, "base_values must have 1 entries"),
+        ({"n_targets": 2**40}, "above the limit"),
+    ],
+)
+def test_malformed_trees_are_refused(damage, message):
+    with pytest.raises(ft.FixtensorError, match=message):
+        ops.tree_ensemble_regressor(ft.Tensor([[0.0]], ft.FP16x16), **STUMP | damage)
+
+
+def test_an_empty_set_has_no_members():
+    scores = ops.tree_ensemble(
+        ft.Tensor([[0.0], [3.0], [NAN]], ft.FP16x16),
+        leaf_targetids=[0, 0, 0],
+        leaf_weights=[1.0, 2.0, 4.0],
+        membership_values=[NAN, 5, 3, NAN],
+        nodes_falseleafs=[0, 1],
+        nodes_falsenodeids=[1, 2],
+        nodes_featureids=[0, 0],
+        nodes_missing_value_tracks_true=[0, 1],
+        nodes_modes=[6, 6],
+        nodes_splits=[0, 0],
+        nodes_trueleafs=[1, 1],
+        nodes_truenodeids=[0, 1],
+        tree_roots=[0],
+    )
+    assert scores.tolist() == [[4], [2], [2]]
