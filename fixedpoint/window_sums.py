@@ -72,11 +72,11 @@ def overlap_added(taps: Exact, window: Window, sizes: Shape) -> Exact:
     axes = list(zip(steps, window.strides, window.dilations, strict=True))
     kept = [slice(pad, pad + size) for size, (pad, _) in zip(sizes, window.pads, strict=True)]
 
-    def reached(tap: Shape) -> list[slice]:
-        return [
+    def reached(tap: Shape) -> tuple[slice, ...]:
+        return tuple(
             slice(i * dilation, i * dilation + max((count - 1) * stride + 1, 0), stride)
             for i, (count, stride, dilation) in zip(tap, axes, strict=True)
-        ]
+        )
 
     ends = zip(kept, reached(tuple(size - 1 for size in window.kernel)), strict=True)
     shape = *taps.shape[:2], *[max(image.stop, last.stop) for image, last in ends]
@@ -85,7 +85,7 @@ def overlap_added(taps: Exact, window: Window, sizes: Shape) -> Exact:
     def add_up(array: Array) -> Array:
         canvas = np.zeros(shape, np.int64)
         for tap in np.ndindex(window.kernel):
-            canvas[..., *reached(tap)] += array[:, :, *tap]
-        return canvas[..., *kept]
+            canvas[:, :, *reached(tap)] += array[:, :, *tap]
+        return canvas[:, :, *kept]
 
     return Exact(summed(taps.numerator, math.prod(window.kernel), add_up), taps.denominator)

@@ -5,18 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.errors import (
-    InvalidIndexError,
-    InvalidTypeError,
-    InvalidValueError,
-    at_index,
-)
+from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError, at_index
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.integers import Integers, forbid
+from fixtensor.ops.arguments import integer_array
 from fixtensor.tensor.computing import element, rearranged
-from fixtensor.tensor.integer_element import IntegerElement
-from fixtensor.tensor.tensor import AnyTensor, Tensor
+from fixtensor.tensor.tensor import AnyTensor
 
 
 def spatial_sizes(x: AnyTensor, least: int = 1) -> Shape:
@@ -41,10 +36,7 @@ def index_array(
     values: Any, name: str, shape: Shape, count: int, ignored: int | None = None
 ) -> Array:
     """Integers of a given shape, each of which is `ignored` or picks one of `count` things."""
-    tensor = Tensor(values)
-    if not isinstance(kind := element(tensor), IntegerElement):
-        raise InvalidTypeError(f"{name} must be integers, not {kind.name}")
-    array = tensor.raw
+    array = integer_array(values, name)
     check_shapes(shape, **{name: array})
     forbid(
         Integers.of(np.asarray(((array < 0) | (array >= count)) & (array != ignored))),
@@ -52,7 +44,7 @@ def index_array(
             f"{name} must lie in [0, {count}), but {array[index]}{at_index(index)} does not"
         ),
     )
-    return array.astype(np.intp)
+    return array
 
 
 def gathered_rows(

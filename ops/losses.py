@@ -1,6 +1,5 @@
 """Classification losses."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -9,20 +8,15 @@ from fixtensor.fixedpoint.errors import DivisionByZeroError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.functions.softmaxes import log_sum_exp
 from fixtensor.fixedpoint.fusion.storage import Array
-from fixtensor.fixedpoint.integers import Integers
-from fixtensor.ops import softmaxes
 from fixtensor.ops.arguments import one_of
 from fixtensor.ops.images import check_shapes, index_array, spatial_sizes
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
+from fixtensor.ops.softmaxes import log_softmax
+from fixtensor.ops.wide import masked_values
 from fixtensor.tensor.computing import element, exact, fixed_format_of, rearranged, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["negative_log_likelihood_loss", "softmax_cross_entropy_loss"]
-
-
-def _exact_where(is_kept: Array, x: AnyTensor) -> Exact:
-    """Zero elsewhere, so that what is left out may be infinite."""
-    return exact(rearranged(lambda array: np.where(is_kept, array, np.zeros((), array.dtype)), x))
 
 
 def _targets(
@@ -38,10 +32,11 @@ def _targets(
     classes = np.where(is_counted, classes, 0)
 
     def picked(array: Array) -> Array:
-        return np.take_along_axis(array, classes[:, None], 1)[:, 0]
+        values = np.take_along_axis(array, classes[:, None], 1)[:, 0]
+        return np.where(is_counted, values, np.zeros((), array.dtype))  # or infinity would raise
 
     weights = Exact.of(is_counted) * (1 if weight is None else exact(weight)[classes])
-    return _exact_where(is_counted, rearranged(picked, x)), weights
+    return exact(rearranged(picked, x)), weights
 
 
 def _loss(log_probabilities: Exact, weights: Exact, reduction: str, like: AnyTensor) -> AnyTensor:
@@ -84,8 +79,7 @@ def softmax_cross_entropy_loss(
 ) -> Any:
     """The loss of scores (batch, classes, ...); with `outputs=2`, also the log-probabilities."""
     picked, sample_weights = _targets(scores, labels, weights, ignore_index)
-    is_unmasked = (scores != -math.inf).raw
-    finite, keep = _exact_where(is_unmasked, scores), Integers.of(is_unmasked)
+    finite, keep = masked_values(scores)
     normalizers = log_sum_exp(finite, (1,), scores.dtype.frac_bits, keep)[:, 0]
     loss = _loss(picked - normalizers, sample_weights, reduction, scores)
-    return loss if outputs == 1 else (loss, softmaxes.log_softmax(scores, axis=1))
+    return loss if outputs == 1 else (loss, log_softmax(scores, axis=1))

@@ -68,7 +68,7 @@ class _Axis:
     @property
     def is_unchanged(self) -> bool:
         is_shifted = self.transformation == "tf_half_pixel_for_nn"
-        return self.scale == 1 and (self.start, self.end) == (0, 1) and not is_shifted
+        return self.scale == 1 and self.start == 0 and self.end == 1 and not is_shifted
 
     def positions(self, steps: Any, convert: Callable[[Any], Any]) -> Any:
         """Where the output pixels `steps` lie in the input, in the number type of `steps`."""
