@@ -61,6 +61,7 @@ test_against_floats = table(
     Row("Mod", remainder, units=0),
     Row("Mod", integer_remainder, units=0, label="int"),
     *(Row(name, one, units=0) for name in ("Neg", "Abs", "Sign", "Floor", "Ceil", "Round")),
+    Row("Relu", one, units=0),
     *(Row(name, several(1, 4), units=0) for name in ("Min", "Max", "Sum")),
     Row("Max", several(1, 4, integers), units=0, label="int"),
     Row("Mean", several(1, 4), units=0.5, oracle=lambda *terms: sum(terms) / len(terms)),
