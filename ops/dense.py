@@ -8,6 +8,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.fusion.launch import broadcast_shape
 from fixtensor.fixedpoint.fusion.storage import Shape
+from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.results import unbounded
 from fixtensor.fixedpoint.window import Window
@@ -31,8 +32,13 @@ mat_mul = matmul
 
 
 @once_per_constant
-def _transposed(matrix: Exact) -> Exact:
+def transposed(matrix: Integers) -> Integers:
     return matrix.moved(lambda array: array.mT)
+
+
+def _matrix(tensor: AnyTensor, is_transposed: int) -> Exact:
+    values = exact(tensor)
+    return Exact(transposed(values.numerator), values.denominator) if is_transposed else values
 
 
 def _affine(sums: Exact, alpha: Exact, bias: Exact, beta: Exact) -> Exact:
@@ -87,8 +93,7 @@ def gemm(
     kind = element(a, b, c)
     if not a.ndim or b.ndim != 2:
         raise InvalidValueError(f"Gemm takes rows and a matrix, not shapes {a.shape} and {b.shape}")
-    left = _transposed(exact(a)) if transA and a.ndim > 1 else exact(a)
-    right = _transposed(exact(b)) if transB else exact(b)
+    left, right = _matrix(a, transA and a.ndim > 1), _matrix(b, transB)
     arithmetic = current_arithmetic()
     sums = kind.matrix_sums(left, right, arithmetic)
     bias = bias_values(c if beta else None, arithmetic.gemm_bias, a)

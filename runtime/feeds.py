@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 import ml_dtypes
@@ -9,7 +10,12 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.conversion import as_array, exact_number, is_float
-from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, RangeError, located
+from fixtensor.fixedpoint.errors import (
+    FixtensorError,
+    InvalidTypeError,
+    InvalidValueError,
+    RangeError,
+)
 from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.graph import ValueInfo
@@ -30,18 +36,23 @@ FLOAT_TYPES: dict[str, Any] = {
 def converted_feeds(
     feeds: Mapping[str, Any], declared: Sequence[ValueInfo], fixed: type[Fixed]
 ) -> dict[str, Value]:
-    _check_names(feeds, declared)
+    if type(feeds) is not dict or list(feeds) != [info.name for info in declared]:
+        _check_names(feeds, declared)
     values = {}
     symbols: dict[str, tuple[int, str]] = {}
     for info in declared:
-        with located(f"input {info.name!r}"):
+        try:
             values[info.name] = value = _converted(feeds.get(info.name), info.type, fixed)
             if isinstance(value, Tensor) and info.shape is not None:
                 _check_shape(value.shape, info.shape)
                 _check_symbols(value.shape, info, symbols)
+        except FixtensorError as error:  # as `located` does, at less cost to a small model
+            error.locate(f"input {info.name!r}")
+            raise
     return values
 
 
+@lru_cache(maxsize=256)
 def declared_element(type_name: str, fixed: type[Fixed]) -> Element | None:
     """The element type of a declared tensor; None for any other value, or an untyped one."""
     kind, inner = _outermost(type_name)
@@ -50,6 +61,7 @@ def declared_element(type_name: str, fixed: type[Fixed]) -> Element | None:
     return element_of(fixed if inner in FLOAT_TYPES else inner.replace("complex128", "complex64"))
 
 
+@lru_cache(maxsize=256)
 def _outermost(type_name: str) -> tuple[str, str]:
     kind, _, inner = type_name.removesuffix(")").partition("(")
     return kind, inner

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,10 +16,13 @@ from fixtensor.runtime.constants import Constants, moved_inputs
 from fixtensor.runtime.feeds import declared_element
 from fixtensor.runtime.fuse import FUSED_OPERATORS, fusing_advice
 from fixtensor.runtime.graph import Graph, Node
+from fixtensor.runtime.layers import grouped
 from fixtensor.runtime.step import Observer, Step, Value
 from fixtensor.tensor.tensor import Tensor
 
 __all__ = ["Observer", "Plan", "Step", "Value"]
+
+KeyedStep = tuple[Step, tuple[Hashable, ...], tuple[Hashable, ...]]
 
 
 class Plan:
@@ -49,9 +52,10 @@ class Plan:
         self.constants = known.converted
 
         self.steps = list(self._finished(steps))
-        self._observed = [(step, _input_keys(step), _output_keys(step)) for step in self.steps]
-        self._varying = [entry for entry in self._observed if not entry[0].is_constant]
-        needed = {key for _, sources, _ in self._varying for key in sources}
+        self._observed = _with_keys(self.steps)
+        varying = [step for step in self.steps if not step.is_constant]
+        self._groups = [(layer, _with_keys(part)) for layer, part in grouped(varying, self._start)]
+        needed = {key for step in varying for key in _input_keys(step)}
         for name in known.computed.keys() - needed - {output.name for output in self.outputs}:
             self._start.pop(name, None)  # a run with an observer computes it again
 
@@ -83,20 +87,9 @@ class Plan:
         """An observer sees every node of this graph, though not those within its subgraphs."""
         values = self._start.copy()
         values.update(inputs.items())
-        for step, sources, targets in self._varying if observer is Step.run else self._observed:
-            try:
-                results = observer(step, [values[key] for key in sources])
-            except FixtensorError as error:
-                if step.advice and isinstance(error, ArithmeticError):
-                    error.args = (f"{error}; {step.advice}",)
-                error.locate(str(step.node))
-                raise
-            if len(targets) == 1:
-                values[targets[0]] = results[0]
-            else:
-                values.update(zip(targets, results, strict=False))
-            for name in step.frees:
-                values.pop(name, None)
+        for layer, steps in self._groups if observer is Step.run else [(None, self._observed)]:
+            if layer is None or not layer.run(values):
+                _run_steps(steps, values, observer)
         return {output.name: values[output.name] for output in self.outputs}
 
 
@@ -124,6 +117,27 @@ class Body:
             shape = [size if isinstance(size, int) else 0 for size in info.shape or ()]
             stacks.append(Tensor(np.zeros((0, *shape), np.int8), kind or self.plan.fixed))
         return tuple(stacks)
+
+
+def _run_steps(steps: list[KeyedStep], values: dict[Hashable, Value], observer: Observer) -> None:
+    for step, sources, targets in steps:
+        try:
+            results = observer(step, [values[key] for key in sources])
+        except FixtensorError as error:
+            if step.advice and isinstance(error, ArithmeticError):
+                error.args = (f"{error}; {step.advice}",)
+            error.locate(str(step.node))
+            raise
+        if len(targets) == 1:
+            values[targets[0]] = results[0]
+        else:
+            values.update(zip(targets, results, strict=False))
+        for name in step.frees:
+            values.pop(name, None)
+
+
+def _with_keys(steps: Sequence[Step]) -> list[KeyedStep]:
+    return [(step, _input_keys(step), _output_keys(step)) for step in steps]
 
 
 def _input_keys(step: Step) -> tuple[Hashable, ...]:
