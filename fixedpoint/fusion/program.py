@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ class Program:
     fault: int | None  # a step that is non-zero where the formula forbids its input
     tables: tuple[Table, ...]
 
-    @property
+    @cached_property
     def width(self) -> int:
         return max((step.width for step in self.steps), default=0)
 

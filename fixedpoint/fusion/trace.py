@@ -38,7 +38,6 @@ class Trace:
     def __init__(self, outputs: Sequence[Symbol], fault: Symbol | None) -> None:
         self._outputs, self._fault = outputs, fault
         self._plain = linearize(outputs, fault, {})
-        self._width = self._plain.width
         self._kernels: dict[tuple[Access, ...], Kernel] = {}
         self._launches: dict[tuple[tuple[Shape, Shape], ...], Launch] = {}
         self._work = 0
@@ -59,12 +58,10 @@ class Trace:
         return launch.run(inputs)
 
     def _should_compile(self, size: int) -> bool:
-        if size == 0 or not 0 < self._width <= _WIDEST_COMPILED:
-            return False
-        if (engine := _engine.get()) != "automatic":
-            return engine == "compiled"
-        self._work += _CALL_WORK + size * (1 if self._width <= 64 else _WIDE_WORK)
-        return self._work > _INTERPRETER_BUDGET
+        self._work += _CALL_WORK + size * (1 if self._plain.width <= 64 else _WIDE_WORK)
+        engine = _engine.get()
+        pays = self._work > _INTERPRETER_BUDGET if engine == "automatic" else engine == "compiled"
+        return pays and size > 0 and 0 < self._lowered.width <= _WIDEST_COMPILED
 
     @cached_property
     def _lowered(self) -> Program:

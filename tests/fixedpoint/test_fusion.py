@@ -70,7 +70,7 @@ def test_division_is_exact_next_to_multiples(engine, bits):
         check(divmod, numerators, divisors)
 
 
-@pytest.mark.parametrize("bits", [*WIDTHS, 95, 180, 181, 400])
+@pytest.mark.parametrize("bits", [*WIDTHS, 95, 180, 181, 400, 740, 1100])
 def test_square_roots(engine, bits):
     values = [abs(value) for value in samples(bits, 600)]
     assert isqrt(Integers.of(values)).objects().tolist() == [math.isqrt(v) for v in values]
