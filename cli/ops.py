@@ -17,7 +17,7 @@ from fixtensor.ops.registry import EXACT, ROUNDED_ONCE, Operator, all_operators
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
 def command(names: tuple[str, ...], as_json: bool) -> None:
-    """List the operators, or show how the named ones define their results."""
+    """List the operators, or show the recipes of some."""
     known = list(all_operators().values())
     chosen = [versions for name in names for versions in _named(name, known)] or known
     if as_json:

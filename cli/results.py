@@ -1,5 +1,6 @@
 """A run's outputs, taken in batch by batch without being kept in memory."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from tempfile import SpooledTemporaryFile
 from typing import IO, NamedTuple
@@ -27,7 +28,7 @@ def spool() -> IO[bytes]:
 class Results:
     def __init__(self, keeps_json: bool) -> None:
         self.outputs: dict[str, OutputDigest] = {}
-        self._texts: dict[str, IO[bytes]] | None = {} if keeps_json else None
+        self._texts: dict[str, IO[bytes]] | None = defaultdict(spool) if keeps_json else None
 
     def add(self, piece: Piece) -> None:
         for name, value in piece.items():
@@ -40,7 +41,7 @@ class Results:
             text = self.outputs[name].add_elements(encoded)
             if self._texts is not None:
                 with file_errors("hold the outputs in a temporary file"):
-                    self._texts.setdefault(name, spool()).write(text)
+                    self._texts[name].write(text)
 
     @property
     def digest(self) -> str:

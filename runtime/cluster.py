@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Iterator
-from concurrent.futures import Executor
+from concurrent.futures import CancelledError, Executor
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -47,6 +47,8 @@ def cluster_executor(address: str, session: Session) -> Iterator[Executor]:
             yield executor
         except distributed.KilledWorker as error:
             raise FileError("a batch keeps killing its worker; lower --batch-size") from error
+        except CancelledError as error:
+            raise FileError(f"the scheduler at {address} dropped the work; run again") from error
         finally:
             with suppress(OSError):
                 client.unregister_worker_plugin(plugin.name)

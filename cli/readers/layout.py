@@ -23,10 +23,14 @@ class Layout(NamedTuple):
     """Of each row, counting the columns that are left out."""
 
 
+def _warn(message: str) -> None:
+    warnings.warn(message, FixtensorWarning, stacklevel=1)
+
+
 def data_score(rows: Sequence[Row]) -> int:
-    """How many rows have several cells, mostly numbers."""
+    """How well rows fall apart into numbers. A title with a number in it counts for little."""
     filled = ([cell for cell in row.cells[:20] if cell] for row in rows if len(row.cells) > 1)
-    return sum(2 * sum(map(is_number, cells)) >= max(len(cells), 1) for cells in filled)
+    return sum(max(0, 3 * sum(map(is_number, cells)) - len(cells)) for cells in filled)
 
 
 def _counts_from_zero(cells: Sequence[str]) -> bool:
@@ -42,13 +46,10 @@ def _is_heading(row: Row, width: int) -> bool:
     cells = [cell for cell in row.cells if cell]
     if len(row.cells) < width - 1 or (len(row.cells) == 1 and width > 1):
         return not is_number(cells[0])
-    numbers = [cell for cell in cells if is_number(cell) or _NEAR_NUMBER.fullmatch(cell)]
-    has_index = _index_columns(row.cells) == len(row.cells) - len(numbers) > 0
-    return (
-        2 * len(numbers) < len(cells) - 1
-        or not numbers
-        or (has_index and _counts_from_zero(numbers))
-    )
+    if (index := _index_columns(row.cells)) and _counts_from_zero(row.cells[index:]):
+        return True
+    near_numbers = sum(bool(_NEAR_NUMBER.fullmatch(cell)) for cell in cells)
+    return not any(map(is_number, cells)) and 2 * near_numbers < len(cells)
 
 
 def _is_numbered_header(row: Row, below: Row) -> bool:
@@ -59,8 +60,7 @@ def _is_numbered_header(row: Row, below: Row) -> bool:
     doubt = f"row {row.number}, from column 1, counts 0, 1, ... and may be a header or data"
     if len(row.cells) < 3 or not has_decimals:
         raise InvalidValueError(f"{doubt}; say which with --header or --no-header")
-    advice = "it is taken as a header, unless you give --no-header"
-    warnings.warn(f"{doubt}; {advice}", FixtensorWarning, stacklevel=1)
+    _warn(f"{doubt}; it is taken as a header, unless you give --no-header")
     return True
 
 
@@ -72,11 +72,14 @@ def find_layout(sample: Sequence[Row], has_header: bool | None) -> Layout:
     width = max(widths, key=lambda width: (widths[width], width))
     start = next((i for i, row in enumerate(sample) if not _is_heading(row, width)), len(sample))
     header = sample[start - 1].cells if start else []
-    is_headed = len(header) >= width or (len(header) == width - 1 > 1)
+    is_headed = len(header) >= width
     if has_header is False:
         start -= is_headed
         header = []
-    elif not is_headed:
+    elif is_headed:
+        if has_header is None and start > 1 and len(sample[start - 2].cells) >= width:
+            _warn(f"row {sample[start - 1].number} has no numbers, and is taken as a header too")
+    else:
         rest = sample[start : start + 2]
         is_headed = bool(has_header) or (len(rest) == 2 and _is_numbered_header(*rest))
         header = sample[start].cells if is_headed and rest else []
@@ -85,7 +88,7 @@ def find_layout(sample: Sequence[Row], has_header: bool | None) -> Layout:
         raise InvalidValueError(_without_numbers(sample))
     margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in data)
     first_column = _index_columns(header) if header else margin
-    return Layout(data[0].number, first_column, max(width, len(header)))
+    return Layout(data[0].number, first_column, width)
 
 
 def _without_numbers(sample: Sequence[Row]) -> str:

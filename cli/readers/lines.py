@@ -55,7 +55,11 @@ class Lines:
             file_errors(f"read {self.path}"),
             self.path.open(encoding=self._encoding, errors="replace") as file,
         ):
-            yield from (line.strip("\ufeff\x1a") for line in file)  # a second BOM, DOS's end mark
+            is_at_top = True
+            for line in file:
+                line = line.strip("\ufeff\x1a")  # a second BOM, and DOS's end mark
+                is_at_top = is_at_top and line.startswith("# ")  # np.savetxt's comments
+                yield "\n" if is_at_top else line
 
     @staticmethod
     def _sampled(sample: list[str], separator: str) -> list[Row]:

@@ -1,0 +1,179 @@
+import json
+import re
+from fractions import Fraction
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from onnx import TensorProto
+
+from support.cli import fixtensor
+from support.damage import mutated_bytes
+from support.small_models import declared, echo, saved
+
+HEADER = ["länge", "x2", "price €"]
+ROWS = [["0.1", "-1234.5", "7"], ["2.5e-3", "0.125", "1200"], ["-0.30000000000000000001", "3", "0"]]
+
+
+def mantissas(rows):
+    return [str(round(Fraction(cell) * 2**64)) for row in rows for cell in row]
+
+
+def read(folder, content, *options, shape=("N", 3), inputs=None, status=0):
+    """The outputs of a model that echoes its inputs in FP64x64, or the error's text."""
+    (folder / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    model = saved(echo(*inputs or [declared("x", shape)]), folder)
+    arguments = (model, folder / "t.csv", "--dtype", "FP64x64", "--json", *options)
+    result = fixtensor("run", *arguments, status=status)
+    return result.stderr if result.exit_code else json.loads(result.stdout)["outputs"]
+
+
+@settings(max_examples=200)
+@given(
+    separator=st.sampled_from([",", ";", "\t", ", ", "|"]),
+    has_commas=st.booleans(),
+    is_quoted=st.booleans(),
+    has_header=st.booleans(),
+    index=st.sampled_from([None, "", "Unnamed: 0"]),
+    title=st.sampled_from([None, "Measurements, March; batch 2", "2024-03-01", "sep=;"]),
+    blank=st.sampled_from([None, "", "cells"]),
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]),
+)
+def test_every_way_to_save_a_table_gives_its_exact_values(
+    tmp_path_factory,
+    separator,
+    has_commas,
+    is_quoted,
+    has_header,
+    index,
+    title,
+    blank,
+    newline,
+    encoding,
+):
+    rows = [[cell.replace(".", ",") if has_commas else cell for cell in row] for row in ROWS]
+    if index is not None:
+        rows = [[str(number), *row] for number, row in enumerate(rows)]
+    if has_header:
+        rows.insert(0, HEADER if index is None else [index, *HEADER])
+    if is_quoted or (has_commas and "," in separator):
+        rows = [[f'"{cell}"' for cell in row] for row in rows]
+    lines = [separator.join(row) for row in rows]
+    if blank is not None:
+        lines[1:1] = [separator * 2 if blank else ""] * 2
+    text = newline.join([*filter(None, [title]), *lines, ""])
+    output = read(tmp_path_factory.mktemp("table"), text.encode(encoding))["x_out"]
+    assert (output["shape"], output["raw"]) == ([3, 3], mantissas(ROWS))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "values"),
+    [
+        ("# a b c\n1.5e+00 2.0e+00   -3\n", [], "1.5 2 -3"),
+        ('"1,234.5",+.5,\N{MINUS SIGN}2\n', [], "1234.5 0.5 -2"),
+        ("1.234,5;1.200;1 000,25\n", [], "1234.5 1200 1000.25"),
+        ("1.234\t2\t3\n", [], "1.234 2 3"),
+        ("1.234;2;3\n", ["--decimal", "point"], "1.234 2 3"),
+        ("1.234;2;3\n", ["--decimal", "comma"], "1234 2 3"),
+        ("1,234;2;3\n", ["--decimal", "comma"], "1.234 2 3"),
+        ("TRUE,false,1,\n", [], "1 0 1"),
+        (",0,1,2\n0,4,5,6\n", [], "4 5 6"),
+        (",a,b,c\nfirst,4,5,6\nsecond,7,8,9\n", [], "4 5 6 7 8 9"),
+        (",,4,5,6\n,,7,8,9\n", [], "4 5 6 7 8 9"),
+        ("0,1,2\n4.5,5.0,6.0\n", [], "4.5 5 6"),
+        ("0,1,2\n4.5,5.0,6.0\n", ["--no-header"], "0 1 2 4.5 5 6"),
+        ("0,1,2\n4,5,6\n", ["--header"], "4 5 6"),
+        ("id,2020,2021\n4,5,6\n", ["--header"], "4 5 6"),
+        ("a,b,c\ncm,kg,s\n4,5,6\n", [], "4 5 6"),
+        ("Report, 2024\n1,5;2,5;3\n", [], "1.5 2.5 3"),
+        ("A title of many words\n1 2 3\n", [], "1 2 3"),
+        ("0,1,2\n", [], "0 1 2"),
+        ("4\n5\n6\n", [], "4 5 6"),
+    ],
+)
+def test_odd_tables(tmp_path, text, options, values):
+    assert read(tmp_path, text, *options)["x_out"]["raw"] == mantissas([values.split()])
+
+
+def test_infinity_and_nan(tmp_path):
+    raw = read(tmp_path, "NaN,inf,-Infinity\n")["x_out"]["raw"]
+    assert raw == [str(-(2**128)), str(2**128 - 1), str(1 - 2**128)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b,c\n1,2,3\n\n4,x,6\n", "row 4, column 2: 'x' is not a number"),
+        ("1,2,3\n4,5\n7,8,9\n", "row 2, column 3 is empty"),
+        ("1,2\n4,5,6\n7,8,9\n", "row 1, column 3 is empty"),
+        ("1,2,3\n4,5,6,7\n7,8,9\n", "row 2, column 4: the row has 4 cells"),
+        ("1,,3\n4,5,6\n", "row 1, column 2 is empty"),
+        (",2,3\n4,5,6\n", "row 1, column 1 is empty"),
+        ("1.5x,2,3\n4,5,6\n", "row 1, column 1: '1.5x'"),
+        ("x,y,3\n4,5,6\n", "row 1, column 1: 'x'"),
+        ("NA,NA,NA\n4,5,6\n", "row 1, column 1: 'NA'"),
+        ("1,2,3\n1/2,1_0,6\n", "row 2, column 1: '1/2'"),
+        ("a,b,c\n5%,6%,7%\n", "row 2, column 1: '5%"),
+        ("1,2,3\nTotal,5,6\n", "row 2, column 1: 'Total'"),
+        ("1;2;3\n1,234;5;6\n", "row 2, column 1: '1,234' may .* --decimal"),
+        ("1;2.500;3\n", "row 1, column 2: '2.500' may .* --decimal"),
+        ("1,5;2;3\n4;5.5;6\n", "row 2, column 2: '5.5' .* comma, as in row 1, column 1"),
+        ("0,1,2\n4,5,6\n", "row 1.* --header or --no-header"),
+        ("1,2\n3,4\n", r"expects shape \['N', 3\] .* but got \[2, 2\]"),
+        ("a,b,c\n", "no rows of numbers"),
+        ("", "no rows of numbers"),
+        ("\x89PNG\r\n\x1a\n\0\0\0\r", "not text"),
+    ],
+)
+def test_a_faulty_table_names_its_row_and_column(tmp_path, text, message):
+    assert re.search(f"t.csv: .*{message}", read(tmp_path, text, status=2))
+
+
+@pytest.mark.parametrize(
+    ("shape", "text", "expected"),
+    [
+        (["N", 1, 2, 2], "1,2,3,4\n5,6,7,8\n", [2, 1, 2, 2]),
+        ([1, 1, 2, 2], "1,2,3,4\n5,6,7,8\n", [2, 1, 2, 2]),
+        (["N", 1, 2, 3], "1,2,3\n4,5,6\n", [1, 1, 2, 3]),
+        (["N", "T", 2], "1,2,3,4\n", [1, 2, 2]),
+        ([2, 2], "1,2,3,4\n", [2, 2]),
+        (["N"], "x\n1\n2\n", [2]),
+        (["N"], "1,2,3\n", [3]),
+        ([2], "1,2\n3,4\n5,6\n", [3, 2]),
+        ([], "5\n", []),
+        (None, "1,2\n", [1, 2]),
+    ],
+)
+def test_rows_take_the_shape_of_the_input(tmp_path, shape, text, expected):
+    output = read(tmp_path, text, shape=shape)["x_out"]
+    assert (output["shape"], output["raw"]) == (expected, mantissas([re.findall(r"\d", text)]))
+
+
+def test_one_column_of_decimal_commas_needs_the_option(tmp_path):
+    assert "--decimal comma" in read(tmp_path, "1,5\n2,25\n", shape=["N", 1], status=2)
+    output = read(tmp_path, "1,5\n2,25\n", "--decimal", "comma", shape=["N", 1])["x_out"]
+    assert output["raw"] == mantissas([["1.5", "2.25"]])
+
+
+def test_columns_go_to_inputs_by_name(tmp_path):
+    inputs = [declared("age", ["N", 1]), declared("city", ["N"], TensorProto.STRING)]
+    text = "People\ncity;notes;age\nKöln;-;31,5\n007;n/a;40\n".encode("cp1252")
+    outputs = read(tmp_path, text, inputs=inputs)
+    assert outputs["age_out"]["raw"] == mantissas([["31.5", "40"]])
+    assert outputs["city_out"]["raw"] == ["Köln", "007"]
+    assert "no header names" in read(tmp_path, "1,2\n", inputs=inputs, status=2)
+
+
+def test_a_long_table_is_read_in_batches(tmp_path):
+    rows = [[f"{i}.5", str(i + 3), "-1"] for i in range(250)]
+    text = "".join(f"{','.join(row)}\n" for row in rows)
+    assert read(tmp_path, text, "--batch-size", 60)["x_out"]["raw"] == mantissas(rows)
+    assert "row 251, column 3" in read(tmp_path, f"{text}1,2,x\n", status=2)
+
+
+@settings(max_examples=200)
+@given(mutated_bytes(b'Title\n,a,b,c\n0,1.5,"-2",3e1\n1,4,5.25,6\n'))
+def test_a_mutated_table_gives_a_result_or_our_error(tmp_path_factory, content):
+    result = read(tmp_path_factory.mktemp("table"), content, status=None)
+    assert "Error: " in result or result["x_out"]["shape"][1] == 3

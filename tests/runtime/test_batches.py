@@ -1,0 +1,135 @@
+import itertools
+import multiprocessing
+import pickle
+import socket
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import fixtensor as ft
+from fixtensor.cli.preview import Preview
+from fixtensor.runtime import batches
+from support.cli import fixtensor, run_json
+from support.small_models import declared, dense, one_node, samples, saved
+
+
+def rows_of(results):
+    return [row for (y,) in results for row in y.raw.tolist()]
+
+
+@pytest.fixture
+def session():
+    return ft.Session(dense(), ft.FP32x32, "floor")
+
+
+@pytest.mark.parametrize("wrap", [np.array, np.ndarray.tolist, lambda x: ft.Tensor(x, ft.FP32x32)])
+def test_a_feed_is_cut_in_order(session, wrap):
+    feed = {"x": wrap(samples(10))}
+    results = list(session.run_batches(feed, batch_size=4))
+    assert [len(y) for (y,) in results] == [4, 4, 2]
+    assert rows_of(results) == rows_of([session.run(None, feed)])
+
+
+def test_the_default_batch_shrinks_as_rows_grow_inside_the_model():
+    def lengths(columns):
+        model = one_node("Expand", declared("x", ["N", 1]), constants={"to": [1, columns]})
+        return [len(y) for (y,) in ft.Session(model).run_batches({"x": samples(20, 1)})]
+
+    assert (lengths(2), lengths(2**17)) == ([20], [8, 8, 4])
+
+
+def test_an_input_of_another_length_goes_whole_to_each_batch():
+    session = ft.Session(one_node("MatMul", declared("x", ["N", 3]), declared("w", ["K", 2])))
+    feed = {"x": samples(10), "w": samples(3, 2)}
+    assert rows_of(session.run_batches(feed, batch_size=4)) == rows_of([session.run(None, feed)])
+
+
+def test_a_square_input_is_not_split():
+    session = ft.Session(one_node("Relu", declared("x", ["N", "N"])))
+    assert [y.shape for (y,) in session.run_batches({"x": samples(20, 20)})] == [(20, 20)]
+
+
+def test_bad_requests_fail_at_once(session):
+    with pytest.raises(ft.FixtensorError, match="batch_size"):
+        session.run_batches({"x": samples(3)}, batch_size=0)
+    with pytest.raises(ft.FixtensorError, match=r"\[2, 3\], but got \[5, 3\]"):
+        ft.Session(dense(2)).run_batches({"x": samples(5)})
+    pair = ft.Session(one_node("Add", declared("a", [1, 3]), declared("b", [1, 3])))
+    with pytest.raises(ft.FixtensorError, match="different numbers of samples"):
+        pair.run_batches({"a": samples(2), "b": samples(3)})
+
+
+def test_an_endless_stream_is_read_only_a_little_ahead(session, monkeypatch):
+    monkeypatch.setattr(pickle, "dumps", None)  # threads share the session
+    taken = itertools.count()
+    feeds = ({"x": [[number, 0, 0]]} for number in taken)
+    with ThreadPoolExecutor(2) as threads:
+        results = list(itertools.islice(session.run_batches(feeds, executor=threads), 20))
+    assert [float(y[0, 0]) for (y,) in results] == [number / 2 + 0.125 for number in range(20)]
+    assert next(taken) <= 24
+
+
+def test_errors_and_limits_reach_across_threads():
+    session = ft.Session(one_node("Expand", declared("x", ["N", 1]), constants={"to": [1, 9]}))
+    with ThreadPoolExecutor(2) as threads, ft.limits(elements=10):
+        results = session.run_batches([{"x": samples(n, 1)} for n in (1, 2)], executor=threads)
+        assert next(results)[0].shape == (1, 9)
+        with pytest.raises(MemoryError, match="^batch 1: node"):
+            next(results)
+
+
+def count_sessions_sent(monkeypatch):
+    sent, submit = [], batches._Dispatcher._submit
+
+    def counting(self, feed, pickled):
+        sent.extend([] if pickled is None else [pickled])
+        return submit(self, feed, pickled)
+
+    monkeypatch.setattr(batches._Dispatcher, "_submit", counting)
+    return sent
+
+
+def test_a_process_keeps_the_session_that_it_is_sent(session, monkeypatch):
+    feed, sent = {"x": samples(40)}, count_sessions_sent(monkeypatch)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        results = list(session.run_batches(feed, batch_size=1, executor=process))
+    assert rows_of(results) == rows_of([session.run(None, feed)])
+    assert 1 <= len(sent) <= 2
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_digest_of_a_plain_run(tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    np.save(tmp_path / "x.npy", samples(120))
+    arguments = (saved(dense(), tmp_path), tmp_path / "x.npy")
+    expected, sent, arrivals = run_json(*arguments), count_sessions_sent(monkeypatch), []
+    with distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        local_directory=tmp_path,
+    ) as cluster:
+        victim = pytest.importorskip("psutil").Process(cluster.workers[0].pid)
+
+        def kill_midway(self, piece):
+            arrivals.append(piece)
+            if len(arrivals) == 20:
+                victim.kill()
+
+        monkeypatch.setattr(Preview, "add", kill_midway)
+        address = cluster.scheduler_address
+        assert run_json(*arguments, "--batch-size", 2, "--scheduler", address) == expected
+        assert len(arrivals) == 60 and not sent
+        victim.wait(timeout=30)
+
+
+def test_an_absent_scheduler_exits_2(tmp_path):
+    dask = pytest.importorskip("dask")
+    np.save(tmp_path / "x.npy", samples(2))
+    arguments = (saved(dense(), tmp_path), tmp_path / "x.npy", "--scheduler")
+    with socket.socket() as deaf, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        deaf.bind(("127.0.0.1", 0))
+        result = fixtensor("run", *arguments, f"127.0.0.1:{deaf.getsockname()[1]}", status=2)
+    assert "cannot reach a Dask scheduler" in result.stderr
