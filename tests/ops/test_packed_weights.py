@@ -14,8 +14,14 @@ CODEBOOK_FORMATS = [
 # The bytes that hold the exponents of a block's scales, where these are not just byte 1.
 EXPONENTS = {
     **dict.fromkeys(("q4_1", "q5_1", "q4_k", "q5_k"), (1, 3)),
-    "q2_k": (81, 83), "q3_k": (109,), "q6_k": (209,), "q8_k": (3,),
-    "tq1_0": (53,), "tq2_0": (65,), "mxfp4": (), "nvfp4": (),
+    "q2_k": (81, 83),
+    "q3_k": (109,),
+    "q6_k": (209,),
+    "q8_k": (3,),
+    "tq1_0": (53,),
+    "tq2_0": (65,),
+    "mxfp4": (),
+    "nvfp4": (),
 }
 
 

@@ -12,9 +12,17 @@ from support.recipes import FORMATS, assert_rounds_from, function, normal_tensor
 
 # Each activation with how many of alpha and beta it takes.
 ACTIVATIONS = {
-    "Tanh": 0, "Sigmoid": 0, "Relu": 0, "Softsign": 0, "Softplus": 0,
-    "LeakyRelu": 1, "Elu": 1, "ThresholdedRelu": 1,
-    "Affine": 2, "ScaledTanh": 2, "HardSigmoid": 2,
+    "Tanh": 0,
+    "Sigmoid": 0,
+    "Relu": 0,
+    "Softsign": 0,
+    "Softplus": 0,
+    "LeakyRelu": 1,
+    "Elu": 1,
+    "ThresholdedRelu": 1,
+    "Affine": 2,
+    "ScaledTanh": 2,
+    "HardSigmoid": 2,
 }
 LAYERS = {"RNN": (1, 1), "GRU": (3, 2), "LSTM": (4, 3)}  # gates and activations
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor import ops
+from fixtensor.fixedpoint.tree_walk import compiled_walk
 from support.operators import Case, Row, onnx_runtime, reals, sizes, table
 from support.oracle import ROUND
 from support.recipes import assert_rounds_from
@@ -255,3 +256,9 @@ def test_an_empty_set_has_no_members():
         tree_roots=[0],
     )
     assert scores.tolist() == [[4], [2], [2]]
+
+
+def test_the_walk_compiles_where_no_cache_can_be_written(monkeypatch):
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+    monkeypatch.setattr("fixtensor.fixedpoint.trees.compiled_walk", compiled_walk.__wrapped__)
+    assert ops.tree_ensemble_regressor(ft.Tensor([[0.0]], ft.FP16x16), **STUMP).item() == 1
