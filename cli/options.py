@@ -1,9 +1,10 @@
 """The arguments and options that several commands share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import click
@@ -147,3 +148,9 @@ def executor_for(
     from fixtensor.runtime.cluster import cluster_executor  # imports Dask
 
     return cluster_executor(scheduler, session)
+
+
+def check_not_an_input(output: Path | None, model: Path, files: Sequence[str]) -> None:
+    inputs = [model, *(Path(name) for file in files for name in (file, file.partition("=")[2]))]
+    if output and output.exists() and any(x.exists() and output.samefile(x) for x in inputs):
+        raise click.UsageError(f"{output} is also an input; write to another file")

@@ -45,8 +45,7 @@ def command(
     session = Session(model, **settings)
     batches = Batches(session, read_inputs(files, session, style), batch_size)
     names, preview = [info.name for info in session.get_outputs()], Preview()
-    if output and output.exists() and any(_is_file(output, name) for name in (str(model), *files)):
-        raise click.UsageError(f"{output} is also an input; write to another file")
+    options.check_not_an_input(output, model, files)
     with closing(Results(as_json or suffix_of(output) == ".json")) as results:
         with (
             file_sink(output, results) as write,
@@ -64,8 +63,3 @@ def command(
                 click.echo(text, nl=False)
         else:
             click.echo("\n".join(preview.lines(results)))
-
-
-def _is_file(path: Path, argument: str) -> bool:
-    spellings = (Path(argument), Path(argument.partition("=")[2]))
-    return any(other.exists() and path.samefile(other) for other in spellings)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 
 import click
 
@@ -21,11 +22,12 @@ def counted(number: int, noun: str) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]], align: str = ">") -> Iterator[str]:
-    """The lines of a table. `align` is that of `format`."""
+    """The lines of a table. `align` is that of `format`: one for all columns, or one for each."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    specs = [f"{side}{width}" for side, width in zip(cycle(align), widths)]
     for row in cells:
-        yield "  ".join(f"{c:{align}{w}}" for c, w in zip(row, widths, strict=True)).rstrip()
+        yield "  ".join(map(format, row, specs)).rstrip()
 
 
 @contextmanager

@@ -1,1 +1,31 @@
-"""Compares a fixed-point run with the float model."""
+"""Compares fixed-point runs with the float model: which format does it need, and at what cost?"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.runtime.load import ModelSource
+from fixtensor.runtime.report.results import Report
+from fixtensor.runtime.report.survey import Survey
+
+__all__ = ["Report", "inspect"]
+
+
+def inspect(
+    model: ModelSource,
+    input_feed: Mapping[str, Any],
+    dtype: type[Fixed] | str = FP16x16,
+    arithmetic: str | Arithmetic | None = None,
+    *,
+    fuse: bool = False,
+    compare: Sequence[type[Fixed] | str] | None = None,
+    tolerance: float | None = None,
+    batch_size: int | None = None,
+) -> Report:
+    """Run a model on samples, in fixed point and in ONNX Runtime, and compare every node.
+
+    `compare` names the formats to put beside `dtype`, by default FP8x23, FP16x16 and FP32x32. With
+    a `tolerance`, the report recommends the narrowest format whose outputs are within it.
+    """
+    return Survey(model, dtype, arithmetic, fuse).report(input_feed, compare, tolerance, batch_size)

@@ -1,0 +1,111 @@
+"""`fixtensor inspect`."""
+
+import csv
+import io
+from collections.abc import Iterator
+from dataclasses import astuple, fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fixtensor.cli import options
+from fixtensor.cli.main import MISMATCH
+from fixtensor.cli.readers import TableStyle, read_inputs
+from fixtensor.cli.sinks import inert
+from fixtensor.cli.terminal import aligned, printable, progress_bar
+from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.runtime.files import staged
+from fixtensor.runtime.report import wording
+from fixtensor.runtime.report.results import NodeReport, Report
+from fixtensor.runtime.report.survey import USUAL_FORMATS, Survey
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_WEIGHTS_SHOWN = 10
+
+
+@click.command("inspect", epilog=options.INPUT_HELP)
+@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("files", metavar="INPUT...", nargs=-1)
+@click.option(
+    "--tolerance",
+    type=float,
+    help="Recommend the narrowest format whose outputs are this close. Exits 1 if none is.",
+)
+@click.option(
+    "--compare",
+    type=options.FormatType(),
+    multiple=True,
+    default=USUAL_FORMATS,
+    show_default=True,
+    help="A format to put beside --dtype. Repeat it for several.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
+@click.option("--html", type=_FILE, help="Write the report, with plots, as one page.")
+@click.option("--csv", "table", type=_FILE, help="Write a row for each format and node.")
+@options.session_options
+@options.table_options
+@options.batch_size_option
+def command(
+    model: Path,
+    files: tuple[str, ...],
+    tolerance: float | None,
+    compare: tuple[type[Fixed], ...],
+    as_json: bool,
+    html: Path | None,
+    table: Path | None,
+    style: TableStyle,
+    batch_size: int | None,
+    **settings: Any,
+) -> None:
+    """Show what fixed point does to each node, and which format a model needs."""
+    for path in (html, table):
+        options.check_not_an_input(path, model, files)
+    survey = Survey(model, **settings)
+    feed = read_inputs(files, survey.session, style)
+    report = survey.report(feed, compare, tolerance, batch_size, progress_bar)
+    click.echo(report.to_json() if as_json else "\n".join(_lines(report)))
+    if table:
+        _write(table, _csv_text(report))
+    if html:
+        _write(html, report.to_html(printable(model.name)))
+    if tolerance is not None and report.recommended is None:
+        click.get_current_context().exit(MISMATCH)
+
+
+def _write(path: Path, text: str) -> None:
+    with staged(path) as stage:
+        stage.write_bytes(text.encode())
+
+
+def _csv_text(report: Report) -> str:
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(["dtype", "fuse", *(field.name for field in fields(NodeReport))])
+    for run in report.formats:
+        for node in run.nodes:
+            cells = (inert(cell) if isinstance(cell, str) else cell for cell in astuple(node))
+            writer.writerow([run.dtype, run.fuse, *cells])
+    return text.getvalue()
+
+
+def _lines(report: Report) -> Iterator[str]:
+    """The conclusions come last, where a long table does not push them off the screen."""
+    run = report.main
+    yield from (wording.subject(report), "")
+    yield from (*_table(wording.node_table(run)), "")
+    if run.weights:
+        yield from _table(wording.weight_table(run), _WEIGHTS_SHOWN)
+        if (hidden := len(run.weights) - _WEIGHTS_SHOWN) > 0:
+            yield f"and {hidden:,} more, which --json and --html list"
+        yield ""
+    if faults := [printable(f"{place}: {message}") for place, message in wording.faults(run)]:
+        yield from (*faults, "")
+    yield from (*_table(wording.output_table(run)), "")
+    yield from (*_table(wording.format_table(report)), "")
+    yield from map(printable, wording.findings(report))
+    if advice := wording.recommendation(report):
+        yield advice
+
+
+def _table(table: wording.Table, most: int | None = None) -> Iterator[str]:
+    return aligned([table.header, *table.rows[:most]], table.align)

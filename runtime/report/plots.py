@@ -1,0 +1,126 @@
+"""Error and range along the graph, as SVG."""
+
+import io
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator
+
+from fixtensor.fixedpoint.formats import format_named
+from fixtensor.runtime.report.results import FormatReport, Report
+from fixtensor.runtime.report.wording import by_width, label, peak
+
+_MAIN, _FAULT, _JUMP, _FAINT = "#1f62c4", "#b42318", "#b26a00", "#5b6675"
+_OTHERS = ("#b58bd0", "#5fb3a1", "#9aa4b1", "#e0a458", "#d98594", "#8fae4f")
+_LONGEST_NAME = 48
+
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fixtensor",  # the same report gives the same page
+    "text.parse_math": False,  # a name may hold dollar signs
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#9aa4b1",
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "grid.color": "#edf0f3",
+    "legend.frameon": False,
+}
+
+
+def plots(report: Report) -> str:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
+        figure = Figure(figsize=(10, 6.2), layout="constrained")
+        errors, ranges = figure.subplots(2, sharex=True, height_ratios=[5, 4])
+        _draw_errors(errors, report)
+        _draw_ranges(ranges, report)
+        ranges.set_xlabel("node, in the order of the run")
+        ranges.xaxis.set_major_locator(MaxNLocator(integer=True))
+        text = io.StringIO()
+        figure.savefig(
+            text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        )
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _draw_errors(axes: Axes, report: Report) -> None:
+    main = report.main
+    positions = {node.output: position for position, node in enumerate(main.nodes)}
+
+    def points(run: FormatReport) -> dict[int, float]:
+        nodes = (node for node in run.nodes if node.output in positions)
+        return {positions[n.output]: n.error for n in nodes if n.error and n.error < math.inf}
+
+    others = [run for run in by_width(report) if run is not main]
+    for number, run in enumerate(others):
+        line, colour = points(run), _OTHERS[number % len(_OTHERS)]
+        axes.plot(list(line), list(line.values()), color=colour, linewidth=1, label=label(run))
+    _draw_nodes(axes, main, errors := points(main), label(main))
+    if report.tolerance:
+        axes.axhline(report.tolerance, color=_FAINT, linestyle="--", lw=1, label="tolerance")
+    if (jump := main.first_jump) and (position := positions[jump.output]) in errors:
+        is_left = position < len(main.nodes) / 2
+        axes.axvline(position, color=_JUMP, linewidth=1, linestyle=":")
+        axes.annotate(
+            f"first jump: {_shortened(jump.name)}",
+            (position, 1),
+            xycoords=("data", "axes fraction"),
+            xytext=(4 if is_left else -4, -2),
+            textcoords="offset points",
+            ha="left" if is_left else "right",
+            va="top",
+            color=_JUMP,
+            in_layout=False,
+        )
+    _finish(axes, "Largest error", [y for run in report.formats for y in points(run).values()])
+
+
+def _draw_ranges(axes: Axes, report: Report) -> None:
+    nodes = enumerate(report.main.nodes)
+    peaks = {i: peak(node) for i, node in nodes if node.bits_left is not None and peak(node)}
+    _draw_nodes(axes, report.main, peaks, "float model")
+    formats = {run.dtype: format_named(run.dtype) for run in by_width(report)}
+    for number, (name, fmt) in enumerate(formats.items()):
+        limit, is_main = 2.0 ** (fmt.magnitude_bits - fmt.frac_bits), name == report.main.dtype
+        # A limit far above every value would only flatten the plot.
+        if is_main or limit < 1e3 * max(peaks.values(), default=1):
+            colour = _FAULT if is_main else _OTHERS[number % len(_OTHERS)]
+            axes.axhline(limit, color=colour, linestyle="--", lw=1, label=f"{name} ends")
+    _finish(axes, "Largest magnitude", list(peaks.values()))
+
+
+def _draw_nodes(axes: Axes, run: FormatReport, heights: dict[int, float], name: str) -> None:
+    size = 22 if len(heights) < 80 else 9
+    axes.plot(list(heights), list(heights.values()), color=_MAIN, linewidth=1, label=name)
+    faulty = {i for i in heights if run.nodes[i].overflows or run.nodes[i].fault}
+    for chosen, colour, legend in ((heights.keys() - faulty, _MAIN, ""), (faulty, _FAULT, "fault")):
+        if places := sorted(chosen):
+            values = [heights[place] for place in places]
+            dots = axes.scatter(places, values, size, colour, zorder=3, label=legend, linewidths=0)
+            dots.set_urls([f"#node-{place}" for place in places])
+
+
+def _finish(axes: Axes, title: str, values: Sequence[float]) -> None:
+    if not values:  # a logarithmic axis finds no limits by itself
+        axes.set_ylim(1e-9, 1e6)
+    axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    axes.set_ylim(low / 3, high * 4)
+    axes.yaxis.set_major_formatter("{x:.0e}")
+    axes.yaxis.set_minor_locator(NullLocator())
+    axes.set_title(title, loc="left", fontweight="bold")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _shortened(name: str) -> str:
+    name = "".join(char if char.isprintable() else "?" for char in name)
+    return name if len(name) <= _LONGEST_NAME else f"…{name[-_LONGEST_NAME:]}"

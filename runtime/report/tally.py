@@ -1,0 +1,88 @@
+"""Running figures on one value of a graph, which take no more room as the samples go by."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.conversion import MASK_MAGNITUDE, is_float
+from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.tensor.tensor import Tensor
+
+# A mask with a score added is still this large.
+_HUGE = MASK_MAGNITUDE / 2
+FLOAT32_EPSILON = 2.0**-23
+
+
+def flattened(value: Any) -> Array | None:
+    """Ours or ONNX Runtime's value as one array. A list of maps, as from ZipMap, is a matrix."""
+    if isinstance(value, dict):
+        items = [value[key] for key in sorted(value)]
+        return np.array([item.numpy() if isinstance(item, Tensor) else item for item in items])
+    if isinstance(value, list):
+        parts = [part for part in map(flattened, value) if part is not None]
+        if len({part.shape for part in parts}) > 1:
+            return np.concatenate([part.ravel() for part in parts])
+        return np.stack(parts) if parts else None
+    return value.numpy() if isinstance(value, Tensor) else value
+
+
+@dataclass
+class Tally:
+    limit: float
+    """The magnitude at which the format's range ends."""
+    is_fixed: bool = False
+    low: float = math.inf
+    high: float = -math.inf
+    error: float | None = None
+    agreeing: int = 0
+    compared: int = 0
+
+    @property
+    def peak(self) -> float | None:
+        return max(abs(self.low), abs(self.high)) if self.low <= self.high else None
+
+    def add(self, ours: Array, theirs: Array | None) -> None:
+        """Where the float model has no such value, the range is ours and there is no error."""
+        self.is_fixed = is_float(ours.dtype)
+        values = ours if theirs is None else theirs
+        if self.is_fixed and theirs is not None:
+            if ours.shape == theirs.shape:
+                values = self._compare(ours.ravel(), theirs.astype(np.float64).ravel())
+            else:
+                self.error = math.inf
+        if values.dtype.kind in "fiu" and (finite := _finite(values)).size:
+            self.low = min(self.low, float(finite.min()))
+            self.high = max(self.high, float(finite.max()))
+
+    def _compare(self, ours: Array, theirs: Array) -> Array:
+        """Note the error, and return the float values that the format must hold."""
+        with np.errstate(invalid="ignore"):
+            errors = np.abs(ours - theirs)
+        error = errors.max(initial=0)
+        if not math.isfinite(error) or np.abs(theirs).max(initial=0) >= _HUGE:
+            is_mask = np.isinf(ours) & (np.sign(ours) == np.sign(theirs))
+            is_mask &= np.abs(theirs) >= self.limit
+            # A mask that fits the format keeps the scores that float32 loses beside it.
+            is_noise = (np.abs(theirs) >= _HUGE) & (errors < 4 * FLOAT32_EPSILON * np.abs(theirs))
+            errors[is_mask | is_noise | (np.isnan(ours) & np.isnan(theirs))] = 0
+            error, theirs = errors.max(), theirs[~is_mask]
+        self.error = max(self.error or 0.0, math.inf if math.isnan(error) else float(error))
+        return theirs
+
+    def count_agreement(self, ours: Array, theirs: Array) -> None:
+        """Numbers agree by their top-1 along the last axis, anything else by being equal."""
+        if self.is_fixed and (theirs.ndim < 2 or theirs.shape[-1] < 2):
+            return
+        if ours.shape != theirs.shape:
+            self.compared += max(len(np.atleast_1d(theirs)), 1)
+            return
+        same = ours.argmax(-1) == theirs.argmax(-1) if self.is_fixed else ours == theirs
+        self.agreeing += int(np.sum(same))
+        self.compared += np.size(same)
+
+
+def _finite(values: Array) -> Array:
+    is_finite = np.isfinite(values)
+    return values if is_finite.all() else values[is_finite]

@@ -1,0 +1,158 @@
+"""A report's tables and sentences, which the terminal and the page share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fixtensor.fixedpoint.formats import format_named
+from fixtensor.runtime.report.results import FormatReport, NodeReport, Report
+
+
+@dataclass(frozen=True)
+class Table:
+    align: str
+    """For each column, < or >."""
+    header: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
+
+def label(run: FormatReport) -> str:
+    return f"{run.dtype}{' --fuse' if run.fuse else ''}"
+
+
+def subject(report: Report) -> str:
+    arithmetic = report.arithmetic.preset or "amended"
+    return f"{label(report.main)}, {arithmetic} arithmetic, {_counted(report.samples, 'sample')}"
+
+
+def remark(node: NodeReport) -> str:
+    if node.overflows or node.fault:
+        return "overflow" if node.overflows else "fails"
+    return "jump" if node.jumps else ""
+
+
+def by_width(report: Report) -> list[FormatReport]:
+    def width(run: FormatReport) -> tuple[int, int, bool]:
+        fmt = format_named(run.dtype)
+        return fmt.magnitude_bits, -fmt.frac_bits, run.fuse
+
+    return sorted(report.formats, key=width)
+
+
+def node_table(run: FormatReport) -> Table:
+    header = "node", "operator", "low", "high", "bits used", "left", "error", ""
+    rows: list[tuple[str, ...]] = []
+    for before, node in zip((None, *run.nodes), run.nodes, strict=False):
+        is_further = before and (before.name, before.op_type) == (node.name, node.op_type)
+        name = f"{node.name}: {node.output}" if is_further else node.name
+        bounds = (_number(value, ".5g") for value in (node.low, node.high))
+        bits = map(_number, (node.bits_used, node.bits_left))
+        rows.append((name, node.op_type, *bounds, *bits, _error(node.error), remark(node)))
+    return Table("<<>>>>><", header, rows)
+
+
+def weight_table(run: FormatReport) -> Table:
+    """The worst come first."""
+    weights = sorted(run.weights, key=lambda w: (-w.overflowing, -w.infinite, -w.zeroed / w.size))
+    rows = [
+        (w.name, *(f"{count:,}" for count in (w.size, w.zeroed, w.infinite, w.overflowing)))
+        for w in weights
+    ]
+    return Table("<>>>>", ("weight", "elements", "to zero", "to infinity", "overflow"), rows)
+
+
+def output_table(run: FormatReport) -> Table:
+    rows: list[tuple[str, ...]] = [
+        (out.name, _error(out.error), f"{out.agreeing:,}/{out.compared:,}" if out.compared else "")
+        for out in run.outputs
+    ]
+    return Table("<>>", ("output", "error", "same top-1"), rows)
+
+
+def format_table(report: Report) -> Table:
+    header = "format", "runs", "overflows", "bits left", "weights to zero", "error", "top-1", ""
+    rows: list[tuple[str, ...]] = [
+        (
+            label(run),
+            "yes" if run.runs else "no",
+            f"{len(run.overflows) + sum(weight.overflowing > 0 for weight in run.weights):,}",
+            _number(run.bits_left),
+            f"{sum(weight.zeroed for weight in run.weights):,}",
+            _error(run.error),
+            _share(run.top1),
+            "recommended" if run is report.recommended else "",
+        )
+        for run in by_width(report)
+    ]
+    return Table("<<>>>>><", header, rows)
+
+
+def faults(run: FormatReport) -> Iterator[tuple[str, str]]:
+    """Each place that overflows or fails, and what happens there."""
+    if run.load_fault:
+        yield "loading", run.load_fault
+    for node in run.nodes:
+        if node.fault or node.overflows:
+            reach = f"the float model reaches {peak(node):.5g}, which does not fit {run.dtype}"
+            yield _place(node), node.fault or reach
+
+
+def findings(report: Report) -> Iterator[str]:
+    run = report.main
+    if places := len(list(faults(run))):
+        outcome = "saturates" if run.runs else "overflows or fails"
+        yield f"{label(run)} {outcome} in {_counted(places, 'place')}."
+    sized = [node for node in run.nodes if node.bits_left is not None]
+    if widest := max(sized, key=peak, default=None):
+        fmt = format_named(run.dtype)
+        yield (
+            f"The largest value is {peak(widest):.5g}, at {_place(widest)}. It needs "
+            f"{_counted(widest.bits_used or 0, 'bit')} before the point, and {run.dtype} has "
+            f"{fmt.magnitude_bits - fmt.frac_bits}."
+        )
+    if jump := run.first_jump:
+        yield f"The error first jumps at {_place(jump)}, to {_error(jump.error)}."
+    else:
+        yield "The error does not jump at any node."
+
+
+def recommendation(report: Report) -> str | None:
+    if report.tolerance is None:
+        return None
+    if best := report.recommended:
+        measured = "" if best.error is None else f": its error is {_error(best.error)}"
+        return f"For a tolerance of {report.tolerance:g}, use --dtype {label(best)}{measured}."
+    verdict = f"No format meets a tolerance of {report.tolerance:g}"
+    if not (running := [run for run in report.formats if run.runs]):
+        return f"{verdict}: none runs without an error."
+    closest = min(running, key=lambda run: run.error or 0)
+    if (closest.error or 0) <= report.tolerance:
+        return f"{verdict}: some labels or other discrete outputs differ in each."
+    return (
+        f"{verdict}. The closest is {label(closest)}, at {_error(closest.error)}; "
+        "that includes the float model's own rounding."
+    )
+
+
+def peak(node: NodeReport) -> float:
+    return max(abs(node.low or 0), abs(node.high or 0))
+
+
+def _place(node: NodeReport) -> str:
+    return f"{node.name} ({node.op_type})"
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _number(value: float | None, spec: str = "") -> str:
+    return "" if value is None else format(value + 0, spec)
+
+
+def _error(value: float | None) -> str:
+    return "0" if value == 0 else _number(value, ".1e")
+
+
+def _share(value: float | None) -> str:
+    """Only full agreement shows as 100%."""
+    return "100%" if value == 1 else _number(value and min(value, 0.9999), ".2%")
