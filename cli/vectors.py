@@ -60,7 +60,10 @@ _EXCLUDES = {
     "Repeat it for each. By default the model's inputs.",
 )
 @click.option(
-    "--expect", metavar="[NAME=]SOURCE", multiple=True, help="The same for the circuit's outputs."
+    "--expect",
+    metavar="[NAME=]SOURCE",
+    multiple=True,
+    help='The same for its outputs; "" for none.',
 )
 @click.option("--signed", is_flag=True, help="Write -17, not its residue: for Noir's i64.")
 @click.option("--op", metavar="NAME", help="In place of a model, a suite for this ONNX operator.")
@@ -110,8 +113,8 @@ def command(model: Path | None, files: tuple[str, ...], folder: Path, **given: A
             session,
             cases,
             folder,
-            signals=given["signal"] or None,
-            expect=given["expect"] or None,
+            signals=_selection(given["signal"]),
+            expect=_selection(given["expect"]),
             executor=executor,
             progress=advance,
             **{name: given[name] for name in ("target", "field", "signed", "trace", "force")},
@@ -136,6 +139,10 @@ def _without_model(op: str, table: tuple[str, str] | None, **given: Any) -> tupl
     if table:
         return lookup_table(op, *table, step=given["step"], **shared)
     return operator_suite(op, seed=given["seed"], random_cases=given["random"], **shared)
+
+
+def _selection(texts: tuple[str, ...]) -> list[str] | None:
+    return list(filter(None, texts)) if texts else None
 
 
 def _attribute(text: str) -> tuple[str, Any]:

@@ -1,13 +1,17 @@
 """Test vectors for circuits: a stored format, and the calls that write and check it."""
 
-from fixtensor.vectors.case import Case, MismatchError
-from fixtensor.vectors.diff import diff_witness
-from fixtensor.vectors.exporting import export
-from fixtensor.vectors.fields import Field, prime_field
-from fixtensor.vectors.reader import VectorFolder
-from fixtensor.vectors.suites import lookup_table, operator_suite
-from fixtensor.vectors.verification import verify
-from fixtensor.vectors.widths import node_widths
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fixtensor.vectors.case import Case, MismatchError
+    from fixtensor.vectors.diff import diff_witness
+    from fixtensor.vectors.exporting import export
+    from fixtensor.vectors.fields import Field, prime_field
+    from fixtensor.vectors.reader import VectorFolder
+    from fixtensor.vectors.suites import lookup_table, operator_suite
+    from fixtensor.vectors.verification import verify
+    from fixtensor.vectors.widths import node_widths
 
 __all__ = [
     "Case",
@@ -22,3 +26,28 @@ __all__ = [
     "prime_field",
     "verify",
 ]
+
+# Loaded on first use: `fixtensor run` needs this package only for its digest.
+_MODULES = {
+    "Case": "case",
+    "Field": "fields",
+    "MismatchError": "case",
+    "VectorFolder": "reader",
+    "diff_witness": "diff",
+    "export": "exporting",
+    "lookup_table": "suites",
+    "node_widths": "widths",
+    "operator_suite": "suites",
+    "prime_field": "fields",
+    "verify": "verification",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

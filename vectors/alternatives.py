@@ -1,22 +1,21 @@
 """Other ways in which a circuit may have computed a case, each a usual mistake."""
 
-import copy
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import CHOICES, PRESETS, Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.fusion.storage import Shape
-from fixtensor.runtime.plan import Plan, Value
+from fixtensor.runtime.plan import Observer, Plan, Step, Value
 from fixtensor.runtime.session import Session, model_of, plan_of
 from fixtensor.runtime.trace import Trace, traced_run
 from fixtensor.tensor.tensor import AnyTensor, Tensor
+from fixtensor.vectors.parameters import quantised_parameters
 
 # Each alternative is a run of the whole model, so a large model gets only its first ones.
 _MOST_NODES = _MOST_TENSORS = 32
@@ -24,6 +23,7 @@ _HIGHEST_RANK = 4
 
 # Its description, a tensor that it alters on purpose, and a call that runs it.
 Alternative: TypeAlias = tuple[str, str | None, Callable[[], Trace]]
+_Alteration: TypeAlias = Callable[[Observer, Step, Sequence[Value]], tuple[Value, ...]]
 
 
 def other_choices(session: Session, true: Trace) -> Iterator[Alternative]:
@@ -38,26 +38,21 @@ def other_presets(session: Session, true: Trace) -> Iterator[Alternative]:
 
 
 def other_choices_in_one_node(session: Session, true: Trace) -> Iterator[Alternative]:
-    rounding = [node.name for node in true.nodes if node.hints]
-    for name in rounding[:_MOST_NODES]:
+    for node in [node.name for node in true.nodes if node.hints][:_MOST_NODES]:
         for words, arithmetic in _with_one_change(session.arithmetic):
-            plan = _with_node_in(arithmetic, name, plan_of(session))
-            run = functools.partial(_run_plan, plan, true.inputs, session.arithmetic)
-            yield f"{words} in node {name!r} alone", None, run
+            alter = functools.partial(_in_arithmetic, arithmetic, node)
+            run = functools.partial(_run_altered, alter, session, true)
+            yield f"{words} in node {node!r} alone", None, run
 
 
 def other_layouts(session: Session, true: Trace) -> Iterator[Alternative]:
     """The circuit takes an input's or a weight's elements to lie in another order of axes."""
-    tensors = {**true.inputs, **plan_of(session).constants}
+    tensors = {**true.inputs, **quantised_parameters(session)}
     movable = [(k, v) for k, v in tensors.items() if isinstance(v, Tensor) and any(orders(v.shape))]
     for name, tensor in movable[:_MOST_TENSORS]:
         for axes in orders(tensor.shape):
-            plan, inputs = copy.copy(plan_of(session)), dict(true.inputs)
-            if name in inputs:
-                inputs[name] = _misread(tensor, axes)
-            else:
-                plan.constants = {**plan.constants, name: _misread(tensor, axes)}
-            run = functools.partial(_run_plan, plan, inputs, session.arithmetic)
+            alter = functools.partial(_with_value, name, _misread(tensor, axes))
+            run = functools.partial(_run_altered, alter, session, true)
             yield f"{name!r} read as if {layout_words(tensor.shape, axes)}", name, run
 
 
@@ -92,19 +87,30 @@ def _run_in(arithmetic: Arithmetic, session: Session, true: Trace) -> Trace:
         return other.trace(true.inputs)
 
 
-def _run_plan(plan: Plan, inputs: Mapping[str, Value], arithmetic: Arithmetic) -> Trace:
-    with using(arithmetic), warnings.catch_warnings(action="ignore"):
-        return traced_run(plan, inputs)
+class _AlteredPlan(Plan):
+    """Another plan, with an alteration between it and any observer."""
+
+    def __init__(self, plan: Plan, alter: _Alteration) -> None:
+        self._plan, self._alter = plan, alter
+
+    def run(self, inputs: Mapping[str, Value], observer: Observer = Step.run) -> dict[str, Value]:
+        return self._plan.run(inputs, functools.partial(self._alter, observer))
 
 
-def _with_node_in(arithmetic: Arithmetic, name: str, plan: Plan) -> Plan:
-    (step,) = (step for step in plan.steps if step.node.name == name)
+def _run_altered(alter: _Alteration, session: Session, true: Trace) -> Trace:
+    with using(session.arithmetic), warnings.catch_warnings(action="ignore"):
+        return traced_run(_AlteredPlan(plan_of(session), alter), true.inputs)
 
-    def function(*inputs: Any, **attributes: Any) -> Any:
-        with using(arithmetic):
-            return step.operator.function(*inputs, **attributes)
 
-    altered = replace(step, operator=replace(step.operator, function=function))
-    plan = copy.copy(plan)
-    plan.steps = [altered if other is step else other for other in plan.steps]
-    return plan
+def _in_arithmetic(
+    arithmetic: Arithmetic, node: str, observer: Observer, step: Step, inputs: Sequence[Value]
+) -> tuple[Value, ...]:
+    with using(arithmetic if step.node.name == node else None):
+        return observer(step, inputs)
+
+
+def _with_value(
+    name: str, value: Value, observer: Observer, step: Step, inputs: Sequence[Value]
+) -> tuple[Value, ...]:
+    named = zip(step.node.inputs, inputs, strict=True)
+    return observer(step, [value if key == name else given for key, given in named])

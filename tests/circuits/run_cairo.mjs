@@ -8,4 +8,5 @@ const folder = join(process.argv[2], "wasm-cairo");
 const { initSync, runTests } = await import(pathToFileURL(join(folder, "wasm-cairo.js")));
 initSync({ module: readFileSync(join(folder, "wasm-cairo_bg.wasm")) });
 const allowWarnings = true;
-runTests(readFileSync(0, "utf8"), allowWarnings, "", false, false, false, "", false, false);
+const source = readFileSync(0, "utf8");
+console.log(runTests(source, allowWarnings, "", false, false, false, "", false, false));

@@ -1,5 +1,7 @@
 """Cases for one operator, which need no model: a seeded suite, or a whole lookup table."""
 
+import math
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -15,15 +17,23 @@ from fixtensor.fixedpoint.errors import (
     InvalidValueError,
     UnsupportedError,
 )
+from fixtensor.fixedpoint.formats import format_named
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.scalar import Fixed, FP16x16, format_of
-from fixtensor.runtime.session import Session
+from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
+from fixtensor.runtime.session import Session, model_of
 from fixtensor.runtime.trace import Trace
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.case import Case, reason_for
 from fixtensor.vectors.suites.draws import Draws
 from fixtensor.vectors.suites.forgeries import forgeries
-from fixtensor.vectors.suites.layouts import Layout, layout_of, one_node_model, operator_named
+from fixtensor.vectors.suites.layouts import (
+    OUTPUT,
+    layout_of,
+    one_node_model,
+    operator_named,
+    table_layout,
+    with_output_types,
+)
 from fixtensor.vectors.suites.probes import Probe, Prober
 
 
@@ -64,11 +74,16 @@ def operator_suite(
         if attributes:
             raise
         raise UnsupportedError(
-            f"{operator.name} has no suite ({error}); "
-            "export a model that uses it"
+            f"{operator.name} has no suite ({error}); export a model that uses it"
         ) from error
     cases = sorted(map(_case, distinct), key=lambda case: case.reject is not None)
-    cases += forgeries(distinct)
+    return _suite(session, [*cases, *forgeries(distinct)])
+
+
+def _suite(session: Session, cases: Sequence[Case]) -> Suite:
+    model = with_output_types(model_of(session), cases[0].outputs or {})
+    with warnings.catch_warnings(action="ignore"):  # the first session has given them
+        session = Session(model, session.dtype, session.arithmetic)
     return Suite(session, [replace(case, id=str(number)) for number, case in enumerate(cases)])
 
 
@@ -101,15 +116,9 @@ def lookup_table(
     step: int = 1,
 ) -> Suite:
     """One case whose input `a` holds every `step`-th mantissa from the value `low` to `high`."""
-    operator = operator_named(name)
-    if [shape if isinstance(shape, tuple) else None for shape in layout_of(operator).inputs] != [
-        (1,)
-    ]:
-        raise InvalidValueError(f"{operator.name} is not a function of one number, so has no table")
-    model = one_node_model(operator, Layout((("rows",),)), attributes or {})  # type: ignore[arg-type]
-    session = Session(model, dtype, arithmetic)
-    one = format_of(session.dtype).one
-    first, last = -(-_bound(low) * one // 1), _bound(high) * one // 1
+    fixed = class_of(format_named(dtype)) if isinstance(dtype, str) else dtype
+    one = format_of(fixed).one
+    first, last = math.ceil(_bound(low) * one), math.floor(_bound(high) * one)
     if type(step) is not int or step < 1 or first > last:
         raise InvalidValueError(
             f"no mantissas lie from {low} to {high} in steps of {step}; "
@@ -117,8 +126,12 @@ def lookup_table(
         )
     rows = (last - first) // step + 1
     check_size((rows,))
-    column = Tensor.from_raw(np.arange(rows, dtype=object) * step + first, session.dtype)
-    return Suite(session, [Case({"a": column}, id="table", flags=("table",))])
+    operator = operator_named(name)
+    model = one_node_model(operator, table_layout(operator, rows), attributes or {})
+    session = Session(model, fixed, arithmetic)
+    inputs = {"a": Tensor.from_raw(np.arange(rows, dtype=object) * step + first, fixed)}
+    (column,) = session.run([OUTPUT], inputs)
+    return _suite(session, [Case(inputs, {OUTPUT: column}, flags=("table",))])
 
 
 def _bound(value: Any) -> Fraction:

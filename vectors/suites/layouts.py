@@ -1,5 +1,6 @@
 """The one-node model behind an operator's suite: small enough to check by eye."""
 
+import copy
 import string
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,11 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-from onnx import defs, helper, numpy_helper, shape_inference
+from onnx import defs, helper, numpy_helper
 
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.ops.registry import ORION_DOMAIN, Operator, all_operators
+from fixtensor.runtime.plan import Value
+from fixtensor.tensor.tensor import Tensor
 
 NODE, OUTPUT = "op", "y"
 _USUAL_OPSETS = {"": 21, "ai.onnx.ml": 3}
@@ -53,6 +56,14 @@ def _each(names: str, layout: Layout) -> dict[str, Layout]:
 _ONE, _ROW, _IMAGE, _KERNEL = (1,), (1, 4), (1, 1, 2, 4), (1, 1, 2, 2)
 _SCALE = _floats(0.5), np.array(1, np.int8)  # and its zero point
 
+_MACHINE: dict[str, Any] = {
+    "kernel_type": "RBF",
+    "kernel_params": [0.5, 0.0, 3.0],
+    "support_vectors": [-1.0, 1.0],
+    "coefficients": [1.5, -1.5],
+    "rho": [0.25],
+}
+
 # Any other operator gets one element for each input that it requires.
 _LAYOUTS = {
     **_each("Sum Mean Min Max", _layout(_ONE, _ONE)),
@@ -90,6 +101,10 @@ _LAYOUTS = {
     "GRU": _layout((2, 1, 1), (1, 3, 1), (1, 3, 1), hidden_size=1),
     "InstanceNormalization": _layout((1, 1, 4), _ONE, _ONE),
     "LayerNormalization": _layout(_ROW, (4,), (4,)),
+    "LinearAttention": _layout(
+        *[(1, 2, 1)] * 3, q_num_heads=1, kv_num_heads=1, update_rule="linear"
+    ),
+    "LinearClassifier": _layout((1, 1), coefficients=[-0.5, 0.5], classlabels_ints=[0, 1]),
     "LinearRegressor": _layout((1, 2), coefficients=[0.5, -1.25], intercepts=[0.25]),
     "LRN": _layout((1, 3, 1, 1), size=3),
     "LSTM": _layout((2, 1, 1), (1, 4, 1), (1, 4, 1), hidden_size=1),
@@ -111,6 +126,8 @@ _LAYOUTS = {
     "ScatterND": _layout(_ONE, np.array([[0]]), _ONE, reduction="mul"),
     "SoftmaxCrossEntropyLoss": _layout((2, 2), np.array([0, 1])),
     "STFT": _layout((1, 4, 1), np.array(2), None, np.array(4)),
+    "SVMClassifier": _layout((1, 1), **_MACHINE, vectors_per_class=[1, 1], classlabels_ints=[0, 1]),
+    "SVMRegressor": _layout((1, 1), **_MACHINE, n_supports=2),
 }
 
 
@@ -125,11 +142,20 @@ def operator_named(name: str) -> Operator:
 def layout_of(operator: Operator) -> Layout:
     if operator.name in _LAYOUTS:
         return _LAYOUTS[operator.name]
+    if operator.name.startswith("TreeEnsemble"):
+        raise InvalidValueError("its trees are a model in themselves")
     schema = _schema(operator)
     required = schema.inputs[: schema.min_input]
     if not required or any("tensor(float)" not in given.types for given in required):
         raise InvalidTypeError("its inputs are not all real numbers")
     return _layout(*[_ONE] * len(required))
+
+
+def table_layout(operator: Operator, rows: int) -> Layout:
+    layout = layout_of(operator)
+    if len(layout.inputs) != 1 or layout.inputs[0] != _ONE:
+        raise InvalidValueError(f"{operator.name} is not a function of one number, so has no table")
+    return Layout(((rows,),), layout.attributes)
 
 
 def one_node_model(
@@ -153,8 +179,18 @@ def one_node_model(
     results = list(map(helper.make_empty_tensor_value_info, outputs))
     graph = helper.make_graph([node], operator.name, inputs, results, constants)
     opset = helper.make_opsetid(operator.domain, _opset(operator))
-    model = helper.make_model(graph, opset_imports=[opset], ir_version=10)
-    return shape_inference.infer_shapes(model)  # other tools want the outputs' types
+    return helper.make_model(graph, opset_imports=[opset], ir_version=10)
+
+
+def with_output_types(model: onnx.ModelProto, outputs: Mapping[str, Value]) -> onnx.ModelProto:
+    """Other tools want them declared. These come from a run, which no onnx release can change."""
+    typed = copy.deepcopy(model)
+    for info in typed.graph.output:
+        if isinstance(value := outputs.get(info.name), Tensor):
+            dtype = value.dtype if isinstance(value.dtype, np.dtype) else np.dtype(np.float32)
+            code = helper.np_dtype_to_tensor_dtype(dtype)
+            info.CopyFrom(helper.make_tensor_value_info(info.name, code, value.shape))
+    return typed
 
 
 def _attribute(schema: defs.OpSchema, name: str, value: Any) -> onnx.AttributeProto:

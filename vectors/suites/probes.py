@@ -113,7 +113,7 @@ class Prober:
             yield self._probe("unit", f"a is {unit:+} unit from the other inputs", values)
 
     def ties(self) -> Iterator[Probe]:
-        """Exact results halfway between two mantissas: of each sign, above an even and an odd one."""
+        """Results halfway between two mantissas: of each sign, above an even and an odd one."""
         wanted = set(itertools.product((False, True), repeat=2))
         for attempt in range(_TIE_ATTEMPTS):
             probe = self._probe("", "", self._tie_prone(attempt))
@@ -154,26 +154,35 @@ class Prober:
     def limits(self) -> Iterator[Probe]:
         """Push one element to each end of the range, or to both sides of where errors begin."""
         usual = self._usual()
+        negated = {name: tuple(-value for value in values) for name, values in usual.items()}
         for x, direction in itertools.product(self._inputs, (1, -1)):
-
-            def at(value: int, comment: str = "", x: _Input = x) -> Probe:
-                return self._probe("limit", comment, self._with_leading(usual, x, value))
-
-            good, bad = usual[x.name][0], direction * x.largest
-            if _is_valid(end := at(bad, f"{x.name} is at the end of its range")):
-                yield end
-                continue
-            while abs(bad - good) > 1:
-                middle = (good + bad) // 2
-                good, bad = (middle, bad) if _is_valid(at(middle)) else (good, middle)
-            yield at(good, f"{x.name} is one unit short of an error")
-            yield at(bad, f"{x.name} is one unit too far")
+            found = self._pushed(usual, x, direction)
+            yield from found
+            # A sum overflows downward only from a negative start.
+            if len(found) == 1 and len(edge := self._pushed(negated, x, direction)) > 1:
+                yield from edge
         for x in self._inputs[1:]:
             yield self._probe("zero", f"{x.name} is zero", {**usual, x.name: (0,) * x.size})
         for sign in (1, -1):
             ends = self._filled(lambda x: x.largest)
             ends[self._first.name] = (sign * self._first.largest,) * self._first.size
             yield self._probe("limit", "all inputs are at the end of their range", ends)
+
+    def _pushed(self, start: Mantissas, x: _Input, direction: int) -> list[Probe]:
+        """The end of the range if it is valid, else the last valid value and its neighbour."""
+
+        def at(value: int, words: str = "") -> Probe:
+            return self._probe("limit", f"{x.name} is {words}", self._with_leading(start, x, value))
+
+        good, bad = start[x.name][0], direction * x.largest
+        if not _is_valid(at(good)):
+            return []
+        if _is_valid(end := at(bad, "at the end of its range")):
+            return [end]
+        while abs(bad - good) > 1:
+            middle = (good + bad) // 2
+            good, bad = (middle, bad) if _is_valid(at(middle)) else (good, middle)
+        return [at(good, "one unit short of an error"), at(bad, "one unit too far")]
 
     def cancelling(self) -> Iterator[Probe]:
         """Neighbours of opposite sign near the end of the range, against equal weights."""

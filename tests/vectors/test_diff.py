@@ -1,0 +1,144 @@
+import json
+import struct
+
+import numpy as np
+import pytest
+from onnx import helper
+
+import fixtensor as ft
+from fixtensor.vectors import VectorFolder, diff_witness, export, prime_field
+from support.circuits import export_dense_relu, export_suite
+from support.models import make_model
+
+BN254 = prime_field("bn254").prime
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return export_dense_relu(tmp_path / "v", "nearest", target="circom", expect=["out=y"])
+
+
+def layer(folder, case=2):
+    """The case's input, and the weights, as plain integers."""
+    stored = VectorFolder(folder)
+    tensors = list(stored)[case].inputs["x"], stored.parameters["w"], stored.parameters["b"]
+    return [tensor.raw.astype(object) for tensor in tensors]
+
+
+def nearest(sums):
+    return (sums + 2**15) >> 16
+
+
+def compared(folder, document, **options):
+    path = folder.parent / "witness.json"
+    path.write_text(json.dumps(document, default=np.ndarray.tolist))
+    return diff_witness(folder, path, **options)
+
+
+def wtns(values, prime=BN254):
+    header = struct.pack("<I32sI", 32, prime.to_bytes(32, "little"), len(values))
+    body = b"".join((value % prime).to_bytes(32, "little") for value in values)
+    sections = (struct.pack("<IQ", i, len(part)) + part for i, part in ((1, header), (2, body)))
+    return b"wtns" + struct.pack("<II", 2, 2) + b"".join(sections)
+
+
+def test_a_right_witness_matches_in_each_spelling(folder):
+    x, w, b = layer(folder)
+    h = nearest(x @ w + (b << 16))
+    y = np.maximum(h, 0).ravel().tolist()
+    documents = [
+        {"x": x, "h": h % BN254, "unrelated": [5]},
+        {"out": list(map(str, y))},
+        {"return": [list(map(hex, y))]},
+        [*map(str, y), "17"],
+    ]
+    for document in documents:
+        found = compared(folder, document)
+        assert (found.case, found.difference) == ("2", None)
+
+
+def test_the_first_difference_is_the_earliest_in_the_model(folder):
+    x, w, b = layer(folder)
+    h = (x @ w + (b << 16)) >> 16
+    found = compared(folder, {"out": np.maximum(h, 0), "acc": h, "x": x}, signals=["acc=h"])
+    first, true = found.difference, nearest(x @ w + (b << 16))
+    index = tuple(np.argwhere(h != true)[0])
+    assert (first.node, first.source, first.index) == ("dense", "h", index)
+    assert (first.expected, first.found) == (true[index], h[index])
+    assert "matches rounding=floor" in str(found).splitlines()
+
+
+def test_negative_values_tell_truncation_from_floor(tmp_path):
+    folder = export_suite(tmp_path / "v", "Mul", "nearest")
+    first = compared(folder, {"a": [-1], "b": [1], "y": [-1]}).difference
+    assert first.explanations == ("rounding=floor",)
+
+
+def test_a_whole_preset_is_recognised(folder):
+    def truncated(values):
+        return np.sign(values) * (abs(values) >> 16)
+
+    weights = ft.Session(folder / "model.onnx", arithmetic="orion").trace({"x": [[0, 0, 0]]})
+    x, w, b = layer(folder)[0], *(weights.nodes[0].inputs[name].raw for name in "wb")
+    h = truncated(x.T * w).sum(axis=0) + b
+    first = compared(folder, {"x": x, "w": w, "h": h}).difference
+    assert (first.node, first.source) == ("dense", "w")
+    assert first.explanations == ("arithmetic=orion",)
+
+
+def test_transposed_weights_are_recognised(folder):
+    x, w, b = layer(folder)
+    first = compared(folder, {"x": x, "w": w.T}).difference
+    assert first.explanations == ("'w' transposed by axes [1, 0] to shape [2, 3]",)
+    misread = nearest(x @ w.reshape(2, 3).T + (b << 16))
+    first = compared(folder, {"x": x, "w": w, "h": misread}).difference
+    assert first.explanations == ("'w' read as if transposed by axes [1, 0] to shape [2, 3]",)
+
+
+def test_a_fault_in_one_node_of_two_is_recognised(tmp_path):
+    feed = {"x": np.linspace(-3, 3, 24, dtype=np.float32)}
+    nodes = [helper.make_node("Mul", [a, "x"], [b], b.upper()) for a, b in ("xs", "sc")]
+    export(ft.Session(make_model(nodes, feed, ["c"])), [feed], tmp_path / "v")
+    x = ft.Tensor(feed["x"], ft.FP16x16).raw
+    first = compared(tmp_path / "v", {"c": nearest(x * x) * x >> 16}).difference
+    assert first.explanations == ("rounding=floor in node 'C' alone",)
+
+
+def test_what_nothing_explains_is_left_unexplained(folder):
+    found = compared(folder, {"out": [12345, 0]}, case="1")
+    assert (found.case, found.difference.explanations) == ("1", ())
+    assert str(found).endswith("no other arithmetic or layout explains it")
+
+
+def test_a_snarkjs_witness_is_read_by_its_symbols_and_its_own_prime(folder, tmp_path):
+    x, _, _ = layer(folder)
+    rows = [(-1, "x[0]"), (2, "x[1]"), (1, "x[2]"), (-1, "out[0]"), (-1, "out[1]")]
+    lines = (f"{i + 1},{place},0,main.{name}\n" for i, (place, name) in enumerate(rows))
+    (tmp_path / "c.sym").write_text("".join(lines))
+    (tmp_path / "w.wtns").write_bytes(wtns([1, x[0, 2], x[0, 1]], prime_field("vesta").prime))
+    found = diff_witness(folder, tmp_path / "w.wtns", sym=tmp_path / "c.sym")
+    assert (found.case, found.sources, found.difference) == ("2", ("x",), None)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (b"\xff\x00", {}, "neither a .wtns file nor JSON"),
+        (wtns([1, 2, 3])[:-1], {}, "cut short"),
+        (b"[" * 100_000, {}, "neither"),
+        (b"7", {}, "expected a list"),
+        (b"[]", {}, "no signal of the witness"),
+        (b'{"z": [1]}', {}, "no signal of the witness"),
+        (b'{"x": [1.5, 0, 0]}', {}, "1.5 is no integer"),
+        (b'{"x": [1]}', {}, r"shape \[1, 3\], but the witness has 1"),
+        (b'{"x": [1, 2, 3]}', {"case": "9"}, "no case '9'"),
+        (b'{"x": [1, 2, 3]}', {"signals": ["z=h"]}, "no signal named 'z'"),
+        (b'{"max_lookup_inputs": 0, "inputs": [[1]]}', {}, "lists of felts"),
+        (json.dumps([1] * 900).encode(), {}, "give its .sym"),
+    ],
+    ids=range(12),
+)
+def test_an_unreadable_witness_is_refused(folder, tmp_path, content, options, message):
+    (tmp_path / "w").write_bytes(content)
+    with pytest.raises(ft.FixtensorError, match=message):
+        diff_witness(folder, tmp_path / "w", **options)
