@@ -21,6 +21,7 @@ from fixtensor.tensor.tensor import Tensor
 
 if TYPE_CHECKING:
     from fixtensor import ops
+    from fixtensor.runtime.report import inspect
     from fixtensor.runtime.session import Session
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "Tensor",
     "arithmetic",
     "fixed_format",
+    "inspect",
     "limits",
     "ops",
 ]

@@ -93,14 +93,10 @@ def to_mantissas(
         return _from_floats(floats, fmt, arithmetic, is_model_constant)
     exact = [exact_number(value) for value in array.ravel()]
     specials = np.array([x if isinstance(x, float) else 0 for x in exact]).reshape(array.shape)
-    mantissas = Integers.of(
-        [
-            0
-            if isinstance(x, float)
-            else Exact.of(x).mantissas(fmt.frac_bits, arithmetic.conversion)
-            for x in exact
-        ]
-    ).moved(lambda flat: flat.reshape(array.shape))
+    rounding, one = arithmetic.conversion, fmt.one
+    ratios = [(0, 1) if isinstance(x, float) else x.as_integer_ratio() for x in exact]
+    rounded = [round_quotient(top * one, bottom, rounding) for top, bottom in ratios]
+    mantissas = Integers.of(rounded).moved(lambda flat: flat.reshape(array.shape))
     return _with_specials(fitted(mantissas, fmt, arithmetic), specials, fmt)
 
 
@@ -217,11 +213,11 @@ def decimal_text(mantissa: int, fmt: Format, *, shortest: bool = False) -> str:
     """The exact decimal, or the shortest one whose nearest mantissa is this one."""
     if (special := special_values(fmt).get(mantissa)) is not None:
         return str(special)
-    for places in range(fmt.frac_bits + 1):
+    exact_places = max(fmt.frac_bits + 1 - (mantissa & -mantissa or fmt.one).bit_length(), 0)
+    for places in range(0 if shortest else exact_places, exact_places + 1):
         scaled = abs(mantissa) * 10**places
         digits = round_quotient(scaled, fmt.one, "half_even")
-        error = abs(digits * fmt.one - scaled)
-        if error == 0 or (shortest and 2 * error < 10**places):
+        if 2 * abs(digits * fmt.one - scaled) < 10**places:
             break
     whole, fraction = divmod(digits, 10**places)
     return f"{'-' if mantissa < 0 else ''}{whole}.{fraction:0{places}}"

@@ -1,13 +1,24 @@
 """Work on constants, such as preparing weights for BLAS, is done once and kept with them."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar, cast
 
 from fixtensor.fixedpoint.hints import recorded_in
 from fixtensor.fixedpoint.integers import Composite, Integers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class ModelList(tuple[Any, ...]):
+    """A list attribute of a model's node, with which work on it can be kept."""
+
+    @functools.cached_property
+    def memo(self) -> dict[Hashable, Any]:
+        return {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ModelList, (tuple(self),)
 
 
 def _arrays_in(value: Any) -> Iterator[Integers]:

@@ -11,10 +11,11 @@ from fixtensor.fixedpoint.functions.refinement import rounded_function
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.integers import Integers, Ints
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.special import forbid_infinity, split_infinities, with_infinities
+from fixtensor.fixedpoint.special import with_infinities
 from fixtensor.ops.arguments import checked
 from fixtensor.ops.reductions import kept_shape, reduction
 from fixtensor.ops.registry import EXACT, FIXED, ORION_DOMAIN, ROUNDED_ONCE, operator
+from fixtensor.ops.wide import masked_values
 from fixtensor.tensor.computing import (
     computed,
     element,
@@ -35,16 +36,6 @@ _WEIGHTS = "m = max x; e = exp(x - m) at f + 16 bits, half even"
 _SOFTMAX = f"{_WEIGHTS}; e / sum(e), rounded once"
 _LOGARITHM = f"{_WEIGHTS}; l = log(sum(e)) likewise"
 _LOG_SOFTMAX = f"{_LOGARITHM}; x - m - l, rounded once"
-
-
-def _scores(x: AnyTensor) -> tuple[Exact, Integers | None]:
-    """The finite values, and a mask of where they are, if not everywhere."""
-    fmt = fixed_format_of(x)
-    finite, signs = split_infinities(mantissas(x), fmt, current_arithmetic())
-    if isinstance(signs, int):
-        return Exact(finite, fmt.one), None
-    forbid_infinity(signs > 0, "weigh infinity")
-    return Exact(finite, fmt.one), signs == 0
 
 
 def _one_axis(x: AnyTensor, axis: int) -> Shape:
@@ -72,7 +63,7 @@ def _rounded_logarithms(
 
 
 def _softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
-    scores, keep = _scores(x)
+    scores, keep = masked_values(x)
     if not x.size:
         return x
     weights, sums = softmaxes.weights_and_sums(scores, axes, x.dtype.frac_bits, keep)
@@ -93,14 +84,14 @@ def softmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
 @operator("softmax_zero", f"as Softmax over x != 0: {_SOFTMAX}", FIXED, domain=ORION_DOMAIN)
 def softmax_zero(x: AnyTensor, axis: int = -1) -> AnyTensor:
     """A softmax that leaves out the zeros, which stay zero."""
-    scores, _ = _scores(x)
+    scores, _ = masked_values(x)
     keep = scores != 0  # minus infinity has become zero too
     shares = softmaxes.softmax(scores, _one_axis(x, axis), x.dtype.frac_bits, keep)
     return computed(_zero_unless, keep, shares, like=x)
 
 
 def _log_softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
-    scores, keep = _scores(x)
+    scores, keep = masked_values(x)
     value = softmaxes.log_softmax(scores, axes, x.dtype.frac_bits, keep)
     is_finite = None if keep is None else keep.array | ~keep.array.any(axes, keepdims=True)
     return _rounded_logarithms(value, is_finite, x)
@@ -154,7 +145,7 @@ def reduce_log_sum(x: AnyTensor, axes: Shape) -> AnyTensor:
 @reduction("ReduceLogSumExp", f"{_LOGARITHM}; m + l, rounded once", FIXED)
 def reduce_log_sum_exp(x: AnyTensor, axes: Shape) -> AnyTensor:
     """log(sum(exp(x))). No elements but minus infinity give minus infinity."""
-    scores, keep = _scores(x)
+    scores, keep = masked_values(x)
     if not x.size:
         return _logarithm_of_nothing(x, axes)
     value = softmaxes.log_sum_exp(scores, axes, x.dtype.frac_bits, keep)
@@ -172,7 +163,7 @@ def reduce_log_sum_exp(x: AnyTensor, axes: Shape) -> AnyTensor:
 def log_cum_sum_exp(x: AnyTensor, *, axis: int = 0) -> AnyTensor:
     """log(cumsum(exp(x))) along an axis."""
     (axis,) = _one_axis(x, axis)
-    scores, keep = _scores(x)
+    scores, keep = masked_values(x)
     value = softmaxes.running_log_sum_exp(scores, axis, x.dtype.frac_bits, keep)
     is_finite = None if keep is None else np.logical_or.accumulate(keep.array, axis)
     return _rounded_logarithms(value, is_finite, x)

@@ -12,6 +12,7 @@ from onnx import AttributeProto, helper, numpy_helper
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, located
 from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.memo import ModelList
 from fixtensor.ops.constants import constant_array
 from fixtensor.runtime.coverage import NEWEST_OPSETS, check_coverage
 from fixtensor.runtime.graph import Graph, Node, ValueInfo, in_order
@@ -141,11 +142,11 @@ def _attribute(attribute: AttributeProto, opsets: Mapping[str, int]) -> Any:
         case AttributeProto.INT | AttributeProto.FLOAT:
             return helper.get_attribute_value(attribute)
         case AttributeProto.INTS | AttributeProto.FLOATS:
-            return tuple(helper.get_attribute_value(attribute))
+            return ModelList(helper.get_attribute_value(attribute))
         case AttributeProto.STRING:
             return _text(attribute.s)
         case AttributeProto.STRINGS:
-            return tuple(map(_text, attribute.strings))
+            return ModelList(map(_text, attribute.strings))
         case AttributeProto.TENSOR:
             return _array(attribute.t)
         case AttributeProto.SPARSE_TENSOR:

@@ -1,9 +1,8 @@
 """Reading the long attributes of classical models, once for each model."""
 
 import functools
-import sys
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.fusion.storage import Array
-from fixtensor.fixedpoint.memo import mark_constant
+from fixtensor.fixedpoint.memo import ModelList, mark_constant
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.tensor.computing import parameter
 from fixtensor.tensor.tensor import AnyTensor, Tensor
@@ -23,56 +22,36 @@ FloatAttribute: TypeAlias = Sequence[float] | Array | None
 StringAttribute: TypeAlias = Sequence[str] | None
 
 
-class _Prepared(NamedTuple):
-    tuples: list[Any]
-    """Held so that their ids stay theirs; the longest is first."""
-    key: Hashable
-    result: Any
-
-
 def once_per_model(prepare: Function) -> Function:
-    """Keep what is made of a node's attributes for as long as the node is.
+    """Keep what is made of a node's attributes with the longest of its lists.
 
-    Tuples, which cannot change, are known by identity; lists and arrays by their contents. A tuple
-    cannot be weakly referenced, so each new entry sweeps out those whose tuples nobody else holds.
-    The result must not hold them either.
+    A model's lists cannot change, and are known by identity; anything else by its contents.
     """
-    kept: dict[int, _Prepared] = {}
 
     @functools.wraps(prepare)
     def prepared(*args: Any, **keywords: Any) -> Any:
         values = (*args, *keywords.values())
-        tuples = {id(value): value for value in values if type(value) is tuple and value}
-        if not tuples:
+        lists = sorted((x for x in values if isinstance(x, ModelList)), key=len, reverse=True)
+        if not lists:
             return prepare(*args, **keywords)
-        held = sorted(tuples.values(), key=len, reverse=True)
         key = current_arithmetic(), *keywords, *map(_identity, values)
-        entry = kept.get(id(held[0]))
-        if entry is None or entry.key != key:
-            for anchor, other in kept.copy().items():
-                if _references(other.tuples) <= _UNSHARED:
-                    kept.pop(anchor, None)
-            entry = kept[id(held[0])] = _Prepared(held, key, prepare(*args, **keywords))
-        return entry.result
+        kept = lists[0].memo.get(prepare)
+        if kept is None or kept[0] != key:
+            # The other lists are kept so that their ids stay theirs.
+            kept = lists[0].memo[prepare] = key, prepare(*args, **keywords), lists[1:]
+        return kept[1]
 
     return cast(Function, prepared)
 
 
-def _references(values: list[Any]) -> int:
-    return sys.getrefcount(values[0])
-
-
-_UNSHARED = _references([object()])
-
-
 def _identity(value: Any) -> Any:
-    if type(value) is tuple:
-        return tuple, id(value)
+    if isinstance(value, ModelList):
+        return ModelList, id(value)
     if isinstance(value, np.ndarray) and value.dtype.kind != "O":
         return value.dtype, value.shape, value.tobytes()
     if value is None or isinstance(value, int | float | str | type | np.dtype):
         return type(value), value
-    return list(value) if isinstance(value, list | np.ndarray) else object()
+    return list(value) if isinstance(value, list | tuple | np.ndarray) else object()
 
 
 def is_given(values: Any) -> bool:

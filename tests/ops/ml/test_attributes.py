@@ -3,6 +3,7 @@ import weakref
 import numpy as np
 
 import fixtensor as ft
+from fixtensor.fixedpoint.memo import ModelList
 from fixtensor.ops.ml.attributes import once_per_model
 
 
@@ -11,14 +12,14 @@ def summing():
 
 
 def test_the_same_attributes_are_prepared_once():
-    prepare, numbers, array = summing(), tuple(range(9)), np.ones(3)
+    prepare, numbers, array = summing(), ModelList(range(9)), np.ones(3)
     first = prepare(numbers, array, numbers)
-    prepare(tuple(range(5)))
+    prepare(ModelList(range(5)))
     assert prepare(numbers, array, numbers) is first
 
 
 def test_changed_lists_arrays_and_arithmetics_are_prepared_anew():
-    prepare, numbers, listed, array = summing(), tuple(range(4)), [1], np.ones(2)
+    prepare, numbers, listed, array = summing(), ModelList(range(4)), [1], np.ones(2)
     prepare(numbers, listed, array)
     listed[0] = 5
     assert prepare(numbers, listed, array).tolist() == [6, 5, 2]
@@ -30,13 +31,12 @@ def test_changed_lists_arrays_and_arithmetics_are_prepared_anew():
 
 def test_a_new_tuple_is_never_taken_for_a_dropped_one():
     prepare = summing()
-    assert [prepare((i, 0)).item() for i in range(50)] == list(range(50))
+    assert [prepare(ModelList([i, 0])).item() for i in range(50)] == list(range(50))
 
 
 def test_what_was_prepared_goes_once_its_attributes_have():
-    prepare, numbers = summing(), tuple(range(9))
+    prepare, numbers = summing(), ModelList(range(9))
     result = weakref.ref(prepare(numbers))
     assert result() is not None
     del numbers
-    prepare(tuple(range(3)))
     assert result() is None
