@@ -1,12 +1,13 @@
 """Turns cases into a target's files, and refuses any that a field cannot hold."""
 
 import json
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
 
-from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
+from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning, InvalidValueError, located
 from fixtensor.fixedpoint.formats import WIDEST
 from fixtensor.fixedpoint.scalar import fixed_format, format_of
 from fixtensor.runtime.plan import Value
@@ -74,6 +75,13 @@ class TargetExport(FieldExport):
             raise InvalidValueError(f"{name} works in {usual.name} alone; leave out the field")
         if signed and not self._target.takes_signed:
             raise InvalidValueError(f"{name} has one way to write a sign; leave out --signed")
+        if (own := self._target.arithmetic) and session.arithmetic.recipes != own:
+            warnings.warn(
+                f"{own} rounds in its own way, and will differ from these vectors; "
+                f"export with --arithmetic {own} to match it",
+                FixtensorWarning,
+                stacklevel=3,
+            )
         super().__init__(session, field or usual)
         keywords = self._target.keywords
         self._inputs = chosen_sources(signals, session.get_inputs(), keywords)
@@ -100,7 +108,7 @@ class TargetExport(FieldExport):
                     assignment = self._assigned(
                         case, trace, new_identifier(f"case_{case.id}", taken)
                     )
-                folders[case.id] = assignment and assignment.name
+                folders[case.id] = assignment.name if assignment else None
                 if assignment:
                     expectations.append(self._expectation(case, assignment))
                     yield assignment

@@ -48,7 +48,7 @@ def export(
     elif signals is not None or expect is not None or signed:
         raise InvalidValueError("signals belong to a circuit; choose its tool as the target")
     else:
-        extra = chosen and FieldExport(session, chosen)
+        extra = FieldExport(session, chosen) if chosen else None
 
     def stored(writer: FolderWriter) -> Iterator[Case]:
         for case in computed_cases(

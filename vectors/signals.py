@@ -15,7 +15,7 @@ from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.plan import Value
 from fixtensor.runtime.trace import NodeTrace, Trace
 from fixtensor.tensor.computing import data, element
-from fixtensor.tensor.tensor import Tensor
+from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 HINT = "hint"  # the dtype of a hint, which is a plain integer of any size
 _TRANSPOSED = ".T"
@@ -34,7 +34,7 @@ class Signal:
 
     @property
     def magnitude(self) -> int:
-        return max(map(abs, self.values.flat), default=0)
+        return largest_magnitude(self.values)
 
 
 def named_hints(node: NodeTrace) -> Iterator[tuple[str, Array]]:
@@ -47,7 +47,7 @@ def named_hints(node: NodeTrace) -> Iterator[tuple[str, Array]]:
 
 
 def named_values(trace: Trace) -> dict[str, Value]:
-    """Every tensor and hint in the order in which it is needed or made. Tensors keep their names."""
+    """Every tensor and hint, in the order in which they are needed or made."""
     values = dict(trace.inputs)
     for node in trace.nodes:
         values |= node.inputs
@@ -74,19 +74,27 @@ def signal_from(source: str, values: Mapping[str, Value]) -> Signal:
     if isinstance(value, np.ndarray):
         dtype, integers = HINT, value
     elif is_real_tensor(value):
-        if len(places := np.argwhere(element(value).is_nan(data(value)))):
-            raise DomainError(
-                f"{name!r} holds NaN{at_index(tuple(places[0].tolist()))}, which no circuit has; "
-                "replace missing values first"
-            )
-        raw = value.raw
-        dtype, integers = element(value).name, raw.astype(int) if raw.dtype == bool else raw
+        dtype, integers = element(value).name, integers_of(name, value)
     else:
         raise UnsupportedError(
             f"{name!r} is not a tensor of real numbers, so it cannot be a signal; "
             "choose others with --signal and --expect"
         )
     return Signal(source, dtype, (integers if name == source else integers.T).astype(object))
+
+
+def integers_of(name: str, tensor: AnyTensor) -> Array:
+    if len(places := np.argwhere(element(tensor).is_nan(data(tensor)))):
+        raise DomainError(
+            f"{name!r} holds NaN{at_index(tuple(places[0].tolist()))}, which no circuit has; "
+            "replace missing values first"
+        )
+    raw = tensor.raw
+    return raw.astype(np.int8) if raw.dtype == bool else raw
+
+
+def largest_magnitude(integers: Array) -> int:
+    return max(int(integers.max(initial=0)), -int(integers.min(initial=0)))
 
 
 def is_real_tensor(value: Value) -> bool:

@@ -8,7 +8,7 @@ from fixtensor.fixedpoint.errors import located
 from fixtensor.runtime.session import Session
 from fixtensor.runtime.trace import NodeTrace, Trace
 from fixtensor.vectors.fields import Field
-from fixtensor.vectors.signals import is_real_tensor, signal_from
+from fixtensor.vectors.signals import integers_of, is_real_tensor, largest_magnitude
 
 
 @dataclass(frozen=True)
@@ -27,16 +27,15 @@ class NodeWidth:
         tensors = {**node.inputs, **node.outputs}
         with located(f"node {node.name!r} ({node.op_type})"):
             values = [
-                signal_from(name, tensors).magnitude
+                largest_magnitude(integers_of(name, value))
                 for name, value in tensors.items()
                 if is_real_tensor(value)
             ]
         terms = (
-            abs(term)
+            largest_magnitude(hint.values[part])
             for hint in node.hints
             if hint.kind == "division"
             for part in ("numerator", "divisor")
-            for term in hint.values[part].flat
         )
         return cls(node.name, node.op_type, max(values, default=0), max(terms, default=0))
 

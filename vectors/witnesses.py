@@ -41,8 +41,6 @@ def read_witness(path: Path, symbols: Path | None = None) -> Witness:
             raise InvalidValueError("expected a list of integers, or an object of them by name")
         if "max_lookup_inputs" in document:
             return Witness(inputs=_felts(document, "inputs"), outputs=_felts(document, "outputs"))
-        if "verdict" in document and isinstance(document.get("outputs"), dict):
-            document = document["outputs"]
         return Witness({name: list(_flat(values)) for name, values in document.items()})
 
 

@@ -97,7 +97,7 @@ def test_a_models_tests_pass_until_one_unit_is_changed(tmp_path):
 def test_serde_felts_are_the_tensors_of_the_data_files(tmp_path):
     arrays = {"x": np.float32([[1.5, -0.25]]), "n": np.array([-3, 4]), "t": np.array([True, False])}
     nodes = [helper.make_node("Identity", [name], [f"{name}2"]) for name in arrays]
-    session = ft.Session(make_model(nodes, arrays, ["x2", "n2", "t2"]))
+    session = ft.Session(make_model(nodes, arrays, ["x2", "n2", "t2"]), arithmetic="orion")
     ft.vectors.export(session, [arrays], tmp_path / "v", target="cairo")
     felts = ", ".join(read_json(tmp_path / "v/cairo/case_0/inputs.serde.json"))
     types = "Tensor<FP16x16>", "Tensor<i32>", "Tensor<bool>"

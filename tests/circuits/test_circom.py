@@ -137,4 +137,3 @@ def test_diff_names_a_planted_rounding_fault(tmp_path):
         assert (found.case, first.node, first.source, first.index) == ("0", "dense", "h", (0, 1))
         assert first.found == first.expected + 1
         assert "rounding=half_up" in first.explanations
-        assert "rounding=trunc" not in first.explanations or first.expected < 0

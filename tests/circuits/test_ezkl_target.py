@@ -49,6 +49,7 @@ def test_mock_accepts_a_tie_and_rejects_an_output_that_is_off_by_one(ezkl, tmp_p
         ezkl.mock(forged, circuit)
 
 
+@pytest.mark.filterwarnings("ignore:ezkl rounds in its own way")
 def test_diff_recognises_its_arithmetic(ezkl, tmp_path):
     folder = export_dense_relu(tmp_path / "v", "floor", "f7w28", target="ezkl")
     circuit = compiled(ezkl, folder, 7)

@@ -1,5 +1,6 @@
 import re
 import tomllib
+import warnings
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from fixtensor.vectors.signals import chosen_sources, new_identifier
 from fixtensor.vectors.targets import target_names
 from support.circuits import GEMM_SIGNALS, export_dense_relu, export_suite, read_json
 from support.models import make_model
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*rounds in its own way")
 
 BN254 = prime_field("bn254").prime
 X = np.float32([[1.5, -0.25]])
@@ -60,6 +63,14 @@ def test_cairo_gets_arguments_serde_and_a_node_test(tmp_path):
     assert "let y_0 = input_0.neg();" in (folder / "tests/nodes/neg_case_0.cairo").read_text()
     output = (folder / "tests/nodes/neg_case_0/output_0.cairo").read_text()
     assert "data.append(FP16x16 { mag: 98304, sign: true });" in output
+
+
+@pytest.mark.parametrize(("target", "own"), [("ezkl", "ezkl"), ("cairo", "orion")])
+def test_a_tool_with_its_own_arithmetic_warns_of_any_other(tmp_path, target, own):
+    with pytest.warns(ft.FixtensorWarning, match=f"--arithmetic {own}"):
+        export_dense_relu(tmp_path / "a", "floor", target=target)
+    with warnings.catch_warnings(action="error"):
+        export_dense_relu(tmp_path / "b", own, target=target)
 
 
 def test_signals_are_chosen_renamed_and_transposed(tmp_path):

@@ -197,11 +197,11 @@ def _attribute(schema: defs.OpSchema, name: str, value: Any) -> onnx.AttributePr
     if name not in schema.attributes:
         known = ", ".join(sorted(schema.attributes)) or "none"
         raise InvalidValueError(f"{schema.name} has no attribute {name!r}; it has {known}")
-    kind = schema.attributes[name].type
+    kind: Any = schema.attributes[name].type
     try:
         if kind == defs.OpSchema.AttrType.FLOAT:
             value = float(value)
-        return helper.make_attribute(name, value, attr_type=int(kind))  # type: ignore[arg-type]
+        return helper.make_attribute(name, value, attr_type=int(kind))
     except (TypeError, ValueError):
         raise InvalidValueError(f"{name} must be of type {kind.name}, not {value!r}") from None
 

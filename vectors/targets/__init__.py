@@ -52,6 +52,8 @@ class Target:
     files: Callable[[Iterable[Assignment], Setting], Files]
     field: str
     """The field that the tool uses by default."""
+    arithmetic: str | None = None
+    """The preset in which the tool computes, unless its users choose the rounding."""
     takes_any_field: bool = False
     takes_signed: bool = False
     has_typed_values: bool = False

@@ -194,4 +194,4 @@ def _function(signature: str, body: Iterable[str]) -> str:
     return "\n    ".join([f"fn {signature} {{", *body]) + "\n}\n"
 
 
-TARGET = Target(_files, "stark252", has_typed_values=True)
+TARGET = Target(_files, "stark252", "orion", has_typed_values=True)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from fixtensor.vectors.targets import Assignment, Files, Setting, Target, json_line
 
-_KEYWORDS = """assert bus circom component custom else extern_c for function if include input log main
-output parallel pragma public return signal template var while"""
+_KEYWORDS = """assert bus circom component custom else extern_c for function if include input log
+main output parallel pragma public return signal template var while"""
 
 
 def _files(cases: Iterable[Assignment], setting: Setting) -> Files:

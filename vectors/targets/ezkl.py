@@ -24,4 +24,4 @@ def _felts(signals: Iterable[Signal], setting: Setting) -> list[list[str]]:
     ]
 
 
-TARGET = Target(_files, "bn254")
+TARGET = Target(_files, "bn254", "ezkl")
