@@ -1,4 +1,4 @@
-"""Time and peak memory of `fixtensor run` and `vectors` on the digits model, at ten times the rows.
+"""Time and peak memory of `run` and `vectors` on the digits model, at ten times the rows.
 
 Each run is a process of its own. The time of a run on a hundred rows is taken off as start-up.
 """
@@ -46,9 +46,8 @@ def cost(command, kind, output, rows):
 
 
 def main():
-    print(
-        "| Work | Rows | CPU time, s | Ratio | Peak memory, MiB | Ratio |\n|---|---|---|---|---|---|"
-    )
+    print("| Work | Rows | CPU time, s | Ratio | Peak memory, MiB | Ratio |")
+    print("|---" * 6 + "|")
     for command, kind, output, rows in WORK:
         cost(command, kind, output, rows)  # fills the kernel cache
         (start, _), (time, memory), (more_time, more_memory) = (

@@ -213,7 +213,10 @@ def test_the_digest_depends_on_neither_threads_nor_processor(tmp_path):
 
 
 def test_a_small_run_imports_nothing_slow(tmp_path, x):
-    script = "import sys; from fixtensor.cli.main import main; main(standalone_mode=False); print(*sys.modules)"
+    script = (
+        "import sys; from fixtensor.cli.main import main; "
+        "main(standalone_mode=False); print(*sys.modules)"
+    )
     command = [sys.executable, "-c", script, "run", saved(dense(), tmp_path), x]
     loaded = set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
     slow = {"numba", "rich", "mpmath", "distributed", "onnxruntime", "fixtensor.vectors.targets"}
@@ -228,7 +231,7 @@ def test_a_terminal_gets_a_progress_bar():
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, env=environment) as child:
         os.close(theirs)
         shown = b""
-        with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+        with os.fdopen(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
             while text := terminal.read(4096):
                 shown += text
         assert json.load(child.stdout) == run_json(DIGITS, SAMPLES)

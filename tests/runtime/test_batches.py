@@ -75,7 +75,7 @@ def test_errors_and_limits_reach_across_threads():
     with ThreadPoolExecutor(2) as threads, ft.limits(elements=10):
         results = session.run_batches([{"x": samples(n, 1)} for n in (1, 2)], executor=threads)
         assert next(results)[0].shape == (1, 9)
-        with pytest.raises(MemoryError, match="^batch 1: node"):
+        with pytest.raises(MemoryError, match=r"^batch 1: node"):
             next(results)
 
 
