@@ -14,7 +14,7 @@ FEW_ROWS = 100
 
 # What is run, the input's kind, the output's name, and the smaller number of rows.
 WORK = [
-    ("run", "npy", "out.npz", 50_000),
+    ("run", "npy", "out.npz", 150_000),
     ("run", "csv", "out.csv", 4_000),
     ("vectors", "npy", "vectors", 10_000),
 ]
