@@ -1,7 +1,6 @@
 """The `fixtensor` command: finds its subcommands, and turns every failure into one line."""
 
 import importlib
-import importlib.util
 import os
 import signal
 import threading
@@ -49,10 +48,10 @@ def _termination_as_interrupt() -> Iterator[None]:
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in COMMANDS if importlib.util.find_spec(f"fixtensor.cli.{name}")]
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"fixtensor.cli.{cmd_name}").command
         return command
