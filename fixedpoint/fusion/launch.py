@@ -107,7 +107,7 @@ def _layout(shape: Shape, operands: tuple[Geometry, ...], threads: int) -> Layou
 
 
 def _merged_axes(shape: Shape, operands: tuple[Geometry, ...]) -> list[tuple[int, Array]]:
-    """At least two sizes, each with all operands' strides, merged to make rows as long as can be."""
+    """At least two sizes, each with all operands' strides, merged to make rows long."""
     strides = np.zeros((len(shape), len(operands)), dtype=np.int64)
     for column, (sizes, steps, _) in enumerate(operands):
         moving = [step if size > 1 else 0 for size, step in zip(sizes, steps, strict=True)]
