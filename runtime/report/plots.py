@@ -3,7 +3,8 @@
 import io
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import cycle, takewhile
 from typing import Any
 
 import matplotlib
@@ -11,13 +12,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from fixtensor.fixedpoint.formats import format_named
-from fixtensor.runtime.report.results import FormatReport, Report
-from fixtensor.runtime.report.wording import by_width, label, peak
+from fixtensor.runtime.report.results import FormatReport, NodeReport, Report
+from fixtensor.runtime.report.wording import by_width, label, peak, whole_bits
 
 _MAIN, _FAULT, _JUMP, _FAINT = "#1f62c4", "#b42318", "#b26a00", "#5b6675"
 _OTHERS = ("#b58bd0", "#5fb3a1", "#9aa4b1", "#e0a458", "#d98594", "#8fae4f")
 _LONGEST_NAME = 48
+
+_Coloured = Sequence[tuple[FormatReport, str]]
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -39,10 +41,12 @@ _STYLE: dict[Any, Any] = {
 def plots(report: Report) -> str:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
-        figure = Figure(figsize=(10, 6.2), layout="constrained")
-        errors, ranges = figure.subplots(2, sharex=True, height_ratios=[5, 4])
-        _draw_errors(errors, report)
-        _draw_ranges(ranges, report)
+        figure = Figure(figsize=(10, 6.6), layout="constrained")
+        errors, ranges = figure.subplots(2, sharex=True, height_ratios=[3, 2])
+        others = [run for run in by_width(report) if run is not report.main]
+        colours = list(zip(others, cycle(_OTHERS)))
+        _draw_errors(errors, report, colours)
+        _draw_ranges(ranges, report.main, colours)
         ranges.set_xlabel("node, in the order of the run")
         ranges.xaxis.set_major_locator(MaxNLocator(integer=True))
         text = io.StringIO()
@@ -52,19 +56,21 @@ def plots(report: Report) -> str:
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
-def _draw_errors(axes: Axes, report: Report) -> None:
+def _draw_errors(axes: Axes, report: Report, others: _Coloured) -> None:
     main = report.main
     positions = {node.output: position for position, node in enumerate(main.nodes)}
 
-    def points(run: FormatReport) -> dict[int, float]:
-        nodes = (node for node in run.nodes if node.output in positions)
-        return {positions[n.output]: n.error for n in nodes if n.error and n.error < math.inf}
+    def points(nodes: Iterable[NodeReport]) -> dict[int, float]:
+        shared = (node for node in nodes if node.output in positions)
+        return {positions[n.output]: n.error for n in shared if n.error and n.error < math.inf}
 
-    others = [run for run in by_width(report) if run is not main]
-    for number, run in enumerate(others):
-        line, colour = points(run), _OTHERS[number % len(_OTHERS)]
-        axes.plot(list(line), list(line.values()), color=colour, linewidth=1, label=label(run))
-    _draw_nodes(axes, main, errors := points(main), label(main))
+    _draw_nodes(axes, main, errors := points(main.nodes), label(main))
+    for run, colour in others:
+        line = points(
+            takewhile(lambda node: not node.fault, run.nodes) if not run.runs else run.nodes
+        )
+        end: dict[str, Any] = {"marker": "X", "markevery": [-1]} if line and not run.runs else {}
+        axes.plot(list(line), list(line.values()), color=colour, lw=1, label=label(run), **end)
     if report.tolerance:
         axes.axhline(report.tolerance, color=_FAINT, linestyle="--", lw=1, label="tolerance")
     if (jump := main.first_jump) and (position := positions[jump.output]) in errors:
@@ -81,26 +87,28 @@ def _draw_errors(axes: Axes, report: Report) -> None:
             color=_JUMP,
             in_layout=False,
         )
-    _finish(axes, "Largest error", [y for run in report.formats for y in points(run).values()])
+    _finish(
+        axes,
+        "Largest error",
+    )
 
 
-def _draw_ranges(axes: Axes, report: Report) -> None:
-    nodes = enumerate(report.main.nodes)
+def _draw_ranges(axes: Axes, main: FormatReport, others: _Coloured) -> None:
+    nodes = enumerate(main.nodes)
     peaks = {i: peak(node) for i, node in nodes if node.bits_left is not None and peak(node)}
-    _draw_nodes(axes, report.main, peaks, "float model")
-    formats = {run.dtype: format_named(run.dtype) for run in by_width(report)}
-    for number, (name, fmt) in enumerate(formats.items()):
-        limit, is_main = 2.0 ** (fmt.magnitude_bits - fmt.frac_bits), name == report.main.dtype
+    _draw_nodes(axes, main, peaks, "float model")
+    colours = {run.dtype: colour for run, colour in reversed(others)} | {main.dtype: _FAULT}
+    for name, colour in colours.items():
+        limit = 2.0 ** whole_bits(name)
         # A limit far above every value would only flatten the plot.
-        if is_main or limit < 1e3 * max(peaks.values(), default=1):
-            colour = _FAULT if is_main else _OTHERS[number % len(_OTHERS)]
-            axes.axhline(limit, color=colour, linestyle="--", lw=1, label=f"{name} ends")
-    _finish(axes, "Largest magnitude", list(peaks.values()))
+        if name == main.dtype or limit < 1e3 * max(peaks.values(), default=1):
+            axes.axhline(limit, color=colour, linestyle="--", lw=1, label=f"{name} limit")
+    _finish(axes, "Largest magnitude")
 
 
 def _draw_nodes(axes: Axes, run: FormatReport, heights: dict[int, float], name: str) -> None:
     size = 22 if len(heights) < 80 else 9
-    axes.plot(list(heights), list(heights.values()), color=_MAIN, linewidth=1, label=name)
+    axes.plot(list(heights), list(heights.values()), color=_MAIN, lw=1, zorder=2.5, label=name)
     faulty = {i for i in heights if run.nodes[i].overflows or run.nodes[i].fault}
     for chosen, colour, legend in ((heights.keys() - faulty, _MAIN, ""), (faulty, _FAULT, "fault")):
         if places := sorted(chosen):
@@ -109,8 +117,8 @@ def _draw_nodes(axes: Axes, run: FormatReport, heights: dict[int, float], name: 
             dots.set_urls([f"#node-{place}" for place in places])
 
 
-def _finish(axes: Axes, title: str, values: Sequence[float]) -> None:
-    if not values:  # a logarithmic axis finds no limits by itself
+def _finish(axes: Axes, title: str) -> None:
+    if not axes.dataLim.ymax > 0:  # a logarithmic axis finds no limits by itself
         axes.set_ylim(1e-9, 1e6)
     axes.set_yscale("log")
     low, high = axes.get_ylim()

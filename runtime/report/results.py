@@ -59,6 +59,8 @@ class FormatReport:
     fuse: bool
     runs: bool
     """Whether a Session would get through the samples without an error."""
+    complete: bool
+    """False if a fault left nothing to go on with, so that later nodes lack some samples."""
     load_fault: str | None
     nodes: tuple[NodeReport, ...]
     weights: tuple[WeightReport, ...]

@@ -11,7 +11,7 @@ import numpy as np
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.conversion import is_float
-from fixtensor.fixedpoint.errors import FixtensorError, InvalidIndexError, RangeError
+from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError, RangeError
 from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.runtime.feeds import converted_feeds
@@ -45,7 +45,7 @@ class Trial:
         self._tallies = defaultdict[str, Tally](partial(Tally, 2.0**self._whole_bits))
         self._faults: dict[str, str] = {}
         self._overflows = set[str]()
-        self._runs, self._finishes = True, True
+        self._runs, self._complete = True, True
         self._plan = self._leniently(_LOAD, partial(Plan, self._graph, dtype))
 
     def _leniently(self, place: str, compute: Callable[[], T], advice: str = "") -> T:
@@ -73,10 +73,10 @@ class Trial:
             self._tally(info.name, inputs[info.name], floats)
         try:
             self._plan.run(inputs, partial(self._observe, floats))
-        except FixtensorError:
+        except (*_FAULTS, InvalidValueError):
             if self._runs:
                 raise
-            self._finishes = False  # an earlier fault left it nothing to go on with
+            self._complete = False  # an earlier fault left it nothing to go on with
 
     def _observe(
         self, floats: dict[str, Any], step: Step, inputs: Sequence[Value]
@@ -117,6 +117,7 @@ class Trial:
             dtype=format_of(self._dtype).name,
             fuse=self._fuse,
             runs=self._runs,
+            complete=self._complete,
             load_fault=self._faults.get(_LOAD),
             nodes=tuple(self._row(node, name) for node in nodes for name in node.outputs if name),
             weights=tuple(self._weights()),
@@ -148,7 +149,7 @@ class Trial:
 
     def _output(self, name: str) -> OutputReport:
         tally = self._tallies[name]
-        error = tally.error if self._finishes else math.inf
+        error = tally.error if self._complete else math.inf
         return OutputReport(name, error, tally.agreeing, tally.compared)
 
     def _weights(self) -> Iterator[WeightReport]:

@@ -99,15 +99,15 @@ def faults(run: FormatReport) -> Iterator[tuple[str, str]]:
 def findings(report: Report) -> Iterator[str]:
     run = report.main
     if places := len(list(faults(run))):
-        outcome = "saturates" if run.runs else "overflows or fails"
+        outcome = "runs, but leaves its range" if run.runs else "overflows or fails"
         yield f"{label(run)} {outcome} in {_counted(places, 'place')}."
+    if not run.complete:
+        yield "The run could not go on past a fault, so later nodes lack some or all samples."
     sized = [node for node in run.nodes if node.bits_left is not None]
     if widest := max(sized, key=peak, default=None):
-        fmt = format_named(run.dtype)
         yield (
-            f"The largest value is {peak(widest):.5g}, at {_place(widest)}. It needs "
-            f"{_counted(widest.bits_used or 0, 'bit')} before the point, and {run.dtype} has "
-            f"{fmt.magnitude_bits - fmt.frac_bits}."
+            f"The largest magnitude is {peak(widest):.5g}, at {_place(widest)}. Bits before "
+            f"the point: {widest.bits_used} needed, {whole_bits(run.dtype)} in {run.dtype}."
         )
     if jump := run.first_jump:
         yield f"The error first jumps at {_place(jump)}, to {_error(jump.error)}."
@@ -135,6 +135,11 @@ def recommendation(report: Report) -> str | None:
 
 def peak(node: NodeReport) -> float:
     return max(abs(node.low or 0), abs(node.high or 0))
+
+
+def whole_bits(dtype: str) -> int:
+    fmt = format_named(dtype)
+    return fmt.magnitude_bits - fmt.frac_bits
 
 
 def _place(node: NodeReport) -> str:

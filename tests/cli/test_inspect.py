@@ -1,0 +1,112 @@
+"""`fixtensor inspect`: its table, JSON, CSV and page."""
+
+import csv
+import json
+import sys
+from html.parser import HTMLParser
+
+import numpy as np
+import onnx
+import pytest
+
+import fixtensor as ft
+from support.cli import DIGITS, SAMPLES, fixtensor
+from support.graphs import parsed
+
+NAMES = ["=1+1", '<img src="x">$\\frac$\x1b[0m', "@SUM(A1)</svg><script>日本"]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.texts, self.plotted = set(), [], [], []
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes += attributes
+
+    def handle_data(self, text):
+        (self.plotted if self.lasttag == "text" else self.texts).append(text.strip())
+
+
+@pytest.fixture
+def odd_names(tmp_path):
+    """The first node is exact, the second jumps, the third overflows."""
+    model = parsed(
+        """m (float[N] x) => (float[N] y) <float k = {100}, float tiny = {1e-9}>
+        { a = Max(x, tiny)  b = Mul(a, k)  y = Mul(b, b) }"""
+    )
+    for node, name in zip(model.graph.node, NAMES, strict=True):
+        node.name = name
+    onnx.save(model, tmp_path / "<b>.onnx")
+    (tmp_path / "x.json").write_text("[0.1, 3.3]")
+    return tmp_path / "<b>.onnx", tmp_path / "x.json"
+
+
+def test_the_table_has_every_node_and_format():
+    lines = fixtensor("inspect", DIGITS, SAMPLES, "--tolerance", "1e-4").stdout.splitlines()
+    rows = [line.split() for line in lines if line]
+    operators = [node.op_type for node in onnx.load(DIGITS).graph.node]
+    assert [row[1] for row in rows[3 : 3 + len(operators)]] == operators
+    assert [row[0] for row in rows if row[1] == "yes"] == ["FP8x23", "FP16x16", "FP32x32"]
+    assert lines[-1].startswith("For a tolerance of 0.0001, use --dtype FP8x23")
+
+
+def test_json_is_the_python_report():
+    options = "--dtype", "f8w16", "--compare", "FP64x64", "--arithmetic", "floor", "--json"
+    printed = json.loads(fixtensor("inspect", DIGITS, SAMPLES, *options).stdout)
+    report = ft.inspect(DIGITS, {"image": np.load(SAMPLES)}, "f8w16", "floor", compare="FP64x64")
+    assert printed == json.loads(report.to_json())
+    assert [run["dtype"] for run in printed["formats"]] == ["f8w16", "FP64x64"]
+    assert printed["arithmetic"]["rounding"] == "floor"
+
+
+def test_a_tolerance_that_nothing_meets_exits_1():
+    result = fixtensor("inspect", DIGITS, SAMPLES, "--tolerance", "1e-12", status=1)
+    assert "No format meets a tolerance of 1e-12" in result.stdout
+
+
+def test_overflows_are_reported_and_names_cannot_steer_the_terminal(odd_names):
+    text = fixtensor("inspect", *odd_names).stdout
+    assert "overflows FP16x16" in text and "FP32x32 would hold it" in text
+    assert "\x1b" not in text and "first jumps at <img" in text
+
+
+def test_names_are_no_formulas_in_csv(odd_names, tmp_path):
+    fixtensor("inspect", *odd_names, "--csv", tmp_path / "nodes.csv", "--compare", "FP32x32")
+    with (tmp_path / "nodes.csv").open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["name"] for row in rows] == 2 * ["x", f"'{NAMES[0]}", NAMES[1], f"'{NAMES[2]}"]
+    assert [row["bits_left"] for row in rows] == ["14", "14", "7", "-1", "30", "30", "23", "15"]
+
+
+def test_the_page_is_self_contained_and_escapes_names(odd_names, tmp_path):
+    fixtensor("inspect", *odd_names, "--html", tmp_path / "report.html", "--tolerance", "1")
+    page = Page(tmp_path / "report.html")
+    assert "svg" in page.tags and page.tags.isdisjoint({"img", "script", "link"})
+    assert {"<b>.onnx", "tiny", *NAMES} <= set(page.texts)
+    assert 'first jump: <img src="x">$\\frac$?[0m' in page.plotted
+    anchors = {f"#{value}" for key, value in page.attributes if key == "id"}
+    links = {value for key, value in page.attributes if key.endswith(("href", "src"))}
+    assert "#node-3" in links and links <= anchors
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["float", "int64"])
+def test_a_page_with_nothing_to_plot(kind):
+    model = parsed(f"m ({kind}[N] x) => ({kind}[N] y) {{ y = Neg(x) }}")
+    assert "does not jump" in ft.inspect(model, {"x": [0]}).to_html()
+
+
+def test_a_missing_plotting_library_is_named(monkeypatch, tmp_path):
+    monkeypatch.delitem(sys.modules, "fixtensor.runtime.report.page", raising=False)
+    monkeypatch.setitem(sys.modules, "jinja2", None)
+    result = fixtensor("inspect", DIGITS, SAMPLES, "--html", tmp_path / "r.html", status=2)
+    assert "install fixtensor[report]" in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_input_is_not_overwritten(odd_names):
+    result = fixtensor("inspect", *odd_names, "--csv", odd_names[1], status=2)
+    assert "also an input" in result.stderr
