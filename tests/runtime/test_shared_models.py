@@ -1,0 +1,39 @@
+"""Exported networks, beside the outputs that ONNX Runtime gave."""
+
+import numpy as np
+import pytest
+
+import fixtensor as ft
+from support.shared import SHARED, needs_shared
+
+pytestmark = needs_shared
+MODELS = SHARED / "models"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [("FP16x16", 2e-3), ("FP8x23", 1e-4), ("FP64x64", 1e-4)]
+)
+def test_mnist_on_a_thousand_images(dtype, tolerance):
+    data = np.load(MODELS / "mnist.test1000.npz")
+    session = ft.Session(MODELS / "mnist.onnx", dtype)
+    batches = session.run_batches({"Input3": data["pixels"] / 255})
+    logits = np.concatenate([outputs[0].numpy() for outputs in batches])
+    assert logits.shape == (1000, 10)
+    assert (logits.argmax(1) == data["logits"].argmax(1)).all()
+    assert np.abs(logits - data["logits"]).max() <= tolerance
+
+
+def test_raw_pixels_overflow_the_narrow_format():
+    pixels = np.load(MODELS / "mnist.test1000.npz")["pixels"][:1]
+    with pytest.raises(OverflowError, match="FP16x16 would hold it"):
+        ft.Session(MODELS / "mnist.onnx", ft.FP8x23).run(None, {"Input3": pixels})
+
+
+@pytest.mark.parametrize("name", ["mnist", "torch_cnn", "torch_resize"])
+def test_outputs_are_close(name):
+    session = ft.Session(MODELS / f"{name}.onnx")
+    expected = np.load(MODELS / f"{name}.output.npz")
+    outputs = session.run(list(expected), dict(np.load(MODELS / f"{name}.input.npz")))
+    for ours, theirs in zip(outputs, expected.values(), strict=True):
+        assert ours.shape == theirs.shape
+        assert np.abs(ours.numpy() - theirs).max() <= 2e-3
