@@ -94,6 +94,12 @@ def test_limits_lie_on_both_sides_of_the_last_result():
     assert (logs[1], logs[0], logs[-1]) == (None, "domain", "domain")
 
 
+@pytest.mark.parametrize(("name", "arithmetic"), [("Gemm", "orion"), ("QuantizeLinear", "floor")])
+def test_ties_are_found_in_rounded_products_and_in_quantisation(name, arithmetic):
+    cases = operator_suite(name, arithmetic=arithmetic).cases
+    assert {"tie-positive", "tie-negative"} <= {flag for case in cases for flag in case.flags}
+
+
 def test_draws_follow_their_definition():
     draws = Draws("Mul/0")
     for count in range(3):

@@ -115,7 +115,7 @@ _LAYOUTS = {
     "NegativeLogLikelihoodLoss": _layout((2, 2), np.array([0, 1])),
     "QLinearConv": _layout(Int8(_IMAGE), *_SCALE, Int8(_KERNEL), *_SCALE, *_SCALE),
     "QLinearMatMul": _layout(Int8((1, 3)), *_SCALE, Int8((3, 2)), *_SCALE, *_SCALE),
-    "QuantizeLinear": _layout(_ONE, *_SCALE),
+    "QuantizeLinear": _layout(_ONE, _floats(1), _SCALE[1]),
     "Resize": _layout((1, 2), None, None, np.array([1, 4]), mode="linear"),
     "RMSNormalization": _layout(_ROW, (4,)),
     "RNN": _layout((2, 1, 1), (1, 1, 1), (1, 1, 1), hidden_size=1),

@@ -217,8 +217,9 @@ def first_tie(hint: Hint) -> int | None:
 
 
 def _tie_in(trace: Trace) -> tuple[bool, bool] | None:
-    """Of the result's first tie: whether it is negative, and whether its floor is odd."""
-    if (hint := last_division(trace)) is None or (position := first_tie(hint)) is None:
-        return None
-    numerator, divisor = (hint.values[part].flat[position] for part in ("numerator", "divisor"))
-    return numerator < 0, numerator // divisor % 2 == 1
+    """Of a tie in the latest division with one: whether it is negative, and its floor odd."""
+    for hint in reversed(trace.nodes[-1].hints):
+        if hint.kind == "division" and (position := first_tie(hint)) is not None:
+            numerator, divisor = (hint.values[x].flat[position] for x in ("numerator", "divisor"))
+            return numerator < 0, numerator // divisor % 2 == 1
+    return None
