@@ -13,6 +13,8 @@ from fixtensor.tensor.tensor import Tensor
 # A mask with a score added is still this large.
 _HUGE = MASK_MAGNITUDE / 2
 FLOAT32_EPSILON = 2.0**-23
+# Values are compared this many at a time, so that a huge one needs no huge temporaries.
+_PIECE = 2**16
 
 
 def flattened(value: Any) -> Array | None:
@@ -46,13 +48,19 @@ class Tally:
     def add(self, ours: Array, theirs: Array | None) -> None:
         """Where the float model has no such value, the range is ours and there is no error."""
         self.is_fixed = is_float(ours.dtype)
-        values = ours if theirs is None else theirs
-        if self.is_fixed and theirs is not None:
-            if ours.shape == theirs.shape:
-                values = self._compare(ours.ravel(), theirs.astype(np.float64).ravel())
-            else:
-                self.error = math.inf
-        if values.dtype.kind in "fiu" and (finite := _finite(values)).size:
+        if not self.is_fixed or theirs is None:
+            self._widen(ours if theirs is None else theirs)
+        elif ours.shape != theirs.shape:
+            self.error = math.inf
+            self._widen(theirs)
+        else:
+            ours, theirs = ours.ravel(), theirs.ravel()
+            for start in range(0, max(ours.size, 1), _PIECE):
+                piece = slice(start, start + _PIECE)
+                self._widen(self._compare(ours[piece], theirs[piece].astype(np.float64)))
+
+    def _widen(self, values: Array) -> None:
+        if values.dtype.kind in "fiu" and (finite := values[np.isfinite(values)]).size:
             self.low = min(self.low, float(finite.min()))
             self.high = max(self.high, float(finite.max()))
 
@@ -81,8 +89,3 @@ class Tally:
         same = ours.argmax(-1) == theirs.argmax(-1) if self.is_fixed else ours == theirs
         self.agreeing += int(np.sum(same))
         self.compared += np.size(same)
-
-
-def _finite(values: Array) -> Array:
-    is_finite = np.isfinite(values)
-    return values if is_finite.all() else values[is_finite]

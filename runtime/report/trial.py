@@ -64,7 +64,7 @@ class Trial:
 
     def add(self, feed: Mapping[str, Any], floats: dict[str, Any]) -> None:
         """Run one batch. `floats` are the float model's values, and are dropped once compared."""
-        inputs = {}
+        inputs: dict[str, Value] = {}
         for info in self._plan.inputs:
             alone = {info.name: feed.get(info.name)}
             inputs |= self._leniently(

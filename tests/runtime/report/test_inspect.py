@@ -54,6 +54,13 @@ def test_outputs_are_those_of_a_session_however_the_rows_are_cut(arithmetic, rec
         assert run.top1 == np.mean(ours.argmax(1) == floats.argmax(1))
 
 
+def test_the_last_element_of_a_large_value_counts():
+    x = np.zeros((1, 200_000))
+    x[0, -1] = 3 + UNIT / 4
+    y = inspect("m (float[1, N] x) => (float[1, N] y) { y = Neg(x) }", x).main.nodes[-1]
+    assert (y.low, y.high, y.error) == (-3 - UNIT / 4, 0, UNIT / 4)
+
+
 def test_top1_counts_rows_that_change():
     text = (
         "m (float[N, 2] x) => (float[N, 2] y, int64[N, 1] i) { y = Relu(x) i = ArgMax<axis=1>(x) }"
