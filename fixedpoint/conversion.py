@@ -27,7 +27,7 @@ _DECIMAL_REACH = 5000
 
 # Most floats lie below 2^7. A first pass assumes so, which saves a scan and keeps registers narrow.
 _USUAL_WHOLE_BITS = 7
-_PATTERNS = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
+_PATTERNS: dict[int, np.dtype[Any]] = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
 
 
 def exact_number(value: Any) -> Fraction | float:
