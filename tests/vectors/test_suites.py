@@ -114,6 +114,8 @@ def test_the_seed_and_attributes_count():
     assert inputs(seed=1) == inputs(seed=1) != inputs(seed=2)
     session, _ = operator_suite("leaky_relu", attributes={"alpha": 0.5})
     assert session.run(None, {"a": [-3.0]})[0].tolist() == [-1.5]
+    _, cases = operator_suite("Gemm", attributes={"transB": 1})
+    assert cases[0].inputs["b"].shape == (2, 3)
 
 
 @pytest.mark.parametrize(
@@ -125,6 +127,7 @@ def test_the_seed_and_attributes_count():
         ("Gemm", {"attributes": {"gamma": 1}}, "no attribute 'gamma'"),
         ("Gemm", {"attributes": {"alpha": "x"}}, "of type FLOAT"),
         ("Gemm", {"attributes": {"transA": 0.5}}, "of type INT"),
+        ("Gemm", {"attributes": {"alpha": float("nan")}}, "finite"),
         ("Gemm", {"random_cases": -1}, "a count"),
     ],
 )
@@ -146,6 +149,7 @@ def test_a_table_has_every_row_of_its_range(tmp_path):
     ("arguments", "message"),
     [
         (("Mul", 0, 1), "not a function of one number"),
+        (("Shape", 0, 1, "f4w8"), "not a function of one number"),
         (("Exp", 1, 0), "lower end first"),
         (("Exp", 0, "inf"), "finite"),
         (("Exp", 0, 1, ft.FP64x64), "above the limit"),

@@ -29,6 +29,7 @@ from fixtensor.vectors.suites.forgeries import forgeries
 from fixtensor.vectors.suites.layouts import (
     OUTPUT,
     layout_of,
+    no_table,
     one_node_model,
     operator_named,
     table_layout,
@@ -58,7 +59,7 @@ def operator_suite(
         raise InvalidValueError("seed must be an integer, and random_cases a count")
     operator = operator_named(name)
     try:
-        layout = layout_of(operator)
+        layout = layout_of(operator, attributes or {})
         session = Session(one_node_model(operator, layout, attributes or {}), dtype, arithmetic)
         prober = Prober(session, Draws(f"{operator.name}/{seed}"))
         probes = chain(
@@ -77,6 +78,8 @@ def operator_suite(
             f"{operator.name} has no suite ({error}); export a model that uses it"
         ) from error
     cases = sorted(map(_case, distinct), key=lambda case: case.reject is not None)
+    if cases[0].reject and isinstance(first := distinct[0].outcome, Exception):
+        raise first  # no input has a result
     return _suite(session, [*cases, *forgeries(distinct)])
 
 
@@ -131,6 +134,8 @@ def lookup_table(
     session = Session(model, fixed, arithmetic)
     inputs = {"a": Tensor.from_raw(np.arange(rows, dtype=object) * step + first, fixed)}
     (column,) = session.run([OUTPUT], inputs)
+    if not isinstance(column, Tensor) or column.shape != (rows,):
+        raise no_table(operator)
     return _suite(session, [Case(inputs, {OUTPUT: column}, flags=("table",))])
 
 

@@ -34,7 +34,7 @@ class Layout:
     inputs: tuple[Input, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
     has_sums: bool = False
-    """Whether terms of the first input are added up, and so can cancel."""
+    """Whether the first input's terms are added up along its last axis, and so can cancel."""
 
 
 def _layout(*inputs: Input, **attributes: Any) -> Layout:
@@ -93,7 +93,6 @@ _LAYOUTS = {
     "DFT": _layout((1, 4, 1)),
     "DynamicQuantizeLinear": _layout(_ROW),
     "Einsum": _summing((1, 3), (3, 2), equation="ij,jk->ik"),
-    "Gemm": _summing((1, 3), (3, 2), (2,)),
     "GlobalAveragePool": _summing(_IMAGE),
     "GridSample": _layout(_KERNEL, (1, 1, 1, 2)),
     "GroupedMatMul": _summing((1, 3), (2, 3, 2), np.array([[1]])),
@@ -139,7 +138,9 @@ def operator_named(name: str) -> Operator:
     raise InvalidValueError(f"there is no ONNX operator {name!r}; `fixtensor ops` lists them")
 
 
-def layout_of(operator: Operator) -> Layout:
+def layout_of(operator: Operator, attributes: Mapping[str, Any]) -> Layout:
+    if operator.name == "Gemm":
+        return _gemm_layout(bool(attributes.get("transA")), bool(attributes.get("transB")))
     if operator.name in _LAYOUTS:
         return _LAYOUTS[operator.name]
     if operator.name.startswith("TreeEnsemble"):
@@ -151,11 +152,20 @@ def layout_of(operator: Operator) -> Layout:
     return _layout(*[_ONE] * len(required))
 
 
+def _gemm_layout(trans_a: bool, trans_b: bool) -> Layout:
+    shapes = (3, 1) if trans_a else (1, 3), (2, 3) if trans_b else (3, 2), (2,)
+    return Layout(shapes, has_sums=not trans_a)
+
+
 def table_layout(operator: Operator, rows: int) -> Layout:
-    layout = layout_of(operator)
+    layout = layout_of(operator, {})
     if len(layout.inputs) != 1 or layout.inputs[0] != _ONE:
-        raise InvalidValueError(f"{operator.name} is not a function of one number, so has no table")
+        raise no_table(operator)
     return Layout(((rows,),), layout.attributes)
+
+
+def no_table(operator: Operator) -> InvalidValueError:
+    return InvalidValueError(f"{operator.name} is not a function of one number, so has no table")
 
 
 def one_node_model(
