@@ -1,8 +1,6 @@
 """The choices that decide the bits of a result, and the ones now in force."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, get_args
 
@@ -107,12 +105,19 @@ def resolve_arithmetic(base: str | Arithmetic | None) -> Arithmetic:
     return PRESETS[base]
 
 
-@contextmanager
-def arithmetic(base: str | Arithmetic | None = None, /, **choices: str) -> Iterator[Arithmetic]:
+class arithmetic:  # not a generator: sessions enter one on every run
     """Compute in a preset, or in the current arithmetic, amended by any keywords."""
-    chosen = resolve_arithmetic(base)
-    token = _current.set(chosen.amended(**choices) if choices else chosen)
-    try:
-        yield current_arithmetic()
-    finally:
-        _current.reset(token)
+
+    def __init__(self, base: str | Arithmetic | None = None, /, **choices: str) -> None:
+        self._base, self._choices = base, choices
+        self._tokens: list[Token[Arithmetic]] = []
+
+    def __enter__(self) -> Arithmetic:
+        chosen = resolve_arithmetic(self._base)
+        if self._choices:
+            chosen = chosen.amended(**self._choices)
+        self._tokens.append(_current.set(chosen))
+        return chosen
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._tokens.pop())

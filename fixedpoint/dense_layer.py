@@ -7,7 +7,7 @@ from fixtensor.fixedpoint.fusion.storage import FLOAT_BITS
 from fixtensor.fixedpoint.integers import Integers, Ints, fused
 from fixtensor.fixedpoint.limits import current_limits
 from fixtensor.fixedpoint.primitives import maximum
-from fixtensor.fixedpoint.products import as_doubles, largest_norm
+from fixtensor.fixedpoint.products import as_doubles, float_matmul, largest_norm
 from fixtensor.fixedpoint.rounding import Rounding, round_quotient
 
 
@@ -43,8 +43,8 @@ class DenseLayer:
         terms, columns = doubles.shape
         if array.shape[-1:] != (terms,) or array.size * columns > terms * current_limits().elements:
             return None
-        sums = np.dot(array.astype(np.float64).reshape(-1, terms), doubles)
-        products = Integers(sums.reshape(*array.shape[:-1], columns), rows.bits + self._norm_bits)
+        sums = float_matmul(array.astype(np.float64), doubles)
+        products = Integers(sums, rows.bits + self._norm_bits)
         outputs: Integers = _finish(products, self._bias, *self._options)
         return outputs
 

@@ -55,6 +55,8 @@ def fused(formula: Formula) -> Formula:
         trace, template = _traced(formula, signature)
         if (outputs := trace.run(arrays)) is None:
             return formula(*args)  # step by step, to reach the error with real values
+        if template is _ONE_ARRAY:
+            return Integers(outputs[0][0], outputs[1][0])
         return _build(template, map(Integers, *outputs))
 
     return cast(Formula, run)
@@ -187,6 +189,9 @@ def forbid(condition: Ints, error_at: Callable[[Shape], Exception]) -> None:
         raise error_at(index)
 
 
+_ONE_ARRAY = (Integers,)
+
+
 def _describe(values: tuple[Any, ...], leaves: list[Array], container: type = tuple) -> Any:
     """A hashable outline of some values, whose arrays are appended to `leaves`."""
     outline: list[Any] = [container]
@@ -206,7 +211,7 @@ def _describe(values: tuple[Any, ...], leaves: list[Array], container: type = tu
 def _describe_result(value: Any, symbols: list[Symbol]) -> Any:
     if isinstance(value, Symbol):
         symbols.append(value)
-        return (Integers,)
+        return _ONE_ARRAY
     if type(value) is tuple or isinstance(value, Composite):
         parts = value.parts() if isinstance(value, Composite) else value
         return type(value), *[_describe_result(part, symbols) for part in parts]

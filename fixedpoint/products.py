@@ -91,10 +91,10 @@ def check_matmul_shapes(a: Shape, b: Shape) -> None:
 def matmul(a: Integers, b: Integers) -> Integers:
     """NumPy's matmul, on integers of any size."""
     check_matmul_shapes(a.shape, b.shape)
-    return bilinear(a, b, (max(len(b.shape) - 2, 0),), _float_matmul)
+    return bilinear(a, b, (max(len(b.shape) - 2, 0),), float_matmul)
 
 
-def _float_matmul(a: Array, b: Array) -> Any:
+def float_matmul(a: Array, b: Array) -> Any:
     if a.ndim > 2 and b.ndim == 2:  # one large product is faster than many small ones
         rows = a.reshape(math.prod(a.shape[:-1]), len(b))
         return (rows @ b).reshape(*a.shape[:-1], b.shape[1])

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.fusion.storage import FLOAT_BITS
+from fixtensor.fixedpoint.fusion.storage import FLOAT_BITS, Array
 from fixtensor.fixedpoint.integers import Integers, Ints, common_arrays, fused, stored
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.products import bilinear
@@ -35,21 +35,29 @@ def convolve(images: Integers, weights: Integers, window: Window) -> Integers:
     height, width = window.output_sizes(images.shape[2:])
     (top, bottom), (left, right) = window.pads
     tiling = Window((4, 4), (2, 2), (1, 1), ((top, bottom + height % 2), (left, right + width % 2)))
-    tiles, transformed = images.moved(tiling.taps), _transformed_weights(weights)
+    phases, transformed = images.moved(tiling.padded).moved(_phases), _transformed_weights(weights)
     corners, bits = common_arrays(
-        [corner for n in range(len(images.array)) for corner in _corners(tiles[n], transformed)]
+        [corner for n in range(len(images.array)) for corner in _corners(phases[n], transformed)]
     )
-    filters, (rows, columns) = weights.shape[0], tiles.shape[-2:]
+    filters, (rows, columns) = weights.shape[0], tiling.output_sizes(images.shape[2:])
     sums = np.empty((len(images.array), filters, 2 * rows, 2 * columns), corners[0].dtype)
     for corner, (n, row, column) in zip(corners, np.ndindex(len(sums), 2, 2), strict=True):
         sums[n, :, row::2, column::2] = corner.reshape(filters, rows, columns)
     return Integers(sums[:, :, :height, :width], bits)
 
 
-def _corners(tiles: Integers, weights: Tile) -> Tile:
+def _phases(images: Array) -> Array:
+    """(batch, row parity, column parity, channels, ...), in which a tile's taps are dense rows."""
+    batch, channels, height, width = images.shape
+    split = images.reshape(batch, channels, height // 2, 2, width // 2, 2)
+    return np.ascontiguousarray(split.transpose(0, 3, 5, 1, 2, 4))
+
+
+def _corners(phases: Integers, weights: Tile) -> Tile:
     """The four outputs of each tile of one image."""
-    taps = tuple(tiles[:, row, column] for row, column in np.ndindex(4, 4))
-    inputs = _alike(_input_transform(taps, tiles.bits + 2 <= FLOAT_BITS))
+    spans = slice(None, -1), slice(1, None)
+    taps = tuple(phases[i % 2, j % 2, :, spans[i // 2], spans[j // 2]] for i, j in np.ndindex(4, 4))
+    inputs = _alike(_input_transform(taps, phases.bits + 2 <= FLOAT_BITS))
     products = tuple(
         bilinear(values, matrix, (1,), lambda x, w: w @ x.reshape(len(x), -1))
         for values, matrix in zip(inputs, weights, strict=True)

@@ -43,8 +43,8 @@ def converted_feeds(
     for info in declared:
         try:
             values[info.name] = value = _converted(feeds.get(info.name), info.type, fixed)
-            if isinstance(value, Tensor) and info.shape is not None:
-                _check_shape(value.shape, info.shape)
+            if isinstance(value, Tensor) and info.shape not in (None, list(value.shape)):
+                _check_shape(value.shape, info.shape or [])
                 _check_symbols(value.shape, info, symbols)
         except FixtensorError as error:  # as `located` does, at less cost to a small model
             error.locate(f"input {info.name!r}")

@@ -46,6 +46,7 @@ class Session:
         graph = to_graph(self._model)
         with using(self._arithmetic):
             self._plan = Plan(fuse_patterns(graph) if fuse else graph, self._dtype)
+        self._output_names = [output.name for output in self._plan.outputs]
         warn_of_unpromised(self._plan, self._arithmetic)
 
     @property
@@ -68,9 +69,10 @@ class Session:
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Value]:
         """Compute the named outputs, or all. A sequence comes as a list, a map as a dict."""
-        known = [output.name for output in self._plan.outputs]
-        if unknown := [name for name in output_names or () if name not in known]:
-            raise InvalidValueError(f"the model has no output {unknown[0]!r}; it has {known}")
+        known = self._output_names
+        for name in output_names or ():
+            if name not in known:
+                raise InvalidValueError(f"the model has no output {name!r}; it has {known}")
         with using(self._arithmetic):
             outputs = self._plan.run(converted_feeds(input_feed, self._plan.inputs, self._dtype))
         return [outputs[name] for name in output_names or known]

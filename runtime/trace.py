@@ -12,6 +12,7 @@ from fixtensor.ops.dense import bias_values
 from fixtensor.ops.variants.dense import conv_bias_place
 from fixtensor.runtime.plan import Plan, Step, Value
 from fixtensor.tensor.computing import element
+from fixtensor.tensor.fixed_element import FixedElement
 from fixtensor.tensor.integer_element import IntegerElement
 from fixtensor.tensor.tensor import Tensor
 
@@ -21,6 +22,7 @@ _LOOKUPS = frozenset(
     | {"Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh", "Sigmoid", "Softplus", "Gelu", "Elu"}
     | {"Selu", "Celu", "Mish", "Swish"}
 )
+_TO_WHOLE = frozenset({"Floor", "Ceil", "Round"})
 _SIGN_OF_INPUT = frozenset({"Relu", "LeakyRelu", "PRelu", "Abs", "Sign"})
 _SIGN_OF_DIFFERENCE = frozenset(
     {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "Min", "Max"}
@@ -81,6 +83,13 @@ def _hints_from_values(op_type: str, inputs: Sequence[Value], output: Value) -> 
     if op_type == "Div" and isinstance(element(output), IntegerElement):
         numerator, divisor = map(_raw, inputs)
         return [division_hint(numerator * sign(divisor), abs(divisor), _raw(output))]
+    if op_type == "Mod":
+        numerator, divisor = map(_raw, inputs)
+        quotient = (numerator - _raw(output)) // divisor
+        return [division_hint(numerator * sign(divisor), abs(divisor), quotient)]
+    if op_type in _TO_WHOLE and isinstance(kind := element(output), FixedElement):
+        one = kind.format.one
+        return [division_hint(_raw(inputs[0]), one, _raw(output) // one)]
     return []
 
 

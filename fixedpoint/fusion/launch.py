@@ -29,7 +29,8 @@ Geometry = tuple[Shape, Shape, int]  # an array's shape, strides and item size
 DATA_OFFSET = object.__basicsize__
 
 # In elements times 32-bit words of steps: a few times what waking a thread costs.
-_WORK_PER_THREAD = 8_000_000
+_WORK_PER_THREAD = 4_000_000
+_WORK = {"lookup": 20, "estimate_quotient": 8, "estimate_root": 8}  # any other step counts once
 
 
 class Layout(NamedTuple):
@@ -55,7 +56,7 @@ class Launch:
         operands = [(array.shape, array.strides, array.itemsize) for array in inputs]
         for size in (storage.itemsize for storage in self._storages):
             operands.append((shape, tuple(size * step for step in steps), size))
-        work = self.size * sum(step.width // 32 for step in program.steps)
+        work = self.size * sum(_WORK.get(step.op, 1) * step.width // 32 for step in program.steps)
         threads = max(min(thread_count(), work // _WORK_PER_THREAD), 1)
         accesses, self._parts = _layout(shape, tuple(operands), threads)
         self._kernel = kernel_for(accesses)

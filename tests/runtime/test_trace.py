@@ -51,6 +51,20 @@ def test_integer_division_truncates():
     assert hint == {"numerator": -7, "divisor": 2, "quotient": -3, "remainder": -1}
 
 
+@pytest.mark.parametrize(
+    ("op_type", "raws", "expected"),
+    [
+        ("Floor", [-98304], [-98304, 65536, -2, 32768]),
+        ("Ceil", [-98304], [-98304, 65536, -1, -32768]),
+        ("Round", [163840], [163840, 65536, 2, 32768]),
+        ("Mod", [7, -3], [-7, 3, -3, 2]),
+    ],
+)
+def test_whole_parts_and_remainders_are_divisions(op_type, raws, expected):
+    (hint,) = traced(op_type, *raws).hints
+    assert list(listed(hint).values()) == expected
+
+
 def test_signs_and_lookups():
     signs = {"is_negative": [1, 0, 0], "is_zero": [0, 1, 0]}
     assert listed(traced("Relu", [-1, 0, 1]).hints[0]) == signs
