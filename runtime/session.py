@@ -10,7 +10,7 @@ import onnx
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic, resolve_arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
-from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.formats import format_named
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
 from fixtensor.runtime.feeds import converted_feeds
@@ -70,6 +70,8 @@ class Session:
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Value]:
         """Compute the named outputs, or all. A sequence comes as a list, a map as a dict."""
         known = self._output_names
+        if isinstance(output_names, str):
+            raise InvalidTypeError(f"give the outputs' names as a list: [{output_names!r}]")
         for name in output_names or ():
             if name not in known:
                 raise InvalidValueError(f"the model has no output {name!r}; it has {known}")

@@ -5,13 +5,17 @@ import operator
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
+import numpy as np
+
+from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.fusion.storage import Shape
 
 Axes: TypeAlias = int | Sequence[int] | None
 
 
 def normalized_axis(axis: int, rank: int) -> int:
+    if not hasattr(axis, "__index__"):
+        raise InvalidTypeError(f"an axis is an integer, not {axis!r}")
     if not -rank <= operator.index(axis) < rank:
         raise InvalidIndexError(f"axis {axis} is out of bounds for a tensor of rank {rank}")
     return operator.index(axis) % rank
@@ -33,6 +37,8 @@ def strides(shape: Shape) -> Shape:
 
 
 def ravel(index: Sequence[int], shape: Shape) -> int:
+    if not np.iterable(index):
+        raise InvalidTypeError(f"give one index for each axis, as in [{index}]")
     if len(index) != len(shape) or not all(-n <= i < n for i, n in zip(index, shape, strict=True)):
         raise InvalidIndexError(f"a tensor of shape {shape} has no element {list(index)}")
     axes = zip(index, shape, strides(shape), strict=True)

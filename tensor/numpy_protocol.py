@@ -37,3 +37,16 @@ def array_ufunc(tensor: Any, ufunc: np.ufunc, method: str, *inputs: Any, **optio
         f"np.{ufunc.__name__} does not take tensors; use the tensor's methods or fixtensor.ops, "
         "or leave fixed point with .numpy() or .raw"
     )
+
+
+def array_function(tensor: Any, function: Any, _: Any, args: Any, options: Any) -> Any:
+    """Refuse here: some functions, such as array_equal, would swallow the refusal of `__array__`."""
+    if function in (np.shape, np.ndim, np.size):
+        return function(np.broadcast_to(0, tensor.shape), *args[1:], **options)
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(map(plain, value))
+        return np.asarray(value) if isinstance(value, type(tensor)) else value
+
+    return function(*plain(args), **{name: plain(value) for name, value in options.items()})

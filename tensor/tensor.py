@@ -188,6 +188,8 @@ class Tensor(NumberMethods, Generic[E]):
                 f"cannot mix a tensor and a {other.dtype} array; make the array a Tensor, "
                 "or leave fixed point with .numpy() or .raw"
             )
+        if isinstance(other, list | tuple):
+            raise InvalidTypeError("cannot mix a tensor and a list; make the list a Tensor")
         is_label = isinstance(other, str) and self.dtype == np.dtype(str)
         if is_label or isinstance(other, (np.ndarray, *REAL_NUMBERS, *self._element.numbers)):
             return self._element.operand(other, current_arithmetic())
@@ -309,6 +311,9 @@ class Tensor(NumberMethods, Generic[E]):
     def __float__(self) -> float:
         return float(self.item())  # type: ignore[arg-type]
 
+    def __round__(self) -> Self:
+        return self.round()
+
     def __index__(self) -> int:
         if self.shape or not isinstance(value := self.item(), int) or isinstance(value, bool):
             raise InvalidTypeError("only a 0-d integer tensor can stand for an index")
@@ -319,6 +324,7 @@ class Tensor(NumberMethods, Generic[E]):
         return np.array(self.raw, dtype=dtype, copy=copy)
 
     __array_ufunc__ = numpy_protocol.array_ufunc
+    __array_function__ = numpy_protocol.array_function
 
     def __reduce__(self) -> tuple[Any, ...]:
         return wrap, (self._element, self._data)

@@ -109,6 +109,8 @@ def test_identical_compares_format_shape_and_bits():
         np.asarray,
         np.exp,
         np.median,
+        np.sum,
+        lambda t: np.array_equal(t, t),
         np.linalg.norm,
         lambda t: np.array([t, t], dtype=float),
         lambda t: np.concatenate([t, t]),
@@ -124,6 +126,11 @@ def test_floats_never_leak(leak):
         leak(MATRIX)
 
 
+def test_numpy_functions_take_shapes_and_integers():
+    assert (np.shape(MATRIX), np.ndim(MATRIX), np.size(MATRIX, 1)) == ((2, 3), 2, 3)
+    assert np.concatenate([ft.Tensor([1]), ft.Tensor([2])]).tolist() == [1, 2]
+
+
 def test_numpy_numbers_and_integer_arrays_are_exact():
     assert_identical(np.float32(0.5) * MATRIX, MATRIX / 2)
     assert_identical(np.array([2, 2, 2]) * MATRIX, MATRIX * ft.FP16x16(2))
@@ -136,6 +143,9 @@ def test_numpy_numbers_and_integer_arrays_are_exact():
         (lambda: MATRIX + MATRIX.astype(ft.FP8x23), TypeError),
         (lambda: MATRIX + ft.Tensor(1), TypeError),
         (lambda: MATRIX * ft.FP8x23(1), TypeError),
+        (lambda: MATRIX == [1, 2, 3], TypeError),
+        (lambda: MATRIX.sum(0.5), TypeError),
+        (lambda: MATRIX.at(0), TypeError),
         (lambda: MATRIX & MATRIX, TypeError),
         (lambda: MATRIX + MATRIX.T, ValueError),
         (lambda: MATRIX @ MATRIX, ValueError),
