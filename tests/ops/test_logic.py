@@ -147,7 +147,7 @@ def test_type_codes_are_those_of_onnx():
         (lambda x: ops.cast(x, 0), "not the code"),
         (lambda x: ops.cast(x * 100, np.int8), "200 at index .1. overflows int8"),
         (lambda x: ops.cast(x * math.inf, np.int64), "infinity"),
-        (lambda x: ops.equal(x, [1, 2]), "cannot compare Tensor and list"),
+        (lambda x: ops.equal(x, [1, 2]), "cannot mix a tensor and a list"),
         (lambda x: ops.bit_shift(x, x, direction="LEFT"), "not defined for FP16x16"),
         (lambda x: ops.dropout(x, None, ft.Tensor(True)), "training mode"),
     ],
