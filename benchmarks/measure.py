@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 THREADS = int(os.environ.get("OMP_NUM_THREADS", os.cpu_count() or 1))
+LONG = 10  # seconds; a call this slow is timed once
 
 
 @dataclass
@@ -23,6 +24,8 @@ def best_times(*calls, seconds=1.0):
     best = [float("inf")] * len(calls)
     for _ in range(3):
         for number, call in enumerate(calls):
+            if LONG < best[number] < float("inf"):
+                continue
             time.sleep(0.15)  # lets the last call's worker threads stop spinning
             end = time.perf_counter() + seconds / 3
             while (start := time.perf_counter()) < end:

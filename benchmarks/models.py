@@ -51,10 +51,10 @@ def model_scaling():
 
 
 def witness():
-    """Each side reads its model and input from disk, runs, and writes its result as JSON."""
+    """Each side reads its model and input, runs, and writes its inputs and outputs as JSON."""
     with tempfile.TemporaryDirectory() as scratch:
-        names = ("settings", "circuit", "input", "witness", "vectors")
-        settings, circuit, data, output, folder = (str(Path(scratch, name)) for name in names)
+        names = ("settings", "circuit", "input", "witness", "ours", "vectors")
+        settings, circuit, data, output, file, folder = (str(Path(scratch, n)) for n in names)
         Path(data).write_text(json.dumps({"input_data": zoo.feeds(zoo.mlp)["x"].tolist()}))
         arguments = ezkl.PyRunArgs()
         arguments.input_scale = arguments.param_scale = 16
@@ -62,19 +62,28 @@ def witness():
         ezkl.gen_settings(str(zoo.mlp()), settings, py_run_args=arguments)
         ezkl.compile_circuit(str(zoo.mlp()), circuit, settings)
 
-        def ours():
-            session = ft.Session(zoo.mlp(), ft.FP16x16, "ezkl")
+        def load():
             row = np.array(json.loads(Path(data).read_text())["input_data"])
-            trace = session.trace({"x": row})
+            return ft.Session(zoo.mlp(), ft.FP16x16, "ezkl"), {"x": row}
+
+        def ours():
+            session, feed = load()
+            trace = session.trace(feed)
             values = {**trace.inputs, **trace.outputs}
-            Path(folder).write_text(json.dumps({k: v.raw.tolist() for k, v in values.items()}))
+            Path(file).write_text(json.dumps({k: v.raw.tolist() for k, v in values.items()}))
             return trace.outputs["y"]
 
-        felts = ezkl.gen_witness(data, circuit, output)["outputs"][0]
+        def whole_folder():
+            ft.vectors.export(*load(), folder, target="ezkl", force=True)
+
+        def theirs():
+            return ezkl.gen_witness(data, circuit, output)
+
         with warnings.catch_warnings(action="error"):
-            assert [ezkl.felt_to_int(felt) for felt in felts] == ours().raw.ravel().tolist()
-        times = best_times(ours, lambda: ezkl.gen_witness(data, circuit, output))
-    yield Row("MLP: load, run, write the witness", "ezkl", *times, 1 / 20)
+            assert list(map(ezkl.felt_to_int, theirs()["outputs"][0])) == ours().raw[0].tolist()
+        alone, whole, peer = best_times(ours, whole_folder, theirs)
+    yield Row("MLP: load, run, write the witness", "ezkl", alone, peer, 1 / 20)
+    yield Row("MLP: load, run, write a vector folder", "ezkl", whole, peer)
 
 
 def python(*arguments, **options):
