@@ -26,8 +26,8 @@ Function: TypeAlias = Callable[..., Enclosure]
 # Takes the operands' values at one element. Returns the result if it may lie on a boundary.
 RationalCase: TypeAlias = Callable[..., Fraction | None]
 
-# An enclosure is about 32 units wide, so the first attempt leaves one element in 2^17 open.
-GUARD_BITS = 22
+# An enclosure is about 32 units wide, so the first attempt leaves one element in 2^13 open.
+GUARD_BITS = 18
 REPORTED_BITS = 256  # an overflow is given its value up to this size
 
 
