@@ -36,4 +36,4 @@ $(VENV)/installed: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
 
--include examples/circuits.mk
+include examples/circuits.mk

@@ -11,6 +11,7 @@ from pathlib import Path
 
 MODEL = Path(__file__).resolve().parents[1] / "examples" / "digits" / "model.onnx"
 FEW_ROWS = 100
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")  # idle threads spin
 
 # What is run, the input's kind, the output's name, and the smaller number of rows.
 WORK = [
@@ -37,7 +38,9 @@ def cost(command, kind, output, rows):
         samples = Path(folder, f"samples.{kind}")
         subprocess.run([sys.executable, "-c", _WRITE_INPUT, samples, str(rows)], check=True)
         arguments = ["-m", "fixtensor", command, MODEL, samples, "-o", Path(folder, output)]
-        child = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
+        child = subprocess.Popen(
+            [sys.executable, *arguments], stdout=subprocess.DEVNULL, env=os.environ | ONE_THREAD
+        )
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise SystemExit(f"fixtensor {command} failed")

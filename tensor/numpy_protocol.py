@@ -40,7 +40,7 @@ def array_ufunc(tensor: Any, ufunc: np.ufunc, method: str, *inputs: Any, **optio
 
 
 def array_function(tensor: Any, function: Any, _: Any, args: Any, options: Any) -> Any:
-    """Refuse here: some functions, such as array_equal, would swallow the refusal of `__array__`."""
+    """Refuse here, since array_equal and others would swallow the refusal of `__array__`."""
     if function in (np.shape, np.ndim, np.size):
         return function(np.broadcast_to(0, tensor.shape), *args[1:], **options)
 
