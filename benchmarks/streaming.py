@@ -1,6 +1,7 @@
 """Time and peak memory of `run` and `vectors` on the digits model, at ten times the rows.
 
-Each run is a process of its own. The time of a run on a hundred rows is taken off as start-up.
+Each run is a process of its own, and the fastest of a few counts. The time of a run on a hundred
+rows is taken off as start-up.
 """
 
 import os
@@ -52,9 +53,9 @@ def main():
     print("| Work | Rows | CPU time, s | Ratio | Peak memory, MiB | Ratio |")
     print("|---" * 6 + "|")
     for command, kind, output, rows in WORK:
-        cost(command, kind, output, rows)  # fills the kernel cache
         (start, _), (time, memory), (more_time, more_memory) = (
-            cost(command, kind, output, count) for count in (FEW_ROWS, rows, 10 * rows)
+            min(cost(command, kind, output, count) for _ in range(repeats))
+            for count, repeats in ((FEW_ROWS, 4), (rows, 4), (10 * rows, 2))
         )
         time, more_time = time - start, more_time - start
         print(
