@@ -6,7 +6,7 @@ Each function takes values over a power of two, as a tensor's are.
 import numpy as np
 
 from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.integers import Integers, common_arrays
+from fixtensor.fixedpoint.integers import Integers, concatenated
 from fixtensor.fixedpoint.limits import check_size
 
 
@@ -19,8 +19,7 @@ def product(values: Exact) -> Exact:
     while (size := factors.shape[0]) > 1:
         pairs = factors[: size // 2] * factors[size - size // 2 :]
         if size % 2:
-            arrays, bits = common_arrays((pairs, factors[size // 2 : size // 2 + 1]))
-            pairs = Integers(np.concatenate(arrays), bits)
+            pairs = concatenated((pairs, factors[size // 2 : size // 2 + 1]))
         factors = pairs
     return Exact(factors[0, ...], values.denominator**count)
 

@@ -77,7 +77,7 @@ class Forest:
         conversion: Rounding,
     ) -> None:
         _refuse_cycles(branches, leaf_count)
-        self.tree_count, self._roots = len(roots), roots.astype(np.uint32)
+        self._roots = roots.astype(np.uint32)
         self._format, self._target_count = fmt, target_count
         self._feature_count = int(branches.features.max(initial=-1)) + 1
 

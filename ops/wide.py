@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.functions.softmaxes import EXTRA_BITS
-from fixtensor.fixedpoint.integers import Integers, common_arrays
+from fixtensor.fixedpoint.integers import Integers, concatenated
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.special import forbid_infinity, split_infinities
 from fixtensor.tensor.computing import element, fixed_format_of, mantissas
@@ -63,8 +63,7 @@ def zeros(*shape: int) -> Exact:
 def joined(values: Sequence[Exact], axis: int) -> Exact:
     """Concatenate values that have one denominator."""
     (denominator,) = {value.denominator for value in values}
-    arrays, bits = common_arrays([value.numerator for value in values])
-    return Exact(Integers(np.concatenate(arrays, axis), bits), denominator)
+    return Exact(concatenated([value.numerator for value in values], axis), denominator)
 
 
 def carried(state: Exact, bits: int) -> Exact:

@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.functions import reduction
 from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal
 from fixtensor.fixedpoint.functions.refinement import correctly_rounded
 from fixtensor.fixedpoint.fusion.storage import Array
-from fixtensor.fixedpoint.integers import Integers, common_arrays
+from fixtensor.fixedpoint.integers import Integers, concatenated
 from fixtensor.fixedpoint.limits import check_size
 
 EXTRA_BITS = 32
@@ -53,7 +53,6 @@ def transform(x: Exact, length: int, frac_bits: int, inverse: bool, onesided: bo
         angles = (4 if inverse else -4) * np.outer(inputs, outputs)[:, None, :, None]
         matrix = circle[(angles + quarters * length) % (4 * length)]
         blocks.append(rows @ matrix.reshape(samples * parts, len(outputs) * new_parts))
-    arrays, bits = common_arrays([block.numerator for block in blocks])
-    sums = Integers(np.concatenate(arrays, axis=-1), bits)
+    sums = concatenated([block.numerator for block in blocks], axis=-1)
     denominator = blocks[0].denominator * (length if inverse else 1)
     return Exact(sums, denominator).reshape(*batch, bins, new_parts)

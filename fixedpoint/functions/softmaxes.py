@@ -6,8 +6,6 @@ with x: where it is zero an element has no weight, unless that holds for its who
 then uniform.
 """
 
-import numpy as np
-
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.functions import reduction
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
@@ -15,7 +13,7 @@ from fixtensor.fixedpoint.functions.named import approximate
 from fixtensor.fixedpoint.functions.refinement import correctly_rounded
 from fixtensor.fixedpoint.functions.tabulation import tabulated
 from fixtensor.fixedpoint.fusion.storage import Shape
-from fixtensor.fixedpoint.integers import Integers, common_arrays, fused
+from fixtensor.fixedpoint.integers import Integers, concatenated, fused
 from fixtensor.fixedpoint.primitives import maximum, where
 
 EXTRA_BITS = 16
@@ -93,6 +91,7 @@ def running_log_sum_exp(x: Exact, axis: int, frac_bits: int, keep: Integers | No
     for distance in (1 << step for step in range(max(x.shape[axis] - 1, 0).bit_length())):
         late, early = y[*before, distance:], y[*before, :-distance]
         merged = late.maximum(early) + approximate("softplus", -abs(late - early), bits)
-        arrays, bound = common_arrays((y[*before, :distance].numerator, merged.numerator))
-        y = Exact(Integers(np.concatenate(arrays, axis), bound), y.denominator)
+        y = Exact(
+            concatenated((y[*before, :distance].numerator, merged.numerator), axis), y.denominator
+        )
     return y
