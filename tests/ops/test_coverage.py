@@ -14,6 +14,6 @@ def test_every_registered_operator_has_a_row():
         f"{definition.name} (opset {definition.since})"
         for definitions in all_operators().values()
         for definition in definitions
-        if definition not in operators.covered
+        if definition not in operators.rows_of.keys() | operators.tested_apart
     ]
-    assert not missing, f"add rows for {', '.join(missing)}; see tests/support/operators.py"
+    assert not missing, f"add rows for {', '.join(missing)}; see tests/support/operators"

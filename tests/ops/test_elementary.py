@@ -1,10 +1,13 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 
 import fixtensor as ft
+from support import mpfr
 from support.operators import Case, Row, broadcastable, integers, reals, table
+from support.oracle import each
 
 
 def on(low=-4.0, high=4.0):
@@ -21,20 +24,25 @@ def whole_powers(draw):
     return Case(draw(reals(base)), draw(integers(exponent, 0, 5)))
 
 
-test_against_floats = table(
-    *(Row(name, on(), units=0.5) for name in ("Sin", "Cos", "Atan", "Tanh", "Asinh", "Expm1")),
-    *(Row(name, on(-7, 7), units=0.5) for name in ("Exp", "Sinh", "Cosh")),
-    *(Row(name, on(0.01, 400), units=0.5) for name in ("Log", "Sqrt", "Reciprocal")),
-    *(Row(name, on(-1, 1), units=0.5) for name in ("Asin", "Acos")),
-    *(Row(name, on(-0.99, 0.99), units=0.5) for name in ("Atanh", "Log1p")),
-    Row("Tan", on(-1.56, 1.56), units=0.5),
-    Row("Acosh", on(1, 400), units=0.5),
-    Row("Erf", on(), units=0.5, oracle=np.vectorize(math.erf, otypes=[float])),
-    Row("exp2", on(-10, 10), units=0.5, domain="orion", oracle=np.exp2),
-    Row("log2", on(0.01, 400), units=0.5, domain="orion", oracle=np.log2),
-    Row("log10", on(0.01, 400), units=0.5, domain="orion", oracle=np.log10),
-    Row("Pow", powers, units=0.5),
-    Row("Pow", whole_powers, units=0.5, label="whole"),
+def function(name, cases, **options):
+    return Row(name, cases, units=0.5, bits=partial(mpfr.values, name.lower()), **options)
+
+
+test_rows = table(
+    *(function(name, on()) for name in ("Sin", "Cos", "Atan", "Tanh", "Asinh", "Expm1")),
+    *(function(name, on(-7, 7)) for name in ("Exp", "Sinh", "Cosh")),
+    *(function(name, on(0.01, 400)) for name in ("Log", "Sqrt")),
+    *(function(name, on(-1, 1)) for name in ("Asin", "Acos")),
+    *(function(name, on(-0.99, 0.99)) for name in ("Atanh", "Log1p")),
+    function("Tan", on(-1.56, 1.56)),
+    function("Acosh", on(1, 400)),
+    function("Erf", on(), oracle=np.vectorize(math.erf, otypes=[float])),
+    function("exp2", on(-10, 10), domain="orion", oracle=np.exp2),
+    function("log2", on(0.01, 400), domain="orion", oracle=np.log2),
+    function("log10", on(0.01, 400), domain="orion", oracle=np.log10),
+    Row("Reciprocal", on(0.01, 400), units=0.5, bits=lambda x: 1 / x),
+    Row("Pow", powers, units=0.5, bits=partial(mpfr.values, pow)),
+    Row("Pow", whole_powers, units=0.5, bits=partial(each, pow), label="whole"),
 )
 
 

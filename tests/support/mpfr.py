@@ -9,7 +9,7 @@ from fractions import Fraction
 import gmpy2
 from gmpy2 import mpfr, mpq
 
-from support.oracle import ROUND
+from support.oracle import ROUND, Undefined, each
 
 _HUGE, _TINY = 2**300, Fraction(1, 2**1000)
 
@@ -87,6 +87,18 @@ def value(function, *arguments):
     with precision():
         result = DEFINITIONS.get(function, function)(*(mpfr(mpq(x)) for x in arguments))
         return sum(map(_fraction, result if isinstance(result, tuple) else (result,)))
+
+
+def values(function, *arrays):
+    """`value` of each element; raises Undefined outside the function's domain and at its poles."""
+
+    def checked(*arguments):
+        result = DEFINITIONS.get(function, function)(*arguments)
+        if not isinstance(result, tuple) and not gmpy2.is_finite(result):
+            raise Undefined(arguments)
+        return result
+
+    return each(lambda *arguments: value(checked, *arguments), *arrays)
 
 
 def mantissa(function, *arguments, frac_bits, rounding="half_even"):

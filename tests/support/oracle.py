@@ -15,6 +15,33 @@ ROUND = {
 }
 
 
+class Undefined(ArithmeticError):
+    """A definition has no value here, so fixtensor must raise an error."""
+
+
+def each(function, *arrays):
+    """A function of elements, broadcast. The result is an object array, even with no axes."""
+    arrays = [np.asarray(array, dtype=object) for array in arrays]
+    with np.errstate(all="ignore"):
+        return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
+
+
+def rationals(floats):
+    """The exact values; infinities and NaN stay floats."""
+    return each(lambda x: Fraction(x) if math.isfinite(x) else x, np.asarray(floats, np.float64))
+
+
+def to_bits(values, frac_bits, rounding="half_even"):
+    """Round to so many fraction bits, with no limit on the range."""
+
+    def rounded(x):
+        if isinstance(x, float) and not math.isfinite(x):
+            return x
+        return Fraction(ROUND[rounding](x * 2**frac_bits), 2**frac_bits)
+
+    return each(rounded, values)
+
+
 def fractions(tensor):
     """A fixed-point tensor's exact values, as an object array."""
     one = 1 << tensor.dtype.frac_bits

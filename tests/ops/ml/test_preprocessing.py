@@ -113,7 +113,7 @@ test_against_floats = table(
 )
 
 # A Case cannot hold a map, so the next two tests stand in for rows.
-operators.covered.update(find_operator(ML, name, 1) for name in ("CastMap", "DictVectorizer"))
+operators.tested_apart.update(find_operator(ML, name, 1) for name in ("CastMap", "DictVectorizer"))
 MAPS = st.dictionaries(st.integers(0, 6), st.integers(-99, 99).map(lambda n: n / 8), min_size=1)
 
 
