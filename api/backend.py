@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 from onnx.backend import base
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.outside_values import plain_array
 from fixtensor.runtime.coverage import NEWEST_OPSETS
 from fixtensor.runtime.feeds import FLOAT_TYPES
 from fixtensor.runtime.session import Session
@@ -67,7 +68,7 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:
         """Run one node on arrays, at `opset_version` or else at the newest."""
         named = _named(inputs, [name for name in node.input if name])
-        feeds = {name: np.asarray(value) for name, value in named.items()}
+        feeds = {name: plain_array(value) for name, value in named.items()}
         graph = helper.make_graph(
             [node],
             "node",

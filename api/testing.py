@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 from fixtensor.fixedpoint.formats import BUILT_IN, WIDEST
+from fixtensor.fixedpoint.outside_values import plain_array
 from fixtensor.fixedpoint.rounding import ROUNDINGS, Rounding
 from fixtensor.fixedpoint.scalar import Fixed, class_of, fixed_format, format_of
 from fixtensor.tensor.tensor import AnyTensor, Tensor
@@ -40,7 +41,7 @@ def assert_close(
     """
     tensor = Tensor(actual)
     wanted = Tensor(expected).numpy() if isinstance(expected, Tensor | Fixed) else expected
-    got, wanted = tensor.numpy().astype(np.float64), np.asarray(wanted, dtype=np.float64)
+    got, wanted = tensor.numpy().astype(np.float64), plain_array(wanted, np.float64)
     _require_shape(got.shape, wanted.shape)
     fmt = format_of(tensor.dtype)
     rtol = float(fmt.precision) if rtol is None else rtol

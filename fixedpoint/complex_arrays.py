@@ -10,7 +10,7 @@ import numpy as np
 
 from fixtensor.fixedpoint import elementwise
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.conversion import as_array, to_mantissas
+from fixtensor.fixedpoint.conversion import to_mantissas
 from fixtensor.fixedpoint.errors import DomainError, InvalidTypeError, at_index
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.formats import BUILT_IN
@@ -23,6 +23,7 @@ from fixtensor.fixedpoint.functions.refinement import (
 )
 from fixtensor.fixedpoint.fusion.storage import Shape
 from fixtensor.fixedpoint.integers import Integers, first_true, forbid
+from fixtensor.fixedpoint.outside_values import as_array
 from fixtensor.fixedpoint.results import rounded, unchanged
 from fixtensor.fixedpoint.special import finite_values
 

@@ -9,12 +9,12 @@ from typing import Any, Self
 from fixtensor.fixedpoint import complex_arrays
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.complex_arrays import Parts
-from fixtensor.fixedpoint.conversion import exact_number
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.functions.complex_recipes import from_polar
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.methods import NumberMethods
+from fixtensor.fixedpoint.outside_values import exact_number
 from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed, FP64x64
 
 

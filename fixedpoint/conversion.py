@@ -2,18 +2,18 @@
 
 import math
 import numbers
-from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, RangeError, at_index
+from fixtensor.fixedpoint.errors import InvalidTypeError, RangeError, at_index
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.fusion.storage import FLOAT_BITS, Array, as_float64
 from fixtensor.fixedpoint.integers import Integers, Ints, forbid, fused
+from fixtensor.fixedpoint.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.primitives import clamp, maximum, where, within
 from fixtensor.fixedpoint.results import fitted, overflow_error
 from fixtensor.fixedpoint.rounding import Rounding, round_quotient
@@ -22,63 +22,13 @@ from fixtensor.fixedpoint.special import infinity_signs, may_be_special, with_in
 # A model's constant this large that does not fit is a mask, and means infinity.
 MASK_MAGNITUDE = 10**9
 
-# Beyond 10^+-5000 no format can tell numbers apart, and expanding 1e999999999 would hang.
-_DECIMAL_REACH = 5000
-
 # Most floats lie below 2^7. A first pass assumes so, which saves a scan and keeps registers narrow.
 _USUAL_WHOLE_BITS = 7
 _PATTERNS: dict[int, np.dtype[Any]] = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
 
 
-def exact_number(value: Any) -> Fraction | float:
-    """The exact value of any real number or numeric text; a float only for infinity and NaN."""
-    if isinstance(value, str):
-        value = _parse(value)
-    if isinstance(value, numbers.Integral | np.bool_):
-        return Fraction(int(value))
-    if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) > _DECIMAL_REACH:
-        reach = _DECIMAL_REACH if value.adjusted() > 0 else -_DECIMAL_REACH
-        value = Decimal((value.is_signed(), (1 if value else 0,), reach))
-    if isinstance(value, np.generic) and is_float(value.dtype) and value.itemsize < 8:
-        value = float(value.item())
-    if not hasattr(value, "as_integer_ratio"):
-        raise InvalidTypeError(f"{value!r} is not a real number")
-    try:
-        return Fraction(*value.as_integer_ratio())
-    except (OverflowError, ValueError):
-        return math.nan if isinstance(value, Decimal) and value.is_nan() else float(value)
-
-
-def _parse(text: str) -> Decimal | Fraction:
-    try:
-        return Fraction(text) if "/" in text else Decimal(text)
-    except (InvalidOperation, ValueError, ZeroDivisionError):
-        raise InvalidValueError(f"{text!r} is not a number; write it like '-1.25e-3'") from None
-
-
 def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or dtype.name == "bfloat16"
-
-
-def as_array(values: Any) -> Array:
-    """Like `np.asarray`, but NumPy never gets to round a list's ints to floats."""
-    if type(values) is np.ndarray:
-        return values
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        raise InvalidValueError("the array has masked elements; fill them first")
-    if isinstance(values, np.ndarray | np.generic):
-        return np.asarray(values)
-    try:
-        array = np.array(values, dtype=object)
-    except ValueError as error:
-        raise InvalidValueError(f"the rows have unequal lengths ({error})") from None
-    kinds = set(map(type, array.ravel()))
-    if np.ndarray in kinds and all(np.ndim(item) == 0 for item in array.ravel()):
-        items = [item[()] if isinstance(item, np.ndarray) else item for item in array.ravel()]
-        return np.array(items, dtype=object).reshape(array.shape)
-    if kinds & {list, tuple, np.ndarray}:
-        raise InvalidValueError("the rows have unequal lengths; give a rectangular array")
-    return array.astype(np.float64) if kinds == {float} else array
 
 
 def to_mantissas(
@@ -88,7 +38,7 @@ def to_mantissas(
     array = as_array(values)
     if array.dtype.kind in "biu":
         return from_exact(Exact.of(array), fmt, arithmetic)
-    if is_float(array.dtype) and array.itemsize <= 8:
+    if array.dtype.kind == "f" and array.itemsize <= 8:
         floats = array.astype(np.float64 if array.itemsize == 8 else np.float32, copy=False)
         return _from_floats(floats, fmt, arithmetic, is_model_constant)
     exact = [exact_number(value) for value in array.ravel()]
@@ -180,7 +130,8 @@ def checked_raw(values: Any, fmt: Format) -> Integers:
         for value in array.ravel():
             if not isinstance(value, numbers.Integral):
                 raise InvalidTypeError(f"a raw mantissa is an integer, not {value!r}")
-        array = np.array([int(value) for value in array.ravel()], object).reshape(array.shape)
+        wholes = [int(exact_number(value)) for value in array.ravel()]  # a timedelta is Integral
+        array = np.array(wholes, object).reshape(array.shape)
     given = Integers.of(array)
     forbid(
         (given < fmt.nan) | (given > fmt.infinity),

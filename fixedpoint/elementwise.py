@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from fixtensor.fixedpoint import functions
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.conversion import exact_number, from_exact, to_mantissas
+from fixtensor.fixedpoint.conversion import from_exact, to_mantissas
 from fixtensor.fixedpoint.exact import Exact, choose
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.fusion.program import RELATIONS
@@ -18,6 +18,7 @@ from fixtensor.fixedpoint.integers import Integers, Ints, first_true, fused
 from fixtensor.fixedpoint.orion import recipes as orion
 from fixtensor.fixedpoint.orion.constants import require_built_in
 from fixtensor.fixedpoint.orion.panics import as_panics
+from fixtensor.fixedpoint.outside_values import exact_number
 from fixtensor.fixedpoint.primitives import maximum, minimum, sign
 from fixtensor.fixedpoint.results import ExactFormula, rounded
 from fixtensor.fixedpoint.special import (

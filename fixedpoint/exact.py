@@ -16,10 +16,13 @@ from fixtensor.fixedpoint.errors import DivisionByZeroError, DomainError, at_ind
 from fixtensor.fixedpoint.fusion.launch import broadcast_shape
 from fixtensor.fixedpoint.fusion.storage import FLOAT_BITS, Array, Shape, as_float64
 from fixtensor.fixedpoint.integers import Composite, Integers, Ints, forbid, fused
+from fixtensor.fixedpoint.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.primitives import isqrt, maximum, minimum, where
 from fixtensor.fixedpoint.rounding import Rounding, round_quotient
 
 Rational: TypeAlias = "Exact | int | float | Fraction"
+
+_NOT_FINITE = "a parameter is infinite or NaN; use finite numbers"
 
 
 def _comparison(relation: Callable[[Any, Any], Any]) -> Callable[[Exact, Rational], Ints]:
@@ -54,7 +57,7 @@ class Exact(Composite):
         if isinstance(value, Exact):
             return value
         if isinstance(value, np.ndarray):
-            return _from_array(value)
+            return _from_array(as_array(value))
         if isinstance(value, float) and not math.isfinite(value):
             raise DomainError(f"{value} cannot be a parameter; use a finite number")
         return cls(*value.as_integer_ratio())
@@ -206,14 +209,14 @@ def _aligned(a: Exact, b: Exact) -> tuple[Ints, Ints, tuple[int, Ints]]:
 def _from_array(array: Array) -> Exact:
     if array.dtype.kind in "biu":
         return Exact(Integers.of(array))
-    if array.dtype.kind == "O":
-        values = [Fraction(value) for value in array.ravel().tolist()]
+    if array.dtype.kind != "f" or array.itemsize > 8:
+        values = [_finite(exact_number(value)) for value in array.ravel().tolist()]
         denominator = math.lcm(*(value.denominator for value in values))
         numerators = Integers.of([int(value * denominator) for value in values])
         return Exact(numerators, denominator).reshape(*array.shape)
     floats = as_float64(array).ravel()
     if not np.isfinite(floats).all():
-        raise DomainError("a parameter is infinite or NaN; use finite numbers")
+        raise DomainError(_NOT_FINITE)
     fractions, exponents = np.frexp(floats)
     significands = np.ldexp(fractions, FLOAT_BITS).astype(np.int64)
     zeros = np.bitwise_count((significands & -significands) - 1).astype(np.int64)
@@ -222,6 +225,12 @@ def _from_array(array: Array) -> Exact:
     odd, shifts = Integers.of(significands >> zeros), Integers.of(exponents - lowest)
     numerators = _shifted(odd, shifts, int(shifts.array.max(initial=0)))
     return Exact(numerators, 1 << -lowest).reshape(*array.shape)
+
+
+def _finite(number: Fraction | float) -> Fraction:
+    if isinstance(number, float):
+        raise DomainError(_NOT_FINITE)
+    return number
 
 
 @fused

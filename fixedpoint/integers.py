@@ -90,7 +90,10 @@ class Integers:
 
     @classmethod
     def of(cls, values: Any) -> Integers:
-        """Take an int, nested lists of ints, or an integer array, which is not copied."""
+        """Take an int, nested lists of ints, or an integer array of our own, which is not copied.
+
+        An array from outside must come through `as_array` first.
+        """
         if isinstance(values, np.ndarray) and values.dtype.kind in "biu":
             return cls(values, magnitude_bits(values))
         objects = np.asarray(values, dtype=object)

@@ -14,19 +14,14 @@ import numpy as np
 
 from fixtensor.fixedpoint import elementwise
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.conversion import (
-    checked_raw,
-    decimal_text,
-    exact_number,
-    special_values,
-    to_mantissas,
-)
+from fixtensor.fixedpoint.conversion import checked_raw, decimal_text, special_values, to_mantissas
 from fixtensor.fixedpoint.errors import DomainError, InvalidTypeError, InvalidValueError, RangeError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.formats import BUILT_IN, Format
 from fixtensor.fixedpoint.fusion.program import RELATIONS
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.methods import NumberMethods
+from fixtensor.fixedpoint.outside_values import exact_number
 from fixtensor.fixedpoint.results import rounded, unchanged
 
 REAL_NUMBERS = (numbers.Real, Decimal, np.bool_)

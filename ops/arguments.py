@@ -9,6 +9,7 @@ import numpy as np
 from fixtensor.fixedpoint.conversion import MASK_MAGNITUDE
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
+from fixtensor.fixedpoint.outside_values import as_array
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.computing import data, element, model_constant
@@ -48,9 +49,10 @@ def dtype_of(code: Any, fixed: type[Fixed]) -> Any:
     return element_of("complex64" if name == "complex128" else name).dtype
 
 
-def int_list(values: IntList, name: str) -> Shape:
+def int_list(values: IntList | Array, name: str) -> Shape:
     if isinstance(values, Tensor) and element(values) is INT64:
         return tuple(data(values).ravel().tolist())
+    values = as_array(values) if isinstance(values, np.ndarray) else values
     listed: Any = values.reshape(-1).tolist() if isinstance(values, Tensor) else values
     try:
         return tuple(map(operator.index, listed if np.iterable(listed) else [listed]))

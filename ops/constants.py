@@ -9,6 +9,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.outside_values import plain_array
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.arguments import IntList, checked, dtype_of, int_list, one_value, tensor_like
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, REALS, operator
@@ -39,7 +40,7 @@ def constant_array(**attributes: Any) -> Array:
             f"it got {', '.join(attributes) or 'none'}"
         )
     ((form, value),) = attributes.items()
-    array = np.asarray(value, _VALUE_FORMS[form])
+    array = plain_array(value, _VALUE_FORMS[form])
     if _VALUE_FORMS[form] and array.ndim != form.endswith("s"):
         raise InvalidValueError(f"{form} cannot be {value!r}; only the plural forms take a list")
     return array
@@ -57,7 +58,7 @@ def constant_of_shape(
 ) -> AnyTensor:
     """A tensor filled with one value. A float is rounded to the format `fixed`."""
     is_typed = isinstance(value, Tensor | Fixed)
-    filler = Tensor(value) if is_typed else model_constant(np.asarray(value), fixed)
+    filler = Tensor(value) if is_typed else model_constant(plain_array(value), fixed)
     return expand(one_value(filler, "value"), int_list(shape, "shape"))
 
 

@@ -9,7 +9,6 @@ import ml_dtypes
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.conversion import as_array, exact_number, is_float
 from fixtensor.fixedpoint.errors import (
     FixtensorError,
     InvalidTypeError,
@@ -17,6 +16,7 @@ from fixtensor.fixedpoint.errors import (
     RangeError,
 )
 from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.step import Value
@@ -98,7 +98,7 @@ def _converted(value: Any, type_name: str, fixed: type[Fixed]) -> Value:
         raise InvalidTypeError("the model declares no tensor type for it; export the model again")
     if not isinstance(value, Tensor):
         if inner in FLOAT_TYPES and current_arithmetic().inputs == "declared":
-            value = _nearest_floats(as_array(value), FLOAT_TYPES[inner])
+            value = _nearest_floats(value, FLOAT_TYPES[inner])
         return Tensor(value, wanted)
     if element(value) is not wanted:
         raise InvalidTypeError(
@@ -107,11 +107,12 @@ def _converted(value: Any, type_name: str, fixed: type[Fixed]) -> Value:
     return value
 
 
-def _nearest_floats(values: Array, dtype: Any) -> Array:
+def _nearest_floats(given: Any, dtype: Any) -> Array:
     """Round once, ties to even, as a correct parser of the numbers' text would."""
-    if values.dtype == dtype:
+    values = as_array(given)
+    if values.dtype == dtype or (isinstance(given, np.ndarray) and given.dtype.type is dtype):
         return values
-    if is_float(values.dtype) and values.itemsize <= 8 and dtype is not ml_dtypes.bfloat16:
+    if values.dtype.kind == "f" and values.itemsize <= 8 and dtype is not ml_dtypes.bfloat16:
         with np.errstate(over="ignore"):
             floats = values.astype(dtype)
         if (np.isinf(floats) == np.isinf(values)).all():

@@ -13,6 +13,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, loc
 from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import ModelList
+from fixtensor.fixedpoint.outside_values import plain_array
 from fixtensor.ops.constants import constant_array
 from fixtensor.runtime.coverage import NEWEST_OPSETS, check_coverage
 from fixtensor.runtime.graph import Graph, Node, ValueInfo, in_order
@@ -172,7 +173,7 @@ def _array(tensor: onnx.TensorProto) -> Array:
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         raise InvalidValueError("its data lies in another file; load the model by its path")
     try:
-        return numpy_helper.to_array(tensor)
+        return plain_array(numpy_helper.to_array(tensor))
     except (ValueError, TypeError, KeyError, OverflowError) as error:
         raise InvalidValueError(
             f"its data is no {kind} tensor of shape {list(shape)} ({error})"

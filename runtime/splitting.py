@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import arithmetic
-from fixtensor.fixedpoint.conversion import as_array
 from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError, located
+from fixtensor.fixedpoint.outside_values import as_array
 from fixtensor.runtime.feeds import converted_feeds
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.independence import row_width

@@ -9,11 +9,11 @@ from fixtensor.fixedpoint import complex_arrays
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.complex_arrays import PART, Parts
 from fixtensor.fixedpoint.complex_scalar import COMPLEX_NUMBERS, Complex64
-from fixtensor.fixedpoint.conversion import as_array
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.outside_values import as_array
 from fixtensor.tensor.element import Data, Element
 from fixtensor.tensor.fixed_element import FixedElement
 

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.conversion import as_array, exact_number, is_float, to_mantissas
+from fixtensor.fixedpoint.conversion import is_float, to_mantissas
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.memo import mark_constant
+from fixtensor.fixedpoint.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.results import ExactFormula, unchanged
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.tensor.dtypes import element_of

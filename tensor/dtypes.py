@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.complex_scalar import Complex64
-from fixtensor.fixedpoint.conversion import as_array
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.formats import format_named
+from fixtensor.fixedpoint.outside_values import as_array, plain_array
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.tensor.complex_element import ComplexElement
 from fixtensor.tensor.element import Element
@@ -59,7 +59,7 @@ def _numpy_name(dtype: Any) -> str:
 
 def inferred_element(values: Any) -> Element:
     """The type that values have of themselves. Floats have none: they need a format."""
-    array = as_array(values)
+    array = plain_array(values) if isinstance(values, np.ndarray | np.generic) else as_array(values)
     if array.dtype.kind in "biuUc" or re.fullmatch("u?int[24]", array.dtype.name):
         return element_of(array.dtype)
     kinds = set(map(type, array.ravel())) if array.dtype.kind == "O" else {float}

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.conversion import as_array, exact_number
 from fixtensor.fixedpoint.convolution import convolve
 from fixtensor.fixedpoint.errors import (
     DivisionByZeroError,
@@ -22,6 +21,7 @@ from fixtensor.fixedpoint.fusion.program import RELATIONS
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.integers import Integers, Ints, forbid, fused, stored
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.primitives import clamp
 from fixtensor.fixedpoint.reductions import Extreme, extreme
 from fixtensor.fixedpoint.results import ExactFormula
@@ -172,8 +172,6 @@ def _low_word(formula: ExactFormula, operands: tuple[Any, ...]) -> Ints:
 
 
 def _whole_numbers(array: Array) -> Integers:
-    if array.dtype.name in ("int2", "uint2", "int4", "uint4"):
-        array = array.astype(np.int8)
     if array.dtype.kind in "biu":
         return Integers.of(array)
     wholes = []

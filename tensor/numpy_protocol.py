@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidTypeError
+from fixtensor.fixedpoint.outside_values import as_array
 
 # `array + tensor` reaches the tensor as one of these ufuncs.
 _REFLECTIONS = {
@@ -31,7 +32,7 @@ def array_ufunc(tensor: Any, ufunc: np.ufunc, method: str, *inputs: Any, **optio
     if ufunc.__name__ in _REFLECTIONS and method == "__call__" and not options:
         left, right = inputs
         if right is tensor and isinstance(left, np.ndarray | np.generic):
-            operand = np.asarray(left)[()] if left.ndim == 0 else left
+            operand = as_array(left)[()] if left.ndim == 0 else left
             return getattr(tensor, _REFLECTIONS[ufunc.__name__])(operand)
     raise InvalidTypeError(
         f"np.{ufunc.__name__} does not take tensors; use the tensor's methods or fixtensor.ops, "

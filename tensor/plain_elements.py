@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.conversion import as_array, exact_number
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.fusion.launch import broadcast_shape
@@ -14,6 +13,7 @@ from fixtensor.fixedpoint.fusion.program import RELATIONS
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.reductions import Extreme, extreme
 from fixtensor.tensor.element import Data, Element
 

@@ -13,6 +13,7 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, InvalidTypeError, InvalidValueError, adopted
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.methods import NumberMethods
+from fixtensor.fixedpoint.outside_values import as_array
 from fixtensor.fixedpoint.reductions import Extreme
 from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed
 from fixtensor.tensor import indices, numpy_protocol
@@ -133,7 +134,7 @@ class Tensor(NumberMethods, Generic[E]):
     def __getitem__(self, index: Any) -> Self:
         """NumPy's indexing. One element comes as a 0-d tensor; `at` and `item` give scalars."""
         parts = index if isinstance(index, tuple) else (index,)
-        plain = tuple(np.asarray(part) if isinstance(part, Tensor) else part for part in parts)
+        plain = tuple(map(_plain_index, parts))
         return self._moved(lambda array: array[plain])
 
     def reshape(self, *shape: int | Sequence[int]) -> Self:
@@ -183,11 +184,13 @@ class Tensor(NumberMethods, Generic[E]):
                     "convert one with astype()"
                 )
             return other._data
-        if isinstance(other, np.ndarray) and other.dtype.kind not in "biuU":
-            raise InvalidTypeError(
-                f"cannot mix a tensor and a {other.dtype} array; make the array a Tensor, "
-                "or leave fixed point with .numpy() or .raw"
-            )
+        if isinstance(other, np.ndarray):
+            given, other = other.dtype, as_array(other)
+            if other.dtype.kind not in "biuU":
+                raise InvalidTypeError(
+                    f"cannot mix a tensor and a {given} array; make the array a Tensor, "
+                    "or leave fixed point with .numpy() or .raw"
+                )
         if isinstance(other, list | tuple):
             raise InvalidTypeError("cannot mix a tensor and a list; make the list a Tensor")
         is_label = isinstance(other, str) and self.dtype == np.dtype(str)
@@ -360,6 +363,13 @@ def _without_tensors(values: Any) -> Any:
     if isinstance(values, list | tuple):
         return [_without_tensors(value) for value in values]
     return values
+
+
+def _plain_index(part: Any) -> Any:
+    """NumPy itself refuses an array of any other type."""
+    if isinstance(part, np.ndarray) and part.dtype.kind in "biu":
+        return as_array(part)
+    return np.asarray(part) if isinstance(part, Tensor) else part
 
 
 def _shown(scalar: object) -> str:

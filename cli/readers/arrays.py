@@ -17,6 +17,7 @@ from fixtensor.cli.readers.rows import Rows
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError
 from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.outside_values import plain_array
 from fixtensor.runtime.files import file_errors
 
 NPY_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
@@ -69,7 +70,7 @@ class _NpyRows(Rows):
                 self._file.seek(offset)
             data = self._file.read(math.prod(shape) * self._dtype.itemsize)
             array = np.frombuffer(data, self._dtype).reshape(shape)
-            return array.astype(str if array.dtype.kind == "S" else array.dtype.newbyteorder("="))
+            return plain_array(array.astype(str) if array.dtype.kind == "S" else array)
 
     def read(self, start: int, stop: int) -> Array:
         return self._elements(start * math.prod(self.shape[1:]), (stop - start, *self.shape[1:]))

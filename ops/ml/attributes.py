@@ -11,8 +11,10 @@ from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.memo import ModelList, mark_constant
+from fixtensor.fixedpoint.outside_values import plain_array
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.tensor.computing import parameter
+from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -73,14 +75,14 @@ def _vector(array: Array, name: str, count: int | None) -> Array:
 
 
 def floats(values: FloatAttribute, name: str, count: int | None = None) -> Array:
-    return _vector(np.array(() if values is None else values, np.float64), name, count)
+    return _vector(plain_array(() if values is None else values, np.float64).copy(), name, count)
 
 
 def integers(values: IntAttribute, name: str, count: int | None = None) -> Array:
-    array = np.array(() if values is None else values)
+    array = plain_array(() if values is None else values)
     if array.size and array.dtype.kind not in "biu":
         raise InvalidTypeError(f"{name} must be integers, not {array.dtype}")
-    return _vector(array.astype(np.int64), name, count)
+    return _vector(INT64.from_raw(array), name, count)
 
 
 def check_indices(indices: Array, name: str, limit: int) -> Array:

@@ -9,6 +9,7 @@ from fixtensor.fixedpoint.conversion import is_float
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.outside_values import plain_array
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, format_of
 from fixtensor.fixedpoint.trees import neighbours
 from fixtensor.ops.ml.attributes import (
@@ -72,7 +73,7 @@ def _encoding(
 ) -> tuple[Keys, AnyTensor]:
     if len(keys) != len(values):
         raise InvalidValueError(f"there are {len(keys)} keys for {len(values)} values")
-    table = np.append(values, np.array(default).astype(values.dtype).reshape(1))
+    table = np.append(values, plain_array(default).astype(values.dtype).reshape(1))
     return Keys(keys, dtype), model_constant(table, fixed)
 
 
@@ -98,13 +99,13 @@ def _label_encoding(
         keys_floats=floats(keys_floats, "keys_floats"),
         keys_int64s=integers(keys_int64s, "keys_int64s"),
         keys_strings=_strings(keys_strings),
-        keys_tensor=None if keys_tensor is None else np.ravel(keys_tensor),
+        keys_tensor=None if keys_tensor is None else plain_array(keys_tensor).ravel(),
     )
     values = the_one(
         values_floats=floats(values_floats, "values_floats"),
         values_int64s=integers(values_int64s, "values_int64s"),
         values_strings=_strings(values_strings),
-        values_tensor=None if values_tensor is None else np.ravel(values_tensor),
+        values_tensor=None if values_tensor is None else plain_array(values_tensor).ravel(),
     )
     default: Any = default_float if is_float(values.dtype) else default_int64
     if values.dtype.kind in "OU":
