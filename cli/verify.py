@@ -14,8 +14,11 @@ from fixtensor.vectors.verification import verify
 
 @click.command("verify")
 @click.argument("roots", metavar="DIR...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--fast", is_flag=True, help="Use the code that is tuned for this machine, as `run` does."
+)
 @options.limit_option
-def command(roots: tuple[Path, ...]) -> None:
+def command(roots: tuple[Path, ...], fast: bool) -> None:
     """Recompute vector folders, and name the first value that differs.
 
     A DIR that is not a vector folder itself stands for all those below it.
@@ -24,7 +27,7 @@ def command(roots: tuple[Path, ...]) -> None:
     for folder in folders:
         try:
             with progress_bar("cases", len(VectorFolder(folder))) as advance:
-                count = verify(folder, progress=advance)
+                count = verify(folder, progress=advance, fast=fast)
         except FixtensorError as error:
             if len(folders) > 1 and str(folder) not in str(error):
                 error.locate(str(folder))

@@ -28,7 +28,7 @@ def _convolve(images: Array, weights: Array, window: Window, groups: int) -> Arr
     outputs = window.output_sizes(images.shape[2:])
     terms, filters = math.prod(weights.shape[1:]), len(weights)
     matrices = weights.reshape(groups, filters // groups, terms)
-    sums = np.empty((len(images), groups, filters // groups, math.prod(outputs)))
+    sums = np.empty((len(images), groups, filters // groups, math.prod(outputs)), images.dtype)
 
     # A tile is some rows of one image, or several whole images.
     row_length = math.prod(outputs[1:])

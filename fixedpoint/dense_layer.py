@@ -3,6 +3,7 @@
 import numpy as np
 
 from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.fusion.settings import is_portable
 from fixtensor.fixedpoint.fusion.storage import FLOAT_BITS
 from fixtensor.fixedpoint.integers import Integers, Ints, fused
 from fixtensor.fixedpoint.limits import current_limits
@@ -38,7 +39,12 @@ class DenseLayer:
     def apply(self, rows: Integers) -> Integers | None:
         """The layer's output, or None if these rows need the general path."""
         array, doubles = rows.array, self._doubles
-        if doubles is None or rows.bits > self._input_bits or array.dtype.kind == "V":
+        if (
+            doubles is None
+            or rows.bits > self._input_bits
+            or array.dtype.kind == "V"
+            or is_portable()
+        ):
             return None
         terms, columns = doubles.shape
         if array.shape[-1:] != (terms,) or array.size * columns > terms * current_limits().elements:

@@ -8,13 +8,14 @@ cut into limbs that are not.
 import itertools
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.fusion.launch import broadcast_shape
+from fixtensor.fixedpoint.fusion.settings import is_portable
 from fixtensor.fixedpoint.fusion.storage import FLOAT_BITS, Array, Shape
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limbs import join, limb_spacing, split
@@ -29,6 +30,8 @@ def bilinear(
     a: Integers, b: Integers, b_axes: Shape, product: Callable[[Array, Array], Any]
 ) -> Integers:
     """Make a float64 `product` exact. Each of its outputs sums over the axes `b_axes` of b."""
+    if is_portable():
+        product = partial(_without_blas, product)
     terms = math.prod(b.shape[axis] for axis in b_axes)
     bound = terms << (a.bits + b.bits)
     if b.memo is not None:
@@ -45,6 +48,11 @@ def bilinear(
         shifts.append(x_shift + y_shift)
     joined: Integers = join(tuple(parts), tuple(shifts))
     return joined
+
+
+def _without_blas(product: Callable[[Array, Array], Any], a: Array, b: Array) -> Any:
+    """NumPy multiplies integer matrices in a plain loop of its own."""
+    return product(a.astype(np.int64), b.astype(np.int64))
 
 
 @once_per_constant

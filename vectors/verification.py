@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
+from fixtensor.fixedpoint.fusion.settings import portable_build
 from fixtensor.runtime.session import Session
 from fixtensor.vectors import differences
 from fixtensor.vectors.case import ERROR_REASONS, Case, MismatchError, reason_for
@@ -17,18 +18,23 @@ from fixtensor.vectors.reader import VectorFolder
 
 
 def verify(
-    folder: str | os.PathLike[str], *, progress: Callable[[int], object] | None = None
+    folder: str | os.PathLike[str],
+    *,
+    progress: Callable[[int], object] | None = None,
+    fast: bool = False,
 ) -> int:
     """Recompute the parameters and every case, and return the number of cases.
 
     The first difference raises a MismatchError. `progress` is told of each further case done.
+    Unless `fast`, none of the tuned code runs that may have written the folder.
     """
-    stored = VectorFolder(folder)
-    _forbid(_in_parameters(stored))
-    for case in stored:
-        check_case(stored.session, case)
-        if progress:
-            progress(1)
+    with portable_build(not fast):
+        stored = VectorFolder(folder)
+        _forbid(_in_parameters(stored))
+        for case in stored:
+            check_case(stored.session, case)
+            if progress:
+                progress(1)
     check_checksums(stored.path)
     return len(stored)
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.fusion.program import Table
+from fixtensor.fixedpoint.fusion.settings import is_portable
 from fixtensor.fixedpoint.integers import Integers, Ints, fused
 from fixtensor.fixedpoint.primitives import lookup
 
@@ -51,7 +52,7 @@ def looked_up(
     first, last = (end * x.denominator for end in _spans[function])
     if last - first >= _MOST_ROWS:
         return None
-    key = function, x.denominator, frac_bits, choices
+    key = function, x.denominator, frac_bits, choices, is_portable()
     if key not in _tables:
         _elements_seen[key] += x.numerator.array.size
         if _elements_seen[key] <= last - first:

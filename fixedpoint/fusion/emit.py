@@ -84,10 +84,10 @@ def _emit_row(module: Value, program: Program, accesses: Sequence[Access]) -> Va
             args = [values[arg] for arg in step.args]
             if step.op == "input":
                 operand, storage, is_small = step.detail
-                value = code.read(address(operand, storage), storage, is_small)
+                value = code.read(address(operand, storage), storage, step.width, is_small)
             elif step.op == "lookup":
                 table, storage, size = step.detail
-                value = code.look_up(pointers[count + table], storage, size, args[0])
+                value = code.look_up(pointers[count + table], storage, size, args[0], step.width)
             else:
                 value = code.compute(step, args)
             values.append(code.resize(value, step.width))
@@ -131,12 +131,13 @@ class _Builder(ir.IRBuilder):  # type: ignore[misc]
             return value
         return (self.sext if value.type.width < width else self.trunc)(value, ir.IntType(width))
 
-    def read(self, address: Value, storage: DType, is_small: bool) -> Value:
+    def read(self, address: Value, storage: DType, width: int, is_small: bool) -> Value:
         if storage.kind == "f":
             value = self.load(address, typ=_DOUBLE, align=1)
             return self.nearest_integer(value) if is_small else self.fptosi(value, _WORD)
         value = self.load(address, typ=ir.IntType(8 * storage.itemsize), align=1)
-        return self.zext(value, ir.IntType(128)) if storage.kind in "ub" else value
+        is_unsigned = storage.kind in "ub" and value.type.width < width
+        return self.zext(value, ir.IntType(width)) if is_unsigned else value
 
     def write(self, value: Value, address: Value, storage: DType) -> None:
         if storage.kind == "f":
@@ -144,13 +145,13 @@ class _Builder(ir.IRBuilder):  # type: ignore[misc]
         else:
             self.store(self.resize(value, 8 * storage.itemsize), address, align=1)
 
-    def look_up(self, table: Value, storage: DType, size: int, row: Value) -> Value:
+    def look_up(self, table: Value, storage: DType, size: int, row: Value, width: int) -> Value:
         # Lanes that a formula forbids or discards may hold any index.
         last = row.type(size - 1)
         row = self.select(self.icmp_unsigned("<", row, last), row, last)
         entry = ir.ArrayType(_BYTE, storage.itemsize)
         address = self.gep(table, [self.resize(row, 64)], inbounds=True, source_etype=entry)
-        return self.read(address, storage, is_small=False)
+        return self.read(address, storage, width, is_small=False)
 
     def compute(self, step: Step, args: list[Value]) -> Value:
         op, kind = step.op, ir.IntType(step.width)

@@ -6,12 +6,14 @@ inputs, outputs, tables. A layout is int64s: the three counts, each operand's st
 elements, each operand's stride between rows, and each operand's offset for each plane.
 """
 
+from __future__ import annotations
+
 import ctypes
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -20,8 +22,10 @@ from fixtensor.fixedpoint.fusion.program import Outputs, Program
 from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.fusion.threads import in_parallel, thread_count
 
+if TYPE_CHECKING:
+    from fixtensor.fixedpoint.fusion.jit import Kernel
+
 Access = Literal["dense", "repeated", "strided"]
-Kernel = Callable[..., None]
 Geometry = tuple[Shape, Shape, int]  # an array's shape, strides and item size
 
 # In NumPy's C ABI the data pointer follows the object header. Kernels read it there, since
@@ -38,42 +42,46 @@ class Layout(NamedTuple):
     parts: tuple[bytes, ...]
 
 
-class Launch:
-    """A kernel, ready to run on inputs of one geometry. They must not be empty."""
+def layout_for(program: Program, inputs: Sequence[Array], shape: Shape) -> Layout:
+    """How a program's kernel walks these inputs, which must not be empty, and new outputs."""
+    steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    operands = [(array.shape, array.strides, array.itemsize) for array in inputs]
+    for size in (storage.itemsize for _, storage in program.outputs):
+        operands.append((shape, tuple(size * step for step in steps), size))
+    work = sum(_WORK.get(step.op, 1) * step.width // 32 for step in program.steps)
+    threads = max(min(thread_count(), math.prod(shape) * work // _WORK_PER_THREAD), 1)
+    return _layout(shape, tuple(operands), threads)
 
-    def __init__(
-        self,
-        kernel_for: Callable[[tuple[Access, ...]], Kernel],
-        program: Program,
-        inputs: Sequence[Array],
-        shape: Shape,
-    ) -> None:
-        self.shape, self.size = shape, math.prod(shape)
+
+def encoded_rows(shape: Shape, matrices: Sequence[Array]) -> bytes:
+    """The layout that walks matrices row by row, even where their rows could be merged."""
+    strides = np.array([matrix.strides for matrix in matrices])
+    return _encoded(list(zip(shape, strides.T, strict=True)), np.zeros(len(matrices), np.int64))
+
+
+class Launch:
+    """A kernel, ready to run on inputs of one geometry."""
+
+    def __init__(self, kernel: Kernel, program: Program, layout: Layout, shape: Shape) -> None:
+        self.kernel, self.shape, self.size = kernel, shape, math.prod(shape)
+        self._call, self._parts = kernel.call, layout.parts
         self._storages = [storage for _, storage in program.outputs]
         self._tables = [table.array for table in program.tables]
         self._new_report = ctypes.c_int64 * (len(program.outputs) + 1)
-        steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        operands = [(array.shape, array.strides, array.itemsize) for array in inputs]
-        for size in (storage.itemsize for storage in self._storages):
-            operands.append((shape, tuple(size * step for step in steps), size))
-        work = self.size * sum(_WORK.get(step.op, 1) * step.width // 32 for step in program.steps)
-        threads = max(min(thread_count(), work // _WORK_PER_THREAD), 1)
-        accesses, self._parts = _layout(shape, tuple(operands), threads)
-        self._kernel = kernel_for(accesses)
 
     def run(self, inputs: Sequence[Array]) -> Outputs | None:
         """Do what `interpret` does, in native code."""
         outputs = [np.empty(self.shape, storage) for storage in self._storages]
         if len(self._parts) == 1:
             report: Any = self._new_report()
-            self._kernel(self._parts[0], report, *inputs, *outputs, *self._tables)
+            self._call(self._parts[0], report, *inputs, *outputs, *self._tables)
         else:
             report = self._run_shared([*inputs, *outputs, *self._tables])
         return None if report[-1] else (outputs, report[:-1])
 
     def _run_shared(self, arrays: Sequence[Array]) -> list[int]:
         def run_part(layout: bytes) -> Any:
-            self._kernel(layout, report := self._new_report(), *arrays)
+            self._call(layout, report := self._new_report(), *arrays)
             return report
 
         return [max(column) for column in zip(*in_parallel(run_part, self._parts), strict=True)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -42,8 +42,15 @@ class Step(NamedTuple):
     detail: Any
 
 
+class Input(NamedTuple):
+    storage: DType
+    low: int
+    high: int
+
+
 @dataclass(frozen=True)
 class Program:
+    inputs: Mapping[int, Input]  # those that it reads, by position
     steps: tuple[Step, ...]
     outputs: tuple[tuple[int, DType], ...]  # a step, and how its values are stored
     fault: int | None  # a step that is non-zero where the formula forbids its input
@@ -57,6 +64,7 @@ class Program:
 def linearize(outputs: Sequence[Symbol], fault: Symbol | None, lowerings: Lowerings) -> Program:
     """Order the steps that the outputs need, each once, rewriting those named in `lowerings`."""
     steps: dict[Step, int] = {}
+    inputs: dict[int, Input] = {}
     tables: dict[Table, int] = {}
     positions: dict[int, int] = {}
     rewritten: dict[int, Symbol] = {}
@@ -73,7 +81,9 @@ def linearize(outputs: Sequence[Symbol], fault: Symbol | None, lowerings: Loweri
         if missing:
             pending += missing
             continue
-        detail: Hashable = symbol.detail
+        detail: Any = symbol.detail
+        if symbol.op == "input":
+            inputs[detail[0]] = Input(detail[1], symbol.low, symbol.high)
         if isinstance(detail, Table):
             detail = (tables.setdefault(detail, len(tables)), detail.array.dtype, len(detail.array))
         op = "narrow" if is_rewritten else symbol.op
@@ -83,6 +93,7 @@ def linearize(outputs: Sequence[Symbol], fault: Symbol | None, lowerings: Loweri
         positions[id(pending.pop())] = steps.setdefault(step, len(steps))
 
     return Program(
+        inputs,
         tuple(steps),
         tuple((positions[id(symbol)], _storage_of(symbol)) for symbol in outputs),
         None if fault is None else positions[id(fault)],
@@ -122,7 +133,6 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "select": np.where,
     "bit_length": np.frompyfunc(int.bit_length, 1, 1),
     "isqrt": np.frompyfunc(math.isqrt, 1, 1),
-    "narrow": np.asarray,
     "store": np.asarray,
 }
 
@@ -132,6 +142,17 @@ def interpret(program: Program, inputs: Sequence[Array], shape: Shape) -> Output
 
     Returns None if the formula forbids these inputs.
     """
+    values, is_void = evaluate(program, inputs)
+    if program.fault is not None and 0 not in shape and values[program.fault].any():
+        return None
+    assert not is_void.any(), "false bound"
+    arrays = [_spread(to_storage(values[i], storage), shape) for i, storage in program.outputs]
+    return arrays, [magnitude_bits(values[i]) for i, _ in program.outputs]
+
+
+def evaluate(program: Program, inputs: Sequence[Array]) -> tuple[list[Array], Array]:
+    """Every step's values, and which elements break a bound that the formula states."""
+    is_void: Any = np.False_
     carrier = np.dtype(np.int64 if program.width <= 64 else object)
 
     def load(array: Array) -> Array:
@@ -151,17 +172,15 @@ def interpret(program: Program, inputs: Sequence[Array], shape: Shape) -> Output
         elif op == "lookup":
             rows = operands[0].astype(np.intp)
             value = load(program.tables[detail[0]].array.take(rows, mode="clip"))
+        elif op == "narrow":
+            value, (low, high) = operands[0], detail
+            if value.size and not low <= value.min() <= value.max() <= high:
+                is_void = is_void | (value < low) | (value > high)
+                value = value.clip(low, high)
         else:
             value = _MEANINGS[op](*operands)
         values.append(value.astype(carrier, copy=False))
-
-    if program.fault is not None and 0 not in shape and values[program.fault].any():
-        return None
-    for step, value in zip(program.steps, values, strict=True):
-        if step.op == "narrow" and value.size:
-            assert step.detail[0] <= value.min() and value.max() <= step.detail[1], "false bound"
-    arrays = [_spread(to_storage(values[i], storage), shape) for i, storage in program.outputs]
-    return arrays, [magnitude_bits(values[i]) for i, _ in program.outputs]
+    return values, is_void
 
 
 def _spread(array: Array, shape: Shape) -> Array:

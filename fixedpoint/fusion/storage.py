@@ -30,6 +30,16 @@ def storage_for(bits: int) -> DType:
     return np.dtype(f"i{size}" if size <= 8 else f"V{size}")
 
 
+def capacity(storage: DType) -> tuple[int, int]:
+    """The ends of the run of integers that a storage holds."""
+    bits = 8 * storage.itemsize
+    if storage.kind == "f":
+        return -(1 << FLOAT_BITS), 1 << FLOAT_BITS
+    if storage.kind in "bu":
+        return 0, 1 if storage.kind == "b" else (1 << bits) - 1
+    return -(1 << (bits - 1)), (1 << (bits - 1)) - 1
+
+
 def to_objects(array: Array) -> Array:
     """Return the same integers as Python ints."""
     if array.dtype.kind == "V":
@@ -37,7 +47,7 @@ def to_objects(array: Array) -> Array:
             int.from_bytes(item, sys.byteorder, signed=True) for item in array.ravel().tolist()
         ]
         return np.array(values, dtype=object).reshape(array.shape)
-    return (array if array.dtype.kind in "iu" else array.astype(np.int64)).astype(object)
+    return (array if array.dtype.kind in "iuO" else array.astype(np.int64)).astype(object)
 
 
 def to_storage(values: Array, storage: DType) -> Array:

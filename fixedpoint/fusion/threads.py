@@ -6,13 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
+from fixtensor.fixedpoint.errors import InvalidValueError
+
 Part = TypeVar("Part")
 Result = TypeVar("Result")
 
 
 @cache
 def thread_count() -> int:
-    """The usable cores, unless a setting that BLAS or numba also obeys says otherwise."""
+    """The usable cores, unless our setting, or one that BLAS or numba obeys, says otherwise."""
+    if count := os.environ.get("FIXTENSOR_THREADS"):
+        if not count.isdecimal() or int(count) < 1:
+            raise InvalidValueError(f"FIXTENSOR_THREADS is {count!r}; set it to 1 or more")
+        return int(count)
     for setting in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         if (count := os.environ.get(setting, "")).isdecimal() and int(count) > 0:
             return int(count)

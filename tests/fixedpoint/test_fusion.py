@@ -17,7 +17,7 @@ import fixtensor as ft
 from fixtensor.fixedpoint.errors import DomainError, InvalidValueError
 from fixtensor.fixedpoint.fusion import launch
 from fixtensor.fixedpoint.fusion.program import Table
-from fixtensor.fixedpoint.fusion.trace import forced_engine
+from fixtensor.fixedpoint.fusion.settings import forced_engine
 from fixtensor.fixedpoint.integers import Integers, forbid, fused
 from fixtensor.fixedpoint.primitives import clamp, isqrt, lookup, maximum, minimum, where, within
 

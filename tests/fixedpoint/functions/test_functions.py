@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.functions import approximate, refinement, tabulation
 from fixtensor.fixedpoint.functions.balls import Goal
 from fixtensor.fixedpoint.functions.named import FUNCTIONS
-from fixtensor.fixedpoint.fusion.trace import forced_engine
+from fixtensor.fixedpoint.fusion.settings import forced_engine
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.rounding import ROUNDINGS
 from support import mpfr

@@ -1,0 +1,47 @@
+"""Machine code on disk, each piece with the verdict of its check."""
+
+import hashlib
+import json
+import os
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import platformdirs
+
+
+@dataclass
+class Verdict:
+    passed: list[list[int]] = field(default_factory=list)
+    """Each list of input bit lengths at which the code has matched the interpreter."""
+    failure: str = ""
+
+    def covers(self, bounds: list[int]) -> bool:
+        return any(all(map(int.__le__, bounds, checked)) for checked in self.passed)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("FIXTENSOR_CACHE_DIR") or platformdirs.user_cache_dir("fixtensor"))
+
+
+def read_cached(name: str) -> tuple[bytes, Verdict] | None:
+    with suppress(OSError):
+        content = (cache_folder() / name).read_bytes()
+        if content[:32] == _checksum(name, content[32:]):
+            verdict, _, code = content[32:].partition(b"\n")
+            return code, Verdict(**json.loads(verdict))
+    return None
+
+
+def write_cached(name: str, code: bytes, verdict: Verdict) -> None:
+    content = json.dumps(vars(verdict)).encode() + b"\n" + code
+    with suppress(OSError):  # a full or read-only cache only costs time
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache_folder()) as stage:
+            Path(stage, name).write_bytes(_checksum(name, content) + content)
+            Path(stage, name).replace(cache_folder() / name)
+
+
+def _checksum(name: str, content: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + content).digest()

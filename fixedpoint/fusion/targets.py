@@ -1,0 +1,76 @@
+"""From LLVM assembly to machine code: for this processor, or for any of its family."""
+
+import os
+import re
+from functools import cache
+from typing import Any, NamedTuple
+
+from llvmlite import binding as llvm
+
+_INTEGER = re.compile(r"\bi(\d+)\b")
+_VECTOR_OF_INTEGERS = re.compile(r"\d x i(\d+)>")
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str = ""
+    vectorizes: bool = True
+
+    def machine(self) -> Any:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        family = llvm.Target.from_triple(self.triple)
+        return family.create_target_machine(cpu=self.cpu, features=self.features, opt=2, jit=True)
+
+
+@cache
+def tuned_target() -> Target:
+    """This processor, or the one that a setting names, without the instructions that we lack."""
+    try:
+        cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+    except RuntimeError:  # LLVM cannot list features on every platform
+        cpu, features = "generic", llvm.FeatureMap()
+    if named := os.environ.get("FIXTENSOR_CPU"):
+        asked = []
+    elif named := os.environ.get("NUMBA_CPU_NAME"):
+        asked = os.environ.get("NUMBA_CPU_FEATURES", "").split(",")
+    else:
+        return Target(llvm.get_process_triple(), cpu, features.flatten())
+    # LLVM warns of a name that it does not know, but aborts unless it is told the word size.
+    word_size = ["+64bit"] if features.get("64bit") else []
+    lacking = [f"-{feature}" for feature, is_present in features.items() if not is_present]
+    listed = ",".join(filter(None, [*word_size, *asked, *sorted(lacking)]))
+    return Target(llvm.get_process_triple(), named, listed)
+
+
+@cache
+def portable_target() -> Target:
+    """Scalar code in the baseline instruction set: what compilers are tested on most."""
+    return Target(llvm.get_process_triple(), "generic", vectorizes=False)
+
+
+def optimized(assembly: str, target: Target) -> Any:
+    """The module for the back end, which never holds a vector of integers wider than 64 bits.
+
+    LLVM 22 forms <4 x i128> when it tunes for Zen 4 or 5, and then gets one of its lanes wrong.
+    """
+    vectorizes = target.vectorizes and _widest(_INTEGER, assembly) <= 64
+    machine, module = target.machine(), llvm.parse_assembly(assembly)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.loop_interleaving = vectorizes
+    options.slp_vectorization = options.loop_unrolling = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    if vectorizes and _widest(_VECTOR_OF_INTEGERS, str(module)) > 64:  # a pass widened a type
+        return optimized(assembly, target._replace(vectorizes=False))
+    return module
+
+
+def machine_code(assembly: str, target: Target) -> bytes:
+    return bytes(target.machine().emit_object(optimized(assembly, target)))
+
+
+def _widest(pattern: re.Pattern[str], assembly: str) -> int:
+    return max(map(int, pattern.findall(assembly)), default=0)
