@@ -1,4 +1,4 @@
-"""The compiled loop that walks decision trees. It stands alone, so its cache cannot go stale."""
+"""The compiled loop that walks decision trees."""
 
 from collections.abc import Callable
 from functools import cache
@@ -61,9 +61,6 @@ def _walk(
 def compiled_walk() -> Callable[..., None]:
     import numba
 
-    walk: Callable[..., None]
-    try:
-        walk = numba.njit(cache=True, nogil=True)(_walk)
-    except RuntimeError:  # no cache folder can be written
-        walk = numba.njit(nogil=True)(_walk)
+    # Not cached on disk: numba fails on a full disk, and runs what it reads back unchecked.
+    walk: Callable[..., None] = numba.njit(nogil=True)(_walk)
     return walk

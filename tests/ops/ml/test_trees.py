@@ -258,7 +258,11 @@ def test_an_empty_set_has_no_members():
     assert scores.tolist() == [[4], [2], [2]]
 
 
-def test_the_walk_compiles_where_no_cache_can_be_written(monkeypatch):
-    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+def test_the_walk_neither_reads_nor_writes_numbas_cache(monkeypatch):
+    def fail(*_):
+        raise OSError("the cache is full or damaged")
+
+    for access in ("load", "save"):
+        monkeypatch.setattr(f"numba.core.caching.IndexDataCacheFile.{access}", fail)
     monkeypatch.setattr("fixtensor.fixedpoint.trees.compiled_walk", compiled_walk.__wrapped__)
     assert ops.tree_ensemble_regressor(ft.Tensor([[0.0]], ft.FP16x16), **STUMP).item() == 1
