@@ -3,10 +3,11 @@
 import importlib
 import os
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
@@ -33,17 +34,24 @@ def _verdict(error: BaseException) -> tuple[int, str]:
     return BAD_INPUT, f"a bug in fixtensor: {error!r}; FIXTENSOR_TRACEBACK=1 shows where"
 
 
+def _interrupt(*_: object) -> None:
+    """Raise KeyboardInterrupt, unless the program is still clearing up after one."""
+    error = sys.exception()
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    if error is None:
+        raise KeyboardInterrupt
+
+
 @contextmanager
 def _termination_as_interrupt() -> Iterator[None]:
-    """Let `kill` clear up half-written files, as Ctrl-C does."""
-    if threading.current_thread() is not threading.main_thread():
+    """Let `kill` and a closed terminal clear up half-written files, as Ctrl-C does."""
+    stops = [stop for stop in signal.Signals if stop.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    with ExitStack() as handlers:
+        for stop in stops if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(stop) is not signal.SIG_IGN:  # as SIGHUP is under nohup
+                handlers.callback(signal.signal, stop, signal.signal(stop, _interrupt))
         yield
-        return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 class _Commands(click.Group):

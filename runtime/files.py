@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,15 +33,29 @@ def staged(destination: str | os.PathLike[str]) -> Iterator[Path]:
             raise FileError(f"cannot write {destination}: it is not a plain file or folder")
         final.parent.mkdir(parents=True, exist_ok=True)
         # Beside the destination, since a rename is atomic only within one file system.
-        with TemporaryDirectory(prefix=".fixtensor-", suffix=".partial", dir=final.parent) as stage:
-            new, old = Path(stage, "new"), Path(stage, "old")
+        stage = TemporaryDirectory(prefix=".fixtensor-", suffix=".partial", dir=final.parent)
+        new, old = Path(stage.name, "new"), Path(stage.name, "old")
+
+        def clear_up() -> None:
+            if old.exists() and not final.exists():
+                old.rename(final)
+            stage.cleanup()
+
+        try:
             yield new
             if final.exists() and final.is_dir() == new.is_dir():
                 shutil.copymode(final, new)
-            try:
-                if final.is_dir() and new.is_dir():
-                    final.rename(old)
-                new.replace(final)
-            finally:
-                if old.exists() and not final.exists():
-                    old.rename(final)
+            if final.is_dir() and new.is_dir():
+                final.rename(old)
+            new.replace(final)
+        finally:
+            _despite_interrupts(clear_up)
+
+
+def _despite_interrupts(action: Callable[[], None]) -> None:
+    """Start `action` again after each interrupt, and pass that on once it is done."""
+    try:
+        action()
+    except KeyboardInterrupt:
+        _despite_interrupts(action)
+        raise

@@ -190,14 +190,14 @@ def test_a_full_disk_leaves_earlier_output_whole(folder, tmp_path, command):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_an_export_cleanly(folder, tmp_path, stop):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_stops_an_export_cleanly(folder, tmp_path, name):
     np.save(tmp_path / "x.npy", np.ones((10**6, 3), np.int8))
-    model, before = saved(dense(1), tmp_path), set(tmp_path.iterdir())
+    model, before, stop = saved(dense(1), tmp_path), set(tmp_path.iterdir()), signal.Signals[name]
     process = subprocess.Popen(
         [*COMMAND, "vectors", model, tmp_path / "x.npy", "-o", folder, "--force"],
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
     )
     while process.poll() is None and not any(tmp_path.glob("*.partial/new/cases.jsonl")):
         time.sleep(0.05)

@@ -1,0 +1,71 @@
+"""Signals that arrive at the worst moments leave no half-written folder."""
+
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fixtensor.runtime.files import staged
+from support.cli import fixtensor
+from support.small_models import dense, samples, saved
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals")
+
+
+@pytest.fixture(autouse=True)
+def handlers():
+    """Whatever the tests were started under, each of these signals interrupts."""
+    stops = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+    before = {stop: signal.signal(stop, signal.default_int_handler) for stop in stops}
+    yield
+    for stop, handler in before.items():
+        signal.signal(stop, handler)
+
+
+@pytest.fixture
+def export(tmp_path):
+    np.save(tmp_path / "x.npy", samples(2))
+    return "vectors", saved(dense(), tmp_path), tmp_path / "x.npy", "-o", tmp_path / "out" / "v"
+
+
+def signal_before(monkeypatch, owner, function, *names):
+    """Each of the next calls of a function is preceded by one of these signals."""
+    real, pending = getattr(owner, function), list(names)
+
+    def disturbed(*args, **options):
+        if pending:
+            signal.raise_signal(signal.Signals[pending.pop()])
+        return real(*args, **options)
+
+    monkeypatch.setattr(owner, function, disturbed)
+    return pending
+
+
+@pytest.mark.parametrize("second", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_second_signal_does_not_stop_the_clearing_up(export, tmp_path, monkeypatch, second):
+    signal_before(monkeypatch, Path, "replace", "SIGINT")
+    unsent = signal_before(monkeypatch, shutil, "rmtree", second)
+    assert fixtensor(*export, status=130).stderr == "Error: interrupted\n"
+    assert not unsent and not list((tmp_path / "out").iterdir())
+
+
+def test_a_hangup_stays_ignored_under_nohup(export, tmp_path, monkeypatch):
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    unsent = signal_before(monkeypatch, Path, "replace", "SIGHUP")
+    fixtensor(*export)
+    assert not unsent and (tmp_path / "out/v/manifest.json").exists()
+    assert signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    assert signal.getsignal(signal.SIGTERM) is signal.default_int_handler
+
+
+@pytest.mark.parametrize(("is_swapped", "kept"), [(False, "earlier"), (True, "later")])
+def test_interrupts_in_python_leave_one_whole_folder(tmp_path, monkeypatch, is_swapped, kept):
+    (tmp_path / "v/earlier").mkdir(parents=True)
+    signal_before(monkeypatch, Path, "replace", *([] if is_swapped else ["SIGINT"]))
+    signal_before(monkeypatch, shutil, "rmtree", "SIGINT", "SIGINT")
+    with pytest.raises(KeyboardInterrupt), staged(tmp_path / "v") as stage:
+        (stage / "later").mkdir(parents=True)
+    assert sorted(tmp_path.rglob("*")) == [tmp_path / "v", tmp_path / "v" / kept]
