@@ -33,8 +33,8 @@ class Batches:
     """The runs that cover a feed. An array is anything with a `shape` whose rows can be sliced.
 
     Where an input has more rows, or one more axis, than the model fixes, the model runs again and
-    again. Where it leaves the number of rows open, they are split if that provably changes no bit,
-    or if `batch_size` asks for it.
+    again, and the inputs that fit go whole to each run. Where it leaves the number of rows open,
+    they are split if that provably changes no bit, or if `batch_size` asks for it.
     """
 
     def __init__(self, session: Session, feed: Feed, batch_size: int | None = None) -> None:
@@ -46,15 +46,19 @@ class Batches:
         self._is_open = not fixed_rows
         first = next(iter(fixed_rows or open_rows), None)
         self.rows: int = 1 if first is None else self._feed[first].shape[0]
-        self._names = [*fixed_rows, *(n for n in open_rows if self._feed[n].shape[0] == self.rows)]
-        if len({(self._feed[name].shape[0], rows) for name, rows in fixed_rows.items()}) > 1:
-            shapes = {name: list(self._feed[name].shape) for name in fixed_rows}
+        self._names = list(fixed_rows) or _on_first_axis(open_rows)
+        if len({(self._feed[name].shape[0], fixed_rows.get(name)) for name in self._names}) > 1:
+            shapes = {name: list(self._feed[name].shape) for name in self._names}
             raise InvalidValueError(f"the inputs hold different numbers of samples: {shapes}")
+        # These may hold a row for each sample too, or be as long by chance.
+        others = (name for name in open_rows if name not in self._names)
+        self._as_long = [name for name in others if self._feed[name].shape[0] == self.rows]
         self.size: int = next(iter(fixed_rows.values()), 0) or self._open_size(batch_size)
 
-    def _classify_inputs(self) -> tuple[dict[str, int], list[str]]:
-        """The inputs that need several runs, with the rows of each run, and those of any length."""
-        fixed_rows, open_rows = {}, []
+    def _classify_inputs(self) -> tuple[dict[str, int], dict[str, str | None]]:
+        """The inputs that need several runs, with the rows of each run, and those of any length,
+        with the name of that length."""
+        fixed_rows, open_rows = {}, {}
         for info in self._session.get_inputs():
             if not info.type.startswith("tensor") or self._feed.get(info.name) is None:
                 continue
@@ -65,8 +69,8 @@ class Batches:
                 if not (shape := tuple(getattr(value, "shape", ()))):
                     continue
                 if _fits(shape, info.shape):
-                    if info.shape is None or not isinstance(info.shape[0], int):
-                        open_rows.append(info.name)
+                    if not isinstance(length := info.shape[0] if info.shape else None, int):
+                        open_rows[info.name] = length
                 else:
                     fixed_rows[info.name] = self._rows_of_a_run(shape, info)
         return fixed_rows, open_rows
@@ -87,23 +91,37 @@ class Batches:
             return max(self.rows, 1)
         if self._row_width is not None:
             return asked or max(1, min(_BATCH_ROWS, _BATCH_ELEMENTS // self._row_width))
-        if asked:
-            warnings.warn(
-                "this model's rows may depend on each other, "
-                "so the batch size may change its results",
-                FixtensorWarning,
-                stacklevel=4,
+        if not asked:
+            return self.rows
+        doubt = (
+            "this model's rows may depend on each other, so the batch size may change its results"
+        )
+        if self._as_long:
+            doubt = (
+                f"the model does not say whether {self._as_long[0]!r} has a row for each of "
+                f"{self._names[0]!r}, so the batch size is ignored; if it has, give the first "
+                "axes of both one name in the model"
             )
-        return asked or self.rows
+        warnings.warn(doubt, FixtensorWarning, stacklevel=4)
+        return self.rows if self._as_long else asked
 
     @cached_property
     def _row_width(self) -> int | None:
+        """Inputs that are merely as long as the samples join them only with a proof."""
+        names = [*self._names, *self._as_long]
+        if (width := self._width_if_cut(names)) is not None:
+            self._names = names
+        elif self._as_long:
+            width = self._width_if_cut(self._names)
+        return width
+
+    def _width_if_cut(self, names: Sequence[str]) -> int | None:
         with located("row 0"), arithmetic(self._session.arithmetic):
             try:
-                one_row = converted(self._session, self._cut(0, 1))
+                one_row = converted(self._session, self._cut(names, range(1)))
             except InvalidValueError:  # another axis may have to be as long as the first
                 return None
-            return row_width(plan_of(self._session), one_row, self._names)
+            return row_width(plan_of(self._session), one_row, names)
 
     @property
     def has_independent_rows(self) -> bool:
@@ -114,17 +132,18 @@ class Batches:
         return max(1, -(-self.rows // self.size))
 
     def __iter__(self) -> Iterator[Feed]:
-        return (self._cut(rows.start, rows.stop) for rows in map(self.span, range(len(self))))
+        return (self._cut(self._names, self.span(batch)) for batch in range(len(self)))
 
     def span(self, batch: int) -> range:
         """The rows of a batch."""
         return range(self.rows)[batch * self.size : (batch + 1) * self.size]
 
-    def _cut(self, start: int, stop: int) -> Feed:
+    def _cut(self, names: Sequence[str], rows: range) -> Feed:
         def cut(name: str, value: Any) -> Any:
-            if name not in self._names:
+            if name not in names:
                 return value[:] if len(getattr(value, "shape", ())) else value
-            return value[start:stop][0, ...] if name in self._stacked else value[start:stop]
+            part = value[rows.start : rows.stop]
+            return part[0, ...] if name in self._stacked else part
 
         return {name: cut(name, value) for name, value in self._feed.items()}
 
@@ -141,6 +160,15 @@ class Batches:
         if has_length and len(output) == len(self.span(batch)) and not self._stacked:
             return output
         return output[None] if isinstance(output, Tensor) else [output]
+
+
+def _on_first_axis(lengths: Mapping[str, str | None]) -> list[str]:
+    """The first input, and those that the model declares to be as long."""
+    first = next(iter(lengths.values()), None)
+    # Some exporters write "?" or "None" for each size that they do not know.
+    if first is None or first == "None" or not first.isidentifier():
+        return list(lengths)[:1]
+    return [name for name, length in lengths.items() if length == first]
 
 
 def _holds_tensors(value: Any) -> bool:

@@ -11,6 +11,7 @@ import fixtensor as ft
 from fixtensor.cli.preview import Preview
 from fixtensor.runtime import batches
 from support.cli import fixtensor, run_json
+from support.graphs import parsed
 from support.small_models import declared, dense, one_node, samples, saved
 
 
@@ -43,6 +44,51 @@ def test_an_input_of_another_length_goes_whole_to_each_batch():
     session = ft.Session(one_node("MatMul", declared("x", ["N", 3]), declared("w", ["K", 2])))
     feed = {"x": samples(10), "w": samples(3, 2)}
     assert rows_of(session.run_batches(feed, batch_size=4)) == rows_of([session.run(None, feed)])
+
+
+def scored(queries, keys, last="y = ReduceMax<keepdims=0>(s, one)"):
+    return parsed(f"""g (float[{queries}, 2] q, float[{keys}, 2] keys) => (y) <int64[1] one = {{1}}>
+        {{ t = Transpose(keys)  s = MatMul(q, t)  {last} }}""")
+
+
+def whole_numbers(rows):
+    return np.arange(2 * rows).reshape(rows, 2) * 7 % 11 - 5
+
+
+@pytest.mark.parametrize("axes", [("1", "M"), ("3", "M"), ("N", "M"), ("?", "?")])
+@pytest.mark.parametrize("count", [11, 12])
+def test_an_input_is_not_cut_for_being_as_long_as_the_samples(axes, count):
+    q, keys = whole_numbers(12), whole_numbers(count)[::-1]
+    results = list(ft.Session(scored(*axes)).run_batches({"q": q, "keys": keys}, batch_size=3))
+    assert len(results) > 1
+    assert rows_of(results) == ((q @ keys.T).max(axis=1) << 16).tolist()
+
+
+def test_the_command_line_keeps_such_an_input_whole(tmp_path):
+    q, keys = whole_numbers(3), whole_numbers(3)[::-1]
+    np.savez(tmp_path / "in.npz", q=q, keys=keys)
+    fixtensor("run", saved(scored(1, "M"), tmp_path), tmp_path / "in.npz", "-o", tmp_path / "y.npz")
+    assert np.load(tmp_path / "y.npz")["y"].tolist() == (q @ keys.T).max(axis=1).tolist()
+
+
+def test_inputs_with_axes_of_other_names_are_cut_together_given_a_proof():
+    session = ft.Session(one_node("Add", declared("a", ["N", 2]), declared("b", ["M", 2])))
+    a, b = whole_numbers(6), whole_numbers(6)[::-1]
+    results = list(session.run_batches({"a": a, "b": b}, batch_size=2))
+    assert (len(results), rows_of(results)) == (3, ((a + b) << 16).tolist())
+
+
+def test_nothing_is_cut_on_a_guess():
+    session, x = ft.Session(scored("N", "M", "y = ReduceSum(s)")), whole_numbers(6)
+    with pytest.warns(ft.FixtensorWarning, match="whether 'keys' has a row for each of 'q'"):
+        ((y,),) = session.run_batches({"q": x, "keys": x}, batch_size=2)
+    assert y.item() == (x @ x.T).sum()
+
+
+def test_an_input_as_long_as_a_batch_does_not_pass_for_all_samples():
+    session = ft.Session(one_node("Add", declared("a", ["N", 3]), declared("b", ["N", 3])))
+    with pytest.raises(ft.FixtensorError, match="different numbers of samples"):
+        session.run_batches({"a": samples(8), "b": samples(4)}, batch_size=4)
 
 
 def test_a_square_input_is_not_split():
