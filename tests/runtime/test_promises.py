@@ -41,6 +41,10 @@ CONSTANTS = {
     "nine": np.array([9]),
     "shape": np.array([4, -1]),
     "picks": np.array([3, 1, 1]),
+    "last": np.array([0, -1]),
+    "from_end": np.array([-1, 0, -2]),
+    "back": np.array([-1]),
+    "across": normal(6, 2),
     "sizes": np.array([3, 5]),
 }
 STRIDE = {"strides": [1, 1]}
@@ -68,6 +72,10 @@ MATCHING = [
     [("Clip x low high",)],
     [("ReduceSum x one",)],
     [("MaxPool image", POOL)],
+    [("MaxPool image", {**POOL, "dilations": [1, 1], "auto_pad": "VALID", "storage_order": 1})],
+    [("Gather x last", {"axis": 1})],
+    [("Slice x nine one one back",)],
+    [("MatMul image across",)],
     [("MatMul x w",), ("Add _ b",)],
     [("Transpose z",), ("MatMul x _",)],
     [("Gemm x w b",)],
@@ -97,10 +105,26 @@ DIFFERING = [
     ("Add of a Conv", [("Conv image kernel bias", STRIDE), ("Add _ channel",)]),
     ("Mul of a Conv", [("Conv image kernel", STRIDE), ("Identity _",), ("Mul _ channel",)]),
     ("MaxPool with padding", [("MaxPool image", {**POOL, "pads": [1] * 4})]),
+    ("MaxPool with a dilation", [("MaxPool image", {**POOL, **STRIDE, "dilations": [1, 2]})]),
+    ("Gather with indices below -1", [("Gather x from_end", {"axis": 1})]),
     ("Div", [("Div x high",)]),
     ("Sign", [("Sign x",)]),
     ("Softmax", [("Softmax x",)]),
     ("ReduceMean", [("ReduceMean x", {"axes": [1]})]),
+]
+REFUSED = [
+    ("Conv with a dilation", [("Conv image kernel", {**STRIDE, "dilations": [2, 1]})]),
+    ("ArgMax with select_last_index", [("ArgMax x", {"select_last_index": 1})]),
+    ("ArgMin with select_last_index", [("ArgMin x", {"select_last_index": 1})]),
+]
+# Each form that Orion lacks, and the nearest one that it has.
+BEYOND_ORION = [
+    ("Split along an axis", ("Split x",), ("Split x", {"axis": -1})),
+    ("Split along an axis", ("Split image", {"axis": -1}), ("Split image", {"axis": 1})),
+    ("Transpose by [0, 1]", ("Transpose x", {"perm": [0, 1]}), ("Transpose x", {"perm": [1, 0]})),
+    ("Slice with a negative", ("Slice x nine one one back",), ("Slice x one nine one one",)),
+    ("MatMul of more than two", ("MatMul image across",), ("MatMul x w",)),
+    ("ReduceL2 over several", ("ReduceL2 x",), ("ReduceL2 x", {"axes": [1]})),
 ]
 
 
@@ -147,10 +171,24 @@ def test_what_matches_ezkl_gets_no_warning():
     assert [lines for lines in MATCHING if warnings_for(lines, "ezkl")] == []
 
 
-@pytest.mark.parametrize(("words", "lines"), DIFFERING, ids=label)
+@pytest.mark.parametrize(("words", "lines"), DIFFERING + REFUSED, ids=label)
 def test_what_differs_from_ezkl_gets_a_warning(words, lines):
     (message,) = warnings_for(lines, "ezkl")
     assert f"ezkl's bits for {words}" in message
+
+
+@pytest.mark.parametrize(("words", "lacking", "present"), BEYOND_ORION)
+def test_a_form_that_orion_lacks_gets_a_warning(words, lacking, present):
+    (message,) = warnings_for([lacking], "orion")
+    assert f"orion's bits for {words}" in message
+    assert warnings_for([present], "orion") == []
+
+
+def test_a_pools_indices_are_not_promised():
+    model, _ = model_of([("MaxPool image", POOL)])
+    model.graph.node[0].output.append("indices")
+    with pytest.warns(ft.FixtensorWarning, match="MaxPool with a second output"):
+        ft.Session(model, "f7w64", "ezkl")
 
 
 def test_one_warning_names_every_operator():
@@ -191,3 +229,10 @@ def test_promised_operators_give_ezkls_witness(lines, tmp_path):
 @pytest.mark.parametrize(("words", "lines"), DIFFERING, ids=label)
 def test_each_warning_has_a_real_difference_behind_it(words, lines, tmp_path):
     assert not matches_ezkl(lines, 7, tmp_path)
+
+
+@pytest.mark.circuits
+@pytest.mark.parametrize(("words", "lines"), REFUSED, ids=label)
+def test_ezkl_refuses_what_the_warning_says(words, lines, tmp_path):
+    with pytest.raises(RuntimeError, match="Failed to generate settings"):
+        Circuit(model_of(lines)[0], 7, tmp_path)
