@@ -72,7 +72,7 @@ def results(folder, dtype=ft.FP16x16, model=""):
 
 @pytest.mark.parametrize(
     ("name", "dtype"),
-    [("Gemm", ft.FP8x23), ("Mul", ft.FP64x64), ("Relu", ft.FP16x16W)],
+    [("Gemm", ft.FP8x23), ("Mul", ft.FP16x16W), ("Relu", ft.FP64x64)],
 )
 def test_a_suite_passes_and_its_rejected_cases_panic(tmp_path, name, dtype):
     # The compiler is slow, so one case stands for each kind.

@@ -71,6 +71,11 @@ class _Type:
         return self.name in BUILT_IN
 
     @property
+    def is_wide(self) -> bool:
+        """Orion has tensors of these, but no NNTrait, and exports them by full paths only."""
+        return self.name.endswith("W")
+
+    @property
     def module(self) -> str:
         return self.name.lower().replace("w", "wide")
 
@@ -85,7 +90,7 @@ class _Type:
             return []
         implementation = f"{self.name[0].upper()}{self.name[1:]}Tensor{operation}"
         in_full = f"{_TENSOR}::implementations::tensor_{self.module}::{implementation}"
-        if self.name.endswith("W"):
+        if self.is_wide:
             core = f"orion::numbers::fixed_point::implementations::{self.module}::core"
             return [f"{core}::{self.name}", in_full]
         path = in_full if self.name == "FP64x64" else f"{_TENSOR}::{implementation}"
@@ -177,11 +182,13 @@ def _test(name: str, case: Assignment, setting: Setting) -> str:
 def _call(operator: str, inputs: dict[str, _Type]) -> tuple[str, list[str]]:
     """The expression under test, and the imports that it needs."""
     call, kind = _CALLS.get((operator, len(inputs))), next(iter(inputs.values()), None)
-    if call is None or kind is None or not kind.is_fixed:
-        return f"run({', '.join(inputs)})", ["super::super::model::run"]
-    if call.startswith("NNTrait"):
-        return call, [f"{_NN}::NNTrait", f"{_NN}::implementations::nn_{kind.module}::{kind.name}NN"]
-    return call, kind.imports(operator) if operator in _SYMBOLS else []
+    if call and kind and kind.is_fixed:
+        if not call.startswith("NNTrait"):
+            return call, kind.imports(operator) if operator in _SYMBOLS else []
+        if not kind.is_wide:
+            implementation = f"{_NN}::implementations::nn_{kind.module}::{kind.name}NN"
+            return call, [f"{_NN}::NNTrait", implementation]
+    return f"run({', '.join(inputs)})", ["super::super::model::run"]
 
 
 def _assert_exact(kind: _Type) -> str:
