@@ -8,7 +8,8 @@ import click
 from fixtensor.cli import options
 from fixtensor.cli.main import MISMATCH
 from fixtensor.cli.terminal import printable
-from fixtensor.vectors import diff_witness
+from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.vectors.diff import Diff, cause_lines, finding, unchecked_words
 
 
 @click.command("diff")
@@ -31,8 +32,11 @@ def command(folder: Path, witness: Path, **settings: Any) -> None:
     WITNESS is a snarkjs witness (.wtns or JSON) or public.json, an ezkl witness, or a JSON object
     of integers by name.
     """
-    comparison = diff_witness(folder, witness, **settings)
-    for line in str(comparison).split("\n"):
-        click.echo(printable(line))
-    if comparison.difference:
+    diff = Diff(folder, witness, **settings)
+    click.echo(printable(finding(diff.comparison)))
+    if first := diff.comparison.difference:
+        for line in cause_lines(diff.explained(first)):
+            click.echo(printable(line))
         click.get_current_context().exit(MISMATCH)
+    if diff.comparison.unchecked:
+        raise InvalidValueError(unchecked_words(diff.comparison))

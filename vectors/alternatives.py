@@ -2,8 +2,8 @@
 
 import functools
 import itertools
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -11,49 +11,58 @@ import numpy as np
 from fixtensor.fixedpoint.arithmetic import CHOICES, PRESETS, Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.fusion.storage import Shape
-from fixtensor.runtime.plan import Observer, Plan, Step, Value
-from fixtensor.runtime.session import Session, model_of, plan_of
-from fixtensor.runtime.trace import Trace, traced_run
+from fixtensor.runtime.plan import Observer, Step, Value
+from fixtensor.runtime.session import Session
+from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.parameters import quantised_parameters
 
-# Each alternative is a run of the whole model, so a large model gets only its first ones.
-_MOST_NODES = _MOST_TENSORS = 32
 _HIGHEST_RANK = 4
 
-# Its description, a tensor that it alters on purpose, and a call that runs it.
-Alternative: TypeAlias = tuple[str, str | None, Callable[[], Trace]]
 _Alteration: TypeAlias = Callable[[Observer, Step, Sequence[Value]], tuple[Value, ...]]
 
 
-def other_choices(session: Session, true: Trace) -> Iterator[Alternative]:
-    for words, arithmetic in _with_one_change(session.arithmetic):
-        yield words, None, functools.partial(_run_in, arithmetic, session, true)
+def _unaltered(observer: Observer, step: Step, inputs: Sequence[Value]) -> tuple[Value, ...]:
+    return observer(step, inputs)
 
 
-def other_presets(session: Session, true: Trace) -> Iterator[Alternative]:
+@dataclass(frozen=True)
+class Alternative:
+    words: str
+    arithmetic: Arithmetic
+    """What the model is loaded and run in."""
+    alter: _Alteration = _unaltered
+    """Runs each step through an observer, with any change."""
+
+
+def other_choices(session: Session, suspects: Sequence[NodeTrace]) -> Iterator[Alternative]:
+    return itertools.starmap(Alternative, _with_one_change(session.arithmetic))
+
+
+def other_presets(session: Session, suspects: Sequence[NodeTrace]) -> Iterator[Alternative]:
     for name, arithmetic in PRESETS.items():
         if arithmetic != session.arithmetic:
-            yield f"arithmetic={name}", None, functools.partial(_run_in, arithmetic, session, true)
+            yield Alternative(f"arithmetic={name}", arithmetic)
 
 
-def other_choices_in_one_node(session: Session, true: Trace) -> Iterator[Alternative]:
-    for node in [node.name for node in true.nodes if node.hints][:_MOST_NODES]:
+def other_choices_in_one_node(
+    session: Session, suspects: Sequence[NodeTrace]
+) -> Iterator[Alternative]:
+    for node in (node.name for node in suspects if node.hints):
         for words, arithmetic in _with_one_change(session.arithmetic):
             alter = functools.partial(_in_arithmetic, arithmetic, node)
-            run = functools.partial(_run_altered, alter, session, true)
-            yield f"{words} in node {node!r} alone", None, run
+            yield Alternative(f"{words} in node {node!r} alone", session.arithmetic, alter)
 
 
-def other_layouts(session: Session, true: Trace) -> Iterator[Alternative]:
+def other_layouts(session: Session, suspects: Sequence[NodeTrace]) -> Iterator[Alternative]:
     """The circuit takes an input's or a weight's elements to lie in another order of axes."""
-    tensors = {**true.inputs, **quantised_parameters(session)}
-    movable = [(k, v) for k, v in tensors.items() if isinstance(v, Tensor) and any(orders(v.shape))]
-    for name, tensor in movable[:_MOST_TENSORS]:
-        for axes in orders(tensor.shape):
+    given = {*(info.name for info in session.get_inputs()), *quantised_parameters(session)}
+    read = {name: value for node in suspects for name, value in node.inputs.items()}
+    for name, tensor in read.items():
+        for axes in orders(tensor.shape) if name in given and isinstance(tensor, Tensor) else ():
+            words = f"{name!r} read as if {layout_words(tensor.shape, axes)}"
             alter = functools.partial(_with_value, name, _misread(tensor, axes))
-            run = functools.partial(_run_altered, alter, session, true)
-            yield f"{name!r} read as if {layout_words(tensor.shape, axes)}", name, run
+            yield Alternative(words, session.arithmetic, alter)
 
 
 def orders(shape: Shape) -> Iterator[Shape]:
@@ -79,27 +88,6 @@ def _with_one_change(arithmetic: Arithmetic) -> Iterator[tuple[str, Arithmetic]]
         for option in options:
             if option != getattr(arithmetic, choice):
                 yield f"{choice}={option}", arithmetic.amended(**{choice: option})
-
-
-def _run_in(arithmetic: Arithmetic, session: Session, true: Trace) -> Trace:
-    with warnings.catch_warnings(action="ignore"):
-        other = Session(model_of(session), session.dtype, arithmetic, fuse=session.fuse)
-        return other.trace(true.inputs)
-
-
-class _AlteredPlan(Plan):
-    """Another plan, with an alteration between it and any observer."""
-
-    def __init__(self, plan: Plan, alter: _Alteration) -> None:
-        self._plan, self._alter = plan, alter
-
-    def run(self, inputs: Mapping[str, Value], observer: Observer = Step.run) -> dict[str, Value]:
-        return self._plan.run(inputs, functools.partial(self._alter, observer))
-
-
-def _run_altered(alter: _Alteration, session: Session, true: Trace) -> Trace:
-    with using(session.arithmetic), warnings.catch_warnings(action="ignore"):
-        return traced_run(_AlteredPlan(plan_of(session), alter), true.inputs)
 
 
 def _in_arithmetic(

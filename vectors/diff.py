@@ -2,26 +2,28 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, at_index
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
+from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError, at_index
+from fixtensor.fixedpoint.fusion.storage import Shape
 from fixtensor.runtime.plan import Value
-from fixtensor.runtime.session import Session
 from fixtensor.runtime.trace import Trace
-from fixtensor.vectors import alternatives
-from fixtensor.vectors.case import ERROR_REASONS, Case
+from fixtensor.vectors.case import ERROR_REASONS
+from fixtensor.vectors.causes import CauseSearch
 from fixtensor.vectors.circuit import SIGNALS
 from fixtensor.vectors.encoding import member
 from fixtensor.vectors.fields import Field, prime_field
+from fixtensor.vectors.observed import Observed
 from fixtensor.vectors.reader import VectorFolder
 from fixtensor.vectors.signals import (
     Selection,
     chosen_sources,
+    is_real_tensor,
     named_hints,
     named_values,
     signal_from,
@@ -29,14 +31,6 @@ from fixtensor.vectors.signals import (
 )
 from fixtensor.vectors.targets import target_names
 from fixtensor.vectors.witnesses import Witness, read_witness
-
-# From the simplest explanation on; the first kind that fits is the one reported.
-_SEARCHES = (
-    alternatives.other_choices,
-    alternatives.other_presets,
-    alternatives.other_layouts,
-    alternatives.other_choices_in_one_node,
-)
 
 
 @dataclass(frozen=True)
@@ -54,6 +48,9 @@ class Difference:
     explanations: tuple[str, ...] = ()
     """Changes under which the whole witness would match, such as "rounding=floor"."""
 
+    is_search_complete: bool = True
+    """False if the search for those ran out of the work that it is allowed."""
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -61,40 +58,42 @@ class Comparison:
     sources: tuple[str, ...]
     """The tensors and hints that the witness holds."""
     difference: Difference | None
+    unchecked: tuple[str, ...] = ()
+    """The circuit's outputs that the witness lacks, in whole or in part."""
 
     def __str__(self) -> str:
-        if (first := self.difference) is None:
-            return f"case {self.case!r}: the witness matches in {', '.join(self.sources)}"
-        place = "input" if first.node is None else f"node {first.node!r},"
-        verdicts = [f"matches {words}" for words in first.explanations]
-        lines = [
-            f"case {self.case!r}: {place} {first.source!r}{at_index(first.index)}: expected "
-            f"{first.expected}, found {first.found} ({first.found - first.expected:+}); "
-            f"{first.count} of its elements differ{'s' * (first.count == 1)}",
-            *(verdicts or ["no other arithmetic or layout explains it"]),
-        ]
-        return "\n".join(lines)
+        causes = cause_lines(self.difference) if self.difference else []
+        return "\n".join([finding(self), *causes])
 
 
-@dataclass(frozen=True)
-class _Observed:
-    """One signal of the witness."""
+def finding(comparison: Comparison) -> str:
+    case = f"case {comparison.case!r}"
+    if (first := comparison.difference) is None:
+        return f"{case}: the witness matches in {', '.join(comparison.sources)}"
+    place = "input" if first.node is None else f"node {first.node!r},"
+    return (
+        f"{case}: {place} {first.source!r}{at_index(first.index)}: expected "
+        f"{first.expected}, found {first.found} ({first.found - first.expected:+}); "
+        f"{first.count} of its elements differ{'s' * (first.count == 1)}"
+    )
 
-    source: str
-    found: Sequence[int | None]
-    field: Field
 
-    def mismatches(self, expected: Array) -> list[int]:
-        if expected.size != len(self.found):
-            raise InvalidValueError(
-                f"{self.source!r} has shape {list(expected.shape)}, but the witness has "
-                f"{len(self.found)} values for it; pair the signals with --signal NAME=SOURCE"
-            )
-        pairs = enumerate(zip(expected.flat, self.found, strict=True))
-        return [i for i, (a, b) in pairs if b is not None and (a - b) % self.field.prime]
+def cause_lines(difference: Difference) -> list[str]:
+    lines = [f"matches {words}" for words in difference.explanations]
+    if difference.is_search_complete:
+        return lines or ["no other arithmetic or layout explains it"]
+    return [
+        *lines,
+        "the search for a cause was cut short; a smaller model or case takes it further",
+    ]
 
-    def mismatches_in(self, values: Mapping[str, Value]) -> list[int]:
-        return self.mismatches(signal_from(self.source, values).values)
+
+def unchecked_words(comparison: Comparison) -> str:
+    return (
+        f"the witness lacks values of the output {', '.join(map(repr, comparison.unchecked))}, so "
+        "it cannot pass; pair a signal with --signal NAME=SOURCE, or export with --expect for "
+        "the circuit's own outputs"
+    )
 
 
 def diff_witness(
@@ -109,34 +108,71 @@ def diff_witness(
     """Compare a snarkjs witness (with its `sym`), public.json, ezkl witness or plain JSON.
 
     Without `case`, the one that agrees best is taken. `signals` adds to the names that the folder
-    was exported with.
+    was exported with. A witness that agrees as far as it goes, but lacks an output, gets a warning.
     """
-    stored = VectorFolder(folder)
-    given = read_witness(Path(witness), None if sym is None else Path(sym))
-    recorded = stored.manifest.field
-    modulus = prime_field(field or given.prime or (recorded.prime if recorded else "bn254"))
-    session, cases = stored.session, _candidates(stored, case)
-
-    chosen = next(cases)
-    trace = session.trace(chosen.inputs)
-    paired = _paired(given, *_exported_names(stored), signals, named_values(trace))
-    observed = [_Observed(source, found, modulus) for source, found in paired]
-    distance = _distance(observed, trace)
-    for other in cases:
-        if distance == (0, 0):
-            break
-        if _distance_in_inputs(observed, other.inputs) <= distance[0]:
-            other_trace = session.trace(other.inputs)
-            if (other_distance := _distance(observed, other_trace)) < distance:
-                chosen, trace, distance = other, other_trace, other_distance
-
-    if first := _first_difference(observed, trace):
-        first = replace(first, explanations=_explanations(observed, session, trace))
-    return Comparison(chosen.id, tuple(dict.fromkeys(x.source for x in observed)), first)
+    diff = Diff(folder, witness, sym=sym, case=case, signals=signals, field=field)
+    if first := diff.comparison.difference:
+        return replace(diff.comparison, difference=diff.explained(first))
+    if diff.comparison.unchecked:
+        warnings.warn(unchecked_words(diff.comparison), FixtensorWarning, stacklevel=2)
+    return diff.comparison
 
 
-def _candidates(stored: VectorFolder, wanted: str | None) -> Iterator[Case]:
-    """At least one case. A forged one stands for the true run on its inputs."""
+class Diff:
+    """`diff_witness` in two steps, as the search for a cause takes far longer than comparing."""
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        witness: str | os.PathLike[str],
+        *,
+        sym: str | os.PathLike[str] | None,
+        case: str | None,
+        signals: Selection,
+        field: Field | str | int | None,
+    ) -> None:
+        stored = VectorFolder(folder)
+        given = read_witness(Path(witness), None if sym is None else Path(sym))
+        recorded = stored.manifest.field
+        modulus = prime_field(field or given.prime or (recorded.prime if recorded else "bn254"))
+        self._session, cases = stored.session, _candidates(stored, case)
+
+        self._case, feed = next(cases)
+        self._trace = self._session.trace(feed)
+        inputs, outputs = _exported_names(stored)
+        paired = _paired(given, inputs, outputs, signals, named_values(self._trace))
+        self._observed = [Observed(source, found, modulus) for source, found in paired]
+        self._take_nearest(cases)
+        self.comparison = Comparison(
+            self._case,
+            tuple(dict.fromkeys(signal.source for signal in self._observed)),
+            _first_difference(self._observed, self._trace),
+            _unchecked(self._observed, outputs.values(), self._trace),
+        )
+
+    def _take_nearest(self, others: Iterable[tuple[str, Mapping[str, Value]]]) -> None:
+        distance = _distance(self._observed, self._trace)
+        for case, feed in others if any(distance) else ():
+            if _distance_in_inputs(self._observed, feed) <= distance[0]:
+                trace = self._session.trace(feed)
+                if (other_distance := _distance(self._observed, trace)) < distance:
+                    self._case, self._trace, distance = case, trace, other_distance
+                del trace  # so that no third one is held while the next is made
+            if not any(distance):
+                break
+
+    def explained(self, first: Difference) -> Difference:
+        search = CauseSearch(self._observed, self._session, self._trace, first.node)
+        explanations = search.explanations()
+        return replace(
+            first, explanations=explanations, is_search_complete=not search.was_cut_short
+        )
+
+
+def _candidates(
+    stored: VectorFolder, wanted: str | None
+) -> Iterator[tuple[str, Mapping[str, Value]]]:
+    """At least one case's id and inputs. A forged one stands for the true run on its inputs."""
     is_empty = True
     for case in stored:
         if case.id == str(wanted) and case.reject in ERROR_REASONS:
@@ -146,7 +182,7 @@ def _candidates(stored: VectorFolder, wanted: str | None) -> Iterator[Case]:
             )
         if case.reject is None if wanted is None else case.id == str(wanted):
             is_empty = False
-            yield case
+            yield case.id, case.inputs
     if is_empty:
         missing = "valid case" if wanted is None else f"case {wanted!r}"
         raise InvalidValueError(f"{stored.path} has no {missing}")
@@ -188,7 +224,8 @@ def _paired(
     pairs += zip(outputs.values(), witness.outputs, strict=False)
     if witness.public:
         pairs += _leading_outputs(witness.public, outputs.values(), values)
-    if not (pairs := [pair for pair in pairs if any(x is not None for x in pair[1])]):
+    # A signal that the compiler removed says nothing, but an empty one has the wrong size.
+    if not (pairs := [(k, v) for k, v in pairs if not v or any(x is not None for x in v)]):
         raise InvalidValueError(
             "no signal of the witness bears the name of a tensor or hint; "
             "pair them with --signal NAME=SOURCE"
@@ -207,18 +244,29 @@ def _leading_outputs(
         yield source, public[start : (start := start + size)]
 
 
-def _distance_in_inputs(observed: Sequence[_Observed], inputs: Mapping[str, Value]) -> int:
+def _unchecked(
+    observed: Sequence[Observed], outputs: Iterable[str], trace: Trace
+) -> tuple[str, ...]:
+    """Outputs that no signal can hold, such as strings, do not count."""
+    values = named_values(trace)
+    whole = {stored_name(x.source, values) for x in observed if None not in x.found}
+    names = dict.fromkeys(stored_name(source, values) for source in outputs)
+    numeric = (x for x in names if isinstance(values[x], np.ndarray) or is_real_tensor(values[x]))
+    return tuple(name for name in numeric if name not in whole)
+
+
+def _distance_in_inputs(observed: Sequence[Observed], inputs: Mapping[str, Value]) -> int:
     held = [x for x in observed if x.source in inputs or x.source.removesuffix(".T") in inputs]
     return sum(_count(signal, inputs) for signal in held)
 
 
-def _count(signal: _Observed, values: Mapping[str, Value]) -> int:
+def _count(signal: Observed, values: Mapping[str, Value]) -> int:
     """A case of another shape is as far off as can be."""
     expected = signal_from(signal.source, values).values
     return len(signal.mismatches(expected) if expected.size == len(signal.found) else signal.found)
 
 
-def _distance(observed: Sequence[_Observed], trace: Trace) -> tuple[int, int]:
+def _distance(observed: Sequence[Observed], trace: Trace) -> tuple[int, int]:
     """How many inputs differ, and by how many bits all values do. Rounding faults count little."""
     values, bits = named_values(trace), 0
     for signal in observed:
@@ -229,7 +277,7 @@ def _distance(observed: Sequence[_Observed], trace: Trace) -> tuple[int, int]:
     return _distance_in_inputs(observed, trace.inputs), bits
 
 
-def _first_difference(observed: Sequence[_Observed], trace: Trace) -> Difference | None:
+def _first_difference(observed: Sequence[Observed], trace: Trace) -> Difference | None:
     values = named_values(trace)
     order = {name: position for position, name in enumerate(values)}
     for signal in sorted(observed, key=lambda x: order[stored_name(x.source, values)]):
@@ -247,35 +295,3 @@ def _node_of(name: str, trace: Trace) -> str | None:
         if name in node.inputs or name in node.outputs or name in dict(named_hints(node)):
             return node.name
     return None
-
-
-def _explanations(observed: Sequence[_Observed], session: Session, true: Trace) -> tuple[str, ...]:
-    values = named_values(true)
-    if transposed := _transposed_signals(observed, values):
-        return (transposed,)
-    for search in _SEARCHES:
-        fitting = []
-        for words, altered, run in search(session, true):
-            try:
-                other = named_values(run()) | ({altered: values[altered]} if altered else {})
-                if not any(signal.mismatches_in(other) for signal in observed):
-                    fitting.append(words)
-            except FixtensorError:  # it cannot compute the case, or has no such hint
-                continue
-        if fitting:
-            return tuple(fitting)
-    return ()
-
-
-def _transposed_signals(observed: Sequence[_Observed], values: Mapping[str, Value]) -> str | None:
-    """Words for a witness whose values are all right, but lie in another order."""
-    words = []
-    for signal in observed:
-        expected = signal_from(signal.source, values).values
-        if signal.mismatches(expected):
-            orders = alternatives.orders(expected.shape)
-            axes = next((a for a in orders if not signal.mismatches(expected.transpose(a))), None)
-            if axes is None:
-                return None
-            words.append(f"{signal.source!r} {alternatives.layout_words(expected.shape, axes)}")
-    return " and ".join(words)

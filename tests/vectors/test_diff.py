@@ -1,13 +1,16 @@
 import json
 import struct
+import tracemalloc
 
 import numpy as np
 import pytest
 from onnx import helper
 
 import fixtensor as ft
-from fixtensor.vectors import VectorFolder, diff_witness, export, prime_field
+from fixtensor.vectors import VectorFolder, causes, diff_witness, export, prime_field
 from support.circuits import export_dense_relu, export_suite
+from support.cli import fixtensor
+from support.graphs import parsed
 from support.models import make_model
 
 BN254 = prime_field("bn254").prime
@@ -47,7 +50,7 @@ def test_a_right_witness_matches_in_each_spelling(folder):
     h = nearest(x @ w + (b << 16))
     y = np.maximum(h, 0).ravel().tolist()
     documents = [
-        {"x": x, "h": h % BN254, "unrelated": [5]},
+        {"x": x, "h": h % BN254, "y": y, "unrelated": [5]},
         {"out": list(map(str, y))},
         {"return": [list(map(hex, y))]},
         [*map(str, y), "17"],
@@ -116,7 +119,8 @@ def test_a_snarkjs_witness_is_read_by_its_symbols_and_its_own_prime(folder, tmp_
     lines = (f"{i + 1},{place},0,main.{name}\n" for i, (place, name) in enumerate(rows))
     (tmp_path / "c.sym").write_text("".join(lines))
     (tmp_path / "w.wtns").write_bytes(wtns([1, x[0, 2], x[0, 1]], prime_field("vesta").prime))
-    found = diff_witness(folder, tmp_path / "w.wtns", sym=tmp_path / "c.sym")
+    with pytest.warns(ft.FixtensorWarning, match="lacks values of the output 'y'"):
+        found = diff_witness(folder, tmp_path / "w.wtns", sym=tmp_path / "c.sym")
     assert (found.case, found.sources, found.difference) == ("2", ("x",), None)
 
 
@@ -142,3 +146,83 @@ def test_an_unreadable_witness_is_refused(folder, tmp_path, content, options, me
     (tmp_path / "w").write_bytes(content)
     with pytest.raises(ft.FixtensorError, match=message):
         diff_witness(folder, tmp_path / "w", **options)
+
+
+@pytest.fixture
+def two_outputs(tmp_path):
+    model = parsed("g (float[2] x) => (y, z) { h = Neg(x)  y = Abs(h)  z = Add(h, h) }")
+    export(ft.Session(model, "f0w16"), [{"x": [1, 2]}], tmp_path / "v")
+    return tmp_path / "v"
+
+
+@pytest.mark.parametrize(
+    ("document", "unchecked"),
+    [
+        ({"x": [1, 2], "out": [7, 7]}, ("y", "z")),
+        ({"h": [-1, -2]}, ("y", "z")),
+        ({"y": [1, 2], "Z": [7, 7]}, ("z",)),
+        ({"max_lookup_inputs": 0, "inputs": [["01", "02"]], "outputs": [["01", "02"]]}, ("z",)),
+    ],
+)
+def test_a_witness_without_an_output_does_not_pass(two_outputs, document, unchecked):
+    with pytest.warns(ft.FixtensorWarning, match="cannot pass"):
+        assert compared(two_outputs, document).unchecked == unchecked
+    result = fixtensor("diff", two_outputs, two_outputs.parent / "witness.json", status=2)
+    assert f"the output {unchecked[0]!r}" in result.stderr
+
+
+@pytest.mark.parametrize("document", [{"y": [1, 2], "z": []}, [1, 2]])
+def test_an_empty_output_has_the_wrong_size(two_outputs, document):
+    with pytest.raises(ft.FixtensorError, match=r"'z' has shape .2., but the witness has 0"):
+        compared(two_outputs, document)
+
+
+def test_an_output_with_a_removed_element_is_unchecked(two_outputs, tmp_path):
+    rows = [(1, "y[0]"), (-1, "y[1]"), (2, "z[0]"), (3, "z[1]")]
+    (tmp_path / "c.sym").write_text("".join(f"1,{place},0,main.{name}\n" for place, name in rows))
+    with pytest.warns(ft.FixtensorWarning):
+        assert compared(two_outputs, [1, 1, -2, -4], sym=tmp_path / "c.sym").unchecked == ("y",)
+
+
+def test_a_hint_alone_can_be_explained(tmp_path):
+    folder = export_suite(tmp_path / "v", "Mul", "nearest")
+    first = compared(folder, {"a": [-1], "b": [1], "op.remainder": [2**16 - 1]}).difference
+    assert (first.source, first.explanations) == ("op.remainder", ("rounding=floor",))
+
+
+def test_the_mismatch_is_printed_before_the_search_begins(two_outputs, tmp_path, monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(causes.CauseSearch, "explanations", interrupted)
+    (tmp_path / "w.json").write_text("[1, 2, -2, -5]")
+    result = fixtensor("diff", two_outputs, tmp_path / "w.json", status=130)
+    assert "'z' at index [1]: expected -4, found -5" in result.stdout
+
+
+def test_a_search_that_runs_out_of_work_says_so_and_keeps_what_it_found(tmp_path, monkeypatch):
+    folder, outcomes = export_suite(tmp_path / "v", "Mul", "nearest"), set()
+    for work in (0, 2**15, 2**20):
+        monkeypatch.setattr(causes, "_MOST_WORK", work)
+        found = compared(folder, {"a": [-1], "b": [1], "y": [-1]})
+        assert ("cut short" in str(found)) != found.difference.is_search_complete
+        outcomes.add((found.difference.explanations, found.difference.is_search_complete))
+    assert outcomes == {((), False), (("rounding=floor",), False), (("rounding=floor",), True)}
+
+
+def test_the_search_holds_no_second_trace(tmp_path, monkeypatch):
+    feed = {"v0": np.linspace(0.9, 1, 500, dtype=np.float32)}
+    nodes = [helper.make_node("Mul", [f"v{i}", "v0"], [f"v{i + 1}"]) for i in range(30)]
+    session = ft.Session(make_model(nodes, feed, ["v30"]))
+    export(session, [feed], tmp_path / "v")
+    monkeypatch.setattr(causes, "_MOST_WORK", 2**20)
+
+    def peak(action):
+        tracemalloc.start()
+        action()
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    compared(tmp_path / "v", wrong := {"v30": [0] * 500})  # so that kernels are compiled by now
+    assert peak(lambda: compared(tmp_path / "v", wrong)) < 1.5 * peak(lambda: session.trace(feed))

@@ -1,0 +1,155 @@
+"""Looks, within a fixed amount of work, for a change under which a whole witness would match."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from fixtensor.fixedpoint.arithmetic import arithmetic as using
+from fixtensor.fixedpoint.errors import FixtensorError
+from fixtensor.runtime.plan import Observer, Plan, Step, Value
+from fixtensor.runtime.session import Session, model_of, plan_of
+from fixtensor.runtime.trace import Trace, traced_run
+from fixtensor.tensor.tensor import Tensor
+from fixtensor.vectors import alternatives
+from fixtensor.vectors.alternatives import Alternative
+from fixtensor.vectors.observed import Observed
+from fixtensor.vectors.parameters import quantised_parameters
+from fixtensor.vectors.signals import named_hints, named_values, signal_from, stored_name
+
+# From the simplest explanation on; the first kind that fits is the one reported.
+_KINDS = (
+    alternatives.other_choices,
+    alternatives.other_presets,
+    alternatives.other_layouts,
+    alternatives.other_choices_in_one_node,
+)
+
+# Work is counted in elements that are loaded, read or written, and not by the clock, so that every
+# machine stops at the same place. A step has a cost of its own, and so has a Python integer.
+_MOST_WORK = 2**29
+_STEP_WORK, _INTEGER_WORK = 2**12, 2**5
+
+
+class _OutOfWork(Exception):
+    """The search ends here."""
+
+
+class _Refuted(Exception):
+    """An alternative has given a value that the witness does not have."""
+
+
+class CauseSearch:
+    """`node` is the one at which the witness first differs, so later ones cannot be the cause.
+
+    An alternative runs until its first wrong value, and keeps only the hints that the witness has.
+    """
+
+    def __init__(
+        self, observed: Sequence[Observed], session: Session, true: Trace, node: str | None
+    ) -> None:
+        self._observed, self._session, self._inputs = observed, session, true.inputs
+        self._values = named_values(true)
+        self._signals: dict[str, list[Observed]] = {}
+        for signal in observed:
+            self._signals.setdefault(stored_name(signal.source, self._values), []).append(signal)
+        self._hinted = {x.name for x in true.nodes if self._signals.keys() & dict(named_hints(x))}
+        names = [x.name for x in true.nodes]
+        self._suspects = true.nodes if node is None else true.nodes[: names.index(node) + 1]
+        self._work_left = _MOST_WORK
+
+    @property
+    def was_cut_short(self) -> bool:
+        return self._work_left < 0
+
+    def explanations(self) -> tuple[str, ...]:
+        if transposed := _transposed_signals(self._observed, self._values):
+            return (transposed,)
+        fitting: list[str] = []
+        for kind in _KINDS:
+            try:
+                for alternative in kind(self._session, self._suspects):
+                    if self._fits(alternative):
+                        fitting.append(alternative.words)
+            except _OutOfWork:
+                break
+            if fitting:
+                break
+        return tuple(fitting)
+
+    def _fits(self, alternative: Alternative) -> bool:
+        pending = dict(self._signals)
+        watch = functools.partial(self._watch, alternative, pending)
+        try:
+            with using(alternative.arithmetic), warnings.catch_warnings(action="ignore"):
+                trace = traced_run(_WatchedPlan(self._plan(alternative), watch), self._inputs)
+            self._check(pending, named_values(trace))
+        except (_Refuted, FixtensorError):  # the latter if it cannot compute the case
+            return False
+        return not pending  # else it has no such hint
+
+    def _plan(self, alternative: Alternative) -> Plan:
+        session = self._session
+        if alternative.arithmetic != session.arithmetic:
+            self._spend(_elements(quantised_parameters(session).values()))
+            session = Session(
+                model_of(session), session.dtype, alternative.arithmetic, fuse=session.fuse
+            )
+        return plan_of(session)
+
+    def _watch(
+        self,
+        alternative: Alternative,
+        pending: dict[str, list[Observed]],
+        record: Observer,
+        step: Step,
+        inputs: Sequence[Value],
+    ) -> tuple[Value, ...]:
+        node, keeps_hints = step.node, step.node.name in self._hinted
+        read = enumerate(zip(node.inputs, inputs, strict=False))
+        self._check(pending, {name: x for i, (name, x) in read if i not in step.parameters})
+        self._spend(_STEP_WORK + _elements(inputs))
+        results = alternative.alter(record if keeps_hints else Step.run, step, inputs)
+        self._spend(_elements(results) * (_INTEGER_WORK if keeps_hints else 1))
+        self._check(pending, dict(zip(node.outputs, results, strict=False)))
+        return results
+
+    def _check(self, pending: dict[str, list[Observed]], values: Mapping[str, Value]) -> None:
+        """Compare the pending signals that these values settle, and strike them off."""
+        for name in values:
+            for signal in pending.pop(name, ()):
+                self._spend(len(signal.found) * _INTEGER_WORK)
+                if signal.mismatches_in(values):
+                    raise _Refuted
+
+    def _spend(self, work: int) -> None:
+        self._work_left -= work
+        if self.was_cut_short:
+            raise _OutOfWork
+
+
+class _WatchedPlan(Plan):
+    """Another plan, with a function between it and any observer."""
+
+    def __init__(self, plan: Plan, watch: Callable[..., tuple[Value, ...]]) -> None:
+        self._plan, self._watch = plan, watch
+
+    def run(self, inputs: Mapping[str, Value], observer: Observer = Step.run) -> dict[str, Value]:
+        return self._plan.run(inputs, functools.partial(self._watch, observer))
+
+
+def _elements(values: Iterable[Value]) -> int:
+    return sum(value.size for value in values if isinstance(value, Tensor))
+
+
+def _transposed_signals(observed: Sequence[Observed], values: Mapping[str, Value]) -> str | None:
+    """Words for a witness whose values are all right, but lie in another order."""
+    words = []
+    for signal in observed:
+        expected = signal_from(signal.source, values).values
+        if signal.mismatches(expected):
+            orders = alternatives.orders(expected.shape)
+            axes = next((a for a in orders if not signal.mismatches(expected.transpose(a))), None)
+            if axes is None:
+                return None
+            words.append(f"{signal.source!r} {alternatives.layout_words(expected.shape, axes)}")
+    return " and ".join(words)
