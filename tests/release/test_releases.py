@@ -1,0 +1,127 @@
+"""Programs written against a release keep working, and what they stored still opens and verifies.
+
+`pin.py` made the expected values, with each release itself. These tests use only public names.
+"""
+
+import json
+import pickle
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import fixtensor as ft
+from release import pickles, runs, surface
+from support.cli import fixtensor
+from support.shared import needs_shared
+
+pytestmark = pytest.mark.filterwarnings("ignore::fixtensor.FixtensorWarning")
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/python.json"))
+
+
+def table(release, name):
+    return json.loads((release / f"{name}.json").read_text())
+
+
+def entries(name):
+    return [
+        pytest.param(
+            release,
+            key,
+            value,
+            id=f"{release.name} {key}",
+            marks=[needs_shared] if key.startswith("shared/") else [],
+        )
+        for release in RELEASES
+        for key, value in table(release, name).items()
+    ]
+
+
+def stored_folders():
+    for release in RELEASES:
+        with tarfile.open(release / "vectors.tar.xz") as archive:
+            paths = map(Path, archive.getnames())
+        for name in (path.parent.name for path in paths if path.name == "manifest.json"):
+            yield pytest.param(release, name, id=f"{release.name} {name}")
+
+
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    root = tmp_path_factory.mktemp("releases")
+    for release in RELEASES:
+        with tarfile.open(release / "vectors.tar.xz") as archive:
+            archive.extractall(root / release.name, filter="data")
+    return root
+
+
+@pytest.fixture(autouse=True)
+def _among_the_vectors(release, unpacked, monkeypatch):
+    monkeypatch.chdir(unpacked / release.name)
+
+
+def breaks(old, new, compare):
+    gone = [f"{name} is gone" for name in old if name not in new]
+    kept = (name for name in old if name in new)
+    return gone + [f"{name}: {why}" for name in kept for why in compare(old[name], new[name])]
+
+
+@each_release
+def test_python_programs_keep_working(release):
+    assert breaks(table(release, "python"), surface.python_names(), surface.broken_calls) == []
+
+
+@each_release
+def test_scripts_keep_working(release):
+    old, new = table(release, "command_line"), surface.command_line()
+    assert breaks(old, new, surface.broken_usage) == []
+    commands = {key.split()[0] for key in old}
+    added = [key for key in new if key not in old and key.split()[0] in commands]
+    assert [key for key in added if new[key]["required"]] == []
+
+
+@pytest.mark.parametrize(("release", "name", "expected"), entries("pickles"))
+def test_pickles_load_and_work(release, name, expected):
+    _, use = pickles.SAMPLES[name]
+    loaded = pickle.loads((release / "pickles" / f"{name}.pickle").read_bytes())
+    assert use(loaded) == expected
+    assert use(pickle.loads(pickle.dumps(loaded))) == expected
+
+
+@pytest.mark.parametrize(("release", "name"), list(stored_folders()))
+def test_folders_verify(release, name):
+    cases = Path(name, "cases.jsonl").read_text().splitlines()
+    assert ft.vectors.verify(name) == len(cases) > 0
+
+
+def assert_same_target_files(stored, written):
+    files = [path for path in Path(stored).glob("*/**/*") if path.is_file()]
+    assert files
+    for path in files:
+        assert (written / path.relative_to(stored)).read_text() == path.read_text(), path
+
+
+@pytest.mark.parametrize(("release", "name", "options"), entries("signals"))
+def test_hints_keep_their_names_as_signals(release, name, options, tmp_path):
+    stored = ft.vectors.VectorFolder(name)
+    ft.vectors.export(stored.session, [case.inputs for case in stored], tmp_path / name, **options)
+    assert_same_target_files(name, tmp_path / name)
+
+
+@pytest.mark.parametrize(("release", "name", "arguments"), entries("exports"))
+def test_commands_write_the_same_target_files(release, name, arguments, tmp_path):
+    fixtensor("vectors", *arguments.split(), "-o", tmp_path / name)
+    assert_same_target_files(name, tmp_path / name)
+
+
+@pytest.mark.parametrize(("release", "run", "expected"), entries("digests"))
+def test_models_give_the_same_bits(release, run, expected):
+    assert runs.digest(run) == expected
+
+
+@pytest.mark.parametrize(("release", "name", "expected"), entries("errors"))
+def test_errors_read_the_same(release, name, expected):
+    assert runs.described(runs.failure(name)) == expected
