@@ -10,6 +10,10 @@ from contextlib import contextmanager
 class FixtensorError(Exception):
     """The base of all fixtensor errors."""
 
+    # Set where a catch-all made this error of one that no check foresaw, and so perhaps of a bug
+    # of ours. Users get it like any other; the fault tests fail on it.
+    _is_unforeseen = False
+
     def locate(self, place: str) -> None:
         """Put the place where the error arose in front of its message."""
         self.args = (f"{place}: {self}",)
@@ -36,7 +40,11 @@ class InvalidTypeError(FixtensorError, TypeError):
 
 
 class InvalidIndexError(FixtensorError, IndexError):
-    """An index or axis is out of bounds."""
+    """An index is out of bounds."""
+
+
+class InvalidAxisError(InvalidIndexError, InvalidValueError):
+    """An axis is out of bounds. Like NumPy's AxisError, both an IndexError and a ValueError."""
 
 
 class UnsupportedError(FixtensorError, NotImplementedError):
@@ -70,18 +78,22 @@ FOREIGN_ERRORS = (IndexError, TypeError, ValueError, OverflowError, ZeroDivision
 
 
 def adopted(error: Exception) -> FixtensorError:
-    """Return the fixtensor error that stands for one of `FOREIGN_ERRORS`."""
+    """The fixtensor error that stands for one of `FOREIGN_ERRORS`, where NumPy does a check."""
     if isinstance(error, FixtensorError):
         return error
     if isinstance(error, MemoryError):
         return LimitError(f"out of memory ({error}); use smaller tensors or batches")
     if isinstance(error, IndexError):
-        return _AxisError(error) if isinstance(error, ValueError) else InvalidIndexError(str(error))
+        return (InvalidAxisError if isinstance(error, ValueError) else InvalidIndexError)(
+            str(error)
+        )
     return (InvalidTypeError if isinstance(error, TypeError) else InvalidValueError)(str(error))
 
 
-class _AxisError(InvalidIndexError, InvalidValueError):
-    """Like NumPy's AxisError, both an IndexError and a ValueError."""
+def unforeseen(error: FixtensorError) -> FixtensorError:
+    """Mark an error as made by a catch-all. Running out of memory is nobody's bug."""
+    error._is_unforeseen = not isinstance(error, MemoryError)
+    return error
 
 
 def at_index(index: tuple[int, ...]) -> str:

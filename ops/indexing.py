@@ -133,6 +133,7 @@ def _one_hot(indices: Any, depth: Any, values: AnyTensor, axis: int, *, wraps: b
     check_size((count, max(classes.size, 1)))
     if wraps:
         classes = np.where(classes < 0, count, 0) + classes
+    axis = normalized_axis(axis, classes.ndim + 1)
     is_on = np.moveaxis(classes[..., None] == np.arange(count), -1, axis)
     return rearranged(lambda pair: pair.take(is_on), values)
 

@@ -12,6 +12,7 @@ from fixtensor.ops.arguments import IntList, dtype_of, one_int
 from fixtensor.ops.registry import EXACT, INTEGERS, operator
 from fixtensor.tensor.computing import element
 from fixtensor.tensor.dtypes import element_of
+from fixtensor.tensor.indices import normalized_axis
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["pack", "unpack"]
@@ -98,7 +99,7 @@ def pack(
     word = _word(element_of(dtype_of(output_type, FP16x16)).name)
     if element(x).name != "uint8":
         raise element(x).lacks("Pack")
-    codes = np.moveaxis(x.raw, axis, -1)
+    codes = np.moveaxis(x.raw, normalized_axis(axis, x.ndim), -1)
     if (largest := int(codes.max(initial=0))) >= grouping.radix:
         raise InvalidValueError(
             f"the code {largest} does not fit; all must be below {grouping.radix}"
@@ -124,7 +125,7 @@ def unpack(
 ) -> AnyTensor:
     """The `count` uint8 codes that `pack` put along an axis."""
     grouping, word = _grouping(bits, radix, group_size), _word(element(x).name)
-    packed, length = np.moveaxis(x.raw, axis, -1), one_int(count, "count")
+    packed, length = np.moveaxis(x.raw, normalized_axis(axis, x.ndim), -1), one_int(count, "count")
     *outer, words = packed.shape
     if length < 0 or words != grouping.words(length, word):
         raise InvalidValueError(f"{words} words are not the packing of {length} codes")

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar, cast
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic, current_arithmetic
-from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, FixtensorError, adopted
+from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, FixtensorError, adopted, unforeseen
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Parameters: TypeAlias = tuple[str, ...] | Callable[[Arithmetic], tuple[str, ...]]
@@ -81,7 +81,7 @@ def operator(
             except FixtensorError:
                 raise
             except FOREIGN_ERRORS as error:
-                raise adopted(error) from error
+                raise unforeseen(adopted(error)) from error
 
         versions = _definitions.setdefault((domain, name), [])
         assert all(known.since != since for known in versions), f"{name} is defined twice"

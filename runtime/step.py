@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
+from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, unforeseen
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.ops.registry import Operator
 from fixtensor.runtime.graph import Node
@@ -49,11 +49,15 @@ class Step:
         try:
             result = self.operator.function(*inputs, **keywords)
         except AttributeError as error:  # nothing checks a graph's types ahead of the run
-            for name, value in zip(self.node.inputs, inputs, strict=False):
-                if name and type(value) in _NOT_TENSORS:
-                    found = _NOT_TENSORS[type(value)]
-                    raise InvalidTypeError(f"expected a tensor, but {name!r} is {found}") from error
-            raise
+            named = zip(self.node.inputs, inputs, strict=False)
+            suspects = [(name, x) for name, x in named if name and type(x) in _NOT_TENSORS]
+            if not suspects:
+                raise
+            culprits = [(name, x) for name, x in suspects if x is error.obj]
+            name, value = (culprits or suspects)[0]
+            found = _NOT_TENSORS[type(value)]
+            refusal = InvalidTypeError(f"expected a tensor, but {name!r} is {found}")
+            raise (refusal if culprits else unforeseen(refusal)) from error
         results = result if isinstance(result, tuple) else (result,)
         if len(results) < len(self.node.outputs) and any(self.node.outputs[len(results) :]):
             raise InvalidValueError(

@@ -7,7 +7,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.conversion import is_float, to_mantissas
-from fixtensor.fixedpoint.errors import InvalidTypeError
+from fixtensor.fixedpoint.errors import FixtensorError, InvalidTypeError, adopted
 from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.fusion.storage import Array
@@ -103,11 +103,18 @@ def binary(name: str, a: Any, b: Any) -> AnyTensor:
 def rearranged(move: Callable[..., Any], first: AnyTensor, *others: AnyTensor) -> AnyTensor:
     """Apply a NumPy function that only moves the tensors' elements, or fills with `np.zeros`.
 
-    The arrays that it gets may be of any dtype, opaque ones too, and must not be changed.
+    The arrays that it gets may be of any dtype, opaque ones too, and must not be changed. NumPy is
+    left to refuse bad shapes, axes and indices.
     """
     for other in others:
         element(other)
-    return first._with(element(first, *others).moved(move, [t._data for t in (first, *others)]))
+    kind = element(first, *others)
+    try:
+        return first._with(kind.moved(move, [t._data for t in (first, *others)]))
+    except FixtensorError:
+        raise
+    except (IndexError, ValueError) as error:
+        raise adopted(error) from error
 
 
 def model_constant(array: Array, fixed: type[Fixed]) -> AnyTensor:

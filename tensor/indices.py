@@ -7,7 +7,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidTypeError, InvalidValueError
+from fixtensor.fixedpoint.errors import (
+    InvalidAxisError,
+    InvalidIndexError,
+    InvalidTypeError,
+    InvalidValueError,
+)
 from fixtensor.fixedpoint.fusion.storage import Shape
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -17,7 +22,7 @@ def normalized_axis(axis: int, rank: int) -> int:
     if not hasattr(axis, "__index__"):
         raise InvalidTypeError(f"an axis is an integer, not {axis!r}")
     if not -rank <= operator.index(axis) < rank:
-        raise InvalidIndexError(f"axis {axis} is out of bounds for a tensor of rank {rank}")
+        raise InvalidAxisError(f"axis {axis} is out of bounds for a tensor of rank {rank}")
     return operator.index(axis) % rank
 
 

@@ -126,6 +126,7 @@ class Tensor(NumberMethods, Generic[E]):
         return tensor
 
     def _moved(self, move: Callable[[Array], Any]) -> Self:
+        """`move` is one call to NumPy on the user's own arguments, so any refusal is of those."""
         try:
             return self._with(self._element.moved(move, (self._data,)))
         except FOREIGN_ERRORS as error:

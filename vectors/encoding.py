@@ -60,7 +60,10 @@ def _shaped(document: Json, items: Array) -> Array:
 def integer(text: Json) -> int:
     if not isinstance(text, str) or not _INTEGER.fullmatch(text):
         raise InvalidValueError(f"{text!r} is not an integer written as a decimal string")
-    return int(text)
+    try:
+        return int(text)
+    except ValueError:  # Python's limit on digits
+        raise InvalidValueError(f"an integer of {len(text)} digits is too long to read") from None
 
 
 def _integers(texts: list[Json]) -> Array:

@@ -13,6 +13,7 @@ from fixtensor.fixedpoint.errors import (
     FixtensorError,
     InvalidValueError,
     located,
+    unforeseen,
 )
 from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.runtime.files import file_errors
@@ -33,7 +34,18 @@ def _reading(place: str) -> Iterator[None]:
         except FixtensorError:
             raise
         except (*FOREIGN_ERRORS, RecursionError) as error:
-            raise InvalidValueError(f"it is damaged ({error}); export the folder again") from error
+            raise unforeseen(_damaged(error)) from error
+
+
+def _parsed(text: bytes) -> Json:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise _damaged(error) from error
+
+
+def _damaged(error: Exception) -> InvalidValueError:
+    return InvalidValueError(f"it is damaged ({error}); export the folder again")
 
 
 class VectorFolder:
@@ -47,7 +59,7 @@ class VectorFolder:
                 raise FileError(f"{self.path} is not a vector folder: {problem}")
             text = path.read_bytes()
         with _reading(str(path)):
-            self.manifest = Manifest.decode(json.loads(text))
+            self.manifest = Manifest.decode(_parsed(text))
 
     @cached_property
     def model(self) -> Path:
@@ -80,7 +92,7 @@ class VectorFolder:
             for number, line in enumerate(file, start=1):
                 if line.strip():
                     with _reading(place := f"{path}, line {number}"):
-                        document = json.loads(line)
+                        document = _parsed(line)
                     yield place, document
 
     def stored_parameters(self) -> Iterator[tuple[str, Value, Json]]:

@@ -1,17 +1,24 @@
-"""Whatever a model says, the answer is a result or a FixtensorError."""
+"""Whatever a model says, the answer is a result or a deliberate FixtensorError."""
 
-import contextlib
+import copy
+import itertools
 import random
 import tracemalloc
+import warnings
+from collections import defaultdict
 
 import numpy as np
 import pytest
+from onnx import helper
+from onnx.backend.test.case.node import collect_testcases
 
 import fixtensor as ft
+from fixtensor import backend, ops
 from fixtensor.fixedpoint.errors import LimitError
 from fixtensor.runtime.load import read_model
 from support.graphs import parsed
-from support.mutations import mutated_bytes, mutated_model
+from support.mutations import mutated_array, mutated_bytes, mutated_model
+from support.refusals import allowing_refusals
 from support.shared import ROOT
 
 MILLION = "int64[2] huge = {1000000, 1000000}, int64[2] tall = {1000000, 1}"
@@ -98,7 +105,79 @@ def test_a_mutated_model_runs_or_is_refused(name, mutated):
     model, runs = read_model(source), 0
     for seed in range(300):
         mutant = mutated(model, random.Random(seed))
-        with ft.limits(elements=10**5, iterations=20), contextlib.suppress(ft.FixtensorError):
+        with ft.limits(elements=10**5, iterations=20), allowing_refusals():
             ft.Session(mutant, fuse=seed % 2 == 1).run(None, feeds)
             runs += 1
     assert 0 < runs < 300
+
+
+def small_node_cases():
+    """ONNX's own examples that we can run, by operator: models of one node, with inputs."""
+    with warnings.catch_warnings(action="ignore"):  # making them overflows on purpose
+        cases = collect_testcases()
+    examples = defaultdict(list)
+    for case in cases:
+        (node, *others), inputs = case.model.graph.node, case.data_sets[0][0]
+        is_small = all(isinstance(x, np.ndarray | np.generic) and x.size < 600 for x in inputs)
+        if inputs and is_small and not others and backend.is_compatible(case.model):
+            examples[node.op_type].append((case.model, list(map(np.asarray, inputs))))
+    return examples
+
+
+def mutated_example(model, inputs, generator):
+    model, inputs = copy.deepcopy(model), list(inputs)
+    if generator.random() < 0.3:
+        model.graph.node[0].CopyFrom(mutated_model(model.graph.node[0], generator))
+    else:
+        position = generator.randrange(len(inputs))
+        inputs[position] = mutated_array(inputs[position], generator)
+    for info, x in zip(model.graph.input, inputs, strict=True):
+        code = helper.np_dtype_to_tensor_dtype(x.dtype)
+        info.CopyFrom(helper.make_tensor_value_info(info.name, code, None))
+    return model, {info.name: x for info, x in zip(model.graph.input, inputs, strict=True)}
+
+
+@pytest.mark.filterwarnings("ignore::fixtensor.FixtensorWarning")
+def test_each_operator_runs_or_refuses_mutated_inputs_and_attributes():
+    examples, runs = small_node_cases(), 0
+    for name, seed in itertools.product(examples, range(4)):
+        generator = random.Random(f"{name}{seed}")
+        model, feeds = mutated_example(*generator.choice(examples[name]), generator)
+        with ft.limits(elements=10**4, iterations=20), allowing_refusals():
+            ft.Session(model).run(None, feeds)
+            runs += 1
+    assert 100 < runs < 4 * len(examples)
+
+
+@pytest.mark.parametrize("bug", [TypeError, IndexError, ValueError])
+def test_a_bug_in_an_operator_is_our_error_to_users_but_fails_these_tests(bug, monkeypatch):
+    def broken(*_):
+        raise bug("planted")
+
+    monkeypatch.setattr("fixtensor.ops.indexing.check_size", broken)
+    session = ft.Session(
+        parsed("g (int64[1] i, int64 n, float[2] v) => (y) { y = OneHot(i, n, v) }")
+    )
+    feeds = {"i": [0], "n": 2, "v": [0, 1]}
+    with pytest.raises(bug, match="planted") as caught:
+        session.run(None, feeds)
+    assert isinstance(caught.value, ft.FixtensorError)
+    with pytest.raises(AssertionError, match="no check foresaw"), allowing_refusals():
+        session.run(None, feeds)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: ops.one_hot(0, 2, x, axis=3),
+        lambda x: ops.pack(x, axis=3, bits=2),
+        lambda x: ops.unpack(x, 8, axis=3, bits=2),
+        lambda x: ops.concat(x, x, axis=3),
+    ],
+)
+def test_a_bad_axis_is_refused_on_purpose(call):
+    with allowing_refusals():
+        with pytest.raises(ValueError, match="axis 3 is out of bounds") as caught:
+            call(ft.Tensor([0, 1], np.uint8))
+        assert isinstance(caught.value, IndexError)
+        raise caught.value

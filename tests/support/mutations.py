@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
@@ -34,6 +35,23 @@ def mutated_model(model, generator):
         else:
             setattr(message, field.name, _other(value, field, texts, generator))
     return model
+
+
+def mutated_array(array, generator):
+    """The array with another rank, length or type, or with one element changed."""
+    kind = generator.randrange(6)
+    if kind == 0:
+        return np.ones(array.shape, generator.choice(("f4", "i8", "u1", "?")))
+    if kind == 1 and array.size and array.dtype.kind in "if":
+        array = array.copy()
+        array.flat[generator.randrange(array.size)] = generator.choice((-9, -1, 0, 1, 100))
+        return array
+    if kind == 2 or not array.size or not array.ndim:
+        return array[None]
+    if kind == 3:
+        return array[*[0] * generator.choice((1, array.ndim)), ...]
+    size = array.shape[axis := generator.randrange(array.ndim)]
+    return array.take(np.arange(generator.choice((0, 1, size - 1, 2 * size))) % size, axis)
 
 
 def _fields(message):

@@ -18,6 +18,7 @@ import fixtensor as ft
 from fixtensor.vectors import MismatchError, export, verify
 from support.cli import COMMAND, fixtensor, in_subprocess
 from support.damage import mutated_bytes, mutated_json
+from support.refusals import allowing_refusals
 from support.small_models import dense, samples, saved
 
 VERSION_1 = Path(__file__).parent / "version1"
@@ -114,9 +115,8 @@ def test_a_mutated_file_gives_a_result_or_our_error(unsealed, name, data):
     pieces[place] = data.draw(as_json | mutated_bytes(pieces[place]))
     (unsealed / name).write_bytes(b"\n".join(pieces))
     try:
-        assert verify(unsealed) == 5
-    except ft.FixtensorError:
-        pass
+        with allowing_refusals():
+            assert verify(unsealed) == 5
     finally:
         (unsealed / name).write_bytes(original)
 
