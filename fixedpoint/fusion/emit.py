@@ -4,44 +4,31 @@ LLVM has integers of every width, so one emitter serves 32-bit mantissas, which 
 512-bit intermediates alike.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Sequence
 
 from llvmlite import ir
 
-from fixtensor.fixedpoint.fusion.launch import DATA_OFFSET, Access
-from fixtensor.fixedpoint.fusion.program import Program, Step
+from fixtensor.fixedpoint.fusion.builder import POINTER, WORD, Builder, Value
+from fixtensor.fixedpoint.fusion.launch import Access
+from fixtensor.fixedpoint.fusion.program import Program
 from fixtensor.fixedpoint.fusion.storage import DType
-
-Value = Any  # an llvmlite value; llvmlite has no type information
-
-_BYTE, _WORD, _DOUBLE, _POINTER = ir.IntType(8), ir.IntType(64), ir.DoubleType(), ir.PointerType()
-_MAGIC = 1.5 * 2**52
-_MAGIC_PATTERN = 0x4338000000000000
-
-# Right modulo 2^width, so these can work at the width of their result.
-_MODULAR = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_", "or": "or_", "xor": "xor"}
 
 
 def emit(name: str, program: Program, accesses: Sequence[Access]) -> str:
     """Return the LLVM assembly of a kernel, to be called as launch.py describes."""
-    module = ir.Module()
-    row = _emit_row(module, program, accesses)
-    arrays = len(accesses) + len(program.tables)
-    kernel = ir.Function(module, ir.FunctionType(ir.VoidType(), [_POINTER] * (2 + arrays)), name)
-    code = _Builder(kernel.append_basic_block())
-    layout, report, *objects = kernel.args
+    code = Builder.for_kernel(name, len(accesses) + len(program.tables))
+    row = _emit_row(code.module, program, accesses)
+    layout, report, *objects = code.function.args
 
     def field(index: Value) -> Value:
-        return code.load(code.offset(layout, code.mul(index, _WORD(8))), typ=_WORD)
+        return code.load(code.offset(layout, code.mul(index, WORD(8))), typ=WORD)
 
-    data = [code.load(code.offset(array, _WORD(DATA_OFFSET)), typ=_POINTER) for array in objects]
+    data = [code.data_of(array) for array in objects]
     count = len(accesses)
-    planes, rows, length, *strides = (field(_WORD(index)) for index in range(3 + 2 * count))
+    planes, rows, length, *strides = (field(WORD(index)) for index in range(3 + 2 * count))
     with code.loop(planes) as plane:
-        first = code.mul(plane, _WORD(count))
-        offsets = [field(code.add(first, _WORD(3 + 2 * count + i))) for i in range(count)]
+        first = code.mul(plane, WORD(count))
+        offsets = [field(code.add(first, WORD(3 + 2 * count + i))) for i in range(count)]
         with code.loop(rows) as index:
             starts = [
                 code.offset(data[i], code.add(offsets[i], code.mul(index, strides[count + i])))
@@ -49,13 +36,13 @@ def emit(name: str, program: Program, accesses: Sequence[Access]) -> str:
             ]
             code.call(row, [length, *strides[:count], report, *starts, *data[count:]])
     code.ret_void()
-    return str(module)
+    return str(code.module)
 
 
 def _emit_row(module: Value, program: Program, accesses: Sequence[Access]) -> Value:
     """The innermost loop, in a function of its own so that its pointers can be `noalias`."""
     count = len(accesses)
-    parameters = [_WORD] * (1 + count) + [_POINTER] * (1 + count + len(program.tables))
+    parameters = [WORD] * (1 + count) + [POINTER] * (1 + count + len(program.tables))
     row = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), "row")
     row.linkage = "internal"
     row.attributes.add("noinline")
@@ -63,7 +50,7 @@ def _emit_row(module: Value, program: Program, accesses: Sequence[Access]) -> Va
     report, *pointers = row.args[1 + count :]
     for pointer in (report, *pointers):
         pointer.add_attribute("noalias")
-    code = _Builder(row.append_basic_block())
+    code = Builder(row.append_basic_block())
 
     watched = [position for position, _ in program.outputs]
     watched += [] if program.fault is None else [program.fault]
@@ -75,7 +62,7 @@ def _emit_row(module: Value, program: Program, accesses: Sequence[Access]) -> Va
     with code.loop(length) as index:
 
         def address(operand: int, storage: DType) -> Value:
-            known = {"dense": _WORD(storage.itemsize), "repeated": _WORD(0)}
+            known = {"dense": WORD(storage.itemsize), "repeated": WORD(0)}
             stride = known.get(accesses[operand], strides[operand])
             return code.offset(pointers[operand], code.mul(index, stride))
 
@@ -99,117 +86,8 @@ def _emit_row(module: Value, program: Program, accesses: Sequence[Access]) -> Va
             code.store(code.or_(code.load(magnitude), code.magnitude(values[position])), magnitude)
 
     for number, magnitude in enumerate(magnitudes):
-        slot = code.offset(report, _WORD(8 * number))
+        slot = code.offset(report, WORD(8 * number))
         bits = code.resize(code.bit_length(code.load(magnitude)), 64)
-        code.store(code.extreme(">", bits, code.load(slot, typ=_WORD)), slot)
+        code.store(code.extreme(">", bits, code.load(slot, typ=WORD)), slot)
     code.ret_void()
     return row
-
-
-class _Builder(ir.IRBuilder):  # type: ignore[misc]
-    """Signed integers of mixed widths on top of LLVM's instructions."""
-
-    @contextmanager
-    def loop(self, count: Value) -> Iterator[Value]:
-        """Repeat `count` times, which is at least once."""
-        entry, body = self.block, self.append_basic_block()
-        self.branch(body)
-        self.position_at_end(body)
-        index = self.phi(_WORD)
-        index.add_incoming(_WORD(0), entry)
-        yield index
-        following, done = self.add(index, _WORD(1)), self.append_basic_block()
-        index.add_incoming(following, self.block)
-        self.cbranch(self.icmp_signed("<", following, count), body, done)
-        self.position_at_end(done)
-
-    def offset(self, pointer: Value, size: Value) -> Value:
-        return self.gep(pointer, [size], inbounds=True, source_etype=_BYTE)
-
-    def resize(self, value: Value, width: int) -> Value:
-        if value.type.width == width:
-            return value
-        return (self.sext if value.type.width < width else self.trunc)(value, ir.IntType(width))
-
-    def read(self, address: Value, storage: DType, width: int, is_small: bool) -> Value:
-        if storage.kind == "f":
-            value = self.load(address, typ=_DOUBLE, align=1)
-            return self.nearest_integer(value) if is_small else self.fptosi(value, _WORD)
-        value = self.load(address, typ=ir.IntType(8 * storage.itemsize), align=1)
-        is_unsigned = storage.kind in "ub" and value.type.width < width
-        return self.zext(value, ir.IntType(width)) if is_unsigned else value
-
-    def write(self, value: Value, address: Value, storage: DType) -> None:
-        if storage.kind == "f":
-            self.store(self.sitofp(self.resize(value, min(value.type.width, 64)), _DOUBLE), address)
-        else:
-            self.store(self.resize(value, 8 * storage.itemsize), address, align=1)
-
-    def look_up(self, table: Value, storage: DType, size: int, row: Value, width: int) -> Value:
-        # Lanes that a formula forbids or discards may hold any index.
-        last = row.type(size - 1)
-        row = self.select(self.icmp_unsigned("<", row, last), row, last)
-        entry = ir.ArrayType(_BYTE, storage.itemsize)
-        address = self.gep(table, [self.resize(row, 64)], inbounds=True, source_etype=entry)
-        return self.read(address, storage, width, is_small=False)
-
-    def compute(self, step: Step, args: list[Value]) -> Value:
-        op, kind = step.op, ir.IntType(step.width)
-        if op == "constant":
-            return kind(step.detail)
-        if op in ("narrow", "store"):
-            return args[0]
-        if op in _MODULAR:
-            return getattr(self, _MODULAR[op])(*(self.resize(arg, step.width) for arg in args))
-        if op == "select":
-            condition = self.icmp_signed("!=", args[0], args[0].type(0))
-            return self.select(condition, *(self.resize(arg, step.width) for arg in args[1:]))
-        if op == "abs":
-            return self.magnitude(args[0])
-        if op == "bit_length":
-            return self.bit_length(args[0])
-        if op.startswith("estimate"):
-            return self.estimate(op, args, *step.detail)
-        width = max(step.width, *(arg.type.width for arg in args))
-        a, b = (self.resize(arg, width) for arg in args)
-        if op == "compare":
-            return self.zext(self.icmp_signed(step.detail, a, b), kind)
-        if op in ("min", "max"):
-            return self.extreme("<" if op == "min" else ">", a, b)
-        # LLVM leaves a shift by the whole width undefined.
-        amount = self.resize(self.extreme("<", args[1], args[1].type(width - 1)), width)
-        return {"shl": self.shl, "shr": self.ashr}[op](a, amount)
-
-    def extreme(self, relation: str, a: Value, b: Value) -> Value:
-        return self.select(self.icmp_signed(relation, a, b), a, b)
-
-    def magnitude(self, value: Value) -> Value:
-        return self.select(self.icmp_signed("<", value, value.type(0)), self.neg(value), value)
-
-    def bit_length(self, magnitude: Value) -> Value:
-        zeros = self.ctlz(magnitude, ir.IntType(1)(0))
-        return self.sub(magnitude.type(magnitude.type.width), zeros)
-
-    def estimate(self, op: str, args: list[Value], shift: int, small: Sequence[bool]) -> Value:
-        floats = [self.approximate(*pair) for pair in zip(args, small, strict=True)]
-        if op == "estimate_root":
-            sqrt = self.module.declare_intrinsic("llvm.sqrt", [_DOUBLE])
-            return self.nearest_integer(self.call(sqrt, floats))
-        return self.nearest_integer(self.fmul(self.fdiv(*floats), _DOUBLE(2.0**-shift)))
-
-    def nearest_integer(self, value: Value) -> Value:
-        pattern = self.bitcast(self.fadd(value, _DOUBLE(_MAGIC)), _WORD)
-        return self.sub(pattern, _WORD(_MAGIC_PATTERN))
-
-    def approximate(self, value: Value, is_small: bool) -> Value:
-        if value.type.width == 64 and is_small:
-            biased = self.bitcast(self.add(value, _WORD(_MAGIC_PATTERN)), _DOUBLE)
-            return self.fsub(biased, _DOUBLE(_MAGIC))
-        if value.type.width <= 64:
-            return self.sitofp(value, _DOUBLE)
-        # Limbs of the magnitude, low ones first: those of a negative number would cancel.
-        magnitude, total = self.magnitude(value), _DOUBLE(0.0)
-        for shift in range(0, value.type.width, 64):
-            limb = self.uitofp(self.trunc(self.lshr(magnitude, value.type(shift)), _WORD), _DOUBLE)
-            total = self.fadd(total, self.fmul(limb, _DOUBLE(2.0**shift)))
-        return self.select(self.icmp_signed("<", value, value.type(0)), self.fneg(total), total)

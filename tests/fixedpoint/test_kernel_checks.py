@@ -14,7 +14,8 @@ from llvmlite import ir
 import fixtensor as ft
 from fixtensor.fixedpoint import products
 from fixtensor.fixedpoint.errors import DomainError
-from fixtensor.fixedpoint.fusion import emit, jit, targets
+from fixtensor.fixedpoint.fusion import jit, targets
+from fixtensor.fixedpoint.fusion.builder import Builder
 from fixtensor.fixedpoint.fusion.formula_source import FormulaSource
 from fixtensor.fixedpoint.fusion.launch import Launch
 from fixtensor.fixedpoint.fusion.settings import forced_engine, portable_build
@@ -123,12 +124,12 @@ FAULTS = {
 
 def plant(monkeypatch, fault, *, in_every_build=False):
     method, faulty = FAULTS[fault]
-    sound, compile_soundly = getattr(emit._Builder, method), jit.machine_code
+    sound, compile_soundly = getattr(Builder, method), jit.machine_code
     emit_soundly, emitted = FormulaSource.assembly, {}
 
     def assembly(source, name):
         with monkeypatch.context() as patch:
-            patch.setattr(emit._Builder, method, lambda *args: faulty(sound, *args))
+            patch.setattr(Builder, method, lambda *args: faulty(sound, *args))
             text = emit_soundly(source, name)
         emitted[text] = emit_soundly(source, name)
         return text
