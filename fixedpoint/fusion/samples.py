@@ -31,8 +31,8 @@ def draw_samples(program: Program, is_repeated: list[bool]) -> Samples:
         given = program.inputs.get(position, Input(np.dtype(np.int32), 0, 0))
         size = 1 if repeats else GROUP_SIZE
         drawn = _values(rng, given, constants, GROUPS * size)
-        values = np.broadcast_to(np.array(drawn, object).reshape(GROUPS, size), shape)
-        inputs.append(to_storage(values, given.storage))
+        spread = np.broadcast_to(np.array(drawn, object).reshape(GROUPS, size), shape)
+        inputs.append(to_storage(spread, given.storage))
 
     values, is_void = evaluate(program, inputs)
     outputs = [to_objects(np.broadcast_to(values[step], shape)) for step, _ in program.outputs]
