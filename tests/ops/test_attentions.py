@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor import ops
-from support import mpfr
 from support.operators import Case, Row, booleans, integers, reals, sizes, table
-from support.oracle import fractions
-from support.recipes import FORMATS, assert_rounds_from, function, normal_tensors, to_bits, weights
+from support.oracle import to_bits
+from support.recipes import ROOMY, assert_bits, exponentials, function, normal_tensors, weights
 
 
 def packed(x):
@@ -96,46 +95,128 @@ def linear_attention(draw):
     )
 
 
-# The roundings within a recipe each add about 2^-17 units.
-test_against_floats = table(
-    Row("Attention", attention, units=0.51),
-    Row("RotaryEmbedding", rotary_embedding, units=0.5),
-    Row("LinearAttention", linear_attention, units=0.51, noise=2e-6),  # its oracle is in float32
-)
+def unpacked(x, heads):
+    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(0, 2, 1, 3)
+
+
+def shared_by(x, heads):
+    return x.repeat(heads // x.shape[1], axis=1)
 
 
 def default_scale(size, bits):
-    return to_bits(1 / mpfr.value("sqrt", size), 2 * bits)
+    return function("sqrt", Fraction(1, size), 2 * bits)
 
 
-@pytest.mark.parametrize("dtype", FORMATS)
-@pytest.mark.parametrize(("rounding", "softcap"), [("half_even", 0), ("floor", 1.7)])
-def test_attention_follows_its_recipe(dtype, rounding, softcap):
-    q, k, v, mask = normal_tensors(0, dtype, (1, 2, 4, 3), (1, 1, 4, 3), (1, 1, 4, 5), (4, 4))
-    v, bits, cap = v * 150, dtype.frac_bits + 16, Fraction(softcap)
-    scores = to_bits(fractions(q) @ fractions(k)[0, 0].T * default_scale(3, bits), bits)
-    scores = cap * function("tanh", scores / cap, bits) if cap else scores
-    e = weights(np.where(np.tri(4), scores + fractions(mask), Fraction(-999)), dtype.frac_bits)
-    with ft.arithmetic(rounding=rounding):
-        y = ops.attention(q, k, v, mask, is_causal=1, softcap=softcap)
-    assert_rounds_from(y, e @ fractions(v) / e.sum(axis=-1, keepdims=True), rounding)
+def mask_biases(shape, mask, past, lengths, is_causal=0, left_window_size=-1, right_window_size=-1):
+    biases = np.full(shape, Fraction(0))
+    if mask is not None:
+        mask = np.where(mask, Fraction(0), -math.inf) if mask.dtype == bool else mask
+        biases[..., : mask.shape[-1]], biases[..., mask.shape[-1] :] = mask, -math.inf
+    for sample, head, query, key in np.ndindex(shape):
+        length = shape[3] if lengths is None else lengths[sample]
+        ahead = key - query - (past if lengths is None else length - shape[2])
+        is_outside = 0 <= left_window_size < -ahead or 0 <= right_window_size < ahead
+        if key >= length or is_outside or (is_causal and ahead > 0):
+            biases[sample, head, query, key] = -math.inf
+    return biases
 
 
-@pytest.mark.parametrize("dtype", FORMATS)
-@pytest.mark.parametrize("rounding", ["half_even", "floor"])
-def test_linear_attention_follows_its_recipe(dtype, rounding):
-    inputs = normal_tensors(0, dtype, *[(1, 5, 3)] * 4, (1, 5, 1))
-    bits, state, expected = dtype.frac_bits + 16, np.zeros((3, 3), object), []
-    for q, k, v, decay, beta in zip(*(fractions(x)[0] for x in inputs), strict=True):
-        state = state * function("exp", decay, bits)[:, None]
-        state = to_bits(state + np.outer(k, beta * (v - k @ state)), bits)
-        expected.append(q @ state * default_scale(3, bits))
-    with ft.arithmetic(rounding=rounding):
-        y, last = ops.linear_attention(
-            *inputs[:3], None, *inputs[3:], q_num_heads=1, kv_num_heads=1
-        )
-    assert_rounds_from(y, [expected], rounding)
-    assert_rounds_from(last, [[state]], rounding)
+def attention_recipe(
+    q,
+    k,
+    v,
+    mask=None,
+    past_key=None,
+    past_value=None,
+    lengths=None,
+    *,
+    fmt,
+    q_num_heads=None,
+    kv_num_heads=None,
+    qk_matmul_output_mode=0,
+    scale=None,
+    softcap=0,
+    **window,
+):
+    bits, past = fmt.frac_bits + 16, 0 if past_key is None else past_key.shape[2]
+    if q_num_heads:
+        q, k, v = unpacked(q, q_num_heads), unpacked(k, kv_num_heads), unpacked(v, kv_num_heads)
+    if past:
+        k, v = np.concatenate([past_key, k], axis=2), np.concatenate([past_value, v], axis=2)
+    products = q @ shared_by(k, q.shape[1]).swapaxes(2, 3)
+    scaled = to_bits(products * (scale or default_scale(q.shape[3], bits)), bits)
+    capped = softcap * function("tanh", scaled / softcap, bits) if softcap else scaled
+    scores = capped + mask_biases(capped.shape, mask, past, lengths, **window)
+    e = weights(scores, fmt.frac_bits)
+    shares = np.where(scores == -math.inf, Fraction(0), e / e.sum(-1, keepdims=True))
+    y = shares @ shared_by(v, q.shape[1])
+    stage = (scaled, capped, scores, shares)[qk_matmul_output_mode]
+    return packed(y) if q_num_heads else y, k, v, stage
+
+
+def rotation(x, cos, sin, ids, interleaved, rotary_embedding_dim, num_heads=None):
+    y, span = unpacked(x, num_heads).copy() if num_heads else x.copy(), rotary_embedding_dim
+    half = (span or y.shape[3]) // 2
+    cos, sin = (cache if ids is None else cache[ids] for cache in (cos, sin))
+    for pair in range(half):
+        i, j = (2 * pair, 2 * pair + 1) if interleaved else (pair, pair + half)
+        c, s = cos[:, None, :, pair], sin[:, None, :, pair]
+        y[..., i], y[..., j] = c * y[..., i] - s * y[..., j], s * y[..., i] + c * y[..., j]
+    return packed(y) if num_heads else y
+
+
+def linear_recipe(
+    q, k, v, state, decay, beta, fmt, q_num_heads, kv_num_heads, v_num_heads=0, scale=0, **_
+):
+    bits, heads, (batch, steps, _) = fmt.frac_bits + 16, v_num_heads or kv_num_heads, q.shape
+    readers = max(heads, q_num_heads)
+    q, k = shared_by(unpacked(q, q_num_heads), readers), shared_by(unpacked(k, kv_num_heads), heads)
+    v = unpacked(v, heads)
+    history = np.zeros((batch, steps, heads, k.shape[3], v.shape[3]), object)
+    state = np.zeros((batch, *history.shape[2:]), object) if state is None else state
+    y = np.zeros((batch, steps, readers, v.shape[3]), object)
+    for t in range(steps):
+        if decay is not None:
+            state = state * exponentials(decay[:, t], bits).reshape(batch, heads, -1, 1)
+        update = v[:, :, t, None]
+        if beta is not None:
+            update = beta[:, t, :, None, None] * (update - k[:, :, t, None] @ state)
+        history[:, t] = state = to_bits(state + k[:, :, t, :, None] * update, bits)
+        y[:, t] = (q[:, :, t, None] @ shared_by(state, readers))[:, :, 0]
+    y = y.reshape(batch, steps, readers * v.shape[3])
+    return y * (scale or default_scale(k.shape[3], bits)), state, history
+
+
+# The roundings within a recipe each add about 2^-17 units. onnx.reference's LinearAttention is in
+# float32.
+ATTENTION = Row("Attention", attention, units=0.51, bits=attention_recipe)
+LINEAR = Row("LinearAttention", linear_attention, units=0.51, noise=2e-6, bits=linear_recipe)
+test_rows = table(
+    ATTENTION, LINEAR, Row("RotaryEmbedding", rotary_embedding, units=0.5, bits=rotation)
+)
+
+
+@pytest.mark.parametrize("softcap", [None, 1.7])
+@pytest.mark.parametrize("scale", [None, 0.3])
+def test_large_values_show_every_bit_of_the_scores_and_weights(scale, softcap):
+    q, k, v, mask = np.random.default_rng(0).normal(size=(4, 1, 2, 6, 6))
+    case = Case(q, k, v * 2**30, mask, is_causal=1, scale=scale, softcap=softcap)
+    assert_bits(ATTENTION, case, ROOMY, "half_even", "floor")
+
+
+@pytest.mark.parametrize("size", [2, 3, 5, 6, 7])
+def test_large_scores_show_every_bit_of_the_default_scale(size):
+    q, k, v = np.random.default_rng(0).normal(size=(3, 1, 1, 2, size))
+    assert_bits(ATTENTION, Case(q * 2**50, k, v, outputs=4), ROOMY)
+
+
+@pytest.mark.parametrize("rule", ["linear", "gated", "delta", "gated_delta"])
+def test_large_queries_show_every_bit_of_the_state_and_the_scale(rule):
+    q, k, v, decay, beta = np.random.default_rng(0).normal(size=(5, 1, 8, 3))
+    gates = -abs(decay) if "gated" in rule else None, beta[..., :1] if "delta" in rule else None
+    attributes = {"q_num_heads": 1, "kv_num_heads": 1, "update_rule": rule}
+    case = Case(q * 2**50, k, v, None, *gates, outputs=3, **attributes)
+    assert_bits(LINEAR, case, ROOMY, "half_even", "floor")
 
 
 def test_scores_need_not_fit_and_a_masked_row_is_zero():

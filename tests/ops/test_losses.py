@@ -1,14 +1,13 @@
 import math
 
-import gmpy2
 import numpy as np
 import pytest
 from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor import ops
-from support.definitions import bit_table, by_mpfr, to_bits
 from support.operators import Case, Row, integers, reals, shapes, sizes, table
+from support.recipes import ROOMY, assert_bits, log_softmax
 
 
 def loss_case(draw, outputs=1):
@@ -26,12 +25,6 @@ def entropy_case(draw):
     return loss_case(draw, draw(sizes(1, 2)))
 
 
-test_against_floats = table(
-    Row("NegativeLogLikelihoodLoss", loss_case, units=0.5),
-    Row("SoftmaxCrossEntropyLoss", entropy_case, units=0.51),
-)
-
-
 def likelihood(x, target, weight, reduction, ignore_index=None):
     losses, total = np.zeros(target.shape, object), 0
     for (sample, *place), label in np.ndenumerate(target):
@@ -42,17 +35,24 @@ def likelihood(x, target, weight, reduction, ignore_index=None):
     return {"none": losses, "sum": losses.sum(), "mean": losses.sum() / total}[reduction]
 
 
-def entropy(x, target, weight, dtype, **attributes):
-    bits, shifted = dtype.frac_bits + 16, x - x.max(1, keepdims=True)
-    sums = to_bits(by_mpfr(gmpy2.exp, shifted), bits).sum(1, keepdims=True)
-    logarithms = shifted - to_bits(by_mpfr(gmpy2.log, sums), bits)
+def entropy(x, target, weight, fmt, **attributes):
+    logarithms = log_softmax(x, 1, fmt)
     return likelihood(logarithms, target, weight, **attributes), logarithms
 
 
-test_bits = bit_table(
-    Row("NegativeLogLikelihoodLoss", loss_case, units=0, oracle=likelihood),
-    Row("SoftmaxCrossEntropyLoss", entropy_case, units=0, oracle=entropy),
+ENTROPY = Row("SoftmaxCrossEntropyLoss", entropy_case, units=0.51, bits=entropy, compiled=True)
+test_rows = table(
+    Row("NegativeLogLikelihoodLoss", loss_case, units=0.5, bits=likelihood, compiled=True), ENTROPY
 )
+
+
+@pytest.mark.parametrize("reduction", ["none", "sum"])
+def test_large_weights_show_every_bit_of_the_log_probabilities(reduction):
+    generator = np.random.default_rng(0)
+    x, target = generator.normal(0, 4, (20, 6)), generator.integers(6, size=20)
+    case = Case(x, target, generator.uniform(2**24, 2**25, 6), reduction=reduction)
+    assert_bits(ENTROPY, case, ROOMY, "half_even", "floor")
+
 
 X = ft.Tensor([[1, -math.inf, 1]], ft.FP16x16)
 

@@ -1,28 +1,30 @@
 import math
 from fractions import Fraction
 
-import gmpy2
 import numpy as np
 import pytest
 from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor import ops
-from support.definitions import bit_table, by_mpfr, check_bits, to_bits
+from support import mpfr
 from support.operators import (
     Case,
     Parameter,
     Row,
     Weights,
     axes_of,
+    check_bits,
     onnx_runtime,
     reals,
     shapes,
     sizes,
     table,
 )
-from support.oracle import ROUND, fractions
+from support.oracle import ROUND, fractions, to_bits
+from support.recipes import assert_bits, function, layer_normalization
 
+EPSILON = Fraction(float(np.float32(1e-5)))  # ONNX's default
 EPSILONS = st.sampled_from([1e-5, 1e-12, 0.1])
 
 
@@ -85,17 +87,17 @@ def lrn_case(draw):
 
 
 def in_groups(standardize):
-    def definition(x, scale, bias, epsilon, num_groups=None, dtype=None):
+    def definition(x, scale, bias, epsilon, num_groups=None, fmt=None):
         groups = num_groups or x.shape[1]
         grouped = x.reshape(len(x), groups, x.shape[1] // groups, -1)
         scale, bias = scale.reshape(groups, -1, 1), bias.reshape(groups, -1, 1)
-        y = standardize(grouped, scale, bias, axis=2, epsilon=epsilon, dtype=dtype)[0]
+        y = standardize(grouped, scale, bias, axis=2, epsilon=epsilon, fmt=fmt)[0]
         return y.reshape(x.shape)
 
     return definition
 
 
-def in_floats(x, scale, bias=0, *, axis, epsilon, dtype=None):
+def in_floats(x, scale, bias=0, *, axis, epsilon, fmt=None):
     axes = tuple(range(axis % x.ndim, x.ndim))
     deviation = np.sqrt(x.var(axes, keepdims=True) + epsilon)
     return ((x - x.mean(axes, keepdims=True)) / deviation * scale + bias,)
@@ -118,64 +120,30 @@ def batch_runtime_case(draw):
     return Case(x, *weights, *statistics, spatial=0)
 
 
-# A mean's own float error, over a deviation as small as 1e-6, reaches 1e-8.
-ILL = {"units": 1, "noise": 1e-7}
-
-test_against_floats = table(
-    Row("LayerNormalization", layer_case, oracle=in_floats, **ILL),
-    Row("RMSNormalization", rms_case, units=1, oracle=rms_in_floats),
-    Row("InstanceNormalization", instance_case, **ILL),
-    Row("GroupNormalization", group_case, oracle=in_groups(in_floats), **ILL),
-    Row(
-        "GroupNormalization",
-        lambda draw: group_case(draw, per_group=True),
-        opset=18,
-        oracle=in_groups(in_floats),
-        **ILL,
-    ),
-    Row("BatchNormalization", batch_case, units=1),
-    Row("BatchNormalization", batch_runtime_case, units=1, opset=7, oracle=onnx_runtime),
-    Row("MeanVarianceNormalization", variance_case, units=1, oracle=variance_in_floats, noise=1e-4),
-    Row("LpNormalization", lp_case, units=0.5),
-    Row("LRN", lrn_case, units=1, noise=1e-6),  # the oracle divides alpha in float32
-)
-
-
-def root(values):
-    return by_mpfr(gmpy2.sqrt, values)
-
-
 def over_root(values, squares):
-    return np.sign(values) * root(values * values / squares)
+    return np.sign(values) * mpfr.values("sqrt", values * values / squares)
 
 
-def layer_recipe(x, scale, bias=0, *, axis, epsilon, dtype, is_centred=True):
-    axes = tuple(range(axis % x.ndim, x.ndim))
-    n, f, w = math.prod(x.shape[axis:]), dtype.frac_bits, dtype.magnitude_bits
-    mean = x.sum(axes, keepdims=True) / n * is_centred
-    square = ((x - mean) ** 2).sum(axes, keepdims=True) / n + epsilon
-    r = to_bits(root(1 / (n * n * square)), 2 * w - f + 2 + n.bit_length())
-    return n * (x - mean) * r * scale + bias, mean, root(1 / square)
+def rms_recipe(x, scale, axis, epsilon, fmt):
+    return layer_normalization(x, scale, axis=axis, epsilon=epsilon, fmt=fmt, is_centred=False)
 
 
-def rms_recipe(x, scale, axis, epsilon, dtype):
-    return layer_recipe(x, scale, axis=axis, epsilon=epsilon, dtype=dtype, is_centred=False)
-
-
-def batch_recipe(x, scale, bias, mean, variance, epsilon, dtype):
+def batch_recipe(x, scale, bias, mean, variance, fmt, epsilon=EPSILON, spatial=1):
     gain, shift = (
-        to_bits(over_root(top, variance + epsilon), dtype.magnitude_bits + 1)
+        to_bits(over_root(top, variance + epsilon), fmt.magnitude_bits + 1)
         for top in (scale, scale * mean)
     )
+    if not spatial:
+        return x * gain - shift + bias
     return (x.swapaxes(1, -1) * gain - shift + bias).swapaxes(1, -1)
 
 
-def variance_recipe(x, axes, epsilon, dtype):
+def variance_recipe(x, axes, epsilon, fmt):
     axes = tuple(axes) or tuple(range(x.ndim))
     n = math.prod(x.shape[axis] for axis in axes)
     centred = x - x.sum(axes, keepdims=True) / n
-    deviation = root((centred**2).sum(axes, keepdims=True) / n)
-    return centred / (to_bits(deviation, 2 * dtype.frac_bits + 2 + n.bit_length()) + epsilon)
+    variance = (centred**2).sum(axes, keepdims=True) / n
+    return centred / (function("sqrt", variance, 2 * fmt.frac_bits + 2 + n.bit_length()) + epsilon)
 
 
 def lp_definition(x, axis, p):
@@ -184,28 +152,100 @@ def lp_definition(x, axis, p):
     return x / sums if p == 1 else over_root(x, sums)
 
 
-def lrn_recipe(x, size, alpha, beta, bias, dtype):
+def lrn_recipe(x, size, alpha, beta, bias, fmt):
     nearby = [slice(max(c - (size - 1) // 2, 0), c + size // 2 + 1) for c in range(x.shape[1])]
     base = bias + alpha / size * np.stack([(x[:, near] ** 2).sum(1) for near in nearby], 1)
-    w = dtype.magnitude_bits
-    t = to_bits(by_mpfr(gmpy2.log, base), w + 4 + int(abs(beta)).bit_length())
-    return x * to_bits(by_mpfr(gmpy2.exp, -beta * t), w + 2)
+    t = function("log", base, fmt.magnitude_bits + 4 + int(abs(beta)).bit_length())
+    return x * function("exp", -beta * t, fmt.magnitude_bits + 2)
 
 
-BATCH_RECIPE = Row("BatchNormalization", batch_case, units=0, oracle=batch_recipe)
+# A mean's own float error, over a deviation as small as 1e-6, reaches 1e-8.
+ILL = {"units": 1, "noise": 1e-7}
+GROUPS = {"bits": in_groups(layer_normalization), **ILL}
 
-test_bits = bit_table(
-    Row(
-        "LayerNormalization", lambda d: layer_case(d, d(sizes(1, 3))), units=0, oracle=layer_recipe
-    ),
-    Row("RMSNormalization", rms_case, units=0, oracle=rms_recipe),
-    Row("InstanceNormalization", instance_case, units=0, oracle=in_groups(layer_recipe)),
-    Row("GroupNormalization", group_case, units=0, oracle=in_groups(layer_recipe)),
-    BATCH_RECIPE,
-    Row("MeanVarianceNormalization", variance_case, units=0, oracle=variance_recipe),
-    Row("LpNormalization", lp_case, units=0, oracle=lp_definition),
-    Row("LRN", lrn_case, units=0, oracle=lrn_recipe),
+LAYER = Row(
+    "LayerNormalization",
+    layer_case,
+    oracle=in_floats,
+    bits=layer_normalization,
+    bit_cases=lambda draw: layer_case(draw, outputs=draw(sizes(1, 3))),
+    compiled=True,
+    **ILL,
 )
+RMS = Row(
+    "RMSNormalization", rms_case, units=1, oracle=rms_in_floats, bits=rms_recipe, compiled=True
+)
+INSTANCE = Row("InstanceNormalization", instance_case, **GROUPS)
+GROUP = Row("GroupNormalization", group_case, oracle=in_groups(in_floats), compiled=True, **GROUPS)
+BATCH = Row("BatchNormalization", batch_case, units=1, bits=batch_recipe, compiled=True)
+VARIANCE = Row(
+    "MeanVarianceNormalization",
+    variance_case,
+    units=1,
+    oracle=variance_in_floats,
+    noise=1e-4,
+    bits=variance_recipe,
+    compiled=True,
+)
+# onnx.reference divides alpha in float32.
+LRN = Row("LRN", lrn_case, units=1, noise=1e-6, bits=lrn_recipe, compiled=True)
+
+test_rows = table(
+    *(LAYER, RMS, INSTANCE, GROUP, BATCH, VARIANCE, LRN),
+    Row(
+        "GroupNormalization",
+        lambda draw: group_case(draw, per_group=True),
+        opset=18,
+        oracle=in_groups(in_floats),
+        **GROUPS,
+    ),
+    Row(
+        "BatchNormalization",
+        batch_runtime_case,
+        units=1,
+        opset=7,
+        oracle=onnx_runtime,
+        bits=batch_recipe,
+    ),
+    Row("LpNormalization", lp_case, units=0.5, bits=lp_definition, compiled=True),
+)
+
+TINY = ft.fixed_format(2, 6)
+
+
+def full_range(*shape):
+    """Values of TINY. A factor's rounding moves a result by up to 1/8 unit where they are large."""
+    return np.random.default_rng(shape).integers(-62, 63, shape) / 4
+
+
+@pytest.mark.parametrize("n", [3, 4])
+@pytest.mark.parametrize(
+    ("row", "attributes"),
+    [(LAYER, {"axis": 1}), (RMS, {"axis": 1}), (INSTANCE, {}), (GROUP, {"num_groups": 1})],
+    ids=["layer", "rms", "instance", "group"],
+)
+def test_the_last_bit_of_the_standardizing_factor_counts(row, attributes, n):
+    scale, bias = np.array([15.5]), [] if row is RMS else [np.array([0.25])]
+    case = Case(full_range(300, 1, n), scale, *bias, epsilon=150.0, **attributes)
+    assert_bits(row, case, TINY)
+
+
+def test_the_last_bits_of_gain_and_shift_count():
+    x, scale, bias = full_range(8, 200), full_range(200), full_range(1, 200)[0] / 4
+    mean, variance = np.random.default_rng(0).uniform([[-4], [400]], [[4], [900]], (2, 200))
+    assert_bits(BATCH, Case(x, scale, bias, Parameter(mean), Parameter(variance)), TINY)
+
+
+@pytest.mark.parametrize("n", [3, 7, 8])
+def test_the_last_bit_of_a_small_deviation_counts(n):
+    x = np.random.default_rng(n).integers(-3, 4, (200, n)) / 4
+    assert_bits(VARIANCE, Case(x, axes=[1], epsilon=1e-9), TINY, "half_even", "floor")
+
+
+@pytest.mark.parametrize("beta", [0.75, -0.9, 3.5])
+def test_the_last_bits_of_the_logarithm_and_the_power_count(beta):
+    case = Case(full_range(100, 8), size=3, alpha=0.002, beta=beta, bias=0.9)
+    assert_bits(LRN, case, TINY)
 
 
 @pytest.mark.parametrize("rounding", ROUND)
@@ -217,7 +257,7 @@ def test_batch_normalization_rounds_ties_and_near_ties_alike_at_any_width(
     x = np.stack([np.r_[np.arange(-5, 6) / 2**16, largest]] * 2, 1)
     variance = Parameter(np.array([4, 1 / (0.5 + 2**-33) ** 2]))
     case = Case(x, np.ones(2), np.zeros(2), Parameter(np.zeros(2)), variance, epsilon=0.0)
-    check_bits(BATCH_RECIPE, case, ft.FP16x16, rounding)
+    check_bits(BATCH, case, ft.FP16x16, rounding)
 
 
 def test_statistics_beyond_the_format_keep_the_result_within_a_unit():

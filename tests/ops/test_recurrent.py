@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 import fixtensor as ft
 from fixtensor import ops
 from support.operators import Case, Row, Weights, integers, onnx_runtime, reals, sizes, table
-from support.oracle import fractions
-from support.recipes import FORMATS, assert_rounds_from, function, normal_tensors, to_bits
+from support.oracle import to_bits
+from support.recipes import ROOMY, assert_bits, function, normal_tensors
 
 # Each activation with how many of alpha and beta it takes.
 ACTIVATIONS = {
@@ -81,59 +81,137 @@ def plain(name):
     return lambda draw: layer(name, draw, layout=draw(sizes(0, 1)))
 
 
+def activation(name, alphas, betas, clip, bits):
+    a, b = (
+        next(supply) if ACTIVATIONS[name] > i else None for i, supply in enumerate((alphas, betas))
+    )
+    formula = {
+        "Tanh": lambda x: function("tanh", x, bits),
+        "Sigmoid": lambda x: function("sigmoid", x, bits),
+        "Relu": lambda x: np.maximum(x, 0),
+        "Softsign": lambda x: x / (1 + abs(x)),
+        "Softplus": lambda x: function("softplus", x, bits),
+        "LeakyRelu": lambda x: np.where(x >= 0, x, a * x),
+        "Elu": lambda x: np.where(x >= 0, x, a * function("expm1", np.minimum(x, 0), bits)),
+        "ThresholdedRelu": lambda x: np.where(x >= a, x, 0),
+        "Affine": lambda x: a * x + b,
+        "ScaledTanh": lambda x: a * function("tanh", b * x, bits),
+        "HardSigmoid": lambda x: np.clip(a * x + b, 0, 1),
+    }[name]
+    return lambda x: to_bits(formula(x if clip is None else np.clip(x, -clip, clip)), bits)
+
+
+def rnn_step(sums, r, rb, states, activations, bits, peepholes):
+    return [activations[0](sums + states[0] @ r.T + rb)]
+
+
+def gru_step(sums, r, rb, states, activations, bits, peepholes, linear_before_reset=0):
+    (h,), (f, g), (xz, xr, xh) = states, activations, np.split(sums, 3, axis=1)
+    hz, hr, hh = np.split(h @ r.T + rb, 3, axis=1)
+    z, reset = f(xz + hz), f(xr + hr)
+    if linear_before_reset:
+        recalled = reset * hh
+    else:
+        recalled = (reset * h) @ np.split(r, 3)[2].T + np.split(rb, 3)[2]
+    return [to_bits((1 - z) * g(xh + recalled) + z * h, bits)]
+
+
+def lstm_step(sums, r, rb, states, activations, bits, peepholes, input_forget=0):
+    (hidden, c), (f, g, h), (pi, po, pf) = states, activations, np.split(peepholes, 3)
+    i, o, forget, new = np.split(sums + hidden @ r.T + rb, 4, axis=1)
+    i = f(i + pi * c)
+    c = to_bits((1 - i if input_forget else f(forget + pf * c)) * c + i * g(new), bits)
+    return [to_bits(f(o + po * c) * h(c), bits), c]
+
+
+def recipe(step, *default_activations):
+    count = len(default_activations)
+
+    def definition(x, w, r, b=None, lengths=None, h=None, c=None, p=None, *, fmt, **options):
+        options.pop("hidden_size", None)
+        layout, direction = options.pop("layout", 0), options.pop("direction", "forward")
+        x, h, c = (a.swapaxes(0, 1) if layout and a is not None else a for a in (x, h, c))
+        (steps, batch, _), (ways, width, size), bits = x.shape, r.shape, fmt.frac_bits + 16
+        supplies = [iter(options.pop(f"activation_{name}", ())) for name in ("alpha", "beta")]
+        names, clip = (
+            options.pop("activations", default_activations * ways),
+            options.pop("clip", None),
+        )
+        functions = [activation(name, *supplies, clip, bits) for name in names]
+
+        def or_zeros(array, *shape):
+            return np.full(shape, Fraction(0)) if array is None else array.copy()
+
+        b, p = or_zeros(b, ways, 2 * width), or_zeros(p, ways, 3 * size)
+        y = or_zeros(None, steps, ways, batch, size)
+        last = [or_zeros(start, ways, batch, size) for start in (h, c)[: 1 + (step is lstm_step)]]
+        for way, row in np.ndindex(ways, batch):
+            times = range(steps if lengths is None else lengths[row])
+            states = [state[way, row, None] * bool(times) for state in last]
+            own = functions[way * count :][:count], bits, p[way]
+            for t in reversed(times) if way or direction == "reverse" else times:
+                sums = x[t, row, None] @ w[way].T + b[way, :width]
+                states = step(sums, r[way], b[way, width:], states, *own, **options)
+                y[t, way, row] = states[0][0]
+            for kept, state in zip(last, states, strict=True):
+                kept[way, row] = state[0]
+        if layout:
+            return y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in last)
+        return y, *last
+
+    return definition
+
+
+RECIPES = {
+    "RNN": recipe(rnn_step, "Tanh"),
+    "GRU": recipe(gru_step, "Sigmoid", "Tanh"),
+    "LSTM": recipe(lstm_step, "Sigmoid", "Tanh", "Tanh"),
+}
 # Each of a step's roundings adds 2^-17 units, which these small weights barely amplify.
-test_against_floats = table(
-    *(Row(name, plain(name), units=0.51) for name in LAYERS),
+ROWS = {name: Row(name, plain(name), units=0.51, bits=RECIPES[name]) for name in LAYERS}
+test_rows = table(
+    *ROWS.values(),
     *(
-        Row(name, with_options(name), units=0.51, oracle=onnx_runtime, label="options")
-        for name in LAYERS
+        Row(name, with_options(name), units=0.51, oracle=onnx_runtime, bits=bits, label="options")
+        for name, bits in RECIPES.items()
     ),
 )
 
 
-def rnn_step(x, w, r, wb, rb, h, f, g, bits):
-    return (g(x @ w.T + wb + h @ r.T + rb),)
-
-
-def gru_step(x, w, r, wb, rb, h, f, g, bits):
-    (xz, xr, xh), (rz, rr, rh) = np.split(x @ w.T + wb + rb, 3, axis=1), np.split(r, 3)
-    z, reset = f(xz + h @ rz.T), f(xr + h @ rr.T)
-    return (to_bits((1 - z) * g(xh + (reset * h) @ rh.T) + z * h, bits),)
-
-
-def lstm_step(x, w, r, wb, rb, h, c, f, g, bits):
-    i, o, forget, new = np.split(x @ w.T + wb + h @ r.T + rb, 4, axis=1)
-    c = to_bits(f(forget) * c + f(i) * g(new), bits)
-    return to_bits(f(o) * g(c), bits), c
-
-
-@pytest.mark.parametrize("dtype", FORMATS)
-@pytest.mark.parametrize(("rounding", "clip"), [("half_even", None), ("floor", 0.4)])
-@pytest.mark.parametrize(
-    ("operator", "step", "gates"),
-    [(ops.rnn, rnn_step, 1), (ops.gru, gru_step, 3), (ops.lstm, lstm_step, 4)],
-)
-def test_layers_follow_their_recipe(dtype, rounding, clip, operator, step, gates):
-    bits, bound = dtype.frac_bits + 16, Fraction(clip or 999)
-    # Large recurrent weights make the last bit of a state count within a few steps.
-    x, w, r, b = normal_tensors(
-        0, dtype, (12, 2, 2), (1, 3 * gates, 2), (1, 3 * gates, 3), (1, 6 * gates)
+def magnifying(name, activations, **attributes):
+    """The last gate multiplies the hidden state by millions, and the others do not see it."""
+    generator, gates, size = np.random.default_rng(0), LAYERS[name][0], 3
+    x, w, r = (
+        generator.normal(size=shape)
+        for shape in ((3, 4, 2), *[(1, gates * size, n) for n in (2, size)])
     )
-    r = r * 4
+    r *= np.repeat([0] * (gates - 1) + [2**24], size)[:, None]
+    takes = [ACTIVATIONS[each] for each in activations]
+    return Case(
+        *(x, w, r),
+        outputs=2 + (name == "LSTM"),
+        activations=activations,
+        activation_alpha=[0.7 for n in takes if n > 0],
+        activation_beta=[0.3 for n in takes if n > 1],
+        **attributes,
+    )
 
-    def activation(name):
-        return lambda values: function(name, np.clip(values, -bound, bound), bits)
 
-    weights = fractions(w)[0], fractions(r)[0], *np.split(fractions(b)[0], 2)
-    states, history = (np.zeros((2, 3), object),) * (1 + (gates == 4)), []
-    for row in fractions(x):
-        states = step(row, *weights, *states, activation("sigmoid"), activation("tanh"), bits)
-        history.append([states[0]])
-    with ft.arithmetic(rounding=rounding):
-        y, *last = operator(x, w, r, b, clip=clip)
-    assert_rounds_from(y, history, rounding)
-    for tensor, state in zip(last, states, strict=True):
-        assert_rounds_from(tensor, [state], rounding)
+@pytest.mark.parametrize(
+    ("name", "activations", "attributes"),
+    [
+        ("RNN", ["Affine"], {}),
+        ("GRU", ["Sigmoid", "Affine"], {"linear_before_reset": 0}),
+        ("GRU", ["Sigmoid", "Affine"], {"linear_before_reset": 1}),
+        ("LSTM", ["Sigmoid", "Affine", "Affine"], {"input_forget": 1}),
+        ("LSTM", ["Sigmoid", "Affine", "Tanh"], {"clip": 1e30}),
+        *(("LSTM", [gate, "Affine", "Affine"], {}) for gate in ACTIVATIONS),
+    ],
+    ids=str,
+)
+def test_large_weights_show_every_bit_of_the_states_and_gates(name, activations, attributes):
+    case = magnifying(name, activations, **attributes)
+    assert_bits(ROWS[name], case, ROOMY, "half_even", "floor")
 
 
 def test_an_empty_sequence_returns_the_initial_state():

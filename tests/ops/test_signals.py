@@ -1,3 +1,4 @@
+import math
 from fractions import Fraction
 
 import gmpy2
@@ -9,7 +10,8 @@ import fixtensor as ft
 from fixtensor.fixedpoint.functions import fourier
 from support import mpfr
 from support.operators import Case, Parameter, Row, Weights, reals, shapes, sizes, table
-from support.oracle import fractions, rounded_raw
+from support.oracle import each
+from support.recipes import ROOMY, assert_bits, function
 
 FLAG = st.integers(0, 1)
 UNITS = 0.5 + 2**-20  # each of the few cosines adds 2^-33 units, times what it multiplies
@@ -61,46 +63,119 @@ def mel_banks(draw):
     return Case(*map(count, counts), *edges, output_datatype=11)
 
 
+def cos_of_turns(turns):
+    return gmpy2.cos(2 * gmpy2.const_pi() * turns)
+
+
+def cosines(turns, fmt):
+    return function(cos_of_turns, turns % 1, fmt.frac_bits + 32)
+
+
+def window_recipe(formula):
+    def definition(size, periodic, fmt, **coefficients):
+        turns = np.arange(size).astype(object) * Fraction(1, int(size) - 1 + periodic)
+        return formula(cosines(turns, fmt), **coefficients)
+
+    return definition
+
+
+def transform_recipe(x, length, axis=None, *, fmt, inverse=0, onesided=0):
+    x, is_real = np.moveaxis(x, int(axis), -2), inverse and onesided
+    n = int(length or (2 * (x.shape[-2] - 1) if is_real else x.shape[-2]))
+    signal, given = np.full((*x.shape[:-2], n, 2), Fraction(0)), min(n, x.shape[-2])
+    signal[..., :given, : x.shape[-1]] = x[..., :given, :]
+    for k in range(n // 2 + 1, n) if is_real else ():
+        signal[..., k, :] = signal[..., n - k, :] * [1, -1]
+    turns = np.outer(range(n), range(n)).astype(object) * Fraction(1 if inverse else -1, n)
+    cos, sin = cosines(turns, fmt), cosines(turns - Fraction(1, 4), fmt)
+    a, b = signal[..., 0], signal[..., 1]
+    y = np.stack([a @ cos - b @ sin, a @ sin + b @ cos], axis=-1) / (n if inverse else 1)
+    y = y[..., :1] if is_real else y[..., : n // 2 + 1, :] if onesided else y
+    return np.moveaxis(y, -2, int(axis))
+
+
+def short_time_recipe(signal, step, window, length, onesided, fmt):
+    n = int(length or (signal.shape[1] if window is None else len(window)))
+    frames = np.stack([signal[:, i : i + n] for i in range(0, signal.shape[1] - n + 1, step)], 1)
+    frames = frames if window is None else frames * window[:, None]
+    return transform_recipe(frames, n, 2, fmt=fmt, onesided=onesided)
+
+
+def mel_recipe(bins, length, rate, lower, upper, output_datatype):
+    bins, length, rate, lower, upper = (x.item() for x in (bins, length, rate, lower, upper))
+    ratio, corners = (700 + upper) / (700 + lower), []
+    for i in range(bins + 2):
+        r = mpfr.mantissa(lambda x, y: x**y, ratio, Fraction(i, bins + 2), frac_bits=64)
+        hertz = (700 + lower) * Fraction(r, 2**64) - 700
+        corners.append(math.floor(hertz * (length + 1) / rate))
+
+    def triangle(point, left, center, right):
+        if left < point < center:
+            return Fraction(point - left, center - left)
+        if center < point < right:
+            return Fraction(right - point, right - center)
+        return Fraction(point == center)
+
+    points = np.arange(length // 2 + 1)[:, None]
+    return each(triangle, points, corners[:-2], corners[1:-1], corners[2:])
+
+
+def window_row(name, oracle, formula, opset=None, **attributes):
+    cases = windows(**attributes)
+    return Row(name, cases, units=UNITS, oracle=oracle, bits=window_recipe(formula), opset=opset)
+
+
 COEFFICIENT = st.floats(0, 1, width=32)
-test_against_floats = table(
-    Row("HannWindow", windows(), units=UNITS, oracle=window_of(0.5, -0.5)),
-    Row("BlackmanWindow", windows(), units=UNITS, oracle=window_of(0.42, -0.5, 0.08)),
-    Row("HammingWindow", windows(), units=UNITS, opset=17, oracle=window_of(25 / 46, -21 / 46)),
-    Row(
-        "HammingWindow",
-        windows(alpha=COEFFICIENT, beta=COEFFICIENT),
-        units=UNITS,
-        oracle=lambda size, periodic, alpha, beta: cosine_sum(size, periodic, alpha, -beta),
+HAMMING = window_row(
+    "HammingWindow",
+    lambda size, periodic, alpha, beta: cosine_sum(size, periodic, alpha, -beta),
+    lambda c, alpha, beta: alpha - beta * c,
+    alpha=COEFFICIENT,
+    beta=COEFFICIENT,
+)
+DFT = Row("DFT", transforms(is_axis_an_input=True), units=UNITS, bits=transform_recipe)
+STFT = Row("STFT", short_time, units=UNITS, bits=short_time_recipe)
+MEL = Row("MelWeightMatrix", mel_banks, units=0.5, bits=mel_recipe)
+
+test_rows = table(
+    *(HAMMING, DFT, STFT, MEL),
+    window_row("HannWindow", window_of(0.5, -0.5), lambda c: (1 - c) / 2),
+    window_row(
+        "BlackmanWindow", window_of(0.42, -0.5, 0.08), lambda c: (34 - 50 * c + 16 * c * c) / 100
     ),
-    Row("DFT", transforms(is_axis_an_input=True), units=UNITS),
-    Row("DFT", transforms(is_axis_an_input=False), units=UNITS, opset=17),
-    Row("STFT", short_time, units=UNITS),
-    Row("MelWeightMatrix", mel_banks, units=0.5),
+    window_row(
+        "HammingWindow", window_of(25 / 46, -21 / 46), lambda c: (25 - 21 * c) / 46, opset=17
+    ),
+    Row("DFT", transforms(is_axis_an_input=False), units=UNITS, opset=17, bits=transform_recipe),
 )
 
 
-def cosine(turns):
-    def definition(x):
-        return gmpy2.cos(2 * gmpy2.const_pi() * x)
+@pytest.mark.parametrize(("inverse", "onesided"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_a_large_signal_shows_every_bit_of_the_cosines(inverse, onesided, monkeypatch):
+    monkeypatch.setattr(fourier, "_BLOCK", 250)  # a few bins at a time, and then fewer
+    x = np.random.default_rng(0).normal(0, 2**45, (14, 1 if onesided > inverse else 2))
+    case = Case(x, count(14), count(0), inverse=inverse, onesided=onesided)
+    assert_bits(DFT, case, ROOMY, "half_even", "floor")
 
-    return Fraction(mpfr.mantissa(definition, turns, frac_bits=48), 1 << 48)
+
+def test_a_large_signal_shows_that_windowed_frames_are_exact():
+    signal, window = np.random.default_rng(0).normal(size=(2, 1, 10, 1))
+    for gain in (1, 2**45):
+        case = Case(signal * gain, count(1), window[0, :7, 0], None, onesided=1)
+        assert_bits(STFT, case, ROOMY)
 
 
-@pytest.mark.parametrize("rounding", ["half_even", "floor"])
-def test_recipes_bit_for_bit(rounding, monkeypatch):
-    monkeypatch.setattr(fourier, "_BLOCK", 250)  # five bins at a time, and then the last two
-    x = ft.Tensor(np.random.default_rng(0).normal(0, 1000, (12, 1)), ft.FP16x16)
-    turns = np.outer(range(12), range(12)) * Fraction(1, 12)
-    cos, sin = (np.frompyfunc(cosine, 1, 1)(turns + shift) for shift in (0, Fraction(-1, 4)))
-    spectrum = np.hstack([cos @ fractions(x), -sin @ fractions(x)])
-    blackman = Fraction("0.42") - cos[1] / 2 + Fraction("0.08") * (2 * cos[1] ** 2 - 1)
-    with ft.arithmetic(rounding=rounding):
-        for got, expected in [
-            (ft.ops.dft(x), spectrum),
-            (ft.ops.hann_window(12), (1 - cos[1]) / 2),
-            (ft.ops.blackman_window(12), blackman),
-        ]:
-            assert got.raw.tolist() == rounded_raw(expected, ft.FP16x16, rounding).tolist()
+def test_a_large_amplitude_shows_every_bit_of_a_windows_cosines():
+    case = Case(count(23), periodic=1, alpha=0.5, beta=2.0**40)
+    assert_bits(HAMMING, case, ROOMY, "half_even", "floor")
+
+
+@pytest.mark.parametrize("root", range(30, 41))
+def test_the_last_bit_of_the_ratio_decides_a_corner_on_a_whole_number(root):
+    # Bins are 1 Hz apart, and the middle corner is at 29 root - 700 Hz, with the ratio root / 29.
+    lower, upper = (Parameter(np.array(n**2 - 700.0)) for n in (29, root))
+    case = Case(count(2), count(1199), count(1200), lower, upper, output_datatype=11)
+    assert_bits(MEL, case, ft.FP16x16)
 
 
 def test_windows_take_a_type():

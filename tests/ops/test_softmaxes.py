@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from onnx import helper
 
 import fixtensor as ft
-from support import mpfr
+from support import mpfr, recipes
 from support.models import make_model
-from support.operators import Case, Row, Weights, axes_of, reals, shapes, table
-from support.oracle import fractions, rounded_raw
+from support.operators import Case, Row, Weights, axes_of, ints, reals, shapes, table
+from support.oracle import each
+from support.recipes import amended, assert_bits, assert_rounds_from, function
 
 INF = math.inf
 
@@ -33,12 +34,30 @@ def reduction(low):
     return cases
 
 
+def masked(cases):
+    def masked_cases(draw):
+        case = cases(draw)
+        x, *others = case.inputs
+        return amended(case, np.where(x < draw(st.sampled_from([-20, 0])), -INF, x), *others)
+
+    return masked_cases
+
+
 def reduced(function):
-    def oracle(x, axes, keepdims, noop_with_empty_axes):
-        chosen = tuple(axes) if len(axes) or noop_with_empty_axes else None
-        return np.log(function(x).sum(chosen, keepdims=bool(keepdims)))
+    def oracle(x, axes, keepdims, noop_with_empty_axes, fmt=None):
+        chosen = tuple(axes) if len(axes) or noop_with_empty_axes else tuple(range(x.ndim))
+        result = np.asarray(function(x.reshape(*x.shape, 1), (*chosen, x.ndim), fmt))[..., 0]
+        return result if keepdims else result.squeeze(chosen)
 
     return oracle
+
+
+def log_sum(x, axes, _):
+    return np.log(x.sum(axes, keepdims=True))
+
+
+def log_sum_exp(x, axes, _):
+    return np.logaddexp.reduce(x, axes, keepdims=True)
 
 
 def softmax(x, axis):
@@ -59,47 +78,116 @@ def softmax_zero(x, axis):
 
 
 def flattened(function):
-    return lambda x, axis: function(x.reshape(math.prod(x.shape[:axis]), -1), 1).reshape(x.shape)
+    def oracle(x, axis, fmt=None):
+        rows = x.reshape(math.prod(x.shape[:axis]), -1)
+        return (function(rows, 1) if fmt is None else function(rows, 1, fmt)).reshape(x.shape)
+
+    return oracle
 
 
-test_against_floats = table(
-    Row("Softmax", along_an_axis, units=UNITS, oracle=softmax),
-    Row("Softmax", along_an_axis, units=UNITS, opset=11, oracle=flattened(softmax)),
-    Row("LogSoftmax", along_an_axis, units=UNITS, oracle=log_softmax),
-    Row("LogSoftmax", along_an_axis, units=UNITS, opset=11, oracle=flattened(log_softmax)),
+def exact_log_sum(x, axes, _):
+    return mpfr.values("log", x.sum(axes, keepdims=True))
+
+
+def log_sum_exp_recipe(x, axes, fmt):
+    return x.max(axes, keepdims=True) + recipes.log_of_weights(x, fmt.frac_bits, axes)
+
+
+def running_recipe(x, axis, fmt):
+    def merged(a, b):
+        if -INF in (a, b):
+            return max(a, b)
+        return max(a, b) + function("softplus", -abs(a - b), fmt.frac_bits + 16)
+
+    y, distance = np.moveaxis(x, axis, 0).copy(), 1
+    while distance < len(y):
+        y[distance:] = each(merged, y[distance:], y[:-distance])
+        distance *= 2
+    return np.moveaxis(y, 0, axis)
+
+
+def recipe_row(name, oracle, bits, cases=along_an_axis, **options):
+    return Row(
+        name, cases, units=UNITS, oracle=oracle, bits=bits, bit_cases=masked(cases), **options
+    )
+
+
+SOFTMAX = recipe_row("Softmax", softmax, recipes.softmax, compiled=True)
+LOG_SOFTMAX = recipe_row("LogSoftmax", log_softmax, recipes.log_softmax)
+SOFTMAX_ZERO = recipe_row("softmax_zero", softmax_zero, recipes.softmax_zero, domain="orion")
+RUNNING = recipe_row("LogCumSumExp", np.logaddexp.accumulate, running_recipe)
+LOG_SUM_EXP = recipe_row(
+    "ReduceLogSumExp", reduced(log_sum_exp), reduced(log_sum_exp_recipe), reduction(-20)
+)
+
+test_rows = table(
+    SOFTMAX,
+    LOG_SOFTMAX,
+    SOFTMAX_ZERO,
+    RUNNING,
+    LOG_SUM_EXP,
+    recipe_row("Softmax", flattened(softmax), flattened(recipes.softmax), opset=11),
+    recipe_row("LogSoftmax", flattened(log_softmax), flattened(recipes.log_softmax), opset=11),
     Row("Hardmax", along_an_axis, units=0, oracle=hardmax),
     Row("Hardmax", along_an_axis, units=0, opset=11, oracle=flattened(hardmax)),
-    Row("softmax_zero", along_an_axis, units=UNITS, domain="orion", oracle=softmax_zero),
-    Row("ReduceLogSum", reduction(0.01), units=0.5, oracle=reduced(np.asarray)),
-    Row("ReduceLogSumExp", reduction(-20), units=UNITS, oracle=reduced(np.exp)),
-    Row("LogCumSumExp", along_an_axis, units=UNITS, oracle=np.logaddexp.accumulate),
+    Row(
+        "ReduceLogSum",
+        reduction(0.01),
+        units=0.5,
+        oracle=reduced(log_sum),
+        bits=reduced(exact_log_sum),
+    ),
 )
 
 
-@pytest.mark.parametrize(
-    ("dtype", "rounding"), [(ft.FP16x16, "half_even"), (ft.FP8x23, "floor"), (ft.FP64x64, "trunc")]
-)
-def test_recipes_bit_for_bit(dtype, rounding):
-    def wide(name, value):
-        bits = dtype.frac_bits + 16
-        return Fraction(mpfr.mantissa(name, value, frac_bits=bits), 1 << bits)
+@pytest.mark.parametrize("row", [SOFTMAX, LOG_SOFTMAX, SOFTMAX_ZERO, RUNNING], ids=str)
+@pytest.mark.parametrize("dtype", [ft.fixed_format(2, 10), *recipes.FORMATS])
+def test_the_least_weight_counts(row, dtype):
+    # Under trunc, any weight at all beside the peak's changes the peak's result.
+    vanishing_gap = (dtype.frac_bits + 17) * math.log(2)
+    others = -1 - vanishing_gap + np.arange(-12, 13) / 4
+    x = np.stack([np.full_like(others, -1), others], axis=1)
+    assert_bits(row, Case(x, axis=1), dtype, "trunc")
 
-    x = ft.Tensor([*np.random.default_rng(1).normal(0, 4, 11), -40, -300], dtype)
-    values = fractions(x)
-    weights = np.array([wide("exp", value - max(values)) for value in values])
-    logarithm = max(values) + wide("log", sum(weights))
-    running = list(values)
-    for distance in (1, 2, 4, 8):
-        pairs = zip(running[distance:], running, strict=False)
-        running[distance:] = [max(a, b) + wide("softplus", -abs(a - b)) for a, b in pairs]
-    for function, expected in [
-        (ft.ops.softmax, weights / sum(weights)),
-        (ft.ops.log_softmax, values - logarithm),
-        (ft.ops.reduce_log_sum_exp, [logarithm]),
-        (ft.ops.log_cum_sum_exp, running),
-    ]:
-        with ft.arithmetic(rounding=rounding):
-            assert function(x).raw.tolist() == rounded_raw(expected, dtype, rounding).tolist()
+
+def rows_weighing(total, dtype):
+    """Rows with the peak 0, whose weights sum to each of the seven values nearest `total`."""
+    bits, unit = dtype.frac_bits + 16, Fraction(1, 2**dtype.frac_bits)
+    rows = np.full((7, 12), -INF)
+    for row, offset in zip(rows, range(-3, 4), strict=True):
+        missing, gap, gaps = Fraction(round(total * 2**bits) + offset, 2**bits) - 1, unit, [0]
+        while missing:
+            while function("exp", -gap, bits) > missing:
+                gap += unit
+            missing -= function("exp", -gap, bits)
+            gaps.append(-gap)
+        row[: len(gaps)] = gaps
+    return rows
+
+
+@pytest.mark.parametrize(("rounding", "shift"), [("floor", 0), ("half_even", 0.5)])
+def test_the_last_bit_of_the_weights_and_of_their_logarithm_counts(rounding, shift):
+    dtype, boundaries = ft.fixed_format(4, 10), (np.arange(5, 15) + shift) / 16
+    shares, logarithms = (
+        np.concatenate([rows_weighing(total, dtype) for total in totals])
+        for totals in (1 / boundaries, np.exp(boundaries))
+    )
+    assert_bits(SOFTMAX, Case(shares, axis=1), dtype, rounding)
+    assert_bits(SOFTMAX_ZERO, Case(shares + 1 / 16, axis=1), dtype, rounding)
+    assert_bits(LOG_SOFTMAX, Case(logarithms, axis=1), dtype, rounding)
+    reduced_case = Case(logarithms, Weights(ints([1])), keepdims=0, noop_with_empty_axes=0)
+    assert_bits(LOG_SUM_EXP, reduced_case, dtype, rounding)
+
+
+@pytest.mark.parametrize("dtype", [ft.fixed_format(12, 20), ft.FP16x16])
+def test_long_rows_add_up_the_least_weights_with_and_without_a_table(dtype):
+    # 2^16 equal weights lower the peak's share by a unit for each of their last bits. The rows are
+    # so many that a table is made for the last ones.
+    count = 2**16
+    for gap in np.arange(17, 25, 0.25):
+        weight = function("exp", Fraction(-gap), dtype.frac_bits + 16)
+        y = ft.ops.softmax(ft.Tensor(np.r_[0, np.full(count, -gap)], dtype))
+        assert_rounds_from(y[:2], np.array([1, weight]) / (1 + count * weight))
 
 
 def test_intermediates_need_not_fit(engine):
@@ -135,9 +223,9 @@ def test_empty_tensors():
     x = ft.Tensor(np.zeros((2, 0)), ft.FP16x16)
     for name in ("softmax", "softmax_zero", "log_softmax", "hardmax", "log_cum_sum_exp"):
         assert getattr(ft.ops, name)(x, axis=1).identical(x)
-    for function in (ft.ops.reduce_log_sum, ft.ops.reduce_log_sum_exp):
-        assert function(x, [1]).tolist() == [[-INF], [-INF]]
-        assert function(x, [0]).shape == (1, 0)
+    for reduce in (ft.ops.reduce_log_sum, ft.ops.reduce_log_sum_exp):
+        assert reduce(x, [1]).tolist() == [[-INF], [-INF]]
+        assert reduce(x, [0]).shape == (1, 0)
 
 
 @pytest.mark.parametrize("value", [INF, math.nan])

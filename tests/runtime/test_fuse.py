@@ -1,11 +1,15 @@
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
 import fixtensor as ft
 from fixtensor.runtime.session import plan_of
+from support import mpfr
 from support.graphs import parsed
-from support.oracle import fractions, rounded_raw
+from support.oracle import fractions, rationals, rounded_raw
+from support.recipes import assert_rounds_from, layer_normalization
 
 CONSTANTS = """float half = {0.5}, float one = {1}, float two = {2}, float three = {3},
     float root = {1.4142135}, float inverse = {0.70710677}, float k = {0.044715},
@@ -66,6 +70,33 @@ def test_a_pattern_becomes_one_operator_that_rounds_once(name, fusable):
     )
     assert actual.shape == expected.shape
     assert np.abs(actual.numpy() - expected).max() <= 2.0**-17 + 2e-6  # float32's own error
+
+
+def layer_norm_along(axis, scale, bias=0):
+    def recipe(x, fmt):
+        options = {"axis": -1, "epsilon": Fraction(float(np.float32(1e-12))), "fmt": fmt}
+        y, *_ = layer_normalization(
+            x.swapaxes(axis, -1), rationals(scale), rationals(bias), **options
+        )
+        return y.swapaxes(axis, -1)
+
+    return recipe
+
+
+@pytest.mark.parametrize("dtype", [ft.fixed_format(6, 10), ft.FP64x64])
+@pytest.mark.parametrize(
+    ("fusable", "definition"),
+    [
+        (model(standardized() + AFFINE), layer_norm_along(2, [1, -2, 0.5, 3], [0, 1, 2, -3])),
+        (FUSED["LayerNormalization"][5], layer_norm_along(1, [1, 2, 3])),
+        (FUSED["Gelu"][0], lambda x, _: mpfr.values("gelu", x)),
+        (model(GPT_GELU), lambda x, _: mpfr.values("gelu_tanh", x)),
+    ],
+)
+def test_a_fused_pattern_has_the_bits_of_its_operator(fusable, definition, dtype):
+    with ft.arithmetic("floor"):
+        (y,) = ft.Session(fusable, dtype=dtype, fuse=True).run(None, {"x": X})
+    assert_rounds_from(y, definition(rationals(X), dtype), "floor")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,4 @@
 import math
-from fractions import Fraction
-from itertools import combinations
 from statistics import NormalDist
 
 import numpy as np
@@ -9,18 +7,10 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor import ops
-from support import mpfr
+from support import classical
 from support.operators import Case, Row, onnx_runtime, reals, sizes, table
-from support.oracle import fractions
-from support.recipes import (
-    FORMATS,
-    assert_rounds_from,
-    function,
-    normal_tensors,
-    rationals,
-    to_bits,
-    weights,
-)
+from support.oracle import rationals, rounded_raw
+from support.recipes import FORMATS, ROOMY, amended, assert_bits, astride
 
 ML = "ai.onnx.ml"
 KERNELS = ["LINEAR", "POLY", "RBF", "SIGMOID"]
@@ -120,46 +110,104 @@ def linear_svm_classifier(draw):
     )
 
 
-def row(name, cases, **options):
+def any_transform(cases):
+    """Those that ONNX Runtime skips too."""
+    return lambda draw: amended(cases(draw), post_transform=draw(st.sampled_from(TRANSFORMS)))
+
+
+def row(name, cases, bits, **options):
+    options |= {"bits": bits, "bit_cases": any_transform(cases)}
     return Row(name, cases, units=0.51, domain=ML, oracle=onnx_runtime, **options)
 
 
-test_against_floats = table(
-    row("LinearRegressor", linear_regressor),
-    row("LinearClassifier", linear_classifier),
-    row("SVMRegressor", svm_regressor),
-    row("SVMClassifier", svm_classifier),
-    row("SVMClassifier", linear_svm_classifier, label="linear"),
+LINEAR = row("LinearRegressor", linear_regressor, classical.linear_regressor)
+LINEAR_CLASSIFIER = row("LinearClassifier", linear_classifier, classical.linear_classifier)
+SVM = row("SVMRegressor", svm_regressor, classical.svm_regressor)
+SVM_CLASSIFIER = row("SVMClassifier", svm_classifier, classical.svm_classifier)
+
+test_rows = table(
+    *(LINEAR, LINEAR_CLASSIFIER, SVM, SVM_CLASSIFIER),
+    row("SVMClassifier", linear_svm_classifier, classical.svm_classifier, label="linear"),
 )
 
 
-def probit(probability, bits):
-    low, high, target = 0, 16 << bits, abs(2 * probability - 1)
-    while high - low > 1:
-        middle = (low + high) // 2
-        fits = function("erf", Fraction(middle, 1 << bits), 2 * bits) <= target
-        low, high = (middle, high) if fits else (low, middle)
-    magnitude = Fraction(low, 1 << bits) * to_bits(mpfr.value("sqrt", 2), 2 * bits)
-    return -magnitude if 2 * probability < 1 else magnitude
-
-
 @pytest.mark.parametrize("dtype", FORMATS)
+def test_probit_follows_its_recipe(dtype):
+    x, line = np.array([[0.001], [0.5], [0.93]]), {"coefficients": [1.0], "intercepts": [0.0]}
+    case = Case(x, outputs=2, classlabels_ints=[0, 1], post_transform="PROBIT", **line)
+    assert_bits(LINEAR_CLASSIFIER, case, dtype, "floor")
+
+
+# An input times this is a score with more bits than any intermediate in ROOMY.
+STEP = 2.0**-42
+
+
+def assert_results_change_where_the_recipe_says(row, scores, rounding, outputs=1, **attributes):
+    """Any other last bit of an intermediate moves the inputs at which the results change."""
+
+    def outcome(x):
+        results = row.bits(rationals([[x]]), fmt=ROOMY, **attributes)
+        return rounded_raw(results[-1], ROOMY, rounding).tolist()
+
+    x = astride(outcome, [round(score / STEP) for score in scores])
+    assert_bits(
+        row, Case(np.array(x, float)[:, None], outputs=outputs, **attributes), ROOMY, rounding
+    )
+
+
 @pytest.mark.parametrize("rounding", ["half_even", "floor"])
-@pytest.mark.parametrize("name", [*TRANSFORMS, "PROBIT"])
-def test_post_transforms_follow_their_recipes(dtype, rounding, name):
-    x, bits = ft.Tensor([[0.001], [0.5], [0.93]], dtype), dtype.frac_bits + 16
-    coefficients = [1, 0.7, 0.1 if name == "PROBIT" else 0]
-    expected = scores = fractions(x) * rationals(coefficients)
-    if name == "LOGISTIC":
-        expected = function("sigmoid", scores, bits)
-    elif name == "PROBIT":
-        expected = np.frompyfunc(probit, 2, 1)(scores, bits)
-    elif name != "NONE":
-        e = weights(scores, dtype.frac_bits) * (scores != 0 if name == "SOFTMAX_ZERO" else 1)
-        expected = e / e.sum(axis=1, keepdims=True)
-    with ft.arithmetic(rounding=rounding):
-        y = ops.linear_regressor(x, coefficients=coefficients, targets=3, post_transform=name)
-    assert_rounds_from(y, expected, rounding)
+@pytest.mark.parametrize(
+    ("name", "scores"),
+    [
+        ("LOGISTIC", [-20, -2, -1, 0.1, 1, 2, 20]),
+        ("SOFTMAX", [-20, -2, -1, 0.1, 1, 2, 20]),
+        ("SOFTMAX_ZERO", [-20, -1, 1, 20]),
+        ("PROBIT", [1e-8, 1e-6, 1e-4, 0.01, 0.3, 0.7, 0.999]),
+    ],
+)
+def test_the_last_bit_of_a_post_transform_counts(name, scores, rounding):
+    line = {"coefficients": [STEP], "targets": 1}
+    if name.startswith("SOFTMAX"):
+        line = {"coefficients": [STEP, 0.0, 0.0], "intercepts": [0.0, 0.25, 0.0], "targets": 3}
+    assert_results_change_where_the_recipe_says(
+        LINEAR, scores, rounding, post_transform=name, **line
+    )
+
+
+@pytest.mark.parametrize(
+    ("offset", "rounding"), [(0.125, "half_even"), (40.0, "floor")], ids=["free", "kept from 0"]
+)
+def test_the_last_bit_of_the_coupled_probabilities_counts(offset, rounding):
+    assert_results_change_where_the_recipe_says(
+        SVM_CLASSIFIER,
+        [-6, -3, -1, 0, 1, 3, 6],
+        rounding,
+        outputs=2,
+        classlabels_ints=[0, 1, 2],
+        coefficients=[STEP / 2] * 6,
+        kernel_params=[0.0] * 3,
+        kernel_type="LINEAR",
+        prob_a=[1.0, -0.5, 0.75],
+        prob_b=[offset, 0.5, -0.25],
+        rho=[0.0] * 3,
+        support_vectors=[1.0] * 3,
+        vectors_per_class=[1, 1, 1],
+    )
+
+
+@pytest.mark.parametrize("kind", KERNELS)
+def test_large_coefficients_show_every_bit_of_the_kernel(kind):
+    generator = np.random.default_rng(0)
+    case = Case(
+        generator.normal(size=(10, 2)),
+        coefficients=generator.normal(0, 2**50, 3).tolist(),
+        kernel_params=[0.3, -0.1, 3.0],
+        kernel_type=kind,
+        n_supports=3,
+        rho=[0.1],
+        support_vectors=generator.normal(0, [1, 2**-20], (3, 2)).ravel().tolist(),
+    )
+    assert_bits(SVM, case, ROOMY, "half_even", "floor")
 
 
 def test_probit_is_the_normal_quantile():
@@ -175,55 +223,6 @@ def test_softmax_zero_leaves_a_row_of_zeros():
     x = ft.Tensor([[0.0]], ft.FP16x16)
     y = ops.linear_regressor(x, coefficients=[1, 2], targets=2, post_transform="SOFTMAX_ZERO")
     assert y.tolist() == [[0, 0]]
-
-
-def kernel_values(kind, x, vectors, gamma, coef0, bits):
-    products = x @ vectors.T
-    if kind == "RBF":
-        return function("exp", -gamma * ((x[:, None] - vectors) ** 2).sum(axis=2), bits)
-    if kind == "SIGMOID":
-        return function("tanh", gamma * products + coef0, bits)
-    return to_bits((gamma * products + coef0) ** 3, bits) if kind == "POLY" else products
-
-
-def coupled(logits, bits):
-    least = Fraction(math.ceil(Fraction(2**bits, 10**7)), 2**bits)
-    r = np.zeros((3, 3), object)
-    for (i, j), logit in zip(combinations(range(3), 2), logits, strict=True):
-        r[i, j] = min(max(function("sigmoid", -logit, bits), least), 1 - least)
-        r[j, i] = 1 - r[i, j]
-    q = np.diag((r * r).sum(axis=0)) - r * r.T
-    p = to_bits(np.full(3, Fraction(1, 3)), bits)
-    while max(abs(q @ p - p @ q @ p)) >= Fraction(5, 3000):
-        for i in range(3):
-            p[i] += to_bits((p @ q @ p - (q @ p)[i]) / q[i, i], bits)
-            p = to_bits(p / p.sum(), bits)
-    return p
-
-
-@pytest.mark.parametrize("dtype", FORMATS)
-@pytest.mark.parametrize("kind", KERNELS)
-def test_svm_follows_its_recipe(dtype, kind):
-    (x,), generator = normal_tensors(1, dtype, (6, 2)), np.random.default_rng(2)
-    vectors, duals, (rho, a, b) = (generator.standard_normal(s) for s in ((3, 2), (2, 3), (3, 3)))
-    a *= 9
-    machine = {
-        "classlabels_ints": [0, 1, 2],
-        "coefficients": duals,
-        "kernel_params": [0.3, -0.1, 3],
-        "kernel_type": kind,
-        "rho": rho,
-        "support_vectors": vectors,
-        "vectors_per_class": [1, 1, 1],
-    }
-    gamma, coef0, duals = Fraction(0.3), Fraction(-0.1), rationals(duals)
-    k = kernel_values(kind, fractions(x), rationals(vectors), gamma, coef0, dtype.frac_bits + 32)
-    pairs = combinations(range(3), 2)
-    scores = np.array([duals[j - 1, i] * k[:, i] + duals[i, j] * k[:, j] for i, j in pairs]).T
-    scores += rationals(rho)
-    assert_rounds_from(ops.svm_classifier(x, **machine)[1], scores)
-    expected = [coupled(s * rationals(a) + rationals(b), dtype.frac_bits + 16) for s in scores]
-    assert_rounds_from(ops.svm_classifier(x, prob_a=a, prob_b=b, **machine)[1], expected)
 
 
 @pytest.mark.parametrize(

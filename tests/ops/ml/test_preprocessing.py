@@ -13,8 +13,8 @@ from fixtensor.ops.registry import find_operator
 from support import mpfr, operators
 from support.models import make_model
 from support.operators import Case, Row, integers, onnx_runtime, reals, shapes, sizes, table
-from support.oracle import ROUND, fractions
-from support.recipes import FORMATS, assert_rounds_from, normal_tensors, rationals
+from support.oracle import ROUND, each, to_bits
+from support.recipes import FORMATS, assert_rounds_from
 
 ML = "ai.onnx.ml"
 WORDS = np.array(["ant", "bee", "", "café", "eel"], dtype=object)
@@ -94,17 +94,58 @@ def zip_map(draw):
     return Case(x, classlabels_strings=list("abcd")[: x.shape[1]])
 
 
+def exactly(x):
+    return each(Fraction, x.astype(object))
+
+
+def scaled(x, offset, scale):
+    return (exactly(x) - offset) * scale
+
+
+def exactly_normalized(x, norm):
+    x = exactly(x)
+    if norm == "L2":
+        squares = (x * x).sum(-1, keepdims=True)
+        return np.sign(x) * mpfr.values("sqrt", x * x / np.where(squares == 0, 1, squares))
+    sizes = x.max(-1, keepdims=True) if norm == "MAX" else abs(x).sum(-1, keepdims=True)
+    return x / np.where(sizes == 0, 1, sizes)
+
+
+def imputed(x, fmt, arithmetic, **attributes):
+    if x.dtype.kind == "i":
+        is_replaced = x == attributes["replaced_value_int64"]
+        return np.where(is_replaced, attributes["imputed_value_int64s"], x)
+    replaced, values = (
+        to_bits(attributes[name], fmt.frac_bits, arithmetic.conversion)
+        for name in ("replaced_value_float", "imputed_value_floats")
+    )
+    return np.where(x != x if replaced != replaced else x == replaced, values, x)
+
+
+def binarized(x, threshold):
+    return np.where(x > threshold, Fraction(1), Fraction(0))
+
+
+def side_by_side(*inputs, inputdimensions):
+    padded = (np.hstack([exactly(x), np.zeros((len(x), 4), object)]) for x in inputs)
+    return np.hstack([x[:, :width] for x, width in zip(padded, inputdimensions, strict=True)])
+
+
 def row(name, cases, units=0, oracle=onnx_runtime, **options):
     return Row(name, cases, units=units, domain=ML, oracle=oracle, **options)
 
 
-test_against_floats = table(
-    row("Scaler", scaler, 0.5),
-    row("Normalizer", normalizer, 0.5, normalized),
-    row("Imputer", imputer, 0.5),
-    row("Binarizer", lambda draw: Case(draw(reals()), threshold=draw(sizes(-3, 3)) / 2)),
+test_rows = table(
+    row("Scaler", scaler, 0.5, bits=scaled),
+    row("Normalizer", normalizer, 0.5, normalized, bits=exactly_normalized),
+    row("Imputer", imputer, 0.5, bits=imputed, choices={"conversion": tuple(ROUND)}),
+    row(
+        "Binarizer",
+        lambda draw: Case(draw(reals()), threshold=draw(sizes(-3, 3)) / 2),
+        bits=binarized,
+    ),
     row("ArrayFeatureExtractor", array_feature_extractor),
-    row("FeatureVectorizer", feature_vectorizer),
+    row("FeatureVectorizer", feature_vectorizer, bits=side_by_side),
     row("OneHotEncoder", one_hot_encoder),
     row("LabelEncoder", label_encoder),
     row("LabelEncoder", two_way(classes_strings=["bee", "eel"], default_int64=9), opset=1),
@@ -158,18 +199,21 @@ def test_cast_map_reads_and_writes_text():
         ops.cast_map(text, map_form="SPARSE", max_map=2)
 
 
-@pytest.mark.parametrize("dtype", FORMATS)
-@pytest.mark.parametrize("rounding", sorted(ROUND))
-def test_scaler_and_normalizer_round_once(dtype, rounding):
-    (x,) = normal_tensors(0, dtype, (4, 3))
-    values, offset, scale = fractions(x), [0.1, -7.3, 1e-9], [1e-7, 3.3, -0.7]
-    roots = [[mpfr.value("sqrt", total)] for total in (values * values).sum(axis=1)]
-    norms = {"MAX": values.max(1)[:, None], "L1": abs(values).sum(1)[:, None], "L2": roots}
-    with ft.arithmetic(rounding=rounding):
-        scaled = ops.scaler(x, offset=offset, scale=scale)
-        assert_rounds_from(scaled, (values - rationals(offset)) * rationals(scale), rounding)
-        for norm, divisors in norms.items():
-            assert_rounds_from(ops.normalizer(x, norm=norm), values / divisors, rounding)
+@pytest.mark.parametrize("conversion", ROUND)
+def test_text_and_float_values_are_rounded_once_as_inputs_are(conversion):
+    dtype, texts = (
+        ft.fixed_format(2, 10),
+        ["0.125", "0.375", "-0.125", "-0.3", "0.12500000000000000001"],
+    )
+    floats = [float(text) for text in texts]
+    with ft.arithmetic(conversion=conversion):
+        cast = ops.cast_map(
+            {key: ft.Tensor(text, str) for key, text in enumerate(texts)}, fixed=dtype
+        )
+        keys = ft.Tensor(np.arange(5))
+        encoded = ops.label_encoder(keys, keys_int64s=range(5), values_floats=floats, fixed=dtype)
+    assert_rounds_from(cast, [[Fraction(text) for text in texts]], conversion)
+    assert_rounds_from(encoded, floats, conversion)
 
 
 def test_integers_need_not_fit_the_format_before_they_are_scaled():

@@ -11,12 +11,14 @@ from hypothesis import strategies as st
 import fixtensor as ft
 from fixtensor import ops
 from fixtensor.fixedpoint.tree_walk import compiled_walk
+from support.classical import labels_among, transformed, two_columns
 from support.operators import Case, Row, onnx_runtime, reals, sizes, table
-from support.oracle import ROUND
-from support.recipes import assert_rounds_from
+from support.oracle import ROUND, to_bits
+from support.recipes import amended, assert_rounds_from
 
 ML = "ai.onnx.ml"
 MODES = {"LEQ": le, "LT": lt, "GTE": ge, "GT": gt, "EQ": eq, "NEQ": ne}
+TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"]  # by TreeEnsemble's codes
 HALVES = np.arange(-4, 5) / 2
 NAN, INF = math.nan, math.inf
 
@@ -129,17 +131,10 @@ def ensemble(draw):
     )
 
 
-test_against_floats = table(
-    Row("TreeEnsembleRegressor", regressor, units=0.51, domain=ML, opset=3, oracle=onnx_runtime),
-    Row("TreeEnsembleClassifier", classifier, units=0.51, domain=ML, opset=3, oracle=onnx_runtime),
-    Row("TreeEnsemble", ensemble, units=0.5, domain=ML),
-)
-
-
-def plain_votes(trees, row, on_grid):
+def plain_votes(trees, row, on_grid, prefix="target"):
     """The (target, weight) of each vote that a row gets, by a walk in Python."""
     names = list(zip(trees["nodes_treeids"], trees["nodes_nodeids"], strict=True))
-    ballots = list(zip(trees["target_treeids"], trees["target_nodeids"], strict=True))
+    ballots = list(zip(trees[f"{prefix}_treeids"], trees[f"{prefix}_nodeids"], strict=True))
     for tree in sorted(set(trees["nodes_treeids"])):
         at = names.index((tree, 0))
         while (mode := trees["nodes_modes"][at]) != "LEAF":
@@ -151,7 +146,106 @@ def plain_votes(trees, row, on_grid):
             )
         for vote, ballot in enumerate(ballots):
             if ballot == names[at]:
-                yield trees["target_ids"][vote], Fraction(trees["target_weights"][vote])
+                yield trees[f"{prefix}_ids"][vote], Fraction(trees[f"{prefix}_weights"][vote])
+
+
+def indexed_votes(trees, row, on_grid):
+    """The same for TreeEnsemble's encoding."""
+    members = iter(trees.get("membership_values", ()))
+    sets = {
+        node: [on_grid(value) for value in itertools.takewhile(math.isfinite, members)]
+        for node in np.flatnonzero(trees["nodes_modes"] == 6)
+    }
+    for at in trees["tree_roots"]:
+        is_leaf = False
+        while not is_leaf:
+            value, split = row[trees["nodes_featureids"][at]], on_grid(trees["nodes_splits"][at])
+            compare = [*MODES.values(), None][trees["nodes_modes"][at]]
+            side = "true" if (compare(value, split) if compare else value in sets[at]) else "false"
+            is_leaf, at = trees[f"nodes_{side}leafs"][at], trees[f"nodes_{side}nodeids"][at]
+        yield trees["leaf_targetids"][at], trees["leaf_weights"][at]
+
+
+def aggregated(votes_by_row, targets, aggregate, count):
+    combine = {"SUM": sum, "AVERAGE": lambda w: sum(w) / count, "MIN": min, "MAX": max}[aggregate]
+    return np.array(
+        [
+            [
+                combine([w for t, w in cast if t == target] or [Fraction(0)])
+                for target in range(targets)
+            ]
+            for cast in map(list, votes_by_row)
+        ]
+    )
+
+
+def as_inputs_round(fmt, arithmetic):
+    return lambda value: to_bits(value, fmt.frac_bits, arithmetic.conversion)[()]
+
+
+def regressor_recipe(x, fmt, arithmetic, n_targets, post_transform, base_values=0, **trees):
+    cast = (plain_votes(trees, row, as_inputs_round(fmt, arithmetic)) for row in x)
+    count = len(set(trees["nodes_treeids"]))
+    scores = aggregated(cast, n_targets, trees["aggregate_function"], count) + base_values
+    return transformed(scores, post_transform, fmt)
+
+
+def classifier_recipe(x, fmt, arithmetic, post_transform, base_values=0, **trees):
+    cast = (plain_votes(trees, row, as_inputs_round(fmt, arithmetic), "class") for row in x)
+    scores = aggregated(cast, max(trees["class_ids"]) + 1, "SUM", 1) + base_values
+    if scores.shape[1] == 1:
+        scores = two_columns(scores, post_transform, is_signed=min(trees["class_weights"]) < 0)
+    return labels_among(trees)[scores.argmax(1)], transformed(scores, post_transform, fmt)
+
+
+def ensemble_recipe(x, fmt, arithmetic, n_targets, aggregate_function, post_transform, **trees):
+    cast = (indexed_votes(trees, row, as_inputs_round(fmt, arithmetic)) for row in x)
+    aggregate = ["AVERAGE", "SUM", "MIN", "MAX"][aggregate_function]
+    scores = aggregated(cast, n_targets, aggregate, len(trees["tree_roots"]))
+    return transformed(scores, TRANSFORMS[post_transform], fmt)
+
+
+def between_grid_points(cases, thresholds, **strategies):
+    """With thresholds that must be rounded, and options that the float oracles lack."""
+
+    def bit_cases(draw):
+        case = cases(draw)
+        shifted = np.add(case.attributes[thresholds], draw(st.sampled_from([0, 1e-6, -0.125])))
+        options = {name: draw(strategy) for name, strategy in strategies.items()}
+        options[thresholds] = shifted if cases is ensemble else shifted.tolist()
+        return amended(case, **options)
+
+    return {"bit_cases": bit_cases, "choices": {"conversion": tuple(ROUND)}}
+
+
+NAMED = {"units": 0.51, "domain": ML, "opset": 3, "oracle": onnx_runtime}
+test_rows = table(
+    *(
+        Row(
+            name,
+            cases,
+            bits=bits,
+            **between_grid_points(
+                cases, "nodes_values", post_transform=st.sampled_from(TRANSFORMS)
+            ),
+            **NAMED,
+        )
+        for name, cases, bits in [
+            ("TreeEnsembleRegressor", regressor, regressor_recipe),
+            ("TreeEnsembleClassifier", classifier, classifier_recipe),
+        ]
+    ),
+    Row(
+        "TreeEnsemble",
+        ensemble,
+        units=0.5,
+        domain=ML,
+        bits=ensemble_recipe,
+        **between_grid_points(
+            ensemble, "nodes_splits", aggregate_function=sizes(0, 3), post_transform=sizes(0, 3)
+        ),
+    ),
+)
 
 
 @pytest.mark.parametrize("dtype", [ft.FP16x16, ft.FP8x23, ft.FP32x32, ft.FP64x64])
@@ -174,12 +268,8 @@ def test_walk_and_votes_are_exact(dtype, seed, rounding, aggregate, has_specials
     def on_grid(value):
         return ROUND[rounding](Fraction(value) / Fraction(unit)) if math.isfinite(value) else value
 
-    count = len(set(nodes["nodes_treeids"]))
-    combine = {"SUM": sum, "AVERAGE": lambda w: sum(w) / count, "MIN": min, "MAX": max}[aggregate]
-    expected = [
-        [combine([w for t, w in cast if t == target] or [Fraction(0)]) for target in range(3)]
-        for cast in (list(plain_votes(trees, row, on_grid)) for row in x.tolist())
-    ]
+    cast = (plain_votes(trees, row, on_grid) for row in x.tolist())
+    expected = aggregated(cast, 3, aggregate, len(set(nodes["nodes_treeids"])))
     with ft.arithmetic(conversion=rounding, rounding=rounding):
         scores = ops.tree_ensemble_regressor(
             ft.Tensor(x, dtype), n_targets=3, aggregate_function=aggregate, **trees
