@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor import ops, testing
-from support.operators import Case, Row, integers, reals, shapes, sizes, table
-from support.oracle import ROUND, fractions, largest_raw, rounded_raw
+from support.operators import Case, Row, any_reals, integers, reals, shapes, sizes, table
+from support.oracle import ROUND, fractions
 from support.shared import SHARED, needs_shared
 
 
@@ -36,9 +36,9 @@ def equations(draw, min_side=0):
     return equation or "->", operand_shapes
 
 
-def einsum(values):
+def einsum(values, min_side=0):
     def case(draw):
-        equation, operand_shapes = draw(equations())
+        equation, operand_shapes = draw(equations(min_side))
         return Case(*[draw(values(shape)) for shape in operand_shapes], equation=equation)
 
     return case
@@ -59,33 +59,41 @@ def linear(draw):
     return Case(*[draw(reals(shape)) for shape in operand_shapes])
 
 
-test_against_floats = table(
-    Row("Einsum", einsum(lambda shape: reals(shape, -2, 2)), units=0.5, oracle=numpy_einsum),
+def leibniz(matrix):
+    return sum(
+        (-1) ** sum(a > b for a, b in itertools.combinations(order, 2))
+        * math.prod(matrix[row, column] for row, column in enumerate(order))
+        for order in itertools.permutations(range(len(matrix)))
+    )
+
+
+def sparse_det(draw):
+    """Zeros call for other pivots."""
+    shape = (3, *[draw(sizes(0, 4))] * 2)
+    return Case(draw(any_reals(shape)) * draw(integers(shape, 0, 2)).clip(0, 1))
+
+
+def determinants(x):
+    return np.array([leibniz(matrix) for matrix in x], object)
+
+
+def affine(x, w, b):
+    return x @ w.T + b
+
+
+test_rows = table(
+    Row(
+        "Einsum",
+        einsum(lambda shape: reals(shape, -2, 2)),
+        units=0.5,
+        oracle=numpy_einsum,
+        bits=numpy_einsum,
+        bit_cases=einsum(any_reals, min_side=1),
+    ),
     Row("Einsum", einsum(integers), units=0, oracle=numpy_einsum, label="int"),
-    Row("Det", det, units=0.5, oracle=np.linalg.det),
-    Row("linear", linear, units=0.5, domain="orion", oracle=lambda x, w, b: x @ w.T + b),
+    Row("Det", det, units=0.5, oracle=np.linalg.det, bits=determinants, bit_cases=sparse_det),
+    Row("linear", linear, units=0.5, domain="orion", oracle=affine, bits=affine),
 )
-
-
-def saturated(values, dtype, rounding):
-    raw = rounded_raw(values, dtype, rounding).ravel()
-    return np.clip(raw, -largest_raw(dtype), largest_raw(dtype)).tolist()
-
-
-@settings(max_examples=4 * settings().max_examples)
-@given(st.data(), equations(min_side=1), testing.formats(), testing.roundings())
-def test_einsum_is_the_exact_sum_rounded_once(data, drawn, dtype, rounding):
-    equation, operand_shapes = drawn
-    limit = data.draw(st.sampled_from([3, largest_raw(dtype) >> dtype.frac_bits]))
-    operands = []
-    for shape in operand_shapes:
-        values = ft.Tensor(data.draw(reals(shape, -1, 1)), dtype)
-        operands.append(values * limit / 3)  # thirds fill every bit
-    with ft.arithmetic(rounding=rounding, overflow="saturate"):
-        actual = ops.einsum(equation, *operands)
-    exact = np.einsum(equation, *map(fractions, operands))
-    assert actual.shape == np.shape(exact)
-    assert actual.raw.ravel().tolist() == saturated(exact, dtype, rounding)
 
 
 @given(st.data(), testing.roundings())
@@ -148,20 +156,3 @@ def test_each_malformed_equation_has_its_message(equation, operand_shapes, messa
     operands = [ft.Tensor(np.zeros(shape), ft.FP16x16) for shape in operand_shapes]
     with pytest.raises(ft.FixtensorError, match=message):
         ops.einsum(equation, *operands)
-
-
-def leibniz(matrix):
-    return sum(
-        (-1) ** sum(a > b for a, b in itertools.combinations(order, 2))
-        * math.prod(matrix[row, column] for row, column in enumerate(order))
-        for order in itertools.permutations(range(len(matrix)))
-    )
-
-
-@given(st.data(), testing.formats(), testing.roundings(), sizes(1, 4))
-def test_a_determinant_is_rounded_once(data, dtype, rounding, order):
-    shape = (3, order, order)
-    x = data.draw(testing.tensors(dtype, shape, max_value=3)) * data.draw(integers(shape, 0, 1))
-    with ft.arithmetic(rounding=rounding, overflow="saturate"):
-        actual = ops.det(x)
-    assert actual.raw.tolist() == saturated(list(map(leibniz, fractions(x))), dtype, rounding)

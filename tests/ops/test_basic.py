@@ -1,20 +1,16 @@
 import math
+import operator
 
 import numpy as np
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 
 import fixtensor as ft
-from fixtensor import ops, testing
-from support.operators import Case, Row, broadcastable, integers, reals, run, table
-from support.oracle import fractions, rounded_raw
+from fixtensor import ops
+from support.operators import Case, Row, any_reals, broadcastable, integers, reals, run, table
+from support.oracle import each
 
 INF = math.inf
-
-
-def one(draw):
-    return Case(draw(reals()))
 
 
 def several(low, high, values=reals):
@@ -53,30 +49,44 @@ def clipped(x, min=None, max=None):
     return np.minimum(np.maximum(x, -INF if min is None else min), INF if max is None else max)
 
 
-test_against_floats = table(
-    *(Row(name, several(2, 2), units=0) for name in ("Add", "Sub")),
+def mean(*terms):
+    return sum(terms) / len(terms)
+
+
+def modulo(x, y, fmod):
+    return x - y * each(math.trunc if fmod else math.floor, x / y)
+
+
+def row(name, function, low=1, high=None, units=0, **options):
+    """Of so many operands, and a function of their elements."""
+    counts, bits = (low, high or low), lambda *operands: each(function, *operands)
+    options = {"cases": several(*counts), "bit_cases": several(*counts, any_reals)} | options
+    return Row(name, units=units, bits=bits, **options)
+
+
+test_rows = table(
+    row("Add", operator.add, 2),
+    row("Sub", operator.sub, 2),
     *(Row(name, several(2, 2, integers), units=0, label="int") for name in ("Add", "Sub", "Mul")),
-    Row("Mul", several(2, 2), units=0.5),
-    Row("Div", quotient, units=0.5),
-    Row("Mod", remainder, units=0),
+    row("Mul", operator.mul, 2, units=0.5),
+    row("Div", operator.truediv, 2, units=0.5, cases=quotient),
+    Row("Mod", remainder, units=0, bits=modulo),
     Row("Mod", integer_remainder, units=0, label="int"),
-    *(Row(name, one, units=0) for name in ("Neg", "Abs", "Sign", "Floor", "Ceil", "Round")),
-    Row("Relu", one, units=0),
-    *(Row(name, several(1, 4), units=0) for name in ("Min", "Max", "Sum")),
+    row("Neg", operator.neg),
+    row("Abs", abs),
+    row("Sign", lambda x: (x > 0) - (x < 0)),
+    row("Floor", math.floor),
+    row("Ceil", math.ceil),
+    row("Round", round),
+    row("Relu", lambda x: max(x, 0)),
+    row("Min", lambda *terms: min(terms), 1, 4),
+    row("Max", lambda *terms: max(terms), 1, 4),
     Row("Max", several(1, 4, integers), units=0, label="int"),
-    Row("Mean", several(1, 4), units=0.5, oracle=lambda *terms: sum(terms) / len(terms)),
-    Row("Clip", clip_by_inputs, units=0, oracle=clipped),
-    Row("Clip", clip_by_attributes, units=0.5, opset=6, oracle=clipped),
+    row("Sum", lambda *terms: sum(terms), 1, 4),
+    row("Mean", mean, 1, 4, units=0.5, oracle=mean),
+    Row("Clip", clip_by_inputs, units=0, oracle=clipped, bits=clipped),
+    Row("Clip", clip_by_attributes, units=0.5, opset=6, oracle=clipped, bits=clipped),
 )
-
-
-@given(st.data(), testing.formats(), testing.roundings(), st.integers(1, 5))
-def test_mean_is_rounded_once_even_if_the_sum_does_not_fit(data, dtype, rounding, count):
-    terms = [data.draw(testing.tensors(dtype, (3,))) for _ in range(count)]
-    with ft.arithmetic(rounding=rounding):
-        mean = ops.mean(*terms)
-    expected = rounded_raw(sum(map(fractions, terms)) / count, dtype, rounding)
-    assert mean.raw.tolist() == expected.tolist()
 
 
 def test_only_the_whole_sum_must_fit():

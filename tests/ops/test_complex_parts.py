@@ -1,8 +1,11 @@
+import gmpy2
 import numpy as np
 import pytest
 
 import fixtensor as ft
+from support import mpfr
 from support.operators import Case, Row, reals, shapes, table
+from support.oracle import rationals
 
 
 def nonzero_numbers(draw):
@@ -11,12 +14,19 @@ def nonzero_numbers(draw):
     return Case(np.where(np.abs(z) < 0.01, 1, z))
 
 
-ORACLES = {"real": np.real, "imag": np.imag, "mag": np.abs, "arg": np.angle}
-test_against_floats = table(
-    *(
-        Row(name, nonzero_numbers, units=0.5, domain="orion", oracle=oracle, formats=(ft.FP64x64,))
-        for name, oracle in ORACLES.items()
-    )
+def row(name, oracle, definition):
+    def bits(z):
+        return mpfr.values(definition, rationals(z.imag), rationals(z.real))
+
+    only = {"formats": (ft.FP64x64,), "bit_formats": (ft.FP64x64,)}
+    return Row(name, nonzero_numbers, units=0.5, domain="orion", oracle=oracle, bits=bits, **only)
+
+
+test_rows = table(
+    row("real", np.real, lambda y, x: x),
+    row("imag", np.imag, lambda y, x: y),
+    row("mag", np.abs, gmpy2.hypot),
+    row("arg", np.angle, gmpy2.atan2),
 )
 
 

@@ -8,6 +8,7 @@ from onnx import TensorProto
 import fixtensor as ft
 from fixtensor import ops
 from support.operators import Case, Row, booleans, integers, reals, shapes, table
+from support.oracle import ROUND, to_bits
 
 FLOATS = st.floats(-4, 4, width=32)
 
@@ -48,13 +49,45 @@ def steps(draw):
     return Case(*[np.asarray(unit * value) for value in (start, limit, delta)])
 
 
-test_against_floats = table(
+def converted(value, fmt, arithmetic):
+    return to_bits(value, fmt.frac_bits, arithmetic.conversion)
+
+
+def filled(shape, value, fmt, arithmetic):
+    return np.full(shape, converted(value[0], fmt, arithmetic))
+
+
+def real_steps(draw):
+    start, limit = (draw(reals((), -9, 9)) for _ in range(2))
+    return Case(start, limit, draw(reals((), 0.2, 2)) * (1 if start < limit else -1))
+
+
+def stepped(start, limit, delta):
+    return np.array([start + i * delta for i in range(math.ceil((limit - start) / delta))], object)
+
+
+CONVERSIONS = {"conversion": tuple(ROUND)}
+test_rows = table(
     Row("Constant", constant, units=0.5, oracle=constant_value),
-    Row("Constant", lambda draw: Case(value=draw(reals())), units=0.5, opset=9),
-    Row("ConstantOfShape", constant_of_shape, units=0.5),
+    Row(
+        "Constant",
+        lambda draw: Case(value=draw(reals())),
+        units=0.5,
+        opset=9,
+        bits=converted,
+        choices=CONVERSIONS,
+    ),
+    Row(
+        "ConstantOfShape",
+        constant_of_shape,
+        units=0.5,
+        bits=filled,
+        bit_cases=lambda draw: Case(np.array([2]), value=draw(reals((1,)))),
+        choices=CONVERSIONS,
+    ),
     Row("ConstantOfShape", constant_of_shape, units=0.5, opset=9),
     Row("EyeLike", eye_like, units=0),
-    Row("Range", steps, units=0),
+    Row("Range", steps, units=0, bits=stepped, bit_cases=real_steps),
 )
 
 

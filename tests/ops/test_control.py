@@ -1,6 +1,3 @@
-from fractions import Fraction
-
-import gmpy2
 import numpy as np
 import onnx.parser
 import pytest
@@ -8,11 +5,29 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor.fixedpoint.errors import LimitError
+from support import mpfr
 from support.graphs import parsed, run_text
-from support.operators import Case, Row, booleans, onnx_runtime, reals, shapes, sizes, table
-from support.oracle import fractions, rounded_raw
+from support.operators import (
+    FORMATS,
+    TINY_FORMATS,
+    Case,
+    Row,
+    booleans,
+    onnx_runtime,
+    reals,
+    shapes,
+    sizes,
+    table,
+)
+from support.oracle import to_bits
+from support.recipes import softmax
 
 graph = onnx.parser.parse_graph
+
+
+def summable(shape):
+    """So coarse that the oracle's float32 sums are exact."""
+    return reals(shape).map(lambda x: np.rint(x * 2**16) / 2**16)
 
 
 def if_(draw):
@@ -28,7 +43,9 @@ def loop(draw):
         f = Cast<to = 1>(i)  t = Add(s, f)  item = Neg(s)
         last = Constant<value_int = 3>()  again = Less(i, last) }"""
     trips = draw(st.none() | sizes(1, 6).map(np.array))
-    return Case(trips, np.array(True), draw(reals((draw(sizes()),))), body=graph(body), outputs=2)
+    return Case(
+        trips, np.array(True), draw(summable((draw(sizes()),))), body=graph(body), outputs=2
+    )
 
 
 _SCAN_BODY = """b (float[A,B] s, float[A,B] u, float[A,B] v) => (float[A,B] t, float[A,B] item) {
@@ -39,9 +56,9 @@ _DIRECTIONS = st.lists(sizes(0, 1), min_size=2, max_size=2)
 def scan(draw):
     shape, length = draw(shapes(2, 2, 1)), draw(sizes())
     axes = [draw(sizes(-3, 2)) for _ in range(2)]
-    scanned = [np.moveaxis(draw(reals((length, *shape))), 0, axis) for axis in axes]
+    scanned = [np.moveaxis(draw(summable((length, *shape))), 0, axis) for axis in axes]
     return Case(
-        draw(reals(shape)),
+        draw(summable(shape)),
         *scanned,
         body=graph(_SCAN_BODY),
         num_scan_inputs=2,
@@ -58,8 +75,8 @@ def batched_scan(draw):
     lengths = st.lists(sizes(1, length), min_size=batch, max_size=batch).map(np.array)
     return Case(
         draw(st.none() | lengths),
-        draw(reals((batch, *shape))),
-        *(draw(reals((batch, length, *shape))) for _ in range(2)),
+        draw(summable((batch, *shape))),
+        *(draw(summable((batch, length, *shape))) for _ in range(2)),
         body=graph(_SCAN_BODY),
         num_scan_inputs=2,
         directions=draw(_DIRECTIONS),
@@ -98,7 +115,18 @@ def attended(q, k, v, scale=None, score_mod=None, prob_mod=None):
     return (-1 if prob_mod else 1) * weights / weights.sum(-1, keepdims=True) @ v
 
 
-test_against_floats = table(
+def flex_recipe(q, k, v, scale=None, score_mod=None, prob_mod=None, *, fmt, arithmetic):
+    def rounded(values):
+        return to_bits(values, fmt.frac_bits, arithmetic.rounding)
+
+    k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
+    sums, size = q @ k.swapaxes(2, 3), q.shape[3]
+    scores = rounded(sums / mpfr.values("sqrt", size) if scale is None else sums * scale)
+    probabilities = rounded(softmax(-scores if score_mod else scores, -1, fmt))
+    return (-probabilities if prob_mod else probabilities) @ v
+
+
+test_rows = table(
     Row("If", if_, units=0),
     Row("Loop", loop, units=0, oracle=onnx_runtime),
     Row("Scan", scan, units=0, oracle=onnx_runtime),
@@ -112,19 +140,10 @@ test_against_floats = table(
         units=4 * (1 + 3 * 0.51) + 0.5,
         domain="ai.onnx.preview",
         oracle=attended,
+        bits=flex_recipe,
+        bit_formats=(*TINY_FORMATS[:2], *FORMATS),  # the third cannot hold every score
     ),
 )
-
-
-@pytest.mark.parametrize("dtype", [ft.FP16x16, ft.FP64x64])
-def test_flex_attention_rounds_its_scores_once(dtype):
-    q, k = (ft.Tensor(x, dtype) for x in np.random.default_rng(0).normal(size=(2, 1, 2, 5, 3)))
-    seen = []
-    ft.ops.flex_attention(q, k, k, score_mod=lambda scores: seen.append(scores) or scores)
-    with gmpy2.context(precision=400):
-        scale = Fraction(*map(int, gmpy2.rec_sqrt(3).as_integer_ratio()))
-    expected = rounded_raw(fractions(q) @ fractions(k).swapaxes(2, 3) * scale, dtype)
-    assert seen[0].raw.tolist() == expected.tolist()
 
 
 def test_bodies_may_be_python_functions():

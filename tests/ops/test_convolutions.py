@@ -1,14 +1,13 @@
 import itertools
 import math
 
-import gmpy2
 import numpy as np
 import pytest
 from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor import ops
-from support.definitions import bit_table, by_mpfr, to_bits
+from support import mpfr
 from support.operators import (
     Case,
     Row,
@@ -20,6 +19,7 @@ from support.operators import (
     sizes,
     table,
 )
+from support.oracle import to_bits
 
 
 def maybe(draw, shape):
@@ -105,22 +105,6 @@ def grouped(x, weights, indices, bias, transB):
     return y if bias is None else y + bias[indices]
 
 
-test_against_floats = table(
-    Row("ConvTranspose", transpose_case, units=0.5, oracle=onnx_runtime),
-    Row("ConvTranspose", automatic_transpose_case, units=0.5, oracle=onnx_runtime, label="auto"),
-    Row("Col2Im", blocks_case, units=0),
-    Row(
-        "DeformConv",
-        lambda draw: deform_case(draw, (2, 2)),
-        units=0.5,
-        oracle=onnx_runtime,
-        noise=2e-4,
-    ),
-    Row("CausalConvWithState", causal_case, units=0.7, noise=1e-6),  # the oracle's silu is float32
-    Row("GroupedMatMul", grouped_case, units=0.5, oracle=grouped),
-)
-
-
 def with_bias(y, bias):
     return y if bias is None else (y.swapaxes(1, -1) + bias).swapaxes(1, -1)
 
@@ -166,7 +150,7 @@ def deformed(x, w, offset, bias, mask, group, offset_group, strides, dilations, 
     return with_bias(y, bias)
 
 
-def causal(x, weight, bias, past, activation, dilation, dtype):
+def causal(x, weight, bias, past, activation, dilation, fmt):
     length, history = x.shape[2], (weight.shape[2] - 1) * dilation
     past = np.zeros((*x.shape[:2], history), object) if past is None else past
     signal = np.concatenate([past, x], 2)
@@ -175,15 +159,46 @@ def causal(x, weight, bias, past, activation, dilation, dtype):
         sum(signal[..., j * dilation :][..., :length] * weight[..., j] for j in taps), bias
     )
     if activation == "silu":
-        z = z * to_bits(by_mpfr(lambda v: 1 / (1 + gmpy2.exp(-v)), z), dtype.magnitude_bits + 2)
+        z = z * to_bits(mpfr.values("sigmoid", z), fmt.magnitude_bits + 2)
     return z, signal[..., length:]
 
 
-test_bits = bit_table(
-    Row("ConvTranspose", transpose_case, units=0, oracle=transposed),
-    Row("DeformConv", deform_case, units=0, oracle=deformed),
-    Row("CausalConvWithState", causal_case, units=0, oracle=causal),
-    Row("GroupedMatMul", grouped_case, units=0, oracle=grouped),
+def summed_blocks(x, image, block, strides, dilations, pads):
+    rank, taps = len(image), math.prod(block)
+    steps = (image + pads[:rank] + pads[rank:] - (block - 1) * dilations - 1) // strides + 1
+    blocks = x.reshape(len(x), x.shape[1] // taps, *block, *steps)
+    y = np.zeros((*blocks.shape[:2], *image), object)
+    for tap, step in itertools.product(np.ndindex(*block), np.ndindex(*steps)):
+        place = np.multiply(step, strides) + np.multiply(tap, dilations) - pads[:rank]
+        if np.all((place >= 0) & (place < image)):
+            y[..., *place] += blocks[..., *tap, *step]
+    return y
+
+
+test_rows = table(
+    Row(
+        "ConvTranspose",
+        transpose_case,
+        units=0.5,
+        oracle=onnx_runtime,
+        bits=transposed,
+        compiled=True,
+    ),
+    Row("ConvTranspose", automatic_transpose_case, units=0.5, oracle=onnx_runtime, label="auto"),
+    Row("Col2Im", blocks_case, units=0, bits=summed_blocks),
+    Row(
+        "DeformConv",
+        lambda draw: deform_case(draw, (2, 2)),
+        units=0.5,
+        oracle=onnx_runtime,
+        noise=2e-4,
+        bits=deformed,
+        bit_cases=deform_case,
+        compiled=True,
+    ),
+    # The oracle's silu is float32.
+    Row("CausalConvWithState", causal_case, units=0.7, noise=1e-6, bits=causal, compiled=True),
+    Row("GroupedMatMul", grouped_case, units=0.5, oracle=grouped, bits=grouped, compiled=True),
 )
 
 

@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 
 import fixtensor as ft
-from fixtensor import testing
 from support.operators import (
     Case,
+    Parameter,
     Row,
     Weights,
     broadcastable,
@@ -18,7 +17,8 @@ from support.operators import (
     sizes,
     table,
 )
-from support.oracle import fractions, rounded_raw
+from support.oracle import ROUND, to_bits
+from support.windows import correlated
 
 
 def matmul_shapes(draw):
@@ -43,8 +43,8 @@ def gemm(draw):
     return Case(a, Weights(b), bias, transA=trans_a, transB=trans_b, **factors)
 
 
-def conv(draw):
-    rank, group = draw(sizes(1, 3)), draw(sizes(1, 2))
+def conv(draw, ranks=(1, 3)):
+    rank, group = draw(sizes(*ranks)), draw(sizes(1, 2))
     batch, channels, filters = (draw(sizes(1, 2)) for _ in range(3))
 
     def each(low, high, count=rank):
@@ -67,33 +67,76 @@ def batched_gemm(draw):
     return Case(draw(reals(rows)), draw(reals((3, 2))), draw(reals((2,))), transA=trans_a)
 
 
-test_against_floats = table(
-    Row("MatMul", matmul, units=0.5),
+def product_rule(fmt, arithmetic):
+    if arithmetic.products == "exact":
+        return np.multiply
+    return lambda a, b: to_bits(a * b, fmt.frac_bits, arithmetic.rounding)
+
+
+def biased(sums, bias, place, fmt, arithmetic):
+    if place == "after":
+        return sum(to_bits(term, fmt.frac_bits, arithmetic.rounding) for term in (sums, bias))
+    return sums + bias
+
+
+def multiplied(a, b, fmt, arithmetic):
+    columns = b[:, None] if b.ndim == 1 else b
+    terms = product_rule(fmt, arithmetic)(np.atleast_2d(a)[..., None], columns[..., None, :, :])
+    return terms.sum(-2).reshape(np.matmul(np.empty(a.shape, bool), np.empty(b.shape, bool)).shape)
+
+
+def affine(a, b, c, *, transA, transB=0, alpha=1, beta=1, fmt, arithmetic):
+    a, b = a.mT if transA and a.ndim > 1 else a, b.T if transB else b
+    sums = alpha * multiplied(a, b, fmt, arithmetic)
+    return biased(sums, 0 if c is None else beta * c, arithmetic.gemm_bias, fmt, arithmetic)
+
+
+def convolved(x, w, b, *, fmt, arithmetic, **window):
+    sums = correlated(x, w, product_rule(fmt, arithmetic), **window)
+    bias = 0 if b is None else b.reshape(-1, *[1] * (x.ndim - 2))
+    return biased(sums, bias, arithmetic.conv_bias, fmt, arithmetic)
+
+
+def wide_gemm(draw):
+    bias = Parameter(draw(reals((3,))))
+    return Case(draw(reals((4, 2))), Weights(draw(reals((2, 3)))), bias, transA=0)
+
+
+def wide_conv(draw):
+    x, w = draw(reals((1, 2, 5))), Weights(draw(reals((2, 2, 2))))
+    return Case(x, w, Parameter(draw(reals((2,)))))
+
+
+def with_wide_bias(definition):
+    def bits(x, w, bias, *, fmt, arithmetic, **attributes):
+        bias = to_bits(bias, 2 * fmt.frac_bits, arithmetic.conversion)
+        return definition(x, w, bias, fmt=fmt, arithmetic=arithmetic, **attributes)
+
+    return bits
+
+
+PRODUCTS = {"products": ("exact", "exact", "rounded"), "conversion": tuple(ROUND)}
+PLACES = ("before", "after")
+GEMM, CONV = PRODUCTS | {"gemm_bias": PLACES}, PRODUCTS | {"conv_bias": PLACES}
+WIDE = PRODUCTS | {"gemm_bias": ("wide",), "conv_bias": ("wide",)}
+
+test_rows = table(
+    Row("MatMul", matmul, units=0.5, bits=multiplied, choices=PRODUCTS),
     Row("MatMul", integer_matmul, units=0, label="integers"),
-    Row("Gemm", gemm, units=0.5),
-    Row("Gemm", batched_gemm, units=0.5, label="batches"),
-    Row("Conv", conv, units=0.5, oracle=onnx_runtime),
+    Row("Gemm", gemm, units=0.5, bits=affine, choices=GEMM),
+    Row("Gemm", batched_gemm, units=0.5, bits=affine, choices=GEMM, label="batches"),
+    Row("Gemm", wide_gemm, bits=with_wide_bias(affine), choices=WIDE, label="wide"),
+    Row(
+        "Conv",
+        conv,
+        units=0.5,
+        oracle=onnx_runtime,
+        bits=convolved,
+        bit_cases=lambda draw: conv(draw, ranks=(1, 2)),
+        choices=CONV,
+    ),
+    Row("Conv", wide_conv, bits=with_wide_bias(convolved), choices=WIDE, label="wide"),
 )
-
-
-@given(st.data(), testing.formats(), testing.roundings())
-def test_gemm_is_rounded_once(data, dtype, rounding):
-    a, b, c = (data.draw(testing.tensors(dtype, s, max_value=8)) for s in [(2, 3), (3, 2), (2,)])
-    with ft.arithmetic(rounding=rounding):
-        result = ft.ops.gemm(a, b, c, alpha=0.75, beta=-1.5)
-    expected = fractions(a) @ fractions(b) * 3 / 4 - fractions(c) * 3 / 2
-    assert result.raw.tolist() == rounded_raw(expected, dtype, rounding).tolist()
-
-
-@given(st.data(), testing.formats(), testing.roundings())
-def test_conv_is_rounded_once(data, dtype, rounding):
-    shapes = [(1, 2, 4), (2, 2, 2), (2,)]
-    x, w, b = (data.draw(testing.tensors(dtype, shape, max_value=8)) for shape in shapes)
-    with ft.arithmetic(rounding=rounding):
-        result = ft.ops.conv(x, w, b)
-    sums = [(fractions(x)[0, :, i : i + 2] * fractions(w)).sum((1, 2)) for i in range(3)]
-    expected = rounded_raw(np.array(sums) + fractions(b), dtype, rounding).T
-    assert result.raw[0].tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize("arithmetic", ["nearest", "orion", "ezkl"])

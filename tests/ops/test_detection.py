@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor import ops
-from support.definitions import bit_table
 from support.operators import Case, Row, integers, onnx_runtime, reals, shapes, sizes, table
-from support.oracle import HALF
+from support.oracle import HALF, ROUND, to_bits
 
 
 def features(draw):
@@ -67,14 +66,6 @@ def suppression_case(draw):
     )
 
 
-test_against_floats = table(
-    Row("RoiAlign", old_align_case, units=0.5, opset=10, oracle=onnx_runtime),
-    Row("RoiAlign", align_case, units=0.5),
-    Row("MaxRoiPool", pool_case, units=0, opset=7, oracle=onnx_runtime, noise=1e-7),
-    Row("NonMaxSuppression", suppression_case, units=0),
-)
-
-
 def bin_samples(low, high, bins, size, ratio, is_shifted):
     """For each bin, for each of its samples, two pixels and their weights."""
     start, extent = (low - HALF, high - low) if is_shifted else (low, max(high - low, Fraction(1)))
@@ -104,7 +95,61 @@ def aligned(x, rois, images, *, mode, output_height, output_width, sampling_rati
     return y
 
 
-test_bits = bit_table(Row("RoiAlign", align_case, units=0, oracle=aligned))
+def aligned_unshifted(*inputs, **options):
+    return aligned(*inputs, coordinate_transformation_mode="output_half_pixel", **options)
+
+
+def overlapping_case(draw):
+    """Close boxes, so that in a tiny format many overlaps round to the threshold."""
+    corners = np.array([0, 0, 3, 3]) + draw(reals((2, 8, 4), -1.5, 1.5))
+    scores, threshold = draw(reals((2, 2, 8), 0, 1)), draw(reals((1,), 0.2, 0.8))
+    least = draw(st.none() | reals((1,), 0, 0.5))
+    return Case(
+        corners, scores, np.array([6]), threshold, least, center_point_box=draw(sizes(0, 1))
+    )
+
+
+def overlap(a, b, is_centred):
+    def sides(box):
+        ends = (box[:2] - box[2:] / 2, box[:2] + box[2:] / 2) if is_centred else (box[:2], box[2:])
+        return np.minimum(*ends), np.maximum(*ends)
+
+    (a_low, a_high), (b_low, b_high) = sides(a), sides(b)
+    common = np.maximum(np.minimum(a_high, b_high) - np.maximum(a_low, b_low), 0).prod()
+    return common and common / ((a_high - a_low).prod() + (b_high - b_low).prod() - common)
+
+
+def selected(boxes, scores, most, threshold, least, center_point_box, fmt, arithmetic):
+    def suppresses(a, b):
+        share = overlap(a, b, center_point_box)
+        return to_bits(share, fmt.frac_bits, arithmetic.conversion) > threshold[0]
+
+    rows = []
+    for image, kind in np.ndindex(scores.shape[:2]):
+        kept, line = [], scores[image, kind]
+        for i in np.argsort(-line, kind="stable"):
+            is_hidden = any(suppresses(boxes[image, j], boxes[image, i]) for j in kept)
+            if not is_hidden and (least is None or line[i] > least[0]):
+                kept.append(i)
+        rows += [(image, kind, i) for i in kept[: most[0]]]
+    return np.array(rows, np.int64).reshape(-1, 3)
+
+
+test_rows = table(
+    Row(
+        "RoiAlign", old_align_case, units=0.5, opset=10, oracle=onnx_runtime, bits=aligned_unshifted
+    ),
+    Row("RoiAlign", align_case, units=0.5, bits=aligned, compiled=True),
+    Row("MaxRoiPool", pool_case, units=0, opset=7, oracle=onnx_runtime),
+    Row(
+        "NonMaxSuppression",
+        suppression_case,
+        units=0,
+        bits=selected,
+        bit_cases=overlapping_case,
+        choices={"conversion": tuple(ROUND)},
+    ),
+)
 
 
 def tensor(values):

@@ -6,7 +6,7 @@ import pytest
 
 import fixtensor as ft
 from support import mpfr
-from support.operators import Case, Row, broadcastable, integers, reals, table
+from support.operators import Case, Row, any_reals, broadcastable, integers, reals, table
 from support.oracle import each
 
 
@@ -25,7 +25,8 @@ def whole_powers(draw):
 
 
 def function(name, cases, **options):
-    return Row(name, cases, units=0.5, bits=partial(mpfr.values, name.lower()), **options)
+    bits, bit_cases = partial(mpfr.values, name.lower()), cases | any_reals().map(Case)
+    return Row(name, cases, units=0.5, bits=bits, bit_cases=bit_cases, **options)
 
 
 test_rows = table(
@@ -40,7 +41,13 @@ test_rows = table(
     function("exp2", on(-10, 10), domain="orion", oracle=np.exp2),
     function("log2", on(0.01, 400), domain="orion", oracle=np.log2),
     function("log10", on(0.01, 400), domain="orion", oracle=np.log10),
-    Row("Reciprocal", on(0.01, 400), units=0.5, bits=lambda x: 1 / x),
+    Row(
+        "Reciprocal",
+        on(0.01, 400),
+        units=0.5,
+        bits=lambda x: 1 / x,
+        bit_cases=any_reals().map(Case),
+    ),
     Row("Pow", powers, units=0.5, bits=partial(mpfr.values, pow)),
     Row("Pow", whole_powers, units=0.5, bits=partial(each, pow), label="whole"),
 )

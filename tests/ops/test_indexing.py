@@ -24,7 +24,6 @@ from support.operators import (
     sizes,
     table,
 )
-from support.oracle import fractions, rounded_raw
 
 FLAGS = st.integers(0, 1)
 FILLED = shapes(1, min_side=1)
@@ -164,7 +163,7 @@ def unique(draw):
     return Case(x, axis=draw(st.sampled_from([None, axis])), sorted=draw(FLAGS), outputs=4)
 
 
-test_against_floats = table(
+test_rows = table(
     Row("Gather", gather, units=0, oracle=np.take),
     Row("GatherElements", gather_elements, units=0, oracle=onnx_runtime),
     Row("GatherND", gather_nd, units=0),
@@ -174,8 +173,9 @@ test_against_floats = table(
         scatter_elements(st.sampled_from(list(FOLDS))),
         units=0.5,
         oracle=scattered_elements,
+        bits=scattered_elements,
     ),
-    Row("ScatterND", scatter_nd, units=0.5, oracle=scattered_nd),
+    Row("ScatterND", scatter_nd, units=0.5, oracle=scattered_nd, bits=scattered_nd),
     Row("TensorScatter", tensor_scatter, units=0),
     Row("Compress", compress, units=0),
     Row("NonZero", lambda draw: Case(draw(elements(shapes(1)))), units=0),
@@ -187,17 +187,6 @@ test_against_floats = table(
     Row("TopK", top_k, units=0, oracle=onnx_runtime),
     Row("Unique", unique, units=0, oracle=onnx_runtime),
 )
-
-
-@pytest.mark.parametrize("reduction", ["add", "mul", "mean"])
-@given(data=st.data(), dtype=testing.formats(), rounding=testing.roundings())
-def test_all_updates_of_an_element_are_rounded_once(reduction, data, dtype, rounding):
-    x, updates = (data.draw(testing.tensors(dtype, (n,), max_value=2)) for n in (3, 7))
-    indices = data.draw(integers((7,), 0, 2))
-    with ft.arithmetic(rounding=rounding):
-        actual = ops.scatter(x, indices, updates, reduction=reduction)
-    exact = scattered_elements(fractions(x), indices, fractions(updates), 0, reduction)
-    assert actual.raw.tolist() == rounded_raw(exact, dtype, rounding).tolist()
 
 
 def test_a_scattered_mean_of_integers_is_floored():

@@ -13,6 +13,7 @@ import fixtensor as ft
 from fixtensor import ops, testing
 from fixtensor.ops.arguments import dtype_of
 from support.operators import Case, Row, booleans, broadcastable, integers, reals, shapes, table
+from support.oracle import each
 
 INTEGER_TYPES = st.sampled_from([np.int8, np.uint8, np.int16, np.int32, np.int64, np.uint64])
 
@@ -76,11 +77,34 @@ def dropout(draw):
     return Case(draw(reals()), draw(st.none() | reals((), 0, 0.9)), outputs=draw(st.integers(1, 2)))
 
 
-test_against_floats = table(
-    *(
-        Row(name, operands(with_specials), units=0)
-        for name in ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
-    ),
+def converted(x, dtype):
+    """To an integer type, fixed point truncates and integers wrap."""
+    if dtype.kind in "Of":
+        return x if x.dtype == object else each(int, x)
+    is_truncated = x.dtype == object and dtype.kind != "b"
+    return (each(math.trunc, x) if is_truncated else x).astype(dtype)
+
+
+def cast_to(x, to):
+    return converted(x, helper.tensor_dtype_to_np_dtype(to))
+
+
+def neighbours(draw):
+    """Equal, or so close that only the last bits of a wide format tell them apart."""
+    x = draw(reals((6,)))
+    return Case(x, x + draw(integers((6,), -1, 1)) * np.spacing(x))
+
+
+def comparison(name, relation):
+    return Row(name, operands(with_specials), units=0, bits=relation, bit_cases=neighbours)
+
+
+test_rows = table(
+    comparison("Equal", operator.eq),
+    comparison("Less", operator.lt),
+    comparison("LessOrEqual", operator.le),
+    comparison("Greater", operator.gt),
+    comparison("GreaterOrEqual", operator.ge),
     Row("Less", words(2), units=0, label="int"),
     *(Row(name, operands(booleans), units=0) for name in ("And", "Or", "Xor")),
     Row("Not", operands(booleans, 1), units=0),
@@ -91,8 +115,8 @@ test_against_floats = table(
     Row("IsInf", is_inf, units=0),
     Row("Where", where, units=0),
     Row("Identity", operands(with_specials, 1), units=0),
-    Row("Cast", cast, units=0),
-    Row("CastLike", cast_like, units=0),
+    Row("Cast", cast, units=0, bits=cast_to),
+    Row("CastLike", cast_like, units=0, bits=lambda x, like: converted(x, like.dtype)),
     Row("Dropout", dropout, units=0),
     Row(
         "Dropout",

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
 
 import fixtensor as ft
 from fixtensor import ops
-from support.operators import Case, Row, integers, sizes, table
+from support.operators import Case, Row, check_bits, integers, reference, sizes, table
+from support.oracle import rationals
 
 CODEBOOK_FORMATS = [
     name for name in GGUF_FORMATS if name[:8] in ("gguf:iq1", "gguf:iq2", "gguf:iq3")
@@ -25,9 +27,9 @@ EXPONENTS = {
 }
 
 
-def blocks_of(name):
+def blocks_of(name, least_rows=0):
     def cases(draw):
-        (elements, size), rows = GGUF_BLOCK_SIZES[GGUF_FORMATS[name]], draw(sizes(0, 2))
+        (elements, size), rows = GGUF_BLOCK_SIZES[GGUF_FORMATS[name]], draw(sizes(least_rows, 2))
         blocks = draw(integers((2 * rows, size), dtype=np.uint8))
         blocks[:, list(EXPONENTS.get(name[5:], (1,)))] &= 0b1011_1111  # finite, and below 2
         if name == "gguf:mxfp4":
@@ -41,14 +43,50 @@ def any_format(names):
     return lambda draw: blocks_of(draw(st.sampled_from(names)))(draw)
 
 
-test_against_floats = table(
+def unpacked(x, format, shape):
+    """Values are linear in a block's scales, and the reference is exact where those are 0 or 1."""
+
+    def decoded(blocks):
+        case = Case(blocks.ravel(), format=format, shape=shape)
+        return rationals(reference(ANY_FORMAT, case)[0]).reshape(len(blocks), elements)
+
+    elements, size = GGUF_BLOCK_SIZES[GGUF_FORMATS[format]]
+    blocks, scale = x.reshape(-1, size), np.dtype("<f4" if format == "gguf:q8_k" else "<f2")
+    fields = [slice(end + 1 - scale.itemsize, end + 1) for end in EXPONENTS.get(format[5:], (1,))]
+    if not fields:  # its scales have so few bits that float32 holds every product
+        return decoded(blocks).reshape(shape)
+    values = 0
+    for chosen in fields:
+        unit = blocks.copy()
+        for field in fields:
+            unit[:, field] = np.array([field is chosen], scale).view(np.uint8)
+        values = values + rationals(blocks[:, chosen].copy().view(scale)) * decoded(unit)
+    return values.reshape(shape)
+
+
+SUPPORTED = [name for name in GGUF_FORMATS if name not in CODEBOOK_FORMATS]
+ANY_FORMAT = Row(
+    "DequantizePacked",
+    any_format(["gguf:q4_0", "gguf:q5_1"]),
+    units=0.5,
+    bits=unpacked,
+    bit_cases=any_format(SUPPORTED),
+)
+
+test_rows = table(
     *(
         Row("DequantizePacked", blocks_of(name), units=0.5, label=name, formats=(ft.FP16x16W,))
-        for name in GGUF_FORMATS
-        if name not in CODEBOOK_FORMATS
+        for name in SUPPORTED
     ),
-    Row("DequantizePacked", any_format(["gguf:q4_0", "gguf:q5_1"]), units=0.5),
+    ANY_FORMAT,
 )
+
+
+@pytest.mark.parametrize("name", SUPPORTED)
+@settings(max_examples=2)
+@given(data=st.data())
+def test_every_layout_bit_for_bit(name, data):
+    check_bits(ANY_FORMAT, blocks_of(name, least_rows=1)(data.draw), ft.FP32x32, "floor")
 
 
 def test_refusals():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor import ops
-from support.definitions import bit_table, by_mpfr
+from support import mpfr
 from support.operators import Case, Row, integers, onnx_runtime, reals, shapes, sizes, table
 
 
@@ -75,23 +75,6 @@ def global_norm(x, axes, p):
     return (abs(x) ** p).sum(axes, keepdims=True) ** (1 / p)
 
 
-test_against_floats = table(
-    Row("MaxPool", max_case, units=0, oracle=onnx_runtime, noise=1e-7),
-    Row("MaxPool", byte_case, units=0, oracle=onnx_runtime, label="int8"),
-    Row("AveragePool", average_case, units=0.5, oracle=onnx_runtime),
-    Row("LpPool", lp_case, units=0.5, oracle=onnx_runtime),
-    Row(
-        "GlobalMaxPool",
-        global_case,
-        units=0,
-        oracle=over_images(lambda x, a: x.max(a, keepdims=True)),
-    ),
-    Row("GlobalAveragePool", global_case, units=0.5),
-    Row("GlobalLpPool", global_lp_case, units=0.5, oracle=over_images(global_norm)),
-    Row("MaxUnpool", unpool_case, units=0),
-)
-
-
 def pooled(reduce, x, kernel_shape, strides, dilations, pads, ceil_mode):
     """`reduce` gets each window's pixels, and its size with the declared pads."""
     axes = []
@@ -114,7 +97,7 @@ def average(x, count_include_pad, **window):
 
 
 def roots(powers, p):
-    return by_mpfr(lambda value: gmpy2.rootn(value, p), powers)
+    return mpfr.values(lambda value: gmpy2.rootn(value, p), powers)
 
 
 def norm(x, p, **window):
@@ -129,11 +112,35 @@ def global_root(x, axes, p):
     return roots((abs(x) ** p).sum(axes, keepdims=True), p)
 
 
-test_bits = bit_table(
-    Row("AveragePool", lambda draw: average_case(draw, ["NOTSET"]), units=0, oracle=average),
-    Row("LpPool", lambda draw: lp_case(draw, ["NOTSET"]), units=0, oracle=norm),
-    Row("GlobalAveragePool", global_case, units=0, oracle=over_images(global_mean)),
-    Row("GlobalLpPool", global_lp_case, units=0, oracle=over_images(global_root)),
+def pool_row(name, cases, bits):
+    def with_explicit_pads(draw):
+        return cases(draw, ["NOTSET"])
+
+    options = {"bits": bits, "bit_cases": with_explicit_pads, "compiled": True}
+    return Row(name, cases, units=0.5, oracle=onnx_runtime, **options)
+
+
+test_rows = table(
+    Row("MaxPool", max_case, units=0, oracle=onnx_runtime),
+    Row("MaxPool", byte_case, units=0, oracle=onnx_runtime, label="int8"),
+    pool_row("AveragePool", average_case, average),
+    pool_row("LpPool", lp_case, norm),
+    Row(
+        "GlobalMaxPool",
+        global_case,
+        units=0,
+        oracle=over_images(lambda x, a: x.max(a, keepdims=True)),
+    ),
+    Row("GlobalAveragePool", global_case, units=0.5, bits=over_images(global_mean), compiled=True),
+    Row(
+        "GlobalLpPool",
+        global_lp_case,
+        units=0.5,
+        oracle=over_images(global_norm),
+        bits=over_images(global_root),
+        compiled=True,
+    ),
+    Row("MaxUnpool", unpool_case, units=0),
 )
 
 

@@ -1,4 +1,4 @@
-"""The oracles here compute in Fractions, so that ties fall as the specification says."""
+"""The definitions here take floats too, so that ties fall as the specification says."""
 
 import math
 from fractions import Fraction
@@ -8,14 +8,25 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 from onnx import TensorProto, helper
-from onnx.reference import ReferenceEvaluator
 
 import fixtensor as ft
 from fixtensor import ops
 from support.models import make_model
-from support.operators import Case, Parameter, Row, axes_of, integers, reals, shapes, sizes, table
-from support.oracle import ROUND, fractions
-from support.recipes import FORMATS, assert_rounds_from, normal_tensors, rationals
+from support.operators import (
+    FORMATS,
+    Case,
+    Parameter,
+    Row,
+    any_reals,
+    axes_of,
+    integers,
+    reals,
+    shapes,
+    sizes,
+    table,
+)
+from support.oracle import ROUND, each, rounded_raw, to_bits
+from support.windows import correlated
 
 BYTES = [np.int8, np.uint8]
 TYPES = [
@@ -27,6 +38,11 @@ TYPES = [
     ml_dtypes.int2,
     ml_dtypes.uint2,
 ]
+
+
+def rationals(values):
+    values = np.asarray(values)
+    return values if values.dtype == object else each(Fraction, values.astype(np.float64))
 
 
 def codes(draw, shape, dtype):
@@ -85,7 +101,7 @@ def dequantize(draw):
 
 def dequantized(x, scale, zero, **attributes):
     scale, zero = (spread(values, x.shape, **attributes) for values in (scale, zero))
-    return ((rationals(x) - zero) * scale).astype(np.float64)
+    return (rationals(x) - zero) * scale
 
 
 def whole_range(draw):
@@ -98,6 +114,14 @@ def whole_range(draw):
 def dynamically_quantized(x):
     scale = np.ptp(x) / 255
     zero = np.uint8(np.rint(-x.min() / scale))
+    return quantized(x, scale, zero), scale, zero
+
+
+def dynamic_recipe(x, fmt, arithmetic):
+    low, high = min(x.min(), 0), max(x.max(), 0)
+    rounded = to_bits(Fraction(high - low) / 255, fmt.frac_bits, arithmetic.rounding).item()
+    scale = max(rounded, Fraction(1, 2**fmt.frac_bits)) if low < high else Fraction(1)
+    zero = saturated(-low / scale, 0, np.uint8)
     return quantized(x, scale, zero), scale, zero
 
 
@@ -151,9 +175,8 @@ def conv_integer(draw):
 
 
 def convolved(x, w, x_zero, w_zero, **window):
-    feeds = {"x": x - np.float64(x_zero), "w": (w.T - w_zero.astype(np.float64)).T}
-    model = make_model([helper.make_node("Conv", ["x", "w"], ["y"], **window)], feeds, ["y"])
-    return ReferenceEvaluator(model).run(None, feeds)[0].astype(np.int32)
+    x, w = rationals(x) - int(x_zero), (rationals(w).T - rationals(w_zero)).T
+    return correlated(x, w, **window).astype(np.int32)
 
 
 def qlinear_conv(draw):
@@ -191,28 +214,43 @@ def leaky(a, scale, zero, alpha):
     return requantized(np.where(values < 0, values * Fraction(alpha), values), scale, zero)
 
 
-def orion_row(name, cases, oracle):
-    return Row(name, cases, units=0, domain="orion", oracle=oracle)
+def row(name, cases, definition, **options):
+    return Row(name, cases, units=0, oracle=definition, bits=definition, **options)
 
 
-test_against_floats = table(
-    Row("QuantizeLinear", quantize, units=0, oracle=quantized),
-    Row("DequantizeLinear", dequantize, units=0.5, oracle=dequantized),
-    Row("DynamicQuantizeLinear", whole_range, units=0, oracle=dynamically_quantized),
+def orion_row(name, cases, definition):
+    return row(name, cases, definition, domain="orion")
+
+
+test_rows = table(
+    row("QuantizeLinear", quantize, quantized),
     Row(
+        "DequantizeLinear",
+        dequantize,
+        units=0.5,
+        oracle=lambda *x, **attributes: dequantized(*x, **attributes).astype(np.float64),
+        bits=dequantized,
+    ),
+    Row(
+        "DynamicQuantizeLinear",
+        whole_range,
+        units=0,
+        oracle=dynamically_quantized,
+        bits=dynamic_recipe,
+        bit_cases=lambda draw: Case(draw(any_reals(shapes(1, 2, 1, 6))), outputs=3),
+    ),
+    row(
         "MatMulInteger",
         matmul_integer,
-        units=0,
-        oracle=lambda a, b, az, bz: (real(a, 1, az, True) @ real(b, 1, bz)).astype(np.int32),
+        lambda a, b, az, bz: (real(a, 1, az, True) @ real(b, 1, bz)).astype(np.int32),
     ),
-    Row(
+    row(
         "QLinearMatMul",
         lambda draw: Case(*sum(matrices(draw), ()), *output(draw)),
-        units=0,
-        oracle=lambda *x: requantized(real(*x[:3], True) @ real(*x[3:6]), *x[6:]),
+        lambda *x: requantized(real(*x[:3], True) @ real(*x[3:6]), *x[6:]),
     ),
-    Row("ConvInteger", conv_integer, units=0, oracle=convolved),
-    Row("QLinearConv", qlinear_conv, units=0, oracle=qlinear_convolved),
+    row("ConvInteger", conv_integer, convolved),
+    row("QLinearConv", qlinear_conv, qlinear_convolved),
     orion_row(
         "qlinear_add", orion_pair, lambda *x: requantized(real(*x[:3]) + real(*x[3:6]), *x[6:])
     ),
@@ -242,16 +280,8 @@ def test_a_constant_scale_is_not_rounded(dtype, rounding):
     node = helper.make_node("DequantizeLinear", ["x", "scale"], ["y"])
     with ft.arithmetic(rounding=rounding):
         session = ft.Session(make_model([node], {"x": x}, ["y"], {"scale": scale}), dtype)
-    assert_rounds_from(session.run(None, {"x": x})[0], rationals(x) * rationals(scale), rounding)
-
-
-@pytest.mark.parametrize("dtype", FORMATS)
-def test_dynamic_quantization_uses_the_scale_that_it_returns(dtype):
-    (x,) = normal_tensors(0, dtype, (40,))
-    values, (y, scale, zero) = fractions(x), ops.dynamic_quantize_linear(x)
-    assert_rounds_from(scale, (values.max() - values.min()) / 255)
-    assert zero.item() == round(-values.min() / fractions(scale))
-    assert y.tolist() == saturated(values / fractions(scale), zero.item(), np.uint8).tolist()
+    expected = rounded_raw(rationals(x) * rationals(scale), dtype, rounding)
+    assert session.run(None, {"x": x})[0].raw.tolist() == expected.tolist()
 
 
 def test_a_dynamic_scale_is_never_zero():

@@ -9,8 +9,9 @@ from onnx import TensorProto
 
 import fixtensor as ft
 from fixtensor import ops
+from support import mpfr
 from support.operators import Case, Row, integers, reals, shapes, sizes, table
-from support.recipes import FORMATS, assert_rounds_from, function
+from support.oracle import each, to_bits
 
 WORD = 2**64
 SEEDS = st.sampled_from([None, 1.0, -2.5, 354145.0])
@@ -50,6 +51,35 @@ def multinomial(x, sample_size, dtype, seed=0):
     return classes.astype(np.int32 if dtype == TensorProto.INT32 else np.int64)
 
 
+def exact_uniform(shape, fmt, low, high, seed=0):
+    one = 1 << fmt.frac_bits
+    first, end = math.ceil(low * one), math.ceil(high * one)
+    return (first + draws(shape, seed)[0] * (end - first) // 1) * Fraction(1, one)
+
+
+def exact_normal(shape, fmt, mean, scale, seed=0):
+    def at(bits, name, x):
+        return to_bits(mpfr.values(name, x), bits)
+
+    (u, v), p = draws(shape, seed), fmt.frac_bits + 16
+    radius = at(p, "sqrt", -2 * at(2 * p, "log", 1 - u))
+    return mean + scale * radius * at(p, "cos", 2 * at(p, "acos", -1) * v)
+
+
+def exact_multinomial(x, sample_size, dtype, fmt, seed=0):
+    def weight(gap):
+        return 0 if gap == -math.inf else mpfr.value("exp", gap)
+
+    sums = to_bits(each(weight, x - x.max(1, keepdims=True)), fmt.frac_bits + 16).cumsum(1)
+    targets = draws((len(x), sample_size), seed)[0] * sums[:, -1:]
+    classes = (sums[:, None] <= targets[..., None]).sum(axis=2)
+    return classes.astype(np.int32 if dtype == TensorProto.INT32 else np.int64)
+
+
+def bernoulli(x, seed=0):
+    return np.asarray(draws(x.shape, seed)[0] < x).astype(int).astype(x.dtype)
+
+
 def multinomial_cases(draw):
     x = draw(reals(shapes(2, 2, 1)))
     x[:, 1:][x[:, 1:] < -2] = -math.inf
@@ -57,7 +87,7 @@ def multinomial_cases(draw):
     return Case(x, sample_size=draw(sizes(1, 9)), dtype=dtype, seed=draw(SEEDS))
 
 
-def rows(name, oracle, units, parameters):
+def rows(name, oracle, bits, units, parameters):
     def shaped(draw):
         return Case(shape=list(draw(shapes())), seed=draw(SEEDS), **parameters(draw))
 
@@ -65,37 +95,45 @@ def rows(name, oracle, units, parameters):
         x = draw(reals() | integers())
         return Case(x, seed=draw(SEEDS), **parameters(draw))
 
-    yield Row(name, shaped, units=units, oracle=oracle)
-    yield Row(f"{name}Like", alike, units=units, oracle=lambda x, **k: oracle(x.shape, **k))
+    yield Row(name, shaped, units=units, oracle=oracle, bits=bits)
+    yield Row(
+        f"{name}Like",
+        alike,
+        units=units,
+        oracle=lambda x, **k: oracle(x.shape, **k),
+        bits=lambda x, fmt, **k: bits(x.shape, fmt, **k),
+    )
 
 
-test_against_floats = table(
+def ends(draw):
+    return {"low": draw(sizes(-9, 2)) / 7, "high": 3.3}
+
+
+def moments(draw):
+    return {"mean": draw(sizes()) / 7, "scale": draw(sizes()) / 3}
+
+
+test_rows = table(
     # The ends move up by less than a unit, and the result down by less than one.
-    *rows("RandomUniform", uniform, 1, lambda d: {"low": d(sizes(-9, 2)) / 7, "high": 3.3}),
-    *rows(
-        "RandomNormal", normal, 0.51, lambda d: {"mean": d(sizes()) / 7, "scale": d(sizes()) / 3}
+    *rows("RandomUniform", uniform, exact_uniform, 1, ends),
+    *rows("RandomNormal", normal, exact_normal, 0.51, moments),
+    Row(
+        "RandomNormal",
+        # So large a scale brings the roundings within the recipe into the result.
+        lambda draw: Case(shape=[6], mean=0.1, scale=1e6, seed=draw(SEEDS)),
+        bits=exact_normal,
+        bit_formats=(ft.FP16x16W, ft.FP64x64),
+        label="spread",
     ),
     Row(
         "Bernoulli",
         lambda draw: Case(draw(reals(None, 0, 1)), seed=draw(SEEDS)),
         units=0,
-        oracle=lambda x, seed=0: np.asarray(draws(x.shape, seed)[0] < x, float),
+        oracle=bernoulli,
+        bits=bernoulli,
     ),
-    Row("Multinomial", multinomial_cases, units=0, oracle=multinomial),
+    Row("Multinomial", multinomial_cases, units=0, oracle=multinomial, bits=exact_multinomial),
 )
-
-
-@pytest.mark.parametrize("dtype", FORMATS)
-def test_draws_follow_their_recipes(dtype):
-    (u, v), one, bits = draws((2, 9), 7), 1 << dtype.frac_bits, dtype.frac_bits + 16
-    first, end = math.ceil(Fraction(-0.1) * one), 300 * one
-    y = ops.random_uniform(shape=(2, 9), low=-0.1, high=300, seed=7, dtype=dtype)
-    assert y.raw.tolist() == (first + u * (end - first) // 1).tolist()
-
-    radius = function("sqrt", -2 * function("log", 1 - u, 2 * bits), bits)
-    cosine = function("cos", 2 * function("acos", Fraction(-1), bits) * v, bits)
-    y = ops.random_normal(shape=(2, 9), mean=0.1, scale=99, seed=7, dtype=dtype)
-    assert_rounds_from(y, radius * cosine * 99 + Fraction(0.1))
 
 
 def test_uniform_values_exclude_the_upper_end():

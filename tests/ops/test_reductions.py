@@ -3,14 +3,15 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 
 import fixtensor as ft
-from fixtensor import ops, testing
+from fixtensor import ops
+from support import mpfr
 from support.operators import (
     Case,
     Row,
+    any_reals,
     axes_of,
     booleans,
     integers,
@@ -20,7 +21,7 @@ from support.operators import (
     some_axes,
     table,
 )
-from support.oracle import fractions, largest_raw, rounded_raw
+from support.oracle import fractions, rounded_raw
 
 FLAGS = st.integers(0, 1)
 
@@ -67,63 +68,67 @@ def scanned(fold):
     return oracle
 
 
-def row(name, values, units, function, label=""):
-    return Row(name, reduction(values), units=units, oracle=reduced(function), label=label)
+def sum_of_magnitudes(x, **how):
+    return np.sum(abs(x), **how)
 
 
-test_against_floats = table(
-    row("ReduceSum", reals(), 0, np.sum),
-    row("ReduceSum", integers(), 0, np.sum, "int"),
-    row("ReduceMean", reals(shapes(min_side=1)), 0.5, np.mean),
-    row("ReduceL1", reals(), 0, lambda x, **how: np.sum(abs(x), **how)),
-    row("ReduceL2", reals(), 0.5, lambda x, **how: np.sqrt(np.sum(x * x, **how))),
-    row("ReduceSumSquare", reals(), 0.5, lambda x, **how: np.sum(x * x, **how)),
-    row("ReduceSumSquare", integers(), 0, lambda x, **how: np.sum(np.square(x), **how), "int"),
-    row("ReduceProd", reals(), 0.5, np.prod),
-    row("ReduceProd", integers(), 0, np.prod, "int"),
-    row("ReduceMin", reals(), 0, lambda x, **how: np.min(x, initial=math.inf, **how)),
-    row("ReduceMax", reals(), 0, lambda x, **how: np.max(x, initial=-math.inf, **how)),
-    row("ReduceMax", integers(), 0, lambda x, **how: np.max(x, initial=-(2**63), **how), "int"),
-    row("ReduceMin", booleans(), 0, np.all, "bool"),
+def sum_of_squares(x, **how):
+    return np.sum(np.square(x), **how)
+
+
+def least(x, **how):
+    return np.min(x, initial=math.inf, **how)
+
+
+def greatest(x, **how):
+    return np.max(x, initial=-math.inf, **how)
+
+
+def row(name, units, function, exact=None, min_side=0):
+    """NumPy's reductions serve Fractions as well as floats, unless `exact` is given."""
+    sides = shapes(min_side=min_side)
+    bits = {"bits": reduced(exact or function), "bit_cases": reduction(any_reals(sides))}
+    return Row(name, reduction(reals(sides)), units=units, oracle=reduced(function), **bits)
+
+
+def whole_row(name, values, function, label="int"):
+    return Row(name, reduction(values), units=0, oracle=reduced(function), label=label)
+
+
+def running_row(name, units, fold):
+    cases = running(reals(shapes(1)) | integers(shapes(1)))
+    bits = {"bits": scanned(fold), "bit_cases": running(any_reals(shapes(1, 2, 1, 7)))}
+    return Row(name, cases, units=units, oracle=scanned(fold), **bits)
+
+
+def mean(x, **how):
+    sums = np.asarray(np.sum(x, **how), x.dtype)
+    return sums * sums.size / x.size
+
+
+test_rows = table(
+    row("ReduceSum", 0, np.sum),
+    whole_row("ReduceSum", integers(), np.sum),
+    row("ReduceMean", 0.5, np.mean, mean, min_side=1),
     Row("ReduceMean", by_attribute, units=0.5, opset=11),
-    Row("CumSum", running(reals(shapes(1)) | integers(shapes(1))), units=0, oracle=scanned(np.sum)),
-    Row(
-        "CumProd",
-        running(reals(shapes(1)) | integers(shapes(1))),
-        units=0.5,
-        oracle=scanned(np.prod),
+    row("ReduceL1", 0, sum_of_magnitudes),
+    row(
+        "ReduceL2",
+        0.5,
+        lambda x, **how: np.sqrt(sum_of_squares(x, **how)),
+        lambda x, **how: mpfr.values("sqrt", sum_of_squares(x, **how)),
     ),
+    row("ReduceSumSquare", 0.5, sum_of_squares),
+    whole_row("ReduceSumSquare", integers(), sum_of_squares),
+    row("ReduceProd", 0.5, np.prod),
+    whole_row("ReduceProd", integers(), np.prod),
+    row("ReduceMin", 0, least),
+    whole_row("ReduceMin", booleans(), np.all, "bool"),
+    row("ReduceMax", 0, greatest),
+    whole_row("ReduceMax", integers(), lambda x, **how: np.max(x, initial=-(2**63), **how)),
+    running_row("CumSum", 0, np.sum),
+    running_row("CumProd", 0.5, np.prod),
 )
-
-
-def root(square, dtype):
-    """A rational that rounds as the root does: it is the root, or no tie lies between them."""
-    one = 1 << (dtype.frac_bits + 1)
-    below = Fraction(math.isqrt(math.floor(square * one**2)), one)
-    return below if below**2 == square else below + Fraction(1, 3 * one)
-
-
-EXACT_ANSWERS = {
-    "reduce_sum": lambda x, _: x.sum(1),
-    "reduce_mean": lambda x, _: x.sum(1) / x.shape[1],
-    "reduce_l1": lambda x, _: abs(x).sum(1),
-    "reduce_sum_square": lambda x, _: (x * x).sum(1),
-    "reduce_l2": lambda x, dtype: [root(square, dtype) for square in (x * x).sum(1)],
-    "reduce_prod": lambda x, _: x.prod(1),
-    "cum_sum": lambda x, _: x.cumsum(1),
-    "cum_prod": lambda x, _: x.cumprod(1),
-}
-
-
-@pytest.mark.parametrize("name", EXACT_ANSWERS)
-@given(data=st.data(), dtype=testing.formats(), rounding=testing.roundings())
-def test_the_exact_answer_is_rounded_once(name, data, dtype, rounding):
-    shape, largest = (2, data.draw(st.integers(1, 7))), data.draw(st.sampled_from([2, None]))
-    x = data.draw(testing.tensors(dtype, shape, max_value=largest))
-    expected = rounded_raw(EXACT_ANSWERS[name](fractions(x), dtype), dtype, rounding).ravel()
-    with ft.arithmetic(rounding=rounding, overflow="saturate"):
-        actual = getattr(ops, name)(x, 1).raw.ravel()
-    assert actual.tolist() == np.clip(expected, -largest_raw(dtype), largest_raw(dtype)).tolist()
 
 
 def test_no_partial_result_need_fit():

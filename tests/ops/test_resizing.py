@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor import ops
-from support.definitions import bit_table
 from support.operators import (
     Case,
     Parameter,
@@ -85,23 +84,6 @@ def byte_case(draw):
     return old_case(draw, values=lambda shape: integers(shape, dtype=np.uint8), modes=["nearest"])
 
 
-test_against_floats = table(
-    Row("Resize", nearest_case, units=0, oracle=onnx_runtime, noise=1e-7, label="nearest"),
-    # The reference takes sizes from scales in float64, so these scales are exact in both.
-    Row("Resize", lambda draw: filter_case(draw, [2, 1.25, 0.5, 0.75]), units=0.5, noise=1e-5),
-    Row(
-        "Resize",
-        lambda draw: old_case(draw, GROWING + SHRINKING),
-        units=0.5,
-        opset=10,
-        oracle=onnx_runtime,
-    ),
-    Row("Upsample", old_case, units=0.5, opset=9, oracle=onnx_runtime),
-    Row("Upsample", attribute_case, units=0.5, opset=7, oracle=onnx_runtime),
-    Row("Upsample", byte_case, units=0, opset=9, oracle=onnx_runtime, label="uint8"),
-)
-
-
 def position(transformation, i, size, length, scale, start, end):
     share = Fraction(i, length - 1) if length > 1 else None
     centred = (i + HALF) / scale - HALF
@@ -157,7 +139,49 @@ def interpolated(x, roi, scales, lengths=None, *, axes, keep_aspect_ratio_policy
     return np.where(outside, options.get("extrapolation_value", 0), x)
 
 
-test_bits = bit_table(Row("Resize", filter_case, units=0, oracle=interpolated))
+def linear_case(draw):
+    return old_case(draw, GROWING + SHRINKING, modes=["linear"])
+
+
+def old_interpolated(x, scales, mode):
+    plain = {"antialias": 0, "exclude_outside": 0, "cubic_coeff_a": None}
+    plain |= {"mode": mode, "coordinate_transformation_mode": "asymmetric"}
+    return interpolated(x, None, scales[2:], axes=[2, 3], **plain)
+
+
+test_rows = table(
+    Row("Resize", nearest_case, units=0, oracle=onnx_runtime, label="nearest"),
+    # The reference takes sizes from scales in float64, so these scales are exact in both.
+    Row(
+        "Resize",
+        lambda draw: filter_case(draw, [2, 1.25, 0.5, 0.75]),
+        units=0.5,
+        noise=1e-5,
+        bits=interpolated,
+        bit_cases=filter_case,
+        compiled=True,
+    ),
+    Row(
+        "Resize",
+        lambda draw: old_case(draw, GROWING + SHRINKING),
+        units=0.5,
+        opset=10,
+        oracle=onnx_runtime,
+        bits=old_interpolated,
+        bit_cases=linear_case,
+    ),
+    Row(
+        "Upsample",
+        old_case,
+        units=0.5,
+        opset=9,
+        oracle=onnx_runtime,
+        bits=old_interpolated,
+        bit_cases=lambda draw: old_case(draw, modes=["linear"]),
+    ),
+    Row("Upsample", attribute_case, units=0.5, opset=7, oracle=onnx_runtime),
+    Row("Upsample", byte_case, units=0, opset=9, oracle=onnx_runtime, label="uint8"),
+)
 
 X = ft.Tensor(np.arange(30), ft.FP16x16)
 

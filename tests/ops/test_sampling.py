@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor import ops
-from support.definitions import bit_table
 from support.operators import Case, Row, onnx_runtime, reals, shapes, sizes, table
 from support.oracle import HALF
 
@@ -36,14 +35,6 @@ def affine_case(draw):
     rank, batch = draw(sizes(2, 3)), draw(sizes(1, 2))
     size = np.array([batch, 3, *draw(shapes(rank, rank, 2, 4))])
     return Case(draw(reals((batch, rank, rank + 1))), size, align_corners=draw(sizes(0, 1)))
-
-
-test_against_floats = table(
-    # Float32 positions of up to 10 pixels are multiplied by steps of up to 8 between pixels.
-    Row("GridSample", plane_case, units=0.5, opset=16, oracle=onnx_runtime, noise=1e-4),
-    Row("GridSample", volume_case, units=0.5, oracle=onnx_runtime, noise=1e-4),
-    Row("AffineGrid", affine_case, units=0.5),
-)
 
 
 def weighted_pixels(coordinate, size, mode, padding_mode, align_corners):
@@ -88,9 +79,20 @@ def mapped(theta, size, align_corners):
     return grid
 
 
-test_bits = bit_table(
-    Row("GridSample", sample_case, units=0, oracle=sampled),
-    Row("AffineGrid", affine_case, units=0, oracle=mapped),
+test_rows = table(
+    # Float32 positions of up to 10 pixels are multiplied by steps of up to 8 between pixels.
+    Row("GridSample", plane_case, units=0.5, opset=16, oracle=onnx_runtime, noise=1e-4),
+    Row(
+        "GridSample",
+        volume_case,
+        units=0.5,
+        oracle=onnx_runtime,
+        noise=1e-4,
+        bits=sampled,
+        bit_cases=sample_case,
+        compiled=True,
+    ),
+    Row("AffineGrid", affine_case, units=0.5, bits=mapped, compiled=True),
 )
 
 X = ft.Tensor([[[1, 2, 4]]], ft.FP64x64)

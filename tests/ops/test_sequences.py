@@ -56,7 +56,7 @@ def held(draw):
     return Case(draw(elements() | SEQUENCES))
 
 
-test_against_floats = table(
+test_rows = table(
     Row("SequenceEmpty", st.just(Case(dtype=7)), units=0),
     Row("SequenceConstruct", SEQUENCES.map(lambda tensors: Case(*tensors)), units=0),
     Row("SequenceLength", st.lists(reals(), max_size=3).map(Case), units=0),

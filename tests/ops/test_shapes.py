@@ -24,6 +24,7 @@ from support.operators import (
     some_axes,
     table,
 )
+from support.oracle import to_bits
 
 FLAGS = st.integers(0, 1)
 
@@ -136,6 +137,16 @@ def pad_by_attributes(draw):
     return Case(x, pads=[draw(sizes(0, 2)) for _ in 2 * x.shape], value=draw(st.floats(-4, 4)))
 
 
+def padded_by_attributes(x, pads, value, fmt, arithmetic):
+    widths, value = (
+        np.reshape(pads, (2, -1)).T,
+        to_bits(value, fmt.frac_bits, arithmetic.conversion),
+    )
+    y = np.full(x.shape + widths.sum(1), value)
+    y[*map(slice, widths[:, 0], widths[:, 0] + x.shape)] = x
+    return y
+
+
 def center_crop_pad(draw):
     x = draw(reals(shapes(1, min_side=1)))
     axes = draw(some_axes(x.ndim, 1))
@@ -160,7 +171,7 @@ def as_attribute(cases, *names):
     return case
 
 
-test_against_floats = table(
+test_rows = table(
     Row("Shape", shape, units=0, oracle=lambda x, start=0, end=None: ints(x.shape[start:end])),
     Row("Size", lambda draw: Case(draw(elements())), units=0),
     Row("Reshape", reshape, units=0),
@@ -181,7 +192,7 @@ test_against_floats = table(
     Row("Slice", slices, units=0, oracle=onnx_runtime),
     Row("Slice", as_attribute(slices, "starts", "ends", "axes"), units=0, opset=9),
     Row("Pad", pad, units=0),
-    Row("Pad", pad_by_attributes, units=0.5, opset=7),
+    Row("Pad", pad_by_attributes, units=0.5, opset=7, bits=padded_by_attributes),
     Row("CenterCropPad", center_crop_pad, units=0),
     Row("Trilu", trilu, units=0),
 )

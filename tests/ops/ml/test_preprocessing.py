@@ -150,7 +150,7 @@ test_rows = table(
     row("LabelEncoder", label_encoder),
     row("LabelEncoder", two_way(classes_strings=["bee", "eel"], default_int64=9), opset=1),
     row("CategoryMapper", two_way(cats_strings=["bee", "eel"], cats_int64s=[3, -1])),
-    row("ZipMap", zip_map, noise=2**-24),  # the oracle's floats were float32
+    row("ZipMap", zip_map),
 )
 
 # A Case cannot hold a map, so the next two tests stand in for rows.

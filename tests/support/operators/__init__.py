@@ -20,8 +20,9 @@ beyond the format's range, the session must raise an overflow error. FP8x23 ends
 The float oracle shows that we read ONNX as others do. `bits` is the definition in Fractions, and
 pins each bit, in every rounding and in tiny formats too: bits.py says what it takes and returns.
 
-tests/ops/test_coverage.py requires a row for each registered definition, so an operator that is
-registered at two opsets needs two rows. It finds every test file that imports this package.
+tests/ops/test_coverage.py requires both of each registered definition, so an operator that is
+registered at two opsets needs two rows. One that only moves or compares needs no `bits`: a row with
+`units=0` and without them is allowed no noise. The tables may be in any test file.
 """
 
 from support.operators.bits import check_bits
@@ -29,6 +30,7 @@ from support.operators.cases import Case, Parameter, Weights
 from support.operators.floats import check_floats, onnx_runtime, reference
 from support.operators.nodes import one_node_model, run
 from support.operators.strategies import (
+    any_reals,
     axes_of,
     booleans,
     broadcastable,
@@ -58,6 +60,7 @@ __all__ = [
     "Parameter",
     "Row",
     "Weights",
+    "any_reals",
     "axes_of",
     "booleans",
     "broadcastable",

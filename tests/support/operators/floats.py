@@ -7,6 +7,7 @@ from onnx.reference import ReferenceEvaluator
 import fixtensor as ft
 from support.operators.cases import held_attributes, listed, plain, with_floats
 from support.operators.nodes import one_node_model, run
+from support.oracle import fractions, rationals
 
 # What an oracle's own rounding may add, as a share of max(1, |expected|).
 NOISE = {np.dtype(np.float64): 1e-12, np.dtype(np.float32): 2e-5}
@@ -35,8 +36,12 @@ def onnx_runtime(row, case):
 def check_floats(row, case, dtype):
     """Compare one case with the row's oracle."""
 
+    is_exact = row.is_exact_in_floats
+
     def on_grid(array, is_parameter):
         one = 2.0**dtype.frac_bits
+        if is_exact and row.oracle is onnx_runtime:
+            array = array.astype(np.float32)
         return array if is_parameter else np.asarray(np.rint(array.astype(np.float64) * one) / one)
 
     case = with_floats(case, on_grid)
@@ -48,7 +53,7 @@ def check_floats(row, case, dtype):
         return
     units = row.units(case) if callable(row.units) else row.units
     actual = run(row, case, dtype)
-    _compare(actual, expected[: len(actual)], dtype, units, row.noise)
+    _compare(actual, expected[: len(actual)], dtype, None if is_exact else units, row.noise)
 
 
 def _expected(row, case):
@@ -65,6 +70,7 @@ def _largest(value):
 
 
 def _compare(actual, expected, dtype, units, noise):
+    """With no `units`, values must be equal in every bit."""
     if isinstance(actual, dict):
         assert list(actual) == list(expected)
         actual, expected = [ft.Tensor(item) for item in actual.values()], list(expected.values())
@@ -83,6 +89,11 @@ def _compare(actual, expected, dtype, units, noise):
         assert actual.tolist() == expected.tolist()
         return
     assert actual.dtype is dtype
+    if units is None:
+        finite = np.isfinite(expected)
+        np.testing.assert_array_equal(fractions(actual)[finite], rationals(expected)[finite])
+        np.testing.assert_array_equal(actual.numpy()[~finite], expected[~finite])
+        return
     noise = NOISE[expected.dtype] if noise is None else noise
     got, wanted = actual.numpy(), expected.astype(np.float64)
     allowed = units * 2.0**-dtype.frac_bits + noise * np.fmax(1, np.abs(wanted))

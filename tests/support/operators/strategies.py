@@ -46,6 +46,12 @@ def reals(draw, shape=None, low=-4.0, high=4.0):
 
 
 @st.composite
+def any_reals(draw, shape=None):
+    """Reals of any magnitude, for bit tests, which clip them to the format's range."""
+    return draw(reals(shape)) * 2.0 ** draw(st.sampled_from([0, 0, 0, -14, -4, 3, 7, 14, 30, 62]))
+
+
+@st.composite
 def integers(draw, shape=None, low=None, high=None, dtype=np.int64):
     """Arrays in [low, high], by default the whole range of the type."""
     generator, shape = draw(_generators(shape))

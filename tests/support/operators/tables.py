@@ -71,6 +71,11 @@ class Row:
             )
             self.opset = onnx.defs.get_schema(self.name, newest, self.domain).since_version
 
+    @property
+    def is_exact_in_floats(self):
+        """Floats move and compare without error, so such a row is allowed no noise either."""
+        return self.units == 0 and self.noise is None and self.bits is None
+
     def __str__(self):
         return "-".join(filter(None, (self.name, str(self.opset), self.label)))
 
