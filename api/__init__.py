@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fixtensor import old_paths
 from fixtensor.fixedpoint.arithmetic import Arithmetic, arithmetic
 from fixtensor.fixedpoint.complex_scalar import Complex64
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning
@@ -44,6 +45,8 @@ __all__ = [
     "limits",
     "ops",
 ]
+
+old_paths.keep_importable()
 
 # Loaded on first use, so that `import fixtensor` loads neither onnx nor any extra.
 _LAZY_MODULES = {"backend", "ops", "testing", "vectors"}

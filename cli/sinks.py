@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from fixtensor.cli.results import Grid, Piece, Results, as_grid, spool
-from fixtensor.fixedpoint.conversion import decimal_text
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.mantissas.conversion import decimal_text
 from fixtensor.runtime.files import staged
 from fixtensor.tensor.computing import element
 from fixtensor.tensor.fixed_element import FixedElement

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, get_args
 
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.rounding import Rounding
+from fixtensor.fixedpoint.integers.rounding import Rounding
 
 BiasPlace = Literal["before", "wide", "after"]
 

@@ -6,15 +6,15 @@ import numbers
 import sys
 from typing import Any, Self
 
-from fixtensor.fixedpoint import complex_arrays
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.complex_arrays import Parts
 from fixtensor.fixedpoint.errors import InvalidTypeError
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.functions.complex_recipes import from_polar
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.methods import NumberMethods
-from fixtensor.fixedpoint.outside_values import exact_number
+from fixtensor.fixedpoint.mantissas.outside_values import exact_number
+from fixtensor.fixedpoint.number_methods import NumberMethods
+from fixtensor.fixedpoint.operations import complex_elementwise
+from fixtensor.fixedpoint.operations.complex_elementwise import Parts
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.recipes.complex_functions import from_polar
 from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed, FP64x64
 
 
@@ -30,7 +30,7 @@ class Complex64(NumberMethods):
 
     def __init__(self, real: Any = 0, imag: Any = None) -> None:
         if imag is None:
-            real, imag = complex_arrays.split(real)
+            real, imag = complex_elementwise.split(real)
         self._real, self._imag = FP64x64(real), FP64x64(imag)
 
     @classmethod
@@ -43,7 +43,7 @@ class Complex64(NumberMethods):
     @classmethod
     def from_polar(cls, mag: Any, arg: Any) -> Self:
         value = from_polar(Exact.of(exact_number(mag)), Exact.of(exact_number(arg)))
-        return cls._from_parts(complex_arrays.rounded_recipe(value, current_arithmetic()))
+        return cls._from_parts(complex_elementwise.rounded_recipe(value, current_arithmetic()))
 
     @classmethod
     def zero(cls) -> Self:
@@ -83,7 +83,9 @@ class Complex64(NumberMethods):
 
     def arg(self) -> FP64x64:
         """The angle in (-pi, pi], rounded once. Zero has none."""
-        return FP64x64.from_raw(complex_arrays.argument(self._parts(), current_arithmetic()).item())
+        return FP64x64.from_raw(
+            complex_elementwise.argument(self._parts(), current_arithmetic()).item()
+        )
 
     def to_polar(self) -> tuple[FP64x64, FP64x64]:
         return self.mag(), self.arg()
@@ -93,7 +95,7 @@ class Complex64(NumberMethods):
 
     def _unary(self, name: str) -> Self:
         operands = (self._parts(),)
-        return self._from_parts(complex_arrays.evaluate(name, operands, current_arithmetic()))
+        return self._from_parts(complex_elementwise.evaluate(name, operands, current_arithmetic()))
 
     def _binary(self, name: str, other: Any, is_reflected: bool) -> Self:
         if not isinstance(other, _NUMBERS):
@@ -101,14 +103,14 @@ class Complex64(NumberMethods):
         if isinstance(other, Fixed) and not isinstance(other, FP64x64):
             raise InvalidTypeError(f"cannot mix Complex64 and {type(other)!r}; convert to FP64x64")
         arithmetic = current_arithmetic()
-        pair = self._parts(), complex_arrays.number_operand(other, arithmetic)
+        pair = self._parts(), complex_elementwise.number_operand(other, arithmetic)
         operands = pair[::-1] if is_reflected else pair
-        return self._from_parts(complex_arrays.evaluate(name, operands, arithmetic))
+        return self._from_parts(complex_elementwise.evaluate(name, operands, arithmetic))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, _NUMBERS):
             return NotImplemented
-        real, imag = complex_arrays.split(other)
+        real, imag = complex_elementwise.split(other)
         return bool(self._real == real and self._imag == imag)
 
     def __hash__(self) -> int:

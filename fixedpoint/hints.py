@@ -8,8 +8,9 @@ from typing import Literal
 
 import numpy as np
 
-from fixtensor.fixedpoint.fusion.storage import Array
-from fixtensor.fixedpoint.integers import Integers, Ints
+from fixtensor.fixedpoint.compiler.storage import Array
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import Ints
 
 HintKind = Literal["division", "sign", "lookup", "bias"]
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar, cast
 
 from fixtensor.fixedpoint.hints import recorded_in
-from fixtensor.fixedpoint.integers import Composite, Integers
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import Composite
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

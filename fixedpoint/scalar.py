@@ -12,17 +12,22 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import numpy as np
 
-from fixtensor.fixedpoint import elementwise
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.conversion import checked_raw, decimal_text, special_values, to_mantissas
+from fixtensor.fixedpoint.compiler.formula import RELATIONS
 from fixtensor.fixedpoint.errors import DomainError, InvalidTypeError, InvalidValueError, RangeError
-from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.formats import BUILT_IN, Format
-from fixtensor.fixedpoint.fusion.program import RELATIONS
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.methods import NumberMethods
-from fixtensor.fixedpoint.outside_values import exact_number
-from fixtensor.fixedpoint.results import rounded, unchanged
+from fixtensor.fixedpoint.mantissas.conversion import (
+    checked_raw,
+    decimal_text,
+    special_values,
+    to_mantissas,
+)
+from fixtensor.fixedpoint.mantissas.fitting import rounded, unchanged
+from fixtensor.fixedpoint.mantissas.outside_values import exact_number
+from fixtensor.fixedpoint.number_methods import NumberMethods
+from fixtensor.fixedpoint.operations import elementwise
+from fixtensor.fixedpoint.rationals import Exact
 
 REAL_NUMBERS = (numbers.Real, Decimal, np.bool_)
 _Scalar = TypeVar("_Scalar", bound="Fixed")

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.limits import check_size
 
 

@@ -4,11 +4,12 @@ from fractions import Fraction
 from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.exact import Exact, choose
 from fixtensor.fixedpoint.functions import activations
-from fixtensor.fixedpoint.functions.refinement import Function, rounded_function
-from fixtensor.fixedpoint.fusion.launch import broadcast_shape
+from fixtensor.fixedpoint.functions.correct_rounding import Function, rounded_function
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.ops.arguments import checked, float32, one_of
 from fixtensor.ops.elementary import method_operator
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidValueError, located
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.long_products import determinants
 from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.long_products import determinants
 from fixtensor.ops.arguments import checked
 from fixtensor.ops.dense import gemm
 from fixtensor.ops.equations import Equation, parse_equation

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fixtensor.fixedpoint.conversion import MASK_MAGNITUDE
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
-from fixtensor.fixedpoint.outside_values import as_array
+from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE
+from fixtensor.fixedpoint.mantissas.outside_values import as_array
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.computing import data, element, model_constant

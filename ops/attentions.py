@@ -4,15 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
-from fixtensor.fixedpoint.exact import Exact, choose
-from fixtensor.fixedpoint.functions import approximate, softmax
-from fixtensor.fixedpoint.fusion.launch import broadcast_shape
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
+from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.mantissas.infinities import with_infinities
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.recipes.softmax import softmax
 from fixtensor.fixedpoint.scalar import format_of
-from fixtensor.fixedpoint.special import with_infinities
 from fixtensor.ops.arguments import IntList, int_list
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
 from fixtensor.ops.wide import (

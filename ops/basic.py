@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.special import may_be_special
+from fixtensor.fixedpoint.mantissas.infinities import may_be_special
 from fixtensor.ops.arguments import checked, one_value, tensor_list, unless_mask
 from fixtensor.ops.joining import stacked
 from fixtensor.ops.logic import is_inf, where

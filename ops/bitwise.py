@@ -2,8 +2,8 @@
 
 from operator import and_, or_, xor
 
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.primitives import minimum, where
+from fixtensor.fixedpoint.integers.intrinsics import minimum, where
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.ops.arguments import checked, one_of, tensor_like
 from fixtensor.ops.registry import EXACT, INTEGERS, REALS, operator
 from fixtensor.tensor.computing import binary, element, pointwise

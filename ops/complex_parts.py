@@ -1,10 +1,10 @@
 """From complex tensors to FP64x64 ones."""
 
-from fixtensor.fixedpoint import complex_arrays
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.complex_arrays import Parts
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.operations import complex_elementwise
+from fixtensor.fixedpoint.operations.complex_elementwise import Parts
 from fixtensor.fixedpoint.scalar import FP64x64
 from fixtensor.ops.registry import EXACT, ORION_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.tensor.computing import data, element
@@ -42,10 +42,10 @@ def imag(z: AnyTensor) -> AnyTensor:
 @operator("mag", ROUNDED_ONCE, _COMPLEX, domain=ORION_DOMAIN)
 def mag(z: AnyTensor) -> AnyTensor:
     """The magnitudes."""
-    return _tensor(complex_arrays.evaluate("abs", (_parts(z),), current_arithmetic()).real)
+    return _tensor(complex_elementwise.evaluate("abs", (_parts(z),), current_arithmetic()).real)
 
 
 @operator("arg", ROUNDED_ONCE, _COMPLEX, domain=ORION_DOMAIN)
 def arg(z: AnyTensor) -> AnyTensor:
     """The angles, in (-pi, pi]. Zero has none."""
-    return _tensor(complex_arrays.argument(_parts(z), current_arithmetic()))
+    return _tensor(complex_elementwise.argument(_parts(z), current_arithmetic()))

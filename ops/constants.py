@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.outside_values import plain_array
+from fixtensor.fixedpoint.mantissas.outside_values import plain_array
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.arguments import IntList, checked, dtype_of, int_list, one_value, tensor_like
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, REALS, operator

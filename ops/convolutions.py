@@ -8,14 +8,14 @@ import numpy as np
 
 from fixtensor.fixedpoint import functions
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
-from fixtensor.fixedpoint.interpolation import neighbours, sampled
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.interpolation import neighbours, sampled
+from fixtensor.fixedpoint.rationals.window_sums import overlap_added
 from fixtensor.fixedpoint.window import Window
-from fixtensor.fixedpoint.window_sums import overlap_added
 from fixtensor.ops.arguments import IntList, int_list, one_of, per_axis, sliding_window
 from fixtensor.ops.dense import conv_window
 from fixtensor.ops.images import check_shapes, gathered_rows, index_array, spatial_sizes

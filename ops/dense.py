@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from fixtensor.fixedpoint.accumulation import converted_bias
 from fixtensor.fixedpoint.arithmetic import Arithmetic, BiasPlace, current_arithmetic
+from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
+from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.fusion.launch import broadcast_shape
-from fixtensor.fixedpoint.fusion.storage import Shape
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.mantissas.fitting import unbounded
 from fixtensor.fixedpoint.memo import once_per_constant
-from fixtensor.fixedpoint.results import unbounded
+from fixtensor.fixedpoint.operations.sums_of_products import converted_bias
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.arguments import sliding_window
 from fixtensor.ops.registry import FIXED, NUMBERS, REALS, ROUNDED_ONCE, operator

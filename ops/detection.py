@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.exact import Exact, choose
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
-from fixtensor.fixedpoint.integers import Integers, Ints, fused
-from fixtensor.fixedpoint.interpolation import Taps, neighbours, sampled, weighted_sum
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum
+from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.primitives import clamp, maximum
-from fixtensor.fixedpoint.rounding import Rounding
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.rationals.interpolation import Taps, neighbours, sampled, weighted_sum
 from fixtensor.ops.arguments import IntList, one_int, one_of, per_axis
 from fixtensor.ops.images import check_shapes, gathered_rows, index_array, spatial_sizes
 from fixtensor.ops.registry import EXACT, FIXED, ROUNDED_ONCE, operator

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.formats import WIDEST, Format
 from fixtensor.fixedpoint.functions import power
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.ops.arguments import checked
 from fixtensor.ops.registry import FIXED, NUMBERS, ORION_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.tensor.computing import binary, element, exact, rounded

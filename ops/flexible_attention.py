@@ -7,7 +7,8 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.exact import Exact, choose
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.ops.registry import FIXED, operator
 from fixtensor.ops.softmaxes import softmax
 from fixtensor.tensor.computing import (

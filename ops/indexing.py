@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.ops.arguments import checked, integer_array, one_int, truth_array
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, REALS, operator

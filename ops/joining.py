@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.fusion.launch import broadcast_shape
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.ops.arguments import IntList, checked, int_list, tensor_list
 from fixtensor.ops.registry import ALL, EXACT, operator

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
 from fixtensor.fixedpoint.errors import InvalidTypeError
-from fixtensor.fixedpoint.fusion.launch import broadcast_shape
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.ops.arguments import checked, tensor_like, truth_array
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, FIXED, REALS, operator

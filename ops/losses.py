@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import DivisionByZeroError
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.functions.softmaxes import log_sum_exp
-from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.recipes.softmax import log_sum_exp
 from fixtensor.ops.arguments import one_of
 from fixtensor.ops.images import check_shapes, index_array, spatial_sizes
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator

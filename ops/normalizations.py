@@ -7,15 +7,17 @@ k fraction bits, and round is the arithmetic's. All else is exact.
 from collections.abc import Sequence
 from typing import Any
 
-from fixtensor.fixedpoint import functions, hints, normalization
+from fixtensor.fixedpoint import functions, hints
+from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
+from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
-from fixtensor.fixedpoint.exact import Exact, choose
-from fixtensor.fixedpoint.fusion.launch import broadcast_shape
-from fixtensor.fixedpoint.fusion.storage import Shape
-from fixtensor.fixedpoint.normalization import Moments, moments
-from fixtensor.fixedpoint.roots import over_root
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.rationals.roots import over_root
+from fixtensor.fixedpoint.rationals.window_sums import window_sums
+from fixtensor.fixedpoint.recipes import normalization
+from fixtensor.fixedpoint.recipes.normalization import Moments, moments
 from fixtensor.fixedpoint.window import Window
-from fixtensor.fixedpoint.window_sums import window_sums
 from fixtensor.ops.arguments import float32, int_list
 from fixtensor.ops.images import check_shapes, spatial_sizes
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator

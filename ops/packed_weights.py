@@ -10,9 +10,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.arguments import int_list
 from fixtensor.ops.registry import INTEGERS, ROUNDED_ONCE, operator

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
-from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.scalar import FP16x16
 from fixtensor.ops.arguments import IntList, dtype_of, one_int
 from fixtensor.ops.registry import EXACT, INTEGERS, operator

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidValueError, LimitError
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
-from fixtensor.fixedpoint.integers import Integers, Ints, fused
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.integers.intrinsics import maximum
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.primitives import maximum
-from fixtensor.fixedpoint.roots import root, whole_power
-from fixtensor.fixedpoint.special import forbid_nan
+from fixtensor.fixedpoint.mantissas.infinities import forbid_nan
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.roots import root, whole_power
+from fixtensor.fixedpoint.rationals.window_sums import passes, window_sums
 from fixtensor.fixedpoint.window import Window
-from fixtensor.fixedpoint.window_sums import passes, window_sums
 from fixtensor.ops.arguments import IntList, int_list, sliding_window
 from fixtensor.ops.images import index_array, spatial_sizes
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator

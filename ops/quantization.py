@@ -5,15 +5,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
+from fixtensor.fixedpoint.compiler.storage import DType, Shape
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
-from fixtensor.fixedpoint.exact import Exact, choose
-from fixtensor.fixedpoint.fusion.launch import broadcast_shape
-from fixtensor.fixedpoint.fusion.storage import DType, Shape
-from fixtensor.fixedpoint.integers import Ints, fused, stored
-from fixtensor.fixedpoint.primitives import clamp, where
-from fixtensor.fixedpoint.results import ExactFormula, unbounded
+from fixtensor.fixedpoint.integers import fused
+from fixtensor.fixedpoint.integers.array import Ints, stored
+from fixtensor.fixedpoint.integers.intrinsics import clamp, where
+from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unbounded
+from fixtensor.fixedpoint.mantissas.infinities import split_infinities
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, format_of
-from fixtensor.fixedpoint.special import split_infinities
 from fixtensor.ops.arguments import dtype_of
 from fixtensor.ops.registry import (
     FIXED,

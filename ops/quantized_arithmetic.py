@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.convolution import convolve
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.exact import Exact, choose
+from fixtensor.fixedpoint.linalg.convolution import convolve
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.dense import conv_window
 from fixtensor.ops.quantization import (

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.exact import Exact, choose
 from fixtensor.fixedpoint.functions import approximate
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.ops.arguments import IntList, float32, int_list, one_of
 from fixtensor.ops.registry import FIXED, operator
 from fixtensor.ops.wide import carried, format_among, joined, working_bits, zeros

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.exact import Exact, choose
 from fixtensor.fixedpoint.functions import approximate
-from fixtensor.fixedpoint.fusion.storage import Shape
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.ops.arguments import one_of
 from fixtensor.ops.attentions import PRECISION, score_scale, split_heads
 from fixtensor.ops.registry import FIXED, operator

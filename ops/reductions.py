@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint import long_products
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
-from fixtensor.fixedpoint.reductions import Extreme
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
+from fixtensor.fixedpoint.integers.reductions import Extreme
+from fixtensor.fixedpoint.rationals import Exact, long_products
 from fixtensor.ops.arguments import IntList, checked, one_int, reduced_axes
 from fixtensor.ops.complex_parts import imag, real
 from fixtensor.ops.joining import stacked

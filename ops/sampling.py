@@ -5,9 +5,9 @@ from fractions import Fraction
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.interpolation import Beyond, Taps, folded, neighbours, sampled
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.interpolation import Beyond, Taps, folded, neighbours, sampled
 from fixtensor.ops.arguments import IntList, int_list, one_of
 from fixtensor.ops.images import check_shapes, spatial_sizes
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator

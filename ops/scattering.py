@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.ops.arguments import checked, integer_array, one_of
 from fixtensor.ops.basic import absorbing
 from fixtensor.ops.indexing import element_coordinates, tuple_positions

@@ -7,12 +7,14 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.exact import Exact, choose
 from fixtensor.fixedpoint.formats import BUILT_IN
-from fixtensor.fixedpoint.functions import fourier, power
+from fixtensor.fixedpoint.functions import power
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.intrinsics import maximum
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.primitives import maximum
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.recipes import fourier
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.arguments import IntList, dtype_of, float32, one_int
 from fixtensor.ops.registry import FIXED, REALS, operator

@@ -5,13 +5,16 @@ import math
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.exact import Exact, choose
-from fixtensor.fixedpoint.functions import elementary, softmaxes
-from fixtensor.fixedpoint.functions.refinement import rounded_function
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
-from fixtensor.fixedpoint.integers import Integers, Ints
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
+from fixtensor.fixedpoint.functions import elementary
+from fixtensor.fixedpoint.functions.correct_rounding import rounded_function
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.special import with_infinities
+from fixtensor.fixedpoint.mantissas.infinities import with_infinities
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.recipes import softmax as softmaxes
 from fixtensor.ops.arguments import checked
 from fixtensor.ops.reductions import kept_shape, reduction
 from fixtensor.ops.registry import EXACT, FIXED, ORION_DOMAIN, ROUNDED_ONCE, operator

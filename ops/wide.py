@@ -8,11 +8,12 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import RangeError
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.functions.softmaxes import EXTRA_BITS
-from fixtensor.fixedpoint.integers import Integers, concatenated
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import concatenated
+from fixtensor.fixedpoint.mantissas.infinities import forbid_infinity, split_infinities
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.recipes.softmax import EXTRA_BITS
 from fixtensor.fixedpoint.scalar import Fixed
-from fixtensor.fixedpoint.special import forbid_infinity, split_infinities
 from fixtensor.tensor.computing import element, fixed_format_of, mantissas
 from fixtensor.tensor.fixed_element import FixedElement
 from fixtensor.tensor.tensor import AnyTensor, Tensor

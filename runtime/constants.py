@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from fixtensor.fixedpoint.conversion import is_float
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import FixtensorError, located
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.mantissas.conversion import is_float
 from fixtensor.fixedpoint.memo import mark_constant
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.ops.arguments import dtype_of
 from fixtensor.runtime.graph import Graph, Node

@@ -9,14 +9,14 @@ import ml_dtypes
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import (
     FixtensorError,
     InvalidTypeError,
     InvalidValueError,
     RangeError,
 )
-from fixtensor.fixedpoint.fusion.storage import Array
-from fixtensor.fixedpoint.outside_values import as_array, exact_number
+from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.step import Value

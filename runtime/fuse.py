@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.fusion.launch import broadcast_shape
-from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
+from fixtensor.fixedpoint.compiler.storage import Array
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.arguments import dtype_of
 from fixtensor.ops.normalizations import layer_normalization

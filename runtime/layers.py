@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.dense_layer import DenseLayer
 from fixtensor.fixedpoint.hints import recording
+from fixtensor.fixedpoint.linalg.dense_layer import DenseLayer
 from fixtensor.ops.dense import transposed
 from fixtensor.runtime.step import Step, Value
 from fixtensor.tensor.computing import data, element

@@ -9,11 +9,11 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, located
-from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.mantissas.outside_values import plain_array
 from fixtensor.fixedpoint.memo import ModelList
-from fixtensor.fixedpoint.outside_values import plain_array
 from fixtensor.ops.constants import constant_array
 from fixtensor.runtime.coverage import NEWEST_OPSETS, check_coverage
 from fixtensor.runtime.graph import Graph, Node, ValueInfo, in_order

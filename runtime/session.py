@@ -16,9 +16,11 @@ from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
 from fixtensor.runtime.feeds import converted_feeds
 from fixtensor.runtime.fuse import fuse_patterns
 from fixtensor.runtime.graph import ValueInfo
-from fixtensor.runtime.load import ModelSource, read_model, to_graph
-from fixtensor.runtime.plan import Plan, Value
+from fixtensor.runtime.load import to_graph
+from fixtensor.runtime.model_file import ModelSource, read_model
+from fixtensor.runtime.plan import Plan
 from fixtensor.runtime.promises import warn_of_unpromised
+from fixtensor.runtime.step import Value
 from fixtensor.runtime.trace import Trace, traced_run
 
 

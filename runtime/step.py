@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, unforeseen
-from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.ops.registry import Operator
 from fixtensor.runtime.graph import Node
 

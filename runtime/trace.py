@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.fusion.storage import magnitude_bits
+from fixtensor.fixedpoint.compiler.storage import magnitude_bits
 from fixtensor.fixedpoint.hints import Hint, division_hint, make_hint, recorded_in
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.primitives import sign
+from fixtensor.fixedpoint.integers.intrinsics import sign
 from fixtensor.ops.dense import bias_values
 from fixtensor.ops.variants.dense import conv_bias_place
-from fixtensor.runtime.plan import Plan, Step, Value
+from fixtensor.runtime.plan import Plan
+from fixtensor.runtime.step import Step, Value
 from fixtensor.tensor.computing import element
 from fixtensor.tensor.fixed_element import FixedElement
 from fixtensor.tensor.integer_element import IntegerElement

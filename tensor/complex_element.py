@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint import complex_arrays
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.complex_arrays import PART, Parts
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.complex_scalar import COMPLEX_NUMBERS, Complex64
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.outside_values import as_array
+from fixtensor.fixedpoint.mantissas.outside_values import as_array
+from fixtensor.fixedpoint.operations import complex_elementwise
+from fixtensor.fixedpoint.operations.complex_elementwise import PART, Parts
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.tensor.element import Data, Element
 from fixtensor.tensor.fixed_element import FixedElement
 
@@ -32,7 +32,7 @@ class ComplexElement(Element):
         )
 
     def convert(self, values: Any, arithmetic: Arithmetic) -> Parts:
-        return complex_arrays.converted(values, arithmetic)
+        return complex_elementwise.converted(values, arithmetic)
 
     def from_raw(self, values: Any) -> Parts:
         array = as_array(values)
@@ -60,7 +60,7 @@ class ComplexElement(Element):
     def operand(self, value: Any, arithmetic: Arithmetic) -> Parts:
         if isinstance(value, np.ndarray):
             return Parts(value, np.zeros_like(value)).map(Exact.of)
-        return complex_arrays.number_operand(value, arithmetic)
+        return complex_elementwise.number_operand(value, arithmetic)
 
     def cast(self, source: Element, data: Data, arithmetic: Arithmetic) -> Parts:
         real = _PART.cast(source, data, arithmetic)
@@ -71,10 +71,10 @@ class ComplexElement(Element):
         return parts.map(lambda arrays: _PART.moved(move, arrays))
 
     def binary(self, name: str, a: Parts, b: Parts, arithmetic: Arithmetic) -> Parts:
-        return complex_arrays.evaluate(name, (a, b), arithmetic)
+        return complex_elementwise.evaluate(name, (a, b), arithmetic)
 
     def unary(self, name: str, data: Parts, arithmetic: Arithmetic) -> Parts:
-        return complex_arrays.evaluate(name, (data,), arithmetic)
+        return complex_elementwise.evaluate(name, (data,), arithmetic)
 
     def compare(self, relation: str, a: Parts, b: Parts) -> Array:
         if relation not in ("==", "!="):
@@ -104,4 +104,4 @@ class ComplexElement(Element):
         sums = a.exact(arithmetic).product(
             b.exact(arithmetic), lambda x, y: _PART.matrix_sums(x, y, arithmetic)
         )
-        return complex_arrays.rounded_parts(sums, arithmetic)
+        return complex_elementwise.rounded_parts(sums, arithmetic)

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.conversion import is_float, to_mantissas
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidTypeError, adopted
-from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.formats import Format
-from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.mantissas.conversion import is_float, to_mantissas
+from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unchanged
+from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.memo import mark_constant
-from fixtensor.fixedpoint.outside_values import as_array, exact_number
-from fixtensor.fixedpoint.results import ExactFormula, unchanged
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.element import Data, Element

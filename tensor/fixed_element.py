@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint import accumulation, conversion, elementwise, reductions, results, special
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.elementwise import Operand
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidTypeError
-from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.formats import Format
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
-from fixtensor.fixedpoint.integers import Integers, common_arrays, first_true
+from fixtensor.fixedpoint.integers import Integers, reductions
+from fixtensor.fixedpoint.integers.array import common_arrays, first_true
+from fixtensor.fixedpoint.mantissas import conversion, fitting, infinities
+from fixtensor.fixedpoint.operations import elementwise, sums_of_products
+from fixtensor.fixedpoint.operations.elementwise import Operand
 from fixtensor.fixedpoint.orion.panics import as_panics
 from fixtensor.fixedpoint.orion.sums import total_by_axis
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import checked_precision, class_of
 from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.element import Data, Element
@@ -89,17 +91,17 @@ class FixedElement(Element):
         return (data == self.format.nan).array
 
     def infinity_signs(self, data: Integers) -> Array:
-        signs: Integers = special.infinity_signs(data, self.format)
+        signs: Integers = infinities.infinity_signs(data, self.format)
         return signs.array
 
     def extreme(
         self, which: reductions.Extreme, data: Integers, axes: Shape, keepdims: bool
     ) -> Integers:
-        special.forbid_nan(data, self.format)
+        infinities.forbid_nan(data, self.format)
         return reductions.extreme(which, data, axes, keepdims)
 
     def exact(self, data: Integers, arithmetic: Arithmetic) -> Exact:
-        return special.finite_values(data, self.format, arithmetic)
+        return infinities.finite_values(data, self.format, arithmetic)
 
     def parameter(self, value: Exact, arithmetic: Arithmetic) -> Exact:
         if arithmetic.parameters == "exact":
@@ -107,28 +109,28 @@ class FixedElement(Element):
         return Exact(conversion.from_exact(value, self.format, arithmetic), self.format.one)
 
     def rounded(
-        self, formula: results.ExactFormula, operands: tuple[Any, ...], arithmetic: Arithmetic
+        self, formula: fitting.ExactFormula, operands: tuple[Any, ...], arithmetic: Arithmetic
     ) -> Integers:
         if arithmetic.recipes != "orion":
-            return results.rounded(formula, operands, self.format, arithmetic)
+            return fitting.rounded(formula, operands, self.format, arithmetic)
         with as_panics():
-            return results.rounded(formula, operands, self.format, arithmetic)
+            return fitting.rounded(formula, operands, self.format, arithmetic)
 
     def total(
         self, data: Integers, axes: Shape, keepdims: bool, divisor: int, arithmetic: Arithmetic
     ) -> Data:
         if arithmetic.recipes != "orion":
             return super().total(data, axes, keepdims, divisor, arithmetic)
-        special.forbid_nan(data, self.format)
+        infinities.forbid_nan(data, self.format)
         sums = total_by_axis(data, axes, divisor != 1, self.format, arithmetic)
         return sums if keepdims else sums.moved(lambda array: array.squeeze(axes))
 
     def matrix_sums(self, a: Exact, b: Exact, arithmetic: Arithmetic) -> Exact:
-        return accumulation.matrix_sums(a, b, self.format, arithmetic)
+        return sums_of_products.matrix_sums(a, b, self.format, arithmetic)
 
     def convolution_sums(
         self, images: Exact, weights: Exact, window: Window, groups: int, arithmetic: Arithmetic
     ) -> Exact:
-        return accumulation.convolution_sums(
+        return sums_of_products.convolution_sums(
             images, weights, window, groups, self.format, arithmetic
         )

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.convolution import convolve
+from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
+from fixtensor.fixedpoint.compiler.formula import RELATIONS
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import (
     DivisionByZeroError,
     InvalidTypeError,
@@ -15,16 +17,15 @@ from fixtensor.fixedpoint.errors import (
     RangeError,
     at_index,
 )
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.fusion.launch import broadcast_shape
-from fixtensor.fixedpoint.fusion.program import RELATIONS
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
-from fixtensor.fixedpoint.integers import Integers, Ints, forbid, fused, stored
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers.array import Ints, forbid, stored
+from fixtensor.fixedpoint.integers.intrinsics import clamp
+from fixtensor.fixedpoint.integers.reductions import Extreme, extreme
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.outside_values import as_array, exact_number
-from fixtensor.fixedpoint.primitives import clamp
-from fixtensor.fixedpoint.reductions import Extreme, extreme
-from fixtensor.fixedpoint.results import ExactFormula
+from fixtensor.fixedpoint.linalg.convolution import convolve
+from fixtensor.fixedpoint.mantissas.fitting import ExactFormula
+from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.element import Data, Element
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from fixtensor.fixedpoint.fusion.storage import Array, magnitude_bits
+from fixtensor.fixedpoint.compiler.storage import Array, magnitude_bits
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.reductions import Extreme
-from fixtensor.fixedpoint.special import forbid_nan
+from fixtensor.fixedpoint.integers.reductions import Extreme
+from fixtensor.fixedpoint.mantissas.infinities import forbid_nan
 from fixtensor.tensor.computing import data, element
 from fixtensor.tensor.dtypes import BOOL, STRING
 from fixtensor.tensor.fixed_element import FixedElement

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
+from fixtensor.fixedpoint.compiler.formula import RELATIONS
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.fusion.launch import broadcast_shape
-from fixtensor.fixedpoint.fusion.program import RELATIONS
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.reductions import Extreme, extreme
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.outside_values import as_array, exact_number
-from fixtensor.fixedpoint.reductions import Extreme, extreme
+from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.tensor.element import Data, Element
 
 _LOGIC = {

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fixtensor.fixedpoint.fusion.settings import forced_engine
+from fixtensor.fixedpoint.compiler.settings import forced_engine
 
 _QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=25, derandomize=True, **_QUIET)

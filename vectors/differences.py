@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import at_index
-from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.hints import Hint
-from fixtensor.runtime.plan import Value
+from fixtensor.runtime.step import Value
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.computing import element
 from fixtensor.vectors.encoding import as_tensor

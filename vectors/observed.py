@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.fusion.storage import Array
-from fixtensor.runtime.plan import Value
+from fixtensor.runtime.step import Value
 from fixtensor.vectors.fields import Field
 from fixtensor.vectors.signals import signal_from
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.runtime.plan import Value
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.runtime.session import Session, plan_of
+from fixtensor.runtime.step import Value
 
 
 def quantised_parameters(session: Session) -> dict[str, Value]:

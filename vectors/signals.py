@@ -9,10 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import DomainError, InvalidValueError, UnsupportedError, at_index
-from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.runtime.graph import ValueInfo
-from fixtensor.runtime.plan import Value
+from fixtensor.runtime.step import Value
 from fixtensor.runtime.trace import NodeTrace, Trace
 from fixtensor.tensor.computing import data, element
 from fixtensor.tensor.tensor import AnyTensor, Tensor

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.settings import portable_build
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
-from fixtensor.fixedpoint.fusion.settings import portable_build
 from fixtensor.runtime.session import Session
 from fixtensor.vectors import differences
 from fixtensor.vectors.case import ERROR_REASONS, Case, MismatchError, reason_for

@@ -3,22 +3,28 @@
 import math
 from fractions import Fraction
 
-from fixtensor.fixedpoint.exact import Exact, Rational
-from fixtensor.fixedpoint.functions import reduction
+from fixtensor.fixedpoint.functions import argument_reduction
+from fixtensor.fixedpoint.functions.argument_reduction import HALF, times_constant
 from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal, whole_bits
-from fixtensor.fixedpoint.functions.reduction import HALF, times_constant
 from fixtensor.fixedpoint.functions.tabulation import tabulated
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import Rational
 
 _GELU_CUBIC = Fraction("0.044715")
 
 
 @tabulated(-8, 8)
 def sigmoid(goal: Goal, x: Exact) -> Enclosure:
-    return goal.enclose(reduction.logistic(x, goal.bits)).above(0).below(1).exactly(x == 0, HALF)
+    return (
+        goal.enclose(argument_reduction.logistic(x, goal.bits))
+        .above(0)
+        .below(1)
+        .exactly(x == 0, HALF)
+    )
 
 
 def softplus(goal: Goal, x: Exact) -> Enclosure:
-    return goal.enclose(reduction.softplus(x, goal.bits)).above(x.maximum(0))
+    return goal.enclose(argument_reduction.softplus(x, goal.bits)).above(x.maximum(0))
 
 
 def _gated(goal: Goal, value: Exact, gate: Ball) -> Enclosure:
@@ -30,7 +36,7 @@ def _gated(goal: Goal, value: Exact, gate: Ball) -> Enclosure:
 def gelu(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
     value = x * factor
     bits = goal.bits + whole_bits(value)
-    gate = (reduction.erf(times_constant(x, "1/sqrt(2)", bits), bits) + 1) * HALF
+    gate = (argument_reduction.erf(times_constant(x, "1/sqrt(2)", bits), bits) + 1) * HALF
     return _gated(goal, value, gate)
 
 
@@ -40,18 +46,18 @@ def gelu_tanh(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
     bits = goal.bits + whole_bits(value)
     cubic = Ball(x * x * x) * Ball.of(_GELU_CUBIC).trimmed(bits + 3 * whole_bits(x)) + x
     inner = times_constant(cubic.trimmed(bits), "sqrt(8/pi)", bits)
-    return _gated(goal, value, reduction.logistic(inner, bits))
+    return _gated(goal, value, argument_reduction.logistic(inner, bits))
 
 
 def swish(goal: Goal, x: Exact, alpha: Fraction, factor: Rational = 1) -> Enclosure:
     value = x * factor
-    gate = reduction.logistic(x * alpha, goal.bits + whole_bits(value))
+    gate = argument_reduction.logistic(x * alpha, goal.bits + whole_bits(value))
     return _gated(goal, value, gate).exactly(alpha == 0, value * HALF)
 
 
 def mish(goal: Goal, x: Exact) -> Enclosure:
     bits = goal.bits + whole_bits(x)
-    return _gated(goal, x, reduction.tanh(reduction.softplus(x, bits), bits))
+    return _gated(goal, x, argument_reduction.tanh(argument_reduction.softplus(x, bits), bits))
 
 
 def exponential_unit(
@@ -60,8 +66,8 @@ def exponential_unit(
     """slope * x from zero on, and scale * (e^(rate * x) - 1) below: Elu, Selu and Celu."""
     bits, exponent = goal.bits + whole_bits(Exact.of(scale)), x.minimum(0) * rate
     if rate > 0:
-        curve = _gated(goal, Exact.of(-scale), 1 - reduction.exp(exponent, bits))
+        curve = _gated(goal, Exact.of(-scale), 1 - argument_reduction.exp(exponent, bits))
     else:
         ceiling = goal.ceiling + math.ceil(1 / abs(scale)).bit_length() + 2
-        curve = goal.enclose((reduction.exp(exponent, bits, ceiling) - 1) * scale)
+        curve = goal.enclose((argument_reduction.exp(exponent, bits, ceiling) - 1) * scale)
     return curve.exactly(x >= 0, x * slope)

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import TypeAlias
 
-from fixtensor.fixedpoint.exact import Exact, Rational, choose
-from fixtensor.fixedpoint.fusion.symbol import lift
-from fixtensor.fixedpoint.integers import Ints
-from fixtensor.fixedpoint.primitives import maximum, minimum, where
+from fixtensor.fixedpoint.compiler.symbol import lift
+from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum, where
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import Rational, choose
 
 Real: TypeAlias = "Ball | Rational"
 

@@ -6,15 +6,16 @@ would settle it. So each function states those cases; all its other values are i
 
 from fractions import Fraction
 
-from fixtensor.fixedpoint.exact import Exact, domain_error
-from fixtensor.fixedpoint.functions import reduction
+from fixtensor.fixedpoint.compiler.formula import Table
+from fixtensor.fixedpoint.functions import argument_reduction
+from fixtensor.fixedpoint.functions.argument_reduction import HALF, times_constant
 from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal, largest, whole_bits
-from fixtensor.fixedpoint.functions.reduction import HALF, times_constant
 from fixtensor.fixedpoint.functions.series import constant
 from fixtensor.fixedpoint.functions.tabulation import tabulated
-from fixtensor.fixedpoint.fusion.program import Table
-from fixtensor.fixedpoint.integers import Ints, forbid
-from fixtensor.fixedpoint.primitives import clamp, lookup, maximum, where
+from fixtensor.fixedpoint.integers.array import Ints, forbid
+from fixtensor.fixedpoint.integers.intrinsics import clamp, lookup, maximum, where
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import domain_error
 
 
 def _refuse(condition: Ints, name: str, x: Exact) -> None:
@@ -27,32 +28,38 @@ def _through_zero(goal: Goal, x: Exact, value: Ball) -> Enclosure:
 
 @tabulated(-8, 8)
 def exp(goal: Goal, x: Exact) -> Enclosure:
-    return goal.enclose(reduction.exp(x, goal.bits, goal.ceiling + 1)).above(0).exactly(x == 0, 1)
+    return (
+        goal.enclose(argument_reduction.exp(x, goal.bits, goal.ceiling + 1))
+        .above(0)
+        .exactly(x == 0, 1)
+    )
 
 
 def exp2(goal: Goal, x: Exact) -> Enclosure:
-    value = goal.enclose(reduction.exp2(Ball(x), goal.bits, goal.ceiling + 1)).above(0)
+    value = goal.enclose(argument_reduction.exp2(Ball(x), goal.bits, goal.ceiling + 1)).above(0)
     shift = clamp(x.mantissas(0, "floor"), -goal.bits, goal.ceiling) + goal.bits
     return value.exactly(x % 1 == 0, Exact(1 << shift, 1 << goal.bits))
 
 
 def expm1(goal: Goal, x: Exact) -> Enclosure:
-    return _through_zero(goal, x, reduction.exp(x, goal.bits, goal.ceiling + 2) - 1).above(-1)
+    return _through_zero(goal, x, argument_reduction.exp(x, goal.bits, goal.ceiling + 2) - 1).above(
+        -1
+    )
 
 
 def log(goal: Goal, x: Exact) -> Enclosure:
     _refuse(x <= 0, "log", x)
-    return goal.enclose(reduction.log(x, goal.bits)).exactly(x == 1, 0)
+    return goal.enclose(argument_reduction.log(x, goal.bits)).exactly(x == 1, 0)
 
 
 def log1p(goal: Goal, x: Exact) -> Enclosure:
     _refuse(x <= -1, "log1p", x)
-    return _through_zero(goal, x, reduction.log(x + 1, goal.bits))
+    return _through_zero(goal, x, argument_reduction.log(x + 1, goal.bits))
 
 
 def _log_to_base(goal: Goal, x: Exact, base: int) -> Enclosure:
     _refuse(x <= 0, f"log{base}", x)
-    value = times_constant(reduction.log(x, goal.bits), f"1/log({base})", goal.bits)
+    value = times_constant(argument_reduction.log(x, goal.bits), f"1/log({base})", goal.bits)
     # Only powers of the base have rational logarithms. Those that need a divisor are left out: it
     # comes only with rounding to nearest, for which a whole result is no boundary.
     exponents = range(-x.denominator.bit_length(), whole_bits(x) + 1)
@@ -73,17 +80,17 @@ def log10(goal: Goal, x: Exact) -> Enclosure:
 
 
 def sin(goal: Goal, x: Exact) -> Enclosure:
-    return _through_zero(goal, x, reduction.sine(x, goal.bits))
+    return _through_zero(goal, x, argument_reduction.sine(x, goal.bits))
 
 
 def cos(goal: Goal, x: Exact) -> Enclosure:
-    return goal.enclose(reduction.sine(x, goal.bits, 1)).below(1).exactly(x == 0, 1)
+    return goal.enclose(argument_reduction.sine(x, goal.bits, 1)).below(1).exactly(x == 0, 1)
 
 
 def tan(goal: Goal, x: Exact) -> Enclosure:
     """Near a pole the error grows without limit, so here the ends are divided one by one."""
     bits = goal.bits + 4
-    sine, cosine = reduction.sine(x, bits), reduction.sine(x, bits, 1)
+    sine, cosine = argument_reduction.sine(x, bits), argument_reduction.sine(x, bits, 1)
     is_negative = (sine.center < 0) ^ (cosine.center < 0)
     top, bottom = Enclosure.around(abs(sine), bits), Enclosure.around(abs(cosine), bits)
     least, most = maximum(bottom.low - 1, 1), bottom.high + 1
@@ -95,9 +102,9 @@ def tan(goal: Goal, x: Exact) -> Enclosure:
 
 
 def _arcsine(x: Exact, bits: int) -> Ball:
-    run = reduction.sqrt(1 - x * x, bits)
+    run = argument_reduction.sqrt(1 - x * x, bits)
     # The point lies near the unit circle, so moving it turns it by less than twice as much.
-    return reduction.angle(x, run.center, bits).widened(2 * run.radius)
+    return argument_reduction.angle(x, run.center, bits).widened(2 * run.radius)
 
 
 def asin(goal: Goal, x: Exact) -> Enclosure:
@@ -116,12 +123,12 @@ def atan(goal: Goal, x: Exact) -> Enclosure:
 
 
 def atan2(goal: Goal, y: Exact, x: Exact) -> Enclosure:
-    return goal.enclose(reduction.angle(y, x, goal.bits)).exactly((y == 0) & (x >= 0), 0)
+    return goal.enclose(argument_reduction.angle(y, x, goal.bits)).exactly((y == 0) & (x >= 0), 0)
 
 
 def _half_exponentials(goal: Goal, x: Exact) -> tuple[Ball, Ball]:
-    large = reduction.exp(abs(x), goal.bits, goal.ceiling + 2)
-    return large * HALF, reduction.exp(-abs(x), goal.bits) * HALF
+    large = argument_reduction.exp(abs(x), goal.bits, goal.ceiling + 2)
+    return large * HALF, argument_reduction.exp(-abs(x), goal.bits) * HALF
 
 
 def sinh(goal: Goal, x: Exact) -> Enclosure:
@@ -136,26 +143,32 @@ def cosh(goal: Goal, x: Exact) -> Enclosure:
 
 @tabulated(-8, 8)
 def tanh(goal: Goal, x: Exact) -> Enclosure:
-    return _through_zero(goal, x, reduction.tanh(x, goal.bits)).above(-1).below(1)
+    return _through_zero(goal, x, argument_reduction.tanh(x, goal.bits)).above(-1).below(1)
 
 
 def asinh(goal: Goal, x: Exact) -> Enclosure:
-    value = reduction.log_from_one(reduction.sqrt(x * x + 1, goal.bits) + abs(x), goal.bits)
+    value = argument_reduction.log_from_one(
+        argument_reduction.sqrt(x * x + 1, goal.bits) + abs(x), goal.bits
+    )
     return _through_zero(goal, x, value.negated_where(x < 0))
 
 
 def acosh(goal: Goal, x: Exact) -> Enclosure:
     _refuse(x < 1, "acosh", x)
-    value = reduction.log_from_one(reduction.sqrt(x * x - 1, goal.bits) + x, goal.bits)
+    value = argument_reduction.log_from_one(
+        argument_reduction.sqrt(x * x - 1, goal.bits) + x, goal.bits
+    )
     return goal.enclose(value).exactly(x == 1, 0)
 
 
 def atanh(goal: Goal, x: Exact) -> Enclosure:
     _refuse(abs(x) >= 1, "atanh", x)
-    value = (reduction.log(1 + x, goal.bits) - reduction.log(1 - x, goal.bits)) * HALF
+    value = (
+        argument_reduction.log(1 + x, goal.bits) - argument_reduction.log(1 - x, goal.bits)
+    ) * HALF
     return _through_zero(goal, x, value)
 
 
 @tabulated(-8, 8)
 def erf(goal: Goal, x: Exact) -> Enclosure:
-    return _through_zero(goal, x, reduction.erf(Ball(x), goal.bits)).above(-1).below(1)
+    return _through_zero(goal, x, argument_reduction.erf(Ball(x), goal.bits)).above(-1).below(1)

@@ -7,14 +7,16 @@ from operator import mul
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import DivisionByZeroError, DomainError, at_index
-from fixtensor.fixedpoint.exact import Exact, approximately
 from fixtensor.fixedpoint.formats import WIDEST, Format
-from fixtensor.fixedpoint.functions import reduction
+from fixtensor.fixedpoint.functions import argument_reduction
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal, whole_bits
-from fixtensor.fixedpoint.functions.refinement import rounded_function
-from fixtensor.fixedpoint.integers import Integers, forbid
-from fixtensor.fixedpoint.primitives import where
-from fixtensor.fixedpoint.results import rounded
+from fixtensor.fixedpoint.functions.correct_rounding import rounded_function
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import forbid
+from fixtensor.fixedpoint.integers.intrinsics import where
+from fixtensor.fixedpoint.mantissas.fitting import rounded
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import approximately
 
 _MOST_FACTORS = 8  # beyond this, exp and log cost less than the exact product
 
@@ -55,8 +57,8 @@ def _algebraic_power(x: Exact, exponent: Fraction, frac_bits: int) -> Exact:
 def _any_power(goal: Goal, x: Exact, y: Exact) -> Enclosure:
     _check_domain(x, y)
     ceiling = goal.ceiling + 1
-    logarithm = reduction.log(abs(x), goal.bits + ceiling + whole_bits(y) + 2)
-    magnitude = goal.enclose(reduction.exp(logarithm * y, goal.bits, ceiling)).above(0)
+    logarithm = argument_reduction.log(abs(x), goal.bits + ceiling + whole_bits(y) + 2)
+    magnitude = goal.enclose(argument_reduction.exp(logarithm * y, goal.bits, ceiling)).above(0)
     is_one = (abs(x) == 1) | (y == 0)
     magnitude = magnitude.exactly(is_one | (x == 0), Exact(where(is_one, 1, 0)))
     return magnitude.negated_where((x < 0) & (y % 2 == 1))

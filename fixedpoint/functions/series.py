@@ -10,12 +10,12 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any
 
+from fixtensor.fixedpoint.compiler.formula import Table
+from fixtensor.fixedpoint.compiler.symbol import lift
 from fixtensor.fixedpoint.errors import LimitError
-from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.functions.balls import Ball, unit
-from fixtensor.fixedpoint.fusion.program import Table
-from fixtensor.fixedpoint.fusion.symbol import lift
-from fixtensor.fixedpoint.primitives import clamp, lookup
+from fixtensor.fixedpoint.integers.intrinsics import clamp, lookup
+from fixtensor.fixedpoint.rationals import Exact
 
 MOST_BITS = 4096  # far beyond what any argument in a format needs
 

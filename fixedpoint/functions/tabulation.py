@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.fusion.program import Table
-from fixtensor.fixedpoint.fusion.settings import is_portable
-from fixtensor.fixedpoint.integers import Integers, Ints, fused
-from fixtensor.fixedpoint.primitives import lookup
+from fixtensor.fixedpoint.compiler.formula import Table
+from fixtensor.fixedpoint.compiler.settings import is_portable
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.integers.intrinsics import lookup
+from fixtensor.fixedpoint.rationals import Exact
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

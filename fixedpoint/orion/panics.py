@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from fractions import Fraction
 
 from fixtensor.fixedpoint.errors import DivisionByZeroError, FixtensorError, RangeError
-from fixtensor.fixedpoint.exact import approximately
 from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.rationals.array import approximately
 
 PANIC = "Orion would panic"
 

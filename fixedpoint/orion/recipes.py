@@ -5,18 +5,27 @@ from fractions import Fraction
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
+from fixtensor.fixedpoint.compiler.formula import Table
 from fixtensor.fixedpoint.errors import DomainError, at_index
-from fixtensor.fixedpoint.exact import approximately
 from fixtensor.fixedpoint.formats import Format
-from fixtensor.fixedpoint.fusion.launch import broadcast_shape
-from fixtensor.fixedpoint.fusion.program import Table
-from fixtensor.fixedpoint.integers import Integers, Ints, first_true, fused
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers.array import Ints, first_true
+from fixtensor.fixedpoint.integers.intrinsics import (
+    clamp,
+    isqrt,
+    lookup,
+    minimum,
+    sign,
+    where,
+    within,
+)
+from fixtensor.fixedpoint.integers.rounding import Rounding, round_quotient
+from fixtensor.fixedpoint.mantissas.infinities import forbid_nan
 from fixtensor.fixedpoint.orion.constants import Segments, constants_of, require_built_in
 from fixtensor.fixedpoint.orion.number import Number, panic_if
 from fixtensor.fixedpoint.orion.panics import PANIC, StepFailed
-from fixtensor.fixedpoint.primitives import clamp, isqrt, lookup, minimum, sign, where, within
-from fixtensor.fixedpoint.rounding import Rounding, round_quotient
-from fixtensor.fixedpoint.special import forbid_nan
+from fixtensor.fixedpoint.rationals.array import approximately
 
 
 def _whole(a: Number, rounding: Rounding) -> Number:

@@ -7,15 +7,16 @@ import numpy as np
 
 from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import RangeError, at_index
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.factors import Factors
 from fixtensor.fixedpoint.formats import Format
-from fixtensor.fixedpoint.fusion.storage import Array, Shape
-from fixtensor.fixedpoint.integers import Integers, first_true
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import first_true
+from fixtensor.fixedpoint.integers.reductions import running_total, total
+from fixtensor.fixedpoint.mantissas.fitting import rounded
+from fixtensor.fixedpoint.mantissas.rounded_products import Factors
 from fixtensor.fixedpoint.orion.panics import PANIC, as_panics, beyond_range
-from fixtensor.fixedpoint.reductions import running_total, total
-from fixtensor.fixedpoint.results import rounded
+from fixtensor.fixedpoint.rationals import Exact
 
 _PRODUCTS_AT_ONCE = 1 << 20
 

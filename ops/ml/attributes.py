@@ -7,11 +7,11 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.mantissas.outside_values import plain_array
 from fixtensor.fixedpoint.memo import ModelList, mark_constant
-from fixtensor.fixedpoint.outside_values import plain_array
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.tensor.computing import parameter
 from fixtensor.tensor.dtypes import INT64

@@ -1,7 +1,7 @@
 """Linear classifiers and regressors."""
 
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
-from fixtensor.fixedpoint.exact import Exact, choose
-from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.roots import over_root
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.arguments import IntList, int_list, one_of, per_axis
 from fixtensor.ops.ml.attributes import (

@@ -1,9 +1,12 @@
 """From a classical model's exact scores to its outputs."""
 
-from fixtensor.fixedpoint.exact import Exact, choose, domain_error
-from fixtensor.fixedpoint.functions import approximate, softmax
-from fixtensor.fixedpoint.fusion.storage import Array
-from fixtensor.fixedpoint.integers import Integers, forbid
+from fixtensor.fixedpoint.compiler.storage import Array
+from fixtensor.fixedpoint.functions import approximate
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import forbid
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose, domain_error
+from fixtensor.fixedpoint.recipes.softmax import softmax
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.ops.arguments import one_of
 from fixtensor.ops.wide import joined, working_bits, zero_of

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
-from fixtensor.fixedpoint.exact import Exact, choose
 from fixtensor.fixedpoint.functions import approximate
-from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.arguments import one_of
 from fixtensor.ops.ml.attributes import (

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.fusion.storage import Array
-from fixtensor.fixedpoint.trees import RELATIONS, Branches
+from fixtensor.fixedpoint.trees.ensemble import RELATIONS, Branches
 from fixtensor.ops.arguments import one_of
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,

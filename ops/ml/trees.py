@@ -4,10 +4,10 @@ from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.exact import Exact
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, FP64x64, format_of
-from fixtensor.fixedpoint.trees import Aggregate, Forest, Votes
+from fixtensor.fixedpoint.trees.ensemble import Aggregate, Forest, Votes
 from fixtensor.ops.arguments import one_of
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,

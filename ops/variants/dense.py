@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import BiasPlace, arithmetic, current_arithmetic
+from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import DomainError, UnsupportedError
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.factors import Factors
-from fixtensor.fixedpoint.fusion.storage import Shape
+from fixtensor.fixedpoint.mantissas.rounded_products import Factors
 from fixtensor.fixedpoint.orion.panics import PANIC
 from fixtensor.fixedpoint.orion.sums import check_dot_products
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.dense import bias_values, check_bias_shape, conv, conv_window, gemm
 from fixtensor.ops.variants import replaces, standard

@@ -11,7 +11,8 @@ from fixtensor.fixedpoint.arithmetic import Arithmetic, resolve_arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.formats import BUILT_IN, Format, format_named
 from fixtensor.fixedpoint.scalar import Fixed, class_of, format_of
-from fixtensor.runtime.load import ModelSource, to_graph
+from fixtensor.runtime.load import to_graph
+from fixtensor.runtime.model_file import ModelSource
 from fixtensor.runtime.report.reference import FloatModel
 from fixtensor.runtime.report.results import FormatReport, Report
 from fixtensor.runtime.report.trial import Trial

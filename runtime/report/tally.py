@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.conversion import MASK_MAGNITUDE, is_float
-from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.compiler.storage import Array
+from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE, is_float
 from fixtensor.tensor.tensor import Tensor
 
 # A mask with a score added is still this large.

@@ -10,16 +10,17 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
-from fixtensor.fixedpoint.conversion import is_float
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError, RangeError
-from fixtensor.fixedpoint.fusion.storage import Array
+from fixtensor.fixedpoint.mantissas.conversion import is_float
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.runtime.feeds import converted_feeds
 from fixtensor.runtime.fuse import fuse_patterns
 from fixtensor.runtime.graph import Graph, Node
-from fixtensor.runtime.plan import Plan, Step, Value
+from fixtensor.runtime.plan import Plan
 from fixtensor.runtime.report.results import FormatReport, NodeReport, OutputReport, WeightReport
 from fixtensor.runtime.report.tally import FLOAT32_EPSILON, Tally, flattened
+from fixtensor.runtime.step import Step, Value
 from fixtensor.tensor.computing import data, element, model_constant
 from fixtensor.tensor.tensor import Tensor
 

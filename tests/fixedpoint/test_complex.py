@@ -10,7 +10,7 @@ import pytest
 
 import fixtensor as ft
 from fixtensor import Complex64
-from fixtensor.fixedpoint.functions.complex_recipes import RECIPES
+from fixtensor.fixedpoint.recipes.complex_functions import RECIPES
 from support import mpfr
 from support.oracle import rounded_raw
 

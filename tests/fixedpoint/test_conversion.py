@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fixtensor as ft
-from fixtensor.fixedpoint.exact import Exact
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.tensor.computing import model_constant
 from fixtensor.testing import formats, mantissas, roundings, tensors
 from support.oracle import ROUND, fractions, largest_raw, rounded_raw

@@ -14,12 +14,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fixtensor as ft
+from fixtensor.fixedpoint.compiler.cpu import launch
+from fixtensor.fixedpoint.compiler.formula import Table
+from fixtensor.fixedpoint.compiler.settings import forced_engine
 from fixtensor.fixedpoint.errors import DomainError, InvalidValueError
-from fixtensor.fixedpoint.fusion import launch
-from fixtensor.fixedpoint.fusion.program import Table
-from fixtensor.fixedpoint.fusion.settings import forced_engine
-from fixtensor.fixedpoint.integers import Integers, forbid, fused
-from fixtensor.fixedpoint.primitives import clamp, isqrt, lookup, maximum, minimum, where, within
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers.array import forbid
+from fixtensor.fixedpoint.integers.intrinsics import (
+    clamp,
+    isqrt,
+    lookup,
+    maximum,
+    minimum,
+    where,
+    within,
+)
 
 WIDTHS = [1, 30, 31, 32, 47, 48, 49, 51, 52, 63, 64, 96, 97, 127, 128, 200]
 

@@ -12,15 +12,16 @@ import pytest
 from llvmlite import ir
 
 import fixtensor as ft
-from fixtensor.fixedpoint import products
+from fixtensor.fixedpoint.compiler.cpu import jit, targets
+from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
+from fixtensor.fixedpoint.compiler.cpu.launch import Launch
+from fixtensor.fixedpoint.compiler.llvm import Builder
+from fixtensor.fixedpoint.compiler.settings import forced_engine, portable_build
 from fixtensor.fixedpoint.errors import DomainError
-from fixtensor.fixedpoint.fusion import jit, targets
-from fixtensor.fixedpoint.fusion.builder import Builder
-from fixtensor.fixedpoint.fusion.formula_source import FormulaSource
-from fixtensor.fixedpoint.fusion.launch import Launch
-from fixtensor.fixedpoint.fusion.settings import forced_engine, portable_build
-from fixtensor.fixedpoint.integers import Integers, _traced, forbid, fused
-from fixtensor.fixedpoint.rounding import round_quotient
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers.array import _traced, forbid
+from fixtensor.fixedpoint.integers.rounding import round_quotient
+from fixtensor.fixedpoint.linalg import matmul
 from support.shared import ROOT
 
 WORD = ir.IntType(64)
@@ -203,13 +204,11 @@ def test_verify_does_not_confirm_a_fault_that_escaped_the_check(restart, monkeyp
 
 
 def test_the_portable_build_keeps_off_blas(monkeypatch):
-    seen, multiply = [], products.float_matmul
-    monkeypatch.setattr(
-        products, "float_matmul", lambda a, b: seen.append(a.dtype) or multiply(a, b)
-    )
+    seen, multiply = [], matmul.float_matmul
+    monkeypatch.setattr(matmul, "float_matmul", lambda a, b: seen.append(a.dtype) or multiply(a, b))
     a = np.array([[2**70, -35], [25, 7]], object)
     with portable_build():
-        assert (products.matmul(Integers.of(a), Integers.of(a)).objects() == a @ a).all()
+        assert (matmul.matmul(Integers.of(a), Integers.of(a)).objects() == a @ a).all()
     assert set(seen) == {np.dtype(np.int64)}
 
 
@@ -254,7 +253,7 @@ def test_the_portable_build_has_no_vectors(assemblies):
 
 REPORT = """
 import json, numpy as np, fixtensor as ft
-from fixtensor.fixedpoint.fusion import jit, threads
+from fixtensor.fixedpoint.compiler.cpu import jit, threads
 t = ft.Tensor(np.arange(200_000) % 9 / 16, ft.FP16x16)
 total = int((t * t).sum().raw)
 print(json.dumps([total, [k.target.cpu for k in jit._kernels.values()], threads.thread_count()]))

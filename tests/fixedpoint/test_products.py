@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fixtensor as ft
-from fixtensor.fixedpoint import convolution, reductions, winograd
-from fixtensor.fixedpoint.convolution import convolve
-from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers import Integers, reductions
+from fixtensor.fixedpoint.linalg import convolution, winograd
+from fixtensor.fixedpoint.linalg.convolution import convolve
+from fixtensor.fixedpoint.linalg.matmul import matmul
 from fixtensor.fixedpoint.memo import mark_constant
-from fixtensor.fixedpoint.products import matmul
 from fixtensor.fixedpoint.window import Window
 from fixtensor.testing import formats, roundings, tensors
 from support.oracle import fractions, largest_raw, rounded_raw

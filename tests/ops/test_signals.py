@@ -7,7 +7,7 @@ import pytest
 from hypothesis import strategies as st
 
 import fixtensor as ft
-from fixtensor.fixedpoint.functions import fourier
+from fixtensor.fixedpoint.recipes import fourier
 from support import mpfr
 from support.operators import Case, Parameter, Row, Weights, reals, shapes, sizes, table
 from support.oracle import each

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from onnx.helper import make_node
 
 import fixtensor as ft
-from fixtensor.fixedpoint.dense_layer import DenseLayer
+from fixtensor.fixedpoint.linalg.dense_layer import DenseLayer
 from fixtensor.testing import assert_identical, formats, roundings
 from support.models import make_model, value_info
 

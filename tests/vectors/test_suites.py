@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import fixtensor as ft
-from fixtensor.fixedpoint.rounding import ROUNDINGS
+from fixtensor.fixedpoint.integers.rounding import ROUNDINGS
 from fixtensor.ops.registry import EXACT, ORION_DOMAIN, all_operators
 from fixtensor.runtime.session import model_of
 from fixtensor.vectors import VectorFolder, export, lookup_table, operator_suite, verify

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import FixtensorError
-from fixtensor.fixedpoint.fusion.storage import Array
 from fixtensor.fixedpoint.hints import Hint
 from fixtensor.runtime.trace import Trace
 from fixtensor.tensor.computing import element

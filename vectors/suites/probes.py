@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import FixtensorError
-from fixtensor.fixedpoint.fusion.storage import Shape
 from fixtensor.fixedpoint.hints import Hint
 from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.runtime.session import Session

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 import fixtensor as ft
-from fixtensor.fixedpoint.exact import Exact
-from fixtensor.fixedpoint.functions import approximate, refinement, tabulation
+from fixtensor.fixedpoint.compiler.settings import forced_engine
+from fixtensor.fixedpoint.functions import approximate, correct_rounding, tabulation
 from fixtensor.fixedpoint.functions.balls import Goal
-from fixtensor.fixedpoint.functions.named import FUNCTIONS
-from fixtensor.fixedpoint.fusion.settings import forced_engine
+from fixtensor.fixedpoint.functions.by_name import FUNCTIONS
 from fixtensor.fixedpoint.integers import Integers, fused
-from fixtensor.fixedpoint.rounding import ROUNDINGS
+from fixtensor.fixedpoint.integers.rounding import ROUNDINGS
+from fixtensor.fixedpoint.rationals import Exact
 from support import mpfr
 from support.oracle import ROUND, largest_raw
 
@@ -117,7 +117,7 @@ def test_approximate_has_no_format_to_overflow():
 
 
 def test_open_elements_are_redone_in_place(monkeypatch, engine):
-    monkeypatch.setattr(refinement, "GUARD_BITS", 6)  # leaves about every third element open
+    monkeypatch.setattr(correct_rounding, "GUARD_BITS", 6)  # leaves about every third element open
     raws = np.random.default_rng(0).integers(-(2**18), 2**18, (6, 20))
     got = ft.Tensor.from_raw(raws, ft.FP16x16).T.sin().raw
     expected = [

@@ -354,5 +354,7 @@ def test_the_walk_neither_reads_nor_writes_numbas_cache(monkeypatch):
 
     for access in ("load", "save"):
         monkeypatch.setattr(f"numba.core.caching.IndexDataCacheFile.{access}", fail)
-    monkeypatch.setattr("fixtensor.fixedpoint.trees.compiled_walk", compiled_walk.__wrapped__)
+    monkeypatch.setattr(
+        "fixtensor.fixedpoint.trees.ensemble.compiled_walk", compiled_walk.__wrapped__
+    )
     assert ops.tree_ensemble_regressor(ft.Tensor([[0.0]], ft.FP16x16), **STUMP).item() == 1

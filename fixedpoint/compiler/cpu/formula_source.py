@@ -1,0 +1,140 @@
+"""A formula as the source of a kernel, and the check that the kernel must pass."""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fixtensor.fixedpoint.compiler.cpu.launch import Access, encoded_rows
+from fixtensor.fixedpoint.compiler.formula import Program
+from fixtensor.fixedpoint.compiler.samples import GROUP_SIZE, Samples, draw_samples
+from fixtensor.fixedpoint.compiler.storage import Array, magnitude_bits, to_objects, to_storage
+
+# A row this long runs four interleaved vectors of 64 bytes, each shorter vector, and the tail.
+_VECTOR_ROW = 256 + 63
+_SCALAR_ROW = 67  # a wide kernel is not vectorised, and costs more
+
+
+@dataclass(frozen=True)
+class FormulaSource:
+    plain: Program
+    lowered: Program
+    accesses: tuple[Access, ...]
+
+    @property
+    def description(self) -> object:
+        return self.lowered.steps, self.lowered.outputs, self.lowered.fault, self.accesses
+
+    @property
+    def array_count(self) -> int:
+        return len(self.accesses) + len(self.lowered.tables)
+
+    @property
+    def bounds(self) -> list[int]:
+        return [given.high.bit_length() for _, given in sorted(self.plain.inputs.items())]
+
+    def assembly(self, name: str) -> str:
+        from fixtensor.fixedpoint.compiler.cpu.emit import (
+            emit,  # not needed once kernels are cached
+        )
+
+        return emit(name, self.lowered, self.accesses)
+
+    def difference(self, call: Callable[..., None]) -> str | None:
+        reads = self.accesses[: len(self.accesses) - len(self.plain.outputs)]
+        samples = draw_samples(self.plain, [access == "repeated" for access in reads])
+        if not samples.is_allowed.any():
+            return None
+        trial = _Trial(self.lowered, reads, samples, call)
+        return next(trial.wrong_outputs(), "") or next(trial.wrong_reports(), "")
+
+
+class _Trial:
+    """Runs a kernel on rows of samples, which are given by their flat positions."""
+
+    def __init__(
+        self,
+        program: Program,
+        reads: tuple[Access, ...],
+        samples: Samples,
+        call: Callable[..., None],
+    ) -> None:
+        self._program, self._reads, self._samples, self._call = program, reads, samples, call
+        self._length = _VECTOR_ROW if program.width <= 64 else _SCALAR_ROW
+        self._tables = [table.array for table in program.tables]
+        self._new_report = ctypes.c_int64 * (len(program.outputs) + 1)
+
+    def wrong_outputs(self) -> Iterator[str]:
+        """Every allowed sample passes through every place of a row."""
+        turns = [
+            group[(np.arange(len(group))[:, None] + np.arange(self._length)) % len(group)]
+            for group in _groups(self._samples.is_allowed)
+            if len(group)
+        ]
+        rows = np.concatenate(turns)
+        inputs, outputs = self._inputs(rows), self._outputs(len(rows))
+        layout, report = encoded_rows(rows.shape, [*inputs, *outputs]), self._new_report()
+        self._call(layout, report, *inputs, *outputs, *self._tables)
+        allowed = [np.where(self._samples.is_allowed, x, 0) for x in self._samples.outputs]
+        for number, (found, wanted) in enumerate(zip(outputs, allowed, strict=True)):
+            if (is_wrong := found != to_storage(wanted, found.dtype).ravel()[rows]).any():
+                row, place = np.argwhere(is_wrong)[0]
+                value, sample = to_objects(found[row])[place], rows[row, place]
+                yield (
+                    f"output {number} is {value} and not {wanted.flat[sample]} "
+                    f"for {self._shown(sample, place)}"
+                )
+        if list(report) != (lengths := [*map(magnitude_bits, allowed), 0]):
+            yield f"it reports the bit lengths and fault {list(report)} and not {lengths}"
+
+    def wrong_reports(self) -> Iterator[str]:
+        """One large output, or one forbidden input, is noticed in whichever place it lies."""
+        allowed = _groups(self._samples.is_allowed)
+        for number, output in enumerate(self._samples.outputs):
+            sizes = np.array([value.bit_length() for value in output.flat])
+            group = max(allowed, key=lambda group: np.ptp(sizes[group]) if len(group) else -1)
+            usual, odd = group[sizes[group].argmin()], group[sizes[group].argmax()]
+            for place, report in self._reports(usual, odd):
+                if report[number] != sizes[odd]:
+                    yield f"it misses the length of output {number} for {self._shown(odd, place)}"
+        pairs = zip(allowed, _groups(self._samples.is_forbidden), strict=True)
+        for good, bad in [(good, bad) for good, bad in pairs if len(bad)][:3]:
+            for place, report in self._reports(good[0] if len(good) else bad[0], bad[0]):
+                if not report[-1]:
+                    yield f"it lets pass the forbidden {self._shown(bad[0], place)}"
+
+    def _reports(self, usual: int, odd: int) -> Iterator[tuple[int, list[int]]]:
+        """Slide a row along usual samples with an odd one in their middle."""
+        length = self._length
+        line = np.where(np.arange(2 * length - 1) == length - 1, odd, usual)
+        inputs, outputs = self._inputs(line[None]), self._outputs(1)
+        layout = encoded_rows((1, length), [*inputs, *outputs])
+        for start in range(length):
+            row, report = [array[0, start:] for array in inputs], self._new_report()
+            self._call(layout, report, *row, *outputs, *self._tables)
+            yield length - 1 - start, list(report)
+
+    def _inputs(self, rows: Array) -> list[Array]:
+        def laid_out(values: Array, access: Access) -> Array:
+            if access == "repeated":
+                return np.broadcast_to(values.ravel()[rows[:, :1]], rows.shape)
+            spacing = 1 if access == "dense" else 2
+            return values.ravel()[rows.repeat(spacing, axis=1)][:, ::spacing]
+
+        return list(map(laid_out, self._samples.inputs, self._reads))
+
+    def _outputs(self, rows: int) -> list[Array]:
+        """Filled, so that what an earlier trial left in memory cannot pass for a result."""
+        return [
+            np.full((rows, self._length * storage.itemsize), 0x55, np.uint8).view(storage)
+            for _, storage in self._program.outputs
+        ]
+
+    def _shown(self, sample: int, place: int) -> str:
+        values = [to_objects(values).flat[sample] for values in self._samples.inputs]
+        return f"inputs {values} in place {place} of a row of {self._length}"
+
+
+def _groups(is_chosen: Array) -> list[Array]:
+    return [np.flatnonzero(row) + number * GROUP_SIZE for number, row in enumerate(is_chosen)]

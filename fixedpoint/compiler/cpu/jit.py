@@ -1,0 +1,140 @@
+"""Compiles kernels, and hands out only those that have passed their check.
+
+A kernel's name covers its source's description, this package's own code, LLVM's version and the
+target, so no change to a formula or a rounding can meet a stale kernel.
+"""
+
+import ctypes
+import hashlib
+import os
+import threading
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import llvmlite
+from llvmlite import binding as llvm
+
+from fixtensor.fixedpoint.compiler.cpu.cache import Verdict, cache_folder, read_cached, write_cached
+from fixtensor.fixedpoint.compiler.cpu.targets import (
+    Target,
+    machine_code,
+    portable_target,
+    tuned_target,
+)
+from fixtensor.fixedpoint.compiler.settings import is_portable
+from fixtensor.fixedpoint.errors import FixtensorWarning
+
+
+class Source(Protocol):
+    """What a kernel is made from. It takes bytes, a pointer to its report, and NumPy arrays."""
+
+    @property
+    def description(self) -> object:
+        """Its repr is the same in every process, and tells apart sources of different code."""
+
+    @property
+    def array_count(self) -> int: ...
+
+    @property
+    def bounds(self) -> list[int]:
+        """The inputs' bit lengths. Sources that differ only in these share a kernel."""
+
+    def assembly(self, name: str) -> str: ...
+
+    def difference(self, call: Callable[..., None]) -> str | None:
+        """How the kernel departs from the interpreter: empty if it does not, and None if no sample
+        could tell."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    target: Target
+    code: bytes
+    call: Callable[..., None]
+    verdict: Verdict
+
+
+_kernels: dict[str, Kernel] = {}
+_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def checked_kernel(source: Source) -> Kernel | None:
+    """The fastest build that matches the interpreter, if any does.
+
+    A check at wider bounds may yet fail, so look at the verdict before each use.
+    """
+    for target in [portable_target()] if is_portable() else [tuned_target(), portable_target()]:
+        with _lock:
+            kernel = _kernel(source, target)
+            if not kernel.verdict.failure and not kernel.verdict.covers(source.bounds):
+                _check(kernel, source)
+        if not kernel.verdict.failure:
+            return kernel if kernel.verdict.covers(source.bounds) else None
+    return None
+
+
+def rejected_kernels() -> list[Kernel]:
+    """Those that this process has wanted, and may not use."""
+    return [kernel for kernel in list(_kernels.values()) if kernel.verdict.failure]
+
+
+def toolchain(target: Target) -> str:
+    version = ".".join(map(str, llvm.llvm_version_info))
+    return f"LLVM {version} (llvmlite {llvmlite.__version__}) for {target.cpu} on {target.triple}"
+
+
+def _kernel(source: Source, target: Target) -> Kernel:
+    described = _own_code(), toolchain(target), target, object.__basicsize__, source.description
+    name = "kernel_" + hashlib.sha256(repr(described).encode()).hexdigest()[:40]
+    if name not in _kernels:
+        code, verdict = read_cached(name) or (
+            machine_code(source.assembly(name), target),
+            Verdict(),
+        )
+        arrays = [ctypes.py_object] * source.array_count
+        prototype = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, *arrays)
+        _kernels[name] = Kernel(name, target, code, prototype(_load(name, code)), verdict)
+    return _kernels[name]
+
+
+def _check(kernel: Kernel, source: Source) -> None:
+    is_first_failure = not rejected_kernels()
+    difference = source.difference(kernel.call)
+    kernel.verdict.failure = difference or ""
+    if difference == "":
+        kernel.verdict.passed.append(source.bounds)
+    write_cached(kernel.name, kernel.code, kernel.verdict)
+    if kernel.verdict.failure and is_first_failure:
+        warnings.warn(
+            f"a kernel from {toolchain(kernel.target)} failed its check: {kernel.verdict.failure}. "
+            "Plainer code takes its place, so results are right but slower. Please report this "
+            f"with the output of `fixtensor selftest` and the file {cache_folder() / kernel.name}",
+            FixtensorWarning,
+            stacklevel=1,
+        )
+
+
+@cache
+def _own_code() -> str:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+
+
+@cache
+def _engine() -> Any:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), portable_target().machine())
+
+
+def _load(name: str, code: bytes) -> int:
+    _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+    _engine().finalize_object()
+    return int(_engine().get_function_address(name))

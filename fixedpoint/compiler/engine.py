@@ -1,0 +1,75 @@
+"""Runs one traced formula: interpreted at first, compiled once that pays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
+from fixtensor.fixedpoint.compiler.cpu.launch import Access, Launch, broadcast_shape, layout_for
+from fixtensor.fixedpoint.compiler.formula import Outputs, Program, interpret, linearize
+from fixtensor.fixedpoint.compiler.lowering import LOWERINGS
+from fixtensor.fixedpoint.compiler.settings import current_engine, is_portable
+from fixtensor.fixedpoint.compiler.storage import Array
+from fixtensor.fixedpoint.compiler.symbol import Symbol
+from fixtensor.fixedpoint.limits import check_size, current_limits
+
+if TYPE_CHECKING:
+    from fixtensor.fixedpoint.compiler.cpu.jit import Kernel
+
+# Work is counted in int64 elements. A call costs as much as a few hundred of them, and a Python
+# integer as much as thirty. The budget is roughly the cost of loading a cached kernel.
+_CALL_WORK, _WIDE_WORK, _INTERPRETER_BUDGET = 500, 30, 60_000
+_WIDEST_COMPILED = 960  # float guesses overflow from 2^1024
+_GEOMETRIES_KEPT = 64
+
+
+class Trace:
+    def __init__(self, outputs: Sequence[Symbol], fault: Symbol | None) -> None:
+        self._outputs, self._fault = outputs, fault
+        self._plain = linearize(outputs, fault, {})
+        self._kernels: dict[Hashable, Kernel | None] = {}
+        self._launches: dict[Hashable, Launch] = {}
+        self._work = 0
+
+    def run(self, inputs: Sequence[Array]) -> Outputs | None:
+        """Return the outputs, or None if the formula forbids these inputs."""
+        geometry = (is_portable(), *[(array.shape, array.strides) for array in inputs])
+        launch = self._launches.get(geometry)
+        if (
+            launch
+            and launch.size <= current_limits().elements
+            and not launch.kernel.verdict.failure
+            and current_engine() != "interpreted"
+        ):
+            return launch.run(inputs)
+        shape = broadcast_shape(*[array.shape for array in inputs])
+        check_size(shape)
+        if self._should_compile(math.prod(shape)):
+            layout = layout_for(self._lowered, inputs, shape)
+            if kernel := self._kernel_for(layout.accesses):
+                if len(self._launches) >= _GEOMETRIES_KEPT:
+                    self._launches.clear()
+                launch = self._launches[geometry] = Launch(kernel, self._lowered, layout, shape)
+                return launch.run(inputs)
+        return interpret(self._plain, inputs, shape)
+
+    def _should_compile(self, size: int) -> bool:
+        self._work += _CALL_WORK + size * (1 if self._plain.width <= 64 else _WIDE_WORK)
+        engine = current_engine()
+        pays = self._work > _INTERPRETER_BUDGET if engine == "automatic" else engine == "compiled"
+        return pays and size > 0 and 0 < self._lowered.width <= _WIDEST_COMPILED
+
+    @cached_property
+    def _lowered(self) -> Program:
+        return linearize(self._outputs, self._fault, LOWERINGS)
+
+    def _kernel_for(self, accesses: tuple[Access, ...]) -> Kernel | None:
+        key = is_portable(), accesses
+        if key not in self._kernels or ((known := self._kernels[key]) and known.verdict.failure):
+            from fixtensor.fixedpoint.compiler.cpu.jit import checked_kernel  # loads LLVM
+
+            self._kernels[key] = checked_kernel(FormulaSource(self._plain, self._lowered, accesses))
+        return self._kernels[key]

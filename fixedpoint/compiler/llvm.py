@@ -1,0 +1,136 @@
+"""LLVM's instructions, as our kernels need them: signed integers of mixed widths, and loops."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+
+from fixtensor.fixedpoint.compiler.cpu.launch import DATA_OFFSET
+from fixtensor.fixedpoint.compiler.formula import Step
+from fixtensor.fixedpoint.compiler.storage import DType
+
+Value = Any  # an llvmlite value; llvmlite has no type information
+
+BYTE, WORD, _DOUBLE, POINTER = ir.IntType(8), ir.IntType(64), ir.DoubleType(), ir.PointerType()
+_MAGIC = 1.5 * 2**52
+_MAGIC_PATTERN = 0x4338000000000000
+
+# Right modulo 2^width, so these can work at the width of their result.
+_MODULAR = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_", "or": "or_", "xor": "xor"}
+
+
+class Builder(ir.IRBuilder):  # type: ignore[misc]
+    @classmethod
+    def for_kernel(cls, name: str, array_count: int) -> "Builder":
+        """Begin a module whose function takes bytes, a report and arrays, as jit.py calls it."""
+        signature = ir.FunctionType(ir.VoidType(), [POINTER] * (2 + array_count))
+        return cls(ir.Function(ir.Module(), signature, name).append_basic_block())
+
+    def data_of(self, array: Value) -> Value:
+        return self.load(self.offset(array, WORD(DATA_OFFSET)), typ=POINTER)
+
+    @contextmanager
+    def loop(self, count: Value) -> Iterator[Value]:
+        """Repeat `count` times, which is at least once."""
+        entry, body = self.block, self.append_basic_block()
+        self.branch(body)
+        self.position_at_end(body)
+        index = self.phi(WORD)
+        index.add_incoming(WORD(0), entry)
+        yield index
+        following, done = self.add(index, WORD(1)), self.append_basic_block()
+        index.add_incoming(following, self.block)
+        self.cbranch(self.icmp_signed("<", following, count), body, done)
+        self.position_at_end(done)
+
+    def offset(self, pointer: Value, size: Value) -> Value:
+        return self.gep(pointer, [size], inbounds=True, source_etype=BYTE)
+
+    def resize(self, value: Value, width: int) -> Value:
+        if value.type.width == width:
+            return value
+        return (self.sext if value.type.width < width else self.trunc)(value, ir.IntType(width))
+
+    def read(self, address: Value, storage: DType, width: int, is_small: bool) -> Value:
+        if storage.kind == "f":
+            value = self.load(address, typ=_DOUBLE, align=1)
+            return self.nearest_integer(value) if is_small else self.fptosi(value, WORD)
+        value = self.load(address, typ=ir.IntType(8 * storage.itemsize), align=1)
+        is_unsigned = storage.kind in "ub" and value.type.width < width
+        return self.zext(value, ir.IntType(width)) if is_unsigned else value
+
+    def write(self, value: Value, address: Value, storage: DType) -> None:
+        if storage.kind == "f":
+            self.store(self.sitofp(self.resize(value, min(value.type.width, 64)), _DOUBLE), address)
+        else:
+            self.store(self.resize(value, 8 * storage.itemsize), address, align=1)
+
+    def look_up(self, table: Value, storage: DType, size: int, row: Value, width: int) -> Value:
+        # Lanes that a formula forbids or discards may hold any index.
+        last = row.type(size - 1)
+        row = self.select(self.icmp_unsigned("<", row, last), row, last)
+        entry = ir.ArrayType(BYTE, storage.itemsize)
+        address = self.gep(table, [self.resize(row, 64)], inbounds=True, source_etype=entry)
+        return self.read(address, storage, width, is_small=False)
+
+    def compute(self, step: Step, args: list[Value]) -> Value:
+        op, kind = step.op, ir.IntType(step.width)
+        if op == "constant":
+            return kind(step.detail)
+        if op in ("narrow", "store"):
+            return args[0]
+        if op in _MODULAR:
+            return getattr(self, _MODULAR[op])(*(self.resize(arg, step.width) for arg in args))
+        if op == "select":
+            condition = self.icmp_signed("!=", args[0], args[0].type(0))
+            return self.select(condition, *(self.resize(arg, step.width) for arg in args[1:]))
+        if op == "abs":
+            return self.magnitude(args[0])
+        if op == "bit_length":
+            return self.bit_length(args[0])
+        if op.startswith("estimate"):
+            return self.estimate(op, args, *step.detail)
+        width = max(step.width, *(arg.type.width for arg in args))
+        a, b = (self.resize(arg, width) for arg in args)
+        if op == "compare":
+            return self.zext(self.icmp_signed(step.detail, a, b), kind)
+        if op in ("min", "max"):
+            return self.extreme("<" if op == "min" else ">", a, b)
+        # LLVM leaves a shift by the whole width undefined.
+        amount = self.resize(self.extreme("<", args[1], args[1].type(width - 1)), width)
+        return {"shl": self.shl, "shr": self.ashr}[op](a, amount)
+
+    def extreme(self, relation: str, a: Value, b: Value) -> Value:
+        return self.select(self.icmp_signed(relation, a, b), a, b)
+
+    def magnitude(self, value: Value) -> Value:
+        return self.select(self.icmp_signed("<", value, value.type(0)), self.neg(value), value)
+
+    def bit_length(self, magnitude: Value) -> Value:
+        zeros = self.ctlz(magnitude, ir.IntType(1)(0))
+        return self.sub(magnitude.type(magnitude.type.width), zeros)
+
+    def estimate(self, op: str, args: list[Value], shift: int, small: Sequence[bool]) -> Value:
+        floats = [self.approximate(*pair) for pair in zip(args, small, strict=True)]
+        if op == "estimate_root":
+            sqrt = self.module.declare_intrinsic("llvm.sqrt", [_DOUBLE])
+            return self.nearest_integer(self.call(sqrt, floats))
+        return self.nearest_integer(self.fmul(self.fdiv(*floats), _DOUBLE(2.0**-shift)))
+
+    def nearest_integer(self, value: Value) -> Value:
+        pattern = self.bitcast(self.fadd(value, _DOUBLE(_MAGIC)), WORD)
+        return self.sub(pattern, WORD(_MAGIC_PATTERN))
+
+    def approximate(self, value: Value, is_small: bool) -> Value:
+        if value.type.width == 64 and is_small:
+            biased = self.bitcast(self.add(value, WORD(_MAGIC_PATTERN)), _DOUBLE)
+            return self.fsub(biased, _DOUBLE(_MAGIC))
+        if value.type.width <= 64:
+            return self.sitofp(value, _DOUBLE)
+        # Limbs of the magnitude, low ones first: those of a negative number would cancel.
+        magnitude, total = self.magnitude(value), _DOUBLE(0.0)
+        for shift in range(0, value.type.width, 64):
+            limb = self.uitofp(self.trunc(self.lshr(magnitude, value.type(shift)), WORD), _DOUBLE)
+            total = self.fadd(total, self.fmul(limb, _DOUBLE(2.0**shift)))
+        return self.select(self.icmp_signed("<", value, value.type(0)), self.fneg(total), total)

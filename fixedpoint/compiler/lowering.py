@@ -1,0 +1,49 @@
+"""Division and square roots for compiled kernels: a float guess, then an integer correction.
+
+An estimate is the float result rounded to a whole number. Each operand reaches float64 with a
+relative error below 3 * 2^-53, so an estimate of at most 2^48 is less than 3/4 from the truth.
+"""
+
+from fixtensor.fixedpoint.compiler.formula import Lowerings
+from fixtensor.fixedpoint.compiler.symbol import Symbol, at_least, lift, narrow
+
+_DIGIT_BITS = 48
+MAGIC_BITS = 51  # below this, adding 1.5 * 2^52 converts between int64 and float64 in SIMD
+
+
+def _estimate(op: str, shift: int, bits: int, *args: Symbol) -> Symbol:
+    detail = (shift, tuple(arg.bits <= MAGIC_BITS for arg in args))
+    limit = (1 << min(bits, _DIGIT_BITS)) + 1
+    return Symbol(op, args, -limit, limit, detail)
+
+
+def _divide(numerator: Symbol, divisor: Symbol) -> Symbol:
+    """Long division in signed 48-bit digits; each leaves |remainder| < divisor << shift."""
+    quotient_bits = (max(-numerator.low, numerator.high) // divisor.low).bit_length()
+    quotient, remainder = lift(0), numerator
+    for shift in reversed(range(0, max(quotient_bits, 1), _DIGIT_BITS)):
+        digit = _estimate("estimate_quotient", shift, quotient_bits - shift, remainder, divisor)
+        quotient += digit << shift
+        limit = divisor.high << shift
+        remainder = narrow(remainder - (digit * divisor << shift), -limit, limit)
+    return quotient - (remainder < 0)
+
+
+def _square_root(square: Symbol) -> Symbol:
+    root_bits = (square.bits + 1) // 2
+    if root_bits <= _DIGIT_BITS:
+        root = _estimate("estimate_root", 0, root_bits, square)
+    else:
+        # Start just above the root with 45 good bits; each Newton step doubles them.
+        dropped = at_least(square.bit_length() - (2 * _DIGIT_BITS - 1), 0) >> 1
+        leading = narrow(square >> 2 * dropped, 0, (1 << 2 * _DIGIT_BITS) - 1)
+        root = (_square_root(leading) + 1) << dropped
+        good_bits = _DIGIT_BITS - 3
+        while good_bits <= root_bits:
+            root = narrow(root, 0, 2 << root_bits)
+            root = (root + narrow(square // root, 0, 2 << root_bits)) >> 1
+            good_bits *= 2
+    return root - (root * root > square)
+
+
+LOWERINGS: Lowerings = {"floordiv": _divide, "isqrt": _square_root}

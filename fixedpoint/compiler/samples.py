@@ -1,0 +1,68 @@
+"""Seeded inputs on which to check a formula's kernel, and what the interpreter makes of them."""
+
+import random
+from typing import NamedTuple
+
+import numpy as np
+
+from fixtensor.fixedpoint.compiler.formula import Input, Program, evaluate
+from fixtensor.fixedpoint.compiler.storage import Array, capacity, to_objects, to_storage
+
+# An operand that a kernel reads once a row has one value for each group.
+GROUPS, GROUP_SIZE = 12, 32
+
+
+class Samples(NamedTuple):
+    """All arrays have the shape (GROUPS, GROUP_SIZE)."""
+
+    inputs: list[Array]
+    outputs: list[Array]
+    """As Python ints."""
+    is_allowed: Array
+    is_forbidden: Array
+    """A sample is neither where it breaks a bound that the formula's callers vouch for."""
+
+
+def draw_samples(program: Program, is_repeated: list[bool]) -> Samples:
+    rng, shape = random.Random(0), (GROUPS, GROUP_SIZE)
+    constants = sorted({abs(step.detail) for step in program.steps if step.op == "constant"} | {1})
+    inputs = []
+    for position, repeats in enumerate(is_repeated):
+        given = program.inputs.get(position, Input(np.dtype(np.int32), 0, 0))
+        size = 1 if repeats else GROUP_SIZE
+        drawn = _values(rng, given, constants, GROUPS * size)
+        spread = np.broadcast_to(np.array(drawn, object).reshape(GROUPS, size), shape)
+        inputs.append(to_storage(spread, given.storage))
+
+    values, is_void = evaluate(program, inputs)
+    outputs = [to_objects(np.broadcast_to(values[step], shape)) for step, _ in program.outputs]
+    for output, (_, storage) in zip(outputs, program.outputs, strict=True):
+        low, high = capacity(storage)
+        is_void = is_void | (output < low) | (output > high)
+    is_faulty = np.broadcast_to(program.fault is not None and values[program.fault] != 0, shape)
+    return Samples(inputs, outputs, ~is_faulty & ~is_void, is_faulty & ~is_void)
+
+
+def _values(rng: random.Random, given: Input, constants: list[int], count: int) -> list[int]:
+    """Zero, the limits, ties and the formula's own thresholds, among values of every length."""
+    bottom, top = capacity(given.storage)
+    low, high = max(given.low, bottom), min(given.high, top)
+    bits = high.bit_length()
+    shifts = [shift for shift in constants if 0 < shift <= bits] or [1]
+    edges = [edge for edge in constants if edge <= high] or [0]
+    values = [0, high, low, min(1, high), *rng.sample(edges, min(len(edges), count // 8))]
+    while len(values) < count:
+        length = rng.randint(0, bits)
+        magnitude = rng.choice(
+            [
+                rng.getrandbits(bits),
+                rng.getrandbits(length),
+                rng.getrandbits(length),
+                (rng.getrandbits(length) >> (shift := rng.choice(shifts) - 1) | 1) << shift,
+                rng.randrange(8) << length,  # products of these are ties
+                rng.choice([0, high, 1 << length, rng.choice(edges)]) + rng.randint(-1, 1),
+            ]
+        )
+        values.append(min(max(rng.choice([-1, 1]) * magnitude if low else magnitude, low), high))
+    rng.shuffle(values)
+    return values

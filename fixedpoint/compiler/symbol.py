@@ -1,0 +1,210 @@
+"""Symbolic integers: they record a formula, and the interval that each step stays in.
+
+Arithmetic is Python's, on unbounded integers. The intervals only choose how wide a register each
+step gets, so no step can wrap.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import NoReturn
+
+from fixtensor.fixedpoint.compiler.storage import width_for
+
+
+class Symbol:
+    """One step of a traced formula, whose value lies in [low, high]."""
+
+    __slots__ = ("args", "detail", "high", "low", "op")
+
+    def __init__(
+        self, op: str, args: tuple[Symbol, ...], low: int, high: int, detail: Hashable = None
+    ) -> None:
+        self.op, self.args, self.low, self.high, self.detail = op, args, low, high, detail
+
+    @property
+    def bits(self) -> int:
+        return max(-self.low, self.high).bit_length()
+
+    @property
+    def width(self) -> int:
+        return width_for(self.bits)
+
+    @property
+    def is_truth(self) -> bool:
+        """Whether this is a comparison, or a logical combination of comparisons."""
+        if self.op in ("and", "or", "xor"):
+            return all(arg.is_truth for arg in self.args)
+        return self.op == "compare"
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a formula cannot branch on its data; use where()")
+
+    def __add__(self, other: Symbol | int) -> Symbol:
+        if not isinstance(other, Symbol | int):
+            return NotImplemented
+        if _is_constant(other, 0) and not self.is_truth:
+            return self
+        other = lift(other)
+        return Symbol("add", (self, other), self.low + other.low, self.high + other.high)
+
+    def __sub__(self, other: Symbol | int) -> Symbol:
+        other = lift(other)
+        return Symbol("sub", (self, other), self.low - other.high, self.high - other.low)
+
+    def __rsub__(self, other: int) -> Symbol:
+        return lift(other) - self
+
+    def __neg__(self) -> Symbol:
+        return 0 - self
+
+    def __abs__(self) -> Symbol:
+        return Symbol("abs", (self,), max(self.low, -self.high, 0), max(-self.low, self.high))
+
+    def __mul__(self, other: Symbol | int) -> Symbol:
+        if not isinstance(other, Symbol | int):
+            return NotImplemented
+        if _is_constant(other, 1) and not self.is_truth:
+            return self
+        product = _monotonic("mul", int.__mul__, self, lift(other))
+        if other is self:
+            product.low = max(product.low, 0)
+        return product
+
+    def __lshift__(self, amount: Symbol | int) -> Symbol:
+        return _monotonic("shl", int.__lshift__, self, at_least(lift(amount), 0))
+
+    def __rlshift__(self, value: int) -> Symbol:
+        return lift(value) << self
+
+    def __rshift__(self, amount: Symbol | int) -> Symbol:
+        return _monotonic("shr", int.__rshift__, self, at_least(lift(amount), 0))
+
+    def __rrshift__(self, value: int) -> Symbol:
+        return lift(value) >> self
+
+    def __divmod__(self, divisor: Symbol | int) -> tuple[Symbol, Symbol]:
+        """Floor division. A zero divisor counts as one, so callers forbid it first."""
+        divisor = lift(divisor)
+        if divisor.low < 0:
+            sign = select(divisor < 0, -1, 1)
+            quotient, remainder = divmod(self * sign, abs(divisor))
+            return quotient, remainder * sign
+        exponent = _exponent_of(divisor)
+        if exponent is not None:
+            mask = lift(divisor.low - 1) if divisor.op == "constant" else divisor - 1
+            return self >> exponent, self & mask
+        divisor = at_least(divisor, 1)
+        quotient = _monotonic("floordiv", int.__floordiv__, self, divisor)
+        return quotient, narrow(self - quotient * divisor, 0, divisor.high - 1)
+
+    def __rdivmod__(self, value: int) -> tuple[Symbol, Symbol]:
+        return divmod(lift(value), self)
+
+    def __floordiv__(self, divisor: Symbol | int) -> Symbol:
+        return divmod(self, divisor)[0]
+
+    def __rfloordiv__(self, value: int) -> Symbol:
+        return lift(value) // self
+
+    def __mod__(self, divisor: Symbol | int) -> Symbol:
+        return divmod(self, divisor)[1]
+
+    def __rmod__(self, value: int) -> Symbol:
+        return lift(value) % self
+
+    def __and__(self, other: Symbol | int) -> Symbol:
+        result = _bitwise("and", self, lift(other))
+        masks = [arg.high for arg in result.args if arg.low >= 0]
+        if masks:
+            result.low, result.high = 0, min(masks)
+        return result
+
+    def __or__(self, other: Symbol | int) -> Symbol:
+        return _bitwise("or", self, lift(other))
+
+    def __xor__(self, other: Symbol | int) -> Symbol:
+        return _bitwise("xor", self, lift(other))
+
+    __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__
+
+    def _compare(self, relation: str, other: Symbol | int) -> Symbol:
+        return Symbol("compare", (self, lift(other)), 0, 1, relation)
+
+    def __lt__(self, other: Symbol | int) -> Symbol:
+        return self._compare("<", other)
+
+    def __le__(self, other: Symbol | int) -> Symbol:
+        return self._compare("<=", other)
+
+    def __gt__(self, other: Symbol | int) -> Symbol:
+        return self._compare(">", other)
+
+    def __ge__(self, other: Symbol | int) -> Symbol:
+        return self._compare(">=", other)
+
+    def __eq__(self, other: Symbol | int) -> Symbol:  # type: ignore[override]
+        return self._compare("==", other)
+
+    def __ne__(self, other: Symbol | int) -> Symbol:  # type: ignore[override]
+        return self._compare("!=", other)
+
+    def bit_length(self) -> Symbol:
+        magnitude = abs(self)
+        return Symbol("bit_length", (magnitude,), magnitude.low.bit_length(), self.bits)
+
+
+def lift(value: Symbol | int) -> Symbol:
+    if isinstance(value, Symbol):
+        return value
+    if not isinstance(value, int):
+        raise TypeError(f"a formula takes arrays as arguments, and ints; it met {type(value)}")
+    return Symbol("constant", (), int(value), int(value), int(value))
+
+
+def select(condition: Symbol, if_true: Symbol | int, if_false: Symbol | int) -> Symbol:
+    a, b = lift(if_true), lift(if_false)
+    return Symbol("select", (condition, a, b), min(a.low, b.low), max(a.high, b.high))
+
+
+def smaller(a: Symbol, b: Symbol) -> Symbol:
+    return _monotonic("min", min, a, b)
+
+
+def larger(a: Symbol, b: Symbol) -> Symbol:
+    return _monotonic("max", max, a, b)
+
+
+def at_least(value: Symbol, low: int) -> Symbol:
+    return value if value.low >= low else larger(value, lift(low))
+
+
+def narrow(value: Symbol, low: int, high: int) -> Symbol:
+    """Adopt an interval that the caller has proved."""
+    return Symbol(
+        "narrow", (value,), min(max(low, value.low), high), max(min(high, value.high), low)
+    )
+
+
+def _is_constant(value: Symbol | int, number: int) -> bool:
+    return isinstance(value, int) and value == number
+
+
+def _monotonic(op: str, function: Callable[[int, int], int], a: Symbol, b: Symbol) -> Symbol:
+    """A step that is monotonic in each argument, so that its extremes lie at the corners."""
+    corners = [function(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
+    return Symbol(op, (a, b), min(corners), max(corners))
+
+
+def _bitwise(op: str, a: Symbol, b: Symbol) -> Symbol:
+    limit = 1 << max(a.bits, b.bits)
+    return Symbol(op, (a, b), 0 if min(a.low, b.low) >= 0 else -limit, limit - 1)
+
+
+def _exponent_of(divisor: Symbol) -> Symbol | int | None:
+    """The k of a divisor that is written as 2^k."""
+    if divisor.op == "constant" and divisor.low.bit_count() == 1:
+        return divisor.low.bit_length() - 1
+    if divisor.op == "shl" and divisor.args[0].low == divisor.args[0].high == 1:
+        return divisor.args[1]
+    return None

@@ -1,0 +1,74 @@
+"""The one-argument functions by name: for a format, and for the wide steps of recipes."""
+
+from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.errors import RangeError, UnsupportedError
+from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.functions import activations, elementary
+from fixtensor.fixedpoint.functions.correct_rounding import (
+    Function,
+    correctly_rounded,
+    rounded_function,
+)
+from fixtensor.fixedpoint.functions.series import MOST_BITS
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.intrinsics import where
+from fixtensor.fixedpoint.integers.reductions import extreme
+from fixtensor.fixedpoint.mantissas.infinities import (
+    finite_values,
+    forbid_infinity,
+    split_infinities,
+)
+from fixtensor.fixedpoint.rationals import Exact
+
+FUNCTIONS: dict[str, Function] = {
+    function.__name__: function
+    for function in (
+        *(elementary.exp, elementary.exp2, elementary.expm1, elementary.erf),
+        *(elementary.log, elementary.log2, elementary.log10, elementary.log1p),
+        *(elementary.sin, elementary.cos, elementary.tan),
+        *(elementary.asin, elementary.acos, elementary.atan),
+        *(elementary.sinh, elementary.cosh, elementary.tanh),
+        *(elementary.asinh, elementary.acosh, elementary.atanh),
+        *(activations.sigmoid, activations.softplus, activations.mish),
+        *(activations.gelu, activations.gelu_tanh),
+    )
+}
+
+
+def _named(name: str) -> Function:
+    if name not in FUNCTIONS:
+        raise UnsupportedError(f"there is no function {name}; choose one of {', '.join(FUNCTIONS)}")
+    return FUNCTIONS[name]
+
+
+def evaluate(name: str, mantissas: Integers, fmt: Format, arithmetic: Arithmetic) -> Integers:
+    """The function's exact value, rounded once. The only rule for infinity is exp(-inf) = 0."""
+    if name != "exp":
+        x = finite_values(mantissas, fmt, arithmetic)
+        return rounded_function(_named(name), (x,), fmt, arithmetic)
+    finite, signs = split_infinities(mantissas, fmt, arithmetic)
+    if not isinstance(signs, int):
+        forbid_infinity(signs > 0)
+        finite = where(signs, -fmt.largest, finite)
+    results = rounded_function(elementary.exp, (Exact(finite, fmt.one),), fmt, arithmetic)
+    return results if isinstance(signs, int) else where(signs, 0, results)
+
+
+def approximate(name: str, x: Exact, frac_bits: int) -> Exact:
+    """The function rounded to `frac_bits` bits, half to even, with no format to limit its range."""
+    ceiling = MOST_BITS
+    if name in ("exp", "exp2", "expm1", "sinh", "cosh"):
+        ceiling = _exponential_ceiling(abs(x) if name.endswith("h") else x)
+    return Exact(correctly_rounded(_named(name), (x,), frac_bits, ceiling=ceiling), 1 << frac_bits)
+
+
+def _exponential_ceiling(x: Exact) -> int:
+    """An n with e^x < 2^n. It sets the working precision, so it comes from the data."""
+    wholes = x.mantissas(0, "floor")
+    if not isinstance(wholes, int):
+        flat = wholes.moved(lambda array: array.ravel())
+        wholes = extreme("max", flat, (0,), keepdims=False).item() if flat.shape[0] else 0
+    ceiling = (max(wholes + 1, 0) * 3 // 8 + 1) * 4
+    if ceiling > MOST_BITS:
+        raise RangeError(f"the exponential of {wholes} overflows every format; scale the data")
+    return ceiling

@@ -1,0 +1,165 @@
+"""Correct rounding: enclose each result, and redo more precisely those whose ends round apart."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
+from fixtensor.fixedpoint.compiler.symbol import lift
+from fixtensor.fixedpoint.errors import RangeError, at_index
+from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
+from fixtensor.fixedpoint.functions.series import MOST_BITS
+from fixtensor.fixedpoint.functions.tabulation import looked_up
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers.array import Ints, common_arrays, first_true
+from fixtensor.fixedpoint.integers.intrinsics import clamp
+from fixtensor.fixedpoint.integers.rounding import Rounding, round_quotient
+from fixtensor.fixedpoint.mantissas.fitting import fitted, overflow_error
+from fixtensor.fixedpoint.rationals import Exact
+
+# Takes a Goal and the operands: Exacts, the first of which is an array, and hashable constants.
+Function: TypeAlias = Callable[..., Enclosure]
+
+# Takes the operands' values at one element. Returns the result if it may lie on a boundary.
+RationalCase: TypeAlias = Callable[..., Fraction | None]
+
+# An enclosure is about 32 units wide, so the first attempt leaves one element in 2^13 open.
+GUARD_BITS = 18
+REPORTED_BITS = 256  # an overflow is given its value up to this size
+
+
+def correctly_rounded(
+    function: Function,
+    operands: tuple[Any, ...],
+    frac_bits: int,
+    rounding: Rounding = "half_even",
+    ceiling: int = MOST_BITS,
+    rational_case: RationalCase | None = None,
+) -> Integers:
+    """The mantissas of a function's results; magnitudes beyond 2^ceiling come as 2^ceiling."""
+
+    def settled(operands: tuple[Any, ...], bits: int) -> Integers:
+        mantissas, is_open = _attempt(function, operands, Goal(bits, ceiling), frac_bits, rounding)
+        assert isinstance(mantissas, Integers)
+        if not is_open.bits:
+            return mantissas
+        shape, positions = mantissas.shape, np.flatnonzero(is_open.array)
+        if rational_case is not None:
+            known = _rational_results(rational_case, _picked(operands, shape, positions))
+            is_known = np.array([value is not None for value in known])
+            results = Exact.of(np.array(known, dtype=object)[is_known])
+            rounded = _capped(results.mantissas(frac_bits, rounding), frac_bits + ceiling)
+            mantissas = _patched(mantissas, positions[is_known], rounded)
+            positions = positions[~is_known]
+        if not positions.size:
+            return mantissas
+        again = settled(_picked(operands, shape, positions), 2 * bits)
+        return _patched(mantissas, positions, again)
+
+    def computed(*operands: Any) -> Integers:
+        return settled(tuple(map(_coarsely_bounded, operands)), frac_bits + GUARD_BITS)
+
+    x, *others = operands
+    if isinstance(x.numerator, int):
+        x = Exact(Integers.of(x.numerator), x.denominator, x.divisor)
+    if others or not (found := looked_up(function, x, frac_bits, (rounding, ceiling), computed)):
+        return computed(x, *others)
+    mantissas, is_beyond = found
+    if not is_beyond.bits:
+        return mantissas
+    positions = np.flatnonzero(is_beyond.array)
+    return _patched(mantissas, positions, computed(*_picked((x,), x.shape, positions)))
+
+
+@fused
+def _attempt(
+    function: Function, operands: tuple[Any, ...], goal: Goal, frac_bits: int, rounding: Rounding
+) -> tuple[Ints, Ints]:
+    """Rounding is monotonic, so where both ends round alike, so does all that lies between."""
+    enclosure = function(goal, *operands)
+    low, high = (
+        round_quotient(end, 2 << (goal.bits - frac_bits), rounding)
+        for end in (enclosure.low, enclosure.high)
+    )
+    if max(lift(low).bits, lift(high).bits) > frac_bits + goal.ceiling:
+        low, high = (_capped(end, frac_bits + goal.ceiling) for end in (low, high))
+    return low, low != high
+
+
+def _capped(mantissas: Ints, bits: int) -> Ints:
+    return clamp(mantissas, -(1 << bits), 1 << bits)
+
+
+def _coarsely_bounded(operand: Any) -> Any:
+    """Each bound gets its own kernel, so bounds go up in steps of four whole bits."""
+    if not isinstance(operand, Exact) or isinstance(operand.numerator, int):
+        return operand
+    point = operand.denominator.bit_length() - 1
+    whole = max(-(-(operand.numerator.bits - point) // 4), 1) * 4
+    numerator = Integers(operand.numerator.array, point + whole)
+    return Exact(numerator, operand.denominator, operand.divisor)
+
+
+def _picked(operands: tuple[Any, ...], shape: Shape, positions: Array) -> tuple[Any, ...]:
+    """The operands of the results at these row-major positions."""
+
+    def pick(part: Any) -> Any:
+        if isinstance(part, Integers):
+            return part.moved(lambda array: np.broadcast_to(array, shape).flat[positions])
+        return Exact(*map(pick, part.parts())) if isinstance(part, Exact) else part
+
+    return tuple(map(pick, operands))
+
+
+def _patched(mantissas: Integers, positions: Array, values: Integers) -> Integers:
+    """Overwrites `mantissas`, which must be fresh from a kernel."""
+    bits = max(mantissas.bits, values.bits)
+    if values.bits <= mantissas.bits:
+        array, patch = mantissas.array, values.stored_as(mantissas.array.dtype)
+    else:
+        (array, patch), bits = common_arrays((mantissas, values))
+    array = np.require(array, requirements="W")
+    array.flat[positions] = patch
+    return Integers(array, bits)
+
+
+def _rational_results(case: RationalCase, operands: tuple[Exact, ...]) -> list[Fraction | None]:
+    return [case(*(x.item((i,)) for x in operands)) for i in range(operands[0].shape[0])]
+
+
+def rounded_function(
+    function: Function,
+    operands: tuple[Any, ...],
+    fmt: Format,
+    arithmetic: Arithmetic,
+    rational_case: RationalCase | None = None,
+) -> Integers:
+    """A function's results in a format: rounded once, with the overflow rule applied."""
+
+    def mantissas_below(ceiling: int, operands: tuple[Any, ...]) -> Integers:
+        return correctly_rounded(
+            function, operands, fmt.frac_bits, arithmetic.rounding, ceiling, rational_case
+        )
+
+    mantissas = mantissas_below(fmt.magnitude_bits - fmt.frac_bits, operands)
+    if arithmetic.overflow == "error" and mantissas.bits > fmt.magnitude_bits:
+        index = first_true(abs(mantissas) > fmt.infinity)
+        if index is not None:  # it was capped, so its value is yet to be found
+            position = np.array([np.ravel_multi_index(index, mantissas.shape) if index else 0])
+            one = mantissas_below(REPORTED_BITS, _picked(operands, mantissas.shape, position))
+            raise capped_overflow(Fraction(one.item((0,)), fmt.one), index, fmt)
+    return fitted(mantissas, fmt, arithmetic)
+
+
+def capped_overflow(value: Fraction, index: Shape, fmt: Format) -> RangeError:
+    """The error for a result that may have been capped at 2^REPORTED_BITS or beyond."""
+    if abs(value) < 1 << REPORTED_BITS:
+        return overflow_error(value, index, fmt)
+    return RangeError(
+        f"a magnitude beyond 2^{REPORTED_BITS}{at_index(index)} overflows {fmt.name}; no built-in "
+        "format would hold it (scale the data, or set overflow to saturate)"
+    )

@@ -1,0 +1,262 @@
+"""Arrays of unbounded integers, and `fused`, which runs a whole formula on them in one pass."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, NoReturn, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from fixtensor.fixedpoint.compiler.engine import Trace
+from fixtensor.fixedpoint.compiler.lowering import MAGIC_BITS
+from fixtensor.fixedpoint.compiler.storage import (
+    Array,
+    DType,
+    Shape,
+    magnitude_bits,
+    storage_for,
+    to_objects,
+    to_storage,
+)
+from fixtensor.fixedpoint.compiler.symbol import Symbol
+
+# What a formula computes with: an int, an Integers, or the Symbol that stands for one while the
+# formula is traced. All three have Python's integer operators.
+Ints: TypeAlias = Any
+
+Formula = TypeVar("Formula", bound=Callable[..., Any])
+
+
+class Composite:
+    """A value that `fused` can take apart, and build again from its parts."""
+
+    __slots__ = ()
+
+    def parts(self) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+
+def fused(formula: Formula) -> Formula:
+    """Make an elementwise formula run as one pass over its broadcast arguments.
+
+    The result is that of calling the formula plainly. Arguments are positional: Integers, tuples
+    and Composites of them, and hashable constants, each new value of which is traced anew.
+    """
+
+    @functools.wraps(formula)
+    def run(*args: Any) -> Any:
+        arrays: list[Array] = []
+        signature = _describe(args, arrays)
+        if not arrays:
+            return formula(*args)
+        trace, template = _traced(formula, signature)
+        if (outputs := trace.run(arrays)) is None:
+            return formula(*args)  # step by step, to reach the error with real values
+        if template is _ONE_ARRAY:
+            return Integers(outputs[0][0], outputs[1][0])
+        return _build(template, map(Integers, *outputs))
+
+    return cast(Formula, run)
+
+
+def _operator(function: Callable[..., Any]) -> Callable[..., Integers]:
+    run = fused(function)
+
+    def method(*operands: Any) -> Any:
+        return run(*operands) if isinstance(operands[-1], Integers | int) else NotImplemented
+
+    return method
+
+
+def _reflected(function: Callable[[Any, Any], Any]) -> Callable[..., Integers]:
+    return _operator(lambda right, left: function(left, right))
+
+
+class Integers:
+    """An immutable array of integers of any size, with magnitudes below 2^bits.
+
+    `memo` is a dict on constants such as weights, for work that need be done only once.
+    """
+
+    __slots__ = ("array", "bits", "memo")
+    __array_ufunc__ = None
+
+    def __init__(self, array: Array, bits: int) -> None:
+        self.array, self.bits = array, bits
+        self.memo: dict[Hashable, Any] | None = None
+
+    @classmethod
+    def of(cls, values: Any) -> Integers:
+        """Take an int, nested lists of ints, or an integer array of our own, which is not copied.
+
+        An array from outside must come through `as_array` first.
+        """
+        if isinstance(values, np.ndarray) and values.dtype.kind in "biu":
+            return cls(values, magnitude_bits(values))
+        objects = np.asarray(values, dtype=object)
+        bits = magnitude_bits(objects)
+        return cls(to_storage(objects, storage_for(bits)), bits)
+
+    @property
+    def shape(self) -> Shape:
+        return self.array.shape
+
+    def objects(self) -> Array:
+        return to_objects(self.array)
+
+    def item(self, index: Shape = ()) -> int:
+        """The element that broadcasting would put at `index`."""
+        own = zip(index[len(index) - self.array.ndim :], self.shape, strict=True)
+        position = tuple(i if size > 1 else 0 for i, size in own)
+        return int(to_objects(np.asarray(self.array[position])).item())
+
+    def stored_as(self, storage: DType) -> Array:
+        """These integers in a storage that is known to hold them; not always a copy."""
+        if self.array.dtype.kind != "V" and storage.kind != "V":
+            return self.array.astype(storage, copy=False)
+        return self.array if self.array.dtype == storage else stored(self, storage).array
+
+    def moved(self, move: Callable[[Array], Any]) -> Integers:
+        """Apply a NumPy function that only moves elements, or fills with zeros."""
+        return Integers(np.asarray(move(self.array)), self.bits)
+
+    def __getitem__(self, index: Any) -> Integers:
+        return Integers(np.asarray(self.array[index]), self.bits)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("an array has no truth value; use where()")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Integers, (self.array, self.bits)
+
+    def __repr__(self) -> str:
+        return f"Integers.of({self.objects().tolist()})"
+
+    __add__ = __radd__ = _operator(operator.add)
+    __mul__ = __rmul__ = _operator(operator.mul)
+    __and__ = __rand__ = _operator(operator.and_)
+    __or__ = __ror__ = _operator(operator.or_)
+    __xor__ = __rxor__ = _operator(operator.xor)
+    __sub__, __rsub__ = _operator(operator.sub), _reflected(operator.sub)
+    __floordiv__, __rfloordiv__ = _operator(operator.floordiv), _reflected(operator.floordiv)
+    __mod__, __rmod__ = _operator(operator.mod), _reflected(operator.mod)
+    __divmod__, __rdivmod__ = _operator(divmod), _reflected(divmod)
+    __lshift__, __rlshift__ = _operator(operator.lshift), _reflected(operator.lshift)
+    __rshift__, __rrshift__ = _operator(operator.rshift), _reflected(operator.rshift)
+    __neg__, __abs__ = _operator(operator.neg), _operator(operator.abs)
+    __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
+    __gt__, __ge__ = _operator(operator.gt), _operator(operator.ge)
+    __eq__ = _operator(operator.eq)  # type: ignore[assignment]
+    __ne__ = _operator(operator.ne)  # type: ignore[assignment]
+    bit_length = _operator(Symbol.bit_length)
+
+
+@fused
+def stored(value: Ints, storage: DType) -> Ints:
+    """Choose how a formula's output is stored. The storage must hold the values."""
+    return Symbol("store", (value,), value.low, value.high, storage)
+
+
+def common_arrays(operands: Sequence[Integers]) -> tuple[list[Array], int]:
+    """Bring operands to one storage, and return their arrays and common bound."""
+    bits = max(operand.bits for operand in operands)
+    storages = {operand.array.dtype for operand in operands}
+    storage = storages.pop() if len(storages) == 1 else storage_for(bits)
+    return [operand.stored_as(storage) for operand in operands], bits
+
+
+def concatenated(parts: Sequence[Integers], axis: int = 0) -> Integers:
+    arrays, bits = common_arrays(parts)
+    return Integers(np.concatenate(arrays, axis), bits)
+
+
+def first_true(condition: Ints) -> Shape | None:
+    """The index of the first non-zero element, if there is one."""
+    if isinstance(condition, int):
+        return () if condition else None
+    truths = condition.array if condition.array.dtype == bool else (condition != 0).array
+    if not truths.any():
+        return None
+    return tuple(int(i) for i in np.unravel_index(truths.argmax(), truths.shape))
+
+
+_faults: ContextVar[list[Symbol]] = ContextVar("faults")
+
+
+def forbid(condition: Ints, error_at: Callable[[Shape], Exception]) -> None:
+    """Raise `error_at(index)` for the first element where the condition holds.
+
+    This works inside a fused formula too; `error_at` is only ever called with real arrays in scope.
+    """
+    if isinstance(condition, Symbol):
+        _faults.get().append(condition != 0)
+    elif (index := first_true(condition)) is not None:
+        raise error_at(index)
+
+
+_ONE_ARRAY = (Integers,)
+
+
+def _describe(values: tuple[Any, ...], leaves: list[Array], container: type = tuple) -> Any:
+    """A hashable outline of some values, whose arrays are appended to `leaves`."""
+    outline: list[Any] = [container]
+    for value in values:
+        kind = type(value)
+        if kind is Integers:
+            leaves.append(value.array)
+            value = Integers, value.array.dtype, value.bits
+        elif kind is tuple:
+            value = _describe(value, leaves)
+        elif kind is not int and isinstance(value, Composite):
+            value = _describe(value.parts(), leaves, kind)
+        outline.append(value)
+    return tuple(outline)
+
+
+def _describe_result(value: Any, symbols: list[Symbol]) -> Any:
+    if isinstance(value, Symbol):
+        symbols.append(value)
+        return _ONE_ARRAY
+    if type(value) is tuple or isinstance(value, Composite):
+        parts = value.parts() if isinstance(value, Composite) else value
+        return type(value), *[_describe_result(part, symbols) for part in parts]
+    return value
+
+
+def _build(outline: Any, leaves: Iterator[Any]) -> Any:
+    if type(outline) is not tuple:
+        return outline
+    if outline[0] is Integers:
+        return next(leaves)
+    parts = [_build(part, leaves) for part in outline[1:]]
+    return tuple(parts) if outline[0] is tuple else outline[0](*parts)
+
+
+def _array_outlines(outline: Any) -> Iterator[tuple[DType, int]]:
+    if type(outline) is tuple and outline[0] is Integers:
+        yield outline[1:]
+    elif type(outline) is tuple:
+        for part in outline[1:]:
+            yield from _array_outlines(part)
+
+
+@functools.lru_cache(maxsize=4096)
+def _traced(formula: Callable[..., Any], signature: Any) -> tuple[Trace, Any]:
+    def input_symbol(position: int, storage: DType, bits: int) -> Symbol:
+        high = (1 << bits) - 1
+        detail = (position, storage, storage.kind == "f" and bits <= MAGIC_BITS)
+        return Symbol("input", (), 0 if storage.kind in "bu" else -high, high, detail)
+
+    inputs = (input_symbol(i, *outline) for i, outline in enumerate(_array_outlines(signature)))
+    faults: list[Symbol] = []
+    token = _faults.set(faults)
+    try:
+        result = formula(*_build(signature, inputs))
+    finally:
+        _faults.reset(token)
+    outputs: list[Symbol] = []
+    template = _describe_result(result, outputs)
+    return Trace(outputs, functools.reduce(operator.or_, faults) if faults else None), template

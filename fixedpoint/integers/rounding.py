@@ -1,0 +1,35 @@
+"""The one place that rounds."""
+
+from typing import Literal, get_args
+
+from fixtensor.fixedpoint.integers import fused
+from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.integers.intrinsics import where
+
+Rounding = Literal[
+    "half_even",  # to nearest, ties to the even neighbour
+    "half_away",  # to nearest, ties away from zero
+    "half_up",  # to nearest, ties toward +infinity
+    "floor",  # toward -infinity
+    "trunc",  # toward zero
+]
+ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
+
+
+@fused
+def round_quotient(numerator: Ints, divisor: Ints, rounding: Rounding) -> Ints:
+    """Round numerator / divisor to an integer. The divisor is positive."""
+    if isinstance(divisor, int) and divisor == 1:
+        return numerator
+    match rounding:
+        case "floor":
+            return numerator // divisor
+        case "trunc":
+            return (numerator + where(numerator < 0, divisor - 1, 0)) // divisor
+        case "half_up":
+            return (numerator + (divisor >> 1)) // divisor
+        case "half_away":
+            return (numerator + ((divisor - (numerator < 0)) >> 1)) // divisor
+        case "half_even":
+            quotient, remainder = divmod(numerator, divisor)
+            return quotient + (remainder + (quotient & 1) > divisor - remainder)

@@ -1,0 +1,179 @@
+"""Between mantissas and the numbers of Python and NumPy. Nothing passes through a float."""
+
+import math
+import numbers
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS, Array, as_float64
+from fixtensor.fixedpoint.errors import InvalidTypeError, RangeError, at_index
+from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers.array import Ints, forbid
+from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, where, within
+from fixtensor.fixedpoint.integers.rounding import Rounding, round_quotient
+from fixtensor.fixedpoint.mantissas.fitting import fitted, overflow_error
+from fixtensor.fixedpoint.mantissas.infinities import (
+    infinity_signs,
+    may_be_special,
+    with_infinities,
+)
+from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
+from fixtensor.fixedpoint.rationals import Exact
+
+# A model's constant this large that does not fit is a mask, and means infinity.
+MASK_MAGNITUDE = 10**9
+
+# Most floats lie below 2^7. A first pass assumes so, which saves a scan and keeps registers narrow.
+_USUAL_WHOLE_BITS = 7
+_PATTERNS: dict[int, np.dtype[Any]] = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or dtype.name == "bfloat16"
+
+
+def to_mantissas(
+    values: Any, fmt: Format, arithmetic: Arithmetic, *, is_model_constant: bool = False
+) -> Integers:
+    """Round numbers to the format by the arithmetic's `conversion`."""
+    array = as_array(values)
+    if array.dtype.kind in "biu":
+        return from_exact(Exact.of(array), fmt, arithmetic)
+    if array.dtype.kind == "f" and array.itemsize <= 8:
+        floats = array.astype(np.float64 if array.itemsize == 8 else np.float32, copy=False)
+        return _from_floats(floats, fmt, arithmetic, is_model_constant)
+    exact = [exact_number(value) for value in array.ravel()]
+    specials = np.array([x if isinstance(x, float) else 0 for x in exact]).reshape(array.shape)
+    rounding, one = arithmetic.conversion, fmt.one
+    ratios = [(0, 1) if isinstance(x, float) else x.as_integer_ratio() for x in exact]
+    rounded = [round_quotient(top * one, bottom, rounding) for top, bottom in ratios]
+    mantissas = Integers.of(rounded).moved(lambda flat: flat.reshape(array.shape))
+    return _with_specials(fitted(mantissas, fmt, arithmetic), specials, fmt)
+
+
+def from_exact(values: Exact, fmt: Format, arithmetic: Arithmetic) -> Integers:
+    return fitted(values.mantissas(fmt.frac_bits, arithmetic.conversion), fmt, arithmetic)
+
+
+def _from_floats(floats: Array, fmt: Format, arithmetic: Arithmetic, has_masks: bool) -> Integers:
+    def rounded_below(whole_bits: int, floats: Array) -> tuple[Integers, Integers]:
+        patterns = Integers(floats.view(_PATTERNS[floats.itemsize]), 8 * floats.itemsize)
+        options = floats.itemsize, whole_bits, fmt.frac_bits, arithmetic.conversion
+        return _round_floats(patterns, *options)
+
+    mantissas, is_larger = rounded_below(_USUAL_WHOLE_BITS, floats)
+    if not is_larger.bits:
+        return fitted(mantissas, fmt, arithmetic)
+
+    floats, limit = as_float64(floats), 2.0 ** (fmt.magnitude_bits - fmt.frac_bits)
+    is_special = ~np.isfinite(floats)
+    if has_masks:
+        is_special |= np.abs(floats) >= max(limit, MASK_MAGNITUDE)
+    specials, floats = np.where(is_special, floats, 0), np.where(is_special, 0, floats)
+    index = tuple(map(int, np.unravel_index(np.abs(floats).argmax(), floats.shape)))
+    largest = abs(float(floats[index]))
+    if largest > 2 * limit and arithmetic.overflow == "error":
+        raise overflow_error(Fraction(float(floats[index])), index, fmt)
+    largest = min(largest, 2 * limit)
+    floats = np.asarray(np.clip(floats, -largest, largest))
+    mantissas, _ = rounded_below(int(largest).bit_length(), floats)
+    return _with_specials(fitted(mantissas, fmt, arithmetic), specials, fmt)
+
+
+@fused
+def _round_floats(
+    pattern: Ints, size: int, whole_bits: int, frac_bits: int, rounding: Rounding
+) -> tuple[Ints, Ints]:
+    """Decode and round IEEE 754 floats below 2^whole_bits. Flag the others, which give zero."""
+    layout = np.finfo(np.dtype(f"f{size}"))
+    fraction_bits, bias = layout.nmant, layout.maxexp - 1
+    magnitude = pattern & ((1 << (8 * size - 1)) - 1)
+    is_larger = magnitude >> fraction_bits >= min(bias + whole_bits, 2 * bias + 1)
+    magnitude = where(is_larger, 0, magnitude)
+
+    biased = magnitude >> fraction_bits
+    significand = (magnitude & ((1 << fraction_bits) - 1)) + ((biased > 0) << fraction_bits)
+    exponent = maximum(biased, 1) - (bias + fraction_bits - frac_bits)
+    headroom = max(whole_bits + frac_bits - fraction_bits - 1, 0)
+    # Shifting further than this only makes a value below a quarter of a unit smaller still.
+    shift = clamp(headroom - exponent, 0, headroom + fraction_bits + 3)
+    numerator = where(pattern < 0, -significand, significand) << headroom
+    bound = 1 << (whole_bits + frac_bits)
+    return within(round_quotient(numerator, 1 << shift, rounding), -bound, bound), is_larger
+
+
+def _with_specials(mantissas: Integers, specials: Array, fmt: Format) -> Integers:
+    """Put NaN where `specials` has it, and infinity where it has any other non-zero."""
+    if not specials.any():
+        return mantissas
+    signs = Integers.of(np.asarray((specials > 0).astype(np.int32) - (specials < 0)))
+    is_nan = Integers.of(np.asarray(np.isnan(specials)))
+    result: Integers = where(is_nan, fmt.nan, with_infinities(mantissas, signs, fmt))
+    return result
+
+
+def reformatted(
+    mantissas: Integers, source: Format, target: Format, arithmetic: Arithmetic
+) -> Integers:
+    """Convert between formats; infinity and NaN stay what they are."""
+    if not may_be_special(mantissas, source):
+        return from_exact(Exact(mantissas, source.one), target, arithmetic)
+    signs, is_nan = infinity_signs(mantissas, source), mantissas == source.nan
+    finite = from_exact(Exact(where(signs | is_nan, 0, mantissas), source.one), target, arithmetic)
+    result: Integers = where(is_nan, target.nan, with_infinities(finite, signs, target))
+    return result
+
+
+def checked_raw(values: Any, fmt: Format) -> Integers:
+    """Copy signed mantissas, which may be those of infinity and NaN."""
+    array = as_array(values)
+    if array.dtype.kind not in "iu":
+        for value in array.ravel():
+            if not isinstance(value, numbers.Integral):
+                raise InvalidTypeError(f"a raw mantissa is an integer, not {value!r}")
+        wholes = [int(exact_number(value)) for value in array.ravel()]  # a timedelta is Integral
+        array = np.array(wholes, object).reshape(array.shape)
+    given = Integers.of(array)
+    forbid(
+        (given < fmt.nan) | (given > fmt.infinity),
+        lambda index: RangeError(
+            f"raw {given.item(index)}{at_index(index)} does not fit the {fmt.magnitude_bits}-bit "
+            f"magnitude of {fmt.name}; use a wider format"
+        ),
+    )
+    copied: Integers = clamp(given, fmt.nan, fmt.infinity)
+    return copied
+
+
+def to_floats(mantissas: Integers, fmt: Format) -> Array:
+    """The nearest float64 of each value."""
+    integers = mantissas.array if mantissas.bits <= FLOAT_BITS else mantissas.objects()
+    if integers.dtype.kind == "V":
+        integers = mantissas.stored_as(np.dtype(np.int64))
+    floats = np.asarray(integers.astype(np.float64) * 2.0**-fmt.frac_bits + 0.0)
+    if may_be_special(mantissas, fmt):
+        for mantissa, value in special_values(fmt).items():
+            floats[(mantissas == mantissa).array] = value
+    return floats
+
+
+def special_values(fmt: Format) -> dict[int, float]:
+    return {fmt.infinity: math.inf, -fmt.infinity: -math.inf, fmt.nan: math.nan}
+
+
+def decimal_text(mantissa: int, fmt: Format, *, shortest: bool = False) -> str:
+    """The exact decimal, or the shortest one whose nearest mantissa is this one."""
+    if (special := special_values(fmt).get(mantissa)) is not None:
+        return str(special)
+    exact_places = max(fmt.frac_bits + 1 - (mantissa & -mantissa or fmt.one).bit_length(), 0)
+    for places in range(0 if shortest else exact_places, exact_places + 1):
+        scaled = abs(mantissa) * 10**places
+        digits = round_quotient(scaled, fmt.one, "half_even")
+        if 2 * abs(digits * fmt.one - scaled) < 10**places:
+            break
+    whole, fraction = divmod(digits, 10**places)
+    return f"{'-' if mantissa < 0 else ''}{whole}.{fraction:0{places}}"

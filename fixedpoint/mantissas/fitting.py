@@ -1,0 +1,82 @@
+"""From exact values to mantissas of a format: round once, then check the range."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+from fixtensor.fixedpoint import hints
+from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.compiler.storage import Shape
+from fixtensor.fixedpoint.errors import RangeError, at_index
+from fixtensor.fixedpoint.formats import Format, smallest_format_for
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers.array import Ints, first_true
+from fixtensor.fixedpoint.integers.intrinsics import clamp
+from fixtensor.fixedpoint.integers.reductions import extreme
+from fixtensor.fixedpoint.integers.rounding import Rounding
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import approximately
+
+ExactFormula = Callable[..., Exact]
+
+
+def unchanged(value: Exact) -> Exact:
+    """The formula of a value that is already computed."""
+    return value
+
+
+def rounded(
+    formula: ExactFormula, operands: tuple[Any, ...], fmt: Format, arithmetic: Arithmetic
+) -> Integers:
+    """Evaluate an elementwise formula exactly and round it to the format, in one pass."""
+    return fitted(unbounded(formula, operands, fmt.frac_bits, arithmetic.rounding), fmt, arithmetic)
+
+
+def unbounded(
+    formula: ExactFormula, operands: tuple[Any, ...], frac_bits: int, rounding: Rounding
+) -> Ints:
+    """The rounded mantissas of a formula, whatever their size. This is the division of a hint."""
+    mantissas = _round_formula(formula, operands, frac_bits, rounding)
+    if hints.recording():
+        numerator, divisor = _ratio_of_formula(formula, operands, frac_bits)
+        hints.record_division(numerator, divisor, mantissas)
+    return mantissas
+
+
+@fused
+def _ratio_of_formula(formula: ExactFormula, operands: tuple[Any, ...], frac_bits: int) -> Ints:
+    return formula(*operands).ratio(frac_bits)
+
+
+@fused
+def _round_formula(
+    formula: ExactFormula, operands: tuple[Any, ...], frac_bits: int, rounding: Rounding
+) -> Ints:
+    return formula(*operands).mantissas(frac_bits, rounding)
+
+
+def fitted(mantissas: Integers | int, fmt: Format, arithmetic: Arithmetic) -> Integers:
+    """Apply the overflow rule to finite results of any size."""
+    if isinstance(mantissas, int):
+        mantissas = Integers.of(mantissas)
+    # Every kernel reports its output's bit length, so the usual case costs nothing.
+    if mantissas.bits < fmt.magnitude_bits:
+        return mantissas
+    limit = fmt.largest if arithmetic.has_infinity else fmt.infinity
+    if arithmetic.overflow == "error" and first_true(abs(mantissas) > limit) is not None:
+        magnitudes = abs(mantissas)
+        largest = extreme("max", magnitudes, tuple(range(len(mantissas.shape))), keepdims=True)
+        index = first_true(magnitudes == largest) or ()
+        raise overflow_error(Fraction(mantissas.item(index), fmt.one), index, fmt)
+    clamped: Integers = clamp(mantissas, -limit, limit)
+    return clamped
+
+
+def overflow_error(value: Fraction, index: Shape, fmt: Format) -> RangeError:
+    fitting = smallest_format_for(value)
+    remedy = f"{fitting.name} would hold it" if fitting else "no built-in format would hold it"
+    limit = 1 << (fmt.magnitude_bits - fmt.frac_bits)
+    return RangeError(
+        f"{approximately(value)}{at_index(index)} overflows {fmt.name}, whose values lie below "
+        f"{limit}; {remedy} (or scale the data, or set overflow to saturate)"
+    )

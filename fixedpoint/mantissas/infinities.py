@@ -1,0 +1,64 @@
+"""Infinity and NaN: finding them among mantissas, and refusing them."""
+
+from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.errors import DomainError, at_index
+from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers.array import Ints, forbid
+from fixtensor.fixedpoint.integers.intrinsics import where
+from fixtensor.fixedpoint.rationals import Exact
+
+
+def may_be_special(mantissas: Integers, fmt: Format) -> bool:
+    """False proves every element finite, without a look at any."""
+    return mantissas.bits >= fmt.magnitude_bits
+
+
+@fused
+def infinity_signs(mantissas: Ints, fmt: Format) -> Ints:
+    """1 at infinity, -1 at minus infinity, else 0."""
+    return (mantissas == fmt.infinity) - (mantissas == -fmt.infinity)
+
+
+@fused
+def with_infinities(mantissas: Ints, signs: Ints, fmt: Format) -> Ints:
+    return where(signs == 0, mantissas, where(signs < 0, -fmt.infinity, fmt.infinity))
+
+
+def forbid_nan(mantissas: Integers, fmt: Format) -> None:
+    if mantissas.bits > fmt.magnitude_bits:
+        forbid(
+            mantissas == fmt.nan,
+            lambda index: DomainError(
+                f"cannot compute with NaN{at_index(index)}; replace missing values first"
+            ),
+        )
+
+
+def forbid_infinity(condition: Ints, action: str = "compute this with infinity") -> None:
+    forbid(
+        condition,
+        lambda index: DomainError(
+            f"cannot {action}{at_index(index)}; clip to a finite value first"
+        ),
+    )
+
+
+def finite_values(mantissas: Integers, fmt: Format, arithmetic: Arithmetic) -> Exact:
+    """The exact values, for an operation that has no rule for infinity."""
+    if may_be_special(mantissas, fmt):
+        forbid_nan(mantissas, fmt)
+        if arithmetic.has_infinity:
+            forbid_infinity(infinity_signs(mantissas, fmt))
+    return Exact(mantissas, fmt.one)
+
+
+def split_infinities(
+    mantissas: Integers, fmt: Format, arithmetic: Arithmetic
+) -> tuple[Integers, Ints]:
+    """The mantissas with infinities set to zero, and their signs; the int 0 if there are none."""
+    if may_be_special(mantissas, fmt):
+        forbid_nan(mantissas, fmt)
+        if arithmetic.has_infinity and (signs := infinity_signs(mantissas, fmt)).bits:
+            return where(signs, 0, mantissas), signs
+    return mantissas, 0

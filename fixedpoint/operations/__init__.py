@@ -1,0 +1,1 @@
+"""Where the arithmetic picks a kernel, for scalars and tensors alike."""

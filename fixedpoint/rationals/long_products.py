@@ -1,0 +1,60 @@
+"""Exact products of many factors, whose length grows with their number.
+
+Each function takes values over a power of two, as a tensor's are.
+"""
+
+import numpy as np
+
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import concatenated
+from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.rationals.array import Exact
+
+
+def product(values: Exact) -> Exact:
+    """The product along the first axis, as a balanced tree."""
+    factors: Integers = values.numerator
+    count, *rest = factors.shape
+    if not count:
+        return Exact(Integers.of(np.ones(rest, np.int32)))
+    while (size := factors.shape[0]) > 1:
+        pairs = factors[: size // 2] * factors[size - size // 2 :]
+        if size % 2:
+            pairs = concatenated((pairs, factors[size // 2 : size // 2 + 1]))
+        factors = pairs
+    return Exact(factors[0, ...], values.denominator**count)
+
+
+def running_products(values: Exact) -> Exact:
+    """Stand-ins for the products along the first axis, which round to the values' unit as they do.
+
+    Each is the product where that is a multiple of half a unit, and otherwise the middle of the
+    half unit that it lies in.
+    """
+    shape, frac_bits = values.shape, values.denominator.bit_length() - 1
+    whole_words = shape[0] * max(values.numerator.bits - frac_bits, 0) // 64
+    check_size((*shape, whole_words))
+    factors = values.numerator.objects()[..., None]  # so that a row is never a bare int
+    quarters, doubled = np.empty_like(factors), 2
+    for step, row in enumerate(factors):
+        doubled, excess = doubled * row, step * frac_bits
+        halves = doubled >> excess
+        quarters[step] = 2 * halves + (halves << excess != doubled)
+    return Exact(Integers.of(quarters[..., 0]), 4 * values.denominator)
+
+
+def determinants(matrices: Exact) -> Exact:
+    """Bareiss's elimination over the last two axes, in which every division is exact."""
+    *batch, _, order = matrices.shape
+    rest = matrices.numerator.objects().reshape(int(np.prod(batch)), order, order)
+    each = np.arange(len(rest))
+    signs, pivots = np.ones((2, len(rest)), dtype=object)
+    for _ in range(order):
+        # A matrix with no pivot is all zeros from the next step on.
+        chosen = (rest[:, :, 0] != 0).argmax(axis=1)
+        rest[each, 0], rest[each, chosen] = rest[each, chosen], rest[each, 0]
+        signs = np.where(chosen > 0, -signs, signs)
+        previous, pivots = np.where(pivots == 0, 1, pivots), rest[:, 0, 0]
+        minors = rest[:, 1:, 1:] * rest[:, :1, :1] - rest[:, 1:, :1] * rest[:, :1, 1:]
+        rest = minors // previous[:, None, None]
+    return Exact(Integers.of((signs * pivots).reshape(batch)), matrices.denominator**order)

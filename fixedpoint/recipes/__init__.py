@@ -1,0 +1,1 @@
+"""Results that take several rounded steps. The operator table publishes each recipe."""

@@ -1,0 +1,103 @@
+"""The recipes of the normalisations.
+
+Sums and variances are exact. Each recipe rounds a factor, to so many bits that no values of the
+format can magnify its error to half a unit, and leaves one multiplication for each element.
+"""
+
+import math
+from typing import NamedTuple
+
+from fixtensor.fixedpoint.compiler.storage import Shape
+from fixtensor.fixedpoint.errors import DomainError, at_index
+from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.integers import fused
+from fixtensor.fixedpoint.integers.array import forbid
+from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.roots import over_root
+
+_LOW_BITS = 30  # times a 32-bit mantissa, with room for the offset
+
+
+class Moments(NamedTuple):
+    """How many values there are along some axes, their sum, and the sum of their squares."""
+
+    terms: int
+    sums: Exact
+    squares: Exact
+
+
+def moments(x: Exact, axes: Shape, *, is_centred: bool = True) -> Moments:
+    """Unless `is_centred`, the mean counts as zero, and the variance is the mean square."""
+    terms = max(math.prod(x.shape[axis] for axis in axes), 1)
+    sums = x.sum(axes, keepdims=True) if is_centred else Exact(0)
+    return Moments(terms, sums, _squared(x).sum(axes, keepdims=True))
+
+
+@fused
+def _squared(x: Exact) -> Exact:
+    return x * x
+
+
+@fused
+def variance(terms: int, sums: Exact, squares: Exact) -> Exact:
+    return (squares * terms - sums * sums) / terms**2
+
+
+@fused
+def over_deviation(value: Exact, variance: Exact, epsilon: Exact, frac_bits: int) -> Exact:
+    """A stand-in for value / sqrt(variance + epsilon)."""
+    square = variance + epsilon
+    forbid(
+        square <= 0,
+        lambda index: DomainError(
+            f"variance + epsilon is not positive{at_index(index)}; use a larger epsilon"
+        ),
+    )
+    return over_root(value, square, frac_bits)
+
+
+@fused
+def standardizing_factor(
+    terms: int, sums: Exact, squares: Exact, epsilon: Exact, fmt: Format
+) -> Exact:
+    """1 / (n sqrt(variance + epsilon)), for `standardized`."""
+    # It multiplies (n x - sum) * scale, which is below n * 2^(2 (w - f) + 1).
+    bits = 2 * fmt.magnitude_bits - fmt.frac_bits + terms.bit_length() + 2
+    spread = variance(terms, sums, squares)
+    return over_deviation(Exact(1, terms), spread, epsilon, bits).quantized(bits)
+
+
+def standardized(
+    x: Exact, terms: int, sums: Exact, factor: Exact, scale: Exact, bias: Exact
+) -> Exact:
+    return (x * terms - sums) * scale * factor + bias
+
+
+@once_per_constant
+def gain_and_offset(
+    scale: Exact, bias: Exact, mean: Exact, variance: Exact, epsilon: Exact, fmt: Format
+) -> tuple[Exact, Exact]:
+    """The line through which given statistics send each channel, for `on_line`."""
+    bits = fmt.magnitude_bits + 1
+    gain = over_deviation(scale, variance, epsilon, bits).quantized(bits)
+    shift = over_deviation(scale * mean, variance, epsilon, bits).quantized(bits)
+    return gain, (bias - shift).quantized(bits + fmt.frac_bits)
+
+
+def on_line(x: Exact, gain: Exact, offset: Exact) -> Exact:
+    return x * gain + offset
+
+
+def narrowly_on_line(x: Exact, gain: Exact, offset: Exact) -> Exact:
+    """`on_line`, or a stand-in that rounds as it does and needs no 128-bit product.
+
+    Nearly dead channels have gains in the hundreds, so real networks do exceed 64 bits. Then the
+    gain is cut in two, and the bits below two guard bits fold into the last one.
+    """
+    mantissa, cut = x.numerator, min(_LOW_BITS, gain.denominator.bit_length() - 3)
+    if mantissa.bits + gain.numerator.bits <= 62 or mantissa.bits + cut > 62:
+        return on_line(x, gain, offset)
+    high, low = divmod(gain.numerator, 1 << cut)
+    carry, rest = divmod(mantissa * low + offset.numerator, 1 << cut)
+    return Exact((mantissa * high + carry) | (rest != 0), offset.denominator >> cut)

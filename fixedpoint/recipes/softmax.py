@@ -1,0 +1,98 @@
+"""The recipes of the softmax family, on exact values.
+
+With f the fraction bits of the result, each exponential and logarithm is rounded to f + 16 bits,
+half to even. All else is exact, and the caller rounds the result. `keep` is a mask that broadcasts
+with x: where it is zero an element has no weight, unless that holds for its whole row, which is
+then uniform.
+"""
+
+from fixtensor.fixedpoint.compiler.storage import Shape
+from fixtensor.fixedpoint.functions import argument_reduction
+from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
+from fixtensor.fixedpoint.functions.by_name import approximate
+from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
+from fixtensor.fixedpoint.functions.tabulation import tabulated
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers.array import concatenated
+from fixtensor.fixedpoint.integers.intrinsics import maximum, where
+from fixtensor.fixedpoint.rationals import Exact
+
+EXTRA_BITS = 16
+
+
+def softmax(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = None) -> Exact:
+    """e / sum(e), where e = exp(x - max x). It is a quotient: round it before moving it."""
+    if 0 in x.shape:
+        return x
+    return share(*weights_and_sums(x, axes, frac_bits, keep))
+
+
+def weights_and_sums(
+    x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = None
+) -> tuple[Exact, Exact]:
+    _, weights = _weights(x, axes, frac_bits, keep)
+    return weights, weights.sum(axes, keepdims=True)
+
+
+def share(weight: Exact, total: Exact) -> Exact:
+    """The peak alone weighs 1. Saying so, within a kernel, keeps its division in one word."""
+    return Exact(weight.numerator, 1, maximum(total.numerator, total.denominator))
+
+
+def log_sum_exp(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = None) -> Exact:
+    """max x + log(sum(e)), with the axes kept. It means nothing for a row that is all masked."""
+    peak, weights = _weights(x, axes, frac_bits, keep)
+    return peak + approximate("log", weights.sum(axes, keepdims=True), frac_bits + EXTRA_BITS)
+
+
+def log_softmax(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = None) -> Exact:
+    """x - log_sum_exp(x). It means nothing for a masked element, unless its row is all masked."""
+    if 0 in x.shape:
+        return x
+    x = _masked(x, keep, frac_bits + EXTRA_BITS)
+    return x - log_sum_exp(x, axes, frac_bits)
+
+
+def _weights(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None) -> tuple[Exact, Exact]:
+    bits = frac_bits + EXTRA_BITS
+    x = _masked(x if isinstance(x.divisor, int) else x.quantized(bits), keep, bits)
+    peak = x.extreme("max", axes, keepdims=True)
+    return peak, Exact(correctly_rounded(_weight, (_gaps(x, peak, bits),), bits), 1 << bits)
+
+
+def _masked(x: Exact, keep: Integers | None, bits: int) -> Exact:
+    """Masked elements go so far below all others that their weights round to zero."""
+    if keep is None:
+        return x
+    abyss = -(1 << x.numerator.bits) - (bits + 2) * x.denominator
+    return Exact(where(keep, x.numerator, abyss), x.denominator)
+
+
+@fused
+def _gaps(x: Exact, peak: Exact, bits: int) -> Exact:
+    """How far x is below the peak, up to where its weight rounds to zero: 0.7 > log 2."""
+    gaps: Exact = (peak - x).minimum(7 * bits // 10 + 2)
+    return gaps
+
+
+@tabulated(0, 24)
+def _weight(goal: Goal, gap: Exact) -> Enclosure:
+    # Rounding to nearest has no boundary at 0 or 1, so neither needs stating.
+    return goal.enclose(argument_reduction.exp(-gap, goal.bits))
+
+
+def running_log_sum_exp(x: Exact, axis: int, frac_bits: int, keep: Integers | None = None) -> Exact:
+    """For d = 1, 2, 4 ... in turn, every y[j] becomes log(e^y[j] + e^y[j - d]), where j >= d.
+
+    That is max + softplus(-|difference|). A prefix that is all masked gives a meaningless value.
+    """
+    bits, before = frac_bits + EXTRA_BITS, (slice(None),) * axis
+    # Masked elements merge as others do, gaining at most log(length) < 64.
+    y = _masked(x, keep, bits + 64).quantized(bits)
+    for distance in (1 << step for step in range(max(x.shape[axis] - 1, 0).bit_length())):
+        late, early = y[*before, distance:], y[*before, :-distance]
+        merged = late.maximum(early) + approximate("softplus", -abs(late - early), bits)
+        y = Exact(
+            concatenated((y[*before, :distance].numerator, merged.numerator), axis), y.denominator
+        )
+    return y
