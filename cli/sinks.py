@@ -14,8 +14,8 @@ from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.mantissas.conversion import decimal_text
 from fixtensor.runtime.files import staged
-from fixtensor.tensor.computing import element
-from fixtensor.tensor.fixed_element import FixedElement
+from fixtensor.tensor.elements.fixed import FixedElement
+from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor
 from fixtensor.vectors.encoding import decimal_strings
 

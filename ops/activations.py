@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.ops.arguments import checked, float32, one_of
 from fixtensor.ops.elementary import method_operator
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
-from fixtensor.tensor.computing import element, exact, fixed_format_of, parameter, pointwise
+from fixtensor.tensor.operands import element, exact, fixed_format_of, parameter, pointwise
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = [

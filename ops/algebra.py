@@ -18,8 +18,8 @@ from fixtensor.ops.arguments import checked
 from fixtensor.ops.dense import gemm
 from fixtensor.ops.equations import Equation, parse_equation
 from fixtensor.ops.registry import ORION_DOMAIN, REALS, ROUNDED_ONCE, operator
-from fixtensor.tensor.computing import element, exact, rearranged, rounded
-from fixtensor.tensor.element import Element
+from fixtensor.tensor.elements.base import Element
+from fixtensor.tensor.operands import element, exact, rearranged, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["det", "einsum", "linear"]

@@ -12,10 +12,10 @@ from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE
 from fixtensor.fixedpoint.mantissas.outside_values import as_array
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.window import Window
-from fixtensor.tensor.computing import data, element, model_constant
 from fixtensor.tensor.dtypes import BOOL, INT64, element_of
+from fixtensor.tensor.elements.integer import IntegerElement
 from fixtensor.tensor.indices import normalized_axes
-from fixtensor.tensor.integer_element import IntegerElement
+from fixtensor.tensor.operands import data, element, model_constant
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 # Shapes, axes and the like: ONNX gives them as attributes or as tensors, users as lists.

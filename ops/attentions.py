@@ -23,7 +23,8 @@ from fixtensor.ops.wide import (
     masked_values,
     working_bits,
 )
-from fixtensor.tensor.computing import (
+from fixtensor.tensor.dtypes import BOOL
+from fixtensor.tensor.operands import (
     element,
     exact,
     mantissas,
@@ -32,7 +33,6 @@ from fixtensor.tensor.computing import (
     rearranged,
     rounded,
 )
-from fixtensor.tensor.dtypes import BOOL
 from fixtensor.tensor.tensor import AnyTensor, wrap
 
 __all__ = ["attention", "rotary_embedding"]

@@ -10,8 +10,8 @@ from fixtensor.ops.arguments import checked, one_value, tensor_list, unless_mask
 from fixtensor.ops.joining import stacked
 from fixtensor.ops.logic import is_inf, where
 from fixtensor.ops.registry import EXACT, NUMBERS, REALS, ROUNDED_ONCE, operator
-from fixtensor.tensor.computing import binary, data, element
-from fixtensor.tensor.fixed_element import FixedElement
+from fixtensor.tensor.elements.fixed import FixedElement
+from fixtensor.tensor.operands import binary, data, element
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = [

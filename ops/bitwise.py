@@ -6,9 +6,9 @@ from fixtensor.fixedpoint.integers.intrinsics import minimum, where
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.ops.arguments import checked, one_of, tensor_like
 from fixtensor.ops.registry import EXACT, INTEGERS, REALS, operator
-from fixtensor.tensor.computing import binary, element, pointwise
-from fixtensor.tensor.fixed_element import FixedElement
-from fixtensor.tensor.integer_element import IntegerElement
+from fixtensor.tensor.elements.fixed import FixedElement
+from fixtensor.tensor.elements.integer import IntegerElement
+from fixtensor.tensor.operands import binary, element, pointwise
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["bit_shift", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor"]

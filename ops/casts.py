@@ -8,8 +8,8 @@ from fixtensor.fixedpoint.errors import UnsupportedError
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.arguments import checked, dtype_of
 from fixtensor.ops.registry import ALL, EXACT, FIXED, ROUNDED_ONCE, operator
-from fixtensor.tensor.computing import element
 from fixtensor.tensor.dtypes import BOOL
+from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor, wrap
 
 __all__ = ["cast", "cast_like", "dropout", "identity"]

@@ -7,8 +7,8 @@ from fixtensor.fixedpoint.operations import complex_elementwise
 from fixtensor.fixedpoint.operations.complex_elementwise import Parts
 from fixtensor.fixedpoint.scalar import FP64x64
 from fixtensor.ops.registry import EXACT, ORION_DOMAIN, ROUNDED_ONCE, operator
-from fixtensor.tensor.computing import data, element
 from fixtensor.tensor.dtypes import COMPLEX, element_of
+from fixtensor.tensor.operands import data, element
 from fixtensor.tensor.tensor import AnyTensor, wrap
 
 __all__ = ["arg", "imag", "mag", "real"]

@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.arguments import IntList, checked, dtype_of, int_list, one_value, tensor_like
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, REALS, operator
 from fixtensor.ops.shapes import expand
-from fixtensor.tensor.computing import computed, element, exact, model_constant
+from fixtensor.tensor.operands import computed, element, exact, model_constant
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["constant", "constant_of_shape", "eye_like", "range"]

@@ -14,9 +14,9 @@ from fixtensor.fixedpoint.errors import (
 from fixtensor.fixedpoint.limits import check_size, current_limits
 from fixtensor.ops.arguments import IntList, int_list, one_int
 from fixtensor.ops.registry import ALL, EXACT, operator
-from fixtensor.tensor.computing import element, rearranged
 from fixtensor.tensor.dtypes import BOOL, INT64
 from fixtensor.tensor.indices import normalized_axis
+from fixtensor.tensor.operands import element, rearranged
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = ["if_", "loop", "scan", "sequence_map"]

@@ -20,14 +20,7 @@ from fixtensor.ops.arguments import IntList, int_list, one_of, per_axis, sliding
 from fixtensor.ops.dense import conv_window
 from fixtensor.ops.images import check_shapes, gathered_rows, index_array, spatial_sizes
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
-from fixtensor.tensor.computing import (
-    computed,
-    element,
-    exact,
-    fixed_format_of,
-    rearranged,
-    rounded,
-)
+from fixtensor.tensor.operands import computed, element, exact, fixed_format_of, rearranged, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = [

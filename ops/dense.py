@@ -14,8 +14,8 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.arguments import sliding_window
 from fixtensor.ops.registry import FIXED, NUMBERS, REALS, ROUNDED_ONCE, operator
-from fixtensor.tensor.computing import computed, element, exact, fixed_format_of, parameter
-from fixtensor.tensor.fixed_element import FixedElement
+from fixtensor.tensor.elements.fixed import FixedElement
+from fixtensor.tensor.operands import computed, element, exact, fixed_format_of, parameter
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["conv", "gemm", "mat_mul", "matmul"]

@@ -21,7 +21,7 @@ from fixtensor.fixedpoint.rationals.interpolation import Taps, neighbours, sampl
 from fixtensor.ops.arguments import IntList, one_int, one_of, per_axis
 from fixtensor.ops.images import check_shapes, gathered_rows, index_array, spatial_sizes
 from fixtensor.ops.registry import EXACT, FIXED, ROUNDED_ONCE, operator
-from fixtensor.tensor.computing import (
+from fixtensor.tensor.operands import (
     element,
     exact,
     fixed_format_of,

@@ -9,8 +9,8 @@ from fixtensor.fixedpoint.functions import power
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.ops.arguments import checked
 from fixtensor.ops.registry import FIXED, NUMBERS, ORION_DOMAIN, ROUNDED_ONCE, operator
-from fixtensor.tensor.computing import binary, element, exact, rounded
-from fixtensor.tensor.integer_element import IntegerElement
+from fixtensor.tensor.elements.integer import IntegerElement
+from fixtensor.tensor.operands import binary, element, exact, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = [

@@ -11,7 +11,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.ops.registry import FIXED, operator
 from fixtensor.ops.softmaxes import softmax
-from fixtensor.tensor.computing import (
+from fixtensor.tensor.operands import (
     computed,
     element,
     exact,

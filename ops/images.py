@@ -11,7 +11,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.ops.arguments import integer_array
-from fixtensor.tensor.computing import element, rearranged
+from fixtensor.tensor.operands import element, rearranged
 from fixtensor.tensor.tensor import AnyTensor
 
 

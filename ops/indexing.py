@@ -10,9 +10,9 @@ from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.ops.arguments import checked, integer_array, one_int, truth_array
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, REALS, operator
-from fixtensor.tensor.computing import rearranged
 from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.indices import normalized_axes, normalized_axis
+from fixtensor.tensor.operands import rearranged
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = [

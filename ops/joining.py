@@ -12,8 +12,8 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.ops.arguments import IntList, checked, int_list, tensor_list
 from fixtensor.ops.registry import ALL, EXACT, operator
-from fixtensor.tensor.computing import rearranged
 from fixtensor.tensor.indices import normalized_axes, normalized_axis
+from fixtensor.tensor.operands import rearranged
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["concat", "slice", "split"]

@@ -11,8 +11,8 @@ from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.ops.arguments import checked, tensor_like, truth_array
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, FIXED, REALS, operator
-from fixtensor.tensor.computing import data, element, rearranged
 from fixtensor.tensor.dtypes import BOOL
+from fixtensor.tensor.operands import data, element, rearranged
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = [

@@ -13,7 +13,7 @@ from fixtensor.ops.images import check_shapes, index_array, spatial_sizes
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
 from fixtensor.ops.softmaxes import log_softmax
 from fixtensor.ops.wide import masked_values
-from fixtensor.tensor.computing import element, exact, fixed_format_of, rearranged, rounded
+from fixtensor.tensor.operands import element, exact, fixed_format_of, rearranged, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["negative_log_likelihood_loss", "softmax_cross_entropy_loss"]

@@ -21,8 +21,8 @@ from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.arguments import float32, int_list
 from fixtensor.ops.images import check_shapes, spatial_sizes
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
-from fixtensor.tensor.computing import computed, element, exact, fixed_format_of, parameter
 from fixtensor.tensor.indices import normalized_axes, normalized_axis
+from fixtensor.tensor.operands import computed, element, exact, fixed_format_of, parameter
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = [

@@ -17,7 +17,7 @@ from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.arguments import int_list
 from fixtensor.ops.registry import INTEGERS, ROUNDED_ONCE, operator
 from fixtensor.ops.wide import zero_of
-from fixtensor.tensor.computing import element, rounded
+from fixtensor.tensor.operands import element, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["dequantize_packed"]

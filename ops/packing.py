@@ -10,9 +10,9 @@ from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.scalar import FP16x16
 from fixtensor.ops.arguments import IntList, dtype_of, one_int
 from fixtensor.ops.registry import EXACT, INTEGERS, operator
-from fixtensor.tensor.computing import element
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.indices import normalized_axis
+from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["pack", "unpack"]

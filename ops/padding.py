@@ -20,8 +20,8 @@ from fixtensor.ops.arguments import (
     unless_mask,
 )
 from fixtensor.ops.registry import ALL, EXACT, operator
-from fixtensor.tensor.computing import rearranged
 from fixtensor.tensor.indices import normalized_axes
+from fixtensor.tensor.operands import rearranged
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["center_crop_pad", "pad", "trilu"]

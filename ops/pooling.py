@@ -22,7 +22,7 @@ from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.arguments import IntList, int_list, sliding_window
 from fixtensor.ops.images import index_array, spatial_sizes
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
-from fixtensor.tensor.computing import (
+from fixtensor.tensor.operands import (
     computed,
     data,
     element,

@@ -25,17 +25,10 @@ from fixtensor.ops.registry import (
     operator,
 )
 from fixtensor.ops.wide import format_among, is_fixed, zero_of
-from fixtensor.tensor.computing import (
-    computed,
-    element,
-    exact,
-    mantissas,
-    parameter,
-    rounded,
-)
 from fixtensor.tensor.dtypes import element_of
+from fixtensor.tensor.elements.integer import IntegerElement
 from fixtensor.tensor.indices import normalized_axis
-from fixtensor.tensor.integer_element import IntegerElement
+from fixtensor.tensor.operands import computed, element, exact, mantissas, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = ["dequantize_linear", "dynamic_quantize_linear", "quantize_linear"]

@@ -29,10 +29,7 @@ from fixtensor.ops.registry import (
     ORION_DOMAIN,
     operator,
 )
-from fixtensor.tensor.computing import (
-    rearranged,
-    rounded,
-)
+from fixtensor.tensor.operands import rearranged, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = [

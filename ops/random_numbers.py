@@ -26,7 +26,7 @@ from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.arguments import dtype_of, int_list
 from fixtensor.ops.registry import ALL, FIXED, operator
 from fixtensor.ops.wide import format_among, masked_values, working_bits, zero_of
-from fixtensor.tensor.computing import exact, parameter, rounded
+from fixtensor.tensor.operands import exact, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = [

@@ -17,7 +17,7 @@ from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.ops.arguments import IntList, float32, int_list, one_of
 from fixtensor.ops.registry import FIXED, operator
 from fixtensor.ops.wide import carried, format_among, joined, working_bits, zeros
-from fixtensor.tensor.computing import exact, parameter, rounded
+from fixtensor.tensor.operands import exact, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["gru", "lstm", "rnn"]

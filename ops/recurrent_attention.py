@@ -21,10 +21,7 @@ from fixtensor.ops.wide import (
     working_bits,
     zeros,
 )
-from fixtensor.tensor.computing import (
-    exact,
-    rounded,
-)
+from fixtensor.tensor.operands import exact, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["linear_attention"]

@@ -16,9 +16,9 @@ from fixtensor.ops.joining import stacked
 from fixtensor.ops.padding import pad
 from fixtensor.ops.registry import BOOLS, EXACT, NUMBERS, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.shapes import expand
-from fixtensor.tensor.computing import computed, element, exact, rearranged, rounded
 from fixtensor.tensor.dtypes import COMPLEX
 from fixtensor.tensor.indices import normalized_axis
+from fixtensor.tensor.operands import computed, element, exact, rearranged, rounded
 from fixtensor.tensor.ordering import extreme_of_nothing
 from fixtensor.tensor.tensor import AnyTensor
 

@@ -22,7 +22,8 @@ from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.rationals.interpolation import Taps, neighbours, resampled
 from fixtensor.ops.arguments import IntList, int_list, one_of
 from fixtensor.ops.registry import REALS, operator
-from fixtensor.tensor.computing import (
+from fixtensor.tensor.indices import normalized_axes
+from fixtensor.tensor.operands import (
     computed,
     element,
     exact,
@@ -30,7 +31,6 @@ from fixtensor.tensor.computing import (
     parameter,
     rearranged,
 )
-from fixtensor.tensor.indices import normalized_axes
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["resize", "upsample"]

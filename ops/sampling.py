@@ -11,7 +11,7 @@ from fixtensor.fixedpoint.rationals.interpolation import Beyond, Taps, folded, n
 from fixtensor.ops.arguments import IntList, int_list, one_of
 from fixtensor.ops.images import check_shapes, spatial_sizes
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
-from fixtensor.tensor.computing import element, exact, fixed_format_of, rounded
+from fixtensor.tensor.operands import element, exact, fixed_format_of, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["affine_grid", "grid_sample"]

@@ -15,9 +15,9 @@ from fixtensor.ops.indexing import element_coordinates, tuple_positions
 from fixtensor.ops.joining import concat
 from fixtensor.ops.reductions import reduce_prod
 from fixtensor.ops.registry import ALL, EXACT, ROUNDED_ONCE, operator
-from fixtensor.tensor.computing import element, exact, rearranged, rounded
+from fixtensor.tensor.elements.integer import IntegerElement
 from fixtensor.tensor.indices import normalized_axis
-from fixtensor.tensor.integer_element import IntegerElement
+from fixtensor.tensor.operands import element, exact, rearranged, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["scatter", "scatter_elements", "scatter_nd", "tensor_scatter"]

@@ -13,9 +13,9 @@ from fixtensor.ops.arguments import IntList, checked, integer_array, one_int, te
 from fixtensor.ops.joining import concat, pieces
 from fixtensor.ops.registry import ALL, EXACT, operator
 from fixtensor.ops.shapes import squeeze, unsqueeze
-from fixtensor.tensor.computing import element
 from fixtensor.tensor.dtypes import BOOL, INT64
 from fixtensor.tensor.indices import normalized_axis
+from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor, wrap
 
 __all__ = [

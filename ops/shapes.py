@@ -10,9 +10,9 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.ops.arguments import IntList, checked, int_list, one_of, per_axis
 from fixtensor.ops.registry import ALL, EXACT, operator
-from fixtensor.tensor.computing import rearranged
 from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.indices import normalized_axes, normalized_axis
+from fixtensor.tensor.operands import rearranged
 from fixtensor.tensor.tensor import AnyTensor, wrap
 
 __all__ = [

@@ -18,8 +18,8 @@ from fixtensor.fixedpoint.recipes import fourier
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.arguments import IntList, dtype_of, float32, one_int
 from fixtensor.ops.registry import FIXED, REALS, operator
-from fixtensor.tensor.computing import computed, element, exact, fixed_format_of, parameter, rounded
 from fixtensor.tensor.indices import normalized_axis
+from fixtensor.tensor.operands import computed, element, exact, fixed_format_of, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["blackman_window", "dft", "hamming_window", "hann_window", "mel_weight_matrix", "stft"]

@@ -19,15 +19,8 @@ from fixtensor.ops.arguments import checked
 from fixtensor.ops.reductions import kept_shape, reduction
 from fixtensor.ops.registry import EXACT, FIXED, ORION_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.ops.wide import masked_values
-from fixtensor.tensor.computing import (
-    computed,
-    element,
-    exact,
-    fixed_format_of,
-    mantissas,
-    rounded,
-)
 from fixtensor.tensor.indices import normalized_axis
+from fixtensor.tensor.operands import computed, element, exact, fixed_format_of, mantissas, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = [

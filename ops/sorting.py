@@ -8,9 +8,9 @@ from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.ops.arguments import IntList, checked, one_int
 from fixtensor.ops.registry import BOOLS, EXACT, REALS, operator
-from fixtensor.tensor.computing import rearranged
 from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.indices import normalized_axis
+from fixtensor.tensor.operands import rearranged
 from fixtensor.tensor.ordering import first_in_order, sort_keys
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 

@@ -14,8 +14,8 @@ from fixtensor.fixedpoint.mantissas.infinities import forbid_infinity, split_inf
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.recipes.softmax import EXTRA_BITS
 from fixtensor.fixedpoint.scalar import Fixed
-from fixtensor.tensor.computing import element, fixed_format_of, mantissas
-from fixtensor.tensor.fixed_element import FixedElement
+from fixtensor.tensor.elements.fixed import FixedElement
+from fixtensor.tensor.operands import element, fixed_format_of, mantissas
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 # A state that feeds on itself can double its length at every step, so it needs some end.

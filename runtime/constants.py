@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.ops.arguments import dtype_of
 from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.step import Step, Value
-from fixtensor.tensor.computing import data, model_constant
+from fixtensor.tensor.operands import data, model_constant
 from fixtensor.tensor.tensor import Tensor
 
 # Operators whose outputs are elements of their first input; those of Concat come from all.

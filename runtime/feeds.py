@@ -20,9 +20,9 @@ from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.step import Value
-from fixtensor.tensor.computing import element
 from fixtensor.tensor.dtypes import element_of
-from fixtensor.tensor.element import Element
+from fixtensor.tensor.elements.base import Element
+from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import Tensor
 
 FLOAT_TYPES: dict[str, Any] = {

@@ -16,8 +16,8 @@ from fixtensor.ops.normalizations import layer_normalization
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, Operator
 from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.patterns import Constant, Match, Matcher, Op, Pattern
-from fixtensor.tensor.computing import computed, exact, parameter, rearranged
 from fixtensor.tensor.indices import normalized_axes
+from fixtensor.tensor.operands import computed, exact, parameter, rearranged
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 # Of operators that only fusing makes. A file cannot name them.

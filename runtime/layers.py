@@ -11,8 +11,8 @@ from fixtensor.fixedpoint.hints import recording
 from fixtensor.fixedpoint.linalg.dense_layer import DenseLayer
 from fixtensor.ops.dense import transposed
 from fixtensor.runtime.step import Step, Value
-from fixtensor.tensor.computing import data, element
-from fixtensor.tensor.fixed_element import FixedElement
+from fixtensor.tensor.elements.fixed import FixedElement
+from fixtensor.tensor.operands import data, element
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 

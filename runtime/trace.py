@@ -12,9 +12,9 @@ from fixtensor.ops.dense import bias_values
 from fixtensor.ops.variants.dense import conv_bias_place
 from fixtensor.runtime.plan import Plan
 from fixtensor.runtime.step import Step, Value
-from fixtensor.tensor.computing import element
-from fixtensor.tensor.fixed_element import FixedElement
-from fixtensor.tensor.integer_element import IntegerElement
+from fixtensor.tensor.elements.fixed import FixedElement
+from fixtensor.tensor.elements.integer import IntegerElement
+from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import Tensor
 
 # A circuit proves these by a table, so how we compute them is of no use to it.

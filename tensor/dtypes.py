@@ -11,11 +11,11 @@ from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.formats import format_named
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, plain_array
 from fixtensor.fixedpoint.scalar import Fixed, format_of
-from fixtensor.tensor.complex_element import ComplexElement
-from fixtensor.tensor.element import Element
-from fixtensor.tensor.fixed_element import FixedElement
-from fixtensor.tensor.integer_element import IntegerElement
-from fixtensor.tensor.plain_elements import BoolElement, StringElement
+from fixtensor.tensor.elements.base import Element
+from fixtensor.tensor.elements.complex import ComplexElement
+from fixtensor.tensor.elements.fixed import FixedElement
+from fixtensor.tensor.elements.integer import IntegerElement
+from fixtensor.tensor.elements.plain import BoolElement, StringElement
 
 BOOL = BoolElement()
 STRING = StringElement()

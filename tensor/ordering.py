@@ -8,10 +8,10 @@ from fixtensor.fixedpoint.compiler.storage import Array, magnitude_bits
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.reductions import Extreme
 from fixtensor.fixedpoint.mantissas.infinities import forbid_nan
-from fixtensor.tensor.computing import data, element
 from fixtensor.tensor.dtypes import BOOL, STRING
-from fixtensor.tensor.fixed_element import FixedElement
-from fixtensor.tensor.integer_element import IntegerElement
+from fixtensor.tensor.elements.fixed import FixedElement
+from fixtensor.tensor.elements.integer import IntegerElement
+from fixtensor.tensor.operands import data, element
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 _WORD_BITS = 63

@@ -18,7 +18,7 @@ from fixtensor.fixedpoint.number_methods import NumberMethods
 from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed
 from fixtensor.tensor import indices, numpy_protocol
 from fixtensor.tensor.dtypes import BOOL, INT64, element_of, inferred_element
-from fixtensor.tensor.element import Data, Element
+from fixtensor.tensor.elements.base import Data, Element
 from fixtensor.tensor.indices import Axes
 
 E = TypeVar("E")

@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.scalar import fixed_format, format_of
 from fixtensor.runtime.session import Session, model_of, plan_of
 from fixtensor.runtime.step import Value
 from fixtensor.runtime.trace import Trace
-from fixtensor.tensor.computing import element
+from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.case import ERROR_REASONS, Case
 from fixtensor.vectors.fields import Field, prime_field

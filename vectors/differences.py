@@ -9,7 +9,7 @@ from fixtensor.fixedpoint.errors import at_index
 from fixtensor.fixedpoint.hints import Hint
 from fixtensor.runtime.step import Value
 from fixtensor.runtime.trace import NodeTrace
-from fixtensor.tensor.computing import element
+from fixtensor.tensor.operands import element
 from fixtensor.vectors.encoding import as_tensor
 
 

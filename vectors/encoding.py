@@ -15,7 +15,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.runtime.step import Value
 from fixtensor.runtime.trace import NodeTrace
-from fixtensor.tensor.computing import element
+from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.case import Case
 

@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.errors import DomainError, InvalidValueError, Unsuppor
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.step import Value
 from fixtensor.runtime.trace import NodeTrace, Trace
-from fixtensor.tensor.computing import data, element
+from fixtensor.tensor.operands import data, element
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 HINT = "hint"  # the dtype of a hint, which is a plain integer of any size

@@ -13,8 +13,8 @@ from fixtensor.fixedpoint.mantissas.outside_values import plain_array
 from fixtensor.fixedpoint.memo import ModelList, mark_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed
-from fixtensor.tensor.computing import parameter
 from fixtensor.tensor.dtypes import INT64
+from fixtensor.tensor.operands import parameter
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])

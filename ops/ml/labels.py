@@ -24,9 +24,9 @@ from fixtensor.ops.ml.attributes import (
 )
 from fixtensor.ops.registry import EXACT, ML_DOMAIN, operator
 from fixtensor.ops.wide import format_among, is_fixed
-from fixtensor.tensor.computing import element, model_constant
 from fixtensor.tensor.dtypes import STRING, element_of
-from fixtensor.tensor.integer_element import IntegerElement
+from fixtensor.tensor.elements.integer import IntegerElement
+from fixtensor.tensor.operands import element, model_constant
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["category_mapper", "label_encoder", "one_hot_encoder"]

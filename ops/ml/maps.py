@@ -19,8 +19,8 @@ from fixtensor.ops.ml.attributes import (
 )
 from fixtensor.ops.registry import EXACT, FIXED, ML_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.ops.wide import format_among
-from fixtensor.tensor.computing import element, rearranged
 from fixtensor.tensor.dtypes import STRING
+from fixtensor.tensor.operands import element, rearranged
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["cast_map", "dict_vectorizer", "zip_map"]

@@ -26,7 +26,7 @@ from fixtensor.ops.ml.attributes import (
 from fixtensor.ops.ml.labels import Keys
 from fixtensor.ops.registry import ALL, EXACT, ML_DOMAIN, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.wide import format_among, is_fixed, zero_of
-from fixtensor.tensor.computing import computed, exact, model_constant, parameter, rearranged
+from fixtensor.tensor.operands import computed, exact, model_constant, parameter, rearranged
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = [

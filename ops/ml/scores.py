@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.recipes.softmax import softmax
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.ops.arguments import one_of
 from fixtensor.ops.wide import joined, working_bits, zero_of
-from fixtensor.tensor.computing import rounded
+from fixtensor.tensor.operands import rounded
 from fixtensor.tensor.tensor import AnyTensor
 
 # In the order of TreeEnsemble's codes.

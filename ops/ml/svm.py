@@ -32,7 +32,7 @@ from fixtensor.ops.ml.attributes import (
 from fixtensor.ops.ml.scores import TRANSFORMED, both_classes, top, transformed
 from fixtensor.ops.registry import ML_DOMAIN, REALS, operator
 from fixtensor.ops.wide import format_among, joined, working_bits
-from fixtensor.tensor.computing import exact
+from fixtensor.tensor.operands import exact
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["svm_classifier", "svm_regressor"]

@@ -26,7 +26,7 @@ from fixtensor.ops.ml.scores import POST_TRANSFORMS, TRANSFORMED, both_classes, 
 from fixtensor.ops.ml.tree_encodings import Trees, indexed_trees, list_or_tensor, named_trees
 from fixtensor.ops.registry import FIXED, ML_DOMAIN, REALS, operator
 from fixtensor.ops.wide import format_among, is_fixed
-from fixtensor.tensor.computing import mantissas
+from fixtensor.tensor.operands import mantissas
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["tree_ensemble", "tree_ensemble_classifier", "tree_ensemble_regressor"]

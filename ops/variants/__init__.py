@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from fixtensor.ops.registry import Function, variant
-from fixtensor.tensor.computing import element
-from fixtensor.tensor.fixed_element import FixedElement
+from fixtensor.tensor.elements.fixed import FixedElement
+from fixtensor.tensor.operands import element
 
 
 def standard(operator: Callable[..., Any]) -> Callable[..., Any]:

@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.dense import bias_values, check_bias_shape, conv, conv_window, gemm
 from fixtensor.ops.variants import replaces, standard
-from fixtensor.tensor.computing import element, exact, fixed_format_of
+from fixtensor.tensor.operands import element, exact, fixed_format_of
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 

@@ -11,9 +11,9 @@ from fixtensor.fixedpoint.orion.panics import PANIC
 from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.ops import activations, normalizations, quantization, reductions, softmaxes
 from fixtensor.ops.variants import replaces, standard
-from fixtensor.tensor.computing import binary, exact, fixed_format_of, parameter, rounded
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.indices import normalized_axis
+from fixtensor.tensor.operands import binary, exact, fixed_format_of, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 

@@ -21,7 +21,7 @@ from fixtensor.runtime.plan import Plan
 from fixtensor.runtime.report.results import FormatReport, NodeReport, OutputReport, WeightReport
 from fixtensor.runtime.report.tally import FLOAT32_EPSILON, Tally, flattened
 from fixtensor.runtime.step import Step, Value
-from fixtensor.tensor.computing import data, element, model_constant
+from fixtensor.tensor.operands import data, element, model_constant
 from fixtensor.tensor.tensor import Tensor
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.tensor.computing import model_constant
+from fixtensor.tensor.operands import model_constant
 from fixtensor.testing import formats, mantissas, roundings, tensors
 from support.oracle import ROUND, fractions, largest_raw, rounded_raw
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor import ops
-from fixtensor.tensor.computing import mantissas
+from fixtensor.tensor.operands import mantissas
 from support.operators import (
     Case,
     Row,

@@ -9,7 +9,7 @@ import fixtensor as ft
 from fixtensor.runtime.feeds import converted_feeds
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.session import plan_of
-from fixtensor.tensor.computing import mantissas
+from fixtensor.tensor.operands import mantissas
 from support.graphs import parsed, run_text
 
 LAYER = """g (float[N,2] x) => (float[N,2] y, float[N,2] p) <float[2,2] w = {1, 2, 0.3, -4}> {

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 import fixtensor as ft
 from fixtensor import backend, ops, testing
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.tensor.computing import exact, parameter
+from fixtensor.tensor.operands import exact, parameter
 from support.cli import fixtensor
 from support.graphs import parsed
 from support.outside_arrays import (

@@ -7,7 +7,7 @@ from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.hints import Hint
 from fixtensor.runtime.trace import Trace
-from fixtensor.tensor.computing import element
+from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.case import Case
 from fixtensor.vectors.suites.layouts import OUTPUT

@@ -15,7 +15,7 @@ from fixtensor.fixedpoint.integers.reductions import Extreme, extreme
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.tensor.element import Data, Element
+from fixtensor.tensor.elements.base import Data, Element
 
 _LOGIC = {
     "and": np.logical_and,

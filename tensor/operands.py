@@ -17,8 +17,8 @@ from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.tensor.dtypes import element_of
-from fixtensor.tensor.element import Data, Element
-from fixtensor.tensor.fixed_element import FixedElement
+from fixtensor.tensor.elements.base import Data, Element
+from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 

@@ -19,7 +19,7 @@ from fixtensor.fixedpoint.orion.sums import total_by_axis
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import checked_precision, class_of
 from fixtensor.fixedpoint.window import Window
-from fixtensor.tensor.element import Data, Element
+from fixtensor.tensor.elements.base import Data, Element
 
 _NO_FLOATS = "take float values with .numpy(), or the exact mantissas with .raw"
 

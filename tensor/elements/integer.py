@@ -27,7 +27,7 @@ from fixtensor.fixedpoint.mantissas.fitting import ExactFormula
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.window import Window
-from fixtensor.tensor.element import Data, Element
+from fixtensor.tensor.elements.base import Data, Element
 
 
 def _power(base: Array, exponent: Array) -> Any:

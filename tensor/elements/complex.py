@@ -14,8 +14,8 @@ from fixtensor.fixedpoint.mantissas.outside_values import as_array
 from fixtensor.fixedpoint.operations import complex_elementwise
 from fixtensor.fixedpoint.operations.complex_elementwise import PART, Parts
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.tensor.element import Data, Element
-from fixtensor.tensor.fixed_element import FixedElement
+from fixtensor.tensor.elements.base import Data, Element
+from fixtensor.tensor.elements.fixed import FixedElement
 
 _PART = FixedElement(PART)
 
