@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.mantissas.conversion import is_float
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed
-from fixtensor.ops.arguments import dtype_of
+from fixtensor.ops.support.arguments import dtype_of
 from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.step import Step, Value
 from fixtensor.tensor.operands import data, model_constant

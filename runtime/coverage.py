@@ -8,8 +8,8 @@ import numpy as np
 import fixtensor.ops  # noqa: F401 (fills the registry)
 from fixtensor.fixedpoint.errors import FixtensorError, UnsupportedError
 from fixtensor.fixedpoint.scalar import FP16x16
-from fixtensor.ops.arguments import dtype_of
 from fixtensor.ops.registry import ML_DOMAIN, all_operators, find_operator
+from fixtensor.ops.support.arguments import dtype_of
 from fixtensor.runtime.graph import Graph, Node
 
 # A later opset may give any operator a new meaning. These do not follow the installed onnx, so

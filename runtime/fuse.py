@@ -11,9 +11,9 @@ from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
 from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
-from fixtensor.ops.arguments import dtype_of
-from fixtensor.ops.normalizations import layer_normalization
+from fixtensor.ops.nn.normalization import layer_normalization
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, Operator
+from fixtensor.ops.support.arguments import dtype_of
 from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.patterns import Constant, Match, Matcher, Op, Pattern
 from fixtensor.tensor.indices import normalized_axes

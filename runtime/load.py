@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, loc
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.outside_values import plain_array
 from fixtensor.fixedpoint.memo import ModelList
-from fixtensor.ops.constants import constant_array
+from fixtensor.ops.layout.constants import constant_array
 from fixtensor.runtime.coverage import NEWEST_OPSETS, check_coverage
 from fixtensor.runtime.graph import Graph, Node, ValueInfo, in_order
 from fixtensor.runtime.local_functions import Function, Reference, inlined

@@ -8,8 +8,8 @@ from fixtensor.fixedpoint.compiler.storage import magnitude_bits
 from fixtensor.fixedpoint.hints import Hint, division_hint, make_hint, recorded_in
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.intrinsics import sign
-from fixtensor.ops.dense import bias_values
-from fixtensor.ops.variants.dense import conv_bias_place
+from fixtensor.ops.linalg.matmul import bias_values
+from fixtensor.ops.variants.gemm import conv_bias_place
 from fixtensor.runtime.plan import Plan
 from fixtensor.runtime.step import Step, Value
 from fixtensor.tensor.elements.fixed import FixedElement

@@ -23,7 +23,7 @@ from fixtensor.ops.ml.attributes import (
     the_one,
 )
 from fixtensor.ops.registry import EXACT, ML_DOMAIN, operator
-from fixtensor.ops.wide import format_among, is_fixed
+from fixtensor.ops.support.recipes import format_among, is_fixed
 from fixtensor.tensor.dtypes import STRING, element_of
 from fixtensor.tensor.elements.integer import IntegerElement
 from fixtensor.tensor.operands import element, model_constant

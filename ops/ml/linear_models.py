@@ -15,7 +15,7 @@ from fixtensor.ops.ml.attributes import (
 )
 from fixtensor.ops.ml.scores import TRANSFORMED, both_classes, top, transformed
 from fixtensor.ops.registry import ML_DOMAIN, REALS, operator
-from fixtensor.ops.wide import format_among
+from fixtensor.ops.support.recipes import format_among
 from fixtensor.tensor.operands import exact
 from fixtensor.tensor.tensor import AnyTensor
 

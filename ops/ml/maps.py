@@ -8,7 +8,6 @@ import numpy as np
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
-from fixtensor.ops.arguments import one_of
 from fixtensor.ops.ml.attributes import (
     IntAttribute,
     StringAttribute,
@@ -18,7 +17,8 @@ from fixtensor.ops.ml.attributes import (
     integers,
 )
 from fixtensor.ops.registry import EXACT, FIXED, ML_DOMAIN, ROUNDED_ONCE, operator
-from fixtensor.ops.wide import format_among
+from fixtensor.ops.support.arguments import one_of
+from fixtensor.ops.support.recipes import format_among
 from fixtensor.tensor.dtypes import STRING
 from fixtensor.tensor.operands import element, rearranged
 from fixtensor.tensor.tensor import AnyTensor, Tensor

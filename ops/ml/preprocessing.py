@@ -12,7 +12,6 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
-from fixtensor.ops.arguments import IntList, int_list, one_of, per_axis
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,
     IntAttribute,
@@ -25,7 +24,8 @@ from fixtensor.ops.ml.attributes import (
 )
 from fixtensor.ops.ml.labels import Keys
 from fixtensor.ops.registry import ALL, EXACT, ML_DOMAIN, REALS, ROUNDED_ONCE, operator
-from fixtensor.ops.wide import format_among, is_fixed, zero_of
+from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis
+from fixtensor.ops.support.recipes import format_among, is_fixed, zero_of
 from fixtensor.tensor.operands import computed, exact, model_constant, parameter, rearranged
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 

@@ -8,8 +8,8 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose, domain_error
 from fixtensor.fixedpoint.recipes.softmax import softmax
 from fixtensor.fixedpoint.scalar import Fixed
-from fixtensor.ops.arguments import one_of
-from fixtensor.ops.wide import joined, working_bits, zero_of
+from fixtensor.ops.support.arguments import one_of
+from fixtensor.ops.support.recipes import joined, working_bits, zero_of
 from fixtensor.tensor.operands import rounded
 from fixtensor.tensor.tensor import AnyTensor
 

@@ -14,7 +14,6 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
-from fixtensor.ops.arguments import one_of
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,
     IntAttribute,
@@ -31,7 +30,8 @@ from fixtensor.ops.ml.attributes import (
 )
 from fixtensor.ops.ml.scores import TRANSFORMED, both_classes, top, transformed
 from fixtensor.ops.registry import ML_DOMAIN, REALS, operator
-from fixtensor.ops.wide import format_among, joined, working_bits
+from fixtensor.ops.support.arguments import one_of
+from fixtensor.ops.support.recipes import format_among, joined, working_bits
 from fixtensor.tensor.operands import exact
 from fixtensor.tensor.tensor import AnyTensor
 

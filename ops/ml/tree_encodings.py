@@ -7,7 +7,6 @@ import numpy as np
 from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.trees.ensemble import RELATIONS, Branches
-from fixtensor.ops.arguments import one_of
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,
     IntAttribute,
@@ -17,6 +16,7 @@ from fixtensor.ops.ml.attributes import (
     integers,
     is_given,
 )
+from fixtensor.ops.support.arguments import one_of
 
 # In the order of TreeEnsemble's codes, and of RELATIONS.
 _MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ", "LEAF")

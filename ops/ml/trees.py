@@ -8,7 +8,6 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, FP64x64, format_of
 from fixtensor.fixedpoint.trees.ensemble import Aggregate, Forest, Votes
-from fixtensor.ops.arguments import one_of
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,
     IntAttribute,
@@ -25,7 +24,8 @@ from fixtensor.ops.ml.attributes import (
 from fixtensor.ops.ml.scores import POST_TRANSFORMS, TRANSFORMED, both_classes, top, transformed
 from fixtensor.ops.ml.tree_encodings import Trees, indexed_trees, list_or_tensor, named_trees
 from fixtensor.ops.registry import FIXED, ML_DOMAIN, REALS, operator
-from fixtensor.ops.wide import format_among, is_fixed
+from fixtensor.ops.support.arguments import one_of
+from fixtensor.ops.support.recipes import format_among, is_fixed
 from fixtensor.tensor.operands import mantissas
 from fixtensor.tensor.tensor import AnyTensor
 

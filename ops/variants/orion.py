@@ -9,7 +9,9 @@ from fixtensor.fixedpoint.errors import DomainError, InvalidValueError
 from fixtensor.fixedpoint.formats import BUILT_IN
 from fixtensor.fixedpoint.orion.panics import PANIC
 from fixtensor.fixedpoint.scalar import class_of
-from fixtensor.ops import activations, normalizations, quantization, reductions, softmaxes
+from fixtensor.ops.nn import activations, normalization, softmax
+from fixtensor.ops.numeric import reductions
+from fixtensor.ops.quantized import linear
 from fixtensor.ops.variants import replaces, standard
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.indices import normalized_axis
@@ -40,7 +42,7 @@ def _hard_sigmoid(x: AnyTensor, *, alpha: float, beta: float) -> AnyTensor:
     return binary("max", binary("min", x * alpha + beta, 1), 0)
 
 
-@replaces("orion", softmaxes.softmax)
+@replaces("orion", softmax.softmax)
 def _softmax(x: AnyTensor, *, axis: int) -> AnyTensor:
     """The maximum is not subtracted. A 32-bit format takes the powers in its wide twin."""
     fmt = fixed_format_of(x)
@@ -49,17 +51,17 @@ def _softmax(x: AnyTensor, *, axis: int) -> AnyTensor:
     return rounded(exact(powers), x) / rounded(exact(powers.sum(axis, keepdims=True)), x)
 
 
-@replaces("orion", softmaxes.softmax_1)
+@replaces("orion", softmax.softmax_1)
 def _softmax_1(x: AnyTensor, *, axis: int) -> AnyTensor:
     return _softmax(_rows_from(axis, x), axis=-1).reshape(x.shape)
 
 
-@replaces("orion", softmaxes.log_softmax)
+@replaces("orion", softmax.log_softmax)
 def _log_softmax(x: AnyTensor, *, axis: int) -> AnyTensor:
     return _softmax(x, axis=axis).log()
 
 
-@replaces("orion", softmaxes.log_softmax_1)
+@replaces("orion", softmax.log_softmax_1)
 def _log_softmax_1(x: AnyTensor, *, axis: int) -> AnyTensor:
     return _softmax_1(x, axis=axis).log()
 
@@ -69,7 +71,7 @@ def _reduce_l2(data: AnyTensor, axes: Any, **attributes: int) -> AnyTensor:
     return reductions.reduce_sum(data * data, axes, **attributes).sqrt()
 
 
-@replaces("orion", normalizations.layer_normalization)
+@replaces("orion", normalization.layer_normalization)
 def _layer_normalization(
     x: AnyTensor,
     scale: AnyTensor,
@@ -92,17 +94,17 @@ def _layer_normalization(
     return y if outputs == 1 else (y, mean.reshape(kept), factor.reshape(kept))[:outputs]
 
 
-@replaces("orion", quantization.quantize_linear)
+@replaces("orion", linear.quantize_linear)
 def _quantize_linear(x: AnyTensor, y_scale: Any, y_zero_point: Any, **attributes: Any) -> Any:
     """x / y_scale + y_zero_point is truncated, and an int8 stops at -127."""
 
     def dequantized(code: int, scale: Any, zero_point: Any) -> AnyTensor:
         layout = {name: attributes[name] for name in ("axis", "block_size")}
         codes = Tensor(np.full(x.shape, code))
-        return quantization.dequantize_linear(codes, scale, zero_point, fixed=x.dtype, **layout)
+        return linear.dequantize_linear(codes, scale, zero_point, fixed=x.dtype, **layout)
 
     scales, zero_points = dequantized(1, y_scale, None), dequantized(0, -1, y_zero_point)
     steps = exact(x / scales + zero_points).quantized(0, "trunc") - exact(zero_points)
     # The steps are whole, so the standard operator only adds the zero point and saturates.
-    codes = standard(quantization.quantize_linear)(rounded(steps, x), 1, y_zero_point, **attributes)
+    codes = standard(linear.quantize_linear)(rounded(steps, x), 1, y_zero_point, **attributes)
     return binary("max", codes, -127) if codes.dtype == np.int8 else codes

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 
 import fixtensor as ft
 from fixtensor import ops, testing
-from fixtensor.ops.arguments import dtype_of
+from fixtensor.ops.support.arguments import dtype_of
 from support.operators import Case, Row, booleans, broadcastable, integers, reals, shapes, table
 from support.oracle import each
 

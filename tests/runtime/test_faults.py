@@ -154,7 +154,7 @@ def test_a_bug_in_an_operator_is_our_error_to_users_but_fails_these_tests(bug, m
     def broken(*_):
         raise bug("planted")
 
-    monkeypatch.setattr("fixtensor.ops.indexing.check_size", broken)
+    monkeypatch.setattr("fixtensor.ops.indexing.gather.check_size", broken)
     session = ft.Session(
         parsed("g (int64[1] i, int64 n, float[2] v) => (y) { y = OneHot(i, n, v) }")
     )

@@ -1,0 +1,141 @@
+"""Copies of a tensor with some elements replaced, or combined with updates."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
+from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
+from fixtensor.ops.indexing.gather import element_coordinates, tuple_positions
+from fixtensor.ops.layout.joining import concat
+from fixtensor.ops.numeric.arithmetic import absorbing
+from fixtensor.ops.numeric.reductions import reduce_prod
+from fixtensor.ops.registry import ALL, EXACT, ROUNDED_ONCE, operator
+from fixtensor.ops.support.arguments import checked, integer_array, one_of
+from fixtensor.tensor.elements.integer import IntegerElement
+from fixtensor.tensor.indices import normalized_axis
+from fixtensor.tensor.operands import element, exact, rearranged, rounded
+from fixtensor.tensor.tensor import AnyTensor, Tensor
+
+__all__ = ["scatter", "scatter_elements", "scatter_nd", "tensor_scatter"]
+
+
+def _mean(groups: AnyTensor) -> AnyTensor:
+    if isinstance(element(groups), IntegerElement):  # here alone, ONNX floors an integer mean
+        return rounded((exact(groups).sum((0,)) / len(groups)).quantized(0, "floor"), groups)
+    return absorbing(Tensor.mean, groups)
+
+
+# Each reduces the first axis.
+_REDUCTIONS: dict[str, Callable[[AnyTensor], AnyTensor]] = {
+    "add": lambda groups: absorbing(Tensor.sum, groups).astype(groups.dtype),
+    "mul": functools.partial(reduce_prod, axes=0, keepdims=0),
+    "max": functools.partial(Tensor.max, axis=0),
+    "min": functools.partial(Tensor.min, axis=0),
+    "mean": _mean,
+}
+
+
+def _combined(
+    rows: AnyTensor, targets: Array, updates: AnyTensor, reduction: str
+) -> tuple[Array, AnyTensor]:
+    """Each distinct target, and the reduction of its row with all its updates at once."""
+    order = np.argsort(targets, kind="stable")
+    distinct, starts, counts = np.unique(targets[order], return_index=True, return_counts=True)
+    places, results = [], []
+    # Targets with equally many updates make one rectangle; n updates make at most sqrt(2n) such.
+    for count in np.unique(counts):
+        alike = counts == count
+        members = order[starts[alike] + np.arange(count)[:, None]]
+        groups = concat(rows[distinct[alike][None]], updates[members], axis=0)
+        places.append(distinct[alike])
+        results.append(_REDUCTIONS[reduction](groups))
+    return np.concatenate(places), concat(results, axis=0)
+
+
+def _scattered(
+    data: AnyTensor, positions: Array, rest: Shape, updates: AnyTensor, reduction: str
+) -> AnyTensor:
+    """Update the slices of shape `rest` that have these row-major numbers."""
+    one_of(reduction, "reduction", ("none", *_REDUCTIONS))
+    element(data, updates)
+    if checked(updates).shape != (wanted := (*positions.shape, *rest)):
+        raise InvalidValueError(
+            f"these indices need updates of shape {wanted}, not {updates.shape}"
+        )
+    if not updates.size:
+        return data
+    rows, updates = data.reshape(-1, math.prod(rest)), updates.reshape(-1, math.prod(rest))
+    targets = positions.ravel()
+    if reduction != "none":
+        targets, updates = _combined(rows, targets, updates, reduction)
+    return _replaced(rows, targets, updates).reshape(data.shape)
+
+
+def _replaced(data: AnyTensor, index: Any, updates: AnyTensor) -> AnyTensor:
+    def assign(old: Array, new: Array) -> Array:
+        copy = old.copy()
+        copy[index] = new
+        return copy
+
+    return rearranged(assign, data, updates)
+
+
+@operator("ScatterElements", ROUNDED_ONCE, ALL, since=11)
+def scatter_elements(
+    data: AnyTensor, indices: Any, updates: AnyTensor, *, axis: int = 0, reduction: str = "none"
+) -> AnyTensor:
+    """The inverse of `gather_elements`.
+
+    `reduction` is none (the last update wins), add, mul, max, min or mean.
+    """
+    axis = normalized_axis(axis, checked(data).ndim)
+    coordinates = element_coordinates(data.shape, integer_array(indices, "indices"), axis)
+    places = zip(coordinates, data.shape, data.stride(), strict=True)
+    positions = sum(place % max(size, 1) * stride for place, size, stride in places)
+    return _scattered(data, np.asarray(positions), (), updates, reduction)
+
+
+scatter = operator("Scatter", EXACT, ALL, since=9)(scatter_elements)  # its older name
+
+
+@operator("ScatterND", ROUNDED_ONCE, ALL, since=11)
+def scatter_nd(
+    data: AnyTensor, indices: Any, updates: AnyTensor, *, reduction: str = "none"
+) -> AnyTensor:
+    """The inverse of `gather_nd`, with the reductions of `scatter_elements`."""
+    positions, rest = tuple_positions(checked(data).shape, integer_array(indices, "indices"), 0)
+    return _scattered(data, positions, rest, updates, reduction)
+
+
+@operator("TensorScatter", EXACT, ALL, since=24)
+def tensor_scatter(
+    past_cache: AnyTensor,
+    update: AnyTensor,
+    write_indices: Any = None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
+) -> AnyTensor:
+    """Write each item's update into its cache from its own index on; `circular` wraps around."""
+    one_of(mode, "mode", ("linear", "circular"))
+    old, new = checked(past_cache).shape, checked(update).shape
+    axis = normalized_axis(axis, len(old))
+    fits = len(old) == len(new) and (*new[:axis], old[axis], *new[axis + 1 :]) == old
+    if axis == 0 or not fits or new[axis] > old[axis]:
+        raise InvalidValueError(f"cannot write shape {new} into a cache {old} along axis {axis}")
+    starts = np.zeros(old[0], np.int64)
+    if write_indices is not None:
+        starts = integer_array(write_indices, "write_indices")
+    if starts.shape != old[:1]:
+        raise InvalidValueError(f"a batch of {old[0]} needs as many write_indices")
+    if mode == "linear" and ((starts < 0) | (starts > old[axis] - new[axis])).any():
+        raise InvalidIndexError(
+            f"{new[axis]} steps from {starts.tolist()} do not fit a cache of {old[axis]}"
+        )
+    *outer, steps = np.indices(new[: axis + 1], sparse=True)
+    length = max(old[axis], 1)
+    return _replaced(past_cache, (*outer, (starts[outer[0]] % length + steps) % length), update)

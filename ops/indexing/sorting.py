@@ -1,0 +1,85 @@
+"""Operators that go by the order of elements."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fixtensor.fixedpoint.compiler.storage import Array
+from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.ops.registry import BOOLS, EXACT, REALS, operator
+from fixtensor.ops.support.arguments import IntList, checked, one_int
+from fixtensor.tensor.dtypes import INT64
+from fixtensor.tensor.indices import normalized_axis
+from fixtensor.tensor.operands import rearranged
+from fixtensor.tensor.ordering import first_in_order, sort_keys
+from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
+
+__all__ = ["arg_max", "arg_min", "argmax", "argmin", "top_k", "unique"]
+
+
+def _indices(array: Array) -> AnyTensor:
+    return wrap(INT64, np.asarray(array, np.int64))
+
+
+def _position(
+    first: Callable[..., AnyTensor], data: AnyTensor, axis: int, keepdims: int, is_last: int
+) -> AnyTensor:
+    axis = normalized_axis(axis, checked(data).ndim)
+    if not is_last:
+        return first(data, axis, bool(keepdims))
+    flipped = rearranged(lambda array: np.flip(array, axis), data)
+    return _indices(data.shape[axis] - 1 - first(flipped, axis, bool(keepdims)).raw)
+
+
+@operator("ArgMax", EXACT, REALS)
+def arg_max(
+    data: AnyTensor, axis: int = 0, *, keepdims: int = 1, select_last_index: int = 0
+) -> AnyTensor:
+    """The index of the first maximum along an axis, or of the last."""
+    return _position(Tensor.argmax, data, axis, keepdims, select_last_index)
+
+
+@operator("ArgMin", EXACT, REALS)
+def arg_min(
+    data: AnyTensor, axis: int = 0, *, keepdims: int = 1, select_last_index: int = 0
+) -> AnyTensor:
+    """The index of the first minimum along an axis, or of the last."""
+    return _position(Tensor.argmin, data, axis, keepdims, select_last_index)
+
+
+argmax, argmin = arg_max, arg_min
+
+
+@operator("TopK", EXACT, REALS)
+def top_k(
+    x: AnyTensor, k: IntList, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[AnyTensor, AnyTensor]:
+    """The k largest or smallest along an axis, and their indices.
+
+    They are always sorted, and among equals the lower index comes first.
+    """
+    keys, count = sort_keys(x), one_int(k, "k")
+    axis = normalized_axis(axis, x.ndim)
+    if not 0 <= count <= x.shape[axis]:
+        raise InvalidValueError(f"cannot take the top {count} of an axis of size {x.shape[axis]}")
+    order = first_in_order(~keys if largest else keys, count, axis)
+    return rearranged(lambda array: np.take_along_axis(array, order, axis), x), _indices(order)
+
+
+@operator("Unique", EXACT, (*REALS, *BOOLS, "string"), since=11)
+def unique(
+    x: AnyTensor, axis: int | None = None, *, sorted: int = 1
+) -> tuple[AnyTensor, AnyTensor, AnyTensor, AnyTensor]:
+    """The distinct elements, or slices along an axis, sorted or in order of appearance.
+
+    With them come their first indices, the place among them of each input, and their counts.
+    """
+    x = checked(x).reshape(-1) if axis is None else checked(x)
+    along = normalized_axis(axis or 0, x.ndim)
+    _, firsts, inverse, counts = np.unique(sort_keys(x), True, True, True, along)
+    inverse = inverse.ravel()
+    if not sorted:
+        order = np.argsort(firsts)
+        firsts, inverse, counts = firsts[order], np.argsort(order)[inverse], counts[order]
+    values = rearranged(lambda array: array.take(firsts, along), x)
+    return values, _indices(firsts), _indices(inverse), _indices(counts)

@@ -1,0 +1,1 @@
+"""Operators that make tensors, or change their shape or type."""

@@ -1,0 +1,98 @@
+"""Operators that make a tensor out of attributes and scalars."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.compiler.storage import Array
+from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.mantissas.outside_values import plain_array
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.ops.layout.shapes import expand
+from fixtensor.ops.registry import ALL, BOOLS, EXACT, REALS, operator
+from fixtensor.ops.support.arguments import (
+    IntList,
+    checked,
+    dtype_of,
+    int_list,
+    one_value,
+    tensor_like,
+)
+from fixtensor.tensor.operands import computed, element, exact, model_constant
+from fixtensor.tensor.tensor import AnyTensor, Tensor
+
+__all__ = ["constant", "constant_of_shape", "eye_like", "range"]
+
+# Each way to give Constant its value, and the NumPy type that it implies.
+_VALUE_FORMS: dict[str, Any] = {
+    "value": None,
+    "sparse_value": None,
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+    "value_string": object,
+    "value_strings": object,
+}
+
+
+def constant_array(**attributes: Any) -> Array:
+    """The value of a Constant node. A `sparse_value` must be dense already."""
+    if len(attributes) != 1 or not attributes.keys() <= _VALUE_FORMS.keys():
+        raise InvalidValueError(
+            f"Constant takes exactly one of {', '.join(_VALUE_FORMS)}; "
+            f"it got {', '.join(attributes) or 'none'}"
+        )
+    ((form, value),) = attributes.items()
+    array = plain_array(value, _VALUE_FORMS[form])
+    if _VALUE_FORMS[form] and array.ndim != form.endswith("s"):
+        raise InvalidValueError(f"{form} cannot be {value!r}; only the plural forms take a list")
+    return array
+
+
+@operator("Constant", EXACT, ALL)
+def constant(*, fixed: type[Fixed] = FP16x16, **attributes: Any) -> AnyTensor:
+    """The tensor of one attribute: `value`, `sparse_value`, `value_float`, `value_ints` ..."""
+    return model_constant(constant_array(**attributes), fixed)
+
+
+@operator("ConstantOfShape", EXACT, REALS + BOOLS, since=9)
+def constant_of_shape(
+    shape: IntList, value: Any = 0.0, *, fixed: type[Fixed] = FP16x16
+) -> AnyTensor:
+    """A tensor filled with one value. A float is rounded to the format `fixed`."""
+    is_typed = isinstance(value, Tensor | Fixed)
+    filler = Tensor(value) if is_typed else model_constant(plain_array(value), fixed)
+    return expand(one_value(filler, "value"), int_list(shape, "shape"))
+
+
+@operator("EyeLike", EXACT, REALS + BOOLS, since=9)
+def eye_like(
+    x: AnyTensor, *, dtype: Any = None, k: int = 0, fixed: type[Fixed] = FP16x16
+) -> AnyTensor:
+    """A matrix of the shape of x, with ones on the diagonal `k` places above the main one."""
+    if checked(x).ndim != 2:
+        raise InvalidValueError(f"EyeLike takes a matrix, not shape {x.shape}")
+    ones = Tensor(np.eye(x.shape[0], x.shape[1], k, dtype=bool))
+    return ones.astype(x.dtype if dtype is None else dtype_of(dtype, fixed))
+
+
+def _stepped(start: Exact, delta: Exact, steps: Exact) -> Exact:
+    return start + delta * steps
+
+
+@operator("Range", EXACT, REALS, since=11)
+def range(start: Any, limit: Any, delta: Any = 1, *, stash_type: int = 1) -> AnyTensor:
+    """start, start + delta ... up to but not including the limit."""
+    given = (start, limit, delta)
+    like = Tensor(next((x for x in given if isinstance(x, Tensor | Fixed)), start))
+    element(like, *given)
+    first, end, step = (exact(one_value(tensor_like(x, like), "each input")) for x in given)
+    if not step.item():
+        raise InvalidValueError("a range cannot step by 0; use another delta, or a finer format")
+    count = max(math.ceil((end.item() - first.item()) / step.item()), 0)
+    check_size([count])
+    return computed(_stepped, first, step, Exact.of(np.arange(count)), like=like)

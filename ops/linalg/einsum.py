@@ -1,0 +1,184 @@
+"""Einsum and other linear algebra, exact until the one rounding at the end."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
+from fixtensor.fixedpoint.errors import InvalidValueError, located
+from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.long_products import determinants
+from fixtensor.ops.linalg.equations import Equation, parse_equation
+from fixtensor.ops.linalg.matmul import gemm
+from fixtensor.ops.registry import ORION_DOMAIN, REALS, ROUNDED_ONCE, operator
+from fixtensor.ops.support.arguments import checked
+from fixtensor.tensor.elements.base import Element
+from fixtensor.tensor.operands import element, exact, rearranged, rounded
+from fixtensor.tensor.tensor import AnyTensor
+
+__all__ = ["det", "einsum", "linear"]
+
+
+class _Factor(NamedTuple):
+    values: Exact
+    labels: str
+    """One for each axis, all different."""
+
+
+def _without_repeats(array: Array, term: str, labels: str) -> Array:
+    """A view with one axis for each of `labels`. The term's others must have size 1."""
+    for label in dict.fromkeys(term):
+        while term.count(label) > 1:
+            first, last = term.index(label), term.rindex(label)
+            array = array.diagonal(0, first, last)
+            term = term[:first] + term[first + 1 : last] + term[last + 1 :] + label
+    order = sorted(range(len(term)), key=lambda axis: labels.find(term[axis]))
+    return array.transpose(order).squeeze(tuple(range(len(term) - len(labels))))
+
+
+@once_per_constant
+def _diagonals(values: Exact, term: str, labels: str) -> Exact:
+    return values.moved(lambda array: _without_repeats(array, term, labels))
+
+
+def _factor(operand: AnyTensor, term: str) -> _Factor:
+    """Without its axes of size 1, an operand needs no broadcasting."""
+    sizes = dict(zip(term, operand.shape, strict=True))
+    labels = "".join(label for label, size in sizes.items() if size != 1)
+    return _Factor(_diagonals(exact(operand), term, labels), labels)
+
+
+def _summed(factor: _Factor, needed: str) -> _Factor:
+    axes = tuple(axis for axis, label in enumerate(factor.labels) if label not in needed)
+    labels = "".join(label for label in factor.labels if label in needed)
+    return _Factor(factor.values.sum(axes), labels) if axes else factor
+
+
+@once_per_constant
+def _grouped(values: Exact, labels: str, wanted: str, sizes: Shape, merged: Shape) -> Exact:
+    """Put the axes in the order `wanted`, broadcast those that are missing, and merge them."""
+    check_size(sizes)
+    order = [labels.index(label) for label in wanted if label in labels]
+    spread = tuple(slice(None) if label in labels else None for label in wanted)
+    return values.moved(
+        lambda array: np.broadcast_to(array.transpose(order)[*spread, ...], sizes).reshape(merged)
+    )
+
+
+def _contracted(a: _Factor, b: _Factor, needed: str, equation: Equation, kind: Element) -> _Factor:
+    """One batched matrix product, which sums over every label that is not needed later."""
+    batch = rows = inner = columns = ""
+    for label in dict.fromkeys(a.labels + b.labels):
+        if label not in needed:
+            inner += label
+        elif label not in b.labels:
+            rows += label
+        elif label not in a.labels:
+            columns += label
+        else:
+            batch += label
+
+    def matrices(factor: _Factor, *groups: str) -> Exact:
+        wanted = "".join(groups)
+        merged = tuple(math.prod(equation.shape(group)) for group in groups)
+        return _grouped(*factor, wanted, equation.shape(wanted), merged)
+
+    labels = batch + rows + columns
+    check_size(equation.shape(labels))
+    left, right = matrices(a, batch, rows, inner), matrices(b, batch, inner, columns)
+    arithmetic = current_arithmetic()
+    has_sums = inner or arithmetic.products == "rounded"
+    sums = kind.matrix_sums(left, right, arithmetic) if has_sums else left * right
+    return _Factor(sums.reshape(*equation.shape(labels)), labels)
+
+
+@functools.lru_cache(maxsize=256)
+def _cheapest_order(terms: tuple[str, ...], shapes: tuple[Shape, ...], output: str) -> list[Shape]:
+    """The positions of the factors to multiply at each step; their product joins the end."""
+    if len(terms) <= 2:
+        return [tuple(range(len(terms)))]
+    from opt_einsum import contract_path
+
+    sizes = [tuple(max(size, 1) for size in shape) for shape in shapes]
+    return list(contract_path(f"{','.join(terms)}->{output}", *sizes, shapes=True)[0])
+
+
+def _exact_sums(factors: list[_Factor], output: str, equation: Equation, kind: Element) -> _Factor:
+    terms = tuple(factor.labels for factor in factors)
+    for step in _cheapest_order(terms, tuple(map(equation.shape, terms)), output):
+        result, *pending = [factors[i] for i in sorted(step)]
+        factors = [factor for i, factor in enumerate(factors) if i not in step]
+        while pending:
+            other = pending.pop()
+            needed = output + "".join(factor.labels for factor in factors + pending)
+            result, other = (
+                _summed(result, needed + other.labels),
+                _summed(other, needed + result.labels),
+            )
+            result = _contracted(result, other, needed, equation, kind)
+        factors.append(result)
+    return factors[0]
+
+
+def _sums_of_rounded_products(
+    factors: list[_Factor], output: str, equation: Equation, kind: Element
+) -> _Factor:
+    """Where rounding makes the order matter: from left to right, and no sum before the last."""
+    result, *others = factors
+    for count, other in enumerate(others, 1):
+        needed = output if count == len(others) else result.labels + other.labels
+        result = _contracted(result, other, needed, equation, kind)
+    return result
+
+
+@functools.lru_cache(maxsize=256)
+def _equation(text: str, shapes: tuple[Shape, ...]) -> Equation:
+    with located(f"equation {text!r}"):
+        return parse_equation(text, shapes)
+
+
+@operator("Einsum", ROUNDED_ONCE, REALS, since=12)
+def einsum(*operands: Any, equation: str | None = None) -> AnyTensor:
+    """Sums of products in Einstein's notation, as in `einsum("ij,jk->ik", a, b)`."""
+    if equation is None:
+        if not operands or not isinstance(operands[0], str):
+            raise InvalidValueError('give the equation first, as in einsum("ij,jk->ik", a, b)')
+        return _einsum(operands[0], operands[1:])
+    return _einsum(equation, operands)
+
+
+def _einsum(text: str, operands: Sequence[AnyTensor]) -> AnyTensor:
+    equation = _equation(text, tuple(checked(operand).shape for operand in operands))
+    kind, first = element(*operands), operands[0]
+    if len(operands) == 1 and set(equation.terms[0]) == set(equation.output):
+        return rearranged(lambda x: _without_repeats(x, equation.terms[0], equation.output), first)
+    factors = [_factor(*pair) for pair in zip(operands, equation.terms, strict=True)]
+    output = "".join(label for label in equation.output if equation.sizes[label] != 1)
+    add_up = _exact_sums if current_arithmetic().products == "exact" else _sums_of_rounded_products
+    sums = _summed(add_up(factors, output, equation, kind), output)
+    ordered = _diagonals(*sums, output).reshape(*equation.shape(equation.output))
+    return rounded(ordered, first)
+
+
+@operator("Det", ROUNDED_ONCE, REALS, since=11)
+def det(x: AnyTensor) -> AnyTensor:
+    """The determinant of each matrix on the last two axes."""
+    if checked(x).ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise InvalidValueError(f"Det takes square matrices, not shape {x.shape}")
+    return rounded(determinants(exact(x)), x)
+
+
+@operator("linear", ROUNDED_ONCE, REALS, domain=ORION_DOMAIN)
+def linear(inputs: AnyTensor, weights: AnyTensor, bias: AnyTensor | None = None) -> AnyTensor:
+    """weights @ x + bias, for each vector x along the last axis of `inputs`."""
+    if not checked(inputs).ndim:
+        raise InvalidValueError("linear takes vectors, not a 0-d tensor")
+    *batch, features = inputs.shape
+    rows = gemm(inputs.reshape(math.prod(batch), features), checked(weights), bias, transB=1)
+    return rows.reshape(*batch, len(weights))

@@ -1,0 +1,243 @@
+"""Attention and rotary position embeddings."""
+
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
+from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
+from fixtensor.fixedpoint.functions import approximate
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.mantissas.infinities import with_infinities
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.recipes.softmax import softmax
+from fixtensor.fixedpoint.scalar import format_of
+from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
+from fixtensor.ops.support.arguments import IntList, int_list
+from fixtensor.ops.support.recipes import format_among, is_fixed, masked_values, working_bits
+from fixtensor.tensor.dtypes import BOOL
+from fixtensor.tensor.operands import (
+    element,
+    exact,
+    mantissas,
+    parameter,
+    pointwise,
+    rearranged,
+    rounded,
+)
+from fixtensor.tensor.tensor import AnyTensor, wrap
+
+__all__ = ["attention", "rotary_embedding"]
+
+PRECISION = "p = f + 16 bits, half to even; the default scale is 1/sqrt(d) to 2p bits"
+
+
+def split_heads(x: AnyTensor, heads: int | None, name: str) -> AnyTensor:
+    """From (batch, length, heads * size) to (batch, length, heads, size)."""
+    if x.ndim != 3 or heads is None or heads < 1 or x.shape[2] % heads:
+        raise InvalidValueError(f"{name} of shape {x.shape} cannot be split into {heads} heads")
+    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads)
+
+
+def _merge_heads(x: AnyTensor) -> AnyTensor:
+    return x.reshape(*x.shape[:2], x.shape[2] * x.shape[3])
+
+
+def _heads_first(x: AnyTensor) -> AnyTensor:
+    """Its own inverse."""
+    return x.transpose(0, 2, 1, 3)
+
+
+def score_scale(scale: float | None, size: int, like: AnyTensor) -> Exact:
+    if scale is not None:
+        return parameter(scale, like)
+    bits = 2 * working_bits(like.dtype)
+    return Exact(1, max(size, 1)).sqrt(bits).quantized(bits)
+
+
+def _after(past: AnyTensor, new: AnyTensor, name: str) -> AnyTensor:
+    if past.ndim != 4 or past.shape[:2] + past.shape[3:] != new.shape[:2] + new.shape[3:]:
+        raise InvalidValueError(f"{name} of shape {past.shape} cannot precede shape {new.shape}")
+    return rearranged(lambda *parts: np.concatenate(parts, axis=2), past, new)
+
+
+def _visible(shape: Shape, past: int, lengths: IntList | None, left: int, right: int) -> Array:
+    """Which keys lie within each query's window and its row's length. -1 is no bound."""
+    batch, _, queries, total = shape
+    keys, first = np.arange(total), np.array(past)
+    visible = np.ones((1, total), bool)
+    if lengths is not None:
+        counts = np.array(int_list(lengths, "nonpad_kv_seqlen"), np.int64).reshape(-1, 1, 1, 1)
+        if len(counts) != batch:
+            raise InvalidValueError(f"nonpad_kv_seqlen must have {batch} entries")
+        visible, first = keys < counts, counts - queries
+    ahead = keys - (first + np.arange(queries)[:, None])
+    visible = visible & (ahead >= -left) if left >= 0 else visible
+    return visible & (ahead <= right) if right >= 0 else visible
+
+
+def _read_mask(mask: AnyTensor, shape: Shape) -> tuple[Exact, Array]:
+    """A mask's finite bias, and which keys it admits: none of those beyond its end."""
+    missing = shape[-1] - mask.shape[-1] if mask.ndim else 0
+    if missing < 0 or broadcast_shape(mask.shape[:-1], shape[:-1]) != shape[:-1]:
+        raise InvalidValueError(f"a mask of shape {mask.shape} does not fit scores of {shape}")
+
+    def padded(array: Array) -> Array:
+        if not missing:
+            return array
+        return np.concatenate([array, np.zeros((*array.shape[:-1], missing), array.dtype)], -1)
+
+    if element(mask) is BOOL:
+        return Exact(0), padded(mask.raw)
+    bias, keep = masked_values(mask) if is_fixed(mask) else (exact(mask), None)
+    return bias.moved(padded), padded(np.ones(mask.shape, bool) if keep is None else keep.array)
+
+
+def _grouped_product(by_query_head: Exact, by_key_head: Exact) -> Exact:
+    """Adjacent query heads share a key head, so their rows go into one product."""
+    batch, heads, rows, columns = by_query_head.shape
+    groups = by_key_head.shape[1]
+    stacked = by_query_head.reshape(batch, groups, heads // groups * rows, columns)
+    return (stacked @ by_key_head).reshape(batch, heads, rows, by_key_head.shape[3])
+
+
+@operator(
+    "Attention",
+    f"{PRECISION}; s = scale Q K' to p bits; with a softcap, s = softcap tanh(s / softcap), "
+    "the tanh to p bits; s += mask; e = exp(s - max s) to p bits, 0 where masked; "
+    "Y = (e @ V) / sum(e), rounded once, or 0 if all is masked",
+    FIXED,
+    since=23,
+)
+def attention(
+    q: AnyTensor,
+    k: AnyTensor,
+    v: AnyTensor,
+    attn_mask: AnyTensor | None = None,
+    past_key: AnyTensor | None = None,
+    past_value: AnyTensor | None = None,
+    nonpad_kv_seqlen: IntList | None = None,
+    *,
+    is_causal: int = 0,
+    kv_num_heads: int | None = None,
+    left_window_size: int = -1,
+    q_num_heads: int | None = None,
+    qk_matmul_output_mode: int = 0,
+    right_window_size: int = -1,
+    scale: float | None = None,
+    softcap: float = 0,
+    softmax_precision: int | None = None,
+    outputs: int = 1,
+) -> Any:
+    """Scaled dot-product attention: Y, and if asked, both caches and a stage of the scores."""
+    fixed = format_among(q, k, v, past_key, past_value)
+    format_among(q, attn_mask, default=fixed)
+    if qk_matmul_output_mode not in range(4) or min(left_window_size, right_window_size) < -1:
+        raise InvalidValueError("qk_matmul_output_mode runs from 0 to 3, and window sizes from -1")
+    if is_packed := q.ndim == 3:
+        q = _heads_first(split_heads(q, q_num_heads, "Q"))
+        k = _heads_first(split_heads(k, kv_num_heads, "K"))
+        v = _heads_first(split_heads(v, kv_num_heads, "V"))
+    if not (
+        q.ndim == k.ndim == v.ndim == 4
+        and k.shape[:3] == v.shape[:3]
+        and q.shape[::3] == k.shape[::3]
+        and k.shape[1] > 0 == q.shape[1] % k.shape[1]
+    ):
+        raise InvalidValueError(
+            f"Q, K and V of shapes {q.shape}, {k.shape} and {v.shape} do not fit each other as "
+            "(batch, heads, length, size)"
+        )
+    past = 0
+    if past_key is not None or past_value is not None:
+        if past_key is None or past_value is None or nonpad_kv_seqlen is not None:
+            raise InvalidValueError("give past_key with past_value, and without nonpad_kv_seqlen")
+        k, v = _after(past_key, k, "past_key"), _after(past_value, v, "past_value")
+        past = past_key.shape[2]
+
+    shape, bits = (*q.shape[:3], k.shape[2]), working_bits(fixed)
+    check_size(shape)
+    right = 0 if is_causal else right_window_size
+    bias, visible = Exact(0), _visible(shape, past, nonpad_kv_seqlen, left_window_size, right)
+    if attn_mask is not None:
+        bias, admitted = _read_mask(attn_mask, shape)
+        visible = visible & admitted
+    keep = Integers.of(visible)
+
+    products = _grouped_product(exact(q), exact(k.transpose(0, 1, 3, 2)))
+    scaled = capped = (products * score_scale(scale, q.shape[3], q)).quantized(bits)
+    if softcap > 0:
+        cap = parameter(softcap, q)
+        capped = approximate("tanh", scaled / cap, bits) * cap
+    scores = capped + bias
+    shares = softmax(scores, (3,), fixed.frac_bits, None if visible.all() else keep)
+    has_keys = Integers.of(visible.any(axis=-1, keepdims=True))
+    sums = _grouped_product(Exact(shares.numerator), exact(v))
+    y = rounded(choose(has_keys, sums / Exact(shares.divisor), 0), q)
+    y = _merge_heads(_heads_first(y)) if is_packed else y
+    if outputs < 4:
+        return y if outputs == 1 else (y, k, v)[:outputs]
+
+    if qk_matmul_output_mode < 2:
+        return y, k, v, rounded(capped if qk_matmul_output_mode else scaled, q)
+    stage = rounded(choose(keep, shares if qk_matmul_output_mode == 3 else scores, 0), q)
+    if qk_matmul_output_mode == 2:
+        stage = wrap(element(q), with_infinities(mantissas(stage), keep - 1, format_of(fixed)))
+    return y, k, v, stage
+
+
+def _turned_first(first: Exact, second: Exact, cos: Exact, sin: Exact) -> Exact:
+    return cos * first - sin * second
+
+
+def _turned_second(first: Exact, second: Exact, cos: Exact, sin: Exact) -> Exact:
+    return sin * first + cos * second
+
+
+@operator("RotaryEmbedding", ROUNDED_ONCE, FIXED, since=23)
+def rotary_embedding(
+    x: AnyTensor,
+    cos_cache: AnyTensor,
+    sin_cache: AnyTensor,
+    position_ids: AnyTensor | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int | None = None,
+    rotary_embedding_dim: int = 0,
+) -> AnyTensor:
+    """Turn pairs of each head's features by the angles of their token's position."""
+    format_among(x, cos_cache, sin_cache)
+    tokens = _heads_first(x) if x.ndim == 4 else split_heads(x, num_heads, "X")
+    span = rotary_embedding_dim or tokens.shape[3]
+    if span % 2 or not 0 <= span <= tokens.shape[3]:
+        raise InvalidValueError(f"cannot pair {span} features of heads of size {tokens.shape[3]}")
+    if position_ids is not None:
+        ids = position_ids.raw
+        for stray in ids[(ids < 0) | (ids >= len(cos_cache))][:1]:
+            raise InvalidIndexError(f"position {stray} is beyond a cache of {len(cos_cache)} rows")
+        cos_cache, sin_cache = cos_cache[ids], sin_cache[ids]
+    wanted = (*tokens.shape[:2], span // 2)
+    if sin_cache.shape != cos_cache.shape or cos_cache.shape not in (wanted, (1, *wanted[1:])):
+        raise InvalidValueError(
+            f"the angles have shapes {cos_cache.shape} and {sin_cache.shape}, but need {wanted}"
+        )
+    firsts = slice(0, span, 2) if interleaved else slice(span // 2)
+    seconds = slice(1, span, 2) if interleaved else slice(span // 2, span)
+    operands = (
+        tokens[..., firsts],
+        tokens[..., seconds],
+        cos_cache[:, :, None],
+        sin_cache[:, :, None],
+    )
+
+    def replaced(old: Array, first: Array, second: Array) -> Array:
+        new = old.copy()
+        new[..., firsts], new[..., seconds] = first, second
+        return new
+
+    pairs = pointwise(_turned_first, *operands), pointwise(_turned_second, *operands)
+    turned = rearranged(replaced, tokens, *pairs)
+    return _heads_first(turned) if x.ndim == 4 else _merge_heads(turned)

@@ -1,0 +1,264 @@
+"""The relatives of Conv and MatMul."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fixtensor.fixedpoint import functions
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
+from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.interpolation import neighbours, sampled
+from fixtensor.fixedpoint.rationals.window_sums import overlap_added
+from fixtensor.fixedpoint.window import Window
+from fixtensor.ops.linalg.matmul import conv_window
+from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
+from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis, sliding_window
+from fixtensor.ops.support.images import check_shapes, gathered_rows, index_array, spatial_sizes
+from fixtensor.tensor.operands import computed, element, exact, fixed_format_of, rearranged, rounded
+from fixtensor.tensor.tensor import AnyTensor
+
+__all__ = [
+    "causal_conv_with_state",
+    "col2_im",
+    "col2im",
+    "conv_transpose",
+    "deform_conv",
+    "grouped_mat_mul",
+]
+
+
+def _channel_bias(bias: AnyTensor | None, rank: int) -> Exact:
+    return Exact(0) if bias is None else exact(bias).reshape(len(bias), *[1] * (rank - 2))
+
+
+@once_per_constant
+def _spreading_matrices(weights: Exact, groups: int) -> Exact:
+    """For each group, the matrix from a pixel's channels to every tap of every filter."""
+    shape = groups, weights.shape[0] // groups, math.prod(weights.shape[1:])
+    return weights.moved(lambda array: array.reshape(shape).swapaxes(1, 2))
+
+
+def _transposed_geometry(
+    sizes: Shape, window: Window, auto_pad: str, extra: Shape, output_shape: Sequence[int] | None
+) -> tuple[Window, Shape]:
+    """The window with the pads that crop the result, and the result's sizes."""
+    axes = zip(sizes, window.strides, window.kernel, window.dilations, extra, strict=True)
+    full = [(n - 1) * stride + (k - 1) * gap + 1 + more for n, stride, k, gap, more in axes]
+    if output_shape is not None:
+        # Some exporters list the batch and channels too.
+        outputs = per_axis(output_shape[-len(sizes) :], "output_shape", len(sizes), 0)
+    elif auto_pad.startswith("SAME"):
+        outputs = tuple(n * stride for n, stride in zip(sizes, window.strides, strict=True))
+    else:
+        outputs = tuple(n - sum(pads) for n, pads in zip(full, window.pads, strict=True))
+        if min(outputs) < 0:
+            raise InvalidValueError(f"pads {window.pads} crop more than a result of {full} holds")
+        return window, outputs
+    totals = [max(n - output, 0) for n, output in zip(full, outputs, strict=True)]
+    halves = [(total // 2, total - total // 2) for total in totals]
+    pads = tuple((a, b) if auto_pad == "SAME_UPPER" else (b, a) for a, b in halves)
+    return replace(window, pads=pads), outputs
+
+
+@operator("ConvTranspose", ROUNDED_ONCE, FIXED)
+def conv_transpose(
+    x: AnyTensor,
+    w: AnyTensor,
+    b: AnyTensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    output_padding: Sequence[int] | None = None,
+    output_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> AnyTensor:
+    """The adjoint of Conv; w is (channels, filters / group, *kernel)."""
+    kind, sizes = element(x, w, b), spatial_sizes(x)
+    fixed_format_of(x)
+    if w.ndim != x.ndim or len(w) != x.shape[1] or group < 1 or len(w) % group:
+        raise InvalidValueError(
+            f"weights of shape {w.shape} in {group} group(s) do not fit an input of shape {x.shape}"
+        )
+    filters, kernel = w.shape[1] * group, w.shape[2:]
+    check_shapes((filters,), bias=b)
+    if kernel_shape is not None and tuple(kernel_shape) != kernel:
+        raise InvalidValueError(f"kernel_shape {kernel_shape} is not that of weights {w.shape}")
+    window, outputs = _transposed_geometry(
+        sizes,
+        sliding_window(sizes, kernel, strides, dilations, pads, auto_pad),
+        auto_pad,
+        per_axis(output_padding, "output_padding", len(sizes), 0),
+        output_shape,
+    )
+    check_size(shape := (len(x), filters, *kernel, *sizes))
+    pixels = exact(x).reshape(len(x), group, len(w) // group, math.prod(sizes))
+    taps = kind.matrix_sums(_spreading_matrices(exact(w), group), pixels, current_arithmetic())
+    sums = overlap_added(taps.reshape(*shape), window, outputs)
+    return computed(Exact.__add__, sums, _channel_bias(b, x.ndim), like=x)
+
+
+@operator("Col2Im", EXACT, REALS, since=18)
+def col2im(
+    x: AnyTensor,
+    image_shape: IntList,
+    block_shape: IntList,
+    *,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> AnyTensor:
+    """Add blocks (batch, channels * block size, blocks) into the images that they were cut from."""
+    element(x)
+    sizes, block = int_list(image_shape, "image_shape"), int_list(block_shape, "block_shape")
+    per_axis(sizes, "image_shape", len(sizes), 0)
+    window = sliding_window(sizes, block, strides, dilations, pads, "NOTSET")
+    steps, volume = window.output_sizes(sizes), math.prod(block)
+    if x.ndim != 3 or x.shape[1] % volume or x.shape[2] != math.prod(steps):
+        raise InvalidValueError(
+            f"blocks of {block} in an image of {sizes} need an input of shape "
+            f"(batch, channels * {volume}, {math.prod(steps)}), not {x.shape}"
+        )
+    taps = exact(x).reshape(len(x), x.shape[1] // volume, *block, *steps)
+    return rounded(overlap_added(taps, window, sizes), x)
+
+
+col2_im = col2im
+
+
+@operator("DeformConv", ROUNDED_ONCE, FIXED, since=19)
+def deform_conv(
+    x: AnyTensor,
+    w: AnyTensor,
+    offset: AnyTensor,
+    b: AnyTensor | None = None,
+    mask: AnyTensor | None = None,
+    *,
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    offset_group: int = 1,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> AnyTensor:
+    """Conv, with each tap moved by `offset`, interpolated linearly and weighted by `mask`."""
+    element(x, offset, mask)
+    fixed_format_of(x)
+    window = conv_window(x, w, b, "NOTSET", dilations, group, kernel_shape, pads, strides)
+    batch, channels, sizes = len(x), x.shape[1], x.shape[2:]
+    if offset_group < 1 or channels % offset_group:
+        raise InvalidValueError(f"{channels} channels do not make {offset_group} offset groups")
+    outputs, rank = window.output_sizes(sizes), len(sizes)
+    taps, pixels = math.prod(window.kernel), math.prod(outputs)
+    check_shapes((batch, offset_group * taps * rank, *outputs), offset=offset)
+    check_shapes((batch, offset_group * taps, *outputs), mask=mask)
+
+    # Each offset group of each sample counts as an image.
+    count = batch * offset_group
+    images = exact(x).reshape(count, channels // offset_group, *sizes)
+    offsets = exact(offset).reshape(count, taps, rank, pixels)
+    tap_at = np.indices(window.kernel).reshape(rank, taps, 1)
+    output_at = np.indices(outputs).reshape(rank, 1, pixels)
+    axes = []
+    for i, size in enumerate(sizes):
+        usual = tap_at[i] * window.dilations[i] + output_at[i] * window.strides[i]
+        positions = offsets[:, :, i] + Exact.of(usual) - window.pads[i][0]
+        axes.append(neighbours(positions, size, "zeros"))
+    samples = sampled(images, np.arange(count)[:, None, None], axes)
+    if mask is not None:
+        samples *= exact(mask).reshape(count, taps, pixels)
+
+    terms = w.shape[1] * taps
+    columns = samples.moved(lambda array: array.swapaxes(0, 1).reshape(batch, group, terms, pixels))
+    sums = exact(w).reshape(group, len(w) // group, terms) @ columns
+    return computed(
+        Exact.__add__, sums.reshape(batch, len(w), *outputs), _channel_bias(b, x.ndim), like=x
+    )
+
+
+@operator(
+    "CausalConvWithState",
+    "rounded once; with silu, y = round(z [sigmoid(z)]_(w+2)) for the exact sum z",
+    FIXED,
+    since=27,
+)
+def causal_conv_with_state(
+    x: AnyTensor,
+    weight: AnyTensor,
+    bias: AnyTensor | None = None,
+    past_state: AnyTensor | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> tuple[AnyTensor, AnyTensor]:
+    """Convolve each channel of x (batch, channels, length) with its past; also the new state."""
+    kind, fmt = element(x, weight, bias, past_state), fixed_format_of(x)
+    one_of(activation, "activation", ("none", "silu", "swish"))
+    if x.ndim != 3 or weight.ndim != 3 or weight.shape[:2] != (x.shape[1], 1):
+        raise InvalidValueError(
+            "expected an input (batch, channels, length) and weights (channels, 1, taps), "
+            f"not {x.shape} and {weight.shape}"
+        )
+    batch, channels, length = x.shape
+    window = sliding_window((length,), weight.shape[2:], None, [dilation], None, "NOTSET")
+    history = (weight.shape[2] - 1) * dilation
+    check_shapes((channels,), bias=bias)
+    check_shapes((batch, channels, history), past_state=past_state)
+    check_size((batch, channels, history + length))
+    if past_state is None:
+        signal = rearranged(replace(window, pads=((history, 0),)).padded, x)
+    else:
+        signal = rearranged(lambda *parts: np.concatenate(parts, 2), past_state, x)
+    state = signal[:, :, length:]
+    if not x.size:
+        return x, state
+    arithmetic = current_arithmetic()
+    sums = kind.convolution_sums(exact(signal), exact(weight), window, channels, arithmetic)
+    sums += _channel_bias(bias, 3)
+    if activation == "none":
+        return rounded(sums, x), state
+    gate = functions.approximate("sigmoid", sums, fmt.magnitude_bits + 2)
+    return computed(Exact.__mul__, sums, gate, like=x), state
+
+
+@once_per_constant
+def _group_matrix(weights: Exact, group: int, is_transposed: bool) -> Exact:
+    return weights.moved(lambda array: array[group].T if is_transposed else array[group])
+
+
+@operator("GroupedMatMul", ROUNDED_ONCE, REALS, since=29)
+def grouped_mat_mul(
+    x: AnyTensor,
+    weights: AnyTensor,
+    group_indices: AnyTensor,
+    bias: AnyTensor | None = None,
+    *,
+    transB: int = 0,
+) -> AnyTensor:
+    """y[m, i] = x[m] @ weights[g] + bias[g], where g is group_indices[m, i]."""
+    kind = element(x, weights, bias)
+    if (x.ndim, weights.ndim) != (2, 3) or weights.shape[2 if transB else 1] != x.shape[1]:
+        raise InvalidValueError(f"weights of shape {weights.shape} do not fit an input {x.shape}")
+    width, picks = weights.shape[1 if transB else 2], (len(x), *np.shape(group_indices)[-1:])
+    groups = index_array(group_indices, "group_indices", picks, len(weights))
+    check_shapes((len(weights), width), bias=bias)
+    check_size((groups.size, width))
+
+    def products(group: int) -> tuple[Array, AnyTensor]:
+        rows = np.flatnonzero(groups == group)
+        matrix = _group_matrix(exact(weights), group, bool(transB))
+        sums = kind.matrix_sums(exact(x[rows // picks[-1]]), matrix, current_arithmetic())
+        return rows, computed(
+            Exact.__add__, sums, exact(0 if bias is None else bias[group]), like=x
+        )
+
+    parts = [products(group) for group in np.unique(groups).tolist()]
+    return gathered_rows(parts, (groups.size, width), x).reshape(*picks, width)

@@ -1,0 +1,78 @@
+"""Attention whose scores and probabilities pass through the user's own functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.ops.nn.softmax import softmax
+from fixtensor.ops.registry import FIXED, operator
+from fixtensor.tensor.operands import (
+    computed,
+    element,
+    exact,
+    fixed_format_of,
+    parameter,
+    rearranged,
+)
+from fixtensor.tensor.tensor import AnyTensor
+
+__all__ = ["flex_attention"]
+
+_RECIPE = (
+    "s = round(scale Q K^T), where scale is by default exactly 1 / sqrt(head size); "
+    "p = Softmax(score_mod(s)); y = round(prob_mod(p) V)"
+)
+
+
+@operator("FlexAttention", _RECIPE, FIXED, domain="ai.onnx.preview")
+def flex_attention(
+    q: AnyTensor,
+    k: AnyTensor,
+    v: AnyTensor,
+    *,
+    scale: float | None = None,
+    score_mod: Callable[[AnyTensor], Any] | None = None,
+    prob_mod: Callable[[AnyTensor], Any] | None = None,
+    softmax_precision: int | None = None,
+) -> AnyTensor:
+    """Each input is (batch, heads, length, size); neighbouring query heads may share a key head."""
+    kind, frac_bits = element(q, k, v), fixed_format_of(q).frac_bits
+    if not (
+        q.ndim == k.ndim == v.ndim == 4
+        and k.shape[:3] == v.shape[:3]
+        and (q.shape[0], q.shape[3]) == (k.shape[0], k.shape[3])
+        and k.shape[1] > 0 == q.shape[1] % k.shape[1]
+    ):
+        raise InvalidValueError(
+            f"queries {q.shape}, keys {k.shape} and values {v.shape} do not fit; each is (batch, "
+            "heads, length, size), with a whole number of query heads for each key head"
+        )
+    if (group := q.shape[1] // k.shape[1]) != 1:
+        k, v = (rearranged(lambda array: np.repeat(array, group, axis=1), x) for x in (k, v))
+    sums = kind.matrix_sums(exact(q), exact(k.transpose(0, 1, 3, 2)), current_arithmetic())
+    if scale is None:
+        scores = computed(_over_root, sums, q.shape[3], frac_bits, like=q)
+    else:
+        scores = computed(Exact.__mul__, sums, parameter(scale, q), like=q)
+    return _modified(softmax(_modified(scores, score_mod)), prob_mod) @ v
+
+
+def _over_root(value: Exact, size: int, frac_bits: int) -> Exact:
+    magnitude = (value * value / size).sqrt(frac_bits)
+    return choose(value < 0, -magnitude, magnitude)
+
+
+def _modified(values: AnyTensor, modifier: Callable[[AnyTensor], Any] | None) -> AnyTensor:
+    if modifier is None:
+        return values
+    result = modifier(values)
+    changed: AnyTensor = result[0] if isinstance(result, tuple) and len(result) == 1 else result
+    element(changed, values)
+    if changed.shape != values.shape:
+        raise InvalidValueError(f"a modifier must keep shape {values.shape}, not {changed.shape}")
+    return changed

@@ -1,0 +1,260 @@
+"""Normalisations.
+
+In the recipes, the format has f fraction bits in a magnitude of w, [v]_k is v rounded half-even to
+k fraction bits, and round is the arithmetic's. All else is exact.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fixtensor.fixedpoint import functions, hints
+from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
+from fixtensor.fixedpoint.compiler.storage import Shape
+from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.rationals.roots import over_root
+from fixtensor.fixedpoint.rationals.window_sums import window_sums
+from fixtensor.fixedpoint.recipes import normalization
+from fixtensor.fixedpoint.recipes.normalization import Moments, moments
+from fixtensor.fixedpoint.window import Window
+from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
+from fixtensor.ops.support.arguments import float32, int_list
+from fixtensor.ops.support.images import check_shapes, spatial_sizes
+from fixtensor.tensor.indices import normalized_axes, normalized_axis
+from fixtensor.tensor.operands import computed, element, exact, fixed_format_of, parameter
+from fixtensor.tensor.tensor import AnyTensor
+
+__all__ = [
+    "batch_normalization",
+    "group_normalization",
+    "instance_normalization",
+    "layer_normalization",
+    "lp_normalization",
+    "lrn",
+    "mean_variance_normalization",
+    "rms_normalization",
+]
+
+_EPSILON, _DEVIATION_EPSILON, _LRN_ALPHA = float32(1e-5), float32(1e-9), float32(1e-4)
+
+_FACTOR = "r = [1 / (n sqrt({} + epsilon))]_(2w-f+2+bit_length(n))"
+_STANDARDIZED = f"{_FACTOR.format('variance')}; y = round((n x - sum(x)) r scale + bias)"
+
+
+def _standardize(
+    x: AnyTensor, statistics: Moments, scale: AnyTensor, bias: AnyTensor | None, epsilon: float
+) -> AnyTensor:
+    element(x, scale, bias)
+    weights = exact(scale), exact(0 if bias is None else bias)
+    for name, weight in zip(("scale", "bias"), weights, strict=True):
+        if broadcast_shape(x.shape, weight.shape) != x.shape:
+            raise InvalidValueError(f"a {name} of shape {weight.shape} does not fit {x.shape}")
+    factor = normalization.standardizing_factor(
+        *statistics, parameter(epsilon, x), fixed_format_of(x)
+    )
+    operands = exact(x), statistics.terms, statistics.sums, factor, *weights
+    return computed(normalization.standardized, *operands, like=x)
+
+
+def _axes_from(axis: int, x: AnyTensor) -> Shape:
+    fixed_format_of(x)
+    return tuple(range(normalized_axis(axis, x.ndim), x.ndim))
+
+
+@operator("LayerNormalization", _STANDARDIZED, FIXED, since=17)
+def layer_normalization(
+    x: AnyTensor,
+    scale: AnyTensor,
+    b: AnyTensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = _EPSILON,
+    stash_type: int = 1,
+    outputs: int = 1,
+) -> Any:
+    """Standardise over the axes from `axis` on.
+
+    Further `outputs` are the mean and 1 / sqrt(variance + epsilon), each rounded once.
+    """
+    axes = _axes_from(axis, x)
+    statistics = moments(exact(x), axes)
+    y = _standardize(x, statistics, scale, b, epsilon)
+    if outputs == 1:
+        return y
+    mean = computed(Exact.__truediv__, statistics.sums, statistics.terms, like=x)
+    if outputs == 2:
+        return y, mean
+    operands = normalization.variance(*statistics), parameter(epsilon, x), x.dtype.frac_bits
+    return y, mean, computed(normalization.over_deviation, Exact(1), *operands, like=x)
+
+
+@operator(
+    "RMSNormalization", f"{_FACTOR.format('mean(x^2)')}; y = round(n x r scale)", FIXED, since=23
+)
+def rms_normalization(
+    x: AnyTensor,
+    scale: AnyTensor,
+    *,
+    axis: int = -1,
+    epsilon: float = _EPSILON,
+    stash_type: int = 1,
+) -> AnyTensor:
+    """Divide by the root mean square over the axes from `axis` on."""
+    axes = _axes_from(axis, x)
+    return _standardize(x, moments(exact(x), axes, is_centred=False), scale, None, epsilon)
+
+
+def _channels(x: AnyTensor) -> int:
+    spatial_sizes(x, least=0)
+    return x.shape[1]
+
+
+def _standardize_groups(
+    x: AnyTensor, scale: AnyTensor, bias: AnyTensor, groups: int, epsilon: float
+) -> AnyTensor:
+    """Scale and bias have one element for each channel, or one for each group."""
+    channels = _channels(x)
+    if groups < 1 or channels % groups:
+        raise InvalidValueError(f"{channels} channels do not make {groups} equal groups")
+    grouped = x.reshape(len(x), groups, channels // groups, *x.shape[2:])
+    statistics = moments(exact(grouped), tuple(range(2, grouped.ndim)))
+    shape = groups, len(scale) // groups, *[1] * (x.ndim - 2)
+    y = _standardize(grouped, statistics, scale.reshape(shape), bias.reshape(shape), epsilon)
+    return y.reshape(x.shape)
+
+
+@operator("GroupNormalization", _STANDARDIZED, FIXED, since=21)
+def group_normalization(
+    x: AnyTensor,
+    scale: AnyTensor,
+    bias: AnyTensor,
+    *,
+    num_groups: int,
+    epsilon: float = _EPSILON,
+    stash_type: int = 1,
+) -> AnyTensor:
+    """Standardise each group of channels of each sample, then scale and shift each channel."""
+    check_shapes((_channels(x),), scale=scale, bias=bias)
+    return _standardize_groups(x, scale, bias, num_groups, epsilon)
+
+
+@operator("GroupNormalization", _STANDARDIZED, FIXED, since=18)
+def _group_normalization_18(
+    x: AnyTensor, scale: AnyTensor, bias: AnyTensor, *, num_groups: int, epsilon: float = _EPSILON
+) -> AnyTensor:
+    check_shapes((num_groups,), scale=scale, bias=bias)
+    return _standardize_groups(x, scale, bias, num_groups, epsilon)
+
+
+@operator("InstanceNormalization", _STANDARDIZED, FIXED, since=6)
+def instance_normalization(
+    x: AnyTensor, scale: AnyTensor, b: AnyTensor, *, epsilon: float = _EPSILON
+) -> AnyTensor:
+    """Standardise each channel of each sample."""
+    return group_normalization(x, scale, b, num_groups=_channels(x), epsilon=epsilon)
+
+
+@operator(
+    "BatchNormalization",
+    "s = scale / sqrt(variance + epsilon); y = round(x [s]_(w+1) - [mean s]_(w+1) + bias)",
+    FIXED,
+    since=7,
+    parameters=("input_mean", "input_var"),
+)
+def batch_normalization(
+    x: AnyTensor,
+    scale: AnyTensor,
+    b: AnyTensor,
+    input_mean: Any,
+    input_var: Any,
+    *,
+    epsilon: float = _EPSILON,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+    outputs: int = 1,
+) -> AnyTensor:
+    """Standardise each channel by given statistics, which may be arrays and then stay exact."""
+    if training_mode or outputs > 1:
+        raise UnsupportedError(
+            "BatchNormalization in training mode is not supported; export the model for inference"
+        )
+    element(x, scale, b, input_mean, input_var)
+    fmt, mean, variance = fixed_format_of(x), parameter(input_mean, x), parameter(input_var, x)
+    shape = (x.shape[1:2] if spatial else x.shape[1:]) or (1,)
+    check_shapes(shape, scale=scale, bias=b, input_mean=mean, input_var=variance)
+    line = normalization.gain_and_offset(
+        exact(scale), exact(b), mean, variance, parameter(epsilon, x), fmt
+    )
+    spread = *shape, *[1] * (x.ndim - 1 - len(shape))
+    gain, offset = (part.reshape(*spread) for part in line)
+    # A hint must hold the true numerator.
+    formula = normalization.on_line if hints.recording() else normalization.narrowly_on_line
+    return computed(formula, exact(x), gain, offset, like=x)
+
+
+def _deviations_over(x: Exact, terms: int, sums: Exact, divisor: Exact) -> Exact:
+    return (x - sums / terms) / divisor
+
+
+@operator(
+    "MeanVarianceNormalization",
+    "y = round((x - mean) / ([sqrt(variance)]_(2f+2+bit_length(n)) + epsilon))",
+    FIXED,
+    since=9,
+)
+def mean_variance_normalization(
+    x: AnyTensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = _DEVIATION_EPSILON
+) -> AnyTensor:
+    """(x - mean) / (sqrt(variance) + epsilon) over `axes`, or over all if they are empty."""
+    frac_bits = fixed_format_of(x).frac_bits
+    terms, sums, squares = moments(
+        exact(x), normalized_axes(int_list(axes, "axes") or None, x.ndim)
+    )
+    # |y| <= sqrt(n), and a deviation that is not zero is at least 2^-f / sqrt(2 n).
+    bits = 2 * frac_bits + terms.bit_length() + 2
+    deviation = normalization.variance(terms, sums, squares).sqrt(bits).quantized(bits)
+    divisor = deviation + parameter(epsilon, x)
+    return computed(_deviations_over, exact(x), terms, sums, divisor, like=x)
+
+
+@operator("LpNormalization", ROUNDED_ONCE, FIXED)
+def lp_normalization(x: AnyTensor, *, axis: int = -1, p: int = 2) -> AnyTensor:
+    """Divide by the 1-norm or 2-norm along an axis; where that is zero, so is the result."""
+    frac_bits, values = fixed_format_of(x).frac_bits, exact(x)
+    if p not in (1, 2):
+        raise InvalidValueError(f"p cannot be {p}; choose 1 or 2")
+    powers = abs(values) if p == 1 else values * values
+    sums = powers.sum((normalized_axis(axis, x.ndim),), keepdims=True)
+    sums = choose(sums == 0, 1, sums)
+    if p == 1:
+        return computed(Exact.__truediv__, values, sums, like=x)
+    return computed(over_root, values, sums, frac_bits, like=x)
+
+
+@operator(
+    "LRN",
+    "t = [log(bias + alpha / size * sum(x^2))]_(w+4+bit_length(floor(|beta|))); "
+    "y = round(x [exp(-beta t)]_(w+2))",
+    FIXED,
+)
+def lrn(
+    x: AnyTensor, *, size: int, alpha: float = _LRN_ALPHA, beta: float = 0.75, bias: float = 1
+) -> AnyTensor:
+    """x / (bias + alpha / size * the sum of squares over `size` nearby channels) ^ beta."""
+    channels, width, values = _channels(x), fixed_format_of(x).magnitude_bits, exact(x)
+    if size < 1:
+        raise InvalidValueError(f"size must be at least 1, not {size}")
+    before, after = min((size - 1) // 2, channels), min(size // 2, channels)
+    rest = x.ndim - 2
+    ones = (1,) * (rest + 1)
+    window = Window(
+        (before + after + 1, *ones[1:]), ones, ones, ((before, after), *[(0, 0)] * rest)
+    )
+    base = window_sums(values * values, window) * (parameter(alpha, x) / size) + parameter(bias, x)
+    logarithm = functions.approximate("log", base, width + 4 + int(abs(beta)).bit_length())
+    # From e^128 on, any x but zero overflows every format.
+    exponent = (logarithm * -parameter(beta, x)).minimum(128)
+    factor = functions.approximate("exp", exponent, width + 2)
+    return computed(Exact.__mul__, values, factor, like=x)

@@ -1,0 +1,246 @@
+"""Pooling over sliding windows, and over whole images."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
+from fixtensor.fixedpoint.errors import InvalidValueError, LimitError
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.integers.intrinsics import maximum
+from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.mantissas.infinities import forbid_nan
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.roots import root, whole_power
+from fixtensor.fixedpoint.rationals.window_sums import passes, window_sums
+from fixtensor.fixedpoint.window import Window
+from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
+from fixtensor.ops.support.arguments import IntList, int_list, sliding_window
+from fixtensor.ops.support.images import index_array, spatial_sizes
+from fixtensor.tensor.operands import (
+    computed,
+    data,
+    element,
+    exact,
+    fixed_format_of,
+    rearranged,
+    rounded,
+)
+from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
+
+__all__ = [
+    "average_pool",
+    "global_average_pool",
+    "global_lp_pool",
+    "global_max_pool",
+    "lp_pool",
+    "max_pool",
+    "max_unpool",
+]
+
+_HIGHEST_NORM = 64  # exact powers are p times as wide as the data
+
+
+def _pooling_window(
+    x: AnyTensor,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] | None,
+    dilations: Sequence[int] | None,
+    pads: Sequence[int] | None,
+    auto_pad: str,
+    ceil_mode: int,
+) -> tuple[Window, Window]:
+    """The window as declared, and with the trailing pads that `ceil_mode` calls for."""
+    sizes = spatial_sizes(x)
+    declared = window = sliding_window(sizes, kernel_shape, strides, dilations, pads, auto_pad)
+    if ceil_mode and auto_pad == "NOTSET":
+        padding = []
+        for axis, (size, (before, after)) in enumerate(zip(sizes, window.pads, strict=True)):
+            stride, reach = window.strides[axis], window.dilations[axis] * (window.kernel[axis] - 1)
+            last_start = -((reach + 1 - before - size - after) // stride) * stride
+            if last_start >= before + size:  # no window starts in the trailing padding
+                last_start -= stride
+            padding.append((before, max(last_start + reach + 1 - before - size, 0)))
+        window = replace(window, pads=tuple(padding))
+    padded = [size + sum(pads) for size, pads in zip(sizes, window.pads, strict=True)]
+    check_size((max(math.prod(x.shape[:2]), 1), *padded))
+    return declared, window
+
+
+@functools.lru_cache(maxsize=256)
+def _tap_counts(window: Window, sizes: Shape, counted_pads: Window | None = None) -> Exact:
+    """How many taps of each window fall on the image, or on it and the pads of `counted_pads`."""
+    counts = np.ones((), np.int64)
+    for axis, outputs in enumerate(window.output_sizes(sizes)):
+        before, after = counted_pads.pads[axis] if counted_pads else (0, 0)
+        starts = np.arange(outputs) * window.strides[axis] - window.pads[axis][0]
+        first, end = (
+            np.clip(-((starts - edge) // window.dilations[axis]), 0, window.kernel[axis])
+            for edge in (-before, sizes[axis] + after)
+        )
+        counts = np.multiply.outer(counts, end - first)
+    if not counts.all():
+        raise InvalidValueError(
+            f"with pads {window.pads}, a window over {sizes} holds only padding; use smaller pads"
+        )
+    distinct = np.unique(counts)
+    return Exact(int(distinct[0]) if len(distinct) == 1 else Integers.of(counts))
+
+
+@operator("MaxPool", EXACT, REALS)
+def max_pool(
+    x: AnyTensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    storage_order: int = 0,
+    strides: Sequence[int] | None = None,
+    outputs: int = 1,
+) -> Any:
+    """The maximum of each window; padding takes no part.
+
+    With `outputs=2`, also where in the flattened x each window's first maximum lies.
+    """
+    _, window = _pooling_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    _tap_counts(window, x.shape[2:])  # refuses windows that have no maximum
+    y = _window_maxima(x, window)
+    return y if outputs == 1 else (y, _positions_of(y, x, window, storage_order))
+
+
+def _window_maxima(x: AnyTensor, window: Window) -> AnyTensor:
+    fill = [x.min()] if x.size and any(map(any, window.pads)) else []
+    for part, axes, each_tap in passes(window):
+        taps = rearranged(part.taps, x, *fill)
+        if each_tap and isinstance(values := data(taps), Integers):
+            forbid_nan(data(x), fixed_format_of(x))
+            x = wrap(element(x), _largest(*[values[tap] for tap in each_tap]))
+        else:
+            x = taps.max(axes)
+    return x
+
+
+@fused
+def _largest(*taps: Ints) -> Ints:
+    return functools.reduce(maximum, taps)
+
+
+def _positions_of(maxima: AnyTensor, x: AnyTensor, window: Window, storage_order: int) -> AnyTensor:
+    sizes, shape = x.shape[2:], (*x.shape[:2], math.prod(window.kernel), *maxima.shape[2:])
+    check_size(shape)
+    pixels = np.arange(math.prod(sizes)).reshape(sizes, order="F" if storage_order else "C")
+    positions = window.taps(pixels, -1).reshape(1, 1, *shape[2:])
+    taps = rearranged(window.taps, x).reshape(shape)
+    first = ((taps == maxima[:, :, None]).raw & (positions >= 0)).argmax(2, keepdims=True)
+    images = np.arange(math.prod(shape[:2])).reshape(*shape[:2], *[1] * len(sizes))
+    return Tensor(images * pixels.size + np.take_along_axis(positions, first, 2)[:, :, 0])
+
+
+@operator("AveragePool", ROUNDED_ONCE, FIXED)
+def average_pool(
+    x: AnyTensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> AnyTensor:
+    """The mean of each window. What `ceil_mode` adds beyond the pads is never counted."""
+    fixed_format_of(x)
+    declared, window = _pooling_window(
+        x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
+    )
+    counts = _tap_counts(window, x.shape[2:], declared if count_include_pad else None)
+    return computed(Exact.__truediv__, window_sums(exact(x), window), counts, like=x)
+
+
+def _norm(x: AnyTensor, p: int, add_up: Callable[[Exact], Exact]) -> AnyTensor:
+    frac_bits, values = fixed_format_of(x).frac_bits, exact(x)
+    if p < 1 or p != int(p):
+        raise InvalidValueError(f"p must be a positive integer, not {p}")
+    if p > _HIGHEST_NORM:
+        raise LimitError(f"p is {p}, above the limit of {_HIGHEST_NORM}; pool by the maximum")
+    degree = int(p)
+    powers = Exact(whole_power(abs(values.numerator), degree), values.denominator**degree)
+    return rounded(root(add_up(powers), degree, frac_bits), x)
+
+
+@operator("LpPool", ROUNDED_ONCE, FIXED, since=2)
+def lp_pool(
+    x: AnyTensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    p: int = 2,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> AnyTensor:
+    """The p-norm of each window."""
+    _, window = _pooling_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    return _norm(x, p, lambda powers: window_sums(powers, window))
+
+
+def _spatial_axes(x: AnyTensor) -> Shape:
+    return tuple(range(2, 2 + len(spatial_sizes(x, least=0))))
+
+
+@operator("GlobalMaxPool", EXACT, REALS)
+def global_max_pool(x: AnyTensor) -> AnyTensor:
+    """The maximum of each channel of each sample."""
+    axes = _spatial_axes(x)
+    return x.max(axes, keepdims=True)
+
+
+@operator("GlobalAveragePool", ROUNDED_ONCE, FIXED)
+def global_average_pool(x: AnyTensor) -> AnyTensor:
+    """The mean of each channel of each sample."""
+    fixed_format_of(x)
+    return x.mean(_spatial_axes(x), keepdims=True)
+
+
+@operator("GlobalLpPool", ROUNDED_ONCE, FIXED, since=2)
+def global_lp_pool(x: AnyTensor, *, p: int = 2) -> AnyTensor:
+    """The p-norm of each channel of each sample."""
+    return _norm(x, p, lambda powers: powers.sum(_spatial_axes(x), keepdims=True))
+
+
+@operator("MaxUnpool", EXACT, REALS, since=9)
+def max_unpool(
+    x: AnyTensor,
+    indices: AnyTensor,
+    output_shape: IntList | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> AnyTensor:
+    """Put each value at its index in the flattened result, among zeros; the last one wins."""
+    sizes = spatial_sizes(x)
+    window = sliding_window(sizes, kernel_shape, strides, None, pads, "NOTSET")
+    axes = zip(sizes, window.strides, window.kernel, window.pads, strict=True)
+    shape = x.shape[:2] + tuple((n - 1) * step + taps - sum(pad) for n, step, taps, pad in axes)
+    if output_shape is not None:
+        shape = int_list(output_shape, "output_shape")
+    if len(shape) != x.ndim or min(shape) < 0:
+        raise InvalidValueError(f"an input of shape {x.shape} cannot be unpooled to {shape}")
+    check_size(shape)
+    targets = index_array(indices, "indices", x.shape, math.prod(shape))
+    sources = np.zeros(math.prod(shape), np.intp)
+    np.maximum.at(sources, targets.ravel(), np.arange(1, x.size + 1))
+
+    def placed(array: Array) -> Array:
+        return np.concatenate([np.zeros(1, array.dtype), array.ravel()])[sources].reshape(shape)
+
+    return rearranged(placed, x)

@@ -1,0 +1,294 @@
+"""Recurrent layers. From the first step to the last, the state keeps 16 extra bits."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
+from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.functions import approximate
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.ops.registry import FIXED, operator
+from fixtensor.ops.support.arguments import IntList, float32, int_list, one_of
+from fixtensor.ops.support.recipes import carried, format_among, joined, working_bits, zeros
+from fixtensor.tensor.operands import exact, parameter, rounded
+from fixtensor.tensor.tensor import AnyTensor
+
+__all__ = ["gru", "lstm", "rnn"]
+
+_RECIPE = (
+    "ONNX's equations, exactly, except that each activation (and any tanh or expm1 within it) and "
+    "each new state is rounded half to even to f + 16 bits; the outputs are those states, rounded"
+)
+
+Activation: TypeAlias = Callable[[Exact], Exact]
+States: TypeAlias = tuple[Exact, ...]
+
+
+class _Definition(NamedTuple):
+    formula: Callable[..., Exact]
+    """Takes x, the working bits, and then alpha and beta if it has them."""
+    defaults: tuple[float, ...] = ()
+
+
+def _elu(x: Exact, bits: int, alpha: Exact) -> Exact:
+    return x.maximum(0) + alpha * approximate("expm1", x.minimum(0), bits)
+
+
+_ACTIVATIONS = {
+    "Relu": _Definition(lambda x, _: x.maximum(0)),
+    "Tanh": _Definition(lambda x, bits: approximate("tanh", x, bits)),
+    "Sigmoid": _Definition(lambda x, bits: approximate("sigmoid", x, bits)),
+    "Affine": _Definition(lambda x, _, alpha, beta: alpha * x + beta, (1, 0)),
+    "LeakyRelu": _Definition(lambda x, _, alpha: choose(x < 0, alpha * x, x), (0.01,)),
+    "ThresholdedRelu": _Definition(lambda x, _, alpha: choose(x < alpha, 0, x), (1,)),
+    "ScaledTanh": _Definition(
+        lambda x, bits, alpha, beta: alpha * approximate("tanh", beta * x, bits), (1, 1)
+    ),
+    "HardSigmoid": _Definition(
+        lambda x, _, alpha, beta: (alpha * x + beta).maximum(0).minimum(1), (0.2, 0.5)
+    ),
+    "Elu": _Definition(_elu, (1,)),
+    "Softsign": _Definition(lambda x, _: x / (abs(x) + 1)),
+    "Softplus": _Definition(lambda x, bits: approximate("softplus", x, bits)),
+}
+_SPELLINGS = {name.lower(): name for name in _ACTIVATIONS}
+
+
+def _activation(
+    name: str, supplies: Sequence[Iterator[float]], clip: float | None, like: AnyTensor
+) -> Activation:
+    """An activation takes the next alpha, and the next beta, only if it has one."""
+    name = one_of(_SPELLINGS.get(name.lower(), name), "an activation", list(_ACTIVATIONS))
+    formula, defaults = _ACTIVATIONS[name]
+    taken = [next(supply, float32(x)) for supply, x in zip(supplies, defaults, strict=False)]
+    constants, bits = [parameter(value, like) for value in taken], working_bits(like.dtype)
+    bound = None if clip is None else parameter(clip, like)
+
+    def activate(x: Exact) -> Exact:
+        clipped = x if bound is None else x.minimum(bound).maximum(-bound)
+        return formula(clipped, bits, *constants).quantized(bits)
+
+    return activate
+
+
+@once_per_constant
+def _gate_columns(weights: Exact, direction: int, start: int, stop: int) -> Exact:
+    return weights.moved(lambda array: np.ascontiguousarray(array[direction, start:stop].T))
+
+
+@dataclass(frozen=True)
+class _Direction:
+    """One direction's share of a layer. Gates are counted in the order of ONNX's weights."""
+
+    number: int
+    size: int
+    recurrence: Exact
+    bias: Exact
+    """That of the recurrence alone."""
+    activations: Sequence[Activation]
+    bits: int
+
+    def gate(self, values: Exact, gate: int) -> Exact:
+        return values[..., gate * self.size : (gate + 1) * self.size]
+
+    def recur(self, hidden: Exact, first: int, last: int) -> Exact:
+        start, stop = first * self.size, (last + 1) * self.size
+        weights = _gate_columns(self.recurrence, self.number, start, stop)
+        sums: Exact = hidden @ weights + self.bias[start:stop]
+        return sums
+
+
+# From the direction, this step's input sums and the states, to the next states.
+Cell: TypeAlias = Callable[..., States]
+
+
+def _checked(tensor: AnyTensor | None, name: str, shape: Shape) -> Exact:
+    if tensor is None:
+        return zeros(*shape)
+    if tensor.shape != shape:
+        raise InvalidValueError(f"{name} must have shape {shape}, not {tensor.shape}")
+    return exact(tensor)
+
+
+def _lengths(sequence_lens: IntList, steps: int, batch: int) -> Array:
+    lengths = np.array(int_list(sequence_lens, "sequence_lens"), np.int64)
+    if len(lengths) != batch or ((lengths < 0) | (lengths > steps)).any():
+        raise InvalidValueError(f"sequence_lens must be {batch} integers from 0 to {steps}")
+    return lengths[:, None]
+
+
+def _scan(
+    cell: Cell, way: _Direction, sums: Exact, states: States, lengths: Array | None, backward: bool
+) -> tuple[Exact, States]:
+    """All hidden states, and the last states. Beyond its length, a row rests and puts out zeros."""
+    steps = range(sums.shape[0])
+    history = [states[0][None]] * len(steps)
+    for step in reversed(steps) if backward else steps:
+        following = tuple(carried(state, way.bits) for state in cell(way, sums[step], *states))
+        if lengths is None:
+            states, history[step] = following, following[0][None]
+        else:
+            is_live = Integers.of(step < lengths)
+            states = tuple(choose(is_live, *pair) for pair in zip(following, states, strict=True))
+            history[step] = choose(is_live, states[0], 0)[None]
+    if lengths is not None:
+        states = tuple(choose(Integers.of(lengths > 0), state, 0) for state in states)
+    return joined([states[0][None][:0], *history], axis=0), states
+
+
+def _layer(
+    cell: Cell,
+    gates: int,
+    default_activations: tuple[str, ...],
+    inputs: tuple[AnyTensor, AnyTensor, AnyTensor, AnyTensor | None],
+    sequence_lens: IntList | None,
+    initial: tuple[AnyTensor | None, ...],
+    outputs: int,
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
+) -> Any:
+    x, w, r, b = inputs
+    bits = working_bits(format_among(*inputs, *initial))
+    one_of(direction, "direction", ("forward", "reverse", "bidirectional"))
+    if x.ndim != 3 or r.ndim != 3:
+        raise InvalidValueError(f"X and R must have three axes, not shapes {x.shape} and {r.shape}")
+    if clip is not None and clip < 0:
+        raise InvalidValueError(f"clip must not be negative, but is {clip}")
+    x = x.transpose(1, 0, 2) if layout else x
+    steps, batch, features = x.shape
+    ways = 2 if direction == "bidirectional" else 1
+    size = r.shape[2] if hidden_size is None else hidden_size
+    width = gates * size
+    weights = _checked(w, "W", (ways, width, features))
+    recurrence = _checked(r, "R", (ways, width, size))
+    check_size((max(steps, 1), ways, batch, width))
+    biases = _checked(b, "B", (ways, 2 * width))
+    lengths = None if sequence_lens is None else _lengths(sequence_lens, steps, batch)
+    state_shape = (batch, ways, size) if layout else (ways, batch, size)
+    starts = [_checked(state, "an initial state", state_shape).quantized(bits) for state in initial]
+
+    count, names = len(default_activations), activations or default_activations * ways
+    if len(names) not in (count * ways, count * 2):
+        raise InvalidValueError(f"expected {count * ways} activations, not {list(names)}")
+    supplies = iter(activation_alpha), iter(activation_beta)
+    functions = [_activation(name, supplies, clip, x) for name in names]
+
+    results = []
+    for i in range(ways):
+        way = _Direction(i, size, recurrence, biases[i, width:], functions[i * count :], bits)
+        sums = exact(x) @ _gate_columns(weights, i, 0, width) + biases[i, :width]
+        states = tuple(start[:, i] if layout else start[i] for start in starts)
+        history, states = _scan(cell, way, sums, states, lengths, i == 1 or direction == "reverse")
+        results.append((history[:, None], *(state[None] for state in states)))
+
+    def output(parts: Sequence[Exact]) -> AnyTensor:
+        tensor = rounded(joined(parts, axis=-3), x)
+        batch_first = (2, 0, 1, 3) if tensor.ndim == 4 else (1, 0, 2)
+        return tensor.transpose(batch_first) if layout else tensor
+
+    wanted = tuple(output(parts) for parts in list(zip(*results, strict=True))[:outputs])
+    return wanted[0] if outputs == 1 else wanted
+
+
+@operator("RNN", _RECIPE, FIXED, since=7)
+def rnn(
+    x: AnyTensor,
+    w: AnyTensor,
+    r: AnyTensor,
+    b: AnyTensor | None = None,
+    sequence_lens: IntList | None = None,
+    initial_h: AnyTensor | None = None,
+    *,
+    outputs: int = 2,
+    **attributes: Any,
+) -> Any:
+    """A simple recurrent layer: Y and Y_h.
+
+    `attributes` are activations, activation_alpha, activation_beta, clip, direction, hidden_size
+    and layout, as in ONNX.
+    """
+
+    def cell(way: _Direction, sums: Exact, hidden: Exact) -> States:
+        return (way.activations[0](sums + way.recur(hidden, 0, 0)),)
+
+    inputs = x, w, r, b
+    return _layer(cell, 1, ("Tanh",), inputs, sequence_lens, (initial_h,), outputs, **attributes)
+
+
+@operator("GRU", _RECIPE, FIXED, since=7)
+def gru(
+    x: AnyTensor,
+    w: AnyTensor,
+    r: AnyTensor,
+    b: AnyTensor | None = None,
+    sequence_lens: IntList | None = None,
+    initial_h: AnyTensor | None = None,
+    *,
+    linear_before_reset: int = 0,
+    outputs: int = 2,
+    **attributes: Any,
+) -> Any:
+    """A layer of gated recurrent units: Y and Y_h. `attributes` are those of `rnn`."""
+
+    def cell(way: _Direction, sums: Exact, hidden: Exact) -> States:
+        f, g = way.activations[:2]
+        gates = f(sums[:, : 2 * way.size] + way.recur(hidden, 0, 1))
+        update, reset = way.gate(gates, 0), way.gate(gates, 1)
+        if linear_before_reset:
+            recalled = reset * way.recur(hidden, 2, 2)
+        else:
+            recalled = way.recur(reset * hidden, 2, 2)
+        return ((1 - update) * g(way.gate(sums, 2) + recalled) + update * hidden,)
+
+    inputs, defaults = (x, w, r, b), ("Sigmoid", "Tanh")
+    return _layer(cell, 3, defaults, inputs, sequence_lens, (initial_h,), outputs, **attributes)
+
+
+@operator("LSTM", _RECIPE, FIXED, since=7)
+def lstm(
+    x: AnyTensor,
+    w: AnyTensor,
+    r: AnyTensor,
+    b: AnyTensor | None = None,
+    sequence_lens: IntList | None = None,
+    initial_h: AnyTensor | None = None,
+    initial_c: AnyTensor | None = None,
+    p: AnyTensor | None = None,
+    *,
+    input_forget: int = 0,
+    outputs: int = 3,
+    **attributes: Any,
+) -> Any:
+    """A long short-term memory layer: Y, Y_h and Y_c. `attributes` are those of `rnn`."""
+    format_among(x, p)
+    peepholes = None if p is None else _checked(p, "P", (len(r), 3 * r.shape[-1]))
+
+    def cell(way: _Direction, sums: Exact, hidden: Exact, memory: Exact) -> States:
+        f, g, h = way.activations[:3]
+        sums = sums + way.recur(hidden, 0, 3)
+
+        def opening(gate: int, seen: Exact) -> Exact:
+            if peepholes is None:
+                return f(way.gate(sums, gate))
+            return f(way.gate(sums, gate) + way.gate(peepholes[way.number], gate) * seen)
+
+        admit = opening(0, memory)
+        retain = 1 - admit if input_forget else opening(2, memory)
+        memory = carried(retain * memory + admit * g(way.gate(sums, 3)), way.bits)
+        return opening(1, memory) * h(memory), memory
+
+    inputs, initial, defaults = (x, w, r, b), (initial_h, initial_c), ("Sigmoid", "Tanh", "Tanh")
+    return _layer(cell, 4, defaults, inputs, sequence_lens, initial, outputs, **attributes)

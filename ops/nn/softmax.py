@@ -1,0 +1,165 @@
+"""Softmax and its relatives, which give minus infinity no weight."""
+
+import math
+
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
+from fixtensor.fixedpoint.functions import elementary
+from fixtensor.fixedpoint.functions.correct_rounding import rounded_function
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.mantissas.infinities import with_infinities
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.recipes import softmax as softmaxes
+from fixtensor.ops.numeric.reductions import kept_shape, reduction
+from fixtensor.ops.registry import EXACT, FIXED, ORION_DOMAIN, ROUNDED_ONCE, operator
+from fixtensor.ops.support.arguments import checked
+from fixtensor.ops.support.recipes import masked_values
+from fixtensor.tensor.indices import normalized_axis
+from fixtensor.tensor.operands import computed, element, exact, fixed_format_of, mantissas, rounded
+from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
+
+__all__ = [
+    *("softmax", "softmax_zero", "log_softmax", "logsoftmax", "hardmax"),
+    *("reduce_log_sum", "reduce_log_sum_exp", "log_cum_sum_exp"),
+]
+
+_WEIGHTS = "m = max x; e = exp(x - m) at f + 16 bits, half even"
+_SOFTMAX = f"{_WEIGHTS}; e / sum(e), rounded once"
+_LOGARITHM = f"{_WEIGHTS}; l = log(sum(e)) likewise"
+_LOG_SOFTMAX = f"{_LOGARITHM}; x - m - l, rounded once"
+
+
+def _one_axis(x: AnyTensor, axis: int) -> Shape:
+    return (normalized_axis(axis, checked(x).ndim),)
+
+
+def _axes_from(x: AnyTensor, axis: int) -> Shape:
+    """Before opset 13, all axes from `axis` on form one row."""
+    return tuple(range(_one_axis(x, axis)[0], x.ndim))
+
+
+def _zero_unless(keep: Ints, value: Exact) -> Exact:
+    return choose(keep, value, 0)
+
+
+def _rounded_logarithms(
+    value: Exact, is_finite: Array | np.bool_ | None, like: AnyTensor
+) -> AnyTensor:
+    """Minus infinity, the logarithm of no weight, goes wherever the mask is false."""
+    if is_finite is None:
+        return rounded(value, like)
+    keep = Integers(np.asarray(is_finite), 1)
+    finite = mantissas(computed(_zero_unless, keep, value, like=like))
+    return wrap(element(like), with_infinities(finite, keep - 1, fixed_format_of(like)))
+
+
+def _softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
+    scores, keep = masked_values(x)
+    if not x.size:
+        return x
+    weights, sums = softmaxes.weights_and_sums(scores, axes, x.dtype.frac_bits, keep)
+    return computed(softmaxes.share, weights, sums, like=x)
+
+
+@operator("Softmax", _SOFTMAX, FIXED, since=13)
+def softmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
+    """exp(x) / sum(exp(x)) along an axis. A row of nothing but minus infinity is uniform."""
+    return _softmax(x, _one_axis(x, axis))
+
+
+@operator("Softmax", _SOFTMAX, FIXED)
+def softmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
+    return _softmax(x, _axes_from(x, axis))
+
+
+@operator("softmax_zero", f"as Softmax over x != 0: {_SOFTMAX}", FIXED, domain=ORION_DOMAIN)
+def softmax_zero(x: AnyTensor, axis: int = -1) -> AnyTensor:
+    """A softmax that leaves out the zeros, which stay zero."""
+    scores, _ = masked_values(x)
+    keep = scores != 0  # minus infinity has become zero too
+    shares = softmaxes.softmax(scores, _one_axis(x, axis), x.dtype.frac_bits, keep)
+    return computed(_zero_unless, keep, shares, like=x)
+
+
+def _log_softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
+    scores, keep = masked_values(x)
+    value = softmaxes.log_softmax(scores, axes, x.dtype.frac_bits, keep)
+    is_finite = None if keep is None else keep.array | ~keep.array.any(axes, keepdims=True)
+    return _rounded_logarithms(value, is_finite, x)
+
+
+@operator("LogSoftmax", _LOG_SOFTMAX, FIXED, since=13)
+def log_softmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
+    """The logarithm of softmax, without its underflow."""
+    return _log_softmax(x, _one_axis(x, axis))
+
+
+@operator("LogSoftmax", _LOG_SOFTMAX, FIXED)
+def log_softmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
+    return _log_softmax(x, _axes_from(x, axis))
+
+
+logsoftmax = log_softmax
+
+
+@operator("Hardmax", EXACT, FIXED, since=13)
+def hardmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
+    """1 at the first maximum along an axis, and 0 elsewhere."""
+    (axis,) = _one_axis(x, axis)
+    if not x.size:
+        return x
+    positions = np.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    return rounded(exact(x.argmax(axis, keepdims=True).raw == positions), x)
+
+
+@operator("Hardmax", EXACT, FIXED)
+def hardmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
+    (axis,) = _one_axis(x, axis)
+    return hardmax(x.reshape(*x.shape[:axis], math.prod(x.shape[axis:]))).reshape(x.shape)
+
+
+def _logarithm_of_nothing(x: AnyTensor, axes: Shape) -> AnyTensor:
+    check_size(shape := kept_shape(x, axes))
+    return Tensor(np.full(shape, -math.inf), x.dtype)
+
+
+@reduction("ReduceLogSum", ROUNDED_ONCE, FIXED)
+def reduce_log_sum(x: AnyTensor, axes: Shape) -> AnyTensor:
+    """log(sum(x)); the sum need not fit. No elements at all give minus infinity."""
+    fmt = fixed_format_of(x)
+    if not x.size:
+        return _logarithm_of_nothing(x, axes)
+    sums = exact(x).sum(axes, keepdims=True)
+    return wrap(element(x), rounded_function(elementary.log, (sums,), fmt, current_arithmetic()))
+
+
+@reduction("ReduceLogSumExp", f"{_LOGARITHM}; m + l, rounded once", FIXED)
+def reduce_log_sum_exp(x: AnyTensor, axes: Shape) -> AnyTensor:
+    """log(sum(exp(x))). No elements but minus infinity give minus infinity."""
+    scores, keep = masked_values(x)
+    if not x.size:
+        return _logarithm_of_nothing(x, axes)
+    value = softmaxes.log_sum_exp(scores, axes, x.dtype.frac_bits, keep)
+    is_finite = None if keep is None else keep.array.any(axes, keepdims=True)
+    return _rounded_logarithms(value, is_finite, x)
+
+
+@operator(
+    "LogCumSumExp",
+    "y = x; for d = 1, 2, 4 ...: all y[j >= d] = max(y[j], y[j - d]) + s, with "
+    "s = softplus(-|y[j] - y[j - d]|) at f + 16 bits, half even; y, rounded once",
+    FIXED,
+    since=29,
+)
+def log_cum_sum_exp(x: AnyTensor, *, axis: int = 0) -> AnyTensor:
+    """log(cumsum(exp(x))) along an axis."""
+    (axis,) = _one_axis(x, axis)
+    scores, keep = masked_values(x)
+    value = softmaxes.running_log_sum_exp(scores, axis, x.dtype.frac_bits, keep)
+    is_finite = None if keep is None else np.logical_or.accumulate(keep.array, axis)
+    return _rounded_logarithms(value, is_finite, x)

@@ -1,0 +1,1 @@
+"""Elementwise arithmetic and logic, reductions, signals and random numbers."""

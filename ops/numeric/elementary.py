@@ -1,0 +1,70 @@
+"""Elementary functions, each correctly rounded."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.formats import WIDEST, Format
+from fixtensor.fixedpoint.functions import power
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.ops.registry import FIXED, NUMBERS, ORION_DOMAIN, ROUNDED_ONCE, operator
+from fixtensor.ops.support.arguments import checked
+from fixtensor.tensor.elements.integer import IntegerElement
+from fixtensor.tensor.operands import binary, element, exact, rounded
+from fixtensor.tensor.tensor import AnyTensor, Tensor
+
+__all__ = [
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "reciprocal", "pow", "erf"),
+    *("sin", "cos", "tan", "asin", "acos", "atan"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+]
+
+
+def method_operator(
+    name: str, types: tuple[str, ...] = ("fixed", "complex"), since: int = 1, domain: str = ""
+) -> Callable[[AnyTensor], AnyTensor]:
+    """Register the tensor's method of the same name."""
+    method: Callable[[AnyTensor], AnyTensor] = getattr(Tensor, name.lower())
+
+    def function(x: AnyTensor) -> AnyTensor:
+        return method(checked(x))
+
+    function.__name__ = function.__qualname__ = name.lower()
+    function.__doc__ = method.__doc__
+    return operator(name, ROUNDED_ONCE, types, since=since, domain=domain)(function)
+
+
+exp = method_operator("Exp")
+exp2 = method_operator("exp2", domain=ORION_DOMAIN)
+expm1 = method_operator("Expm1", FIXED, since=29)
+log = method_operator("Log")
+log2 = method_operator("log2", domain=ORION_DOMAIN)
+log10 = method_operator("log10", domain=ORION_DOMAIN)
+log1p = method_operator("Log1p", FIXED, since=29)
+sqrt = method_operator("Sqrt")
+reciprocal = method_operator("Reciprocal")
+erf = method_operator("Erf", FIXED, since=9)
+sin = method_operator("Sin", since=7)
+cos = method_operator("Cos", since=7)
+tan = method_operator("Tan", since=7)
+asin = method_operator("Asin", since=7)
+acos = method_operator("Acos", since=7)
+atan = method_operator("Atan", since=7)
+sinh = method_operator("Sinh", since=9)
+cosh = method_operator("Cosh", since=9)
+tanh = method_operator("Tanh")
+asinh = method_operator("Asinh", since=9)
+acosh = method_operator("Acosh", since=9)
+atanh = method_operator("Atanh", since=9)
+
+
+@operator("Pow", ROUNDED_ONCE, NUMBERS, since=7)
+def pow(x: Any, y: Any) -> AnyTensor:
+    """x^y in the type of x. Either may be an integer tensor; an integer result truncates."""
+    if isinstance(x, Tensor) and isinstance(y, Tensor) and element(x) is not element(y):
+        if isinstance(element(y), IntegerElement):
+            return binary("pow", x, y.raw)
+        if isinstance(element(x), IntegerElement):
+            truncating = current_arithmetic().amended(rounding="trunc", overflow="error")
+            return rounded(Exact(power(exact(x), exact(y), Format(0, WIDEST), truncating)), x)
+    return binary("pow", x, y)

@@ -1,0 +1,126 @@
+"""Comparisons, truth values and selection."""
+
+from collections.abc import Callable
+from operator import eq, ge, gt, le, lt
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
+from fixtensor.fixedpoint.errors import InvalidTypeError
+from fixtensor.fixedpoint.limits import check_size
+from fixtensor.ops.registry import ALL, BOOLS, EXACT, FIXED, REALS, operator
+from fixtensor.ops.support.arguments import checked, tensor_like, truth_array
+from fixtensor.tensor.dtypes import BOOL
+from fixtensor.tensor.operands import data, element, rearranged
+from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
+
+__all__ = [
+    "and_",
+    "equal",
+    "greater",
+    "greater_equal",
+    "greater_or_equal",
+    "is_inf",
+    "is_nan",
+    "less",
+    "less_equal",
+    "less_or_equal",
+    "not_",
+    "or_",
+    "where",
+    "xor",
+]
+
+
+def _compared(relation: Callable[[Any, Any], Any], a: Any, b: Any) -> AnyTensor:
+    if not isinstance(truths := relation(a, b), Tensor):
+        raise InvalidTypeError(
+            f"cannot compare {type(a).__name__} and {type(b).__name__}; "
+            "give a Tensor, and another or a number"
+        )
+    return truths
+
+
+@operator("Equal", EXACT, ALL, since=7)
+def equal(a: Any, b: Any) -> AnyTensor:
+    """a == b. NaN equals nothing."""
+    return _compared(eq, a, b)
+
+
+@operator("Less", EXACT, REALS, since=7)
+def less(a: Any, b: Any) -> AnyTensor:
+    """a < b."""
+    return _compared(lt, a, b)
+
+
+@operator("LessOrEqual", EXACT, REALS, since=12)
+def less_or_equal(a: Any, b: Any) -> AnyTensor:
+    """a <= b."""
+    return _compared(le, a, b)
+
+
+@operator("Greater", EXACT, REALS, since=7)
+def greater(a: Any, b: Any) -> AnyTensor:
+    """a > b."""
+    return _compared(gt, a, b)
+
+
+@operator("GreaterOrEqual", EXACT, REALS, since=12)
+def greater_or_equal(a: Any, b: Any) -> AnyTensor:
+    """a >= b."""
+    return _compared(ge, a, b)
+
+
+less_equal, greater_equal = less_or_equal, greater_or_equal
+
+
+def _truths(x: AnyTensor) -> AnyTensor:
+    return wrap(BOOL, truth_array(x))
+
+
+@operator("And", EXACT, BOOLS + REALS, since=7)
+def and_(a: AnyTensor, b: AnyTensor) -> AnyTensor:
+    """Whether both are true; any number but zero is."""
+    return _truths(a) & _truths(b)
+
+
+@operator("Or", EXACT, BOOLS + REALS, since=7)
+def or_(a: AnyTensor, b: AnyTensor) -> AnyTensor:
+    """Whether either is true; any number but zero is."""
+    return _truths(a) | _truths(b)
+
+
+@operator("Xor", EXACT, BOOLS + REALS, since=7)
+def xor(a: AnyTensor, b: AnyTensor) -> AnyTensor:
+    """Whether just one is true; any number but zero is."""
+    return _truths(a) ^ _truths(b)
+
+
+@operator("Not", EXACT, BOOLS + REALS)
+def not_(x: AnyTensor) -> AnyTensor:
+    """Whether x is false or zero."""
+    return ~_truths(x)
+
+
+@operator("IsNaN", EXACT, FIXED, since=9)
+def is_nan(x: AnyTensor) -> AnyTensor:
+    """Whether x is NaN."""
+    return wrap(BOOL, element(x).is_nan(data(x)))
+
+
+@operator("IsInf", EXACT, FIXED, since=10)
+def is_inf(x: AnyTensor, *, detect_negative: int = 1, detect_positive: int = 1) -> AnyTensor:
+    """Whether x is an infinity of a wanted sign."""
+    signs = element(x).infinity_signs(data(x))
+    found = (signs < 0) & bool(detect_negative) | (signs > 0) & bool(detect_positive)
+    return wrap(BOOL, np.asarray(found))
+
+
+@operator("Where", EXACT, ALL, since=9)
+def where(condition: AnyTensor, x: Any, y: Any) -> AnyTensor:
+    """x where the condition holds, else y. One of the two may be a number."""
+    truths, like = truth_array(condition), x if isinstance(x, Tensor) else checked(y)
+    x, y = tensor_like(x, like), tensor_like(y, like)
+    check_size(broadcast_shape(truths.shape, x.shape, y.shape))
+    return rearranged(lambda if_true, if_false: np.where(truths, if_true, if_false), x, y)

@@ -1,0 +1,169 @@
+"""Random operators, whose results depend on nothing but their arguments.
+
+Element i, in row-major order, gets block i + 1 of Philox4x64-10 (Salmon and others, 2011). The key
+is the seed's bit pattern as a float64; no seed means 0. The block's words w0 to w3 give two uniform
+fractions: u = (w0 2^64 + w1) / 2^128, and v likewise from w2 and w3.
+"""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.compiler.storage import Shape
+from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
+from fixtensor.fixedpoint.functions import approximate
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import forbid
+from fixtensor.fixedpoint.integers.search import count_at_most
+from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import domain_error
+from fixtensor.fixedpoint.recipes.softmax import softmax
+from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.ops.registry import ALL, FIXED, operator
+from fixtensor.ops.support.arguments import dtype_of, int_list
+from fixtensor.ops.support.recipes import format_among, masked_values, working_bits, zero_of
+from fixtensor.tensor.operands import exact, parameter, rounded
+from fixtensor.tensor.tensor import AnyTensor, Tensor
+
+__all__ = [
+    "bernoulli",
+    "multinomial",
+    "random_normal",
+    "random_normal_like",
+    "random_uniform",
+    "random_uniform_like",
+]
+
+_DRAW = (
+    "element i takes u and v in [0, 1), high word first, from the halves of Philox4x64-10's block "
+    "i + 1 under the seed's float64 bits"
+)
+_UNIFORM = f"{_DRAW}; raw = a + floor(u (b - a)), with a = ceil(low 2^f) and b = ceil(high 2^f)"
+_NORMAL = (
+    f"{_DRAW}; mean + scale sqrt(-2 log(1 - u)) cos(2 pi v), rounded once, with the log to 2p bits "
+    "and the root, pi and the cosine to p = f + 16 bits"
+)
+
+
+def _fractions(shape: Shape, seed: float) -> tuple[Exact, Exact]:
+    if min(shape, default=0) < 0:
+        raise InvalidValueError(f"a shape cannot have negative sizes, as {list(shape)} has")
+    check_size(shape)
+    key = int(np.float64(seed + 0.0).view(np.uint64))
+    blocks = np.random.Philox(key=key).random_raw(4 * math.prod(shape)).reshape(*shape, 4)
+    words = Integers(blocks, 64)
+    u, v = (Exact((words[..., i] << 64) + words[..., i + 1], 1 << 128) for i in (0, 2))
+    return u, v
+
+
+def _format(dtype: Any, fixed: type[Fixed]) -> type[Fixed]:
+    chosen = fixed if dtype is None else dtype_of(dtype, fixed)
+    if not (isinstance(chosen, type) and issubclass(chosen, Fixed)):
+        raise InvalidTypeError(f"random reals need a float type or a format, not {chosen}")
+    return chosen
+
+
+@operator("RandomUniform", _UNIFORM, FIXED)
+def random_uniform(
+    *,
+    dtype: Any = None,
+    high: float = 1,
+    low: float = 0,
+    seed: float = 0,
+    shape: Sequence[int],
+    fixed: type[Fixed] = FP16x16,
+) -> AnyTensor:
+    """Each of the format's values in [low, high) is as likely as any other."""
+    like = zero_of(_format(dtype, fixed))
+    one = 1 << like.dtype.frac_bits
+    first, end = (math.ceil(parameter(bound, like).item() * one) for bound in (low, high))
+    if end < first:
+        raise InvalidValueError(f"low must not be above high, as {low} is above {high}")
+    u, _ = _fractions(int_list(shape, "shape"), seed)
+    return rounded(Exact((u * (end - first)).mantissas(0, "floor") + first, one), like)
+
+
+@operator("RandomUniformLike", _UNIFORM, ALL)
+def random_uniform_like(
+    x: AnyTensor,
+    *,
+    dtype: Any = None,
+    high: float = 1,
+    low: float = 0,
+    seed: float = 0,
+    fixed: type[Fixed] = FP16x16,
+) -> AnyTensor:
+    """`random_uniform` in the shape and format of x."""
+    fixed = format_among(x, default=fixed)
+    return random_uniform(dtype=dtype, high=high, low=low, seed=seed, shape=x.shape, fixed=fixed)
+
+
+@operator("RandomNormal", _NORMAL, FIXED)
+def random_normal(
+    *,
+    dtype: Any = None,
+    mean: float = 0,
+    scale: float = 1,
+    seed: float = 0,
+    shape: Sequence[int],
+    fixed: type[Fixed] = FP16x16,
+) -> AnyTensor:
+    """Normal values, by the method of Box and Muller."""
+    like = zero_of(_format(dtype, fixed))
+    bits = working_bits(like.dtype)
+    u, v = _fractions(int_list(shape, "shape"), seed)
+    radius = (approximate("log", 1 - u, 2 * bits) * -2).sqrt(bits).quantized(bits)
+    pi: Fraction = approximate("acos", Exact(Integers.of(-1)), bits).item()
+    normal = radius * approximate("cos", v * (2 * pi), bits)
+    return rounded(normal * parameter(scale, like) + parameter(mean, like), like)
+
+
+@operator("RandomNormalLike", _NORMAL, ALL)
+def random_normal_like(
+    x: AnyTensor,
+    *,
+    dtype: Any = None,
+    mean: float = 0,
+    scale: float = 1,
+    seed: float = 0,
+    fixed: type[Fixed] = FP16x16,
+) -> AnyTensor:
+    """`random_normal` in the shape and format of x."""
+    fixed = format_among(x, default=fixed)
+    return random_normal(dtype=dtype, mean=mean, scale=scale, seed=seed, shape=x.shape, fixed=fixed)
+
+
+@operator("Bernoulli", f"{_DRAW}; 1 if u < x, else 0", FIXED, since=15)
+def bernoulli(x: AnyTensor, *, dtype: Any = None, seed: float = 0) -> AnyTensor:
+    """1 with the probability x, and else 0."""
+    fixed, chances = format_among(x), exact(x)
+    forbid(
+        (chances < 0) | (chances > 1),
+        lambda index: domain_error("Bernoulli", chances.item(index), index),
+    )
+    u, _ = _fractions(x.shape, seed)
+    return Tensor((u < chances).array).astype(fixed if dtype is None else dtype_of(dtype, fixed))
+
+
+@operator(
+    "Multinomial",
+    f"{_DRAW}; e = Softmax's weights; the first class whose running sum of e is above u sum(e)",
+    FIXED,
+    since=7,
+)
+def multinomial(
+    x: AnyTensor, *, dtype: Any = np.int32, sample_size: int = 1, seed: float = 0
+) -> AnyTensor:
+    """For each row of log-probabilities, `sample_size` classes."""
+    fixed = format_among(x)
+    if x.ndim != 2 or not x.shape[1]:
+        raise InvalidValueError(f"expected (batch, classes) with some classes, not shape {x.shape}")
+    scores, keep = masked_values(x)
+    running = Exact(softmax(scores, (1,), fixed.frac_bits, keep).numerator).cumsum(1)
+    u, _ = _fractions((len(x), sample_size), seed)
+    marks = (u * running[:, -1:]).mantissas(0, "floor")
+    return Tensor(count_at_most(running.numerator, marks)).astype(dtype_of(dtype, fixed))

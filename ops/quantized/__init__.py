@@ -1,0 +1,1 @@
+"""Operators on quantised integers, and on weights that are packed into bytes."""

@@ -1,0 +1,1 @@
+"""What operators share: reading arguments, images, and the precision of recipes."""

@@ -1,0 +1,62 @@
+"""What the operators on batches of images share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
+from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError, at_index
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import forbid
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.ops.support.arguments import integer_array
+from fixtensor.tensor.operands import element, rearranged
+from fixtensor.tensor.tensor import AnyTensor
+
+
+def spatial_sizes(x: AnyTensor, least: int = 1) -> Shape:
+    """The sizes that follow the batch and the channels, of which there are at least `least`."""
+    element(x)
+    if x.ndim < 2 + least:
+        raise InvalidValueError(
+            f"expected a shape of (batch, channels, ...) with at least {2 + least} axes, "
+            f"not {x.shape}"
+        )
+    return x.shape[2:]
+
+
+def check_shapes(shape: Shape, **inputs: AnyTensor | Exact | Array | None) -> None:
+    """Each input that is given must have this shape."""
+    for name, values in inputs.items():
+        if values is not None and values.shape != shape:
+            raise InvalidValueError(f"{name} must have the shape {shape}, not {values.shape}")
+
+
+def index_array(
+    values: Any, name: str, shape: Shape, count: int, ignored: int | None = None
+) -> Array:
+    """Integers of a given shape, each of which is `ignored` or picks one of `count` things."""
+    array = integer_array(values, name)
+    check_shapes(shape, **{name: array})
+    forbid(
+        Integers.of(np.asarray(((array < 0) | (array >= count)) & (array != ignored))),
+        lambda index: InvalidIndexError(
+            f"{name} must lie in [0, {count}), but {array[index]}{at_index(index)} does not"
+        ),
+    )
+    return array
+
+
+def gathered_rows(
+    parts: Sequence[tuple[Array, AnyTensor]], shape: Shape, like: AnyTensor
+) -> AnyTensor:
+    """Put together a tensor that was computed in parts: each is row numbers, and those rows."""
+
+    def gather(template: Array, *arrays: Array) -> Array:
+        whole = np.zeros(shape, template.dtype)
+        for (rows, _), array in zip(parts, arrays, strict=True):
+            whole[rows] = array
+        return whole
+
+    return rearranged(gather, like[:0], *[part for _, part in parts])

@@ -1,0 +1,232 @@
+"""Regions of interest and boxes, as object detectors use them."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.compiler.storage import Array, Shape
+from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum
+from fixtensor.fixedpoint.integers.rounding import Rounding
+from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.rationals.interpolation import Taps, neighbours, sampled, weighted_sum
+from fixtensor.ops.registry import EXACT, FIXED, ROUNDED_ONCE, operator
+from fixtensor.ops.support.arguments import IntList, one_int, one_of, per_axis
+from fixtensor.ops.support.images import check_shapes, gathered_rows, index_array, spatial_sizes
+from fixtensor.tensor.operands import (
+    element,
+    exact,
+    fixed_format_of,
+    parameter,
+    rearranged,
+    rounded,
+)
+from fixtensor.tensor.tensor import AnyTensor, Tensor
+
+__all__ = ["max_roi_pool", "non_max_suppression", "roi_align"]
+
+
+def _pooled_shape(x: AnyTensor, rois: AnyTensor, columns: int, bins: Shape) -> Shape:
+    element(x, rois)
+    fixed_format_of(x)
+    if len(spatial_sizes(x)) != 2 or 0 in x.shape[2:]:
+        raise InvalidValueError(f"expected images (batch, channels, height, width), not {x.shape}")
+    check_shapes((len(rois), columns), rois=rois)
+    check_size((max(len(rois), 1), max(x.shape[1], 1), *bins))
+    return len(rois), x.shape[1], *bins
+
+
+def _zeros(shape: Shape, like: AnyTensor) -> AnyTensor:
+    return rearranged(lambda array: np.zeros(shape, array.dtype), like)
+
+
+def _stacked(parts: Sequence[AnyTensor], axis: int) -> AnyTensor:
+    return rearranged(lambda *arrays: np.stack(arrays, axis), *parts)
+
+
+@operator("MaxRoiPool", EXACT, FIXED)
+def max_roi_pool(
+    x: AnyTensor, rois: AnyTensor, *, pooled_shape: Sequence[int], spatial_scale: float = 1
+) -> AnyTensor:
+    """The maximum in each bin of each region (image, x1, y1, x2, y2); zero in an empty bin."""
+    bins = per_axis(pooled_shape, "pooled_shape", 2, 1)
+    shape = _pooled_shape(x, rois, 5, bins)
+    images = index_array(rois[:, 0].astype(np.int64), "image numbers", shape[:1], len(x))
+    corners = (exact(rois)[:, 1:, None] * parameter(spatial_scale, x)).mantissas(0, "half_away")
+
+    def edges(first: Integers, last: Integers, count: int, size: int) -> Array:
+        extent, steps = maximum(last - first + 1, 1), Integers.of(np.arange(count))
+        ends = first + steps * extent // count, first - (-1 - steps) * extent // count
+        return np.stack([clamp(end, 0, size).stored_as(np.dtype(np.intp)) for end in ends], -1)
+
+    def maxima(values: AnyTensor, spans: Array) -> AnyTensor:
+        """Pool the middle axis, and move it to the end."""
+        empty = _zeros(values.shape[::2], values)
+        return _stacked([values[:, a:b].max(1) if a < b else empty for a, b in spans], -1)
+
+    rows = edges(corners[:, 1], corners[:, 3], bins[0], x.shape[2])
+    columns = edges(corners[:, 0], corners[:, 2], bins[1], x.shape[3])
+    regions = zip(images, rows, columns, strict=True)
+    pooled = [maxima(maxima(x[image], down), across) for image, down, across in regions]
+    return _stacked(pooled, 0) if pooled else _zeros(shape, x)
+
+
+def _region_taps(start: Exact, extent: Exact, samples: int, size: int) -> Taps:
+    """Evenly spread samples. Those more than a pixel outside the image are zero."""
+    check_size((*start.shape, samples))
+    centres = Exact.of(2 * np.arange(samples) + 1) / (2 * samples)
+    positions = start[:, None] + extent[:, None] * centres
+    pixels, weights = neighbours(positions.maximum(0).minimum(size - 1), size, "border")
+    return Taps(pixels, choose((positions < -1) | (positions > size), 0, weights))
+
+
+@fused
+def _largest_term(values: tuple[Exact, ...], weights: tuple[Exact, ...]) -> Exact:
+    return functools.reduce(Exact.maximum, map(Exact.__mul__, values, weights))
+
+
+@operator("RoiAlign", ROUNDED_ONCE, FIXED, since=16)
+def roi_align(
+    x: AnyTensor,
+    rois: AnyTensor,
+    batch_indices: AnyTensor,
+    *,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1,
+) -> AnyTensor:
+    """Pool bilinear samples in each bin of each region (x1, y1, x2, y2).
+
+    As in ONNX's own tests, "max" picks the largest of the samples' weighted corner pixels.
+    """
+    one_of(mode, "mode", ("avg", "max"))
+    transformation, known = coordinate_transformation_mode, ("half_pixel", "output_half_pixel")
+    is_shifted = one_of(transformation, "coordinate_transformation_mode", known) == "half_pixel"
+    bins = per_axis((output_height, output_width), "output_height and output_width", 2, 1)
+    shape = _pooled_shape(x, rois, 4, bins)
+    images = index_array(batch_indices, "batch_indices", shape[:1], len(x))
+    corners = exact(rois) * parameter(spatial_scale, x) - (0.5 if is_shifted else 0)
+    starts, extents = corners[:, 1::-1], corners[:, :1:-1] - corners[:, 1::-1]
+    extents = extents if is_shifted else extents.maximum(1)
+    adaptive = -(-extents / Exact.of(np.array(bins))).mantissas(0, "floor").objects()
+    counts = [(sampling_ratio,) * 2 if sampling_ratio > 0 else tuple(row) for row in adaptive]
+
+    def pooled(members: Array, down: int, across: int) -> AnyTensor:
+        """The regions that have down x across samples in a bin."""
+        if min(down, across) < 1:
+            return _zeros((len(members), *shape[1:]), x)
+        (rows, row_weights), (columns, column_weights) = (
+            _region_taps(starts[members, i], extents[members, i], bins[i] * count, x.shape[2 + i])
+            for i, count in enumerate((down, across))
+        )
+        axes = (
+            Taps(rows[..., None], row_weights[..., None]),
+            Taps(columns[:, :, None], column_weights[:, :, None]),
+        )
+        which = images[members, None, None]
+        samples = sampled(planes, which, axes, _largest_term if mode == "max" else weighted_sum)
+        binned = samples.reshape(shape[1], len(members), bins[0], down, bins[1], across)
+        values = binned.extreme("max", (3, 5)) if mode == "max" else binned.sum((3, 5))
+        values = values.moved(lambda array: array.swapaxes(0, 1))
+        return rounded(values if mode == "max" else values / (down * across), x)
+
+    planes = exact(x)
+    order = sorted(range(len(rois)), key=counts.__getitem__)
+    groups = [(np.array(list(g)), key) for key, g in itertools.groupby(order, counts.__getitem__)]
+    parts = [(members, pooled(members, *count)) for members, count in groups]
+    return gathered_rows(parts, shape, x)
+
+
+@operator("RoiAlign", ROUNDED_ONCE, FIXED, since=10)
+def _roi_align_10(
+    x: AnyTensor, rois: AnyTensor, batch_indices: AnyTensor, **attributes: Any
+) -> AnyTensor:
+    return roi_align(
+        x, rois, batch_indices, coordinate_transformation_mode="output_half_pixel", **attributes
+    )
+
+
+@fused
+def _overlaps(
+    box: tuple[Exact, ...], others: tuple[Exact, ...], frac_bits: int, rounding: Rounding
+) -> Ints:
+    """The mantissas of intersection / union, for boxes (top, left, bottom, right)."""
+    height, width = (
+        (box[i + 2].minimum(others[i + 2]) - box[i].maximum(others[i])).maximum(0) for i in (0, 1)
+    )
+    first, second = ((edge[2] - edge[0]) * (edge[3] - edge[1]) for edge in (box, others))
+    common = height * width
+    union = choose(common > 0, first + second - common, 1)
+    return (common / union).mantissas(frac_bits, rounding)
+
+
+def _box_edges(boxes: Exact, is_centred: bool) -> tuple[Exact, ...]:
+    first, second = boxes[..., :2], boxes[..., 2:]
+    if is_centred:
+        low, high = first - second / 2, first + second / 2
+    else:
+        low, high = first.minimum(second), first.maximum(second)
+    return low[..., 0], low[..., 1], high[..., 0], high[..., 1]
+
+
+@operator(
+    "NonMaxSuppression",
+    "exact, but that intersection / union is rounded as inputs are, and so as the threshold is",
+    FIXED,
+    since=10,
+)
+def non_max_suppression(
+    boxes: AnyTensor,
+    scores: AnyTensor,
+    max_output_boxes_per_class: IntList | None = None,
+    iou_threshold: Any = None,
+    score_threshold: Any = None,
+    *,
+    center_point_box: int = 0,
+) -> AnyTensor:
+    """Rows (image, class, box) of the best boxes that do not overlap better ones too much.
+
+    Of equal scores, the first box is the better.
+    """
+    element(boxes, scores, iou_threshold, score_threshold)
+    rounding = fixed_format_of(boxes).frac_bits, current_arithmetic().conversion
+    if scores.ndim != 3:
+        raise InvalidValueError(f"scores must be (batch, classes, boxes), not {scores.shape}")
+    check_shapes((len(scores), scores.shape[2], 4), boxes=boxes)
+    most = one_int(_given(max_output_boxes_per_class, 0), "max_output_boxes_per_class")
+    threshold = Tensor(_given(iou_threshold, 0), boxes.dtype).item()
+    if not 0 <= threshold <= 1:
+        raise InvalidValueError(f"iou_threshold must lie in [0, 1], not {threshold}")
+    is_candidate = (scores == scores).raw  # all but NaN
+    if _given(score_threshold, None) is not None:
+        is_candidate = (scores > Tensor(score_threshold, scores.dtype).item()).raw
+    edges = _box_edges(exact(boxes), bool(center_point_box))
+    ranking = np.argsort(-scores.raw, axis=2, kind="stable")
+    selected = []
+    for image, label in np.ndindex(scores.shape[:2]):
+        ranked = ranking[image, label]
+        remaining = ranked[is_candidate[image, label, ranked]]
+        for _ in range(most):
+            if not len(remaining):
+                break
+            best, rest = remaining[0], remaining[1:]
+            selected.append((image, label, best))
+            box, others = (tuple(edge[image, which] for edge in edges) for which in (best, rest))
+            remaining = rest[(_overlaps(box, others, *rounding) <= threshold.raw).array]
+    return Tensor(np.array(selected, np.int64).reshape(-1, 3))
+
+
+def _given(value: Any, default: Any) -> Any:
+    """An optional scalar input, which may also be left out by being empty."""
+    return default if value is None or 0 in getattr(value, "shape", ()) else value
