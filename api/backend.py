@@ -14,8 +14,8 @@ from onnx.backend import base
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.mantissas.outside_values import plain_array
-from fixtensor.runtime.coverage import NEWEST_OPSETS
-from fixtensor.runtime.feeds import FLOAT_TYPES
+from fixtensor.runtime.loading.coverage import NEWEST_OPSETS
+from fixtensor.runtime.planning.feeds import FLOAT_TYPES
 from fixtensor.runtime.session import Session
 from fixtensor.tensor.tensor import Tensor
 

@@ -145,7 +145,7 @@ def executor_for(
 ) -> AbstractContextManager[Executor | None]:
     if scheduler is None:
         return nullcontext()
-    from fixtensor.runtime.cluster import cluster_executor  # imports Dask
+    from fixtensor.runtime.batching.cluster import cluster_executor  # imports Dask
 
     return cluster_executor(scheduler, session)
 

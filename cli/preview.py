@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fixtensor.cli.results import Piece, Results, as_grid
 from fixtensor.cli.terminal import aligned, counted, printable
-from fixtensor.runtime.step import Value
+from fixtensor.runtime.planning.step import Value
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.encoding import Json
 

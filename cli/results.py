@@ -9,7 +9,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.errors import located
 from fixtensor.runtime.files import file_errors
-from fixtensor.runtime.step import Value
+from fixtensor.runtime.planning.step import Value
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.digest import OutputDigest, digest
 from fixtensor.vectors.encoding import as_tensor, compact, encode_value

@@ -12,9 +12,9 @@ from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.cli.results import Results
 from fixtensor.cli.sinks import file_sink, suffix_of
 from fixtensor.cli.terminal import progress_bar
-from fixtensor.runtime.batches import answered
+from fixtensor.runtime.batching.executors import answered
+from fixtensor.runtime.batching.splitting import Batches
 from fixtensor.runtime.session import Session
-from fixtensor.runtime.splitting import Batches
 
 
 @click.command("run", epilog=options.INPUT_HELP)

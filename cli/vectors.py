@@ -10,8 +10,8 @@ import click
 from fixtensor.cli import options
 from fixtensor.cli.readers import read_inputs
 from fixtensor.cli.terminal import counted, printable, progress_bar
+from fixtensor.runtime.batching.splitting import Batches
 from fixtensor.runtime.session import Session
-from fixtensor.runtime.splitting import Batches
 from fixtensor.vectors import export, lookup_table, operator_suite
 from fixtensor.vectors.circuit import SIGNALS, WIDTHS
 from fixtensor.vectors.computation import count_cases

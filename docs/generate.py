@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fixtensor import ops
 from fixtensor.ops.registry import ALL, EXACT, ORION_DOMAIN, ROUNDED_ONCE, Operator, all_operators
-from fixtensor.runtime.coverage import NEWEST_OPSETS
+from fixtensor.runtime.loading.coverage import NEWEST_OPSETS
 
 PAGE = Path(__file__).with_name("operators.md")
 MARKER = "<!-- docs/generate.py writes all that follows. -->\n"

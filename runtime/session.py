@@ -13,14 +13,14 @@ from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.formats import format_named
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
-from fixtensor.runtime.feeds import converted_feeds
-from fixtensor.runtime.fuse import fuse_patterns
+from fixtensor.runtime.analysis.compatibility import warn_of_unpromised
 from fixtensor.runtime.graph import ValueInfo
-from fixtensor.runtime.load import to_graph
-from fixtensor.runtime.model_file import ModelSource, read_model
-from fixtensor.runtime.plan import Plan
-from fixtensor.runtime.promises import warn_of_unpromised
-from fixtensor.runtime.step import Value
+from fixtensor.runtime.loading.from_onnx import to_graph
+from fixtensor.runtime.loading.model_file import ModelSource, read_model
+from fixtensor.runtime.planning.feeds import converted_feeds
+from fixtensor.runtime.planning.plan import Plan
+from fixtensor.runtime.planning.step import Value
+from fixtensor.runtime.rewrites.patterns import fuse_patterns
 from fixtensor.runtime.trace import Trace, traced_run
 
 
@@ -89,7 +89,7 @@ class Session:
         executor: Executor | None = None,
     ) -> Iterator[list[Value]]:
         """Yield all outputs for each batch, in order: of one feed cut by rows, or of many feeds."""
-        from fixtensor.runtime.batches import run_batches  # it builds on this class
+        from fixtensor.runtime.batching.executors import run_batches  # it builds on this class
 
         return run_batches(self, input_feed, batch_size=batch_size, executor=executor)
 

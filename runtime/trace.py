@@ -10,8 +10,8 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.intrinsics import sign
 from fixtensor.ops.linalg.matmul import bias_values
 from fixtensor.ops.variants.gemm import conv_bias_place
-from fixtensor.runtime.plan import Plan
-from fixtensor.runtime.step import Step, Value
+from fixtensor.runtime.planning.plan import Plan
+from fixtensor.runtime.planning.step import Step, Value
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.elements.integer import IntegerElement
 from fixtensor.tensor.operands import element

@@ -11,8 +11,8 @@ import numpy as np
 from fixtensor.fixedpoint.arithmetic import CHOICES, PRESETS, Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.compiler.storage import Shape
+from fixtensor.runtime.planning.step import Observer, Step, Value
 from fixtensor.runtime.session import Session
-from fixtensor.runtime.step import Observer, Step, Value
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.parameters import quantised_parameters

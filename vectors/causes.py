@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import FixtensorError
-from fixtensor.runtime.plan import Plan
+from fixtensor.runtime.planning.plan import Plan
+from fixtensor.runtime.planning.step import Observer, Step, Value
 from fixtensor.runtime.session import Session, model_of, plan_of
-from fixtensor.runtime.step import Observer, Step, Value
 from fixtensor.runtime.trace import Trace, traced_run
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors import alternatives

@@ -5,9 +5,9 @@ from concurrent.futures import Executor
 from dataclasses import replace
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidTypeError, located
-from fixtensor.runtime.batches import answered, in_batch
+from fixtensor.runtime.batching.executors import answered, in_batch
+from fixtensor.runtime.batching.splitting import Batches, Feed, converted
 from fixtensor.runtime.session import Session
-from fixtensor.runtime.splitting import Batches, Feed, converted
 from fixtensor.vectors.case import Case
 from fixtensor.vectors.verification import check_case
 

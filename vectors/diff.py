@@ -11,7 +11,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError, at_index
-from fixtensor.runtime.step import Value
+from fixtensor.runtime.planning.step import Value
 from fixtensor.runtime.trace import Trace
 from fixtensor.vectors.case import ERROR_REASONS
 from fixtensor.vectors.causes import CauseSearch

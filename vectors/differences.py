@@ -7,7 +7,7 @@ import numpy as np
 from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import at_index
 from fixtensor.fixedpoint.hints import Hint
-from fixtensor.runtime.step import Value
+from fixtensor.runtime.planning.step import Value
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.operands import element
 from fixtensor.vectors.encoding import as_tensor

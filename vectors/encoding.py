@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, loc
 from fixtensor.fixedpoint.hints import Hint
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.runtime.step import Value
+from fixtensor.runtime.planning.step import Value
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor, Tensor

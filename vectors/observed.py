@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.runtime.step import Value
+from fixtensor.runtime.planning.step import Value
 from fixtensor.vectors.fields import Field
 from fixtensor.vectors.signals import signal_from
 

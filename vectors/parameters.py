@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.runtime.planning.step import Value
 from fixtensor.runtime.session import Session, plan_of
-from fixtensor.runtime.step import Value
 
 
 def quantised_parameters(session: Session) -> dict[str, Value]:

@@ -17,8 +17,8 @@ from fixtensor.fixedpoint.errors import (
 )
 from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.runtime.files import file_errors
+from fixtensor.runtime.planning.step import Value
 from fixtensor.runtime.session import Session
-from fixtensor.runtime.step import Value
 from fixtensor.vectors import manifest
 from fixtensor.vectors.case import Case, MismatchError
 from fixtensor.vectors.checksums import sha256_of

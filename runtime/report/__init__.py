@@ -5,7 +5,7 @@ from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
-from fixtensor.runtime.model_file import ModelSource
+from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.report.results import Report
 from fixtensor.runtime.report.survey import Survey
 

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 
 from fixtensor.fixedpoint.errors import UnsupportedError
-from fixtensor.runtime.feeds import FLOAT_TYPES
 from fixtensor.runtime.graph import ValueInfo
+from fixtensor.runtime.planning.feeds import FLOAT_TYPES
 
 _ONLY_FATAL = 4
 

@@ -11,13 +11,13 @@ from fixtensor.fixedpoint.arithmetic import Arithmetic, resolve_arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.formats import BUILT_IN, Format, format_named
 from fixtensor.fixedpoint.scalar import Fixed, class_of, format_of
-from fixtensor.runtime.load import to_graph
-from fixtensor.runtime.model_file import ModelSource
+from fixtensor.runtime.batching.splitting import Batches, converted
+from fixtensor.runtime.loading.from_onnx import to_graph
+from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.report.reference import FloatModel
 from fixtensor.runtime.report.results import FormatReport, Report
 from fixtensor.runtime.report.trial import Trial
 from fixtensor.runtime.session import Session, model_of, plan_of
-from fixtensor.runtime.splitting import Batches, converted
 from fixtensor.tensor.tensor import Tensor
 
 USUAL_FORMATS = ("FP8x23", "FP16x16", "FP32x32")

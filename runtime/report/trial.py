@@ -14,13 +14,13 @@ from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError, RangeError
 from fixtensor.fixedpoint.mantissas.conversion import is_float
 from fixtensor.fixedpoint.scalar import Fixed, format_of
-from fixtensor.runtime.feeds import converted_feeds
-from fixtensor.runtime.fuse import fuse_patterns
 from fixtensor.runtime.graph import Graph, Node
-from fixtensor.runtime.plan import Plan
+from fixtensor.runtime.planning.feeds import converted_feeds
+from fixtensor.runtime.planning.plan import Plan
+from fixtensor.runtime.planning.step import Step, Value
 from fixtensor.runtime.report.results import FormatReport, NodeReport, OutputReport, WeightReport
 from fixtensor.runtime.report.tally import FLOAT32_EPSILON, Tally, flattened
-from fixtensor.runtime.step import Step, Value
+from fixtensor.runtime.rewrites.patterns import fuse_patterns
 from fixtensor.tensor.operands import data, element, model_constant
 from fixtensor.tensor.tensor import Tensor
 

@@ -9,7 +9,7 @@ import pytest
 
 import fixtensor as ft
 from fixtensor.cli.preview import Preview
-from fixtensor.runtime import batches
+from fixtensor.runtime.batching import executors
 from support.cli import fixtensor, run_json
 from support.graphs import parsed
 from support.small_models import declared, dense, one_node, samples, saved
@@ -126,13 +126,13 @@ def test_errors_and_limits_reach_across_threads():
 
 
 def count_sessions_sent(monkeypatch):
-    sent, submit = [], batches._Dispatcher._submit
+    sent, submit = [], executors._Dispatcher._submit
 
     def counting(self, feed, pickled):
         sent.extend([] if pickled is None else [pickled])
         return submit(self, feed, pickled)
 
-    monkeypatch.setattr(batches._Dispatcher, "_submit", counting)
+    monkeypatch.setattr(executors._Dispatcher, "_submit", counting)
     return sent
 
 

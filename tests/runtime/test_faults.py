@@ -15,7 +15,7 @@ from onnx.backend.test.case.node import collect_testcases
 import fixtensor as ft
 from fixtensor import backend, ops
 from fixtensor.fixedpoint.errors import LimitError
-from fixtensor.runtime.model_file import read_model
+from fixtensor.runtime.loading.model_file import read_model
 from support.graphs import parsed
 from support.mutations import mutated_array, mutated_bytes, mutated_model
 from support.refusals import allowing_refusals

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from onnx import helper
 
 import fixtensor as ft
-from fixtensor.runtime.splitting import Batches
+from fixtensor.runtime.batching.splitting import Batches
 from support.cli import DIGITS, SAMPLES
 from support.models import make_model
 from support.shared import SHARED, needs_shared

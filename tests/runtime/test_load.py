@@ -7,9 +7,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 import fixtensor as ft
 from fixtensor.fixedpoint.errors import FileError, LimitError, UnsupportedError
-from fixtensor.runtime.coverage import NEWEST_OPSETS
-from fixtensor.runtime.load import to_graph
-from fixtensor.runtime.model_file import read_model
+from fixtensor.runtime.loading.coverage import NEWEST_OPSETS
+from fixtensor.runtime.loading.from_onnx import to_graph
+from fixtensor.runtime.loading.model_file import read_model
 from support.graphs import parsed, run_text
 from support.models import make_model
 

@@ -7,7 +7,7 @@ import pytest
 from onnx import helper
 
 import fixtensor as ft
-from fixtensor.runtime.promises import EZKL_FUNCTIONS, PROMISED, warn_of_unpromised
+from fixtensor.runtime.analysis.compatibility import EZKL_FUNCTIONS, PROMISED, warn_of_unpromised
 from fixtensor.runtime.session import plan_of
 from support.ezkl_circuit import Circuit
 from support.models import make_model

@@ -13,7 +13,7 @@ from onnx import defs, helper, numpy_helper
 from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from fixtensor.ops.registry import ORION_DOMAIN, Operator, all_operators
-from fixtensor.runtime.step import Value
+from fixtensor.runtime.planning.step import Value
 from fixtensor.tensor.tensor import Tensor
 
 NODE, OUTPUT = "op", "y"

@@ -12,12 +12,12 @@ import numpy as np
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.ops.registry import Operator, find_operator
-from fixtensor.runtime.constants import Constants, moved_inputs
-from fixtensor.runtime.feeds import declared_element
-from fixtensor.runtime.fuse import FUSED_OPERATORS, fusing_advice
 from fixtensor.runtime.graph import Graph, Node
-from fixtensor.runtime.layers import grouped
-from fixtensor.runtime.step import Observer, Step, Value
+from fixtensor.runtime.planning.constants import Constants, moved_inputs
+from fixtensor.runtime.planning.dense_layers import grouped
+from fixtensor.runtime.planning.feeds import declared_element
+from fixtensor.runtime.planning.step import Observer, Step, Value
+from fixtensor.runtime.rewrites.patterns import FUSED_OPERATORS, fusing_advice
 from fixtensor.tensor.tensor import Tensor
 
 __all__ = ["Observer", "Plan", "Step", "Value"]

@@ -12,8 +12,8 @@ import numpy as np
 
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.runtime.graph import Node
-from fixtensor.runtime.plan import Plan
-from fixtensor.runtime.step import Step, Value
+from fixtensor.runtime.planning.plan import Plan
+from fixtensor.runtime.planning.step import Step, Value
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import FixtensorWarning
-from fixtensor.runtime.constants import moved_inputs
 from fixtensor.runtime.graph import Node
-from fixtensor.runtime.plan import Plan
+from fixtensor.runtime.planning.constants import moved_inputs
+from fixtensor.runtime.planning.plan import Plan
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 _IN_BOTH = frozenset(

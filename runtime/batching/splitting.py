@@ -8,11 +8,11 @@ from typing import Any
 from fixtensor.fixedpoint.arithmetic import arithmetic
 from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError, located
 from fixtensor.fixedpoint.mantissas.outside_values import as_array
-from fixtensor.runtime.feeds import converted_feeds
+from fixtensor.runtime.analysis.independence import row_width
 from fixtensor.runtime.graph import ValueInfo
-from fixtensor.runtime.independence import row_width
+from fixtensor.runtime.planning.feeds import converted_feeds
+from fixtensor.runtime.planning.step import Value
 from fixtensor.runtime.session import Session, plan_of
-from fixtensor.runtime.step import Value
 from fixtensor.tensor.tensor import Tensor
 
 Feed = Mapping[str, Any]

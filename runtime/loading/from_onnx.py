@@ -15,11 +15,11 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.outside_values import plain_array
 from fixtensor.fixedpoint.memo import ModelList
 from fixtensor.ops.layout.constants import constant_array
-from fixtensor.runtime.coverage import NEWEST_OPSETS, check_coverage
 from fixtensor.runtime.graph import Graph, Node, ValueInfo, in_order
-from fixtensor.runtime.local_functions import Function, Reference, inlined
-from fixtensor.runtime.model_file import ModelSource, read_model
-from fixtensor.runtime.schemas import check_node
+from fixtensor.runtime.loading.coverage import NEWEST_OPSETS, check_coverage
+from fixtensor.runtime.loading.inlining import Function, Reference, inlined
+from fixtensor.runtime.loading.model_file import ModelSource, read_model
+from fixtensor.runtime.loading.schemas import check_node
 
 __all__ = ["ModelSource", "read_model", "to_graph"]
 

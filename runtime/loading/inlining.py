@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 from fixtensor.fixedpoint.errors import InvalidValueError, LimitError, located
 from fixtensor.fixedpoint.limits import current_limits
-from fixtensor.runtime.coverage import NEWEST_OPSETS
 from fixtensor.runtime.graph import Graph, Node, check_nesting
+from fixtensor.runtime.loading.coverage import NEWEST_OPSETS
 
 Key: TypeAlias = tuple[str, str]  # a domain, and a name with any overload
 

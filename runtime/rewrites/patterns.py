@@ -15,7 +15,7 @@ from fixtensor.ops.nn.normalization import layer_normalization
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, Operator
 from fixtensor.ops.support.arguments import dtype_of
 from fixtensor.runtime.graph import Graph, Node
-from fixtensor.runtime.patterns import Constant, Match, Matcher, Op, Pattern
+from fixtensor.runtime.rewrites.matcher import Constant, Match, Matcher, Op, Pattern
 from fixtensor.tensor.indices import normalized_axes
 from fixtensor.tensor.operands import computed, exact, parameter, rearranged
 from fixtensor.tensor.tensor import AnyTensor, Tensor

@@ -8,7 +8,7 @@ from typing import Any
 
 from fixtensor.fixedpoint.errors import FileError, UnsupportedError
 from fixtensor.fixedpoint.limits import current_limits
-from fixtensor.runtime.batches import receive, session_key
+from fixtensor.runtime.batching.executors import receive, session_key
 from fixtensor.runtime.session import Session
 
 try:

@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.ops.support.arguments import dtype_of
 from fixtensor.runtime.graph import Graph, Node
-from fixtensor.runtime.step import Step, Value
+from fixtensor.runtime.planning.step import Step, Value
 from fixtensor.tensor.operands import data, model_constant
 from fixtensor.tensor.tensor import Tensor
 

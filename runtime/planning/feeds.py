@@ -19,7 +19,7 @@ from fixtensor.fixedpoint.errors import (
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.graph import ValueInfo
-from fixtensor.runtime.step import Value
+from fixtensor.runtime.planning.step import Value
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.elements.base import Element
 from fixtensor.tensor.operands import element

@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.hints import recording
 from fixtensor.fixedpoint.linalg.dense_layer import DenseLayer
 from fixtensor.ops.linalg.matmul import transposed
-from fixtensor.runtime.step import Step, Value
+from fixtensor.runtime.planning.step import Step, Value
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import data, element
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap

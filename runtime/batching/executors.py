@@ -12,9 +12,9 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.limits import Limits, current_limits, limits
+from fixtensor.runtime.batching.splitting import Batches, Feed
+from fixtensor.runtime.planning.step import Value
 from fixtensor.runtime.session import Session
-from fixtensor.runtime.splitting import Batches, Feed
-from fixtensor.runtime.step import Value
 
 Outputs = list[Value]
 

@@ -1,0 +1,1 @@
+"""Rewrites of a graph. They change bits, and so run only under `fuse`."""
