@@ -7,6 +7,11 @@ from typing import Any
 
 _MOVED = {
     "fixedpoint.complex_arrays": "fixedpoint.operations.complex_elementwise",
+    "vectors.diff": "vectors.diagnosis.witness_diff",
+    "vectors.fields": "vectors.circuits.fields",
+    "vectors.manifest": "vectors.folder.manifest",
+    "vectors.reader": "vectors.folder.reader",
+    "vectors.widths": "vectors.circuits.widths",
 }
 
 

@@ -9,7 +9,7 @@ from fixtensor.cli import options
 from fixtensor.cli.main import MISMATCH
 from fixtensor.cli.terminal import printable
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.vectors.diff import Diff, cause_lines, finding, unchecked_words
+from fixtensor.vectors.diagnosis.witness_diff import Diff, cause_lines, finding, unchecked_words
 
 
 @click.command("diff")

@@ -7,7 +7,7 @@ from fixtensor.cli.results import Piece, Results, as_grid
 from fixtensor.cli.terminal import aligned, counted, printable
 from fixtensor.runtime.planning.step import Value
 from fixtensor.tensor.tensor import Tensor
-from fixtensor.vectors.encoding import Json
+from fixtensor.vectors.folder.encoding import Json
 
 _ROWS, _COLUMNS = 20, 12
 

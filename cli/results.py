@@ -11,8 +11,8 @@ from fixtensor.fixedpoint.errors import located
 from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.planning.step import Value
 from fixtensor.tensor.tensor import AnyTensor, Tensor
-from fixtensor.vectors.digest import OutputDigest, digest
-from fixtensor.vectors.encoding import as_tensor, compact, encode_value
+from fixtensor.vectors.folder.digest import OutputDigest, digest
+from fixtensor.vectors.folder.encoding import as_tensor, compact, encode_value
 
 # The outputs of one batch, by name, each ready to follow the last along its first axis.
 Piece = Mapping[str, Value]

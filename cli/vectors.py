@@ -13,10 +13,10 @@ from fixtensor.cli.terminal import counted, printable, progress_bar
 from fixtensor.runtime.batching.splitting import Batches
 from fixtensor.runtime.session import Session
 from fixtensor.vectors import export, lookup_table, operator_suite
-from fixtensor.vectors.circuit import SIGNALS, WIDTHS
+from fixtensor.vectors.circuits.fields import FIELDS
+from fixtensor.vectors.circuits.target_files import SIGNALS, WIDTHS
+from fixtensor.vectors.circuits.targets import target_names
 from fixtensor.vectors.computation import count_cases
-from fixtensor.vectors.fields import FIELDS
-from fixtensor.vectors.targets import target_names
 
 # Options that mean something only beside another, or only without it.
 _NEEDS = {"attribute": "op", "seed": "op", "random": "op", "table": "op", "step": "table"}

@@ -7,9 +7,9 @@ import click
 from fixtensor.cli import options
 from fixtensor.cli.terminal import counted, printable, progress_bar
 from fixtensor.fixedpoint.errors import FixtensorError
-from fixtensor.vectors.manifest import CASES, MANIFEST
-from fixtensor.vectors.reader import VectorFolder
-from fixtensor.vectors.verification import verify
+from fixtensor.vectors.checking.verification import verify
+from fixtensor.vectors.folder.manifest import CASES, MANIFEST
+from fixtensor.vectors.folder.reader import VectorFolder
 
 
 @click.command("verify")

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fixtensor.vectors.case import Case, MismatchError
-    from fixtensor.vectors.diff import diff_witness
+    from fixtensor.vectors.checking.verification import verify
+    from fixtensor.vectors.circuits.fields import Field, prime_field
+    from fixtensor.vectors.circuits.widths import node_widths
+    from fixtensor.vectors.diagnosis.witness_diff import diff_witness
     from fixtensor.vectors.exporting import export
-    from fixtensor.vectors.fields import Field, prime_field
-    from fixtensor.vectors.reader import VectorFolder
+    from fixtensor.vectors.folder.reader import VectorFolder
     from fixtensor.vectors.suites import lookup_table, operator_suite
-    from fixtensor.vectors.verification import verify
-    from fixtensor.vectors.widths import node_widths
 
 __all__ = [
     "Case",
@@ -30,16 +30,16 @@ __all__ = [
 # Loaded on first use: `fixtensor run` needs this package only for its digest.
 _MODULES = {
     "Case": "case",
-    "Field": "fields",
+    "Field": "circuits.fields",
     "MismatchError": "case",
-    "VectorFolder": "reader",
-    "diff_witness": "diff",
+    "VectorFolder": "folder.reader",
+    "diff_witness": "diagnosis.witness_diff",
     "export": "exporting",
     "lookup_table": "suites",
-    "node_widths": "widths",
+    "node_widths": "circuits.widths",
     "operator_suite": "suites",
-    "prime_field": "fields",
-    "verify": "verification",
+    "prime_field": "circuits.fields",
+    "verify": "checking.verification",
 }
 
 

@@ -9,7 +9,7 @@ from fixtensor.runtime.batching.executors import answered, in_batch
 from fixtensor.runtime.batching.splitting import Batches, Feed, converted
 from fixtensor.runtime.session import Session
 from fixtensor.vectors.case import Case
-from fixtensor.vectors.verification import check_case
+from fixtensor.vectors.checking.verification import check_case
 
 # One feed of many samples, or an item for each case.
 Cases = Feed | Batches | Iterable[Feed | Case]

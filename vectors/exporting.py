@@ -7,11 +7,11 @@ from concurrent.futures import Executor
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.runtime.session import Session
 from fixtensor.vectors.case import Case
-from fixtensor.vectors.circuit import FieldExport, TargetExport
+from fixtensor.vectors.circuits.fields import Field, prime_field
+from fixtensor.vectors.circuits.signals import Selection
+from fixtensor.vectors.circuits.target_files import FieldExport, TargetExport
 from fixtensor.vectors.computation import Cases, computed_cases
-from fixtensor.vectors.fields import Field, prime_field
-from fixtensor.vectors.signals import Selection
-from fixtensor.vectors.writer import FolderWriter, writing
+from fixtensor.vectors.folder.writer import FolderWriter, writing
 
 
 def export(

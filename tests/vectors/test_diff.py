@@ -7,7 +7,11 @@ import pytest
 from onnx import helper
 
 import fixtensor as ft
-from fixtensor.vectors import VectorFolder, causes, diff_witness, export, prime_field
+from fixtensor.vectors.circuits.fields import prime_field
+from fixtensor.vectors.diagnosis import causes
+from fixtensor.vectors.diagnosis.witness_diff import diff_witness
+from fixtensor.vectors.exporting import export
+from fixtensor.vectors.folder.reader import VectorFolder
 from support.circuits import export_dense_relu, export_suite
 from support.cli import fixtensor
 from support.graphs import parsed

@@ -7,7 +7,7 @@ from onnx import helper
 
 import fixtensor as ft
 from fixtensor.vectors import export, node_widths, prime_field
-from fixtensor.vectors.fields import FIELDS
+from fixtensor.vectors.circuits.fields import FIELDS
 from support.circuits import SAMPLES, dense_relu, export_dense_relu, read_json
 from support.models import make_model
 

@@ -14,8 +14,12 @@ from onnx import TensorProto, helper
 
 import fixtensor as ft
 from fixtensor.fixedpoint.arithmetic import CHOICES
-from fixtensor.vectors import Case, MismatchError, VectorFolder, export, verify, writer
-from fixtensor.vectors.manifest import StoredField
+from fixtensor.vectors.case import Case, MismatchError
+from fixtensor.vectors.checking.verification import verify
+from fixtensor.vectors.exporting import export
+from fixtensor.vectors.folder import writer
+from fixtensor.vectors.folder.manifest import StoredField
+from fixtensor.vectors.folder.reader import VectorFolder
 from support.small_models import BIAS, WEIGHTS, classifier, declared, dense, echo, one_node, samples
 
 SCHEMA = json.loads(files("fixtensor.vectors").joinpath("schema.json").read_text())

@@ -12,8 +12,8 @@ from fixtensor.fixedpoint.integers.rounding import ROUNDINGS
 from fixtensor.ops.registry import EXACT, ORION_DOMAIN, all_operators
 from fixtensor.runtime.session import model_of
 from fixtensor.vectors import VectorFolder, export, lookup_table, operator_suite, verify
+from fixtensor.vectors.checking.verification import check_case
 from fixtensor.vectors.suites.draws import Draws
-from fixtensor.vectors.verification import check_case
 from support.oracle import ROUND, fractions, largest_raw
 
 # Operators that round, and yet have no suite.

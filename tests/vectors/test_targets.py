@@ -10,8 +10,8 @@ from onnx import helper
 
 import fixtensor as ft
 from fixtensor.vectors import Case, VectorFolder, export, prime_field, verify
-from fixtensor.vectors.signals import chosen_sources, new_identifier
-from fixtensor.vectors.targets import target_names
+from fixtensor.vectors.circuits.signals import chosen_sources, new_identifier
+from fixtensor.vectors.circuits.targets import target_names
 from support.circuits import GEMM_SIGNALS, export_dense_relu, export_suite, read_json
 from support.models import make_model
 

@@ -16,8 +16,8 @@ from fixtensor.runtime.trace import Trace
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.case import ERROR_REASONS, Case
-from fixtensor.vectors.fields import Field, prime_field
-from fixtensor.vectors.signals import (
+from fixtensor.vectors.circuits.fields import Field, prime_field
+from fixtensor.vectors.circuits.signals import (
     Selection,
     Signal,
     chosen_sources,
@@ -26,8 +26,8 @@ from fixtensor.vectors.signals import (
     new_identifier,
     signal_from,
 )
-from fixtensor.vectors.targets import Assignment, Files, Setting, find_target, json_line
-from fixtensor.vectors.widths import Widths
+from fixtensor.vectors.circuits.targets import Assignment, Files, Setting, find_target, json_line
+from fixtensor.vectors.circuits.widths import Widths
 
 SIGNALS, WIDTHS = "signals.json", "widths.json"
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from fixtensor.fixedpoint.errors import RangeError, UnsupportedError
 from fixtensor.fixedpoint.formats import BUILT_IN
-from fixtensor.vectors.signals import HINT, Signal
-from fixtensor.vectors.targets import Assignment, Files, Setting, Target, json_line
+from fixtensor.vectors.circuits.signals import HINT, Signal
+from fixtensor.vectors.circuits.targets import Assignment, Files, Setting, Target, json_line
 
 _TENSOR, _NN = "orion::operators::tensor", "orion::operators::nn"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fixtensor.vectors.targets import Assignment, Files, Setting, Target, json_line
+from fixtensor.vectors.circuits.targets import Assignment, Files, Setting, Target, json_line
 
 _KEYWORDS = """assert bus circom component custom else extern_c for function if include input log
 main output parallel pragma public return signal template var while"""

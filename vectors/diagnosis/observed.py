@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.runtime.planning.step import Value
-from fixtensor.vectors.fields import Field
-from fixtensor.vectors.signals import signal_from
+from fixtensor.vectors.circuits.fields import Field
+from fixtensor.vectors.circuits.signals import signal_from
 
 
 @dataclass(frozen=True)

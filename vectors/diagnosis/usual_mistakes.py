@@ -15,7 +15,7 @@ from fixtensor.runtime.planning.step import Observer, Step, Value
 from fixtensor.runtime.session import Session
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.tensor import AnyTensor, Tensor
-from fixtensor.vectors.parameters import quantised_parameters
+from fixtensor.vectors.folder.parameters import quantised_parameters
 
 _HIGHEST_RANK = 4
 

@@ -15,12 +15,12 @@ from fixtensor.fixedpoint.errors import FileError, InvalidValueError
 from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.runtime.files import file_errors, staged
 from fixtensor.runtime.session import Session, model_of
-from fixtensor.vectors import manifest
 from fixtensor.vectors.case import Case
-from fixtensor.vectors.checksums import inside, sha256_of, write_checksums
-from fixtensor.vectors.encoding import compact, encode_case, encode_parameter
-from fixtensor.vectors.manifest import Manifest, PrimeField, is_vector_folder
-from fixtensor.vectors.parameters import all_parameters, quantised_parameters
+from fixtensor.vectors.folder import manifest
+from fixtensor.vectors.folder.checksums import inside, sha256_of, write_checksums
+from fixtensor.vectors.folder.encoding import compact, encode_case, encode_parameter
+from fixtensor.vectors.folder.manifest import Manifest, PrimeField, is_vector_folder
+from fixtensor.vectors.folder.parameters import all_parameters, quantised_parameters
 
 # Protobuf holds 2 GiB; weights that come near to that go in a file of their own.
 _INLINE_WEIGHT_BYTES = 2**31 - 2**28

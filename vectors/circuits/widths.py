@@ -7,8 +7,8 @@ from typing import Any
 from fixtensor.fixedpoint.errors import located
 from fixtensor.runtime.session import Session
 from fixtensor.runtime.trace import NodeTrace, Trace
-from fixtensor.vectors.fields import Field
-from fixtensor.vectors.signals import integers_of, is_real_tensor, largest_magnitude
+from fixtensor.vectors.circuits.fields import Field
+from fixtensor.vectors.circuits.signals import integers_of, is_real_tensor, largest_magnitude
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from fixtensor.vectors.signals import Signal
-from fixtensor.vectors.targets import Assignment, Files, Setting, Target, json_line
+from fixtensor.vectors.circuits.signals import Signal
+from fixtensor.vectors.circuits.targets import Assignment, Files, Setting, Target, json_line
 
 _NO_LOOKUPS = {"max_lookup_inputs": 0, "min_lookup_inputs": 0, "max_range_size": 0}
 

@@ -19,11 +19,11 @@ from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.planning.step import Value
 from fixtensor.runtime.session import Session
-from fixtensor.vectors import manifest
 from fixtensor.vectors.case import Case, MismatchError
-from fixtensor.vectors.checksums import sha256_of
-from fixtensor.vectors.encoding import Json, decode_case, decode_value, member
-from fixtensor.vectors.manifest import Manifest
+from fixtensor.vectors.folder import manifest
+from fixtensor.vectors.folder.checksums import sha256_of
+from fixtensor.vectors.folder.encoding import Json, decode_case, decode_value, member
+from fixtensor.vectors.folder.manifest import Manifest
 
 
 @contextmanager

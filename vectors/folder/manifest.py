@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from fixtensor.fixedpoint.arithmetic import CHOICES, Arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.formats import Format
-from fixtensor.vectors.encoding import Json, integer, member, optional
+from fixtensor.vectors.folder.encoding import Json, integer, member, optional
 
 FORMAT, VERSION = "fixtensor-vectors", 1
 

@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.hints import Hint
 from fixtensor.runtime.planning.step import Value
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.operands import element
-from fixtensor.vectors.encoding import as_tensor
+from fixtensor.vectors.folder.encoding import as_tensor
 
 
 def _unequal(place: str, stored: object, computed: object) -> Iterator[str]:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.vectors.encoding import Json, compact
+from fixtensor.vectors.folder.encoding import Json, compact
 
 
 class OutputDigest:

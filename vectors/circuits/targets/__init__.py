@@ -10,8 +10,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.vectors.fields import Field
-from fixtensor.vectors.signals import Signal
+from fixtensor.vectors.circuits.fields import Field
+from fixtensor.vectors.circuits.signals import Signal
 
 # Each file's path within the target's folder, and its text.
 Files: TypeAlias = Iterator[tuple[str, str]]

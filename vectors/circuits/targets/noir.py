@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 
 from fixtensor.fixedpoint.errors import RangeError
-from fixtensor.vectors.targets import Assignment, Files, Setting, Target
+from fixtensor.vectors.circuits.targets import Assignment, Files, Setting, Target
 
 _KEYWORDS = """as assert assert_eq bool break call_data comptime constrain constrained continue
 contract crate dep else enum false fn for global if impl in let loop match mod mut pub quote return

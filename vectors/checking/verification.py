@@ -9,12 +9,12 @@ import numpy as np
 from fixtensor.fixedpoint.compiler.settings import portable_build
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
 from fixtensor.runtime.session import Session
-from fixtensor.vectors import differences
 from fixtensor.vectors.case import ERROR_REASONS, Case, MismatchError, reason_for
-from fixtensor.vectors.checksums import check_checksums
-from fixtensor.vectors.encoding import encode_parameter, member
-from fixtensor.vectors.parameters import exact_parameters, quantised_parameters
-from fixtensor.vectors.reader import VectorFolder
+from fixtensor.vectors.checking import mismatches
+from fixtensor.vectors.folder.checksums import check_checksums
+from fixtensor.vectors.folder.encoding import encode_parameter, member
+from fixtensor.vectors.folder.parameters import exact_parameters, quantised_parameters
+from fixtensor.vectors.folder.reader import VectorFolder
 
 
 def verify(
@@ -50,11 +50,11 @@ def _in_parameters(stored: VectorFolder) -> Iterator[str]:
     for name, value, fraction in stored.stored_parameters():
         place = f"parameter {name!r}"
         if fraction is None and name in quantised:
-            yield from differences.in_values(place, value, quantised[name])
+            yield from mismatches.in_values(place, value, quantised[name])
         elif fraction is not None and name in exact:
             for key, computed in encode_parameter(name, exact[name])["exact"].items():
                 pair = (np.fromiter(x, object) for x in (member(fraction, key, list), computed))
-                yield from differences.in_arrays(f"the {key} of {place}", *pair)
+                yield from mismatches.in_arrays(f"the {key} of {place}", *pair)
 
 
 def check_case(session: Session, case: Case) -> None:
@@ -83,8 +83,8 @@ def _recompute(session: Session, case: Case) -> tuple[Iterator[str], Iterator[st
     if case.trace is None:
         names = [info.name for info in session.get_outputs()]
         outputs = dict(zip(names, session.run(None, case.inputs), strict=True))
-        return differences.in_named("output", case.outputs or {}, outputs), iter(())
+        return mismatches.in_named("output", case.outputs or {}, outputs), iter(())
     trace = session.trace(case.inputs)
-    in_outputs = differences.in_named("output", case.outputs or {}, trace.outputs)
-    in_nodes = differences.in_nodes(case.trace, trace.nodes)
-    return itertools.chain(in_nodes, in_outputs), differences.in_hints(case.trace, trace.nodes)
+    in_outputs = mismatches.in_named("output", case.outputs or {}, trace.outputs)
+    in_nodes = mismatches.in_nodes(case.trace, trace.nodes)
+    return itertools.chain(in_nodes, in_outputs), mismatches.in_hints(case.trace, trace.nodes)

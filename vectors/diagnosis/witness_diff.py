@@ -14,13 +14,8 @@ from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError, at_
 from fixtensor.runtime.planning.step import Value
 from fixtensor.runtime.trace import Trace
 from fixtensor.vectors.case import ERROR_REASONS
-from fixtensor.vectors.causes import CauseSearch
-from fixtensor.vectors.circuit import SIGNALS
-from fixtensor.vectors.encoding import member
-from fixtensor.vectors.fields import Field, prime_field
-from fixtensor.vectors.observed import Observed
-from fixtensor.vectors.reader import VectorFolder
-from fixtensor.vectors.signals import (
+from fixtensor.vectors.circuits.fields import Field, prime_field
+from fixtensor.vectors.circuits.signals import (
     Selection,
     chosen_sources,
     is_real_tensor,
@@ -29,8 +24,13 @@ from fixtensor.vectors.signals import (
     signal_from,
     stored_name,
 )
-from fixtensor.vectors.targets import target_names
-from fixtensor.vectors.witnesses import Witness, read_witness
+from fixtensor.vectors.circuits.target_files import SIGNALS
+from fixtensor.vectors.circuits.targets import target_names
+from fixtensor.vectors.diagnosis.causes import CauseSearch
+from fixtensor.vectors.diagnosis.observed import Observed
+from fixtensor.vectors.diagnosis.witnesses import Witness, read_witness
+from fixtensor.vectors.folder.encoding import member
+from fixtensor.vectors.folder.reader import VectorFolder
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,18 @@ from fixtensor.runtime.planning.step import Observer, Step, Value
 from fixtensor.runtime.session import Session, model_of, plan_of
 from fixtensor.runtime.trace import Trace, traced_run
 from fixtensor.tensor.tensor import Tensor
-from fixtensor.vectors import alternatives
-from fixtensor.vectors.alternatives import Alternative
-from fixtensor.vectors.observed import Observed
-from fixtensor.vectors.parameters import quantised_parameters
-from fixtensor.vectors.signals import named_hints, named_values, signal_from, stored_name
+from fixtensor.vectors.circuits.signals import named_hints, named_values, signal_from, stored_name
+from fixtensor.vectors.diagnosis import usual_mistakes
+from fixtensor.vectors.diagnosis.observed import Observed
+from fixtensor.vectors.diagnosis.usual_mistakes import Alternative
+from fixtensor.vectors.folder.parameters import quantised_parameters
 
 # From the simplest explanation on; the first kind that fits is the one reported.
 _KINDS = (
-    alternatives.other_choices,
-    alternatives.other_presets,
-    alternatives.other_layouts,
-    alternatives.other_choices_in_one_node,
+    usual_mistakes.other_choices,
+    usual_mistakes.other_presets,
+    usual_mistakes.other_layouts,
+    usual_mistakes.other_choices_in_one_node,
 )
 
 # Work is counted in elements that are loaded, read or written, and not by the clock, so that every
@@ -148,9 +148,9 @@ def _transposed_signals(observed: Sequence[Observed], values: Mapping[str, Value
     for signal in observed:
         expected = signal_from(signal.source, values).values
         if signal.mismatches(expected):
-            orders = alternatives.orders(expected.shape)
+            orders = usual_mistakes.orders(expected.shape)
             axes = next((a for a in orders if not signal.mismatches(expected.transpose(a))), None)
             if axes is None:
                 return None
-            words.append(f"{signal.source!r} {alternatives.layout_words(expected.shape, axes)}")
+            words.append(f"{signal.source!r} {usual_mistakes.layout_words(expected.shape, axes)}")
     return " and ".join(words)

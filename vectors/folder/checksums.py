@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.runtime.files import file_errors
 from fixtensor.vectors.case import MismatchError
-from fixtensor.vectors.manifest import CHECKSUMS
+from fixtensor.vectors.folder.manifest import CHECKSUMS
 
 
 def sha256_of(path: Path) -> str:

@@ -1,0 +1,1 @@
+"""Recomputing a folder, and putting the first mismatch into words."""
