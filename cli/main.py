@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from fixtensor.cli.terminal import complain
+from fixtensor.cli.output.terminal import complain
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning
 
 # Each is the object `command` of the module with its name, imported only when it is needed.
@@ -61,7 +61,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"fixtensor.cli.{cmd_name}").command
+        command: click.Command = importlib.import_module(
+            f"fixtensor.cli.commands.{cmd_name}"
+        ).command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from onnx import helper
 
 import fixtensor as ft
-from fixtensor.cli import run
+from fixtensor.cli.commands import run
 from fixtensor.cli.main import main
 from fixtensor.fixedpoint.arithmetic import CHOICES
 from support.cli import COMMAND, DIGITS, SAMPLES, fixtensor, in_subprocess, run_json

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fixtensor as ft
-from fixtensor.cli.preview import Preview
+from fixtensor.cli.output.preview import Preview
 from fixtensor.runtime.batching import executors
 from support.cli import fixtensor, run_json
 from support.graphs import parsed

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from fixtensor.cli import options
-from fixtensor.cli.terminal import counted, printable, progress_bar
+from fixtensor.cli.output.terminal import counted, printable, progress_bar
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.vectors.checking.verification import verify
 from fixtensor.vectors.folder.manifest import CASES, MANIFEST

@@ -7,7 +7,7 @@ import click
 
 from fixtensor.cli import options
 from fixtensor.cli.main import MISMATCH
-from fixtensor.cli.terminal import printable
+from fixtensor.cli.output.terminal import printable
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.vectors.diagnosis.witness_diff import Diff, cause_lines, finding, unchecked_words
 

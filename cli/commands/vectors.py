@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from fixtensor.cli import options
+from fixtensor.cli.output.terminal import counted, printable, progress_bar
 from fixtensor.cli.readers import read_inputs
-from fixtensor.cli.terminal import counted, printable, progress_bar
 from fixtensor.runtime.batching.splitting import Batches
 from fixtensor.runtime.session import Session
 from fixtensor.vectors import export, lookup_table, operator_suite

@@ -11,9 +11,9 @@ import click
 
 from fixtensor.cli import options
 from fixtensor.cli.main import MISMATCH
+from fixtensor.cli.output.sinks import inert
+from fixtensor.cli.output.terminal import aligned, printable, progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
-from fixtensor.cli.sinks import inert
-from fixtensor.cli.terminal import aligned, printable, progress_bar
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.files import staged
 from fixtensor.runtime.report import wording

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import fixtensor.ops  # noqa: F401 (fills the registry)
-from fixtensor.cli.terminal import aligned, counted
+from fixtensor.cli.output.terminal import aligned, counted
 from fixtensor.ops.registry import EXACT, ROUNDED_ONCE, Operator, all_operators
 
 

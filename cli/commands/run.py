@@ -7,11 +7,11 @@ from typing import Any
 import click
 
 from fixtensor.cli import options
-from fixtensor.cli.preview import Preview
+from fixtensor.cli.output.preview import Preview
+from fixtensor.cli.output.results import Results
+from fixtensor.cli.output.sinks import file_sink, suffix_of
+from fixtensor.cli.output.terminal import progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
-from fixtensor.cli.results import Results
-from fixtensor.cli.sinks import file_sink, suffix_of
-from fixtensor.cli.terminal import progress_bar
 from fixtensor.runtime.batching.executors import answered
 from fixtensor.runtime.batching.splitting import Batches
 from fixtensor.runtime.session import Session

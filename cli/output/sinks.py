@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.cli.results import Grid, Piece, Results, as_grid, spool
+from fixtensor.cli.output.results import Grid, Piece, Results, as_grid, spool
 from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.mantissas.conversion import decimal_text

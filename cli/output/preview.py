@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fixtensor.cli.results import Piece, Results, as_grid
-from fixtensor.cli.terminal import aligned, counted, printable
+from fixtensor.cli.output.results import Piece, Results, as_grid
+from fixtensor.cli.output.terminal import aligned, counted, printable
 from fixtensor.runtime.planning.step import Value
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.folder.encoding import Json
