@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.shapes import Array
 
 HintKind = Literal["division", "sign", "lookup", "bias"]
 

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.formula import RELATIONS
+from fixtensor.fixedpoint.compiler.interpreter import RELATIONS
 from fixtensor.fixedpoint.errors import DomainError, InvalidTypeError, InvalidValueError, RangeError
 from fixtensor.fixedpoint.formats import BUILT_IN, Format
 from fixtensor.fixedpoint.integers import Integers

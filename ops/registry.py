@@ -26,6 +26,7 @@ ROUNDED_ONCE = "rounded once"
 
 ML_DOMAIN = "ai.onnx.ml"
 ORION_DOMAIN = "orion"  # operators that ONNX lacks; no model can name them
+FUSED_DOMAIN = "fixtensor"  # what `fuse` makes of a pattern; no model can name these either
 
 # The element types that an operator's data may have.
 ALL = ("fixed", "integer", "bool", "complex", "string")
@@ -111,5 +112,5 @@ def find_operator(domain: str, name: str, opset: int) -> Operator | None:
 
 
 def all_operators() -> dict[tuple[str, str], list[Operator]]:
-    """The definitions of each (domain, name), oldest first."""
-    return dict(sorted(_definitions.items()))
+    """The definitions of each (domain, name) that users can call on, oldest first."""
+    return {key: _definitions[key] for key in sorted(_definitions) if key[0] != FUSED_DOMAIN}

@@ -19,7 +19,7 @@ from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import ModelSource, read_model
 from fixtensor.runtime.planning.feeds import converted_feeds
 from fixtensor.runtime.planning.plan import Plan
-from fixtensor.runtime.planning.step import Value
+from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.rewrites.patterns import fuse_patterns
 from fixtensor.runtime.trace import Trace, traced_run
 

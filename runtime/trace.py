@@ -8,10 +8,10 @@ from fixtensor.fixedpoint.compiler.storage import magnitude_bits
 from fixtensor.fixedpoint.hints import Hint, division_hint, make_hint, recorded_in
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.intrinsics import sign
-from fixtensor.ops.linalg.matmul import bias_values
-from fixtensor.ops.variants.gemm import conv_bias_place
+from fixtensor.ops.support.biases import bias_values
+from fixtensor.ops.variants.ezkl import conv_bias_place
 from fixtensor.runtime.planning.plan import Plan
-from fixtensor.runtime.planning.step import Step, Value
+from fixtensor.runtime.planning.planned_node import PlannedNode, Value
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.elements.integer import IntegerElement
 from fixtensor.tensor.operands import element
@@ -58,7 +58,7 @@ class Trace:
 def traced_run(plan: Plan, inputs: Mapping[str, Value]) -> Trace:
     nodes = []
 
-    def observe(step: Step, arguments: Sequence[Value]) -> tuple[Value, ...]:
+    def observe(step: PlannedNode, arguments: Sequence[Value]) -> tuple[Value, ...]:
         node = step.node
         hints: list[Hint] = []
         with recorded_in(None if node.op_type in _LOOKUPS else hints):
@@ -94,7 +94,7 @@ def _hints_from_values(op_type: str, inputs: Sequence[Value], output: Value) -> 
     return []
 
 
-def _wide_bias(step: Step, inputs: Sequence[Value]) -> list[Hint]:
+def _wide_bias(step: PlannedNode, inputs: Sequence[Value]) -> list[Hint]:
     """No tensor of the format holds a bias at 2f bits, so it comes as a hint."""
     arithmetic = current_arithmetic()
     place = {"Gemm": arithmetic.gemm_bias, "Conv": arithmetic.conv_bias}.get(step.node.op_type)

@@ -7,13 +7,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import (
     InvalidAxisError,
     InvalidIndexError,
     InvalidTypeError,
     InvalidValueError,
 )
+from fixtensor.fixedpoint.shapes import Shape
 
 Axes: TypeAlias = int | Sequence[int] | None
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidTypeError, adopted
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers
@@ -16,6 +15,7 @@ from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, format_of
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.elements.base import Data, Element
 from fixtensor.tensor.elements.fixed import FixedElement

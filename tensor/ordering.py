@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array, magnitude_bits
+from fixtensor.fixedpoint.compiler.storage import magnitude_bits
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.reductions import Extreme
 from fixtensor.fixedpoint.mantissas.infinities import forbid_nan
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.tensor.dtypes import BOOL, STRING
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.elements.integer import IntegerElement

@@ -10,12 +10,12 @@ from typing import Any, Generic, Self, TypeAlias, TypeVar, overload
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, InvalidTypeError, InvalidValueError, adopted
 from fixtensor.fixedpoint.integers.reductions import Extreme
 from fixtensor.fixedpoint.mantissas.outside_values import as_array
 from fixtensor.fixedpoint.number_methods import NumberMethods
 from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.tensor import indices, numpy_protocol
 from fixtensor.tensor.dtypes import BOOL, INT64, element_of, inferred_element
 from fixtensor.tensor.elements.base import Data, Element

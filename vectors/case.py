@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError
-from fixtensor.runtime.planning.step import Value
+from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.trace import NodeTrace
 
 Reason = Literal["overflow", "domain", "output", "hint"]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fixtensor.cli.output.results import Piece, Results, as_grid
 from fixtensor.cli.output.terminal import aligned, counted, printable
-from fixtensor.runtime.planning.step import Value
+from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.folder.encoding import Json
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.errors import located
 from fixtensor.runtime.files import file_errors
-from fixtensor.runtime.planning.step import Value
+from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.folder.digest import OutputDigest, digest
 from fixtensor.vectors.folder.encoding import as_tensor, compact, encode_value

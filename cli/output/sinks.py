@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from fixtensor.cli.output.results import Grid, Piece, Results, as_grid, spool
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.mantissas.conversion import decimal_text
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.files import staged
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element

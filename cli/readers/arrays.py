@@ -14,10 +14,10 @@ from typing import IO, Any
 import numpy as np
 
 from fixtensor.cli.readers.rows import Rows
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.outside_values import plain_array
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.files import file_errors
 
 NPY_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"

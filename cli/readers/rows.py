@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import located
+from fixtensor.fixedpoint.shapes import Array, Shape
 
 
 class Rows(ABC):

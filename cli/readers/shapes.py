@@ -2,8 +2,8 @@
 
 import math
 
-from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.runtime.graph import ValueInfo
 
 Declared = list[int | str | None]

@@ -13,8 +13,8 @@ from fixtensor.cli.readers.lines import SAMPLE_LINES, Lines, Row
 from fixtensor.cli.readers.numbers import MARKS, Mark, is_number, plain_number
 from fixtensor.cli.readers.rows import Rows
 from fixtensor.cli.readers.shapes import sample_width, shape_of_table
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import FileError, InvalidValueError
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.runtime.graph import ValueInfo
 
 

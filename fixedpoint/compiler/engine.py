@@ -8,13 +8,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
-from fixtensor.fixedpoint.compiler.cpu.launch import Access, Launch, broadcast_shape, layout_for
-from fixtensor.fixedpoint.compiler.formula import Outputs, Program, interpret, linearize
+from fixtensor.fixedpoint.compiler.cpu.launch import Access, Launch, layout_for
+from fixtensor.fixedpoint.compiler.formula import Formula, Outputs, linearize
+from fixtensor.fixedpoint.compiler.interpreter import interpret
 from fixtensor.fixedpoint.compiler.lowering import LOWERINGS
 from fixtensor.fixedpoint.compiler.settings import current_engine, is_portable
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.compiler.symbol import Symbol
 from fixtensor.fixedpoint.limits import check_size, current_limits
+from fixtensor.fixedpoint.shapes import Array, broadcast_shape
 
 if TYPE_CHECKING:
     from fixtensor.fixedpoint.compiler.cpu.jit import Kernel
@@ -26,7 +27,7 @@ _WIDEST_COMPILED = 960  # float guesses overflow from 2^1024
 _GEOMETRIES_KEPT = 64
 
 
-class Trace:
+class TracedFormula:
     def __init__(self, outputs: Sequence[Symbol], fault: Symbol | None) -> None:
         self._outputs, self._fault = outputs, fault
         self._plain = linearize(outputs, fault, {})
@@ -63,7 +64,7 @@ class Trace:
         return pays and size > 0 and 0 < self._lowered.width <= _WIDEST_COMPILED
 
     @cached_property
-    def _lowered(self) -> Program:
+    def _lowered(self) -> Formula:
         return linearize(self._outputs, self._fault, LOWERINGS)
 
     def _kernel_for(self, accesses: tuple[Access, ...]) -> Kernel | None:

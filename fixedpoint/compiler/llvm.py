@@ -7,8 +7,8 @@ from typing import Any
 from llvmlite import ir
 
 from fixtensor.fixedpoint.compiler.cpu.launch import DATA_OFFSET
-from fixtensor.fixedpoint.compiler.formula import Step
-from fixtensor.fixedpoint.compiler.storage import DType
+from fixtensor.fixedpoint.compiler.formula import Instruction
+from fixtensor.fixedpoint.shapes import DType
 
 Value = Any  # an llvmlite value; llvmlite has no type information
 
@@ -74,7 +74,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         address = self.gep(table, [self.resize(row, 64)], inbounds=True, source_etype=entry)
         return self.read(address, storage, width, is_small=False)
 
-    def compute(self, step: Step, args: list[Value]) -> Value:
+    def compute(self, step: Instruction, args: list[Value]) -> Value:
         op, kind = step.op, ir.IntType(step.width)
         if op == "constant":
             return kind(step.detail)

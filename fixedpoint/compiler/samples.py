@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.formula import Input, Program, evaluate
-from fixtensor.fixedpoint.compiler.storage import Array, capacity, to_objects, to_storage
+from fixtensor.fixedpoint.compiler.formula import Formula, Input
+from fixtensor.fixedpoint.compiler.interpreter import evaluate
+from fixtensor.fixedpoint.compiler.storage import capacity, to_objects, to_storage
+from fixtensor.fixedpoint.shapes import Array
 
 # An operand that a kernel reads once a row has one value for each group.
 GROUPS, GROUP_SIZE = 12, 32
@@ -23,23 +25,25 @@ class Samples(NamedTuple):
     """A sample is neither where it breaks a bound that the formula's callers vouch for."""
 
 
-def draw_samples(program: Program, is_repeated: list[bool]) -> Samples:
+def draw_samples(formula: Formula, is_repeated: list[bool]) -> Samples:
     rng, shape = random.Random(0), (GROUPS, GROUP_SIZE)
-    constants = sorted({abs(step.detail) for step in program.steps if step.op == "constant"} | {1})
+    constants = sorted(
+        {abs(step.detail) for step in formula.instructions if step.op == "constant"} | {1}
+    )
     inputs = []
     for position, repeats in enumerate(is_repeated):
-        given = program.inputs.get(position, Input(np.dtype(np.int32), 0, 0))
+        given = formula.inputs.get(position, Input(np.dtype(np.int32), 0, 0))
         size = 1 if repeats else GROUP_SIZE
         drawn = _values(rng, given, constants, GROUPS * size)
         spread = np.broadcast_to(np.array(drawn, object).reshape(GROUPS, size), shape)
         inputs.append(to_storage(spread, given.storage))
 
-    values, is_void = evaluate(program, inputs)
-    outputs = [to_objects(np.broadcast_to(values[step], shape)) for step, _ in program.outputs]
-    for output, (_, storage) in zip(outputs, program.outputs, strict=True):
+    values, is_void = evaluate(formula, inputs)
+    outputs = [to_objects(np.broadcast_to(values[step], shape)) for step, _ in formula.outputs]
+    for output, (_, storage) in zip(outputs, formula.outputs, strict=True):
         low, high = capacity(storage)
         is_void = is_void | (output < low) | (output > high)
-    is_faulty = np.broadcast_to(program.fault is not None and values[program.fault] != 0, shape)
+    is_faulty = np.broadcast_to(formula.fault is not None and values[formula.fault] != 0, shape)
     return Samples(inputs, outputs, ~is_faulty & ~is_void, is_faulty & ~is_void)
 
 

@@ -7,14 +7,10 @@ any other.
 
 import sys
 from functools import cache
-from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-DType: TypeAlias = np.dtype[Any]
-Shape: TypeAlias = tuple[int, ...]
+from fixtensor.fixedpoint.shapes import Array, DType
 
 FLOAT_BITS = 53  # float64 holds every integer up to 2^53
 

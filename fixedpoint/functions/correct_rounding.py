@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.compiler.symbol import lift
 from fixtensor.fixedpoint.errors import RangeError, at_index
 from fixtensor.fixedpoint.formats import Format
@@ -20,6 +19,7 @@ from fixtensor.fixedpoint.integers.intrinsics import clamp
 from fixtensor.fixedpoint.integers.rounding import Rounding, round_quotient
 from fixtensor.fixedpoint.mantissas.fitting import fitted, overflow_error
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.shapes import Array, Shape
 
 # Takes a Goal and the operands: Exacts, the first of which is an array, and hashable constants.
 Function: TypeAlias = Callable[..., Enclosure]

@@ -10,24 +10,22 @@ from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.engine import Trace
+from fixtensor.fixedpoint.compiler.engine import TracedFormula
 from fixtensor.fixedpoint.compiler.lowering import MAGIC_BITS
 from fixtensor.fixedpoint.compiler.storage import (
-    Array,
-    DType,
-    Shape,
     magnitude_bits,
     storage_for,
     to_objects,
     to_storage,
 )
 from fixtensor.fixedpoint.compiler.symbol import Symbol
+from fixtensor.fixedpoint.shapes import Array, DType, Shape
 
 # What a formula computes with: an int, an Integers, or the Symbol that stands for one while the
 # formula is traced. All three have Python's integer operators.
 Ints: TypeAlias = Any
 
-Formula = TypeVar("Formula", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Composite:
@@ -39,7 +37,7 @@ class Composite:
         raise NotImplementedError
 
 
-def fused(formula: Formula) -> Formula:
+def fused(formula: Function) -> Function:
     """Make an elementwise formula run as one pass over its broadcast arguments.
 
     The result is that of calling the formula plainly. Arguments are positional: Integers, tuples
@@ -59,7 +57,7 @@ def fused(formula: Formula) -> Formula:
             return Integers(outputs[0][0], outputs[1][0])
         return _build(template, map(Integers, *outputs))
 
-    return cast(Formula, run)
+    return cast(Function, run)
 
 
 def _operator(function: Callable[..., Any]) -> Callable[..., Integers]:
@@ -244,7 +242,7 @@ def _array_outlines(outline: Any) -> Iterator[tuple[DType, int]]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _traced(formula: Callable[..., Any], signature: Any) -> tuple[Trace, Any]:
+def _traced(formula: Callable[..., Any], signature: Any) -> tuple[TracedFormula, Any]:
     def input_symbol(position: int, storage: DType, bits: int) -> Symbol:
         high = (1 << bits) - 1
         detail = (position, storage, storage.kind == "f" and bits <= MAGIC_BITS)
@@ -259,4 +257,6 @@ def _traced(formula: Callable[..., Any], signature: Any) -> tuple[Trace, Any]:
         _faults.reset(token)
     outputs: list[Symbol] = []
     template = _describe_result(result, outputs)
-    return Trace(outputs, functools.reduce(operator.or_, faults) if faults else None), template
+    return TracedFormula(
+        outputs, functools.reduce(operator.or_, faults) if faults else None
+    ), template

@@ -1,10 +1,10 @@
 """Cuts wide integers into limbs that NumPy and BLAS can handle exactly, and joins the results."""
 
-from fixtensor.fixedpoint.compiler.storage import DType
 from fixtensor.fixedpoint.integers import fused
 from fixtensor.fixedpoint.integers.array import Ints, stored
 from fixtensor.fixedpoint.integers.intrinsics import within
 from fixtensor.fixedpoint.integers.rounding import round_quotient
+from fixtensor.fixedpoint.shapes import DType
 
 
 def limb_spacing(bits: int, count: int) -> int:

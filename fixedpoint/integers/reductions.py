@@ -1,4 +1,4 @@
-"""Exact sums and extremes along axes."""
+"""Exact sums, extremes and counts along axes."""
 
 import math
 from collections.abc import Callable
@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
+from fixtensor.fixedpoint.shapes import Array, Shape
 
 Extreme = Literal["min", "max"]
 _WORD = np.dtype(np.int64)
@@ -52,3 +52,14 @@ def extreme(which: Extreme, values: Integers, axes: Shape, keepdims: bool) -> In
             half = (size + 1) // 2
             values = pick(values[*before, :half], values[*before, size - half :])
     return values if keepdims else values.moved(lambda array: array.squeeze(axes))
+
+
+def count_at_most(edges: Integers, values: Integers) -> Array:
+    """How many of its row's sorted edges lie at or below each value. One row may serve all."""
+    rows, size = edges.shape
+    starts = np.arange(rows)[:, None] * size - 1
+    flat, counts = edges.moved(np.ravel), np.zeros(values.shape, np.int64)
+    for bit in reversed(range(size.bit_length())):
+        probes = np.minimum(counts + (1 << bit), size)
+        counts = np.where((flat[starts + probes] <= values).array, probes, counts)
+    return np.ascontiguousarray(counts)

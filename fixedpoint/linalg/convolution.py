@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.linalg import winograd
 from fixtensor.fixedpoint.linalg.matmul import bilinear
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.window import Window
 
 # Patches are gathered about this many elements at a time, and so stay in the cache.

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
 from fixtensor.fixedpoint.compiler.settings import is_portable
-from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS, Array, Shape
+from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
 from fixtensor.fixedpoint.integers.reductions import total
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 
 _DOUBLE = np.dtype(np.float64)
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS, Array
+from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, common_arrays, stored
 from fixtensor.fixedpoint.linalg.matmul import bilinear
 from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.window import Window
 
 Tile = tuple[Ints, ...]  # a square of arrays, row by row

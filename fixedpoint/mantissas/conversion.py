@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS, Array, as_float64
+from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS, as_float64
 from fixtensor.fixedpoint.errors import InvalidTypeError, RangeError, at_index
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers, fused
@@ -23,6 +23,7 @@ from fixtensor.fixedpoint.mantissas.infinities import (
 )
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.shapes import Array
 
 # A model's constant this large that does not fit is a mask, and means infinity.
 MASK_MAGNITUDE = 10**9

@@ -6,7 +6,6 @@ from typing import Any
 
 from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import RangeError, at_index
 from fixtensor.fixedpoint.formats import Format, smallest_format_for
 from fixtensor.fixedpoint.integers import Integers, fused
@@ -16,6 +15,7 @@ from fixtensor.fixedpoint.integers.reductions import extreme
 from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import approximately
+from fixtensor.fixedpoint.shapes import Shape
 
 ExactFormula = Callable[..., Exact]
 

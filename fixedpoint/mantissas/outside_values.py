@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array, DType
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.shapes import Array, DType
 
 # Beyond 10^+-5000 no format can tell numbers apart, and expanding 1e999999999 would hang.
 _DECIMAL_REACH = 5000

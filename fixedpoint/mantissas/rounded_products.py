@@ -7,8 +7,7 @@ from typing import Self
 import numpy as np
 
 from fixtensor.fixedpoint import hints
-from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
-from fixtensor.fixedpoint.compiler.storage import Array, Shape, storage_for
+from fixtensor.fixedpoint.compiler.storage import storage_for
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import within
@@ -17,6 +16,7 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.linalg.matmul import check_matmul_shapes
 from fixtensor.fixedpoint.mantissas.fitting import unbounded
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 from fixtensor.fixedpoint.window import Window
 
 # A pass adds this many products to each running sum, so that it is bound by arithmetic and not by

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import DomainError, InvalidTypeError, at_index
 from fixtensor.fixedpoint.formats import BUILT_IN
 from fixtensor.fixedpoint.functions import elementary
@@ -28,6 +27,7 @@ from fixtensor.fixedpoint.operations import elementwise
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.recipes import complex_functions
 from fixtensor.fixedpoint.recipes.complex_functions import ONE, ExactComplex
+from fixtensor.fixedpoint.shapes import Shape
 
 PART = BUILT_IN["FP64x64"]
 

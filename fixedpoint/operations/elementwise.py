@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from fixtensor.fixedpoint import functions
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.formula import RELATIONS
+from fixtensor.fixedpoint.compiler.interpreter import RELATIONS
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, first_true

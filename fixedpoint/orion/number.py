@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import DivisionByZeroError, FixtensorError, RangeError
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers.array import Composite, Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import where, within
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.orion.panics import StepFailed, beyond_range
+from fixtensor.fixedpoint.shapes import Shape
 
 
 def panic_if(condition: Ints, kind: type[FixtensorError], reason: str) -> None:

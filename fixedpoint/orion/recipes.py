@@ -5,7 +5,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
 from fixtensor.fixedpoint.compiler.formula import Table
 from fixtensor.fixedpoint.errors import DomainError, at_index
 from fixtensor.fixedpoint.formats import Format
@@ -26,6 +25,7 @@ from fixtensor.fixedpoint.orion.constants import Segments, constants_of, require
 from fixtensor.fixedpoint.orion.number import Number, panic_if
 from fixtensor.fixedpoint.orion.panics import PANIC, StepFailed
 from fixtensor.fixedpoint.rationals.array import approximately
+from fixtensor.fixedpoint.shapes import broadcast_shape
 
 
 def _whole(a: Number, rounding: Rounding) -> Number:

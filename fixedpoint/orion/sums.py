@@ -7,7 +7,6 @@ import numpy as np
 
 from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import RangeError, at_index
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers
@@ -17,6 +16,7 @@ from fixtensor.fixedpoint.mantissas.fitting import rounded
 from fixtensor.fixedpoint.mantissas.rounded_products import Factors
 from fixtensor.fixedpoint.orion.panics import PANIC, as_panics, beyond_range
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.shapes import Array, Shape
 
 _PRODUCTS_AT_ONCE = 1 << 20
 

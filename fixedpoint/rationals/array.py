@@ -11,8 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
-from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS, Array, Shape, as_float64
+from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS, as_float64
 from fixtensor.fixedpoint.errors import DivisionByZeroError, DomainError, at_index
 from fixtensor.fixedpoint.integers import Integers, fused, reductions
 from fixtensor.fixedpoint.integers.array import Composite, Ints, forbid
@@ -20,6 +19,7 @@ from fixtensor.fixedpoint.integers.intrinsics import isqrt, maximum, minimum, wh
 from fixtensor.fixedpoint.integers.rounding import Rounding, round_quotient
 from fixtensor.fixedpoint.linalg import matmul
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
+from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 
 Rational: TypeAlias = "Exact | int | float | Fraction"
 

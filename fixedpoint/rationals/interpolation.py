@@ -7,13 +7,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, minimum
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals.array import Exact, choose
+from fixtensor.fixedpoint.shapes import Array, broadcast_shape
 
 # What lies beyond the ends of an axis: zeros, the last pixel, or a mirror at that pixel's outer
 # edge or at its centre.

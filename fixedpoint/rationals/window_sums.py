@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.integers import fused
 from fixtensor.fixedpoint.integers.reductions import summed
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals.array import Exact
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.window import Window
 
 _WHOLE_TAPS = 4  # a window this small is done in one pass

@@ -5,7 +5,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.functions import argument_reduction
 from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal
 from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
@@ -13,6 +12,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import concatenated
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.shapes import Array
 
 EXTRA_BITS = 32
 _BLOCK = 1 << 20  # entries of the transform's matrix that are held at once

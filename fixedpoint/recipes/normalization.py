@@ -7,7 +7,6 @@ format can magnify its error to half a unit, and leaves one multiplication for e
 import math
 from typing import NamedTuple
 
-from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import DomainError, at_index
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import fused
@@ -15,6 +14,7 @@ from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.roots import over_root
+from fixtensor.fixedpoint.shapes import Shape
 
 _LOW_BITS = 30  # times a 32-bit mantissa, with room for the offset
 

@@ -6,7 +6,6 @@ with x: where it is zero an element has no weight, unless that holds for its who
 then uniform.
 """
 
-from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.functions import argument_reduction
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
 from fixtensor.fixedpoint.functions.by_name import approximate
@@ -16,6 +15,7 @@ from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import concatenated
 from fixtensor.fixedpoint.integers.intrinsics import maximum, where
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.shapes import Shape
 
 EXTRA_BITS = 16
 

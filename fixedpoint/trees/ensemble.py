@@ -5,17 +5,17 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.intrinsics import clamp, where
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
+from fixtensor.fixedpoint.integers.reductions import count_at_most
 from fixtensor.fixedpoint.integers.rounding import Rounding
-from fixtensor.fixedpoint.integers.search import count_at_most
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.infinities import with_infinities
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.trees.walk import compiled_walk
 
 RELATIONS = ("<=", "<", ">=", ">", "==", "!=")

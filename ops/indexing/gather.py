@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, REALS, operator
 from fixtensor.ops.support.arguments import checked, integer_array, one_int, truth_array
 from fixtensor.tensor.dtypes import INT64

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.indexing.gather import element_coordinates, tuple_positions
 from fixtensor.ops.layout.joining import concat
 from fixtensor.ops.numeric.arithmetic import absorbing

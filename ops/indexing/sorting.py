@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.registry import BOOLS, EXACT, REALS, operator
 from fixtensor.ops.support.arguments import IntList, checked, one_int
 from fixtensor.tensor.dtypes import INT64

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.outside_values import plain_array
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.layout.shapes import expand
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, REALS, operator
 from fixtensor.ops.support.arguments import (

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.shapes import broadcast_shape
 from fixtensor.ops.registry import ALL, EXACT, operator
 from fixtensor.ops.support.arguments import IntList, checked, int_list, tensor_list
 from fixtensor.tensor.indices import normalized_axes, normalized_axis

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.registry import ALL, EXACT, operator
 from fixtensor.ops.support.arguments import (
     IntList,

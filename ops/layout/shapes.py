@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
-from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.shapes import Shape, broadcast_shape
 from fixtensor.ops.registry import ALL, EXACT, operator
 from fixtensor.ops.support.arguments import IntList, checked, int_list, one_of, per_axis
 from fixtensor.tensor.dtypes import INT64

@@ -1,4 +1,4 @@
-"""Einsum and other linear algebra, exact until the one rounding at the end."""
+"""Einsum, exact until the one rounding at the end."""
 
 import functools
 import math
@@ -8,21 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidValueError, located
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.fixedpoint.rationals.long_products import determinants
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.linalg.equations import Equation, parse_equation
-from fixtensor.ops.linalg.matmul import gemm
-from fixtensor.ops.registry import ORION_DOMAIN, REALS, ROUNDED_ONCE, operator
+from fixtensor.ops.registry import REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked
 from fixtensor.tensor.elements.base import Element
 from fixtensor.tensor.operands import element, exact, rearranged, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
-__all__ = ["det", "einsum", "linear"]
+__all__ = ["einsum"]
 
 
 class _Factor(NamedTuple):
@@ -164,21 +162,3 @@ def _einsum(text: str, operands: Sequence[AnyTensor]) -> AnyTensor:
     sums = _summed(add_up(factors, output, equation, kind), output)
     ordered = _diagonals(*sums, output).reshape(*equation.shape(equation.output))
     return rounded(ordered, first)
-
-
-@operator("Det", ROUNDED_ONCE, REALS, since=11)
-def det(x: AnyTensor) -> AnyTensor:
-    """The determinant of each matrix on the last two axes."""
-    if checked(x).ndim < 2 or x.shape[-1] != x.shape[-2]:
-        raise InvalidValueError(f"Det takes square matrices, not shape {x.shape}")
-    return rounded(determinants(exact(x)), x)
-
-
-@operator("linear", ROUNDED_ONCE, REALS, domain=ORION_DOMAIN)
-def linear(inputs: AnyTensor, weights: AnyTensor, bias: AnyTensor | None = None) -> AnyTensor:
-    """weights @ x + bias, for each vector x along the last axis of `inputs`."""
-    if not checked(inputs).ndim:
-        raise InvalidValueError("linear takes vectors, not a 0-d tensor")
-    *batch, features = inputs.shape
-    rows = gemm(inputs.reshape(math.prod(batch), features), checked(weights), bias, transB=1)
-    return rows.reshape(*batch, len(weights))

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.shapes import Shape
 
 _ELLIPSIS = "..."
 _FIRST_HIDDEN_LABEL = 0x100  # the axes of an ellipsis get labels that no equation can hold

@@ -1,24 +1,31 @@
-"""Matrix products and convolution."""
+"""Matrix products and determinants."""
 
-from collections.abc import Sequence
+import math
 
-from fixtensor.fixedpoint.arithmetic import Arithmetic, BiasPlace, current_arithmetic
-from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
-from fixtensor.fixedpoint.compiler.storage import Shape
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import Arithmetic, current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.mantissas.fitting import unbounded
+from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
-from fixtensor.fixedpoint.operations.sums_of_products import converted_bias
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.fixedpoint.window import Window
-from fixtensor.ops.registry import FIXED, NUMBERS, REALS, ROUNDED_ONCE, operator
-from fixtensor.ops.support.arguments import sliding_window
-from fixtensor.tensor.elements.fixed import FixedElement
-from fixtensor.tensor.operands import computed, element, exact, fixed_format_of, parameter
+from fixtensor.fixedpoint.rationals.long_products import determinants
+from fixtensor.fixedpoint.shapes import Array
+from fixtensor.ops.registry import (
+    NUMBERS,
+    ORION_DOMAIN,
+    REALS,
+    ROUNDED_ONCE,
+    operator,
+)
+from fixtensor.ops.support.arguments import checked
+from fixtensor.ops.support.biases import bias_values, check_bias_shape, with_bias
+from fixtensor.ops.support.images import check_shapes, gathered_rows, index_array
+from fixtensor.tensor.operands import computed, element, exact, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
-__all__ = ["conv", "gemm", "mat_mul", "matmul"]
+__all__ = ["det", "gemm", "grouped_mat_mul", "linear", "mat_mul", "matmul"]
 
 
 @operator("MatMul", ROUNDED_ONCE, NUMBERS)
@@ -41,41 +48,8 @@ def _matrix(tensor: AnyTensor, is_transposed: int) -> Exact:
     return Exact(transposed(values.numerator), values.denominator) if is_transposed else values
 
 
-def _affine(sums: Exact, alpha: Exact, bias: Exact, beta: Exact) -> Exact:
-    return sums * alpha + bias * beta
-
-
-def bias_values(bias: AnyTensor | Exact | None, place: BiasPlace, like: AnyTensor) -> Exact:
-    """A bias as it enters its sum. A model's constant arrives unrounded, since it may be `wide`."""
-    if isinstance(bias, Exact):
-        return converted_bias(bias, place, fixed_format_of(like), current_arithmetic())
-    return exact(0 if bias is None else bias)
-
-
-def check_bias_shape(bias: Shape, product: Shape) -> None:
-    if broadcast_shape(product, bias) != product:
-        raise InvalidValueError(f"a bias of shape {bias} does not fit a product {product}")
-
-
-def _biased(
-    sums: Exact, alpha: Exact, bias: Exact, beta: Exact, place: BiasPlace, like: AnyTensor
-) -> AnyTensor:
-    if place != "after" or not isinstance(kind := element(like), FixedElement):
-        return computed(_affine, sums, alpha, bias, beta, like=like)
-    fmt, rounding = kind.format, current_arithmetic().rounding
-    terms = [
-        Exact(unbounded(Exact.__mul__, factors, fmt.frac_bits, rounding), fmt.one)
-        for factors in ((sums, alpha), (bias, beta))
-    ]
-    return computed(Exact.__add__, *terms, like=like)
-
-
 def _wide_gemm_bias(arithmetic: Arithmetic) -> tuple[str, ...]:
     return ("c",) if arithmetic.gemm_bias == "wide" else ()
-
-
-def _wide_conv_bias(arithmetic: Arithmetic) -> tuple[str, ...]:
-    return ("b",) if arithmetic.conv_bias == "wide" else ()
 
 
 @operator("Gemm", ROUNDED_ONCE, REALS, since=7, parameters=_wide_gemm_bias)
@@ -98,51 +72,57 @@ def gemm(
     sums = kind.matrix_sums(left, right, arithmetic)
     bias = bias_values(c if beta else None, arithmetic.gemm_bias, a)
     check_bias_shape(bias.shape, sums.shape)
-    return _biased(sums, parameter(alpha, a), bias, parameter(beta, a), arithmetic.gemm_bias, a)
+    return with_bias(sums, parameter(alpha, a), bias, parameter(beta, a), arithmetic.gemm_bias, a)
 
 
-@operator("Conv", ROUNDED_ONCE, FIXED, parameters=_wide_conv_bias)
-def conv(
+@operator("Det", ROUNDED_ONCE, REALS, since=11)
+def det(x: AnyTensor) -> AnyTensor:
+    """The determinant of each matrix on the last two axes."""
+    if checked(x).ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise InvalidValueError(f"Det takes square matrices, not shape {x.shape}")
+    return rounded(determinants(exact(x)), x)
+
+
+@operator("linear", ROUNDED_ONCE, REALS, domain=ORION_DOMAIN)
+def linear(inputs: AnyTensor, weights: AnyTensor, bias: AnyTensor | None = None) -> AnyTensor:
+    """weights @ x + bias, for each vector x along the last axis of `inputs`."""
+    if not checked(inputs).ndim:
+        raise InvalidValueError("linear takes vectors, not a 0-d tensor")
+    *batch, features = inputs.shape
+    rows = gemm(inputs.reshape(math.prod(batch), features), checked(weights), bias, transB=1)
+    return rows.reshape(*batch, len(weights))
+
+
+@once_per_constant
+def _group_matrix(weights: Exact, group: int, is_transposed: bool) -> Exact:
+    return weights.moved(lambda array: array[group].T if is_transposed else array[group])
+
+
+@operator("GroupedMatMul", ROUNDED_ONCE, REALS, since=29)
+def grouped_mat_mul(
     x: AnyTensor,
-    w: AnyTensor,
-    b: AnyTensor | Exact | None = None,
+    weights: AnyTensor,
+    group_indices: AnyTensor,
+    bias: AnyTensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] | None = None,
-    group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    transB: int = 0,
 ) -> AnyTensor:
-    """Correlate x (batch, channels, *sizes) with w (filters, channels / group, *kernel)."""
-    window = conv_window(x, w, b, auto_pad, dilations, group, kernel_shape, pads, strides)
-    arithmetic, one = current_arithmetic(), exact(1)
-    sums = element(x).convolution_sums(exact(x), exact(w), window, group, arithmetic)
-    bias = bias_values(b, arithmetic.conv_bias, x)
-    if b is not None:
-        bias = bias.reshape(len(w), *[1] * (x.ndim - 2))
-    return _biased(sums, one, bias, one, arithmetic.conv_bias, x)
+    """y[m, i] = x[m] @ weights[g] + bias[g], where g is group_indices[m, i]."""
+    kind = element(x, weights, bias)
+    if (x.ndim, weights.ndim) != (2, 3) or weights.shape[2 if transB else 1] != x.shape[1]:
+        raise InvalidValueError(f"weights of shape {weights.shape} do not fit an input {x.shape}")
+    width, picks = weights.shape[1 if transB else 2], (len(x), *np.shape(group_indices)[-1:])
+    groups = index_array(group_indices, "group_indices", picks, len(weights))
+    check_shapes((len(weights), width), bias=bias)
+    check_size((groups.size, width))
 
-
-def conv_window(
-    x: AnyTensor,
-    w: AnyTensor,
-    b: AnyTensor | Exact | None = None,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] | None = None,
-    group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Window:
-    """Check Conv's arguments, and return the window that they describe."""
-    element(x, w, b)
-    if not (3 <= x.ndim == w.ndim and group > 0 and x.shape[1] == w.shape[1] * group):
-        raise InvalidValueError(
-            f"weights of shape {w.shape} in {group} group(s) do not fit an input of shape {x.shape}"
+    def products(group: int) -> tuple[Array, AnyTensor]:
+        rows = np.flatnonzero(groups == group)
+        matrix = _group_matrix(exact(weights), group, bool(transB))
+        sums = kind.matrix_sums(exact(x[rows // picks[-1]]), matrix, current_arithmetic())
+        return rows, computed(
+            Exact.__add__, sums, exact(0 if bias is None else bias[group]), like=x
         )
-    if len(w) % group or (b is not None and b.shape != (len(w),)):
-        raise InvalidValueError(f"{len(w)} filters need whole groups, and one bias each")
-    if kernel_shape is not None and tuple(kernel_shape) != w.shape[2:]:
-        raise InvalidValueError(f"kernel_shape {kernel_shape} is not that of weights {w.shape}")
-    return sliding_window(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+
+    parts = [products(group) for group in np.unique(groups).tolist()]
+    return gathered_rows(parts, (groups.size, width), x).reshape(*picks, width)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,
     IntAttribute,

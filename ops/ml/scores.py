@@ -1,6 +1,5 @@
 """From a classical model's exact scores to its outputs."""
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import forbid
@@ -8,6 +7,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose, domain_error
 from fixtensor.fixedpoint.recipes.softmax import softmax
 from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.support.arguments import one_of
 from fixtensor.ops.support.recipes import joined, working_bits, zero_of
 from fixtensor.tensor.operands import rounded

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.trees.ensemble import RELATIONS, Branches
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,

@@ -4,12 +4,12 @@ from fractions import Fraction
 from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.functions import activations
 from fixtensor.fixedpoint.functions.correct_rounding import Function, rounded_function
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.shapes import broadcast_shape
 from fixtensor.ops.numeric.elementary import method_operator
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked, float32, one_of

@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
@@ -15,6 +13,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.recipes.softmax import softmax
 from fixtensor.fixedpoint.scalar import format_of
+from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import IntList, int_list
 from fixtensor.ops.support.recipes import format_among, is_fixed, masked_values, working_bits

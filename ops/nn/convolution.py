@@ -1,4 +1,4 @@
-"""The relatives of Conv and MatMul."""
+"""Convolution: plain, transposed, deformable and causal."""
 
 import math
 from collections.abc import Sequence
@@ -7,30 +7,88 @@ from dataclasses import replace
 import numpy as np
 
 from fixtensor.fixedpoint import functions
-from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
+from fixtensor.fixedpoint.arithmetic import Arithmetic, current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.interpolation import neighbours, sampled
 from fixtensor.fixedpoint.rationals.window_sums import overlap_added
+from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.fixedpoint.window import Window
-from fixtensor.ops.linalg.matmul import conv_window
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis, sliding_window
-from fixtensor.ops.support.images import check_shapes, gathered_rows, index_array, spatial_sizes
-from fixtensor.tensor.operands import computed, element, exact, fixed_format_of, rearranged, rounded
+from fixtensor.ops.support.biases import bias_values, with_bias
+from fixtensor.ops.support.images import check_shapes, spatial_sizes
+from fixtensor.tensor.operands import (
+    computed,
+    element,
+    exact,
+    fixed_format_of,
+    rearranged,
+    rounded,
+)
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = [
     "causal_conv_with_state",
     "col2_im",
     "col2im",
+    "conv",
     "conv_transpose",
     "deform_conv",
-    "grouped_mat_mul",
 ]
+
+
+def _wide_conv_bias(arithmetic: Arithmetic) -> tuple[str, ...]:
+    return ("b",) if arithmetic.conv_bias == "wide" else ()
+
+
+@operator("Conv", ROUNDED_ONCE, FIXED, parameters=_wide_conv_bias)
+def conv(
+    x: AnyTensor,
+    w: AnyTensor,
+    b: AnyTensor | Exact | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> AnyTensor:
+    """Correlate x (batch, channels, *sizes) with w (filters, channels / group, *kernel)."""
+    window = conv_window(x, w, b, auto_pad, dilations, group, kernel_shape, pads, strides)
+    arithmetic, one = current_arithmetic(), exact(1)
+    sums = element(x).convolution_sums(exact(x), exact(w), window, group, arithmetic)
+    bias = bias_values(b, arithmetic.conv_bias, x)
+    if b is not None:
+        bias = bias.reshape(len(w), *[1] * (x.ndim - 2))
+    return with_bias(sums, one, bias, one, arithmetic.conv_bias, x)
+
+
+def conv_window(
+    x: AnyTensor,
+    w: AnyTensor,
+    b: AnyTensor | Exact | None = None,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Window:
+    """Check Conv's arguments, and return the window that they describe."""
+    element(x, w, b)
+    if not (3 <= x.ndim == w.ndim and group > 0 and x.shape[1] == w.shape[1] * group):
+        raise InvalidValueError(
+            f"weights of shape {w.shape} in {group} group(s) do not fit an input of shape {x.shape}"
+        )
+    if len(w) % group or (b is not None and b.shape != (len(w),)):
+        raise InvalidValueError(f"{len(w)} filters need whole groups, and one bias each")
+    if kernel_shape is not None and tuple(kernel_shape) != w.shape[2:]:
+        raise InvalidValueError(f"kernel_shape {kernel_shape} is not that of weights {w.shape}")
+    return sliding_window(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
 
 
 def _channel_bias(bias: AnyTensor | None, rank: int) -> Exact:
@@ -227,38 +285,3 @@ def causal_conv_with_state(
         return rounded(sums, x), state
     gate = functions.approximate("sigmoid", sums, fmt.magnitude_bits + 2)
     return computed(Exact.__mul__, sums, gate, like=x), state
-
-
-@once_per_constant
-def _group_matrix(weights: Exact, group: int, is_transposed: bool) -> Exact:
-    return weights.moved(lambda array: array[group].T if is_transposed else array[group])
-
-
-@operator("GroupedMatMul", ROUNDED_ONCE, REALS, since=29)
-def grouped_mat_mul(
-    x: AnyTensor,
-    weights: AnyTensor,
-    group_indices: AnyTensor,
-    bias: AnyTensor | None = None,
-    *,
-    transB: int = 0,
-) -> AnyTensor:
-    """y[m, i] = x[m] @ weights[g] + bias[g], where g is group_indices[m, i]."""
-    kind = element(x, weights, bias)
-    if (x.ndim, weights.ndim) != (2, 3) or weights.shape[2 if transB else 1] != x.shape[1]:
-        raise InvalidValueError(f"weights of shape {weights.shape} do not fit an input {x.shape}")
-    width, picks = weights.shape[1 if transB else 2], (len(x), *np.shape(group_indices)[-1:])
-    groups = index_array(group_indices, "group_indices", picks, len(weights))
-    check_shapes((len(weights), width), bias=bias)
-    check_size((groups.size, width))
-
-    def products(group: int) -> tuple[Array, AnyTensor]:
-        rows = np.flatnonzero(groups == group)
-        matrix = _group_matrix(exact(weights), group, bool(transB))
-        sums = kind.matrix_sums(exact(x[rows // picks[-1]]), matrix, current_arithmetic())
-        return rows, computed(
-            Exact.__add__, sums, exact(0 if bias is None else bias[group]), like=x
-        )
-
-    parts = [products(group) for group in np.unique(groups).tolist()]
-    return gathered_rows(parts, (groups.size, width), x).reshape(*picks, width)

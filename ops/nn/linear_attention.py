@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.ops.nn.attention import PRECISION, score_scale, split_heads
 from fixtensor.ops.registry import FIXED, operator
 from fixtensor.ops.support.arguments import one_of

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import DivisionByZeroError
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.recipes.softmax import log_sum_exp
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.nn.softmax import log_softmax
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import one_of

@@ -7,9 +7,9 @@ k fraction bits, and round is the arithmetic's. All else is exact.
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fixtensor.fixedpoint import functions, hints
-from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
-from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
@@ -17,13 +17,21 @@ from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.rationals.window_sums import window_sums
 from fixtensor.fixedpoint.recipes import normalization
 from fixtensor.fixedpoint.recipes.normalization import Moments, moments
+from fixtensor.fixedpoint.shapes import Shape, broadcast_shape
 from fixtensor.fixedpoint.window import Window
-from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
+from fixtensor.ops.registry import FIXED, FUSED_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import float32, int_list
 from fixtensor.ops.support.images import check_shapes, spatial_sizes
 from fixtensor.tensor.indices import normalized_axes, normalized_axis
-from fixtensor.tensor.operands import computed, element, exact, fixed_format_of, parameter
-from fixtensor.tensor.tensor import AnyTensor
+from fixtensor.tensor.operands import (
+    computed,
+    element,
+    exact,
+    fixed_format_of,
+    parameter,
+    rearranged,
+)
+from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = [
     "batch_normalization",
@@ -258,3 +266,31 @@ def lrn(
     exponent = (logarithm * -parameter(beta, x)).minimum(128)
     factor = functions.approximate("exp", exponent, width + 2)
     return computed(Exact.__mul__, values, factor, like=x)
+
+
+@operator("LayerNormalization", _STANDARDIZED, FIXED, domain=FUSED_DOMAIN)
+def _layer_norm(
+    x: AnyTensor,
+    scale: AnyTensor | None,
+    bias: AnyTensor | None,
+    *,
+    axes: Sequence[int],
+    epsilon: float,
+) -> AnyTensor:
+    """Unlike ONNX's operator, the pattern may have any axes, and broadcasts both ways."""
+    operands = [
+        x,
+        Tensor(1, x.dtype) if scale is None else scale,
+        *([] if bias is None else [bias]),
+    ]
+    shape = broadcast_shape(*(operand.shape for operand in operands))
+    ends = [axis - x.ndim for axis in normalized_axes(axes, x.ndim)]
+    last = range(-len(ends), 0)
+    if shape == x.shape and ends == list(last):
+        return layer_normalization(*operands, axis=last[0], epsilon=epsilon)  # type: ignore[no-any-return]
+    moved = [
+        rearranged(lambda array: np.moveaxis(np.broadcast_to(array, shape), ends, last), operand)
+        for operand in operands
+    ]
+    result = layer_normalization(*moved, axis=last[0], epsilon=epsilon)
+    return rearranged(lambda array: np.moveaxis(array, last, ends), result)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidValueError, LimitError
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
@@ -18,6 +17,7 @@ from fixtensor.fixedpoint.mantissas.infinities import forbid_nan
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.roots import root, whole_power
 from fixtensor.fixedpoint.rationals.window_sums import passes, window_sums
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import IntList, int_list, sliding_window

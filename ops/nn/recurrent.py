@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
@@ -14,6 +13,7 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.registry import FIXED, operator
 from fixtensor.ops.support.arguments import IntList, float32, int_list, one_of
 from fixtensor.ops.support.recipes import carried, format_among, joined, working_bits, zeros

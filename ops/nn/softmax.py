@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.functions import elementary
 from fixtensor.fixedpoint.functions.correct_rounding import rounded_function
 from fixtensor.fixedpoint.integers import Integers
@@ -15,6 +14,7 @@ from fixtensor.fixedpoint.mantissas.infinities import with_infinities
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.recipes import softmax as softmaxes
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.numeric.reductions import kept_shape, reduction
 from fixtensor.ops.registry import EXACT, FIXED, ORION_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.shapes import broadcast_shape
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, FIXED, REALS, operator
 from fixtensor.ops.support.arguments import checked, tensor_like, truth_array
 from fixtensor.tensor.dtypes import BOOL

@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import forbid
-from fixtensor.fixedpoint.integers.search import count_at_most
+from fixtensor.fixedpoint.integers.reductions import count_at_most
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import domain_error
 from fixtensor.fixedpoint.recipes.softmax import softmax
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.ops.registry import ALL, FIXED, operator
 from fixtensor.ops.support.arguments import dtype_of, int_list
 from fixtensor.ops.support.recipes import format_among, masked_values, working_bits, zero_of

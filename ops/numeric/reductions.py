@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.integers.reductions import Extreme
 from fixtensor.fixedpoint.rationals import Exact, long_products
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.layout.joining import stacked
 from fixtensor.ops.layout.padding import pad
 from fixtensor.ops.layout.shapes import expand

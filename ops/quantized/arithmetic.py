@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.linalg.convolution import convolve
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
-from fixtensor.ops.linalg.matmul import conv_window
+from fixtensor.ops.nn.convolution import conv_window
 from fixtensor.ops.quantized.linear import (
     QUANTIZED,
     Scale,
@@ -25,11 +25,13 @@ from fixtensor.ops.quantized.linear import (
 )
 from fixtensor.ops.registry import (
     EXACT,
+    FUSED_DOMAIN,
     INTEGERS,
     ORION_DOMAIN,
+    ROUNDED_ONCE,
     operator,
 )
-from fixtensor.tensor.operands import rearranged, rounded
+from fixtensor.tensor.operands import computed, exact, parameter, rearranged, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = [
@@ -234,3 +236,12 @@ def qlinear_leakyrelu(
     """LeakyRelu of a quantised tensor; the result has the same scale and zero point."""
     real, (_, slope) = _dequantized(a, a_scale, a_zero_point), exact_scales(FP16x16, a_scale, alpha)
     return _requantized(choose(real < 0, real * slope, real), a_scale, a_zero_point, a)
+
+
+@operator(
+    "Rescale", ROUNDED_ONCE, INTEGERS, domain=FUSED_DOMAIN, parameters=("scale", "other_scale")
+)
+def _rescale(sums: AnyTensor, scale: Any, other_scale: Any = 1, *, fixed: type[Fixed]) -> AnyTensor:
+    like = Tensor(0, fixed)
+    scales = parameter(scale, like) * parameter(other_scale, like)
+    return computed(Exact.__mul__, exact(sums), scales, like=like)

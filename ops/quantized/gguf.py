@@ -10,10 +10,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.registry import INTEGERS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import int_list
 from fixtensor.ops.support.recipes import zero_of

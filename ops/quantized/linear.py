@@ -5,8 +5,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
-from fixtensor.fixedpoint.compiler.storage import DType, Shape
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.integers import fused
 from fixtensor.fixedpoint.integers.array import Ints, stored
@@ -16,6 +14,7 @@ from fixtensor.fixedpoint.mantissas.infinities import split_infinities
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, format_of
+from fixtensor.fixedpoint.shapes import DType, Shape, broadcast_shape
 from fixtensor.ops.registry import (
     FIXED,
     INTEGERS,

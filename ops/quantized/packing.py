@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.scalar import FP16x16
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.registry import EXACT, INTEGERS, operator
 from fixtensor.ops.support.arguments import IntList, dtype_of, one_int
 from fixtensor.tensor.dtypes import element_of

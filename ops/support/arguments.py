@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE
 from fixtensor.fixedpoint.mantissas.outside_values import as_array
 from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.dtypes import BOOL, INT64, element_of
 from fixtensor.tensor.elements.integer import IntegerElement

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError, at_index
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.support.arguments import integer_array
 from fixtensor.tensor.operands import element, rearranged
 from fixtensor.tensor.tensor import AnyTensor

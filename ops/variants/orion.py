@@ -5,13 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.errors import DomainError, InvalidValueError
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.errors import DomainError, InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.formats import BUILT_IN
+from fixtensor.fixedpoint.mantissas.rounded_products import Factors
 from fixtensor.fixedpoint.orion.panics import PANIC
+from fixtensor.fixedpoint.orion.sums import check_dot_products
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import class_of
+from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.nn import activations, normalization, softmax
+from fixtensor.ops.nn.convolution import conv, conv_window
 from fixtensor.ops.numeric import reductions
 from fixtensor.ops.quantized import linear
+from fixtensor.ops.support.biases import bias_values
 from fixtensor.ops.variants import replaces, standard
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.indices import normalized_axis
@@ -108,3 +116,46 @@ def _quantize_linear(x: AnyTensor, y_scale: Any, y_zero_point: Any, **attributes
     # The steps are whole, so the standard operator only adds the zero point and saturates.
     codes = standard(linear.quantize_linear)(rounded(steps, x), 1, y_zero_point, **attributes)
     return binary("max", codes, -127) if codes.dtype == np.int8 else codes
+
+
+@replaces("orion", conv)
+def _orion_conv(x: AnyTensor, w: AnyTensor, b: AnyTensor | Exact | None, **attributes: Any) -> Any:
+    """The bits are the preset's. This adds the panics, and refuses what Orion gets wrong."""
+    window, groups = conv_window(x, w, b, **attributes), attributes["group"]
+    if max(window.dilations) > 1:
+        raise DomainError(f"{PANIC} on a dilation above 1; spread the kernel with zeros instead")
+    if any(size < taps for size, taps in zip(x.shape[2:], window.kernel, strict=True)):
+        raise DomainError(
+            f"{PANIC} on an input of {x.shape[2:]}, smaller than the kernel {window.kernel} before "
+            "padding; pad the input first"
+        )
+    if defect := _misreading(x.shape, window, groups, attributes["auto_pad"]):
+        raise UnsupportedError(f"Orion's Conv reads the wrong elements {defect}")
+
+    fmt, chosen = fixed_format_of(x), current_arithmetic()
+    start = None
+    if b is not None and groups == 1:  # with groups, the bias comes last
+        bias = bias_values(b, chosen.conv_bias, x).reshape(len(w), *[1] * (x.ndim - 2))
+        start = bias.mantissas(fmt.frac_bits, chosen.rounding)
+    factors = Factors.of_convolution(exact(x), exact(w), window, groups)
+    check_dot_products(factors, fmt, chosen, dots=w.shape[1], start=start)
+    return standard(conv)(x, w, b, **attributes)
+
+
+def _misreading(shape: Shape, window: Window, groups: int, auto_pad: str) -> str | None:
+    """When Orion goes wrong on this convolution, and the remedy; None if it does not."""
+    batch, channels, *sizes = shape
+    if groups > 1:  # each image and group is convolved alone
+        batch, channels = 1, channels // groups
+    if auto_pad != "NOTSET":
+        return f"with auto_pad={auto_pad}; give the pads"
+    if any(max(pads) >= taps for pads, taps in zip(window.pads, window.kernel, strict=True)):
+        return "with pads as large as the kernel; pad the input first"
+    # It reads row (n, c) from n * batch + c * channels, not from (n * channels + c) * length.
+    if len(sizes) == 1 and not (batch in (1, channels * sizes[0]) and channels in (1, sizes[0])):
+        return "in one dimension with several rows; add an axis of size 1 and convolve in two"
+    if len(sizes) == 3 and sizes[1] != sizes[2]:
+        return "in three dimensions if the last two sizes differ; pad the input to make them equal"
+    if len(sizes) > 3:
+        return "in more than three dimensions; use another arithmetic"
+    return None

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
@@ -18,6 +17,7 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.rationals.interpolation import Taps, neighbours, sampled, weighted_sum
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.registry import EXACT, FIXED, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import IntList, one_int, one_of, per_axis
 from fixtensor.ops.support.images import check_shapes, gathered_rows, index_array, spatial_sizes

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.rationals.interpolation import Taps, neighbours, resampled
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.registry import REALS, operator
 from fixtensor.ops.support.arguments import IntList, int_list, one_of
 from fixtensor.tensor.indices import normalized_axes

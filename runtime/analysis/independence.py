@@ -13,7 +13,7 @@ import numpy as np
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.runtime.graph import Node
 from fixtensor.runtime.planning.plan import Plan
-from fixtensor.runtime.planning.step import Step, Value
+from fixtensor.runtime.planning.planned_node import PlannedNode, Value
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 
@@ -246,7 +246,7 @@ class _Follower:
         self.counts: dict[str, AnyTensor] = {}
         self.widest = 1
 
-    def __call__(self, step: Step, inputs: Sequence[Value]) -> tuple[Value, ...]:
+    def __call__(self, step: PlannedNode, inputs: Sequence[Value]) -> tuple[Value, ...]:
         node = step.node
         axes = {i: self.axes[name] for i, name in enumerate(node.inputs) if name in self.axes}
         counts = {i: self.counts[name] for i, name in enumerate(node.inputs) if name in self.counts}
@@ -273,7 +273,7 @@ class _Follower:
         self.widest = max(self.widest, int(np.prod(shape)))
 
 
-def _count_marks(step: Step, call: _Call) -> AnyTensor:
+def _count_marks(step: PlannedNode, call: _Call) -> AnyTensor:
     """Where the output of a node that takes or moves sizes holds the number of rows."""
     if call.node.op_type == "Shape":
         marks = np.arange(call.rank) == call.axes.get(0, -1)

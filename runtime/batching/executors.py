@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.limits import Limits, current_limits, limits
 from fixtensor.runtime.batching.splitting import Batches, Feed
-from fixtensor.runtime.planning.step import Value
+from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.session import Session
 
 Outputs = list[Value]

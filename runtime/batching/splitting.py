@@ -11,7 +11,7 @@ from fixtensor.fixedpoint.mantissas.outside_values import as_array
 from fixtensor.runtime.analysis.independence import row_width
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.planning.feeds import converted_feeds
-from fixtensor.runtime.planning.step import Value
+from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.session import Session, plan_of
 from fixtensor.tensor.tensor import Tensor
 

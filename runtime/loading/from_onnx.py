@@ -9,19 +9,16 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, located
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.outside_values import plain_array
 from fixtensor.fixedpoint.memo import ModelList
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.layout.constants import constant_array
 from fixtensor.runtime.graph import Graph, Node, ValueInfo, in_order
 from fixtensor.runtime.loading.coverage import NEWEST_OPSETS, check_coverage
 from fixtensor.runtime.loading.inlining import Function, Reference, inlined
-from fixtensor.runtime.loading.model_file import ModelSource, read_model
 from fixtensor.runtime.loading.schemas import check_node
-
-__all__ = ["ModelSource", "read_model", "to_graph"]
 
 
 def to_graph(model: onnx.ModelProto) -> Graph:

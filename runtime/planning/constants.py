@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import FixtensorError, located
 from fixtensor.fixedpoint.mantissas.conversion import is_float
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.support.arguments import dtype_of
 from fixtensor.runtime.graph import Graph, Node
-from fixtensor.runtime.planning.step import Step, Value
+from fixtensor.runtime.planning.planned_node import PlannedNode, Value
 from fixtensor.tensor.operands import data, model_constant
 from fixtensor.tensor.tensor import Tensor
 
@@ -76,7 +76,7 @@ class Constants:
             mark_constant(self._parameters[name])
         return self._parameters.get(name)
 
-    def move(self, step: Step) -> bool:
+    def move(self, step: PlannedNode) -> bool:
         """Apply a step to unrounded floats, if it only rearranges them."""
         node, names = step.node, moved_inputs(step.node)
         sources = [floats for floats in map(self._floats, names) if floats is not None]
@@ -104,7 +104,7 @@ class Constants:
             self._arrays[name] = np.asarray(pool[result.raw])
         return True
 
-    def compute(self, step: Step, inputs: list[Value]) -> bool:
+    def compute(self, step: PlannedNode, inputs: list[Value]) -> bool:
         """Run a step whose inputs are all constant, and say whether its results are kept."""
         try:
             results = step.run(inputs)

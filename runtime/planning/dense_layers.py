@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.hints import recording
 from fixtensor.fixedpoint.linalg.dense_layer import DenseLayer
 from fixtensor.ops.linalg.matmul import transposed
-from fixtensor.runtime.planning.step import Step, Value
+from fixtensor.runtime.planning.planned_node import PlannedNode, Value
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import data, element
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
@@ -18,7 +18,7 @@ from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 @dataclass(frozen=True)
 class Layer:
-    steps: Sequence[Step]
+    steps: Sequence[PlannedNode]
     kind: FixedElement
     kernel: DenseLayer
 
@@ -37,8 +37,8 @@ class Layer:
 
 
 def grouped(
-    steps: Sequence[Step], constants: Mapping[Hashable, Value]
-) -> Iterator[tuple[Layer | None, Sequence[Step]]]:
+    steps: Sequence[PlannedNode], constants: Mapping[Hashable, Value]
+) -> Iterator[tuple[Layer | None, Sequence[PlannedNode]]]:
     """The steps in order: each layer's together, and all those between two layers together."""
     start = position = 0
     while position < len(steps):
@@ -53,7 +53,7 @@ def grouped(
         yield None, steps[start:]
 
 
-def _layer_at(steps: Sequence[Step], constants: Mapping[Hashable, Value]) -> Layer | None:
+def _layer_at(steps: Sequence[PlannedNode], constants: Mapping[Hashable, Value]) -> Layer | None:
     first, arithmetic = steps[0], current_arithmetic()
     if not (_is(first, "Gemm") or _is(first, "MatMul")) or first.parameters:
         return None
@@ -95,12 +95,12 @@ def _layer_at(steps: Sequence[Step], constants: Mapping[Hashable, Value]) -> Lay
     return Layer(steps[: taken + has_relu], kind, kernel)
 
 
-def _is(step: Step, op_type: str) -> bool:
+def _is(step: PlannedNode, op_type: str) -> bool:
     node = step.node
     return (node.domain, node.op_type, len(node.outputs)) == ("", op_type, 1)
 
 
-def _continues(steps: Sequence[Step], position: int, op_type: str) -> bool:
+def _continues(steps: Sequence[PlannedNode], position: int, op_type: str) -> bool:
     """Whether this step is of that type, and is the only one to need its predecessor's result."""
     if position >= len(steps) or not _is(step := steps[position], op_type):
         return False

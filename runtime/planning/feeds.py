@@ -9,7 +9,6 @@ import ml_dtypes
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import (
     FixtensorError,
     InvalidTypeError,
@@ -18,8 +17,9 @@ from fixtensor.fixedpoint.errors import (
 )
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.graph import ValueInfo
-from fixtensor.runtime.planning.step import Value
+from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.elements.base import Element
 from fixtensor.tensor.operands import element

@@ -16,13 +16,11 @@ from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.planning.constants import Constants, moved_inputs
 from fixtensor.runtime.planning.dense_layers import grouped
 from fixtensor.runtime.planning.feeds import declared_element
-from fixtensor.runtime.planning.step import Observer, Step, Value
-from fixtensor.runtime.rewrites.patterns import FUSED_OPERATORS, fusing_advice
+from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
+from fixtensor.runtime.rewrites.patterns import fusing_advice
 from fixtensor.tensor.tensor import Tensor
 
-__all__ = ["Observer", "Plan", "Step", "Value"]
-
-KeyedStep = tuple[Step, tuple[Hashable, ...], tuple[Hashable, ...]]
+KeyedStep = tuple[PlannedNode, tuple[Hashable, ...], tuple[Hashable, ...]]
 
 
 class Plan:
@@ -59,7 +57,7 @@ class Plan:
         for name in known.computed.keys() - needed - {output.name for output in self.outputs}:
             self._start.pop(name, None)  # a run with an observer computes it again
 
-    def _take_constants(self, step: Step, known: Constants) -> bool:
+    def _take_constants(self, step: PlannedNode, known: Constants) -> bool:
         """Have a step's constant inputs ready for each run; True if it needs nothing else."""
         keys = _input_keys(step)
         for position, (key, name) in enumerate(zip(keys, step.node.inputs, strict=True)):
@@ -69,7 +67,7 @@ class Plan:
                 self._start[key] = known[name]
         return not step.subgraphs and all(key in self._start for key in keys)
 
-    def _finished(self, steps: list[Step]) -> Iterator[Step]:
+    def _finished(self, steps: list[PlannedNode]) -> Iterator[PlannedNode]:
         """Fill in what depends on later steps."""
         kept = {"", *(output.name for output in self.outputs)}
         last_use = {name: step for step in steps for name in step.node.outputs + step.node.inputs}
@@ -83,11 +81,15 @@ class Plan:
                     self._start.setdefault(name, self.constants.get(name))
             yield replace(step, frees=frees, given=given)
 
-    def run(self, inputs: Mapping[str, Value], observer: Observer = Step.run) -> dict[str, Value]:
+    def run(
+        self, inputs: Mapping[str, Value], observer: Observer = PlannedNode.run
+    ) -> dict[str, Value]:
         """An observer sees every node of this graph, though not those within its subgraphs."""
         values = self._start.copy()
         values.update(inputs.items())
-        for layer, steps in self._groups if observer is Step.run else [(None, self._observed)]:
+        for layer, steps in (
+            self._groups if observer is PlannedNode.run else [(None, self._observed)]
+        ):
             if layer is None or not layer.run(values):
                 _run_steps(steps, values, observer)
         return {output.name: values[output.name] for output in self.outputs}
@@ -136,11 +138,11 @@ def _run_steps(steps: list[KeyedStep], values: dict[Hashable, Value], observer: 
             values.pop(name, None)
 
 
-def _with_keys(steps: Sequence[Step]) -> list[KeyedStep]:
+def _with_keys(steps: Sequence[PlannedNode]) -> list[KeyedStep]:
     return [(step, _input_keys(step), _output_keys(step)) for step in steps]
 
 
-def _input_keys(step: Step) -> tuple[Hashable, ...]:
+def _input_keys(step: PlannedNode) -> tuple[Hashable, ...]:
     """Where a run finds each input. One constant may be both a parameter and data."""
     return tuple(
         (name, "unrounded") if position in step.parameters else name
@@ -148,13 +150,12 @@ def _input_keys(step: Step) -> tuple[Hashable, ...]:
     )
 
 
-def _output_keys(step: Step) -> tuple[Hashable, ...]:
+def _output_keys(step: PlannedNode) -> tuple[Hashable, ...]:
     return tuple(name or None for name in step.node.outputs)
 
 
 def _operator(node: Node) -> Operator:
-    key = node.domain, node.op_type
-    operator = FUSED_OPERATORS.get(key) or find_operator(*key, node.opset)
+    operator = find_operator(node.domain, node.op_type, node.opset)
     assert operator is not None, "the loader has checked that each operator exists"
     return operator
 
@@ -177,13 +178,13 @@ def _parameter_sources(graph: Graph) -> set[str]:
     return names
 
 
-def _step(node: Node, known: Constants, fixed: type[Fixed], advice: str) -> Step:
+def _step(node: Node, known: Constants, fixed: type[Fixed], advice: str) -> PlannedNode:
     operator = _operator(node)
     keywords = _keywords(node, operator, fixed)
     found = {position: known.parameter(name) for position, name in _parameter_inputs(node).items()}
     parameters = {position: value for position, value in found.items() if value is not None}
     if not node.subgraphs:
-        return Step(node, operator, keywords, parameters, advice=advice)
+        return PlannedNode(node, operator, keywords, parameters, advice=advice)
     subgraphs, taken = {}, list[str]()
     for key, graph in node.subgraphs.items():
         names = tuple(name for name in graph.outer_names if name not in known)
@@ -191,7 +192,7 @@ def _step(node: Node, known: Constants, fixed: type[Fixed], advice: str) -> Step
         taken += names
     outer = tuple(dict.fromkeys(taken))
     node = replace(node, inputs=node.inputs + outer)
-    return Step(node, operator, keywords, parameters, subgraphs=subgraphs, outer_names=outer)
+    return PlannedNode(node, operator, keywords, parameters, subgraphs=subgraphs, outer_names=outer)
 
 
 def _keywords(node: Node, operator: Operator, fixed: type[Fixed]) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE, is_float
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.tensor.tensor import Tensor
 
 # A mask with a score added is still this large.

@@ -10,14 +10,14 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError, RangeError
 from fixtensor.fixedpoint.mantissas.conversion import is_float
 from fixtensor.fixedpoint.scalar import Fixed, format_of
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.planning.feeds import converted_feeds
 from fixtensor.runtime.planning.plan import Plan
-from fixtensor.runtime.planning.step import Step, Value
+from fixtensor.runtime.planning.planned_node import PlannedNode, Value
 from fixtensor.runtime.report.results import FormatReport, NodeReport, OutputReport, WeightReport
 from fixtensor.runtime.report.tally import FLOAT32_EPSILON, Tally, flattened
 from fixtensor.runtime.rewrites.patterns import fuse_patterns
@@ -80,7 +80,7 @@ class Trial:
             self._complete = False  # an earlier fault left it nothing to go on with
 
     def _observe(
-        self, floats: dict[str, Any], step: Step, inputs: Sequence[Value]
+        self, floats: dict[str, Any], step: PlannedNode, inputs: Sequence[Value]
     ) -> tuple[Value, ...]:
         if step.given is not None:
             return step.given

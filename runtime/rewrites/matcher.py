@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from fixtensor.fixedpoint.compiler.storage import Array
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.graph import Graph, Node
 
 # Wider than float32's rounding of a constant such as sqrt(2), and no wider than that needs.

@@ -7,21 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
-from fixtensor.fixedpoint.compiler.storage import Array
-from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.fixedpoint.scalar import Fixed, FP16x16
-from fixtensor.ops.nn.normalization import layer_normalization
-from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, Operator
+from fixtensor.fixedpoint.scalar import FP16x16
+from fixtensor.fixedpoint.shapes import Array
+from fixtensor.ops.registry import FUSED_DOMAIN, find_operator
 from fixtensor.ops.support.arguments import dtype_of
 from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.rewrites.matcher import Constant, Match, Matcher, Op, Pattern
-from fixtensor.tensor.indices import normalized_axes
-from fixtensor.tensor.operands import computed, exact, parameter, rearranged
-from fixtensor.tensor.tensor import AnyTensor, Tensor
 
-# Of operators that only fusing makes. A file cannot name them.
-_DOMAIN = "fixtensor"
 _GELU_OPSET = 20
 
 
@@ -75,7 +67,9 @@ def _fusions(graph: Graph, constants: Mapping[str, Array]) -> Iterator[tuple[Nod
 
 
 def _becomes(last: Node, op_type: str, inputs: Sequence[str], **attributes: Any) -> Node:
-    domain, opset = (_DOMAIN, 1) if (_DOMAIN, op_type) in FUSED_OPERATORS else ("", _GELU_OPSET)
+    domain, opset = (
+        (FUSED_DOMAIN, 1) if find_operator(FUSED_DOMAIN, op_type, 1) else ("", _GELU_OPSET)
+    )
     return Node(last.name, op_type, domain, opset, tuple(inputs), last.outputs, attributes)
 
 
@@ -110,33 +104,6 @@ def _kept_axes(mean: Node, matcher: Matcher) -> tuple[int, ...]:
     return tuple(axes) if mean.attributes.get("keepdims", 1) else ()
 
 
-def _layer_norm(
-    x: AnyTensor,
-    scale: AnyTensor | None,
-    bias: AnyTensor | None,
-    *,
-    axes: Sequence[int],
-    epsilon: float,
-) -> AnyTensor:
-    """Unlike ONNX's operator, the pattern may have any axes, and broadcasts both ways."""
-    operands = [
-        x,
-        Tensor(1, x.dtype) if scale is None else scale,
-        *([] if bias is None else [bias]),
-    ]
-    shape = broadcast_shape(*(operand.shape for operand in operands))
-    ends = [axis - x.ndim for axis in normalized_axes(axes, x.ndim)]
-    last = range(-len(ends), 0)
-    if shape == x.shape and ends == list(last):
-        return layer_normalization(*operands, axis=last[0], epsilon=epsilon)  # type: ignore[no-any-return]
-    moved = [
-        rearranged(lambda array: np.moveaxis(np.broadcast_to(array, shape), ends, last), operand)
-        for operand in operands
-    ]
-    result = layer_normalization(*moved, axis=last[0], epsilon=epsilon)
-    return rearranged(lambda array: np.moveaxis(array, last, ends), result)
-
-
 # GELU
 
 _ERF = Op("Erf", [Op("Div", "x", math.sqrt(2)), Op("Mul", "x", math.sqrt(0.5))])
@@ -166,22 +133,8 @@ def _as_rescaling(last: Node, match: Match, matcher: Matcher) -> Node | None:
     return _becomes(last, "Rescale", list(match.values.values()))
 
 
-def _rescale(sums: AnyTensor, scale: Any, other_scale: Any = 1, *, fixed: type[Fixed]) -> AnyTensor:
-    like = Tensor(0, fixed)
-    scales = parameter(scale, like) * parameter(other_scale, like)
-    return computed(Exact.__mul__, exact(sums), scales, like=like)
-
-
 _RULES: tuple[tuple[Pattern, Callable[[Node, Match, Matcher], Node | None]], ...] = (
     (_LAYER_NORM, _as_layer_norm),
     (_GELU, _as_gelu),
     (_RESCALING, _as_rescaling),
 )
-
-FUSED_OPERATORS = {
-    (_DOMAIN, name): Operator(name, _DOMAIN, 1, function, result, FIXED, parameters)
-    for name, function, result, parameters in (
-        ("LayerNormalization", _layer_norm, "as ONNX's operator", ()),
-        ("Rescale", _rescale, ROUNDED_ONCE, ("scale", "other_scale")),
-    )
-}

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.integers.reductions import Extreme
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unchanged
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.window import Window
 
 # An element type's own form of an array. It has a `shape`, and only that element looks inside.

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.complex_scalar import COMPLEX_NUMBERS, Complex64
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
@@ -14,6 +13,7 @@ from fixtensor.fixedpoint.mantissas.outside_values import as_array
 from fixtensor.fixedpoint.operations import complex_elementwise
 from fixtensor.fixedpoint.operations.complex_elementwise import PART, Parts
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.tensor.elements.base import Data, Element
 from fixtensor.tensor.elements.fixed import FixedElement
 

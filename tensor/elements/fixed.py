@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers, reductions
@@ -18,6 +17,7 @@ from fixtensor.fixedpoint.orion.panics import as_panics
 from fixtensor.fixedpoint.orion.sums import total_by_axis
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import checked_precision, class_of
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.elements.base import Data, Element
 

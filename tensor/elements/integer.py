@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
-from fixtensor.fixedpoint.compiler.formula import RELATIONS
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
+from fixtensor.fixedpoint.compiler.interpreter import RELATIONS
 from fixtensor.fixedpoint.errors import (
     DivisionByZeroError,
     InvalidTypeError,
@@ -26,6 +24,7 @@ from fixtensor.fixedpoint.linalg.convolution import convolve
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.elements.base import Data, Element
 

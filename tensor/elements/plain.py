@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.cpu.launch import broadcast_shape
-from fixtensor.fixedpoint.compiler.formula import RELATIONS
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
+from fixtensor.fixedpoint.compiler.interpreter import RELATIONS
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.reductions import Extreme, extreme
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 from fixtensor.tensor.elements.base import Data, Element
 
 _LOGIC = {

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import at_index
 from fixtensor.fixedpoint.hints import Hint
-from fixtensor.runtime.planning.step import Value
+from fixtensor.fixedpoint.shapes import Array
+from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.operands import element
 from fixtensor.vectors.folder.encoding import as_tensor

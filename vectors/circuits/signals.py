@@ -9,10 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import DomainError, InvalidValueError, UnsupportedError, at_index
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.graph import ValueInfo
-from fixtensor.runtime.planning.step import Value
+from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.trace import NodeTrace, Trace
 from fixtensor.tensor.operands import data, element
 from fixtensor.tensor.tensor import AnyTensor, Tensor

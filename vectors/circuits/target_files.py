@@ -10,7 +10,7 @@ import numpy as np
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning, InvalidValueError, located
 from fixtensor.fixedpoint.formats import WIDEST
 from fixtensor.fixedpoint.scalar import fixed_format, format_of
-from fixtensor.runtime.planning.step import Value
+from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.session import Session, model_of, plan_of
 from fixtensor.runtime.trace import Trace
 from fixtensor.tensor.operands import element

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.runtime.planning.plan import Plan
-from fixtensor.runtime.planning.step import Observer, Step, Value
+from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
 from fixtensor.runtime.session import Session, model_of, plan_of
 from fixtensor.runtime.trace import Trace, traced_run
 from fixtensor.tensor.tensor import Tensor
@@ -102,14 +102,14 @@ class CauseSearch:
         alternative: Alternative,
         pending: dict[str, list[Observed]],
         record: Observer,
-        step: Step,
+        step: PlannedNode,
         inputs: Sequence[Value],
     ) -> tuple[Value, ...]:
         node, keeps_hints = step.node, step.node.name in self._hinted
         read = enumerate(zip(node.inputs, inputs, strict=False))
         self._check(pending, {name: x for i, (name, x) in read if i not in step.parameters})
         self._spend(_STEP_WORK + _elements(inputs))
-        results = alternative.alter(record if keeps_hints else Step.run, step, inputs)
+        results = alternative.alter(record if keeps_hints else PlannedNode.run, step, inputs)
         self._spend(_elements(results) * (_INTEGER_WORK if keeps_hints else 1))
         self._check(pending, dict(zip(node.outputs, results, strict=False)))
         return results
@@ -134,7 +134,9 @@ class _WatchedPlan(Plan):
     def __init__(self, plan: Plan, watch: Callable[..., tuple[Value, ...]]) -> None:
         self._plan, self._watch = plan, watch
 
-    def run(self, inputs: Mapping[str, Value], observer: Observer = Step.run) -> dict[str, Value]:
+    def run(
+        self, inputs: Mapping[str, Value], observer: Observer = PlannedNode.run
+    ) -> dict[str, Value]:
         return self._plan.run(inputs, functools.partial(self._watch, observer))
 
 

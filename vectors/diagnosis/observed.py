@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.runtime.planning.step import Value
+from fixtensor.fixedpoint.shapes import Array
+from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.vectors.circuits.fields import Field
 from fixtensor.vectors.circuits.signals import signal_from
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import CHOICES, PRESETS, Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
-from fixtensor.fixedpoint.compiler.storage import Shape
-from fixtensor.runtime.planning.step import Observer, Step, Value
+from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
 from fixtensor.runtime.session import Session
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.tensor import AnyTensor, Tensor
@@ -19,10 +19,10 @@ from fixtensor.vectors.folder.parameters import quantised_parameters
 
 _HIGHEST_RANK = 4
 
-_Alteration: TypeAlias = Callable[[Observer, Step, Sequence[Value]], tuple[Value, ...]]
+_Alteration: TypeAlias = Callable[[Observer, PlannedNode, Sequence[Value]], tuple[Value, ...]]
 
 
-def _unaltered(observer: Observer, step: Step, inputs: Sequence[Value]) -> tuple[Value, ...]:
+def _unaltered(observer: Observer, step: PlannedNode, inputs: Sequence[Value]) -> tuple[Value, ...]:
     return observer(step, inputs)
 
 
@@ -91,14 +91,18 @@ def _with_one_change(arithmetic: Arithmetic) -> Iterator[tuple[str, Arithmetic]]
 
 
 def _in_arithmetic(
-    arithmetic: Arithmetic, node: str, observer: Observer, step: Step, inputs: Sequence[Value]
+    arithmetic: Arithmetic,
+    node: str,
+    observer: Observer,
+    step: PlannedNode,
+    inputs: Sequence[Value],
 ) -> tuple[Value, ...]:
     with using(arithmetic if step.node.name == node else None):
         return observer(step, inputs)
 
 
 def _with_value(
-    name: str, value: Value, observer: Observer, step: Step, inputs: Sequence[Value]
+    name: str, value: Value, observer: Observer, step: PlannedNode, inputs: Sequence[Value]
 ) -> tuple[Value, ...]:
     named = zip(step.node.inputs, inputs, strict=True)
     return observer(step, [value if key == name else given for key, given in named])

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError, at_index
-from fixtensor.runtime.planning.step import Value
+from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.trace import Trace
 from fixtensor.vectors.case import ERROR_REASONS
 from fixtensor.vectors.circuits.fields import Field, prime_field

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, located
 from fixtensor.fixedpoint.hints import Hint
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.runtime.planning.step import Value
+from fixtensor.fixedpoint.shapes import Array
+from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor, Tensor

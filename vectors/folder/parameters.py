@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.runtime.planning.step import Value
+from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.session import Session, plan_of
 
 

@@ -17,7 +17,7 @@ from fixtensor.fixedpoint.errors import (
 )
 from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.runtime.files import file_errors
-from fixtensor.runtime.planning.step import Value
+from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.session import Session
 from fixtensor.vectors.case import Case, MismatchError
 from fixtensor.vectors.folder import manifest

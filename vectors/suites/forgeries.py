@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from fixtensor.fixedpoint.compiler.storage import Array
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.hints import Hint
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.trace import Trace
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor, Tensor

@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper
 
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.registry import ORION_DOMAIN, Operator, all_operators
-from fixtensor.runtime.planning.step import Value
+from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.tensor.tensor import Tensor
 
 NODE, OUTPUT = "op", "y"

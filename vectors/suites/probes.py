@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import Shape
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.hints import Hint
 from fixtensor.fixedpoint.scalar import format_of
+from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.runtime.session import Session
 from fixtensor.runtime.trace import Trace
 from fixtensor.tensor.tensor import AnyTensor, Tensor

@@ -1,4 +1,4 @@
-"""Turns a program into an LLVM loop over arrays.
+"""Turns a formula into an LLVM loop over arrays.
 
 LLVM has integers of every width, so one emitter serves 32-bit mantissas, which it vectorises, and
 512-bit intermediates alike.
@@ -9,15 +9,15 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from fixtensor.fixedpoint.compiler.cpu.launch import Access
-from fixtensor.fixedpoint.compiler.formula import Program
+from fixtensor.fixedpoint.compiler.formula import Formula
 from fixtensor.fixedpoint.compiler.llvm import POINTER, WORD, Builder, Value
-from fixtensor.fixedpoint.compiler.storage import DType
+from fixtensor.fixedpoint.shapes import DType
 
 
-def emit(name: str, program: Program, accesses: Sequence[Access]) -> str:
+def emit(name: str, formula: Formula, accesses: Sequence[Access]) -> str:
     """Return the LLVM assembly of a kernel, to be called as launch.py describes."""
-    code = Builder.for_kernel(name, len(accesses) + len(program.tables))
-    row = _emit_row(code.module, program, accesses)
+    code = Builder.for_kernel(name, len(accesses) + len(formula.tables))
+    row = _emit_row(code.module, formula, accesses)
     layout, report, *objects = code.function.args
 
     def field(index: Value) -> Value:
@@ -39,10 +39,10 @@ def emit(name: str, program: Program, accesses: Sequence[Access]) -> str:
     return str(code.module)
 
 
-def _emit_row(module: Value, program: Program, accesses: Sequence[Access]) -> Value:
+def _emit_row(module: Value, formula: Formula, accesses: Sequence[Access]) -> Value:
     """The innermost loop, in a function of its own so that its pointers can be `noalias`."""
     count = len(accesses)
-    parameters = [WORD] * (1 + count) + [POINTER] * (1 + count + len(program.tables))
+    parameters = [WORD] * (1 + count) + [POINTER] * (1 + count + len(formula.tables))
     row = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), "row")
     row.linkage = "internal"
     row.attributes.add("noinline")
@@ -52,9 +52,9 @@ def _emit_row(module: Value, program: Program, accesses: Sequence[Access]) -> Va
         pointer.add_attribute("noalias")
     code = Builder(row.append_basic_block())
 
-    watched = [position for position, _ in program.outputs]
-    watched += [] if program.fault is None else [program.fault]
-    kinds = [ir.IntType(program.steps[position].width) for position in watched]
+    watched = [position for position, _ in formula.outputs]
+    watched += [] if formula.fault is None else [formula.fault]
+    kinds = [ir.IntType(formula.instructions[position].width) for position in watched]
     magnitudes = [code.alloca(kind) for kind in kinds]
     for kind, magnitude in zip(kinds, magnitudes, strict=True):
         code.store(kind(0), magnitude)
@@ -67,7 +67,7 @@ def _emit_row(module: Value, program: Program, accesses: Sequence[Access]) -> Va
             return code.offset(pointers[operand], code.mul(index, stride))
 
         values: list[Value] = []
-        for step in program.steps:
+        for step in formula.instructions:
             args = [values[arg] for arg in step.args]
             if step.op == "input":
                 operand, storage, is_small = step.detail
@@ -79,7 +79,7 @@ def _emit_row(module: Value, program: Program, accesses: Sequence[Access]) -> Va
                 value = code.compute(step, args)
             values.append(code.resize(value, step.width))
         for operand, (position, storage) in enumerate(
-            program.outputs, count - len(program.outputs)
+            formula.outputs, count - len(formula.outputs)
         ):
             code.write(values[position], address(operand, storage), storage)
         for position, magnitude in zip(watched, magnitudes, strict=True):

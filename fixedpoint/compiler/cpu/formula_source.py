@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fixtensor.fixedpoint.compiler.cpu.launch import Access, encoded_rows
-from fixtensor.fixedpoint.compiler.formula import Program
+from fixtensor.fixedpoint.compiler.formula import Formula
 from fixtensor.fixedpoint.compiler.samples import GROUP_SIZE, Samples, draw_samples
-from fixtensor.fixedpoint.compiler.storage import Array, magnitude_bits, to_objects, to_storage
+from fixtensor.fixedpoint.compiler.storage import magnitude_bits, to_objects, to_storage
+from fixtensor.fixedpoint.shapes import Array
 
 # A row this long runs four interleaved vectors of 64 bytes, each shorter vector, and the tail.
 _VECTOR_ROW = 256 + 63
@@ -18,13 +19,13 @@ _SCALAR_ROW = 67  # a wide kernel is not vectorised, and costs more
 
 @dataclass(frozen=True)
 class FormulaSource:
-    plain: Program
-    lowered: Program
+    plain: Formula
+    lowered: Formula
     accesses: tuple[Access, ...]
 
     @property
     def description(self) -> object:
-        return self.lowered.steps, self.lowered.outputs, self.lowered.fault, self.accesses
+        return self.lowered.instructions, self.lowered.outputs, self.lowered.fault, self.accesses
 
     @property
     def array_count(self) -> int:
@@ -55,15 +56,15 @@ class _Trial:
 
     def __init__(
         self,
-        program: Program,
+        formula: Formula,
         reads: tuple[Access, ...],
         samples: Samples,
         call: Callable[..., None],
     ) -> None:
-        self._program, self._reads, self._samples, self._call = program, reads, samples, call
-        self._length = _VECTOR_ROW if program.width <= 64 else _SCALAR_ROW
-        self._tables = [table.array for table in program.tables]
-        self._new_report = ctypes.c_int64 * (len(program.outputs) + 1)
+        self._formula, self._reads, self._samples, self._call = formula, reads, samples, call
+        self._length = _VECTOR_ROW if formula.width <= 64 else _SCALAR_ROW
+        self._tables = [table.array for table in formula.tables]
+        self._new_report = ctypes.c_int64 * (len(formula.outputs) + 1)
 
     def wrong_outputs(self) -> Iterator[str]:
         """Every allowed sample passes through every place of a row."""
@@ -128,7 +129,7 @@ class _Trial:
         """Filled, so that what an earlier trial left in memory cannot pass for a result."""
         return [
             np.full((rows, self._length * storage.itemsize), 0x55, np.uint8).view(storage)
-            for _, storage in self._program.outputs
+            for _, storage in self._formula.outputs
         ]
 
     def _shown(self, sample: int, place: int) -> str:

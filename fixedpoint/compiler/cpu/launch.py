@@ -18,9 +18,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from fixtensor.fixedpoint.compiler.cpu.threads import in_parallel, thread_count
-from fixtensor.fixedpoint.compiler.formula import Outputs, Program
-from fixtensor.fixedpoint.compiler.storage import Array, Shape
-from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.compiler.formula import Formula, Outputs
+from fixtensor.fixedpoint.shapes import Array, Shape
 
 if TYPE_CHECKING:
     from fixtensor.fixedpoint.compiler.cpu.jit import Kernel
@@ -42,13 +41,13 @@ class Layout(NamedTuple):
     parts: tuple[bytes, ...]
 
 
-def layout_for(program: Program, inputs: Sequence[Array], shape: Shape) -> Layout:
-    """How a program's kernel walks these inputs, which must not be empty, and new outputs."""
+def layout_for(formula: Formula, inputs: Sequence[Array], shape: Shape) -> Layout:
+    """How a formula's kernel walks these inputs, which must not be empty, and new outputs."""
     steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     operands = [(array.shape, array.strides, array.itemsize) for array in inputs]
-    for size in (storage.itemsize for _, storage in program.outputs):
+    for size in (storage.itemsize for _, storage in formula.outputs):
         operands.append((shape, tuple(size * step for step in steps), size))
-    work = sum(_WORK.get(step.op, 1) * step.width // 32 for step in program.steps)
+    work = sum(_WORK.get(step.op, 1) * step.width // 32 for step in formula.instructions)
     threads = max(min(thread_count(), math.prod(shape) * work // _WORK_PER_THREAD), 1)
     return _layout(shape, tuple(operands), threads)
 
@@ -62,12 +61,12 @@ def encoded_rows(shape: Shape, matrices: Sequence[Array]) -> bytes:
 class Launch:
     """A kernel, ready to run on inputs of one geometry."""
 
-    def __init__(self, kernel: Kernel, program: Program, layout: Layout, shape: Shape) -> None:
+    def __init__(self, kernel: Kernel, formula: Formula, layout: Layout, shape: Shape) -> None:
         self.kernel, self.shape, self.size = kernel, shape, math.prod(shape)
         self._call, self._parts = kernel.call, layout.parts
-        self._storages = [storage for _, storage in program.outputs]
-        self._tables = [table.array for table in program.tables]
-        self._new_report = ctypes.c_int64 * (len(program.outputs) + 1)
+        self._storages = [storage for _, storage in formula.outputs]
+        self._tables = [table.array for table in formula.tables]
+        self._new_report = ctypes.c_int64 * (len(formula.outputs) + 1)
 
     def run(self, inputs: Sequence[Array]) -> Outputs | None:
         """Do what `interpret` does, in native code."""
@@ -85,15 +84,6 @@ class Launch:
             return report
 
         return [max(column) for column in zip(*in_parallel(run_part, self._parts), strict=True)]
-
-
-@lru_cache(maxsize=1024)
-def broadcast_shape(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(str(shape) for shape in dict.fromkeys(shapes) if shape)
-        raise InvalidValueError(f"shapes {listed} cannot be broadcast together") from None
 
 
 @lru_cache(maxsize=1024)

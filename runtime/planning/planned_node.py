@@ -18,7 +18,7 @@ _NOT_TENSORS = {list: "a sequence", dict: "a map", type(None): "empty"}
 
 
 @dataclass(frozen=True)
-class Step:
+class PlannedNode:
     node: Node
     """Its inputs are followed by the values that its subgraphs take from outside."""
     operator: Operator
@@ -66,5 +66,5 @@ class Step:
         return results
 
 
-# Runs a step in place of `Step.run`, so as to watch or alter it.
-Observer: TypeAlias = Callable[[Step, Sequence[Value]], tuple[Value, ...]]
+# Runs a step in place of `PlannedNode.run`, so as to watch or alter it.
+Observer: TypeAlias = Callable[[PlannedNode, Sequence[Value]], tuple[Value, ...]]
