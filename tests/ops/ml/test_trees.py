@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor import ops
-from fixtensor.fixedpoint.tree_walk import compiled_walk
+from fixtensor.fixedpoint.trees.walk import compiled_walk
 from support.classical import labels_among, transformed, two_columns
 from support.operators import Case, Row, onnx_runtime, reals, sizes, table
 from support.oracle import ROUND, to_bits
