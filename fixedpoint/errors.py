@@ -47,6 +47,9 @@ class InvalidAxisError(InvalidIndexError, InvalidValueError):
     """An axis is out of bounds. Like NumPy's AxisError, both an IndexError and a ValueError."""
 
 
+_AxisError = InvalidAxisError  # its name in pickles of 0.1.0
+
+
 class UnsupportedError(FixtensorError, NotImplementedError):
     """A valid request that fixtensor does not cover."""
 

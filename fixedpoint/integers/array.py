@@ -166,11 +166,6 @@ def common_arrays(operands: Sequence[Integers]) -> tuple[list[Array], int]:
     return [operand.stored_as(storage) for operand in operands], bits
 
 
-def concatenated(parts: Sequence[Integers], axis: int = 0) -> Integers:
-    arrays, bits = common_arrays(parts)
-    return Integers(np.concatenate(arrays, axis), bits)
-
-
 def first_true(condition: Ints) -> Shape | None:
     """The index of the first non-zero element, if there is one."""
     if isinstance(condition, int):

@@ -54,6 +54,13 @@ def extreme(which: Extreme, values: Integers, axes: Shape, keepdims: bool) -> In
     return values if keepdims else values.moved(lambda array: array.squeeze(axes))
 
 
+def first_extreme(which: Extreme, values: Integers, axis: int, keepdims: bool) -> Integers:
+    """The index of the first minimum or maximum along an axis."""
+    is_extreme = values == extreme(which, values, (axis,), keepdims=True)
+    indices = np.asarray(is_extreme.array.argmax(axis, keepdims=keepdims), _WORD)
+    return Integers(indices, (values.shape[axis] - 1).bit_length())
+
+
 def count_at_most(edges: Integers, values: Integers) -> Array:
     """How many of its row's sorted edges lie at or below each value. One row may serve all."""
     rows, size = edges.shape

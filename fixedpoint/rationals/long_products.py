@@ -6,7 +6,7 @@ Each function takes values over a power of two, as a tensor's are.
 import numpy as np
 
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.array import concatenated
+from fixtensor.fixedpoint.integers.movement import concatenated
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals.array import Exact
 

@@ -9,7 +9,7 @@ from fixtensor.fixedpoint.functions import argument_reduction
 from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal
 from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.array import concatenated
+from fixtensor.fixedpoint.integers.movement import concatenated
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array

@@ -12,8 +12,8 @@ from fixtensor.fixedpoint.functions.by_name import approximate
 from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
 from fixtensor.fixedpoint.functions.tabulation import tabulated
 from fixtensor.fixedpoint.integers import Integers, fused
-from fixtensor.fixedpoint.integers.array import concatenated
 from fixtensor.fixedpoint.integers.intrinsics import maximum, where
+from fixtensor.fixedpoint.integers.movement import concatenated
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Shape
 

@@ -9,7 +9,7 @@ import numpy as np
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.array import concatenated
+from fixtensor.fixedpoint.integers.movement import concatenated
 from fixtensor.fixedpoint.mantissas.infinities import forbid_infinity, split_infinities
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.recipes.softmax import EXTRA_BITS
