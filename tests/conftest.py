@@ -3,7 +3,9 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fixtensor.fixedpoint.compiler.cpu import jit
 from fixtensor.fixedpoint.compiler.settings import forced_engine
+from fixtensor.fixedpoint.integers.array import _traced
 
 _QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=25, derandomize=True, **_QUIET)
@@ -16,3 +18,21 @@ def engine(request):
     """Run a test on both engines, however small its arrays."""
     with forced_engine(request.param):
         yield request.param
+
+
+@pytest.fixture
+def restart(tmp_path, monkeypatch):
+    """Start as a new process would, with an empty cache; and again, keeping it, when called."""
+    monkeypatch.setenv("FIXTENSOR_CACHE_DIR", str(tmp_path / "cache"))
+    new_engine = jit._engine.__wrapped__
+
+    def start_again():
+        engine = new_engine()
+        monkeypatch.setattr(jit, "_engine", lambda: engine)
+        monkeypatch.setattr(jit, "_kernels", {})
+        _traced.cache_clear()
+
+    start_again()
+    with forced_engine("compiled"):
+        yield start_again
+    _traced.cache_clear()

@@ -9,41 +9,21 @@ import warnings
 
 import numpy as np
 import pytest
-from llvmlite import ir
 
 import fixtensor as ft
 from fixtensor.fixedpoint.compiler.cpu import jit, targets
 from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
 from fixtensor.fixedpoint.compiler.cpu.launch import Launch
-from fixtensor.fixedpoint.compiler.llvm import Builder
 from fixtensor.fixedpoint.compiler.settings import forced_engine, portable_build
 from fixtensor.fixedpoint.errors import DomainError
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import _traced, forbid
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.linalg import matmul
+from support.faulty_kernels import FAULTS, plant
 from support.shared import ROOT
 
-WORD = ir.IntType(64)
 XS = [*range(-(2**20) + 1, 2**20, 4099), 0, 8, 24, -8, 2**20 - 1]
-
-
-@pytest.fixture
-def restart(tmp_path, monkeypatch):
-    """Start as a new process would, with an empty cache; and again, keeping it, when called."""
-    monkeypatch.setenv("FIXTENSOR_CACHE_DIR", str(tmp_path / "cache"))
-    new_engine = jit._engine.__wrapped__
-
-    def start_again():
-        engine = new_engine()
-        monkeypatch.setattr(jit, "_engine", lambda: engine)
-        monkeypatch.setattr(jit, "_kernels", {})
-        _traced.cache_clear()
-
-    start_again()
-    with forced_engine("compiled"):
-        yield start_again
-    _traced.cache_clear()
 
 
 @fused
@@ -57,90 +37,6 @@ def assert_right(shift=0, xs=XS):
     wanted = [round(x / 16) for x in xs]
     assert found.objects().tolist() == wanted
     assert found.bits == max(map(abs, wanted)).bit_length()
-
-
-def loop_index(code):
-    return code.block.instructions[0]
-
-
-def in_lane(code, lane, lanes):
-    return code.icmp_signed("==", code.and_(loop_index(code), WORD(lanes - 1)), WORD(lane))
-
-
-def in_last_place(code):
-    return code.icmp_signed("==", code.add(loop_index(code), WORD(1)), code.function.args[0])
-
-
-def equals(number):
-    return lambda code, value: code.icmp_signed("==", value, value.type(number))
-
-
-def wrong_sign_where(is_hit):
-    def write(sound, code, value, *rest):
-        sound(code, code.select(is_hit(code, value), code.neg(value), value), *rest)
-
-    return "write", write
-
-
-def misread_where(is_hit):
-    def read(sound, code, *args):
-        value = sound(code, *args)
-        return code.select(is_hit(code, value), code.xor(value, value.type(64)), value)
-
-    return "read", read
-
-
-def unreported_where(is_hit, op):
-    """The value of a watched step escapes the running OR."""
-
-    def magnitude(sound, code, value):
-        result = sound(code, value)
-        return code.select(is_hit(code), value.type(0), result) if op(value) else result
-
-    return "magnitude", magnitude
-
-
-def ties_go_up(sound, code, step, args):
-    is_tie_break = step.op == "compare" and step.detail == ">"
-    return sound(code, step._replace(detail=">=") if is_tie_break else step, args)
-
-
-def is_flag(value):
-    return value.opname == "zext"
-
-
-FAULTS = {
-    "every fourth lane": wrong_sign_where(lambda code, _: in_lane(code, 3, 4)),
-    "one lane of 64": wrong_sign_where(lambda code, _: in_lane(code, 41, 64)),
-    "the tail": wrong_sign_where(lambda code, _: in_last_place(code)),
-    "zero": misread_where(equals(0)),
-    "the upper limit": misread_where(equals(2**20 - 1)),
-    "the lower limit": misread_where(equals(1 - 2**20)),
-    "ties": ("compute", ties_go_up),
-    "a lane's bit length": unreported_where(lambda c: in_lane(c, 5, 8), lambda v: not is_flag(v)),
-    "a lane's fault": unreported_where(lambda code: in_lane(code, 5, 8), is_flag),
-    "the tail's fault": unreported_where(in_last_place, is_flag),
-}
-
-
-def plant(monkeypatch, fault, *, in_every_build=False):
-    method, faulty = FAULTS[fault]
-    sound, compile_soundly = getattr(Builder, method), jit.machine_code
-    emit_soundly, emitted = FormulaSource.assembly, {}
-
-    def assembly(source, name):
-        with monkeypatch.context() as patch:
-            patch.setattr(Builder, method, lambda *args: faulty(sound, *args))
-            text = emit_soundly(source, name)
-        emitted[text] = emit_soundly(source, name)
-        return text
-
-    def machine_code(text, target):
-        is_hit = in_every_build or target != targets.portable_target()
-        return compile_soundly(text if is_hit else emitted[text], target)
-
-    monkeypatch.setattr(FormulaSource, "assembly", assembly)
-    monkeypatch.setattr(jit, "machine_code", machine_code)
 
 
 def usable_targets():
