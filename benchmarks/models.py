@@ -101,10 +101,10 @@ def startup():
 
     with tempfile.TemporaryDirectory() as cache:
         cached, first, imports = best_times(
-            lambda: run(cache), first_run, lambda: python("-c", "import numba, onnx"), seconds=3
+            lambda: run(cache), first_run, lambda: python("-c", "import onnxruntime"), seconds=3
         )
-    yield Row("`fixtensor run`, kernels cached", "`import numba, onnx`", cached, imports, 2)
-    yield Row("`fixtensor run`, first time", "`import numba, onnx`", first, imports)
+    yield Row("`fixtensor run`, kernels cached", "`import onnxruntime`", cached, imports, 2)
+    yield Row("`fixtensor run`, first time", "`import onnxruntime`", first, imports)
 
 
 # VmHWM, unlike getrusage's peak, starts afresh in a child process.

@@ -9,7 +9,6 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 PACKAGES = [
     "numpy",
     "llvmlite",
-    "numba",
     "apytypes",
     "python-flint",
     "gmpy2",

@@ -1,6 +1,6 @@
 """LLVM's instructions, as our kernels need them: signed integers of mixed widths, and loops."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -43,6 +43,15 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         index.add_incoming(following, self.block)
         self.cbranch(self.icmp_signed("<", following, count), body, done)
         self.position_at_end(done)
+
+    @contextmanager
+    def loop_while(self, condition: Callable[[], Value]) -> Iterator[None]:
+        test = self.append_basic_block()
+        self.branch(test)
+        self.position_at_end(test)
+        with self.if_then(condition()):
+            yield
+            self.branch(test)
 
     def offset(self, pointer: Value, size: Value) -> Value:
         return self.gep(pointer, [size], inbounds=True, source_etype=BYTE)

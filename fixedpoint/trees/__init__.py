@@ -1,1 +1,5 @@
-"""Decision trees: `ensemble` prepares them for a format, and `walk` takes rows down them."""
+"""Decision trees.
+
+`ensemble` prepares them for a format. `walk` says in NumPy how rows go down them, `kernel` says it
+in LLVM, and `walker` picks between the two.
+"""

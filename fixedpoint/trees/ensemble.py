@@ -16,7 +16,8 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.infinities import with_infinities
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.fixedpoint.trees.walk import compiled_walk
+from fixtensor.fixedpoint.trees.walk import TreeTables
+from fixtensor.fixedpoint.trees.walker import Walker
 
 RELATIONS = ("<=", "<", ">=", ">", "==", "!=")
 _WORD = np.dtype(np.int64)
@@ -101,6 +102,7 @@ class Forest:
             ordered, ranks = np.unique(weights.objects() * direction, return_inverse=True)
             self._ranked = Integers.of(np.append(0, ordered * direction))
             self._limb_count, limbs = 1, [ranks + 1]
+        self._walker = Walker(adds=aggregate == "sum")
         self._votes = _votes_by_leaf(votes, np.stack(limbs, axis=1), leaf_count)
 
     def scores(self, rows: Integers) -> Exact:
@@ -110,10 +112,9 @@ class Forest:
                 f"the trees read {self._feature_count} features, but a row has {rows.shape[1]}"
             )
         check_size((rows.shape[0], self._target_count))
-        totals = np.zeros((rows.shape[0], self._target_count * self._limb_count), _WORD)
         keys, missing, tests = self._keyed(rows)
-        adds = self._ranked is None
-        compiled_walk()(keys, missing, tests, self._links, self._roots, *self._votes, adds, totals)
+        trees = TreeTables(self._roots, tests, self._links, *self._votes)
+        totals = self._walker.totals(trees, keys, missing, self._target_count * self._limb_count)
         if self._ranked is not None:
             return Exact(self._ranked[totals], self._denominator)
         count = self._limb_count
@@ -125,7 +126,7 @@ class Forest:
         """Words that take the same ways as the rows do, the word of NaN, and the tests on words."""
         if rows.bits <= _WORD_BITS:
             missing = max(self._format.nan, -1 << _WORD_BITS)
-            return np.array(rows.stored_as(_WORD), order="C"), missing, self._word_tests
+            return rows.stored_as(_WORD), missing, self._word_tests
         edges, tests = self._rank_tests
         return count_at_most(edges[None], rows), 0, tests
 
@@ -168,7 +169,7 @@ def _votes_by_leaf(votes: Votes, limbs: Array, leaf_count: int) -> tuple[Array, 
     count = limbs.shape[1]
     starts = np.searchsorted(votes.leaves[order], np.arange(leaf_count + 1)) * count
     columns = votes.targets[order, None] * count + np.arange(count)
-    return starts.astype(np.uint64), columns.astype(np.uint64).ravel(), limbs[order].ravel()
+    return starts.astype(_WORD), columns.astype(_WORD).ravel(), limbs[order].ravel()
 
 
 def _refuse_cycles(branches: Branches, leaf_count: int) -> None:

@@ -1,66 +1,51 @@
-"""The compiled loop that walks decision trees."""
+"""What it means to walk decision trees: their tables of words, and the plain walk through them."""
 
-from collections.abc import Callable
-from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-# This many rows descend one tree together. Their steps are independent and free of branches, so the
-# processor overlaps them, and the tree stays in its nearest cache.
-_BLOCK = 128
+from fixtensor.fixedpoint.shapes import Array
+
+_WALKS_AT_ONCE = 2**16  # of one row through one tree; this bounds the memory
 
 
-def _walk(
-    keys: Any,
-    missing: int,
-    tests: Any,
-    links: Any,
-    roots: Any,
-    vote_starts: Any,
-    vote_targets: Any,
-    vote_weights: Any,
-    adds: bool,
-    totals: Any,
-) -> None:
-    """Add each row's votes to `totals`, or else keep the largest.
+class TreeTables(NamedTuple):
+    """Roots and links are uint32, and the rest int64.
 
-    A branch has the test (low, high), and the links (feature, outside, inside, missing). Nodes
-    beyond the branches are leaves. Indices are unsigned, which spares numba a check of each.
+    Nodes are numbered branches first, then leaves.
     """
-    branches, one = np.uint64(len(tests)), np.uint64(1)
-    reached, descending = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32)
-    for first in range(0, len(keys), _BLOCK):
-        block, block_totals = keys[first : first + _BLOCK], totals[first : first + _BLOCK]
-        size = np.uint64(len(block))
-        for root in roots:
-            for row in range(size):
-                reached[row], descending[row] = root, row
-            count = size if root < branches else np.uint64(0)
-            while count:
-                left = np.uint64(0)
-                for place in range(count):
-                    row = descending[place]
-                    node = reached[row]
-                    key = block[row, links[node, 0]]
-                    is_inside = (tests[node, 0] <= key) & (key <= tests[node, 1])
-                    way = one + np.uint64(is_inside) + (np.uint64(key == missing) << one)
-                    reached[row] = child = links[node, way]
-                    descending[left] = row
-                    left += np.uint64(child < branches)
-                count = left
-            for row in range(size):
-                leaf = reached[row] - branches
-                for vote in range(vote_starts[leaf], vote_starts[leaf + one]):
-                    target, weight = vote_targets[vote], vote_weights[vote]
-                    total = block_totals[row, target]
-                    block_totals[row, target] = total + weight if adds else max(total, weight)
+
+    roots: Array
+    tests: Array
+    """For each branch, the interval (low, high) that a key may lie inside."""
+    links: Array
+    """For each branch, its feature, and its children for keys outside, inside and missing."""
+    vote_starts: Array
+    """Where each leaf's votes start, and where the last one's end."""
+    vote_columns: Array
+    vote_weights: Array
 
 
-@cache
-def compiled_walk() -> Callable[..., None]:
-    import numba
+def plain_walk(trees: TreeTables, keys: Array, missing: int, adds: bool, totals: Array) -> None:
+    """Add the votes for each row of keys to its row of `totals`, or else keep the largest."""
+    step = max(_WALKS_AT_ONCE // max(len(trees.roots), 1), 1)
+    for first in range(0, len(keys), step):
+        rows = np.arange(first, min(first + step, len(keys))).repeat(len(trees.roots))
+        leaves = _leaves_reached(trees, keys, rows, missing)
+        votes, ends = trees.vote_starts[leaves], trees.vote_starts[leaves + 1]
+        while (is_left := votes < ends).any():
+            rows, votes, ends = rows[is_left], votes[is_left], ends[is_left]
+            places = rows, trees.vote_columns[votes]
+            (np.add if adds else np.maximum).at(totals, places, trees.vote_weights[votes])
+            votes += 1
 
-    # Not cached on disk: numba fails on a full disk, and runs what it reads back unchecked.
-    walk: Callable[..., None] = numba.njit(nogil=True)(_walk)
-    return walk
+
+def _leaves_reached(trees: TreeTables, keys: Array, rows: Array, missing: int) -> Array:
+    """`rows` names each row once for each tree."""
+    nodes = np.tile(trees.roots, len(rows) // max(len(trees.roots), 1))
+    while len(going := np.flatnonzero(nodes < len(trees.tests))):
+        feature, outside, inside, if_missing = trees.links[nodes[going]].T
+        (low, high), key = trees.tests[nodes[going]].T, keys[rows[going], feature]
+        child = np.where((low <= key) & (key <= high), inside, outside)
+        nodes[going] = np.where(key == missing, if_missing, child)
+    return nodes - len(trees.tests)

@@ -45,7 +45,6 @@ def test_importing_loads_nothing_heavy():
     heavy = {
         "onnx",
         "onnxruntime",
-        "numba",
         "llvmlite",
         "mpmath",
         "matplotlib",

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor import ops
-from fixtensor.fixedpoint.trees.walk import compiled_walk
+from fixtensor.fixedpoint.trees import walker
 from support.classical import labels_among, transformed, two_columns
 from support.operators import Case, Row, onnx_runtime, reals, sizes, table
 from support.oracle import ROUND, to_bits
@@ -248,6 +248,12 @@ test_rows = table(
 )
 
 
+@pytest.fixture(params=["interpreted", "compiled"])
+def walk(request, monkeypatch):
+    """The walk's engine alone: to compile every formula around it too would take long."""
+    monkeypatch.setattr(walker, "current_engine", lambda: request.param)
+
+
 @pytest.mark.parametrize("dtype", [ft.FP16x16, ft.FP8x23, ft.FP32x32, ft.FP64x64])
 @given(
     seed=st.integers(0, 9999),
@@ -255,7 +261,7 @@ test_rows = table(
     aggregate=st.sampled_from(["SUM", "AVERAGE", "MIN", "MAX"]),
     has_specials=st.booleans(),
 )
-def test_walk_and_votes_are_exact(dtype, seed, rounding, aggregate, has_specials):
+def test_walk_and_votes_are_exact(walk, dtype, seed, rounding, aggregate, has_specials):
     generator, unit = np.random.default_rng(seed), 2.0**-dtype.frac_bits
     limit = 2.0 ** (dtype.magnitude_bits - dtype.frac_bits)
     values = [*(np.arange(-6, 7) * unit / 2), 0.1, -0.1, 0.2, -0.2]
@@ -295,7 +301,7 @@ def test_integer_inputs_need_not_fit_the_format():
     assert scores.identical(ft.Tensor([[1], [2]], ft.FP16x16))
 
 
-def test_no_rows_give_no_labels():
+def test_no_rows_give_no_labels(walk):
     x, ballots = ft.Tensor(np.zeros((0, 1)), ft.FP16x16), votes("class", [(0, 1)], [0], [1.0])
     labels, scores = ops.tree_ensemble_classifier(
         x, classlabels_strings=("no", "yes"), post_transform="SOFTMAX", **NODES, **ballots
@@ -329,7 +335,7 @@ def test_malformed_trees_are_refused(damage, message):
         ops.tree_ensemble_regressor(ft.Tensor([[0.0]], ft.FP16x16), **STUMP | damage)
 
 
-def test_an_empty_set_has_no_members():
+def test_an_empty_set_has_no_members(walk):
     scores = ops.tree_ensemble(
         ft.Tensor([[0.0], [3.0], [NAN]], ft.FP16x16),
         leaf_targetids=[0, 0, 0],
@@ -346,15 +352,3 @@ def test_an_empty_set_has_no_members():
         tree_roots=[0],
     )
     assert scores.tolist() == [[4], [2], [2]]
-
-
-def test_the_walk_neither_reads_nor_writes_numbas_cache(monkeypatch):
-    def fail(*_):
-        raise OSError("the cache is full or damaged")
-
-    for access in ("load", "save"):
-        monkeypatch.setattr(f"numba.core.caching.IndexDataCacheFile.{access}", fail)
-    monkeypatch.setattr(
-        "fixtensor.fixedpoint.trees.ensemble.compiled_walk", compiled_walk.__wrapped__
-    )
-    assert ops.tree_ensemble_regressor(ft.Tensor([[0.0]], ft.FP16x16), **STUMP).item() == 1
