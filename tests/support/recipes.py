@@ -16,9 +16,7 @@ import fixtensor as ft
 from fixtensor.fixedpoint.compiler.settings import forced_engine
 from support import mpfr
 from support.operators import Case, check_bits
-from support.oracle import each, rationals, rounded_raw
-
-__all__ = ["rationals"]
+from support.oracle import each, rounded_raw
 
 FORMATS = (ft.FP16x16, ft.FP8x23, ft.FP64x64)
 ROOMY = ft.fixed_format(3, 128)
