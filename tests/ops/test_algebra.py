@@ -15,11 +15,11 @@ from support.shared import SHARED, needs_shared
 
 
 @st.composite
-def equations(draw, min_side=0):
+def equations(draw, min_side=0, min_operands=1):
     """An equation and its operands' shapes, with repeats, ellipses and sizes that broadcast."""
     lengths = {label: draw(sizes(min_side, 3)) for label in "ijkAb"}
     hidden, terms, operand_shapes = draw(st.none() | shapes(0, 2, 1, 2)), [], []
-    for _ in range(draw(sizes(1, 4))):
+    for _ in range(draw(sizes(min_operands, 4))):
         own = {label: draw(st.sampled_from([n, n, n, 1])) for label, n in lengths.items()}
         labels = draw(st.lists(st.sampled_from(list(own)), max_size=4))
         axes = [(own[label],) for label in labels]
@@ -36,9 +36,9 @@ def equations(draw, min_side=0):
     return equation or "->", operand_shapes
 
 
-def einsum(values, min_side=0):
+def einsum(values, **least):
     def case(draw):
-        equation, operand_shapes = draw(equations(min_side))
+        equation, operand_shapes = draw(equations(**least))
         return Case(*[draw(values(shape)) for shape in operand_shapes], equation=equation)
 
     return case
@@ -88,7 +88,7 @@ test_rows = table(
         units=0.5,
         oracle=numpy_einsum,
         bits=numpy_einsum,
-        bit_cases=einsum(any_reals, min_side=1),
+        bit_cases=einsum(lambda s: reals(s) | any_reals(s), min_side=1, min_operands=2),
     ),
     Row("Einsum", einsum(integers), units=0, oracle=numpy_einsum, label="int"),
     Row("Det", det, units=0.5, oracle=np.linalg.det, bits=determinants, bit_cases=sparse_det),

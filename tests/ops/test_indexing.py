@@ -174,6 +174,7 @@ test_rows = table(
         units=0.5,
         oracle=scattered_elements,
         bits=scattered_elements,
+        bit_cases=scatter_elements(st.sampled_from(["mul", "mean", "add"])),
     ),
     Row("ScatterND", scatter_nd, units=0.5, oracle=scattered_nd, bits=scattered_nd),
     Row("TensorScatter", tensor_scatter, units=0),

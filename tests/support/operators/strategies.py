@@ -46,7 +46,7 @@ def reals(draw, shape=None, low=-4.0, high=4.0):
 
 
 @st.composite
-def any_reals(draw, shape=None):
+def any_reals(draw, shape=(8,)):
     """Reals of any magnitude, for bit tests, which clip them to the format's range."""
     return draw(reals(shape)) * 2.0 ** draw(st.sampled_from([0, 0, 0, -14, -4, 3, 7, 14, 30, 62]))
 
