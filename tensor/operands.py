@@ -9,6 +9,7 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidTypeError, adopted
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import common_arrays
 from fixtensor.fixedpoint.mantissas.conversion import is_float, to_mantissas
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unchanged
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
@@ -109,8 +110,17 @@ def rearranged(move: Callable[..., Any], first: AnyTensor, *others: AnyTensor) -
     for other in others:
         element(other)
     kind = element(first, *others)
+    operands = [t._data for t in (first, *others)]
+
+    def on_arrays(*parts: Integers) -> Integers:
+        arrays, bits = common_arrays(parts)
+        return Integers(np.asarray(move(*arrays)), bits)
+
     try:
-        return first._with(kind.moved(move, [t._data for t in (first, *others)]))
+        if kind.name == "string":
+            strings = np.asarray(move(*operands), dtype=object)
+            return first._with(np.where(strings == 0, "", strings))
+        return first._with(kind._partwise(on_arrays, *operands)) if others else first._moved(move)
     except FixtensorError:
         raise
     except (IndexError, ValueError) as error:

@@ -11,11 +11,13 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, InvalidTypeError, InvalidValueError, adopted
+from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.reductions import Extreme
 from fixtensor.fixedpoint.mantissas.outside_values import as_array
 from fixtensor.fixedpoint.number_methods import NumberMethods
 from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.views import Reshape, Transpose, View
 from fixtensor.tensor import indices, numpy_protocol
 from fixtensor.tensor.dtypes import BOOL, INT64, element_of, inferred_element
 from fixtensor.tensor.elements.base import Data, Element
@@ -125,24 +127,38 @@ class Tensor(NumberMethods, Generic[E]):
         tensor._element, tensor._data = self._element, data
         return tensor
 
-    def _moved(self, move: Callable[[Array], Any]) -> Self:
-        """`move` is one call to NumPy on the user's own arguments, so any refusal is of those."""
+    def _checked(self, move: Callable[..., Data], *arguments: Any) -> Self:
+        """NumPy is left to refuse the user's shapes, axes and indices."""
         try:
-            return self._with(self._element.moved(move, (self._data,)))
+            return self._with(move(*arguments))
         except FOREIGN_ERRORS as error:
             raise adopted(error) from None
+
+    def _moved(self, view: View) -> Self:
+        return self._checked(self._element.moved, self._data, view)
+
+    def _gathered(self, indices: Integers, axis: int) -> Self:
+        return self._checked(self._element.gathered, self._data, indices, axis)
+
+    def _concatenated(self, others: Sequence[Self], axis: int) -> Self:
+        parts = [self._data, *map(self._operand, others)]
+        return self._checked(self._element.concatenated, parts, axis)
+
+    def _where(self, condition: Integers, otherwise: Self) -> Self:
+        return self._checked(self._element.where, condition, self._data, self._operand(otherwise))
 
     def __getitem__(self, index: Any) -> Self:
         """NumPy's indexing. One element comes as a 0-d tensor; `at` and `item` give scalars."""
         parts = index if isinstance(index, tuple) else (index,)
-        plain = tuple(map(_plain_index, parts))
-        return self._moved(lambda array: array[plain])
+        return self._checked(self._element.indexed, self._data, tuple(map(_plain_index, parts)))
 
     def reshape(self, *shape: int | Sequence[int]) -> Self:
-        return self._moved(lambda array: array.reshape(*shape or [()]))
+        sizes = _listed(shape)
+        return self._moved(Reshape(self.shape if sizes is None else sizes))
 
     def transpose(self, *axes: int | Sequence[int]) -> Self:
-        return self._moved(lambda array: array.transpose(*axes))
+        order = _listed(axes or (None,))
+        return self._moved(Transpose(tuple(range(self.ndim))[::-1] if order is None else order))
 
     @property
     def T(self) -> Self:
@@ -364,6 +380,15 @@ def _without_tensors(values: Any) -> Any:
     if isinstance(values, list | tuple):
         return [_without_tensors(value) for value in values]
     return values
+
+
+def _listed(arguments: tuple[Any, ...]) -> Shape | None:
+    """Sizes or axes, given as NumPy takes them: one by one, as one sequence, or as None."""
+    if len(arguments) != 1 or type(arguments[0]) is int:
+        return arguments
+    if arguments[0] is None:
+        return None
+    return tuple(arguments[0]) if np.iterable(arguments[0]) else arguments
 
 
 def _plain_index(part: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from fractions import Fraction
 from typing import Any, TypeAlias
@@ -13,13 +13,14 @@ import numpy as np
 
 from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS, as_float64
 from fixtensor.fixedpoint.errors import DivisionByZeroError, DomainError, at_index
-from fixtensor.fixedpoint.integers import Integers, fused, reductions
+from fixtensor.fixedpoint.integers import Integers, fused, movement, reductions
 from fixtensor.fixedpoint.integers.array import Composite, Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import isqrt, maximum, minimum, where
 from fixtensor.fixedpoint.integers.rounding import Rounding, round_quotient
 from fixtensor.fixedpoint.linalg import matmul
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
+from fixtensor.fixedpoint.views import Reshape, View
 
 Rational: TypeAlias = "Exact | int | float | Fraction"
 
@@ -161,15 +162,24 @@ class Exact(Composite):
         halves = isqrt(numerator // divisor)
         return Exact(2 * halves + (halves * halves * divisor != numerator), 4 << frac_bits)
 
-    def moved(self, move: Callable[[Array], Any]) -> Exact:
-        """Apply a NumPy function that only moves elements, or fills with zeros."""
-        return Exact(self._numerators().moved(move), self.denominator)
+    def moved(self, view: View) -> Exact:
+        return Exact(self._numerators().moved(view), self.denominator)
+
+    def gathered(self, indices: Integers, axis: int) -> Exact:
+        return Exact(movement.gathered(self._numerators(), indices, axis), self.denominator)
+
+    def concatenated(self, others: Sequence[Exact], axis: int) -> Exact:
+        parts = self, *others
+        denominator = math.lcm(*[part.denominator for part in parts])
+        scaled = [(part._numerators(), denominator // part.denominator) for part in parts]
+        numerators = [top if factor == 1 else top * factor for top, factor in scaled]
+        return Exact(movement.concatenated(numerators, axis), denominator)
 
     def __getitem__(self, index: Any) -> Exact:
         return Exact(self._numerators()[index], self.denominator)
 
     def reshape(self, *shape: int) -> Exact:
-        return self.moved(lambda array: array.reshape(shape))
+        return self.moved(Reshape(shape))
 
     def sum(self, axes: Shape, keepdims: bool = False) -> Exact:
         return Exact(reductions.total(self._numerators(), axes, keepdims), self.denominator)

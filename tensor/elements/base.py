@@ -8,10 +8,13 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError
+from fixtensor.fixedpoint.integers import Integers, movement
+from fixtensor.fixedpoint.integers.intrinsics import where
 from fixtensor.fixedpoint.integers.reductions import Extreme
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unchanged
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.views import View
 from fixtensor.fixedpoint.window import Window
 
 # An element type's own form of an array. It has a `shape`, and only that element looks inside.
@@ -68,9 +71,25 @@ class Element(ABC):
 
     # Moving
 
-    def moved(self, move: Callable[..., Any], operands: Sequence[Data]) -> Data:
-        """Apply a NumPy function that only moves elements, or fills with `np.zeros`."""
-        return np.asarray(move(*operands))
+    def moved(self, data: Data, view: View) -> Data:
+        return self._partwise(lambda x: x.moved(view), data)
+
+    def indexed(self, data: Data, index: tuple[Any, ...]) -> Data:
+        """NumPy's indexing, by arrays too."""
+        return self._partwise(lambda x: x[index], data)
+
+    def gathered(self, data: Data, indices: Integers, axis: int) -> Data:
+        return self._partwise(lambda x: movement.gathered(x, indices, axis), data)
+
+    def concatenated(self, parts: Sequence[Data], axis: int) -> Data:
+        return self._partwise(lambda *xs: movement.concatenated(xs, axis), *parts)
+
+    def where(self, condition: Integers, if_true: Data, if_false: Data) -> Data:
+        return self._partwise(lambda x, y: where(condition, x, y), if_true, if_false)
+
+    def _partwise(self, move: Callable[..., Integers], *operands: Data) -> Data:
+        """Apply a function to the Integers that the operands are made of."""
+        return move(*operands)
 
     # Computing
 

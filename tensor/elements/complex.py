@@ -1,6 +1,6 @@
 """Orion's complex number as a tensor element. Its data is the mantissas of both parts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -66,9 +66,8 @@ class ComplexElement(Element):
         real = _PART.cast(source, data, arithmetic)
         return Parts(real, Integers.of(np.zeros(real.shape, np.int32)))
 
-    def moved(self, move: Callable[..., Any], operands: Sequence[Parts]) -> Parts:
-        parts = Parts([z.real for z in operands], [z.imag for z in operands])
-        return parts.map(lambda arrays: _PART.moved(move, arrays))
+    def _partwise(self, move: Callable[..., Integers], *operands: Parts) -> Parts:
+        return Parts(move(*[z.real for z in operands]), move(*[z.imag for z in operands]))
 
     def binary(self, name: str, a: Parts, b: Parts, arithmetic: Arithmetic) -> Parts:
         return complex_elementwise.evaluate(name, (a, b), arithmetic)

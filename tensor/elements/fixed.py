@@ -1,6 +1,5 @@
 """Fixed-point formats as tensor elements. Their data is an Integers of mantissas."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers, reductions
-from fixtensor.fixedpoint.integers.array import common_arrays, first_true
+from fixtensor.fixedpoint.integers.array import first_true
 from fixtensor.fixedpoint.mantissas import conversion, fitting, infinities
 from fixtensor.fixedpoint.operations import elementwise, sums_of_products
 from fixtensor.fixedpoint.operations.elementwise import Operand
@@ -58,12 +57,6 @@ class FixedElement(Element):
         if isinstance(source, FixedElement):
             return conversion.reformatted(data, source.format, self.format, arithmetic)
         return conversion.from_exact(source.exact(data, arithmetic), self.format, arithmetic)
-
-    def moved(self, move: Callable[..., Any], operands: Sequence[Integers]) -> Integers:
-        if len(operands) == 1:
-            return operands[0].moved(move)
-        arrays, bits = common_arrays(operands)
-        return Integers(np.asarray(move(*arrays)), bits)
 
     def binary(self, name: str, a: Operand, b: Operand, arithmetic: Arithmetic) -> Integers:
         if name in ("and", "or", "xor"):

@@ -25,6 +25,7 @@ from fixtensor.fixedpoint.mantissas.fitting import ExactFormula
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
+from fixtensor.fixedpoint.views import Reshape
 from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.elements.base import Data, Element
 
@@ -129,6 +130,9 @@ class IntegerElement(Element):
             return self._wrapped(data)
         return self._fitted(source.exact(data, arithmetic).mantissas(0, "trunc"), arithmetic)
 
+    def _partwise(self, move: Callable[..., Integers], *operands: Array) -> Array:
+        return move(*[Integers(array, self.bits) for array in operands]).stored_as(self.storage)
+
     def binary(self, name: str, a: Any, b: Any, arithmetic: Arithmetic) -> Array:
         a, b = self._array_of(a), self._array_of(b)
         check_size(broadcast_shape(a.shape, b.shape))
@@ -180,4 +184,4 @@ def _whole_numbers(array: Array) -> Integers:
         if isinstance(number, float) or number.denominator != 1:
             raise InvalidValueError(f"{value} is not a whole number; use a fixed-point dtype")
         wholes.append(int(number))
-    return Integers.of(wholes).moved(lambda flat: flat.reshape(array.shape))
+    return Integers.of(wholes).moved(Reshape(array.shape))

@@ -14,6 +14,7 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
+from fixtensor.fixedpoint.views import Pad, Taps, View
 from fixtensor.tensor.elements.base import Data, Element
 
 _LOGIC = {
@@ -49,6 +50,9 @@ class BoolElement(_OrderedElement):
     def cast(self, source: Element, data: Data, arithmetic: Arithmetic) -> Array:
         return source.compare("!=", data, source.operand(0, arithmetic))
 
+    def _partwise(self, move: Callable[..., Integers], *operands: Array) -> Array:
+        return move(*[Integers(array, 1) for array in operands]).stored_as(self.dtype)
+
     def binary(self, name: str, a: Array, b: Array, arithmetic: Arithmetic) -> Array:
         if name not in _LOGIC:
             raise self.lacks(name)
@@ -79,6 +83,18 @@ class StringElement(_OrderedElement):
                 raise InvalidTypeError(f"a string tensor cannot hold {value!r}")
         return array
 
-    def moved(self, move: Callable[..., Any], operands: Sequence[Array]) -> Array:
-        moved = np.asarray(move(*operands), dtype=object)
-        return np.where(moved == 0, "", moved)  # what was filled with zeros
+    def moved(self, data: Array, view: View) -> Array:
+        moved = view(data)
+        return np.where(moved == 0, "", moved) if isinstance(view, Pad | Taps) else moved
+
+    def indexed(self, data: Array, index: tuple[Any, ...]) -> Array:
+        return np.asarray(data[index], object)
+
+    def gathered(self, data: Array, indices: Integers, axis: int) -> Array:
+        return np.asarray(data.take(indices.stored_as(np.dtype(np.intp)), axis), object)
+
+    def concatenated(self, parts: Sequence[Array], axis: int) -> Array:
+        return np.concatenate(parts, axis)
+
+    def where(self, condition: Integers, if_true: Array, if_false: Array) -> Array:
+        return np.where((condition != 0).array, if_true, if_false)
