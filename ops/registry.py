@@ -12,10 +12,12 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic, current_arithmetic
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, FixtensorError, adopted, unforeseen
+from fixtensor.ops.facts.hints import Rule as HintRule
+from fixtensor.ops.facts.hints import lookup
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Parameters: TypeAlias = tuple[str, ...] | Callable[[Arithmetic], tuple[str, ...]]
@@ -37,25 +39,46 @@ INTEGERS = ("integer",)
 BOOLS = ("bool",)
 
 
-@dataclass(frozen=True)
+class Options(TypedDict, total=False):
+    """The keywords of `operator`. `Operator` explains them."""
+
+    since: int
+    domain: str
+    parameters: Parameters
+    hints: HintRule
+
+
+@dataclass(frozen=True, eq=False)
 class Operator:
     name: str
-    domain: str
-    since: int
-    """The first opset with this meaning; it lasts until the next definition of the name."""
     function: Callable[..., Any]
+    """It follows the current arithmetic."""
     result: str
     types: tuple[str, ...]
-    unrounded: Parameters
+    since: int = 1
+    """The first opset with this meaning; it lasts until the next definition of the name."""
+    domain: str = ""
+    unrounded: Parameters = ()
+    hints: HintRule | None = None
+    """What a circuit needs besides the divisions that the operator makes."""
 
     @property
     def parameters(self) -> tuple[str, ...]:
         """Inputs that are not data: a model's float constant reaches them as an Exact."""
         return self.unrounded(current_arithmetic()) if callable(self.unrounded) else self.unrounded
 
+    @property
+    def is_lookup(self) -> bool:
+        """Whether a circuit takes it from a table, and so wants none of its inner divisions."""
+        return self.hints is lookup
+
     @functools.cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
+
+    def bound(self, arithmetic: Arithmetic) -> Callable[..., Any]:
+        """The function under one arithmetic's recipes."""
+        return _guarded(_chosen(self.function, arithmetic))
 
 
 _definitions: dict[tuple[str, str], list[Operator]] = {}
@@ -63,47 +86,61 @@ _variants: dict[tuple[str, Callable[..., Any]], Callable[..., Any]] = {}
 
 
 def operator(
-    name: str,
-    result: str,
-    types: tuple[str, ...],
-    *,
-    since: int = 1,
-    domain: str = "",
-    parameters: Parameters = (),
+    name: str, result: str, types: tuple[str, ...], **options: Unpack[Options]
 ) -> Callable[[Function], Function]:
-    """Register a function as the operator `name`, from opset `since` on."""
+    """Register a function as the operator `name`."""
+    fields: dict[str, Any] = {**options}
+    unrounded = fields.pop("parameters", ())
 
     def register(function: Function) -> Function:
-        @functools.wraps(function)
-        def call(*inputs: Any, **attributes: Any) -> Any:
-            chosen = _variants.get((current_arithmetic().recipes, call), function)
-            try:
-                return chosen(*inputs, **attributes)
-            except FixtensorError:
-                raise
-            except FOREIGN_ERRORS as error:
-                raise unforeseen(adopted(error)) from error
-
-        versions = _definitions.setdefault((domain, name), [])
-        assert all(known.since != since for known in versions), f"{name} is defined twice"
-        versions.append(Operator(name, domain, since, call, result, types, parameters))
+        call = _guarded(varies(function))
+        new = Operator(name, call, result, types, unrounded=unrounded, **fields)
+        versions = _definitions.setdefault((new.domain, name), [])
+        assert all(known.since != new.since for known in versions), f"{name} is defined twice"
+        versions.append(new)
         versions.sort(key=lambda version: version.since)
-        return cast(Function, call)
+        return call
 
     return register
+
+
+def varies(function: Function) -> Function:
+    """Let a `variant` stand in for a function while its recipes are the current ones."""
+
+    @functools.wraps(function)
+    def call(*inputs: Any, **attributes: Any) -> Any:
+        chosen = _variants.get((current_arithmetic().recipes, function), function)
+        return chosen(*inputs, **attributes)
+
+    return cast(Function, call)
 
 
 def variant(recipes: str, of: Callable[..., Any]) -> Callable[[Function], Function]:
-    """Register what an operator computes under another tool's recipes.
-
-    The standard definition stays within reach as `of.__wrapped__`.
-    """
+    """Register what an operator, or a function that `varies`, is under another tool's recipes."""
 
     def register(function: Function) -> Function:
-        _variants[recipes, of] = function
+        _variants[recipes, inspect.unwrap(of)] = function
         return function
 
     return register
+
+
+def _chosen(function: Callable[..., Any], arithmetic: Arithmetic) -> Callable[..., Any]:
+    standard = inspect.unwrap(function)
+    return _variants.get((arithmetic.recipes, standard), standard)
+
+
+def _guarded(function: Function) -> Function:
+    @functools.wraps(function)
+    def call(*inputs: Any, **attributes: Any) -> Any:
+        try:
+            return function(*inputs, **attributes)
+        except FixtensorError:
+            raise
+        except FOREIGN_ERRORS as error:
+            raise unforeseen(adopted(error)) from error
+
+    return cast(Function, call)
 
 
 def find_operator(domain: str, name: str, opset: int) -> Operator | None:

@@ -6,12 +6,14 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic, current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.hints import Hint
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.long_products import determinants
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.ops.facts.hints import Keywords, Values
 from fixtensor.ops.registry import (
     NUMBERS,
     ORION_DOMAIN,
@@ -20,7 +22,7 @@ from fixtensor.ops.registry import (
     operator,
 )
 from fixtensor.ops.support.arguments import checked
-from fixtensor.ops.support.biases import bias_values, check_bias_shape, with_bias
+from fixtensor.ops.support.biases import bias_values, check_bias_shape, wide_bias_hints, with_bias
 from fixtensor.ops.support.images import check_shapes, gathered_rows, index_array
 from fixtensor.tensor.operands import computed, element, exact, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor
@@ -52,7 +54,12 @@ def _wide_gemm_bias(arithmetic: Arithmetic) -> tuple[str, ...]:
     return ("c",) if arithmetic.gemm_bias == "wide" else ()
 
 
-@operator("Gemm", ROUNDED_ONCE, REALS, since=7, parameters=_wide_gemm_bias)
+def _bias_hints(inputs: Values, keywords: Keywords, outputs: Values) -> list[Hint]:
+    place = current_arithmetic().gemm_bias
+    return wide_bias_hints(inputs, place) if place == "wide" else []
+
+
+@operator("Gemm", ROUNDED_ONCE, REALS, since=7, parameters=_wide_gemm_bias, hints=_bias_hints)
 def gemm(
     a: AnyTensor,
     b: AnyTensor,

@@ -10,6 +10,7 @@ from fixtensor.fixedpoint.functions.correct_rounding import Function, rounded_fu
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import broadcast_shape
+from fixtensor.ops.facts import hints
 from fixtensor.ops.numeric.elementary import method_operator
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked, float32, one_of
@@ -22,8 +23,8 @@ __all__ = [
     *("swi_glu", "swiglu", "ge_glu", "geglu"),
 ]
 
-sigmoid = method_operator("Sigmoid", FIXED)
-softplus = method_operator("Softplus", FIXED)
+sigmoid = method_operator("Sigmoid", FIXED, hints=hints.lookup)
+softplus = method_operator("Softplus", FIXED, hints=hints.lookup)
 
 
 def _transcendental(function: Function, x: AnyTensor, *others: Any) -> AnyTensor:
@@ -44,19 +45,19 @@ def _gelu_form(approximate: str) -> Function:
     return activations.gelu if is_exact else activations.gelu_tanh
 
 
-@operator("Gelu", ROUNDED_ONCE, FIXED, since=20)
+@operator("Gelu", ROUNDED_ONCE, FIXED, since=20, hints=hints.lookup)
 def gelu(x: AnyTensor, *, approximate: str = "none") -> AnyTensor:
     """x (1 + erf(x / sqrt 2)) / 2, or x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2."""
     return _transcendental(_gelu_form(approximate), x)
 
 
-@operator("Swish", ROUNDED_ONCE, FIXED, since=24)
+@operator("Swish", ROUNDED_ONCE, FIXED, since=24, hints=hints.lookup)
 def swish(x: AnyTensor, *, alpha: float = 1) -> AnyTensor:
     """x sigmoid(alpha x)."""
     return _transcendental(activations.swish, x, _number(alpha, "alpha", x))
 
 
-@operator("Mish", ROUNDED_ONCE, FIXED, since=18)
+@operator("Mish", ROUNDED_ONCE, FIXED, since=18, hints=hints.lookup)
 def mish(x: AnyTensor) -> AnyTensor:
     """x tanh(softplus(x))."""
     return _transcendental(activations.mish, x)
@@ -81,13 +82,13 @@ def geglu(a: AnyTensor, b: AnyTensor, *, approximate: str = "none") -> AnyTensor
     return _transcendental(_gelu_form(approximate), a, b)
 
 
-@operator("Elu", ROUNDED_ONCE, FIXED)
+@operator("Elu", ROUNDED_ONCE, FIXED, hints=hints.lookup)
 def elu(x: AnyTensor, *, alpha: float = 1) -> AnyTensor:
     """x from zero on, and alpha (e^x - 1) below."""
     return _transcendental(activations.exponential_unit, x, 1, _number(alpha, "alpha", x), 1)
 
 
-@operator("Selu", ROUNDED_ONCE, FIXED, since=6)
+@operator("Selu", ROUNDED_ONCE, FIXED, since=6, hints=hints.lookup)
 def selu(
     x: AnyTensor, *, alpha: float = float32(1.6732632), gamma: float = float32(1.050701)
 ) -> AnyTensor:
@@ -97,7 +98,7 @@ def selu(
     return _transcendental(activations.exponential_unit, x, slope, scale, 1)
 
 
-@operator("Celu", ROUNDED_ONCE, FIXED, since=12)
+@operator("Celu", ROUNDED_ONCE, FIXED, since=12, hints=hints.lookup)
 def celu(x: AnyTensor, *, alpha: float = 1) -> AnyTensor:
     """x from zero on, and alpha (e^(x / alpha) - 1) below."""
     if not (scale := _number(alpha, "alpha", x)):
@@ -142,14 +143,14 @@ def _leaky(x: Exact, slope: Exact | Fraction) -> Exact:
     return choose(x < 0, x * slope, x)
 
 
-@operator("LeakyRelu", ROUNDED_ONCE, FIXED)
+@operator("LeakyRelu", ROUNDED_ONCE, FIXED, hints=hints.sign_of_input)
 def leaky_relu(x: AnyTensor, *, alpha: float = float32(0.01)) -> AnyTensor:
     """x from zero on, and alpha x below."""
     fixed_format_of(x)
     return pointwise(_leaky, x, _number(alpha, "alpha", x))
 
 
-@operator("PRelu", ROUNDED_ONCE, REALS, since=7)
+@operator("PRelu", ROUNDED_ONCE, REALS, since=7, hints=hints.sign_of_input)
 def prelu(x: AnyTensor, slope: AnyTensor) -> AnyTensor:
     """x from zero on, and slope x below."""
     if broadcast_shape(checked(x).shape, checked(slope).shape) != x.shape:

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from fixtensor.fixedpoint import functions
-from fixtensor.fixedpoint.arithmetic import Arithmetic, current_arithmetic
+from fixtensor.fixedpoint.arithmetic import Arithmetic, BiasPlace, current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.hints import Hint
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
@@ -16,9 +18,10 @@ from fixtensor.fixedpoint.rationals.interpolation import neighbours, sampled
 from fixtensor.fixedpoint.rationals.window_sums import overlap_added
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.fixedpoint.window import Window
-from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
+from fixtensor.ops.facts.hints import Keywords, Values
+from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator, varies
 from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis, sliding_window
-from fixtensor.ops.support.biases import bias_values, with_bias
+from fixtensor.ops.support.biases import bias_values, wide_bias_hints, with_bias
 from fixtensor.ops.support.images import check_shapes, spatial_sizes
 from fixtensor.tensor.operands import (
     computed,
@@ -44,7 +47,18 @@ def _wide_conv_bias(arithmetic: Arithmetic) -> tuple[str, ...]:
     return ("b",) if arithmetic.conv_bias == "wide" else ()
 
 
-@operator("Conv", ROUNDED_ONCE, FIXED, parameters=_wide_conv_bias)
+@varies
+def conv_bias_place(x: AnyTensor, w: AnyTensor, **attributes: Any) -> BiasPlace:
+    return current_arithmetic().conv_bias
+
+
+def _bias_hints(inputs: Values, keywords: Keywords, outputs: Values) -> list[Hint]:
+    if current_arithmetic().conv_bias != "wide":
+        return []
+    return wide_bias_hints(inputs, conv_bias_place(*inputs[:2], **keywords))
+
+
+@operator("Conv", ROUNDED_ONCE, FIXED, parameters=_wide_conv_bias, hints=_bias_hints)
 def conv(
     x: AnyTensor,
     w: AnyTensor,

@@ -6,6 +6,7 @@ from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.mantissas.infinities import may_be_special
+from fixtensor.ops.facts import hints
 from fixtensor.ops.layout.joining import stacked
 from fixtensor.ops.numeric.logic import is_inf, where
 from fixtensor.ops.registry import EXACT, NUMBERS, REALS, ROUNDED_ONCE, operator
@@ -53,19 +54,19 @@ def mul(a: Any, b: Any) -> AnyTensor:
     return binary("mul", a, b)
 
 
-@operator("Div", ROUNDED_ONCE, NUMBERS, since=7)
+@operator("Div", ROUNDED_ONCE, NUMBERS, since=7, hints=hints.integer_quotient)
 def div(a: Any, b: Any) -> AnyTensor:
     """a / b; integers truncate."""
     return binary("div", a, b)
 
 
-@operator("Relu", EXACT, REALS)
+@operator("Relu", EXACT, REALS, hints=hints.sign_of_input)
 def relu(x: AnyTensor) -> AnyTensor:
     """max(x, 0)."""
     return binary("max", x, 0)
 
 
-@operator("Mod", EXACT, REALS, since=10)
+@operator("Mod", EXACT, REALS, since=10, hints=hints.remainder)
 def mod(a: Any, b: Any, *, fmod: int = 0) -> AnyTensor:
     """The remainder, with the sign of b; with `fmod`, with the sign of a."""
     return binary("fmod" if fmod else "mod", a, b)
@@ -77,43 +78,43 @@ def neg(x: AnyTensor) -> AnyTensor:
     return -checked(x)
 
 
-@operator("Abs", EXACT, REALS)
+@operator("Abs", EXACT, REALS, hints=hints.sign_of_input)
 def abs(x: AnyTensor) -> AnyTensor:
     """The magnitude."""
     return checked(x).abs()
 
 
-@operator("Sign", EXACT, REALS, since=9)
+@operator("Sign", EXACT, REALS, since=9, hints=hints.sign_of_input)
 def sign(x: AnyTensor) -> AnyTensor:
     """-1, 0 or 1."""
     return checked(x).sign()
 
 
-@operator("Floor", EXACT, REALS)
+@operator("Floor", EXACT, REALS, hints=hints.whole_part)
 def floor(x: AnyTensor) -> AnyTensor:
     """The largest whole number that is not larger."""
     return checked(x).floor()
 
 
-@operator("Ceil", EXACT, REALS)
+@operator("Ceil", EXACT, REALS, hints=hints.whole_part)
 def ceil(x: AnyTensor) -> AnyTensor:
     """The smallest whole number that is not smaller."""
     return checked(x).ceil()
 
 
-@operator("Round", EXACT, REALS, since=11)
+@operator("Round", EXACT, REALS, since=11, hints=hints.whole_part)
 def round(x: AnyTensor) -> AnyTensor:
     """The nearest whole number; ties go to the even one."""
     return checked(x).round()
 
 
-@operator("Min", EXACT, REALS, since=6)
+@operator("Min", EXACT, REALS, since=6, hints=hints.sign_of_difference)
 def min(*inputs: Any) -> AnyTensor:
     """The elementwise minimum of one or more tensors."""
     return checked(functools.reduce(functools.partial(binary, "min"), tensor_list(inputs)))
 
 
-@operator("Max", EXACT, REALS, since=6)
+@operator("Max", EXACT, REALS, since=6, hints=hints.sign_of_difference)
 def max(*inputs: Any) -> AnyTensor:
     """The elementwise maximum of one or more tensors."""
     return checked(functools.reduce(functools.partial(binary, "max"), tensor_list(inputs)))

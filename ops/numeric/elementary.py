@@ -1,13 +1,14 @@
 """Elementary functions, each correctly rounded."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.formats import WIDEST, Format
 from fixtensor.fixedpoint.functions import power
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.ops.registry import FIXED, NUMBERS, ORION_DOMAIN, ROUNDED_ONCE, operator
+from fixtensor.ops.facts import hints
+from fixtensor.ops.registry import FIXED, NUMBERS, ORION_DOMAIN, ROUNDED_ONCE, Options, operator
 from fixtensor.ops.support.arguments import checked
 from fixtensor.tensor.elements.integer import IntegerElement
 from fixtensor.tensor.operands import binary, element, exact, rounded
@@ -21,7 +22,7 @@ __all__ = [
 
 
 def method_operator(
-    name: str, types: tuple[str, ...] = ("fixed", "complex"), since: int = 1, domain: str = ""
+    name: str, types: tuple[str, ...] = ("fixed", "complex"), **options: Unpack[Options]
 ) -> Callable[[AnyTensor], AnyTensor]:
     """Register the tensor's method of the same name."""
     method: Callable[[AnyTensor], AnyTensor] = getattr(Tensor, name.lower())
@@ -31,31 +32,31 @@ def method_operator(
 
     function.__name__ = function.__qualname__ = name.lower()
     function.__doc__ = method.__doc__
-    return operator(name, ROUNDED_ONCE, types, since=since, domain=domain)(function)
+    return operator(name, ROUNDED_ONCE, types, **options)(function)
 
 
-exp = method_operator("Exp")
+exp = method_operator("Exp", hints=hints.lookup)
 exp2 = method_operator("exp2", domain=ORION_DOMAIN)
-expm1 = method_operator("Expm1", FIXED, since=29)
-log = method_operator("Log")
+expm1 = method_operator("Expm1", FIXED, since=29, hints=hints.lookup)
+log = method_operator("Log", hints=hints.lookup)
 log2 = method_operator("log2", domain=ORION_DOMAIN)
 log10 = method_operator("log10", domain=ORION_DOMAIN)
-log1p = method_operator("Log1p", FIXED, since=29)
-sqrt = method_operator("Sqrt")
+log1p = method_operator("Log1p", FIXED, since=29, hints=hints.lookup)
+sqrt = method_operator("Sqrt", hints=hints.lookup)
 reciprocal = method_operator("Reciprocal")
-erf = method_operator("Erf", FIXED, since=9)
-sin = method_operator("Sin", since=7)
-cos = method_operator("Cos", since=7)
-tan = method_operator("Tan", since=7)
-asin = method_operator("Asin", since=7)
-acos = method_operator("Acos", since=7)
-atan = method_operator("Atan", since=7)
-sinh = method_operator("Sinh", since=9)
-cosh = method_operator("Cosh", since=9)
-tanh = method_operator("Tanh")
-asinh = method_operator("Asinh", since=9)
-acosh = method_operator("Acosh", since=9)
-atanh = method_operator("Atanh", since=9)
+erf = method_operator("Erf", FIXED, since=9, hints=hints.lookup)
+sin = method_operator("Sin", since=7, hints=hints.lookup)
+cos = method_operator("Cos", since=7, hints=hints.lookup)
+tan = method_operator("Tan", since=7, hints=hints.lookup)
+asin = method_operator("Asin", since=7, hints=hints.lookup)
+acos = method_operator("Acos", since=7, hints=hints.lookup)
+atan = method_operator("Atan", since=7, hints=hints.lookup)
+sinh = method_operator("Sinh", since=9, hints=hints.lookup)
+cosh = method_operator("Cosh", since=9, hints=hints.lookup)
+tanh = method_operator("Tanh", hints=hints.lookup)
+asinh = method_operator("Asinh", since=9, hints=hints.lookup)
+acosh = method_operator("Acosh", since=9, hints=hints.lookup)
+atanh = method_operator("Atanh", since=9, hints=hints.lookup)
 
 
 @operator("Pow", ROUNDED_ONCE, NUMBERS, since=7)

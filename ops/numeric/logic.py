@@ -9,6 +9,7 @@ import numpy as np
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import broadcast_shape
+from fixtensor.ops.facts import hints
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, FIXED, REALS, operator
 from fixtensor.ops.support.arguments import checked, tensor_like, truth_array
 from fixtensor.tensor.dtypes import BOOL
@@ -42,31 +43,31 @@ def _compared(relation: Callable[[Any, Any], Any], a: Any, b: Any) -> AnyTensor:
     return truths
 
 
-@operator("Equal", EXACT, ALL, since=7)
+@operator("Equal", EXACT, ALL, since=7, hints=hints.sign_of_difference)
 def equal(a: Any, b: Any) -> AnyTensor:
     """a == b. NaN equals nothing."""
     return _compared(eq, a, b)
 
 
-@operator("Less", EXACT, REALS, since=7)
+@operator("Less", EXACT, REALS, since=7, hints=hints.sign_of_difference)
 def less(a: Any, b: Any) -> AnyTensor:
     """a < b."""
     return _compared(lt, a, b)
 
 
-@operator("LessOrEqual", EXACT, REALS, since=12)
+@operator("LessOrEqual", EXACT, REALS, since=12, hints=hints.sign_of_difference)
 def less_or_equal(a: Any, b: Any) -> AnyTensor:
     """a <= b."""
     return _compared(le, a, b)
 
 
-@operator("Greater", EXACT, REALS, since=7)
+@operator("Greater", EXACT, REALS, since=7, hints=hints.sign_of_difference)
 def greater(a: Any, b: Any) -> AnyTensor:
     """a > b."""
     return _compared(gt, a, b)
 
 
-@operator("GreaterOrEqual", EXACT, REALS, since=12)
+@operator("GreaterOrEqual", EXACT, REALS, since=12, hints=hints.sign_of_difference)
 def greater_or_equal(a: Any, b: Any) -> AnyTensor:
     """a >= b."""
     return _compared(ge, a, b)
