@@ -1,18 +1,20 @@
 """What a circuit's prover must be told besides the results. Recorded only on request."""
 
+from collections import UserDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
-from fixtensor.fixedpoint.shapes import Array
+from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.views import Broadcast
 
-HintKind = Literal["division", "sign", "lookup", "bias"]
+HintKind = Literal["division", "sign", "lookup", "bias", "extreme", "root"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,17 +23,45 @@ class Hint:
 
     - division: numerator = quotient * divisor + remainder, with a positive divisor.
     - sign: is_negative and is_zero, of the input or of the first input minus the second.
-    - lookup: the input and output mantissas of a function.
+    - lookup: the input and output mantissas of a function, and any further input, as input_2.
     - bias: the value of a bias that was converted from the model's floats, as it enters the sum.
+    - extreme: the value of a maximum or minimum, and the index at which it is found.
+    - root: square = root * root + remainder.
     """
 
     kind: HintKind
     values: Mapping[str, Array]
 
 
-def make_hint(kind: HintKind, **values: Ints) -> Hint:
-    arrays = [(x if isinstance(x, Integers) else Integers.of(x)).objects() for x in values.values()]
-    return Hint(kind, dict(zip(values, np.broadcast_arrays(*arrays), strict=True)))
+class _Parts(UserDict[str, Any]):
+    """Each is `Integers` until it is asked for, since Python ints take up to ten times the room."""
+
+    def __getitem__(self, name: str) -> Array:
+        if isinstance(part := self.data[name], Integers):
+            part = self.data[name] = part.objects()
+        return cast(Array, part)
+
+
+def make_hint(kind: HintKind, /, **values: Ints) -> Hint:
+    parts = {name: x if isinstance(x, Integers) else Integers.of(x) for name, x in values.items()}
+    shape = np.broadcast_shapes(*(part.shape for part in parts.values()))
+    return Hint(kind, _Parts({name: x.moved(Broadcast(shape)) for name, x in parts.items()}))
+
+
+def _held_parts(hint: Hint) -> Mapping[str, Any]:
+    return hint.values.data if isinstance(hint.values, _Parts) else hint.values
+
+
+def shape_of(hint: Hint) -> Shape:
+    return np.broadcast_shapes(*map(np.shape, _held_parts(hint).values()))
+
+
+def raw_part(hint: Hint, name: str) -> Array:
+    """One of `hint.values`, but in int64 where that holds it, and without the hint growing."""
+    part = _held_parts(hint)[name]
+    if not isinstance(part, Integers):
+        return np.asarray(part, object)
+    return part.stored_as(np.dtype(np.int64)) if part.bits < 64 else part.objects()
 
 
 def division_hint(numerator: Ints, divisor: Ints, quotient: Ints) -> Hint:

@@ -1,12 +1,14 @@
 """Every value of a run, node by node, with the hints that a circuit needs."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
+from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.compiler.storage import magnitude_bits
-from fixtensor.fixedpoint.hints import Hint, recorded_in
+from fixtensor.fixedpoint.hints import Hint, raw_part, recorded_in
 from fixtensor.runtime.planning.plan import Plan
-from fixtensor.runtime.planning.planned_node import PlannedNode, Value
+from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,11 +21,16 @@ class NodeTrace:
     """Constants that enter unrounded are not among these."""
     outputs: Mapping[str, Value]
     hints: tuple[Hint, ...]
+    inner_hints: Mapping[str, Hint] = field(default_factory=dict)
+    """The roundings, lookups, maxima and comparisons inside a recipe, by name and in order."""
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({"inner_hints": {}} | state)  # pickles of 0.1.0 have none
 
     @property
     def accumulator_bits(self) -> int:
         """The bit length of the largest magnitude that is divided or rescaled."""
-        numerators = [hint.values["numerator"] for hint in self.hints if hint.kind == "division"]
+        numerators = (raw_part(hint, "numerator") for hint in self.hints if hint.kind == "division")
         return max(map(magnitude_bits, numerators), default=0)
 
 
@@ -35,7 +42,23 @@ class Trace:
 
 
 def traced_run(plan: Plan, inputs: Mapping[str, Value]) -> Trace:
-    nodes = []
+    nodes: list[NodeTrace] = []
+    return Trace(inputs, plan.run(inputs, _recorder(nodes)), tuple(nodes))
+
+
+def node_traces(
+    plan: Plan, inputs: Mapping[str, Value], arithmetic: Arithmetic
+) -> Iterator[NodeTrace]:
+    """The nodes of `traced_run`, each computed when it is asked for, and not kept."""
+    nodes: list[NodeTrace] = []
+    for run_node in plan.stepwise(inputs, _recorder(nodes)):
+        with using(arithmetic):  # left before the yield, or it would hold for the caller too
+            run_node()
+        yield nodes.pop()
+
+
+def _recorder(nodes: list[NodeTrace]) -> Observer:
+    """An observer that appends each node's trace to `nodes`."""
 
     def observe(step: PlannedNode, arguments: Sequence[Value]) -> tuple[Value, ...]:
         node, operator = step.node, step.operator
@@ -50,4 +73,4 @@ def traced_run(plan: Plan, inputs: Mapping[str, Value]) -> Trace:
         nodes.append(NodeTrace(node.name, node.op_type, read, written, tuple(hints)))
         return results
 
-    return Trace(inputs, plan.run(inputs, observe), tuple(nodes))
+    return observe

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -93,6 +93,15 @@ class Plan:
             if layer is None or not layer.run(values):
                 _run_steps(steps, values, observer)
         return {output.name: values[output.name] for output in self.outputs}
+
+    def stepwise(
+        self, inputs: Mapping[str, Value], observer: Observer
+    ) -> Iterator[Callable[[], None]]:
+        """An observed run as one call for each node, to be made in order."""
+        values = self._start.copy()
+        values.update(inputs.items())
+        for step in self._observed:
+            yield functools.partial(_run_steps, [step], values, observer)
 
 
 @dataclass(frozen=True)
