@@ -37,3 +37,4 @@ $(VENV)/installed: pyproject.toml
 	touch $@
 
 include examples/circuits.mk
+include tests/dependencies.mk
