@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.ops.registry import Operator, find_operator
@@ -189,11 +190,11 @@ def _parameter_sources(graph: Graph) -> set[str]:
 
 def _step(node: Node, known: Constants, fixed: type[Fixed], advice: str) -> PlannedNode:
     operator = _operator(node)
-    keywords = _keywords(node, operator, fixed)
+    function, keywords = operator.bound(current_arithmetic()), _keywords(node, operator, fixed)
     found = {position: known.parameter(name) for position, name in _parameter_inputs(node).items()}
     parameters = {position: value for position, value in found.items() if value is not None}
     if not node.subgraphs:
-        return PlannedNode(node, operator, keywords, parameters, advice=advice)
+        return PlannedNode(node, operator, function, keywords, parameters, advice=advice)
     subgraphs, taken = {}, list[str]()
     for key, graph in node.subgraphs.items():
         names = tuple(name for name in graph.outer_names if name not in known)
@@ -201,7 +202,9 @@ def _step(node: Node, known: Constants, fixed: type[Fixed], advice: str) -> Plan
         taken += names
     outer = tuple(dict.fromkeys(taken))
     node = replace(node, inputs=node.inputs + outer)
-    return PlannedNode(node, operator, keywords, parameters, subgraphs=subgraphs, outer_names=outer)
+    return PlannedNode(
+        node, operator, function, keywords, parameters, subgraphs=subgraphs, outer_names=outer
+    )
 
 
 def _keywords(node: Node, operator: Operator, fixed: type[Fixed]) -> dict[str, Any]:

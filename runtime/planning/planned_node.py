@@ -22,6 +22,8 @@ class PlannedNode:
     node: Node
     """Its inputs are followed by the values that its subgraphs take from outside."""
     operator: Operator
+    function: Callable[..., Any]
+    """The operator, bound to the plan's arithmetic."""
     keywords: Mapping[str, Any]
     parameters: Mapping[int, Exact]
     """Constant inputs that enter unrounded, by position."""
@@ -47,7 +49,7 @@ class PlannedNode:
             inputs, outer = inputs[:count], dict(zip(self.outer_names, inputs[count:], strict=True))
             keywords = {**keywords, **{key: bind(outer) for key, bind in self.subgraphs.items()}}
         try:
-            result = self.operator.function(*inputs, **keywords)
+            result = self.function(*inputs, **keywords)
         except AttributeError as error:  # nothing checks a graph's types ahead of the run
             named = zip(self.node.inputs, inputs, strict=False)
             suspects = [(name, x) for name, x in named if name and type(x) in _NOT_TENSORS]

@@ -111,6 +111,16 @@ def test_a_fault_in_one_node_of_two_is_recognised(tmp_path):
     assert first.explanations == ("rounding=floor in node 'C' alone",)
 
 
+def test_another_tools_recipe_in_one_node_is_recognised(tmp_path):
+    feed = {"x": np.linspace(-90, -3, 24, dtype=np.float32)}
+    nodes = [helper.make_node("LeakyRelu", [a], [b], b.upper(), alpha=0.3) for a, b in ("xs", "sc")]
+    export(ft.Session(make_model(nodes, feed, ["c"])), [feed], tmp_path / "v")
+    s = ft.ops.leaky_relu(ft.Tensor(feed["x"], ft.FP16x16), alpha=np.float32(0.3)).raw
+    slope_rounded_first = nearest(s.astype(object) * round(0.3 * 2**16))
+    first = compared(tmp_path / "v", {"c": slope_rounded_first}).difference
+    assert "recipes=orion in node 'C' alone" in first.explanations
+
+
 def test_what_nothing_explains_is_left_unexplained(folder):
     found = compared(folder, {"out": [12345, 0]}, case="1")
     assert (found.case, found.difference.explanations) == ("1", ())

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -97,8 +97,10 @@ def _in_arithmetic(
     step: PlannedNode,
     inputs: Sequence[Value],
 ) -> tuple[Value, ...]:
-    with using(arithmetic if step.node.name == node else None):
+    if step.node.name != node:
         return observer(step, inputs)
+    with using(arithmetic):
+        return observer(replace(step, function=step.operator.bound(arithmetic)), inputs)
 
 
 def _with_value(
