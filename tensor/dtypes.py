@@ -1,5 +1,6 @@
 """From what users call a dtype to its Element. There is one Element for each type."""
 
+import copyreg
 import re
 from functools import cache
 from typing import Any
@@ -15,7 +16,8 @@ from fixtensor.tensor.elements.base import Element
 from fixtensor.tensor.elements.complex import ComplexElement
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.elements.integer import IntegerElement
-from fixtensor.tensor.elements.plain import BoolElement, StringElement
+from fixtensor.tensor.elements.string import StringElement
+from fixtensor.tensor.elements.truth import BoolElement
 
 BOOL = BoolElement()
 STRING = StringElement()
@@ -71,3 +73,7 @@ def inferred_element(values: Any) -> Element:
 
 
 INT64 = element_of(np.int64)
+
+# Elements are told apart by identity, so a pickle or a copy asks for one by name.
+for _class in (BoolElement, ComplexElement, FixedElement, IntegerElement, StringElement):
+    copyreg.pickle(_class, lambda element: (element_of, (element.name,)))

@@ -129,8 +129,12 @@ def rearranged(move: Callable[..., Any], first: AnyTensor, *others: AnyTensor) -
 
 def model_constant(array: Array, fixed: type[Fixed]) -> AnyTensor:
     """A model's weights or constant: floats become `fixed`, and huge ones become infinity."""
-    if not is_float(array.dtype):
-        return Tensor(array, str if array.dtype.kind == "O" else array.dtype)
-    values = to_mantissas(array, format_of(fixed), current_arithmetic(), is_model_constant=True)
-    mark_constant(values)
-    return wrap(element_of(fixed), values)
+    if is_float(array.dtype):
+        fmt, arithmetic = format_of(fixed), current_arithmetic()
+        tensor = wrap(
+            element_of(fixed), to_mantissas(array, fmt, arithmetic, is_model_constant=True)
+        )
+    else:
+        tensor = Tensor(array, str if array.dtype.kind == "O" else array.dtype)
+    mark_constant(tensor._data)
+    return tensor

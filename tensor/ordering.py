@@ -7,11 +7,9 @@ import numpy as np
 from fixtensor.fixedpoint.compiler.storage import magnitude_bits
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.reductions import Extreme
-from fixtensor.fixedpoint.mantissas.infinities import forbid_nan
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.tensor.dtypes import BOOL, STRING
-from fixtensor.tensor.elements.fixed import FixedElement
-from fixtensor.tensor.elements.integer import IntegerElement
+from fixtensor.tensor.dtypes import STRING
+from fixtensor.tensor.elements.real import WholeElement
 from fixtensor.tensor.operands import data, element
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
@@ -20,15 +18,10 @@ _WORD_BITS = 63
 
 def sort_keys(tensor: AnyTensor) -> Array:
     """NumPy integers or bools that are ordered as the elements are. NaN is an error."""
-    kind, values = element(tensor), data(tensor)
-    if isinstance(kind, FixedElement):
-        forbid_nan(values, kind.format)
-        return _mantissa_keys(values)
-    if kind is STRING:
-        return _ranks(values)
-    if kind is BOOL or isinstance(kind, IntegerElement):
-        return np.asarray(values)
-    raise kind.lacks("sorting")
+    if (kind := element(tensor)) is STRING:
+        return _ranks(tensor.raw)
+    keys = kind.ordered(data(tensor), "sorting")
+    return tensor.raw if isinstance(kind, WholeElement) else _mantissa_keys(keys)
 
 
 def _ranks(array: Array) -> Array:
@@ -62,7 +55,7 @@ def first_in_order(keys: Array, count: int, axis: int) -> Array:
 def extreme_of_nothing(which: Extreme, like: AnyTensor) -> AnyTensor:
     """The value that loses to every other: for `max`, minus infinity or the type's lowest."""
     kind = element(like)
-    lowest, highest = (False, True) if kind is BOOL else (-math.inf, math.inf)
-    if isinstance(kind, IntegerElement):
-        lowest, highest = kind.low, kind.high
+    lowest, highest = (
+        (kind.low, kind.high) if isinstance(kind, WholeElement) else (-math.inf, math.inf)
+    )
     return Tensor(lowest if which == "max" else highest, kind)

@@ -12,7 +12,7 @@ import numpy as np
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, InvalidTypeError, InvalidValueError, adopted
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.reductions import Extreme
+from fixtensor.fixedpoint.integers.reductions import Extreme, first_extreme
 from fixtensor.fixedpoint.mantissas.outside_values import as_array
 from fixtensor.fixedpoint.number_methods import NumberMethods
 from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed
@@ -276,8 +276,12 @@ class Tensor(NumberMethods, Generic[E]):
         return self._position_of("max", axis, keepdims)
 
     def _position_of(self, which: Extreme, axis: int | None, keepdims: bool) -> Tensor[int]:
-        is_extreme: Any = (self == self._extreme(which, axis, keepdims=True)).raw
-        return wrap(INT64, np.asarray(is_extreme.argmax(axis, keepdims=keepdims), np.int64))
+        keys = self._element.ordered(self._data, which)
+        if axis is not None:
+            along = indices.normalized_axis(axis, self.ndim)
+            return wrap(INT64, first_extreme(which, keys, along, keepdims))
+        position = wrap(INT64, first_extreme(which, keys.moved(Reshape((-1,))), 0, False))
+        return position.reshape((1,) * self.ndim) if keepdims else position
 
     def all(self) -> bool:
         return bool(self.astype(BOOL).raw.all())
@@ -368,9 +372,13 @@ AnyTensor: TypeAlias = Tensor[Any]
 
 
 def wrap(element: Element, data: Data) -> AnyTensor:
-    """A tensor around an element's own data, which nobody may change afterwards."""
+    """A tensor around an element's own data, which nobody may change afterwards.
+
+    Integers and truth values may also come as a raw array, as they do in pickles of release 0.1.
+    """
     tensor: AnyTensor = object.__new__(Tensor)
-    tensor._element, tensor._data = element, data
+    tensor._element = element
+    tensor._data = element.adopt(data) if isinstance(data, np.ndarray) else data
     return tensor
 
 

@@ -22,6 +22,7 @@ from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import IntList, int_list, sliding_window
 from fixtensor.ops.support.images import index_array, spatial_sizes
+from fixtensor.ops.support.recipes import is_fixed
 from fixtensor.tensor.operands import (
     computed,
     data,
@@ -119,8 +120,9 @@ def _window_maxima(x: AnyTensor, window: Window) -> AnyTensor:
     fill = [x.min()] if x.size and any(map(any, window.pads)) else []
     for part, axes, each_tap in passes(window):
         taps = rearranged(part.taps, x, *fill)
-        if each_tap and isinstance(values := data(taps), Integers):
+        if each_tap and is_fixed(x):
             forbid_nan(data(x), fixed_format_of(x))
+            values = data(taps)
             x = wrap(element(x), _largest(*[values[tap] for tap in each_tap]))
         else:
             x = taps.max(axes)

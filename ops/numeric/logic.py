@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidTypeError
+from fixtensor.fixedpoint.integers import fused
+from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import broadcast_shape
 from fixtensor.ops.facts import hints
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, FIXED, REALS, operator
-from fixtensor.ops.support.arguments import checked, tensor_like, truth_array
+from fixtensor.ops.support.arguments import checked, tensor_like, truth_array, truths
 from fixtensor.tensor.dtypes import BOOL
 from fixtensor.tensor.operands import data, element, rearranged
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
@@ -35,12 +37,12 @@ __all__ = [
 
 
 def _compared(relation: Callable[[Any, Any], Any], a: Any, b: Any) -> AnyTensor:
-    if not isinstance(truths := relation(a, b), Tensor):
+    if not isinstance(result := relation(a, b), Tensor):
         raise InvalidTypeError(
             f"cannot compare {type(a).__name__} and {type(b).__name__}; "
             "give a Tensor, and another or a number"
         )
-    return truths
+    return result
 
 
 @operator("Equal", EXACT, ALL, since=7, hints=hints.sign_of_difference)
@@ -76,32 +78,28 @@ def greater_or_equal(a: Any, b: Any) -> AnyTensor:
 less_equal, greater_equal = less_or_equal, greater_or_equal
 
 
-def _truths(x: AnyTensor) -> AnyTensor:
-    return wrap(BOOL, truth_array(x))
-
-
 @operator("And", EXACT, BOOLS + REALS, since=7)
 def and_(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """Whether both are true; any number but zero is."""
-    return _truths(a) & _truths(b)
+    return truths(a) & truths(b)
 
 
 @operator("Or", EXACT, BOOLS + REALS, since=7)
 def or_(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """Whether either is true; any number but zero is."""
-    return _truths(a) | _truths(b)
+    return truths(a) | truths(b)
 
 
 @operator("Xor", EXACT, BOOLS + REALS, since=7)
 def xor(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """Whether just one is true; any number but zero is."""
-    return _truths(a) ^ _truths(b)
+    return truths(a) ^ truths(b)
 
 
 @operator("Not", EXACT, BOOLS + REALS)
 def not_(x: AnyTensor) -> AnyTensor:
     """Whether x is false or zero."""
-    return ~_truths(x)
+    return ~truths(x)
 
 
 @operator("IsNaN", EXACT, FIXED, since=9)
@@ -114,8 +112,12 @@ def is_nan(x: AnyTensor) -> AnyTensor:
 def is_inf(x: AnyTensor, *, detect_negative: int = 1, detect_positive: int = 1) -> AnyTensor:
     """Whether x is an infinity of a wanted sign."""
     signs = element(x).infinity_signs(data(x))
-    found = (signs < 0) & bool(detect_negative) | (signs > 0) & bool(detect_positive)
-    return wrap(BOOL, np.asarray(found))
+    return wrap(BOOL, _has_sign(signs, bool(detect_negative), bool(detect_positive)))
+
+
+@fused
+def _has_sign(signs: Ints, negative: bool, positive: bool) -> Ints:
+    return (signs < 0) * negative + (signs > 0) * positive != 0
 
 
 @operator("Where", EXACT, ALL, since=9)

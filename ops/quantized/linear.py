@@ -85,7 +85,7 @@ def quantized(
 ) -> AnyTensor:
     steps = unbounded(formula, operands, 0, "half_even")
     codes = _saturated(steps, zero.numerator, infinities, kind.low, kind.high, kind.storage)
-    return wrap(kind, codes.array)
+    return wrap(kind, codes)
 
 
 def along_axis(values: Exact, name: str, shape: Shape, axis: int, block_size: int = 0) -> Exact:

@@ -51,7 +51,7 @@ def dtype_of(code: Any, fixed: type[Fixed]) -> Any:
 
 def int_list(values: IntList | Array, name: str) -> Shape:
     if isinstance(values, Tensor) and element(values) is INT64:
-        return tuple(data(values).ravel().tolist())
+        return tuple(INT64.raw(data(values)).ravel().tolist())
     values = as_array(values) if isinstance(values, np.ndarray) else values
     listed: Any = values.reshape(-1).tolist() if isinstance(values, Tensor) else values
     try:
@@ -72,14 +72,16 @@ def integer_array(values: Any, name: str) -> Array:
     tensor = values if isinstance(values, Tensor) else Tensor(values, INT64)
     if not isinstance(kind := element(tensor), IntegerElement):
         raise InvalidTypeError(f"{name} must be integers, not {kind.name}; use astype()")
-    array: Array = data(tensor) if kind is INT64 else INT64.from_raw(data(tensor))
-    return array
+    return INT64.raw(data(tensor) if kind is INT64 else INT64.from_raw(tensor.raw))
+
+
+def truths(values: Any) -> AnyTensor:
+    """A condition as a bool tensor. As in Orion, any number but zero is true."""
+    return Tensor(values).astype(BOOL)
 
 
 def truth_array(values: Any) -> Array:
-    """A condition as bools. As in Orion, any number but zero is true."""
-    array: Array = data(Tensor(values).astype(BOOL))
-    return array
+    return truths(values).raw
 
 
 def checked(tensor: AnyTensor) -> AnyTensor:

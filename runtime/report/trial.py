@@ -158,7 +158,7 @@ class Trial:
             floats = self._graph.constants.get(name)
             if floats is None or not is_float(floats.dtype):
                 continue
-            is_finite = element(tensor).infinity_signs(data(tensor)) == 0
+            is_finite = element(tensor).infinity_signs(data(tensor)).array == 0
             zeroed = (tensor == 0).raw & (floats != 0)
             infinite = ~is_finite & np.isfinite(floats)
             overflowing = is_finite & (np.abs(floats) >= np.float64(2.0**self._whole_bits))

@@ -22,16 +22,11 @@ Data: TypeAlias = Any
 
 
 class Element(ABC):
-    """One element type. By default its data is a NumPy array, and it can only be moved."""
+    """One element type. By default it can only be moved."""
 
     name: str
     dtype: Any  # what `Tensor.dtype` shows
     numbers: tuple[type, ...] = ()  # the scalars that it takes as operands, besides real ones
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from fixtensor.tensor.dtypes import element_of  # it imports every element
-
-        return element_of, (self.name,)
 
     def lacks(self, operation: str) -> InvalidTypeError:
         return InvalidTypeError(
@@ -48,15 +43,20 @@ class Element(ABC):
     def from_raw(self, values: Any) -> Data:
         """Copy what `raw` returns."""
 
+    def adopt(self, array: Array) -> Data:
+        """The data of a raw array of our own, which is neither checked nor copied."""
+        return array
+
+    @abstractmethod
     def raw(self, data: Data) -> Array:
-        return np.asarray(data)
+        """The integers or strings that the data holds; not always a copy."""
 
     def numpy(self, data: Data) -> Array:
-        return np.array(data)
+        return self.raw(data).copy()
 
     def scalars(self, data: Data) -> Array:
         """An object array of this type's Python scalars."""
-        return np.asarray(data).astype(object)
+        return self.raw(data).astype(object)
 
     def export(self, data: Data) -> Array:
         """What `np.asarray` gives."""
@@ -101,7 +101,7 @@ class Element(ABC):
         """neg, abs, invert, and the functions of `NumberMethods`."""
         raise self.lacks(name)
 
-    def compare(self, relation: str, a: Data, b: Data) -> Array:
+    def compare(self, relation: str, a: Data, b: Data) -> Integers:
         raise self.lacks(relation)
 
     def identical(self, a: Data, b: Data) -> bool:
@@ -110,11 +110,15 @@ class Element(ABC):
     def relatively_equal(self, a: Data, b: Data, precision: Any, arithmetic: Arithmetic) -> bool:
         return self.identical(a, b)
 
-    def is_nan(self, data: Data) -> Array:
-        return np.zeros(data.shape, dtype=bool)
+    def is_nan(self, data: Data) -> Integers:
+        return Integers(np.zeros(data.shape, dtype=bool), 0)
 
-    def infinity_signs(self, data: Data) -> Array:
-        return np.zeros(data.shape, dtype=np.int8)
+    def infinity_signs(self, data: Data) -> Integers:
+        return Integers(np.zeros(data.shape, dtype=np.int8), 0)
+
+    def ordered(self, data: Data, purpose: str) -> Integers:
+        """Integers that are ordered as the elements are. NaN is an error."""
+        raise self.lacks(purpose)
 
     def extreme(self, which: Extreme, data: Data, axes: Shape, keepdims: bool) -> Data:
         raise self.lacks(which)

@@ -75,11 +75,11 @@ class ComplexElement(Element):
     def unary(self, name: str, data: Parts, arithmetic: Arithmetic) -> Parts:
         return complex_elementwise.evaluate(name, (data,), arithmetic)
 
-    def compare(self, relation: str, a: Parts, b: Parts) -> Array:
+    def compare(self, relation: str, a: Parts, b: Parts) -> Integers:
         if relation not in ("==", "!="):
             raise self.lacks(relation)
         is_equal = _PART.compare("==", a.real, b.real) & _PART.compare("==", a.imag, b.imag)
-        return np.asarray(is_equal == (relation == "=="))
+        return is_equal == int(relation == "==")
 
     def identical(self, a: Parts, b: Parts) -> bool:
         return _PART.identical(a.real, b.real) and _PART.identical(a.imag, b.imag)
@@ -88,10 +88,10 @@ class ComplexElement(Element):
         pairs = (a.real, b.real), (a.imag, b.imag)
         return all(_PART.relatively_equal(x, y, precision, arithmetic) for x, y in pairs)
 
-    def is_nan(self, data: Parts) -> Array:
-        return np.asarray(_PART.is_nan(data.real) | _PART.is_nan(data.imag))
+    def is_nan(self, data: Parts) -> Integers:
+        return (_PART.is_nan(data.real) | _PART.is_nan(data.imag)) != 0
 
-    def infinity_signs(self, data: Parts) -> Array:
+    def infinity_signs(self, data: Parts) -> Integers:
         raise self.lacks("the sign of infinity")
 
     def total(

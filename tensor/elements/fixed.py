@@ -7,8 +7,7 @@ import numpy as np
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.formats import Format
-from fixtensor.fixedpoint.integers import Integers, reductions
-from fixtensor.fixedpoint.integers.array import first_true
+from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas import conversion, fitting, infinities
 from fixtensor.fixedpoint.operations import elementwise, sums_of_products
 from fixtensor.fixedpoint.operations.elementwise import Operand
@@ -19,11 +18,12 @@ from fixtensor.fixedpoint.scalar import checked_precision, class_of
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.elements.base import Data, Element
+from fixtensor.tensor.elements.real import RealElement
 
 _NO_FLOATS = "take float values with .numpy(), or the exact mantissas with .raw"
 
 
-class FixedElement(Element):
+class FixedElement(RealElement):
     def __init__(self, fmt: Format) -> None:
         self.format, self.name, self.dtype = fmt, fmt.name, class_of(fmt)
 
@@ -68,11 +68,8 @@ class FixedElement(Element):
             raise self.lacks("bitwise not")
         return elementwise.unary(name, data, self.format, arithmetic)
 
-    def compare(self, relation: str, a: Integers, b: Operand) -> Array:
-        return elementwise.compare(relation, a, b, self.format).array
-
-    def identical(self, a: Integers, b: Integers) -> bool:
-        return first_true(a != b) is None
+    def compare(self, relation: str, a: Integers, b: Operand) -> Integers:
+        return elementwise.compare(relation, a, b, self.format)
 
     def relatively_equal(
         self, a: Integers, b: Integers, precision: Any, arithmetic: Arithmetic
@@ -80,18 +77,16 @@ class FixedElement(Element):
         limit = checked_precision(precision, self.format)
         return elementwise.all_relatively_equal(a, b, limit, self.format, arithmetic)
 
-    def is_nan(self, data: Integers) -> Array:
-        return (data == self.format.nan).array
+    def is_nan(self, data: Integers) -> Integers:
+        return data == self.format.nan
 
-    def infinity_signs(self, data: Integers) -> Array:
+    def infinity_signs(self, data: Integers) -> Integers:
         signs: Integers = infinities.infinity_signs(data, self.format)
-        return signs.array
+        return signs
 
-    def extreme(
-        self, which: reductions.Extreme, data: Integers, axes: Shape, keepdims: bool
-    ) -> Integers:
+    def ordered(self, data: Integers, purpose: str) -> Integers:
         infinities.forbid_nan(data, self.format)
-        return reductions.extreme(which, data, axes, keepdims)
+        return data
 
     def exact(self, data: Integers, arithmetic: Arithmetic) -> Exact:
         return infinities.finite_values(data, self.format, arithmetic)

@@ -1,13 +1,16 @@
 """ONNX's integer types as tensor elements: division truncates, and results wrap."""
 
+import math
+import operator
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.compiler.interpreter import RELATIONS
+from fixtensor.fixedpoint.compiler.symbol import Symbol
 from fixtensor.fixedpoint.errors import (
     DivisionByZeroError,
     InvalidTypeError,
@@ -17,60 +20,74 @@ from fixtensor.fixedpoint.errors import (
 )
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, forbid, stored
-from fixtensor.fixedpoint.integers.intrinsics import clamp
-from fixtensor.fixedpoint.integers.reductions import Extreme, extreme
+from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, minimum, sign, where
+from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.linalg.convolution import convolve
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
+from fixtensor.fixedpoint.shapes import Array, broadcast_shape
 from fixtensor.fixedpoint.views import Reshape
 from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.elements.base import Data, Element
+from fixtensor.tensor.elements.real import WholeElement
+
+# A tensor's data; an Exact for a NumPy array; or a number, which may be of any size.
+Operand: TypeAlias = Integers | Exact | Fraction | float
 
 
-def _power(base: Array, exponent: Array) -> Any:
-    """A negative power truncates as a quotient does: to zero, unless the base is 1 or -1."""
-    _forbid_zero((base == 0) & (exponent < 0))
+def _forbid_zero(is_zero: Ints) -> None:
+    forbid(is_zero, lambda index: DivisionByZeroError(f"division by zero{at_index(index)}"))
+
+
+def _power(base: Array, exponent: Array) -> Array:
+    """A negative power truncates as a quotient does: to zero, unless the base is 1 or -1.
+
+    Only NumPy's wrapping keeps a power small, so this is no formula.
+    """
+    check_size(broadcast_shape(base.shape, exponent.shape))
+    _forbid_zero(Integers(np.asarray((base == 0) & (exponent < 0)), 1))
     is_unit = (base == 1) | (base == -1)
-    powers = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
+    with np.errstate(over="ignore"):
+        powers = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
     return np.where((exponent < 0) & ~is_unit, 0, powers)
 
 
-def _forbid_zero(is_zero: Any) -> None:
-    forbid(
-        Integers(np.asarray(is_zero), 1),
-        lambda index: DivisionByZeroError(f"division by zero{at_index(index)}"),
-    )
+def _truncated_quotient(a: Ints, b: Ints) -> Ints:
+    return round_quotient(where(b < 0, -a, a), abs(b), "trunc")
 
 
-_BINARY: dict[str, Callable[[Array, Array], Any]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": lambda a, b: np.floor_divide(np.subtract(a, np.fmod(a, b)), b),
-    "floordiv": np.floor_divide,
-    "mod": np.mod,
-    "fmod": np.fmod,
-    "pow": _power,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
+def _truncated_remainder(a: Ints, b: Ints) -> Ints:
+    remainder = abs(a) % abs(b)
+    return where(a < 0, -remainder, remainder)
+
+
+_DIVISIONS: dict[str, Callable[..., Ints]] = {
+    "div": _truncated_quotient,
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "fmod": _truncated_remainder,
 }
-_UNARY: dict[str, Callable[[Array], Any]] = {
-    "neg": np.negative,
-    "abs": np.abs,
-    "sign": np.sign,
-    "invert": np.invert,
-    **dict.fromkeys(("floor", "ceil", "round", "trunc"), np.asarray),
+_OPERATIONS: dict[str, Callable[..., Ints]] = {
+    **_DIVISIONS,
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "min": minimum,
+    "max": maximum,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "neg": operator.neg,
+    "abs": abs,
+    "sign": sign,
+    "invert": lambda x: -1 - x,
 }
 
 
-class IntegerElement(Element):
-    """Its data is a NumPy array; types narrower than a byte take a byte an element."""
+class IntegerElement(WholeElement):
+    """Types narrower than a byte take a byte an element."""
 
     def __init__(self, bits: int, is_signed: bool) -> None:
         self.bits, self.name = bits, f"{'int' if is_signed else 'uint'}{bits}"
@@ -81,88 +98,67 @@ class IntegerElement(Element):
             import ml_dtypes  # noqa: F401 (teaches NumPy these names)
         self.dtype = np.dtype(self.name)
 
-    def convert(self, values: Any, arithmetic: Arithmetic) -> Array:
-        return self._fitted(_whole_numbers(as_array(values)), arithmetic)
+    def convert(self, values: Any, arithmetic: Arithmetic) -> Integers:
+        array = as_array(values)
+        if array.dtype == self.storage and self.bits >= 8:
+            return self.adopt(array.copy())
+        return _fit(Exact(_whole_numbers(array)), self, arithmetic.overflow)
 
-    def from_raw(self, values: Any) -> Array:
-        return self.convert(values, Arithmetic())
+    def operand(self, value: Any, arithmetic: Arithmetic) -> Operand:
+        """It stays exact, so that it can be compared whatever its size."""
+        if isinstance(value, np.ndarray):
+            return Exact(_whole_numbers(value))
+        return exact_number(value)
 
-    def numpy(self, data: Array) -> Array:
-        return data.astype(self.dtype)
-
-    def _fitted(self, values: Integers, arithmetic: Arithmetic) -> Array:
-        if values.array.dtype == self.storage and self.bits >= 8:
-            return values.array.copy()
-        if arithmetic.overflow == "error":
-            forbid(
-                (values < self.low) | (values > self.high),
-                lambda index: RangeError(
-                    f"{values.item(index)}{at_index(index)} overflows {self.name}, which holds "
-                    f"{self.low} to {self.high}; use a wider type, or clip first"
-                ),
-            )
-        clamped: Integers = clamp(values, self.low, self.high)
-        return clamped.stored_as(self.storage)
-
-    def _wrapped(self, values: Any) -> Array:
-        array = np.asarray(values).astype(self.storage, copy=False)
-        if self.bits >= 8:
-            return array
-        spare = 8 - self.bits
-        return np.asarray((array << spare) >> spare)
-
-    def operand(self, value: Any, arithmetic: Arithmetic) -> Any:
-        """A number stays exact, so that it can be compared whatever its size."""
-        return value if isinstance(value, np.ndarray) else exact_number(value)
-
-    def _array_of(self, operand: Any) -> Array:
-        if isinstance(operand, np.ndarray) and operand.dtype == self.storage:
+    def _data_of(self, operand: Operand) -> Integers:
+        if isinstance(operand, Integers):
             return operand
-        if isinstance(operand, float) or getattr(operand, "denominator", 1) != 1:
+        if isinstance(operand, Exact):
+            return _fit(operand, self, "error")
+        if isinstance(operand, float) or operand.denominator != 1:
             raise InvalidTypeError(
                 f"cannot mix {self.name} and the number {float(operand)}; "
                 "convert the tensor to fixed point with astype()"
             )
-        return self.from_raw(operand)
+        return _fit(Exact(Integers.of(operand.numerator)), self, "error")
 
-    def cast(self, source: Element, data: Data, arithmetic: Arithmetic) -> Array:
-        if isinstance(source, IntegerElement):
-            return self._wrapped(data)
-        return self._fitted(source.exact(data, arithmetic).mantissas(0, "trunc"), arithmetic)
+    def cast(self, source: Element, data: Data, arithmetic: Arithmetic) -> Integers:
+        if isinstance(source, WholeElement):
+            return _wrap(data, self)
+        return _fit(source.exact(data, arithmetic), self, arithmetic.overflow)
 
-    def _partwise(self, move: Callable[..., Integers], *operands: Array) -> Array:
-        return move(*[Integers(array, self.bits) for array in operands]).stored_as(self.storage)
+    def binary(self, name: str, a: Operand, b: Operand, arithmetic: Arithmetic) -> Integers:
+        a, b = self._data_of(a), self._data_of(b)
+        if name == "pow":
+            return _wrap(Integers.of(_power(self.raw(a), self.raw(b))), self)
+        return _operate(name, self, a, b)
 
-    def binary(self, name: str, a: Any, b: Any, arithmetic: Arithmetic) -> Array:
-        a, b = self._array_of(a), self._array_of(b)
-        check_size(broadcast_shape(a.shape, b.shape))
-        if name in ("div", "floordiv", "mod", "fmod"):
-            _forbid_zero(b == 0)
-        with np.errstate(over="ignore"):
-            return self._wrapped(_BINARY[name](a, b))
-
-    def unary(self, name: str, data: Array, arithmetic: Arithmetic) -> Array:
-        if name not in _UNARY:
+    def unary(self, name: str, data: Integers, arithmetic: Arithmetic) -> Integers:
+        if name in ("floor", "ceil", "round", "trunc"):
+            return data
+        if name not in _OPERATIONS:
             raise self.lacks(name)
-        return self._wrapped(_UNARY[name](data))
+        return _operate(name, self, data)
 
-    def compare(self, relation: str, a: Array, b: Any) -> Array:
-        if isinstance(b, Fraction):
-            truths: Integers = RELATIONS[relation](Exact.of(a), b)
-            return truths.array
-        check_size(broadcast_shape(a.shape, np.shape(b)))
-        return np.asarray(RELATIONS[relation](a, b))
-
-    def extreme(self, which: Extreme, data: Array, axes: Shape, keepdims: bool) -> Array:
-        return extreme(which, Integers(data, self.bits), axes, keepdims).array
-
-    def exact(self, data: Array, arithmetic: Arithmetic) -> Exact:
-        return Exact.of(data)
+    def compare(self, relation: str, a: Integers, b: Operand) -> Integers:
+        truths: Integers
+        if isinstance(b, Integers):
+            truths = RELATIONS[relation](a, b)
+        elif isinstance(b, Exact):
+            truths = RELATIONS[relation](a, b.numerator)
+        elif isinstance(b, float) and math.isnan(b):
+            truths = a == a if relation == "!=" else a != a
+        else:
+            # All numbers between two neighbours compare alike, as do all beyond an end.
+            number = min(max(b, self.low - 1), self.high + 1)
+            halves = Integers.of(math.floor(number) + math.ceil(number))
+            truths = RELATIONS[relation](Exact(a), Exact(halves, 2))
+        return truths
 
     def rounded(
         self, formula: ExactFormula, operands: tuple[Any, ...], arithmetic: Arithmetic
-    ) -> Array:
-        return self._wrapped(_low_word(formula, operands).array)
+    ) -> Integers:
+        return _truncate(formula, operands, self)
 
     def convolution_sums(
         self, images: Exact, weights: Exact, window: Window, groups: int, arithmetic: Arithmetic
@@ -170,9 +166,46 @@ class IntegerElement(Element):
         return Exact(convolve(images.numerator, weights.numerator, window, groups))
 
 
+def _surely_fits(value: Ints, kind: IntegerElement) -> bool:
+    """The ends of a 64-bit type need a 128-bit register, so a formula is better off without."""
+    return isinstance(value, Symbol) and kind.low <= value.low and value.high <= kind.high
+
+
 @fused
-def _low_word(formula: ExactFormula, operands: tuple[Any, ...]) -> Ints:
-    return stored(formula(*operands).mantissas(0, "trunc") & (2**64 - 1), np.dtype(np.uint64))
+def _wrap(value: Ints, kind: IntegerElement) -> Integers:
+    if not _surely_fits(value, kind):
+        value = ((value - kind.low) & (kind.high - kind.low)) + kind.low
+    data: Integers = stored(value, kind.storage)
+    return data
+
+
+@fused
+def _fit(value: Exact, kind: IntegerElement, overflow: str) -> Integers:
+    """Truncate, and apply the overflow rule."""
+    whole = value.mantissas(0, "trunc")
+    if _surely_fits(whole, kind):
+        return _wrap(whole, kind)
+    if overflow == "error":
+        forbid(
+            (whole < kind.low) | (whole > kind.high),
+            lambda index: RangeError(
+                f"{whole.item(index)}{at_index(index)} overflows {kind.name}, which holds "
+                f"{kind.low} to {kind.high}; use a wider type, or clip first"
+            ),
+        )
+    return _wrap(clamp(whole, kind.low, kind.high), kind)
+
+
+@fused
+def _operate(name: str, kind: IntegerElement, *operands: Ints) -> Integers:
+    if name in _DIVISIONS:
+        _forbid_zero(operands[1] == 0)
+    return _wrap(_OPERATIONS[name](*operands), kind)
+
+
+@fused
+def _truncate(formula: ExactFormula, operands: tuple[Any, ...], kind: IntegerElement) -> Integers:
+    return _wrap(formula(*operands).mantissas(0, "trunc"), kind)
 
 
 def _whole_numbers(array: Array) -> Integers:

@@ -84,7 +84,7 @@ def signal_from(source: str, values: Mapping[str, Value]) -> Signal:
 
 
 def integers_of(name: str, tensor: AnyTensor) -> Array:
-    if len(places := np.argwhere(element(tensor).is_nan(data(tensor)))):
+    if len(places := np.argwhere(element(tensor).is_nan(data(tensor)).array)):
         raise DomainError(
             f"{name!r} holds NaN{at_index(tuple(places[0].tolist()))}, which no circuit has; "
             "replace missing values first"
