@@ -42,7 +42,7 @@ def plain_walk(trees: TreeTables, keys: Array, missing: int, adds: bool, totals:
 
 def _leaves_reached(trees: TreeTables, keys: Array, rows: Array, missing: int) -> Array:
     """`rows` names each row once for each tree."""
-    nodes = np.tile(trees.roots, len(rows) // max(len(trees.roots), 1))
+    nodes: Array = np.tile(trees.roots, len(rows) // max(len(trees.roots), 1))
     while len(going := np.flatnonzero(nodes < len(trees.tests))):
         feature, outside, inside, if_missing = trees.links[nodes[going]].T
         (low, high), key = trees.tests[nodes[going]].T, keys[rows[going], feature]

@@ -71,7 +71,7 @@ def _function(name: str) -> Callable[[Inputs, type[Fixed]], Results]:
 
 def _table(draw: Inputs, dtype: type[Fixed]) -> Results:
     """More elements than the table has rows, and some beyond its ends."""
-    yield ops.tanh(_reals(draw, dtype, 5, (40 << dtype.frac_bits,)))
+    yield _reals(draw, dtype, 5, (40 << dtype.frac_bits,)).tanh()
 
 
 def _threads(draw: Inputs, dtype: type[Fixed]) -> Results:
@@ -145,7 +145,7 @@ def _network(draw: Inputs, dtype: type[Fixed]) -> Results:
 def _trees(draw: Inputs, dtype: type[Fixed]) -> Results:
     """Trees of uneven depth that share branches. Values are so few that tests often tie."""
     branches, leaves, features = 400, 50, 7
-    links = {}
+    links: dict[str, Any] = {}
     for side in ("true", "false"):
         child = np.arange(branches) + 1 + draw.below(120, (branches,))
         links[f"nodes_{side}leafs"] = child >= branches

@@ -40,4 +40,4 @@ class Inputs:
         return self.integers(bits, shape) * math.ldexp(1, exponent - bits)
 
     def signs(self, shape: Shape) -> Array:
-        return 1 - 2 * self.below(2, shape)
+        return np.where(self.below(2, shape), -1, 1)
