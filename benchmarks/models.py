@@ -103,7 +103,7 @@ def startup():
         cached, first, imports = best_times(
             lambda: run(cache), first_run, lambda: python("-c", "import onnxruntime"), seconds=3
         )
-    yield Row("`fixtensor run`, kernels cached", "`import onnxruntime`", cached, imports, 2)
+    yield Row("`fixtensor run`, kernels cached", "`import onnxruntime`", cached, imports)
     yield Row("`fixtensor run`, first time", "`import onnxruntime`", first, imports)
 
 
