@@ -3,13 +3,19 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LAYERS := fixedpoint tensor ops runtime vectors cli
 
-.PHONY: demo test test-circuits lint format bench clean
+.PHONY: demo test test-tunings test-arm test-circuits lint format bench clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/digits/demo.py
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -q -n auto -m "not circuits"
+
+test-tunings: $(VENV)/installed
+	$(BIN)/python tests/machines/tunings.py
+
+test-arm: $(VENV)/installed
+	PYTHON=$(BIN)/python tests/machines/arm.sh selftest
 
 bench: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable ".[bench]"
