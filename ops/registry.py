@@ -16,8 +16,11 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic, current_arithmetic
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, FixtensorError, adopted, unforeseen
+from fixtensor.ops.facts import samples
 from fixtensor.ops.facts.hints import Rule as HintRule
 from fixtensor.ops.facts.hints import lookup
+from fixtensor.ops.facts.moves import Moves
+from fixtensor.ops.facts.rows import Rule as RowRule
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Parameters: TypeAlias = tuple[str, ...] | Callable[[Arithmetic], tuple[str, ...]]
@@ -45,7 +48,9 @@ class Options(TypedDict, total=False):
     since: int
     domain: str
     parameters: Parameters
+    rows: RowRule
     hints: HintRule
+    moves: Moves
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +64,14 @@ class Operator:
     """The first opset with this meaning; it lasts until the next definition of the name."""
     domain: str = ""
     unrounded: Parameters = ()
+    rows: RowRule | None = None
+    """Where a batch's rows go. Without a rule, a model that has it is not split by rows."""
     hints: HintRule | None = None
     """What a circuit needs besides the divisions that the operator makes."""
+    moves: Moves | None = None
+    """Set if it only rearranges, so that a parameter can pass through it unrounded."""
+    sample: samples.Choice | None = None
+    """The node of its suite of test vectors, as `@sample` gave it."""
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -90,11 +101,11 @@ def operator(
 ) -> Callable[[Function], Function]:
     """Register a function as the operator `name`."""
     fields: dict[str, Any] = {**options}
-    unrounded = fields.pop("parameters", ())
+    fields["unrounded"] = fields.pop("parameters", ())
 
     def register(function: Function) -> Function:
         call = _guarded(varies(function))
-        new = Operator(name, call, result, types, unrounded=unrounded, **fields)
+        new = Operator(name, call, result, types, sample=samples.declared.get(function), **fields)
         versions = _definitions.setdefault((new.domain, name), [])
         assert all(known.since != new.since for known in versions), f"{name} is defined twice"
         versions.append(new)

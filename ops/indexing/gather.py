@@ -8,6 +8,8 @@ import numpy as np
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, REALS, operator
 from fixtensor.ops.support.arguments import checked, integer_array, one_int, truth_array
 from fixtensor.tensor.dtypes import INT64
@@ -67,7 +69,7 @@ def tuple_positions(shape: Shape, indices: Array, batch_dims: int) -> tuple[Arra
     return np.asarray(positions), shape[depth:]
 
 
-@operator("Gather", EXACT, ALL)
+@operator("Gather", EXACT, ALL, rows=rows.gather, moves=Moves.FIRST)
 def gather(data: AnyTensor, indices: Any, axis: int = 0) -> AnyTensor:
     """The slices along an axis at these indices."""
     shape, picks = checked(data).shape, integer_array(indices, "indices")
@@ -80,14 +82,14 @@ def gather(data: AnyTensor, indices: Any, axis: int = 0) -> AnyTensor:
     return rearranged(lambda array: array.take(picks, axis), data)
 
 
-@operator("GatherElements", EXACT, ALL, since=11)
+@operator("GatherElements", EXACT, ALL, since=11, moves=Moves.FIRST)
 def gather_elements(data: AnyTensor, indices: Any, axis: int = 0) -> AnyTensor:
     """For each index, the element at its own place but for the coordinate along `axis`."""
     axis = normalized_axis(axis, checked(data).ndim)
     return data[element_coordinates(data.shape, integer_array(indices, "indices"), axis)]
 
 
-@operator("GatherND", EXACT, ALL, since=11)
+@operator("GatherND", EXACT, ALL, since=11, moves=Moves.FIRST)
 def gather_nd(data: AnyTensor, indices: Any, batch_dims: int = 0) -> AnyTensor:
     """The slices named by the tuples along the last axis of `indices`, batch by batch."""
     shape = checked(data).shape

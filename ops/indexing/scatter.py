@@ -9,6 +9,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.ops.facts.samples import ONE, sample
 from fixtensor.ops.indexing.gather import element_coordinates, tuple_positions
 from fixtensor.ops.layout.joining import concat
 from fixtensor.ops.numeric.arithmetic import absorbing
@@ -85,6 +86,7 @@ def _replaced(data: AnyTensor, index: Any, updates: AnyTensor) -> AnyTensor:
 
 
 @operator("ScatterElements", ROUNDED_ONCE, ALL, since=11)
+@sample(ONE, np.array([0]), ONE, reduction="mul")
 def scatter_elements(
     data: AnyTensor, indices: Any, updates: AnyTensor, *, axis: int = 0, reduction: str = "none"
 ) -> AnyTensor:
@@ -103,6 +105,7 @@ scatter = operator("Scatter", EXACT, ALL, since=9)(scatter_elements)  # its olde
 
 
 @operator("ScatterND", ROUNDED_ONCE, ALL, since=11)
+@sample(ONE, np.array([[0]]), ONE, reduction="mul")
 def scatter_nd(
     data: AnyTensor, indices: Any, updates: AnyTensor, *, reduction: str = "none"
 ) -> AnyTensor:

@@ -6,6 +6,8 @@ import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.samples import ROW, sample
 from fixtensor.ops.registry import BOOLS, EXACT, REALS, operator
 from fixtensor.ops.support.arguments import IntList, checked, one_int
 from fixtensor.tensor.dtypes import INT64
@@ -31,7 +33,8 @@ def _position(
     return _indices(data.shape[axis] - 1 - first(flipped, axis, bool(keepdims)).raw)
 
 
-@operator("ArgMax", EXACT, REALS)
+@operator("ArgMax", EXACT, REALS, rows=rows.search)
+@sample(ROW, axis=1)
 def arg_max(
     data: AnyTensor, axis: int = 0, *, keepdims: int = 1, select_last_index: int = 0
 ) -> AnyTensor:
@@ -39,7 +42,8 @@ def arg_max(
     return _position(Tensor.argmax, data, axis, keepdims, select_last_index)
 
 
-@operator("ArgMin", EXACT, REALS)
+@operator("ArgMin", EXACT, REALS, rows=rows.search)
+@sample(ROW, axis=1)
 def arg_min(
     data: AnyTensor, axis: int = 0, *, keepdims: int = 1, select_last_index: int = 0
 ) -> AnyTensor:
@@ -50,7 +54,7 @@ def arg_min(
 argmax, argmin = arg_max, arg_min
 
 
-@operator("TopK", EXACT, REALS)
+@operator("TopK", EXACT, REALS, rows=rows.along_axis)
 def top_k(
     x: AnyTensor, k: IntList, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[AnyTensor, AnyTensor]:

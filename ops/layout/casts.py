@@ -6,6 +6,9 @@ import numpy as np
 
 from fixtensor.fixedpoint.errors import UnsupportedError
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.moves import Moves
+from fixtensor.ops.facts.samples import ONE, sample
 from fixtensor.ops.registry import ALL, EXACT, FIXED, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked, dtype_of
 from fixtensor.tensor.dtypes import BOOL
@@ -17,13 +20,17 @@ __all__ = ["cast", "cast_like", "dropout", "identity"]
 Value = TypeVar("Value")
 
 
-@operator("Identity", EXACT, ALL)
+@operator("Identity", EXACT, ALL, rows=rows.identity, moves=Moves.FIRST)
 def identity(x: Value) -> Value:
     """The tensor, sequence or optional itself."""
     return x
 
 
-@operator("Cast", ROUNDED_ONCE, ALL, since=6)
+_INT32 = 6  # in ONNX's numbering of types
+
+
+@operator("Cast", ROUNDED_ONCE, ALL, since=6, rows=rows.broadcast, moves=Moves.CAST)
+@sample(ONE, to=_INT32)
 def cast(
     x: AnyTensor,
     to: Any,
@@ -36,7 +43,7 @@ def cast(
     return checked(x).astype(dtype_of(to, fixed))
 
 
-@operator("CastLike", ROUNDED_ONCE, ALL, since=15)
+@operator("CastLike", ROUNDED_ONCE, ALL, since=15, moves=Moves.CAST)
 def cast_like(
     x: AnyTensor, target_type: AnyTensor, *, saturate: int = 1, round_mode: str = "up"
 ) -> AnyTensor:
@@ -44,7 +51,7 @@ def cast_like(
     return checked(x).astype(element(target_type))
 
 
-@operator("Dropout", EXACT, FIXED, since=10)
+@operator("Dropout", EXACT, FIXED, since=10, rows=rows.dropout, moves=Moves.UNLESS_TRAINING)
 def dropout(
     data: AnyTensor,
     ratio: Any = 0.5,
@@ -60,6 +67,6 @@ def dropout(
     return data if outputs == 1 else (data, mask)
 
 
-@operator("Dropout", EXACT, FIXED, since=7)
+@operator("Dropout", EXACT, FIXED, since=7, rows=rows.dropout, moves=Moves.UNLESS_TRAINING)
 def _dropout_with_numeric_mask(data: AnyTensor, *, ratio: float = 0.5, outputs: int = 1) -> Any:
     return data if outputs == 1 else (data, cast_like(dropout(data, outputs=2)[1], data))

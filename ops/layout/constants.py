@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.mantissas.outside_values import plain_array
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.ops.facts import rows
 from fixtensor.ops.layout.shapes import expand
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, REALS, operator
 from fixtensor.ops.support.arguments import (
@@ -59,7 +60,7 @@ def constant(*, fixed: type[Fixed] = FP16x16, **attributes: Any) -> AnyTensor:
     return model_constant(constant_array(**attributes), fixed)
 
 
-@operator("ConstantOfShape", EXACT, REALS + BOOLS, since=9)
+@operator("ConstantOfShape", EXACT, REALS + BOOLS, since=9, rows=rows.expand)
 def constant_of_shape(
     shape: IntList, value: Any = 0.0, *, fixed: type[Fixed] = FP16x16
 ) -> AnyTensor:

@@ -10,6 +10,8 @@ import numpy as np
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import broadcast_shape
+from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import ALL, EXACT, operator
 from fixtensor.ops.support.arguments import IntList, checked, int_list, tensor_list
 from fixtensor.tensor.indices import normalized_axes, normalized_axis
@@ -21,7 +23,7 @@ __all__ = ["concat", "slice", "split"]
 _WHOLE = builtins.slice(None)
 
 
-@operator("Concat", EXACT, ALL, since=4)
+@operator("Concat", EXACT, ALL, since=4, rows=rows.concat, moves=Moves.ALL)
 def concat(*inputs: Any, axis: int) -> AnyTensor:
     """Join one or more tensors along an axis."""
     parts = tensor_list(inputs)
@@ -45,7 +47,7 @@ def pieces(data: AnyTensor, lengths: Sequence[int], axis: int) -> list[AnyTensor
     return [data[*[_WHOLE] * axis, start:end] for start, end in edges]
 
 
-@operator("Split", EXACT, ALL, since=2)
+@operator("Split", EXACT, ALL, since=2, rows=rows.split, moves=Moves.FIRST)
 def split(
     data: AnyTensor,
     split: IntList | None = None,
@@ -72,7 +74,7 @@ def split(
     return tuple(pieces(data, lengths, axis))
 
 
-@operator("Slice", EXACT, ALL)
+@operator("Slice", EXACT, ALL, rows=rows.slice, moves=Moves.FIRST)
 def slice(
     data: AnyTensor,
     starts: IntList,

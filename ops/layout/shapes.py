@@ -7,6 +7,8 @@ import numpy as np
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import Shape, broadcast_shape
+from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import ALL, EXACT, operator
 from fixtensor.ops.support.arguments import IntList, checked, int_list, one_of, per_axis
 from fixtensor.tensor.dtypes import INT64
@@ -29,7 +31,7 @@ __all__ = [
 ]
 
 
-@operator("Shape", EXACT, ALL)
+@operator("Shape", EXACT, ALL, rows=rows.shape)
 def shape(data: AnyTensor, *, start: int = 0, end: int | None = None) -> AnyTensor:
     """The sizes of the axes from `start` up to `end`, as int64."""
     return wrap(INT64, np.array(checked(data).shape[start:end], np.int64))
@@ -41,7 +43,7 @@ def size(data: AnyTensor) -> AnyTensor:
     return wrap(INT64, np.array(checked(data).size, np.int64))
 
 
-@operator("Reshape", EXACT, ALL)
+@operator("Reshape", EXACT, ALL, rows=rows.reshape, moves=Moves.FIRST)
 def reshape(data: AnyTensor, shape: IntList, *, allowzero: int = 0) -> AnyTensor:
     """A size of -1 is inferred; 0 keeps the input's size, unless `allowzero` is set."""
     old, new = checked(data).shape, int_list(shape, "shape")
@@ -59,21 +61,21 @@ def _with_kept_sizes(old: Shape, new: Shape) -> Shape:
     return tuple(sizes)
 
 
-@operator("Flatten", EXACT, ALL)
+@operator("Flatten", EXACT, ALL, rows=rows.flatten, moves=Moves.FIRST)
 def flatten(data: AnyTensor, axis: int = 1) -> AnyTensor:
     """A matrix whose rows are the axes before `axis`."""
     axis = axis if axis == checked(data).ndim else normalized_axis(axis, data.ndim)
     return data.reshape(math.prod(data.shape[:axis]), math.prod(data.shape[axis:]))
 
 
-@operator("Squeeze", EXACT, ALL)
+@operator("Squeeze", EXACT, ALL, rows=rows.squeeze, moves=Moves.FIRST)
 def squeeze(data: AnyTensor, axes: IntList | None = None) -> AnyTensor:
     """Remove axes of size 1; by default all of them."""
     listed = None if axes is None else int_list(axes, "axes")
     return rearranged(lambda array: array.squeeze(listed), data)
 
 
-@operator("Unsqueeze", EXACT, ALL)
+@operator("Unsqueeze", EXACT, ALL, rows=rows.unsqueeze, moves=Moves.FIRST)
 def unsqueeze(data: AnyTensor, axes: IntList) -> AnyTensor:
     """Insert axes of size 1 at these positions of the result."""
     sizes, listed = list(checked(data).shape), int_list(axes, "axes")
@@ -82,13 +84,13 @@ def unsqueeze(data: AnyTensor, axes: IntList) -> AnyTensor:
     return data.reshape(sizes)
 
 
-@operator("Transpose", EXACT, ALL)
+@operator("Transpose", EXACT, ALL, rows=rows.transpose, moves=Moves.FIRST)
 def transpose(data: AnyTensor, perm: IntList | None = None) -> AnyTensor:
     """Permute the axes; by default, reverse them."""
     return checked(data).T if perm is None else checked(data).transpose(int_list(perm, "perm"))
 
 
-@operator("Expand", EXACT, ALL, since=8)
+@operator("Expand", EXACT, ALL, since=8, rows=rows.expand, moves=Moves.FIRST)
 def expand(data: AnyTensor, shape: IntList) -> AnyTensor:
     """Broadcast the tensor and the shape together."""
     sizes = int_list(shape, "shape")
@@ -101,7 +103,7 @@ def expand(data: AnyTensor, shape: IntList) -> AnyTensor:
     return rearranged(lambda array: np.broadcast_to(array, sizes), data)
 
 
-@operator("Tile", EXACT, ALL, since=6)
+@operator("Tile", EXACT, ALL, since=6, moves=Moves.FIRST)
 def tile(data: AnyTensor, repeats: IntList) -> AnyTensor:
     """Repeat the whole tensor along each axis."""
     counts = per_axis(int_list(repeats, "repeats"), "repeats", checked(data).ndim, 0)
@@ -124,7 +126,7 @@ def _block_order(x: AnyTensor, blocksize: int, mode: str) -> Shape:
     return _BLOCK_ORDERS[one_of(mode, "mode", tuple(_BLOCK_ORDERS))]
 
 
-@operator("SpaceToDepth", EXACT, ALL)
+@operator("SpaceToDepth", EXACT, ALL, rows=rows.images)
 def space_to_depth(x: AnyTensor, blocksize: int, mode: str = "DCR") -> AnyTensor:
     """Move square blocks of pixels into the channels."""
     order = _block_order(x, blocksize, mode)
@@ -136,7 +138,7 @@ def space_to_depth(x: AnyTensor, blocksize: int, mode: str = "DCR") -> AnyTensor
     return blocks.transpose(order).reshape(batch, channels * blocksize**2, rows, columns)
 
 
-@operator("DepthToSpace", EXACT, ALL)
+@operator("DepthToSpace", EXACT, ALL, rows=rows.images)
 def depth_to_space(x: AnyTensor, blocksize: int, mode: str = "DCR") -> AnyTensor:
     """Move channels into square blocks of pixels."""
     order = _block_order(x, blocksize, mode)

@@ -13,6 +13,7 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.linalg.equations import Equation, parse_equation
 from fixtensor.ops.registry import REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked
@@ -142,6 +143,7 @@ def _equation(text: str, shapes: tuple[Shape, ...]) -> Equation:
 
 
 @operator("Einsum", ROUNDED_ONCE, REALS, since=12)
+@sample((1, 3), (3, 2), equation="ij,jk->ik", has_sums=True)
 def einsum(*operands: Any, equation: str | None = None) -> AnyTensor:
     """Sums of products in Einstein's notation, as in `einsum("ij,jk->ik", a, b)`."""
     if equation is None:

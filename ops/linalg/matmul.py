@@ -13,7 +13,9 @@ from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.long_products import determinants
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.hints import Keywords, Values
+from fixtensor.ops.facts.samples import Sample, sample, sample_from
 from fixtensor.ops.registry import (
     NUMBERS,
     ORION_DOMAIN,
@@ -30,7 +32,8 @@ from fixtensor.tensor.tensor import AnyTensor
 __all__ = ["det", "gemm", "grouped_mat_mul", "linear", "mat_mul", "matmul"]
 
 
-@operator("MatMul", ROUNDED_ONCE, NUMBERS)
+@operator("MatMul", ROUNDED_ONCE, NUMBERS, rows=rows.matmul)
+@sample((1, 3), (3, 2), has_sums=True)
 def matmul(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """The matrix product, with NumPy's rules for vectors and batches."""
     element(a, b)
@@ -59,7 +62,22 @@ def _bias_hints(inputs: Values, keywords: Keywords, outputs: Values) -> list[Hin
     return wide_bias_hints(inputs, place) if place == "wide" else []
 
 
-@operator("Gemm", ROUNDED_ONCE, REALS, since=7, parameters=_wide_gemm_bias, hints=_bias_hints)
+def _gemm_sample(attributes: Keywords) -> Sample:
+    trans_a, trans_b = attributes.get("transA"), attributes.get("transB")
+    shapes = (3, 1) if trans_a else (1, 3), (2, 3) if trans_b else (3, 2), (2,)
+    return Sample(shapes, has_sums=not trans_a)
+
+
+@operator(
+    "Gemm",
+    ROUNDED_ONCE,
+    REALS,
+    since=7,
+    parameters=_wide_gemm_bias,
+    hints=_bias_hints,
+    rows=rows.gemm,
+)
+@sample_from(_gemm_sample)
 def gemm(
     a: AnyTensor,
     b: AnyTensor,
@@ -83,6 +101,7 @@ def gemm(
 
 
 @operator("Det", ROUNDED_ONCE, REALS, since=11)
+@sample((2, 2))
 def det(x: AnyTensor) -> AnyTensor:
     """The determinant of each matrix on the last two axes."""
     if checked(x).ndim < 2 or x.shape[-1] != x.shape[-2]:
@@ -106,6 +125,7 @@ def _group_matrix(weights: Exact, group: int, is_transposed: bool) -> Exact:
 
 
 @operator("GroupedMatMul", ROUNDED_ONCE, REALS, since=29)
+@sample((1, 3), (2, 3, 2), np.array([[1]]), has_sums=True)
 def grouped_mat_mul(
     x: AnyTensor,
     weights: AnyTensor,

@@ -12,6 +12,7 @@ from fixtensor.fixedpoint.mantissas.outside_values import plain_array
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, format_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.trees.ensemble import neighbours
+from fixtensor.ops.facts import rows
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,
     IntAttribute,
@@ -114,7 +115,7 @@ def _label_encoding(
     return _encoding(keys, values, default, dtype, fixed)
 
 
-@operator("LabelEncoder", EXACT, _LABELS, since=2, domain=ML_DOMAIN)
+@operator("LabelEncoder", EXACT, _LABELS, since=2, domain=ML_DOMAIN, rows=rows.broadcast)
 def label_encoder(x: AnyTensor, *, fixed: type[Fixed] = FP16x16, **mapping: Any) -> AnyTensor:
     """The value of each element's key. `mapping` is ONNX's keys_*, values_* and default_*.
 
@@ -151,7 +152,7 @@ def category_mapper(
     return values[keys.positions(x)]
 
 
-@operator("LabelEncoder", EXACT, ("integer", "string"), domain=ML_DOMAIN)
+@operator("LabelEncoder", EXACT, ("integer", "string"), domain=ML_DOMAIN, rows=rows.broadcast)
 def _label_encoder_1(
     x: AnyTensor,
     *,
@@ -171,7 +172,7 @@ def _categories(dtype: Any, numbers: IntAttribute, strings: StringAttribute) -> 
     return Keys(integers(numbers, "cats_int64s") if is_given(numbers) else _strings(strings), dtype)
 
 
-@operator("OneHotEncoder", EXACT, _LABELS, domain=ML_DOMAIN)
+@operator("OneHotEncoder", EXACT, _LABELS, domain=ML_DOMAIN, rows=rows.records)
 def one_hot_encoder(
     x: AnyTensor,
     *,

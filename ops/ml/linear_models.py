@@ -3,6 +3,8 @@
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,
     IntAttribute,
@@ -50,7 +52,8 @@ def _scores(
     return scores
 
 
-@operator("LinearRegressor", _RECIPE, REALS, domain=ML_DOMAIN)
+@operator("LinearRegressor", _RECIPE, REALS, domain=ML_DOMAIN, rows=rows.records)
+@sample((1, 2), coefficients=[0.5, -1.25], intercepts=[0.25])
 def linear_regressor(
     x: AnyTensor,
     *,
@@ -66,7 +69,8 @@ def linear_regressor(
     return transformed(scores, post_transform, fixed)
 
 
-@operator("LinearClassifier", _RECIPE, REALS, domain=ML_DOMAIN)
+@operator("LinearClassifier", _RECIPE, REALS, domain=ML_DOMAIN, rows=rows.records)
+@sample((1, 1), coefficients=[-0.5, 0.5], classlabels_ints=[0, 1])
 def linear_classifier(
     x: AnyTensor,
     *,

@@ -8,6 +8,7 @@ import numpy as np
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.ops.facts import rows
 from fixtensor.ops.ml.attributes import (
     IntAttribute,
     StringAttribute,
@@ -26,7 +27,7 @@ from fixtensor.tensor.tensor import AnyTensor, Tensor
 __all__ = ["cast_map", "dict_vectorizer", "zip_map"]
 
 
-@operator("ZipMap", EXACT, FIXED, domain=ML_DOMAIN)
+@operator("ZipMap", EXACT, FIXED, domain=ML_DOMAIN, rows=rows.records)
 def zip_map(
     x: AnyTensor,
     *,

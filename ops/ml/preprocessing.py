@@ -12,6 +12,8 @@ from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.samples import ROW, sample
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,
     IntAttribute,
@@ -60,7 +62,8 @@ def _scaled(x: Exact, offset: Exact, scale: Exact) -> Exact:
     return (x - offset) * scale
 
 
-@operator("Scaler", ROUNDED_ONCE, REALS, domain=ML_DOMAIN)
+@operator("Scaler", ROUNDED_ONCE, REALS, domain=ML_DOMAIN, rows=rows.records)
+@sample((1, 1), offset=[0.25], scale=[1.5])
 def scaler(
     x: AnyTensor,
     *,
@@ -82,7 +85,8 @@ def _divided_by_root(x: Exact, squares: Exact, frac_bits: int) -> Exact:
     return over_root(x, choose(squares == 0, 1, squares), frac_bits)
 
 
-@operator("Normalizer", ROUNDED_ONCE, REALS, domain=ML_DOMAIN)
+@operator("Normalizer", ROUNDED_ONCE, REALS, domain=ML_DOMAIN, rows=rows.records)
+@sample(ROW)
 def normalizer(x: AnyTensor, *, norm: str = "MAX", fixed: type[Fixed] = FP16x16) -> AnyTensor:
     """Each row over its largest value, or its L1 or L2 norm, unless that is zero."""
     one_of(norm, "norm", ("MAX", "L1", "L2"))
@@ -98,7 +102,7 @@ def normalizer(x: AnyTensor, *, norm: str = "MAX", fixed: type[Fixed] = FP16x16)
     return result.reshape(x.shape)
 
 
-@operator("Binarizer", EXACT, REALS, domain=ML_DOMAIN)
+@operator("Binarizer", EXACT, REALS, domain=ML_DOMAIN, rows=rows.broadcast)
 def binarizer(x: AnyTensor, *, threshold: float = 0) -> AnyTensor:
     """1 where x is above the threshold, and else 0."""
     return (x > parameter(threshold, x).item()).astype(x.dtype)
@@ -115,7 +119,7 @@ def _imputation(replaced: float, imputed: Any, dtype: Any) -> tuple[Keys, AnyTen
     return Keys(key, dtype), values.reshape(()) if values.size == 1 else values
 
 
-@operator("Imputer", EXACT, REALS, domain=ML_DOMAIN)
+@operator("Imputer", EXACT, REALS, domain=ML_DOMAIN, rows=rows.records)
 def imputer(
     x: AnyTensor,
     *,
@@ -138,7 +142,7 @@ def imputer(
     return rearranged(lambda old, new: np.where(is_replaced, new, old), x, imputed)
 
 
-@operator("ArrayFeatureExtractor", EXACT, ALL, domain=ML_DOMAIN)
+@operator("ArrayFeatureExtractor", EXACT, ALL, domain=ML_DOMAIN, rows=rows.features)
 def array_feature_extractor(x: AnyTensor, indices: IntList) -> AnyTensor:
     """The entries at these indices of the last axis; a vector gives one row."""
     if not x.ndim:

@@ -2,7 +2,7 @@
 
 import math
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,
     IntAttribute,
@@ -126,7 +128,17 @@ def _regressor(
     return _Machine(vectors, parameters(weights[:, None], fixed), _first_rho(rho, fixed))
 
 
-@operator("SVMRegressor", f"{_DECISION}; {TRANSFORMED}", REALS, domain=ML_DOMAIN)
+_SAMPLE_MACHINE: dict[str, Any] = {
+    "kernel_type": "RBF",
+    "kernel_params": [0.5, 0.0, 3.0],
+    "support_vectors": [-1.0, 1.0],
+    "coefficients": [1.5, -1.5],
+    "rho": [0.25],
+}
+
+
+@operator("SVMRegressor", f"{_DECISION}; {TRANSFORMED}", REALS, domain=ML_DOMAIN, rows=rows.records)
+@sample((1, 1), **_SAMPLE_MACHINE, n_supports=2)
 def svm_regressor(
     x: AnyTensor,
     *,
@@ -175,7 +187,14 @@ def _classifier(
     return _Machine(vectors, parameters(weights, fixed), parameters(biases, fixed))
 
 
-@operator("SVMClassifier", f"{_DECISION}; {_COUPLING}; {TRANSFORMED}", REALS, domain=ML_DOMAIN)
+@operator(
+    "SVMClassifier",
+    f"{_DECISION}; {_COUPLING}; {TRANSFORMED}",
+    REALS,
+    domain=ML_DOMAIN,
+    rows=rows.records,
+)
+@sample((1, 1), **_SAMPLE_MACHINE, vectors_per_class=[1, 1], classlabels_ints=[0, 1])
 def svm_classifier(
     x: AnyTensor,
     *,

@@ -1,6 +1,6 @@
 """Tree ensembles."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
@@ -8,6 +8,8 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, FP64x64, format_of
 from fixtensor.fixedpoint.trees.ensemble import Aggregate, Forest, Votes
+from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.samples import sample_from
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,
     IntAttribute,
@@ -78,7 +80,12 @@ def _formats(x: AnyTensor, fixed: type[Fixed]) -> tuple[type[Fixed], type[Fixed]
     return (x.dtype, x.dtype) if is_fixed(x) else (FP64x64, fixed)
 
 
-@operator("TreeEnsemble", _RECIPE, FIXED, since=5, domain=ML_DOMAIN)
+def _no_sample(attributes: object) -> NoReturn:
+    raise InvalidValueError("its trees are a model in themselves")
+
+
+@operator("TreeEnsemble", _RECIPE, FIXED, since=5, domain=ML_DOMAIN, rows=rows.records)
+@sample_from(_no_sample)
 def tree_ensemble(x: AnyTensor, *, post_transform: int = 0, **trees: Any) -> AnyTensor:
     """The scores (rows, n_targets). `trees` are ONNX's other attributes."""
     fixed = format_among(x)
@@ -86,7 +93,8 @@ def tree_ensemble(x: AnyTensor, *, post_transform: int = 0, **trees: Any) -> Any
     return transformed(_indexed_ensemble(fixed, **trees).scores(x), transform, fixed)
 
 
-@operator("TreeEnsembleRegressor", _RECIPE, REALS, domain=ML_DOMAIN)
+@operator("TreeEnsembleRegressor", _RECIPE, REALS, domain=ML_DOMAIN, rows=rows.records)
+@sample_from(_no_sample)
 def tree_ensemble_regressor(
     x: AnyTensor, *, post_transform: str = "NONE", fixed: type[Fixed] = FP16x16, **trees: Any
 ) -> AnyTensor:
@@ -95,7 +103,8 @@ def tree_ensemble_regressor(
     return transformed(_regressor(keyed_as, fixed, **trees).scores(x), post_transform, fixed)
 
 
-@operator("TreeEnsembleClassifier", _RECIPE, REALS, domain=ML_DOMAIN)
+@operator("TreeEnsembleClassifier", _RECIPE, REALS, domain=ML_DOMAIN, rows=rows.records)
+@sample_from(_no_sample)
 def tree_ensemble_classifier(
     x: AnyTensor, *, post_transform: str = "NONE", fixed: type[Fixed] = FP16x16, **trees: Any
 ) -> tuple[AnyTensor, AnyTensor]:

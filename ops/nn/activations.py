@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.functions.correct_rounding import Function, rounded_fu
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import broadcast_shape
-from fixtensor.ops.facts import hints
+from fixtensor.ops.facts import hints, rows
 from fixtensor.ops.numeric.elementary import method_operator
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked, float32, one_of
@@ -23,8 +23,8 @@ __all__ = [
     *("swi_glu", "swiglu", "ge_glu", "geglu"),
 ]
 
-sigmoid = method_operator("Sigmoid", FIXED, hints=hints.lookup)
-softplus = method_operator("Softplus", FIXED, hints=hints.lookup)
+sigmoid = method_operator("Sigmoid", FIXED, hints=hints.lookup, rows=rows.broadcast)
+softplus = method_operator("Softplus", FIXED, hints=hints.lookup, rows=rows.broadcast)
 
 
 def _transcendental(function: Function, x: AnyTensor, *others: Any) -> AnyTensor:
@@ -45,19 +45,19 @@ def _gelu_form(approximate: str) -> Function:
     return activations.gelu if is_exact else activations.gelu_tanh
 
 
-@operator("Gelu", ROUNDED_ONCE, FIXED, since=20, hints=hints.lookup)
+@operator("Gelu", ROUNDED_ONCE, FIXED, since=20, hints=hints.lookup, rows=rows.broadcast)
 def gelu(x: AnyTensor, *, approximate: str = "none") -> AnyTensor:
     """x (1 + erf(x / sqrt 2)) / 2, or x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2."""
     return _transcendental(_gelu_form(approximate), x)
 
 
-@operator("Swish", ROUNDED_ONCE, FIXED, since=24, hints=hints.lookup)
+@operator("Swish", ROUNDED_ONCE, FIXED, since=24, hints=hints.lookup, rows=rows.broadcast)
 def swish(x: AnyTensor, *, alpha: float = 1) -> AnyTensor:
     """x sigmoid(alpha x)."""
     return _transcendental(activations.swish, x, _number(alpha, "alpha", x))
 
 
-@operator("Mish", ROUNDED_ONCE, FIXED, since=18, hints=hints.lookup)
+@operator("Mish", ROUNDED_ONCE, FIXED, since=18, hints=hints.lookup, rows=rows.broadcast)
 def mish(x: AnyTensor) -> AnyTensor:
     """x tanh(softplus(x))."""
     return _transcendental(activations.mish, x)
@@ -82,13 +82,13 @@ def geglu(a: AnyTensor, b: AnyTensor, *, approximate: str = "none") -> AnyTensor
     return _transcendental(_gelu_form(approximate), a, b)
 
 
-@operator("Elu", ROUNDED_ONCE, FIXED, hints=hints.lookup)
+@operator("Elu", ROUNDED_ONCE, FIXED, hints=hints.lookup, rows=rows.broadcast)
 def elu(x: AnyTensor, *, alpha: float = 1) -> AnyTensor:
     """x from zero on, and alpha (e^x - 1) below."""
     return _transcendental(activations.exponential_unit, x, 1, _number(alpha, "alpha", x), 1)
 
 
-@operator("Selu", ROUNDED_ONCE, FIXED, since=6, hints=hints.lookup)
+@operator("Selu", ROUNDED_ONCE, FIXED, since=6, hints=hints.lookup, rows=rows.broadcast)
 def selu(
     x: AnyTensor, *, alpha: float = float32(1.6732632), gamma: float = float32(1.050701)
 ) -> AnyTensor:
@@ -98,7 +98,7 @@ def selu(
     return _transcendental(activations.exponential_unit, x, slope, scale, 1)
 
 
-@operator("Celu", ROUNDED_ONCE, FIXED, since=12, hints=hints.lookup)
+@operator("Celu", ROUNDED_ONCE, FIXED, since=12, hints=hints.lookup, rows=rows.broadcast)
 def celu(x: AnyTensor, *, alpha: float = 1) -> AnyTensor:
     """x from zero on, and alpha (e^(x / alpha) - 1) below."""
     if not (scale := _number(alpha, "alpha", x)):
@@ -110,7 +110,7 @@ def _softsign(x: Exact) -> Exact:
     return x / (abs(x) + 1)
 
 
-@operator("Softsign", ROUNDED_ONCE, FIXED)
+@operator("Softsign", ROUNDED_ONCE, FIXED, rows=rows.broadcast)
 def softsign(x: AnyTensor) -> AnyTensor:
     """x / (1 + |x|)."""
     fixed_format_of(x)
@@ -121,7 +121,7 @@ def _ramp(x: Exact, alpha: Fraction, beta: Fraction) -> Exact:
     return (x * alpha + beta).maximum(0).minimum(1)
 
 
-@operator("HardSigmoid", ROUNDED_ONCE, FIXED)
+@operator("HardSigmoid", ROUNDED_ONCE, FIXED, rows=rows.broadcast)
 def hard_sigmoid(x: AnyTensor, *, alpha: float = float32(0.2), beta: float = 0.5) -> AnyTensor:
     """alpha x + beta, clipped to [0, 1]."""
     fixed_format_of(x)
@@ -132,7 +132,7 @@ def _hard_swish(x: Exact) -> Exact:
     return x * _ramp(x, Fraction(1, 6), Fraction(1, 2))
 
 
-@operator("HardSwish", ROUNDED_ONCE, FIXED, since=14)
+@operator("HardSwish", ROUNDED_ONCE, FIXED, since=14, rows=rows.broadcast)
 def hard_swish(x: AnyTensor) -> AnyTensor:
     """x times x / 6 + 1 / 2, the latter clipped to [0, 1]."""
     fixed_format_of(x)
@@ -143,14 +143,14 @@ def _leaky(x: Exact, slope: Exact | Fraction) -> Exact:
     return choose(x < 0, x * slope, x)
 
 
-@operator("LeakyRelu", ROUNDED_ONCE, FIXED, hints=hints.sign_of_input)
+@operator("LeakyRelu", ROUNDED_ONCE, FIXED, hints=hints.sign_of_input, rows=rows.broadcast)
 def leaky_relu(x: AnyTensor, *, alpha: float = float32(0.01)) -> AnyTensor:
     """x from zero on, and alpha x below."""
     fixed_format_of(x)
     return pointwise(_leaky, x, _number(alpha, "alpha", x))
 
 
-@operator("PRelu", ROUNDED_ONCE, REALS, since=7, hints=hints.sign_of_input)
+@operator("PRelu", ROUNDED_ONCE, REALS, since=7, hints=hints.sign_of_input, rows=rows.broadcast)
 def prelu(x: AnyTensor, slope: AnyTensor) -> AnyTensor:
     """x from zero on, and slope x below."""
     if broadcast_shape(checked(x).shape, checked(slope).shape) != x.shape:
@@ -162,7 +162,7 @@ def _thresholded(x: Exact, alpha: Fraction) -> Exact:
     return choose(x > alpha, x, 0)
 
 
-@operator("ThresholdedRelu", EXACT, FIXED, since=10)
+@operator("ThresholdedRelu", EXACT, FIXED, since=10, rows=rows.broadcast)
 def thresholded_relu(x: AnyTensor, *, alpha: float = 1) -> AnyTensor:
     """x above alpha, and 0 elsewhere."""
     return pointwise(_thresholded, x, _number(alpha, "alpha", x))
@@ -172,7 +172,7 @@ def _shrunk(x: Exact, bias: Fraction, lambd: Fraction) -> Exact:
     return choose(x < -lambd, x + bias, choose(x > lambd, x - bias, 0))
 
 
-@operator("Shrink", ROUNDED_ONCE, REALS, since=9)
+@operator("Shrink", ROUNDED_ONCE, REALS, since=9, rows=rows.broadcast)
 def shrink(x: AnyTensor, *, bias: float = 0, lambd: float = 0.5) -> AnyTensor:
     """x + bias below -lambd, x - bias above lambd, and 0 between."""
     return pointwise(_shrunk, x, _number(bias, "bias", x), _number(lambd, "lambd", x))

@@ -14,6 +14,7 @@ from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.recipes.softmax import softmax
 from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
+from fixtensor.ops.facts.samples import KERNEL, sample
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import IntList, int_list
 from fixtensor.ops.support.recipes import format_among, is_fixed, masked_values, working_bits
@@ -111,6 +112,7 @@ def _grouped_product(by_query_head: Exact, by_key_head: Exact) -> Exact:
     FIXED,
     since=23,
 )
+@sample(KERNEL, KERNEL, KERNEL)
 def attention(
     q: AnyTensor,
     k: AnyTensor,
@@ -197,6 +199,7 @@ def _turned_second(first: Exact, second: Exact, cos: Exact, sin: Exact) -> Exact
 
 
 @operator("RotaryEmbedding", ROUNDED_ONCE, FIXED, since=23)
+@sample((1, 1, 1, 2), (1, 1, 1), (1, 1, 1))
 def rotary_embedding(
     x: AnyTensor,
     cos_cache: AnyTensor,

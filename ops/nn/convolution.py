@@ -18,7 +18,9 @@ from fixtensor.fixedpoint.rationals.interpolation import neighbours, sampled
 from fixtensor.fixedpoint.rationals.window_sums import overlap_added
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.fixedpoint.window import Window
+from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.hints import Keywords, Values
+from fixtensor.ops.facts.samples import IMAGE, KERNEL, ONE, sample
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator, varies
 from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis, sliding_window
 from fixtensor.ops.support.biases import bias_values, wide_bias_hints, with_bias
@@ -58,7 +60,10 @@ def _bias_hints(inputs: Values, keywords: Keywords, outputs: Values) -> list[Hin
     return wide_bias_hints(inputs, conv_bias_place(*inputs[:2], **keywords))
 
 
-@operator("Conv", ROUNDED_ONCE, FIXED, parameters=_wide_conv_bias, hints=_bias_hints)
+@operator(
+    "Conv", ROUNDED_ONCE, FIXED, parameters=_wide_conv_bias, hints=_bias_hints, rows=rows.images
+)
+@sample(IMAGE, KERNEL, ONE, strides=[1, 1], has_sums=True)
 def conv(
     x: AnyTensor,
     w: AnyTensor,
@@ -138,7 +143,8 @@ def _transposed_geometry(
     return replace(window, pads=pads), outputs
 
 
-@operator("ConvTranspose", ROUNDED_ONCE, FIXED)
+@operator("ConvTranspose", ROUNDED_ONCE, FIXED, rows=rows.images)
+@sample(KERNEL, KERNEL, ONE)
 def conv_transpose(
     x: AnyTensor,
     w: AnyTensor,
@@ -179,6 +185,7 @@ def conv_transpose(
 
 
 @operator("Col2Im", EXACT, REALS, since=18)
+@sample((1, 2, 2), np.array([1, 3]), np.array([1, 2]))
 def col2im(
     x: AnyTensor,
     image_shape: IntList,
@@ -207,6 +214,7 @@ col2_im = col2im
 
 
 @operator("DeformConv", ROUNDED_ONCE, FIXED, since=19)
+@sample(KERNEL, KERNEL, (1, 8, 1, 1), ONE)
 def deform_conv(
     x: AnyTensor,
     w: AnyTensor,
@@ -262,6 +270,7 @@ def deform_conv(
     FIXED,
     since=27,
 )
+@sample((1, 1, 4), (1, 1, 2), ONE)
 def causal_conv_with_state(
     x: AnyTensor,
     weight: AnyTensor,

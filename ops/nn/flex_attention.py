@@ -9,6 +9,7 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.ops.facts.samples import KERNEL, sample
 from fixtensor.ops.nn.softmax import softmax
 from fixtensor.ops.registry import FIXED, operator
 from fixtensor.tensor.operands import (
@@ -30,6 +31,7 @@ _RECIPE = (
 
 
 @operator("FlexAttention", _RECIPE, FIXED, domain="ai.onnx.preview")
+@sample(KERNEL, KERNEL, KERNEL)
 def flex_attention(
     q: AnyTensor,
     k: AnyTensor,

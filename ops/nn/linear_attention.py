@@ -10,6 +10,7 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.nn.attention import PRECISION, score_scale, split_heads
 from fixtensor.ops.registry import FIXED, operator
 from fixtensor.ops.support.arguments import one_of
@@ -52,6 +53,7 @@ def _decay_factors(decay: AnyTensor, bits: int) -> Exact:
     FIXED,
     since=27,
 )
+@sample(*[(1, 2, 1)] * 3, q_num_heads=1, kv_num_heads=1, update_rule="linear")
 def linear_attention(
     query: AnyTensor,
     key: AnyTensor,

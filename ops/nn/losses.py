@@ -8,6 +8,7 @@ from fixtensor.fixedpoint.errors import DivisionByZeroError
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.recipes.softmax import log_sum_exp
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.nn.softmax import log_softmax
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import one_of
@@ -50,6 +51,7 @@ def _loss(log_probabilities: Exact, weights: Exact, reduction: str, like: AnyTen
 
 
 @operator("NegativeLogLikelihoodLoss", ROUNDED_ONCE, FIXED, since=12)
+@sample((2, 2), np.array([0, 1]))
 def negative_log_likelihood_loss(
     x: AnyTensor,
     target: AnyTensor,
@@ -68,6 +70,7 @@ def negative_log_likelihood_loss(
     FIXED,
     since=12,
 )
+@sample((2, 2), np.array([0, 1]))
 def softmax_cross_entropy_loss(
     scores: AnyTensor,
     labels: AnyTensor,

@@ -19,6 +19,8 @@ from fixtensor.fixedpoint.recipes import normalization
 from fixtensor.fixedpoint.recipes.normalization import Moments, moments
 from fixtensor.fixedpoint.shapes import Shape, broadcast_shape
 from fixtensor.fixedpoint.window import Window
+from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.samples import KERNEL, ONE, ROW, sample
 from fixtensor.ops.registry import FIXED, FUSED_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import float32, int_list
 from fixtensor.ops.support.images import check_shapes, spatial_sizes
@@ -70,7 +72,8 @@ def _axes_from(axis: int, x: AnyTensor) -> Shape:
     return tuple(range(normalized_axis(axis, x.ndim), x.ndim))
 
 
-@operator("LayerNormalization", _STANDARDIZED, FIXED, since=17)
+@operator("LayerNormalization", _STANDARDIZED, FIXED, since=17, rows=rows.from_axis_on)
+@sample(ROW, (4,), (4,))
 def layer_normalization(
     x: AnyTensor,
     scale: AnyTensor,
@@ -98,8 +101,13 @@ def layer_normalization(
 
 
 @operator(
-    "RMSNormalization", f"{_FACTOR.format('mean(x^2)')}; y = round(n x r scale)", FIXED, since=23
+    "RMSNormalization",
+    f"{_FACTOR.format('mean(x^2)')}; y = round(n x r scale)",
+    FIXED,
+    since=23,
+    rows=rows.from_axis_on,
 )
+@sample(ROW, (4,))
 def rms_normalization(
     x: AnyTensor,
     scale: AnyTensor,
@@ -132,7 +140,8 @@ def _standardize_groups(
     return y.reshape(x.shape)
 
 
-@operator("GroupNormalization", _STANDARDIZED, FIXED, since=21)
+@operator("GroupNormalization", _STANDARDIZED, FIXED, since=21, rows=rows.images)
+@sample((1, 2, 2), (2,), (2,), num_groups=1)
 def group_normalization(
     x: AnyTensor,
     scale: AnyTensor,
@@ -147,7 +156,7 @@ def group_normalization(
     return _standardize_groups(x, scale, bias, num_groups, epsilon)
 
 
-@operator("GroupNormalization", _STANDARDIZED, FIXED, since=18)
+@operator("GroupNormalization", _STANDARDIZED, FIXED, since=18, rows=rows.images)
 def _group_normalization_18(
     x: AnyTensor, scale: AnyTensor, bias: AnyTensor, *, num_groups: int, epsilon: float = _EPSILON
 ) -> AnyTensor:
@@ -155,7 +164,8 @@ def _group_normalization_18(
     return _standardize_groups(x, scale, bias, num_groups, epsilon)
 
 
-@operator("InstanceNormalization", _STANDARDIZED, FIXED, since=6)
+@operator("InstanceNormalization", _STANDARDIZED, FIXED, since=6, rows=rows.images)
+@sample((1, 1, 4), ONE, ONE)
 def instance_normalization(
     x: AnyTensor, scale: AnyTensor, b: AnyTensor, *, epsilon: float = _EPSILON
 ) -> AnyTensor:
@@ -169,7 +179,9 @@ def instance_normalization(
     FIXED,
     since=7,
     parameters=("input_mean", "input_var"),
+    rows=rows.images,
 )
+@sample((1, 1), ONE, ONE, np.array([0.25], np.float32), np.array([4], np.float32))
 def batch_normalization(
     x: AnyTensor,
     scale: AnyTensor,
@@ -212,6 +224,7 @@ def _deviations_over(x: Exact, terms: int, sums: Exact, divisor: Exact) -> Exact
     FIXED,
     since=9,
 )
+@sample(KERNEL)
 def mean_variance_normalization(
     x: AnyTensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = _DEVIATION_EPSILON
 ) -> AnyTensor:
@@ -227,7 +240,8 @@ def mean_variance_normalization(
     return computed(_deviations_over, exact(x), terms, sums, divisor, like=x)
 
 
-@operator("LpNormalization", ROUNDED_ONCE, FIXED)
+@operator("LpNormalization", ROUNDED_ONCE, FIXED, rows=rows.along_axis)
+@sample(ROW)
 def lp_normalization(x: AnyTensor, *, axis: int = -1, p: int = 2) -> AnyTensor:
     """Divide by the 1-norm or 2-norm along an axis; where that is zero, so is the result."""
     frac_bits, values = fixed_format_of(x).frac_bits, exact(x)
@@ -246,7 +260,9 @@ def lp_normalization(x: AnyTensor, *, axis: int = -1, p: int = 2) -> AnyTensor:
     "t = [log(bias + alpha / size * sum(x^2))]_(w+4+bit_length(floor(|beta|))); "
     "y = round(x [exp(-beta t)]_(w+2))",
     FIXED,
+    rows=rows.images,
 )
+@sample((1, 3, 1, 1), size=3)
 def lrn(
     x: AnyTensor, *, size: int, alpha: float = _LRN_ALPHA, beta: float = 0.75, bias: float = 1
 ) -> AnyTensor:
@@ -268,7 +284,7 @@ def lrn(
     return computed(Exact.__mul__, values, factor, like=x)
 
 
-@operator("LayerNormalization", _STANDARDIZED, FIXED, domain=FUSED_DOMAIN)
+@operator("LayerNormalization", _STANDARDIZED, FIXED, domain=FUSED_DOMAIN, rows=rows.from_axis_on)
 def _layer_norm(
     x: AnyTensor,
     scale: AnyTensor | None,

@@ -19,6 +19,8 @@ from fixtensor.fixedpoint.rationals.roots import root, whole_power
 from fixtensor.fixedpoint.rationals.window_sums import passes, window_sums
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.window import Window
+from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.samples import IMAGE, sample
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import IntList, int_list, sliding_window
 from fixtensor.ops.support.images import index_array, spatial_sizes
@@ -93,7 +95,8 @@ def _tap_counts(window: Window, sizes: Shape, counted_pads: Window | None = None
     return Exact(int(distinct[0]) if len(distinct) == 1 else Integers.of(counts))
 
 
-@operator("MaxPool", EXACT, REALS)
+@operator("MaxPool", EXACT, REALS, rows=rows.images)
+@sample(IMAGE, kernel_shape=[2, 2], strides=[2, 2])
 def max_pool(
     x: AnyTensor,
     *,
@@ -145,7 +148,8 @@ def _positions_of(maxima: AnyTensor, x: AnyTensor, window: Window, storage_order
     return Tensor(images * pixels.size + np.take_along_axis(positions, first, 2)[:, :, 0])
 
 
-@operator("AveragePool", ROUNDED_ONCE, FIXED)
+@operator("AveragePool", ROUNDED_ONCE, FIXED, rows=rows.images)
+@sample(IMAGE, kernel_shape=[2, 2], strides=[2, 2], has_sums=True)
 def average_pool(
     x: AnyTensor,
     *,
@@ -177,7 +181,8 @@ def _norm(x: AnyTensor, p: int, add_up: Callable[[Exact], Exact]) -> AnyTensor:
     return rounded(root(add_up(powers), degree, frac_bits), x)
 
 
-@operator("LpPool", ROUNDED_ONCE, FIXED, since=2)
+@operator("LpPool", ROUNDED_ONCE, FIXED, since=2, rows=rows.images)
+@sample(IMAGE, kernel_shape=[2, 2], strides=[2, 2])
 def lp_pool(
     x: AnyTensor,
     *,
@@ -198,21 +203,24 @@ def _spatial_axes(x: AnyTensor) -> Shape:
     return tuple(range(2, 2 + len(spatial_sizes(x, least=0))))
 
 
-@operator("GlobalMaxPool", EXACT, REALS)
+@operator("GlobalMaxPool", EXACT, REALS, rows=rows.images)
+@sample(IMAGE)
 def global_max_pool(x: AnyTensor) -> AnyTensor:
     """The maximum of each channel of each sample."""
     axes = _spatial_axes(x)
     return x.max(axes, keepdims=True)
 
 
-@operator("GlobalAveragePool", ROUNDED_ONCE, FIXED)
+@operator("GlobalAveragePool", ROUNDED_ONCE, FIXED, rows=rows.images)
+@sample(IMAGE, has_sums=True)
 def global_average_pool(x: AnyTensor) -> AnyTensor:
     """The mean of each channel of each sample."""
     fixed_format_of(x)
     return x.mean(_spatial_axes(x), keepdims=True)
 
 
-@operator("GlobalLpPool", ROUNDED_ONCE, FIXED, since=2)
+@operator("GlobalLpPool", ROUNDED_ONCE, FIXED, since=2, rows=rows.images)
+@sample(IMAGE)
 def global_lp_pool(x: AnyTensor, *, p: int = 2) -> AnyTensor:
     """The p-norm of each channel of each sample."""
     return _norm(x, p, lambda powers: powers.sum(_spatial_axes(x), keepdims=True))

@@ -14,6 +14,8 @@ from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.registry import FIXED, operator
 from fixtensor.ops.support.arguments import IntList, float32, int_list, one_of
 from fixtensor.ops.support.recipes import carried, format_among, joined, working_bits, zeros
@@ -203,7 +205,8 @@ def _layer(
     return wanted[0] if outputs == 1 else wanted
 
 
-@operator("RNN", _RECIPE, FIXED, since=7)
+@operator("RNN", _RECIPE, FIXED, since=7, rows=rows.recurrent)
+@sample((2, 1, 1), (1, 1, 1), (1, 1, 1), hidden_size=1)
 def rnn(
     x: AnyTensor,
     w: AnyTensor,
@@ -228,7 +231,8 @@ def rnn(
     return _layer(cell, 1, ("Tanh",), inputs, sequence_lens, (initial_h,), outputs, **attributes)
 
 
-@operator("GRU", _RECIPE, FIXED, since=7)
+@operator("GRU", _RECIPE, FIXED, since=7, rows=rows.recurrent)
+@sample((2, 1, 1), (1, 3, 1), (1, 3, 1), hidden_size=1)
 def gru(
     x: AnyTensor,
     w: AnyTensor,
@@ -257,7 +261,8 @@ def gru(
     return _layer(cell, 3, defaults, inputs, sequence_lens, (initial_h,), outputs, **attributes)
 
 
-@operator("LSTM", _RECIPE, FIXED, since=7)
+@operator("LSTM", _RECIPE, FIXED, since=7, rows=rows.recurrent)
+@sample((2, 1, 1), (1, 4, 1), (1, 4, 1), hidden_size=1)
 def lstm(
     x: AnyTensor,
     w: AnyTensor,

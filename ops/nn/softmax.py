@@ -15,6 +15,8 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.recipes import softmax as softmaxes
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.samples import ROW, sample
 from fixtensor.ops.numeric.reductions import kept_shape, reduction
 from fixtensor.ops.registry import EXACT, FIXED, ORION_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked
@@ -66,13 +68,14 @@ def _softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
     return computed(softmaxes.share, weights, sums, like=x)
 
 
-@operator("Softmax", _SOFTMAX, FIXED, since=13)
+@operator("Softmax", _SOFTMAX, FIXED, since=13, rows=rows.along_axis)
+@sample(ROW)
 def softmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
     """exp(x) / sum(exp(x)) along an axis. A row of nothing but minus infinity is uniform."""
     return _softmax(x, _one_axis(x, axis))
 
 
-@operator("Softmax", _SOFTMAX, FIXED)
+@operator("Softmax", _SOFTMAX, FIXED, rows=rows.as_matrix)
 def softmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
     return _softmax(x, _axes_from(x, axis))
 
@@ -93,13 +96,14 @@ def _log_softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
     return _rounded_logarithms(value, is_finite, x)
 
 
-@operator("LogSoftmax", _LOG_SOFTMAX, FIXED, since=13)
+@operator("LogSoftmax", _LOG_SOFTMAX, FIXED, since=13, rows=rows.along_axis)
+@sample(ROW)
 def log_softmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
     """The logarithm of softmax, without its underflow."""
     return _log_softmax(x, _one_axis(x, axis))
 
 
-@operator("LogSoftmax", _LOG_SOFTMAX, FIXED)
+@operator("LogSoftmax", _LOG_SOFTMAX, FIXED, rows=rows.as_matrix)
 def log_softmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
     return _log_softmax(x, _axes_from(x, axis))
 
@@ -107,7 +111,8 @@ def log_softmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
 logsoftmax = log_softmax
 
 
-@operator("Hardmax", EXACT, FIXED, since=13)
+@operator("Hardmax", EXACT, FIXED, since=13, rows=rows.along_axis)
+@sample(ROW)
 def hardmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
     """1 at the first maximum along an axis, and 0 elsewhere."""
     (axis,) = _one_axis(x, axis)
@@ -117,7 +122,7 @@ def hardmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
     return rounded(exact(x.argmax(axis, keepdims=True).raw == positions), x)
 
 
-@operator("Hardmax", EXACT, FIXED)
+@operator("Hardmax", EXACT, FIXED, rows=rows.as_matrix)
 def hardmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
     (axis,) = _one_axis(x, axis)
     return hardmax(x.reshape(*x.shape[:axis], math.prod(x.shape[axis:]))).reshape(x.shape)
@@ -128,7 +133,7 @@ def _logarithm_of_nothing(x: AnyTensor, axes: Shape) -> AnyTensor:
     return Tensor(np.full(shape, -math.inf), x.dtype)
 
 
-@reduction("ReduceLogSum", ROUNDED_ONCE, FIXED)
+@reduction("ReduceLogSum", ROUNDED_ONCE, FIXED, has_sums=True)
 def reduce_log_sum(x: AnyTensor, axes: Shape) -> AnyTensor:
     """log(sum(x)); the sum need not fit. No elements at all give minus infinity."""
     fmt = fixed_format_of(x)
@@ -156,6 +161,7 @@ def reduce_log_sum_exp(x: AnyTensor, axes: Shape) -> AnyTensor:
     FIXED,
     since=29,
 )
+@sample(ROW)
 def log_cum_sum_exp(x: AnyTensor, *, axis: int = 0) -> AnyTensor:
     """log(cumsum(exp(x))) along an axis."""
     (axis,) = _one_axis(x, axis)

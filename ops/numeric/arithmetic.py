@@ -6,7 +6,8 @@ from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.mantissas.infinities import may_be_special
-from fixtensor.ops.facts import hints
+from fixtensor.ops.facts import hints, rows
+from fixtensor.ops.facts.samples import ONE, sample
 from fixtensor.ops.layout.joining import stacked
 from fixtensor.ops.numeric.logic import is_inf, where
 from fixtensor.ops.registry import EXACT, NUMBERS, REALS, ROUNDED_ONCE, operator
@@ -36,91 +37,95 @@ __all__ = [
 ]
 
 
-@operator("Add", EXACT, NUMBERS, since=7)
+@operator("Add", EXACT, NUMBERS, since=7, rows=rows.broadcast)
 def add(a: Any, b: Any) -> AnyTensor:
     """a + b."""
     return binary("add", a, b)
 
 
-@operator("Sub", EXACT, NUMBERS, since=7)
+@operator("Sub", EXACT, NUMBERS, since=7, rows=rows.broadcast)
 def sub(a: Any, b: Any) -> AnyTensor:
     """a - b."""
     return binary("sub", a, b)
 
 
-@operator("Mul", ROUNDED_ONCE, NUMBERS, since=7)
+@operator("Mul", ROUNDED_ONCE, NUMBERS, since=7, rows=rows.broadcast)
 def mul(a: Any, b: Any) -> AnyTensor:
     """a * b."""
     return binary("mul", a, b)
 
 
-@operator("Div", ROUNDED_ONCE, NUMBERS, since=7, hints=hints.integer_quotient)
+@operator("Div", ROUNDED_ONCE, NUMBERS, since=7, hints=hints.integer_quotient, rows=rows.broadcast)
 def div(a: Any, b: Any) -> AnyTensor:
     """a / b; integers truncate."""
     return binary("div", a, b)
 
 
-@operator("Relu", EXACT, REALS, hints=hints.sign_of_input)
+@operator("Relu", EXACT, REALS, hints=hints.sign_of_input, rows=rows.broadcast)
 def relu(x: AnyTensor) -> AnyTensor:
     """max(x, 0)."""
     return binary("max", x, 0)
 
 
-@operator("Mod", EXACT, REALS, since=10, hints=hints.remainder)
+@operator("Mod", EXACT, REALS, since=10, hints=hints.remainder, rows=rows.broadcast)
+@sample(ONE, ONE, fmod=1)
 def mod(a: Any, b: Any, *, fmod: int = 0) -> AnyTensor:
     """The remainder, with the sign of b; with `fmod`, with the sign of a."""
     return binary("fmod" if fmod else "mod", a, b)
 
 
-@operator("Neg", EXACT, NUMBERS)
+@operator("Neg", EXACT, NUMBERS, rows=rows.broadcast)
 def neg(x: AnyTensor) -> AnyTensor:
     """-x."""
     return -checked(x)
 
 
-@operator("Abs", EXACT, REALS, hints=hints.sign_of_input)
+@operator("Abs", EXACT, REALS, hints=hints.sign_of_input, rows=rows.broadcast)
 def abs(x: AnyTensor) -> AnyTensor:
     """The magnitude."""
     return checked(x).abs()
 
 
-@operator("Sign", EXACT, REALS, since=9, hints=hints.sign_of_input)
+@operator("Sign", EXACT, REALS, since=9, hints=hints.sign_of_input, rows=rows.broadcast)
 def sign(x: AnyTensor) -> AnyTensor:
     """-1, 0 or 1."""
     return checked(x).sign()
 
 
-@operator("Floor", EXACT, REALS, hints=hints.whole_part)
+@operator("Floor", EXACT, REALS, hints=hints.whole_part, rows=rows.broadcast)
 def floor(x: AnyTensor) -> AnyTensor:
     """The largest whole number that is not larger."""
     return checked(x).floor()
 
 
-@operator("Ceil", EXACT, REALS, hints=hints.whole_part)
+@operator("Ceil", EXACT, REALS, hints=hints.whole_part, rows=rows.broadcast)
 def ceil(x: AnyTensor) -> AnyTensor:
     """The smallest whole number that is not smaller."""
     return checked(x).ceil()
 
 
-@operator("Round", EXACT, REALS, since=11, hints=hints.whole_part)
+@operator("Round", EXACT, REALS, since=11, hints=hints.whole_part, rows=rows.broadcast)
 def round(x: AnyTensor) -> AnyTensor:
     """The nearest whole number; ties go to the even one."""
     return checked(x).round()
 
 
-@operator("Min", EXACT, REALS, since=6, hints=hints.sign_of_difference)
+@operator("Min", EXACT, REALS, since=6, hints=hints.sign_of_difference, rows=rows.broadcast)
+@sample(ONE, ONE)
 def min(*inputs: Any) -> AnyTensor:
     """The elementwise minimum of one or more tensors."""
     return checked(functools.reduce(functools.partial(binary, "min"), tensor_list(inputs)))
 
 
-@operator("Max", EXACT, REALS, since=6, hints=hints.sign_of_difference)
+@operator("Max", EXACT, REALS, since=6, hints=hints.sign_of_difference, rows=rows.broadcast)
+@sample(ONE, ONE)
 def max(*inputs: Any) -> AnyTensor:
     """The elementwise maximum of one or more tensors."""
     return checked(functools.reduce(functools.partial(binary, "max"), tensor_list(inputs)))
 
 
-@operator("Clip", EXACT, REALS, since=6)
+@operator("Clip", EXACT, REALS, since=6, rows=rows.broadcast)
+@sample(ONE, (), ())
 def clip(x: AnyTensor, min: Any = None, max: Any = None) -> AnyTensor:
     """min(max(x, min), max), so that min > max gives max. Either bound may be left out."""
     checked(x)
@@ -132,14 +137,16 @@ def clip(x: AnyTensor, min: Any = None, max: Any = None) -> AnyTensor:
     return x
 
 
-@operator("Sum", EXACT, NUMBERS, since=6)
+@operator("Sum", EXACT, NUMBERS, since=6, rows=rows.broadcast)
+@sample(ONE, ONE)
 def sum(*inputs: Any) -> AnyTensor:
     """The elementwise sum of one or more tensors; no partial sum need fit."""
     terms = tensor_list(inputs)
     return add(*terms) if len(terms) == 2 else absorbing(Tensor.sum, stacked(terms))
 
 
-@operator("Mean", ROUNDED_ONCE, NUMBERS, since=6)
+@operator("Mean", ROUNDED_ONCE, NUMBERS, since=6, rows=rows.broadcast)
+@sample(ONE, ONE)
 def mean(*inputs: Any) -> AnyTensor:
     """The elementwise mean of one or more tensors; their sum need not fit."""
     return absorbing(Tensor.mean, stacked(tensor_list(inputs)))

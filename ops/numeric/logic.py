@@ -11,7 +11,7 @@ from fixtensor.fixedpoint.integers import fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import broadcast_shape
-from fixtensor.ops.facts import hints
+from fixtensor.ops.facts import hints, rows
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, FIXED, REALS, operator
 from fixtensor.ops.support.arguments import checked, tensor_like, truth_array, truths
 from fixtensor.tensor.dtypes import BOOL
@@ -45,31 +45,35 @@ def _compared(relation: Callable[[Any, Any], Any], a: Any, b: Any) -> AnyTensor:
     return result
 
 
-@operator("Equal", EXACT, ALL, since=7, hints=hints.sign_of_difference)
+@operator("Equal", EXACT, ALL, since=7, hints=hints.sign_of_difference, rows=rows.broadcast)
 def equal(a: Any, b: Any) -> AnyTensor:
     """a == b. NaN equals nothing."""
     return _compared(eq, a, b)
 
 
-@operator("Less", EXACT, REALS, since=7, hints=hints.sign_of_difference)
+@operator("Less", EXACT, REALS, since=7, hints=hints.sign_of_difference, rows=rows.broadcast)
 def less(a: Any, b: Any) -> AnyTensor:
     """a < b."""
     return _compared(lt, a, b)
 
 
-@operator("LessOrEqual", EXACT, REALS, since=12, hints=hints.sign_of_difference)
+@operator(
+    "LessOrEqual", EXACT, REALS, since=12, hints=hints.sign_of_difference, rows=rows.broadcast
+)
 def less_or_equal(a: Any, b: Any) -> AnyTensor:
     """a <= b."""
     return _compared(le, a, b)
 
 
-@operator("Greater", EXACT, REALS, since=7, hints=hints.sign_of_difference)
+@operator("Greater", EXACT, REALS, since=7, hints=hints.sign_of_difference, rows=rows.broadcast)
 def greater(a: Any, b: Any) -> AnyTensor:
     """a > b."""
     return _compared(gt, a, b)
 
 
-@operator("GreaterOrEqual", EXACT, REALS, since=12, hints=hints.sign_of_difference)
+@operator(
+    "GreaterOrEqual", EXACT, REALS, since=12, hints=hints.sign_of_difference, rows=rows.broadcast
+)
 def greater_or_equal(a: Any, b: Any) -> AnyTensor:
     """a >= b."""
     return _compared(ge, a, b)
@@ -78,37 +82,37 @@ def greater_or_equal(a: Any, b: Any) -> AnyTensor:
 less_equal, greater_equal = less_or_equal, greater_or_equal
 
 
-@operator("And", EXACT, BOOLS + REALS, since=7)
+@operator("And", EXACT, BOOLS + REALS, since=7, rows=rows.broadcast)
 def and_(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """Whether both are true; any number but zero is."""
     return truths(a) & truths(b)
 
 
-@operator("Or", EXACT, BOOLS + REALS, since=7)
+@operator("Or", EXACT, BOOLS + REALS, since=7, rows=rows.broadcast)
 def or_(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """Whether either is true; any number but zero is."""
     return truths(a) | truths(b)
 
 
-@operator("Xor", EXACT, BOOLS + REALS, since=7)
+@operator("Xor", EXACT, BOOLS + REALS, since=7, rows=rows.broadcast)
 def xor(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """Whether just one is true; any number but zero is."""
     return truths(a) ^ truths(b)
 
 
-@operator("Not", EXACT, BOOLS + REALS)
+@operator("Not", EXACT, BOOLS + REALS, rows=rows.broadcast)
 def not_(x: AnyTensor) -> AnyTensor:
     """Whether x is false or zero."""
     return ~truths(x)
 
 
-@operator("IsNaN", EXACT, FIXED, since=9)
+@operator("IsNaN", EXACT, FIXED, since=9, rows=rows.broadcast)
 def is_nan(x: AnyTensor) -> AnyTensor:
     """Whether x is NaN."""
     return wrap(BOOL, element(x).is_nan(data(x)))
 
 
-@operator("IsInf", EXACT, FIXED, since=10)
+@operator("IsInf", EXACT, FIXED, since=10, rows=rows.broadcast)
 def is_inf(x: AnyTensor, *, detect_negative: int = 1, detect_positive: int = 1) -> AnyTensor:
     """Whether x is an infinity of a wanted sign."""
     signs = element(x).infinity_signs(data(x))
@@ -120,7 +124,7 @@ def _has_sign(signs: Ints, negative: bool, positive: bool) -> Ints:
     return (signs < 0) * negative + (signs > 0) * positive != 0
 
 
-@operator("Where", EXACT, ALL, since=9)
+@operator("Where", EXACT, ALL, since=9, rows=rows.broadcast)
 def where(condition: AnyTensor, x: Any, y: Any) -> AnyTensor:
     """x where the condition holds, else y. One of the two may be a number."""
     truths, like = truth_array(condition), x if isinstance(x, Tensor) else checked(y)

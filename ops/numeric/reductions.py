@@ -10,6 +10,8 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.integers.reductions import Extreme
 from fixtensor.fixedpoint.rationals import Exact, long_products
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.samples import ROW, sample
 from fixtensor.ops.layout.joining import stacked
 from fixtensor.ops.layout.padding import pad
 from fixtensor.ops.layout.shapes import expand
@@ -43,11 +45,12 @@ Kernel = Callable[[AnyTensor, Shape], AnyTensor]
 
 
 def reduction(
-    name: str, result: str, types: tuple[str, ...]
+    name: str, result: str, types: tuple[str, ...], has_sums: bool = False
 ) -> Callable[[Kernel], Callable[..., AnyTensor]]:
     """Register a kernel with the signature that all of ONNX's reductions share."""
 
     def register(kernel: Kernel) -> Callable[..., AnyTensor]:
+        @sample(ROW, has_sums=has_sums)
         def reduce(
             data: AnyTensor,
             axes: IntList | None = None,
@@ -61,7 +64,7 @@ def reduction(
 
         reduce.__name__ = reduce.__qualname__ = kernel.__name__
         reduce.__doc__ = kernel.__doc__
-        return operator(name, result, types)(reduce)
+        return operator(name, result, types, rows=rows.reduction)(reduce)
 
     return register
 
@@ -77,13 +80,13 @@ def _as_rows(array: Array, axes: Shape) -> Array:
     return array.transpose([*others, *sorted(axes)]).reshape(sizes)
 
 
-@reduction("ReduceSum", EXACT, NUMBERS)
+@reduction("ReduceSum", EXACT, NUMBERS, has_sums=True)
 def reduce_sum(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The sum; no partial sum need fit."""
     return data.sum(axes, keepdims=True)
 
 
-@reduction("ReduceMean", ROUNDED_ONCE, NUMBERS)
+@reduction("ReduceMean", ROUNDED_ONCE, NUMBERS, has_sums=True)
 def reduce_mean(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The mean; the sum need not fit."""
     return data.mean(axes, keepdims=True)
@@ -170,6 +173,7 @@ def _running(
 
 
 @operator("CumSum", EXACT, NUMBERS, since=11)
+@sample(ROW, np.array(1))
 def cum_sum(x: AnyTensor, axis: IntList, *, exclusive: int = 0, reverse: int = 0) -> AnyTensor:
     """Running sums along an axis; `exclusive` leaves each element out of its own."""
     if element(x) is COMPLEX:
@@ -184,6 +188,7 @@ cumsum = cum_sum
 
 
 @operator("CumProd", ROUNDED_ONCE, REALS, since=26)
+@sample(ROW, np.array(1))
 def cum_prod(x: AnyTensor, axis: IntList, *, exclusive: int = 0, reverse: int = 0) -> AnyTensor:
     """Running products along an axis; `exclusive` leaves each element out of its own."""
     return _running(long_products.running_products, 1, x, axis, exclusive, reverse)

@@ -16,6 +16,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.recipes import fourier
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.registry import FIXED, REALS, operator
 from fixtensor.ops.support.arguments import IntList, dtype_of, float32, one_int
 from fixtensor.tensor.indices import normalized_axis
@@ -109,6 +110,7 @@ def _check_signal(x: AnyTensor, *, must_be_real: bool) -> None:
 
 
 @operator("DFT", _TRANSFORM, FIXED, since=20)
+@sample((1, 4, 1))
 def dft(
     x: AnyTensor,
     dft_length: IntList | None = None,
@@ -145,6 +147,7 @@ def dft_17(
 
 
 @operator("STFT", f"frame times window, exact; {_TRANSFORM}", FIXED, since=17)
+@sample((1, 4, 1), np.array(2), None, np.array(4))
 def stft(
     signal: AnyTensor,
     frame_step: IntList,

@@ -10,6 +10,8 @@ from fixtensor.fixedpoint.linalg.convolution import convolve
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.samples import IMAGE, KERNEL, SCALING, Int8, sample
 from fixtensor.ops.nn.convolution import conv_window
 from fixtensor.ops.quantized.linear import (
     QUANTIZED,
@@ -70,6 +72,7 @@ def _matrix_sums(a: AnyTensor, b: AnyTensor, a_zero: ZeroPoint, b_zero: ZeroPoin
 
 
 @operator("MatMulInteger", EXACT, INTEGERS, since=10)
+@sample(Int8((1, 3)), Int8((3, 2)))
 def matmul_integer(
     a: AnyTensor, b: AnyTensor, a_zero_point: ZeroPoint = None, b_zero_point: ZeroPoint = None
 ) -> AnyTensor:
@@ -82,6 +85,7 @@ def _rescaled(sums: Exact, a_scale: Exact, b_scale: Exact, y_scale: Exact) -> Ex
 
 
 @operator("QLinearMatMul", QUANTIZED, INTEGERS, since=10, parameters=_SCALES)
+@sample(Int8((1, 3)), *SCALING, Int8((3, 2)), *SCALING, *SCALING)
 def qlinear_matmul(
     a: AnyTensor,
     a_scale: Scale,
@@ -122,7 +126,8 @@ def _convolution_sums(
     return Exact(convolve(images.numerator, weights.numerator, sliding, group))
 
 
-@operator("ConvInteger", EXACT, INTEGERS, since=10)
+@operator("ConvInteger", EXACT, INTEGERS, since=10, rows=rows.images)
+@sample(Int8(IMAGE), Int8(KERNEL))
 def conv_integer(
     x: AnyTensor,
     w: AnyTensor,
@@ -135,8 +140,14 @@ def conv_integer(
 
 
 @operator(
-    "QLinearConv", QUANTIZED, INTEGERS, since=10, parameters=("x_scale", "w_scale", "y_scale")
+    "QLinearConv",
+    QUANTIZED,
+    INTEGERS,
+    since=10,
+    parameters=("x_scale", "w_scale", "y_scale"),
+    rows=rows.images,
 )
+@sample(Int8(IMAGE), *SCALING, Int8(KERNEL), *SCALING, *SCALING)
 def qlinear_conv(
     x: AnyTensor,
     x_scale: Scale,

@@ -15,6 +15,8 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, format_of
 from fixtensor.fixedpoint.shapes import DType, Shape, broadcast_shape
+from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.samples import ONE, ROW, ZERO_POINT, Int8, sample
 from fixtensor.ops.registry import (
     FIXED,
     INTEGERS,
@@ -110,7 +112,8 @@ def along_axis(values: Exact, name: str, shape: Shape, axis: int, block_size: in
     )
 
 
-@operator("QuantizeLinear", QUANTIZED, REALS, since=10, parameters=("y_scale",))
+@operator("QuantizeLinear", QUANTIZED, REALS, since=10, parameters=("y_scale",), rows=rows.images)
+@sample(ONE, np.array(1, np.float32), ZERO_POINT)
 def quantize_linear(
     x: AnyTensor,
     y_scale: Scale,
@@ -144,7 +147,10 @@ def real_value(codes: Exact, zero: Exact, scale: Exact) -> Exact:
     return (codes - zero) * scale
 
 
-@operator("DequantizeLinear", ROUNDED_ONCE, INTEGERS, since=10, parameters=("x_scale",))
+@operator(
+    "DequantizeLinear", ROUNDED_ONCE, INTEGERS, since=10, parameters=("x_scale",), rows=rows.images
+)
+@sample(Int8(ONE), np.array(0.1, np.float32), ZERO_POINT)
 def dequantize_linear(
     x: AnyTensor,
     x_scale: Scale,
@@ -169,6 +175,7 @@ def dequantize_linear(
     FIXED,
     since=11,
 )
+@sample(ROW)
 def dynamic_quantize_linear(x: AnyTensor) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
     """x as uint8, with the scale and zero point that span its values and zero."""
     fixed, kind = format_among(x), _integer_type(np.uint8)

@@ -18,6 +18,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.rationals.interpolation import Taps, neighbours, sampled, weighted_sum
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.ops.facts.samples import KERNEL, sample
 from fixtensor.ops.registry import EXACT, FIXED, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import IntList, one_int, one_of, per_axis
 from fixtensor.ops.support.images import check_shapes, gathered_rows, index_array, spatial_sizes
@@ -94,6 +95,7 @@ def _largest_term(values: tuple[Exact, ...], weights: tuple[Exact, ...]) -> Exac
 
 
 @operator("RoiAlign", ROUNDED_ONCE, FIXED, since=16)
+@sample(KERNEL, np.array([[0, 0, 2, 2]], np.float32), np.array([0]), sampling_ratio=2)
 def roi_align(
     x: AnyTensor,
     rois: AnyTensor,

@@ -8,6 +8,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.interpolation import Beyond, Taps, folded, neighbours, sampled
+from fixtensor.ops.facts.samples import KERNEL, sample
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import IntList, int_list, one_of
 from fixtensor.ops.support.images import check_shapes, spatial_sizes
@@ -20,6 +21,7 @@ _CUBIC_COEFFICIENT = Fraction(-3, 4)
 
 
 @operator("GridSample", ROUNDED_ONCE, FIXED, since=16)
+@sample(KERNEL, (1, 1, 1, 2))
 def grid_sample(
     x: AnyTensor,
     grid: AnyTensor,
@@ -56,6 +58,7 @@ def grid_sample(
 
 
 @operator("AffineGrid", ROUNDED_ONCE, FIXED, since=20)
+@sample((1, 2, 3), np.array([1, 1, 2, 2]))
 def affine_grid(theta: AnyTensor, size: IntList, *, align_corners: int = 0) -> AnyTensor:
     """The grid at which GridSample applies the affine maps theta (batch, rank, rank + 1)."""
     fixed_format_of(theta)

@@ -20,6 +20,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.rationals.interpolation import Taps, neighbours, resampled
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.registry import REALS, operator
 from fixtensor.ops.support.arguments import IntList, int_list, one_of
 from fixtensor.tensor.indices import normalized_axes
@@ -237,6 +238,7 @@ def _resized(
 
 
 @operator("Resize", _RESULT, REALS, since=11, parameters=("roi", "scales"))
+@sample((1, 2), None, None, np.array([1, 4]), mode="linear")
 def resize(
     x: AnyTensor,
     roi: Any = None,

@@ -10,17 +10,13 @@ from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.ops.facts.moves import Moves
+from fixtensor.ops.registry import find_operator
 from fixtensor.ops.support.arguments import dtype_of
 from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.planning.planned_node import PlannedNode, Value
 from fixtensor.tensor.operands import data, model_constant
 from fixtensor.tensor.tensor import Tensor
-
-# Operators whose outputs are elements of their first input; those of Concat come from all.
-_MOVES = frozenset(
-    {"Identity", "Cast", "CastLike", "Concat", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
-    | {"Transpose", "Expand", "Tile", "Slice", "Split", "Gather", "GatherElements", "GatherND"}
-)
 
 # A result that outgrows its inputs is kept only up to this many elements, which covers attention
 # masks. Otherwise a tiny file could fill the memory with values that a run would free one by one.
@@ -29,9 +25,10 @@ _LARGEST_KEPT = 2**22
 
 def moved_inputs(node: Node) -> tuple[str, ...]:
     """The inputs whose elements a node merely rearranges, if that is all it does."""
-    if node.domain or node.op_type not in _MOVES:
+    operator = find_operator(node.domain, node.op_type, node.opset)
+    if operator is None or operator.moves in (None, Moves.UNLESS_TRAINING):
         return ()
-    return node.inputs if node.op_type == "Concat" else node.inputs[:1]
+    return node.inputs if operator.moves is Moves.ALL else node.inputs[:1]
 
 
 class Constants:
@@ -83,13 +80,14 @@ class Constants:
         others = node.inputs[len(names) :]
         if not names or len(sources) < len(names):
             return False
-        if node.op_type == "CastLike" and self._floats(others[0]) is None:
-            return False
-        if node.op_type == "Cast" and dtype_of(step.keywords["to"], self._fixed) is not self._fixed:
-            return False
-        if node.op_type.startswith("Cast"):  # all float types mean the same
-            self._arrays[node.outputs[0]] = sources[0]
-            return True
+        if step.operator.moves is Moves.CAST:  # all float types mean the same
+            if others:
+                is_to_float = self._floats(others[0]) is not None
+            else:
+                is_to_float = dtype_of(step.keywords["to"], self._fixed) is self._fixed
+            if is_to_float:
+                self._arrays[node.outputs[0]] = sources[0]
+            return is_to_float
         if not all(name in self for name in others if name):
             return False
         # The operator moves each element's position, so that no float need enter a tensor.
