@@ -1,16 +1,19 @@
 """Moving elements about, written once for Integers, Exacts and tensors.
 
 There are four ways: a view, `gathered`, `concatenated` and `where`. The rest are made of those, so
-a program can record them all.
+a program can record them all. Axes may count from the end; checking them is left to the caller.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, Protocol, Self, TypeVar, cast
+
+import numpy as np
 
 from fixtensor.fixedpoint.integers import Integers, intrinsics, movement
 from fixtensor.fixedpoint.rationals.array import Exact, choose
 from fixtensor.fixedpoint.shapes import Array, Shape
-from fixtensor.fixedpoint.views import Broadcast, Reshape, Transpose, View
+from fixtensor.fixedpoint.views import Broadcast, Pad, Reshape, Transpose, View
 
 
 class _Tensor(Protocol):
@@ -26,6 +29,7 @@ class _Tensor(Protocol):
 
 
 Values = TypeVar("Values", bound=Integers | Exact | _Tensor)
+Widths = Sequence[tuple[int, int]]
 
 
 def moved(x: Values, view: View) -> Values:
@@ -35,6 +39,8 @@ def moved(x: Values, view: View) -> Values:
 def gathered(x: Values, indices: Integers | Array, axis: int = 0) -> Values:
     """The slices along an axis at these indices, of which negative ones count from the end."""
     indices = _integers(indices)
+    if type(indices) is Integers and not indices.shape:  # one known index: a view, not a copy
+        return _along(x, axis, indices.item())
     if isinstance(x, Integers):
         return cast(Values, movement.gathered(x, indices, axis))
     if isinstance(x, Exact):
@@ -64,13 +70,127 @@ def _integers(values: Integers | Array) -> Integers:
     return values if isinstance(values, Integers) else Integers.of(values)
 
 
+def _along(x: Values, axis: int, index: int | slice | None) -> Values:
+    """Index one axis. None inserts it."""
+    whole = slice(None)
+    parts = (*[whole] * axis, index, ...) if axis >= 0 else (..., index, *[whole] * ~axis)
+    return cast(Values, x[parts])
+
+
+# Views
+
+
 def reshape(x: Values, *shape: int) -> Values:
     return moved(x, Reshape(shape))
+
+
+def squeeze(x: Values, axes: Sequence[int]) -> Values:
+    """Remove these axes, which have size 1."""
+    removed = {axis % len(x.shape) for axis in axes}
+    return reshape(x, *[size for axis, size in enumerate(x.shape) if axis not in removed])
 
 
 def transpose(x: Values, *order: int) -> Values:
     return moved(x, Transpose(order))
 
 
+def move_axes(x: Values, sources: Sequence[int], targets: Sequence[int]) -> Values:
+    """Put each source axis at its target. The others keep their order."""
+    rank = len(x.shape)
+    placed = {target % rank: source % rank for source, target in zip(sources, targets, strict=True)}
+    others = (axis for axis in range(rank) if axis not in placed.values())
+    return transpose(x, *[placed[axis] if axis in placed else next(others) for axis in range(rank)])
+
+
+def move_axis(x: Values, source: int, target: int) -> Values:
+    return move_axes(x, [source], [target])
+
+
+def flip(x: Values, axis: int) -> Values:
+    return _along(x, axis, slice(None, None, -1))
+
+
 def broadcast(x: Values, shape: Shape) -> Values:
     return x if x.shape == shape else moved(x, Broadcast(shape))
+
+
+def zeros(like: Values, *shape: int) -> Values:
+    """Zeros, or empty strings, that take no memory."""
+    nothing = reshape(cast(Values, like[None][:0]), 0)
+    return broadcast(reshape(pad(nothing, [(1, 0)])), shape)
+
+
+# Copies
+
+
+def dense(x: Values) -> Values:
+    """The same values, laid out row by row, for what is read many times."""
+    return reshape(reshape(x, math.prod(x.shape)), *x.shape)
+
+
+def stack(parts: Sequence[Values], axis: int = 0) -> Values:
+    return concatenated([_along(part, axis, None) for part in parts], axis)
+
+
+def tile(x: Values, counts: Sequence[int]) -> Values:
+    """Repeat the whole along each axis."""
+    axes = list(zip(counts, x.shape, strict=True))
+    shape = [count * size for count, size in axes]
+    if 0 in shape:  # the other counts may then be too large for any array
+        return zeros(x, *shape)
+    # Each axis gets a new one before it. Leaving out those of size 1 keeps within NumPy's rank.
+    pairs = [pair for count, size in axes for pair in ((1, count), (size, size)) if pair[1] > 1]
+    spaced = reshape(x, *[old for old, _ in pairs])
+    return reshape(broadcast(spaced, tuple(new for _, new in pairs)), *shape)
+
+
+def diagonal(x: Values, first: int, second: int) -> Values:
+    """Replace two axes of one size by their diagonal, which comes last."""
+    squares, size = move_axes(x, (first, second), (-2, -1)), x.shape[first]
+    if second == first + 1:  # neighbours merge without a copy
+        return _along(reshape(squares, *squares.shape[:-2], size * size), -1, np.s_[:: size + 1])
+    return cast(Values, squares[..., np.arange(size), np.arange(size)])
+
+
+def take_along(x: Values, indices: Array, axis: int) -> Values:
+    """For each index, the element at its own place but for the coordinate along `axis`."""
+    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates[axis] = indices
+    return cast(Values, x[*coordinates])
+
+
+def pad(x: Values, widths: Widths, fill: Values | None = None) -> Values:
+    """Put zeros, or a 0-d `fill`, before and after each of the last axes."""
+    if fill is None:
+        return moved(x, Pad(tuple(widths)))
+    for axis, margins in enumerate(widths, len(x.shape) - len(widths)):
+        if any(margins):
+            shapes = [(*x.shape[:axis], width, *x.shape[axis + 1 :]) for width in margins]
+            before, after = (broadcast(fill, shape) for shape in shapes)
+            x = concatenated([before, x, after], axis)
+    return x
+
+
+def pad_end(x: Values, axis: int, size: int) -> Values:
+    """Fill an axis up to a size with zeros."""
+    later = len(x.shape[axis:]) - 1
+    return pad(x, [(0, size - x.shape[axis]), *[(0, 0)] * later])
+
+
+def extend(x: Values, widths: Widths, mode: str) -> Values:
+    """Pad the last axes with their own elements, in the mode edge, wrap or reflect.
+
+    A reflection is shorter than its axis.
+    """
+    for axis, (before, after) in enumerate(widths, len(x.shape) - len(widths)):
+        if before or after:
+            last = x.shape[axis] - 1
+            outside = np.concatenate([np.arange(-before, 0), last + 1 + np.arange(after)])
+            if mode == "reflect":
+                sources = last - abs(last - abs(outside))
+            else:
+                sources = outside % (last + 1) if mode == "wrap" else outside.clip(0, last)
+            margins = gathered(x, sources, axis)
+            head, tail = (_along(margins, axis, s) for s in (slice(before), slice(before, None)))
+            x = concatenated([head, x, tail], axis)
+    return x

@@ -24,6 +24,7 @@ from fixtensor.fixedpoint.mantissas.infinities import (
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.fixedpoint.views import Reshape
 
 # A model's constant this large that does not fit is a mask, and means infinity.
 MASK_MAGNITUDE = 10**9
@@ -52,7 +53,7 @@ def to_mantissas(
     rounding, one = arithmetic.conversion, fmt.one
     ratios = [(0, 1) if isinstance(x, float) else x.as_integer_ratio() for x in exact]
     rounded = [round_quotient(top * one, bottom, rounding) for top, bottom in ratios]
-    mantissas = Integers.of(rounded).moved(lambda flat: flat.reshape(array.shape))
+    mantissas = Integers.of(rounded).moved(Reshape(array.shape))
     return _with_specials(fitted(mantissas, fmt, arithmetic), specials, fmt)
 
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from fixtensor.fixedpoint import hints
+from fixtensor.fixedpoint import hints, moves
 from fixtensor.fixedpoint.compiler.storage import storage_for
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
@@ -16,7 +16,8 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.linalg.matmul import check_matmul_shapes
 from fixtensor.fixedpoint.mantissas.fitting import unbounded
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
+from fixtensor.fixedpoint.shapes import Shape, broadcast_shape
+from fixtensor.fixedpoint.views import Taps
 from fixtensor.fixedpoint.window import Window
 
 # A pass adds this many products to each running sum, so that it is bound by arithmetic and not by
@@ -38,24 +39,20 @@ class Factors:
         batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
         shape = (*batch, *a.shape[-2:-1], *(b.shape[-1:] if len(b.shape) > 1 else ()))
 
-        def terms_first(array: Array, axis: int) -> Array:
-            return np.moveaxis(array[(None,) * (len(batch) + 2 - array.ndim)], axis, 0)
+        def terms_first(x: Exact, axis: int) -> Exact:
+            return moves.move_axis(x[(None,) * (len(batch) + 2 - len(x.shape))], axis, 0)
 
         columns = b if len(b.shape) > 1 else b[:, None]
-        return cls(
-            a.moved(lambda array: terms_first(array, -1)[..., None]),
-            columns.moved(lambda array: terms_first(array, -2)[..., None, :]),
-            shape,
-        )
+        return cls(terms_first(a, -1)[..., None], terms_first(columns, -2)[..., None, :], shape)
 
     @classmethod
     def of_convolution(cls, images: Exact, weights: Exact, window: Window, groups: int) -> Self:
         """The terms run over a group's channels, then over the kernel in row-major order."""
         batch, filters, terms = images.shape[0], weights.shape[0], math.prod(weights.shape[1:])
         outputs = window.output_sizes(images.shape[2:])
-        patches = images.moved(window.taps).reshape(batch, groups, 1, terms, math.prod(outputs))
+        patches = images.moved(Taps(window)).reshape(batch, groups, 1, terms, math.prod(outputs))
         kernels = weights.reshape(1, groups, filters // groups, terms, 1)
-        left, right = (x.moved(lambda array: np.moveaxis(array, 3, 0)) for x in (patches, kernels))
+        left, right = (moves.move_axis(x, 3, 0) for x in (patches, kernels))
         return cls(left, right, (batch, filters, *outputs))
 
     @property
@@ -99,7 +96,7 @@ class Factors:
         shape, spread = (*self.shape, self.terms), (self.terms, *self.grid)
         check_size(shape)
         operands = tuple(
-            x.moved(lambda array: np.moveaxis(np.broadcast_to(array, spread), 0, -1).reshape(shape))
+            moves.move_axis(moves.broadcast(x, spread), 0, -1).reshape(*shape)
             for x in (self.left, self.right)
         )
         products = unbounded(Exact.__mul__, operands, frac_bits, rounding)
@@ -110,13 +107,8 @@ def _in_passes(factor: Exact, depth: int) -> Exact:
     """A dense copy of shape (passes, terms a pass, depth, ...), filled up with terms of zero."""
     terms, *rest = factor.shape
     passes = -(-terms // (_TERMS_A_PASS * depth))
-
-    def filled(array: Array) -> Array:
-        result = np.zeros((passes * _TERMS_A_PASS * depth, *rest), array.dtype)
-        result[:terms] = array
-        return result.reshape(passes, _TERMS_A_PASS, depth, *rest)
-
-    return factor.moved(filled)
+    filled = moves.dense(moves.pad_end(factor, 0, passes * _TERMS_A_PASS * depth))
+    return filled.reshape(passes, _TERMS_A_PASS, depth, *rest)
 
 
 @fused

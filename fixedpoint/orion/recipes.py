@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
-import numpy as np
-
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.compiler.formula import Table
 from fixtensor.fixedpoint.errors import DomainError, at_index
 from fixtensor.fixedpoint.formats import Format
@@ -235,7 +234,7 @@ def evaluate(name: str, operands: Sequence[Integers], fmt: Format) -> Integers:
     shape = broadcast_shape(*(operand.shape for operand in operands))
     for operand in operands:
         forbid_nan(operand, fmt)
-    spread = [operand.moved(lambda array: np.broadcast_to(array, shape)) for operand in operands]
+    spread = [moves.broadcast(operand, shape) for operand in operands]
     try:
         # A scalar runs on Python's ints, which is faster than tracing the recipe for its width.
         raw = RECIPES[name](*(Number(x if shape else x.item(), fmt) for x in spread)).raw

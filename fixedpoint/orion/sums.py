@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint import hints
+from fixtensor.fixedpoint import hints, moves
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import RangeError, at_index
 from fixtensor.fixedpoint.formats import Format
@@ -80,14 +80,14 @@ def _add_in_order(
     """Follow Orion's steps for the outputs at these row-major positions."""
     cells: tuple[Any, ...] = slice(None), *np.unravel_index(outputs, factors.grid)
 
-    def terms_of(array: Array) -> Array:
-        picked: Array = np.broadcast_to(array, (factors.terms, *factors.grid))[cells]
+    def terms_of(factor: Exact) -> Exact:
+        picked = moves.broadcast(factor, (factors.terms, *factors.grid))[cells]
         return picked.reshape(dots, -1, len(outputs))
 
-    exact = factors.left.moved(terms_of) * factors.right.moved(terms_of)
+    exact = terms_of(factors.left) * terms_of(factors.right)
     products = exact.mantissas(fmt.frac_bits, arithmetic.rounding)
     within_dots = running_total(products, 1)
-    starts = start.moved(lambda array: np.broadcast_to(array, factors.shape).ravel()[outputs])
+    starts = moves.reshape(moves.broadcast(start, factors.shape), -1)[outputs]
     between_dots = running_total(within_dots[:, -1], 0) + starts
     steps = ("a product", products), ("a partial sum", within_dots), ("a partial sum", between_dots)
     for step, values in steps:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, minimum
@@ -82,15 +83,12 @@ def weighted_sum(values: tuple[Exact, ...], weights: tuple[Exact, ...]) -> Exact
 def resampled(values: Exact, axis: int, taps: Taps) -> Exact:
     """Replace an axis by the weighted sums at a vector of positions."""
     weights = taps.weights.reshape(*taps.pixels.shape, *[1] * (len(values.shape) - axis - 1))
-
-    def taken(pixels: Array) -> Exact:
-        return values.moved(lambda array: array.take(pixels, axis))
-
     total = None
     for start in range(0, len(taps.pixels), _TAPS_A_PASS):
         chunk = range(len(taps.pixels))[start : start + _TAPS_A_PASS]
         part = weighted_sum(
-            tuple(taken(taps.pixels[tap]) for tap in chunk), tuple(weights[tap] for tap in chunk)
+            tuple(moves.gathered(values, taps.pixels[tap], axis) for tap in chunk),
+            tuple(weights[tap] for tap in chunk),
         )
         total = part if total is None else total + part
     assert total is not None
@@ -106,11 +104,11 @@ def sampled(
     """
     batch, channels, *sizes = images.shape
     check_size((channels, *broadcast_shape(which.shape, *(a.pixels.shape[1:] for a in axes))))
-    planes = images.moved(lambda a: a.swapaxes(0, 1).reshape(channels, batch * math.prod(sizes)))
+    planes = moves.move_axis(images, 0, 1).reshape(channels, batch * math.prod(sizes))
 
     def from_axis(axis: int, offsets: Any) -> Exact:
         if axis == len(axes):
-            return planes.moved(lambda array: array.take(offsets, 1))
+            return moves.gathered(planes, offsets, axis=1)
         pixels, weights = axes[axis]
         values = tuple(from_axis(axis + 1, offsets * sizes[axis] + pixel) for pixel in pixels)
         return combine(values, tuple(weights[tap] for tap in range(len(pixels))))

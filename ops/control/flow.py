@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import (
     FixtensorError,
     InvalidTypeError,
@@ -16,7 +17,7 @@ from fixtensor.ops.registry import ALL, EXACT, operator
 from fixtensor.ops.support.arguments import IntList, int_list, one_int
 from fixtensor.tensor.dtypes import BOOL, INT64
 from fixtensor.tensor.indices import normalized_axis
-from fixtensor.tensor.operands import element, rearranged
+from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = ["if_", "loop", "scan", "sequence_map"]
@@ -187,7 +188,7 @@ def _stacks(rounds: Sequence[Values]) -> Values:
             raise InvalidValueError(
                 f"cannot stack the body's outputs of shapes {first} and {second}"
             )
-        stacks.append(rearranged(lambda *arrays: np.stack(arrays), *items))
+        stacks.append(moves.stack(items))
     return tuple(stacks)
 
 
@@ -223,7 +224,7 @@ def _each(values: Sequence[int] | None, name: str, count: int) -> Sequence[int]:
 
 def _axis_moved(tensor: AnyTensor, source: int, target: int) -> AnyTensor:
     source, target = (normalized_axis(axis, tensor.ndim) for axis in (source, target))
-    return rearranged(lambda array: np.moveaxis(array, source, target), tensor)
+    return moves.move_axis(tensor, source, target)
 
 
 def _directed(tensor: AnyTensor, direction: int) -> AnyTensor:
@@ -233,6 +234,5 @@ def _directed(tensor: AnyTensor, direction: int) -> AnyTensor:
 
 
 def _zero_padded(tensor: AnyTensor, length: int) -> AnyTensor:
-    extra = (length - len(tensor), *tensor.shape[1:])
-    check_size(extra)
-    return rearranged(lambda array: np.concatenate([array, np.zeros(extra, array.dtype)]), tensor)
+    check_size((length - len(tensor), *tensor.shape[1:]))
+    return moves.pad_end(tensor, 0, length)

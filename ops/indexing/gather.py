@@ -5,16 +5,23 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
+from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, REALS, operator
-from fixtensor.ops.support.arguments import checked, integer_array, one_int, truth_array
+from fixtensor.ops.support.arguments import (
+    checked,
+    integer_array,
+    integer_values,
+    one_int,
+    truth_array,
+)
 from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.indices import normalized_axes, normalized_axis
-from fixtensor.tensor.operands import rearranged
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = [
@@ -30,12 +37,14 @@ __all__ = [
 ]
 
 
+def _out_of_bounds(index: int, size: int, axis: int) -> InvalidIndexError:
+    return InvalidIndexError(f"index {index} is out of bounds for axis {axis} of size {size}")
+
+
 def check_indices(indices: Array, size: int, axis: int) -> None:
     for index in (indices.min(), indices.max()) if indices.size else ():
         if not -size <= index < size:
-            raise InvalidIndexError(
-                f"index {index} is out of bounds for axis {axis} of size {size}"
-            )
+            raise _out_of_bounds(index, size, axis)
 
 
 def element_coordinates(shape: Shape, indices: Array, axis: int) -> tuple[Array, ...]:
@@ -72,14 +81,15 @@ def tuple_positions(shape: Shape, indices: Array, batch_dims: int) -> tuple[Arra
 @operator("Gather", EXACT, ALL, rows=rows.gather, moves=Moves.FIRST)
 def gather(data: AnyTensor, indices: Any, axis: int = 0) -> AnyTensor:
     """The slices along an axis at these indices."""
-    shape, picks = checked(data).shape, integer_array(indices, "indices")
+    shape, picks = checked(data).shape, integer_values(indices, "indices")
     axis = normalized_axis(axis, len(shape))
-    if not picks.ndim:
-        return data[*[slice(None)] * axis, int(picks), ...]
-    check_size((*shape[:axis], *picks.shape, *shape[axis + 1 :]))
-    if 0 in shape:  # NumPy checks no index where it has nothing to copy
-        check_indices(picks, shape[axis], axis)
-    return rearranged(lambda array: array.take(picks, axis), data)
+    if picks.shape:
+        check_size((*shape[:axis], *picks.shape, *shape[axis + 1 :]))
+        if 0 in shape:  # NumPy checks no index where it has nothing to copy
+            size = shape[axis]
+            is_stray = (picks < -size) | (picks >= size)
+            forbid(is_stray, lambda index: _out_of_bounds(picks.item(index), size, axis))
+    return moves.gathered(data, picks, axis)
 
 
 @operator("GatherElements", EXACT, ALL, since=11, moves=Moves.FIRST)
@@ -102,7 +112,10 @@ def gather_nd(data: AnyTensor, indices: Any, batch_dims: int = 0) -> AnyTensor:
 def compress(data: AnyTensor, condition: Any, axis: int | None = None) -> AnyTensor:
     """The slices along an axis where the condition holds; with no axis, the elements."""
     truths = truth_array(condition)
-    return rearranged(lambda array: array.compress(truths, axis), data)
+    if truths.ndim != 1:
+        raise InvalidValueError(f"the condition must be a vector, not of shape {truths.shape}")
+    data = checked(data).reshape(-1) if axis is None else checked(data)
+    return moves.gathered(data, np.flatnonzero(truths), axis or 0)
 
 
 @operator("NonZero", EXACT, REALS + BOOLS, since=9)
@@ -137,7 +150,7 @@ def _one_hot(indices: Any, depth: Any, values: AnyTensor, axis: int, *, wraps: b
         classes = np.where(classes < 0, count, 0) + classes
     axis = normalized_axis(axis, classes.ndim + 1)
     is_on = np.moveaxis(classes[..., None] == np.arange(count), -1, axis)
-    return rearranged(lambda pair: pair.take(is_on), values)
+    return moves.gathered(values, is_on)
 
 
 onehot = one_hot
@@ -157,8 +170,4 @@ def reverse_sequence(
         )
     items, times = np.ogrid[:batch, :steps]
     sources = np.where(times < lengths[items], lengths[items] - 1 - times, times)
-
-    def reverse(array: Array) -> Array:
-        return np.moveaxis(np.moveaxis(array, axes, (0, 1))[items, sources], (0, 1), axes)
-
-    return rearranged(reverse, x)
+    return moves.move_axes(moves.move_axes(x, axes, (0, 1))[items, sources], (0, 1), axes)

@@ -16,10 +16,11 @@ from fixtensor.ops.numeric.arithmetic import absorbing
 from fixtensor.ops.numeric.reductions import reduce_prod
 from fixtensor.ops.registry import ALL, EXACT, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked, integer_array, one_of
+from fixtensor.tensor import operands
 from fixtensor.tensor.elements.integer import IntegerElement
 from fixtensor.tensor.indices import normalized_axis
-from fixtensor.tensor.operands import element, exact, rearranged, rounded
-from fixtensor.tensor.tensor import AnyTensor, Tensor
+from fixtensor.tensor.operands import element, exact, rounded
+from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = ["scatter", "scatter_elements", "scatter_nd", "tensor_scatter"]
 
@@ -76,13 +77,9 @@ def _scattered(
     return _replaced(rows, targets, updates).reshape(data.shape)
 
 
-def _replaced(data: AnyTensor, index: Any, updates: AnyTensor) -> AnyTensor:
-    def assign(old: Array, new: Array) -> Array:
-        copy = old.copy()
-        copy[index] = new
-        return copy
-
-    return rearranged(assign, data, updates)
+def _replaced(old: AnyTensor, index: Any, updates: AnyTensor) -> AnyTensor:
+    kind = element(old, updates)
+    return wrap(kind, kind.scattered(operands.data(old), index, operands.data(updates)))
 
 
 @operator("ScatterElements", ROUNDED_ONCE, ALL, since=11)

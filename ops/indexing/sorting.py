@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts import rows
@@ -12,7 +13,6 @@ from fixtensor.ops.registry import BOOLS, EXACT, REALS, operator
 from fixtensor.ops.support.arguments import IntList, checked, one_int
 from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.indices import normalized_axis
-from fixtensor.tensor.operands import rearranged
 from fixtensor.tensor.ordering import first_in_order, sort_keys
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
@@ -29,7 +29,7 @@ def _position(
     axis = normalized_axis(axis, checked(data).ndim)
     if not is_last:
         return first(data, axis, bool(keepdims))
-    flipped = rearranged(lambda array: np.flip(array, axis), data)
+    flipped = moves.flip(data, axis)
     return _indices(data.shape[axis] - 1 - first(flipped, axis, bool(keepdims)).raw)
 
 
@@ -67,7 +67,7 @@ def top_k(
     if not 0 <= count <= x.shape[axis]:
         raise InvalidValueError(f"cannot take the top {count} of an axis of size {x.shape[axis]}")
     order = first_in_order(~keys if largest else keys, count, axis)
-    return rearranged(lambda array: np.take_along_axis(array, order, axis), x), _indices(order)
+    return moves.take_along(x, order, axis), _indices(order)
 
 
 @operator("Unique", EXACT, (*REALS, *BOOLS, "string"), since=11)
@@ -85,5 +85,5 @@ def unique(
     if not sorted:
         order = np.argsort(firsts)
         firsts, inverse, counts = firsts[order], np.argsort(order)[inverse], counts[order]
-    values = rearranged(lambda array: array.take(firsts, along), x)
+    values = moves.gathered(x, firsts, along)
     return values, _indices(firsts), _indices(inverse), _indices(counts)

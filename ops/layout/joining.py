@@ -5,8 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import broadcast_shape
@@ -15,7 +14,6 @@ from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import ALL, EXACT, operator
 from fixtensor.ops.support.arguments import IntList, checked, int_list, tensor_list
 from fixtensor.tensor.indices import normalized_axes, normalized_axis
-from fixtensor.tensor.operands import rearranged
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["concat", "slice", "split"]
@@ -28,13 +26,14 @@ def concat(*inputs: Any, axis: int) -> AnyTensor:
     """Join one or more tensors along an axis."""
     parts = tensor_list(inputs)
     check_size([sum([checked(part).size for part in parts])])
-    return rearranged(lambda *arrays: np.concatenate(arrays, axis), *parts)
+    return moves.concatenated(parts, axis)
 
 
 def stacked(tensors: Sequence[AnyTensor]) -> AnyTensor:
     """The tensors, broadcast together, along a new first axis."""
-    check_size((len(tensors), *broadcast_shape(*[checked(tensor).shape for tensor in tensors])))
-    return rearranged(lambda *arrays: np.stack(np.broadcast_arrays(*arrays)), *tensors)
+    shape = broadcast_shape(*[checked(tensor).shape for tensor in tensors])
+    check_size((len(tensors), *shape))
+    return moves.stack([moves.broadcast(tensor, shape) for tensor in tensors])
 
 
 def pieces(data: AnyTensor, lengths: Sequence[int], axis: int) -> list[AnyTensor]:

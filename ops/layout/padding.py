@@ -1,13 +1,13 @@
 """Padding, cropping and masking."""
 
-import functools
 from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts import rows
 from fixtensor.ops.registry import ALL, EXACT, operator
 from fixtensor.ops.support.arguments import (
@@ -21,8 +21,9 @@ from fixtensor.ops.support.arguments import (
     tensor_like,
     unless_mask,
 )
+from fixtensor.tensor import operands
 from fixtensor.tensor.indices import normalized_axes
-from fixtensor.tensor.operands import rearranged
+from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["center_crop_pad", "pad", "trilu"]
@@ -50,20 +51,18 @@ def pad(
     if shape == kept.shape:
         return kept
     check_size(shape)
-
-    def filled(array: Array, filler: Array | None = None) -> Array:
-        padded = np.zeros(shape, array.dtype)
-        if filler is not None:
-            padded[...] = filler
-        inside = [slice(b, b + n) for (b, _), n in zip(widths, array.shape, strict=True)]
-        padded[*inside] = array
-        return padded
-
     if mode != "constant" and kept.size:
-        return rearranged(functools.partial(np.pad, pad_width=widths, mode=mode), kept)
+        return moves.extend(kept, widths, mode)
     if constant_value is None:
-        return rearranged(filled, kept)
-    return rearranged(filled, kept, one_value(tensor_like(constant_value, data), "constant_value"))
+        return moves.pad(kept, widths)
+    fill = one_value(tensor_like(constant_value, data), "constant_value")
+    element(data, fill)
+    return moves.pad(kept, widths, None if _is_zero(fill) else fill)
+
+
+def _is_zero(fill: AnyTensor) -> bool:
+    """Whether its bound proves it."""
+    return isinstance(values := operands.data(fill), Integers) and not values.bits
 
 
 def _axis_plan(
@@ -121,4 +120,4 @@ def trilu(x: AnyTensor, k: IntList | None = None, *, upper: int = 1) -> AnyTenso
         if upper
         else np.tri(rows, columns, diagonal, bool)
     )
-    return rearranged(lambda array: np.where(is_kept, array, np.zeros((), array.dtype)), x)
+    return moves.where(is_kept, x, moves.zeros(x))

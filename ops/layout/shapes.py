@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import Shape, broadcast_shape
@@ -13,7 +14,6 @@ from fixtensor.ops.registry import ALL, EXACT, operator
 from fixtensor.ops.support.arguments import IntList, checked, int_list, one_of, per_axis
 from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.indices import normalized_axes, normalized_axis
-from fixtensor.tensor.operands import rearranged
 from fixtensor.tensor.tensor import AnyTensor, wrap
 
 __all__ = [
@@ -71,8 +71,13 @@ def flatten(data: AnyTensor, axis: int = 1) -> AnyTensor:
 @operator("Squeeze", EXACT, ALL, rows=rows.squeeze, moves=Moves.FIRST)
 def squeeze(data: AnyTensor, axes: IntList | None = None) -> AnyTensor:
     """Remove axes of size 1; by default all of them."""
-    listed = None if axes is None else int_list(axes, "axes")
-    return rearranged(lambda array: array.squeeze(listed), data)
+    sizes = checked(data).shape
+    if axes is None:
+        return data.reshape([size for size in sizes if size != 1])
+    chosen = normalized_axes(int_list(axes, "axes"), len(sizes))
+    if wide := [axis for axis in chosen if sizes[axis] != 1]:
+        raise InvalidValueError(f"axis {wide[0]} of shape {sizes} has a size not equal to one")
+    return moves.squeeze(data, chosen)
 
 
 @operator("Unsqueeze", EXACT, ALL, rows=rows.unsqueeze, moves=Moves.FIRST)
@@ -100,18 +105,15 @@ def expand(data: AnyTensor, shape: IntList) -> AnyTensor:
     if (sizes := broadcast_shape(checked(data).shape, sizes)) == data.shape:
         return data
     check_size(sizes)
-    return rearranged(lambda array: np.broadcast_to(array, sizes), data)
+    return moves.broadcast(data, sizes)
 
 
 @operator("Tile", EXACT, ALL, since=6, moves=Moves.FIRST)
 def tile(data: AnyTensor, repeats: IntList) -> AnyTensor:
     """Repeat the whole tensor along each axis."""
     counts = per_axis(int_list(repeats, "repeats"), "repeats", checked(data).ndim, 0)
-    sizes = [n * count for n, count in zip(data.shape, counts, strict=True)]
-    check_size(sizes)
-    if 0 in sizes:  # np.tile would first repeat the other axes, however often
-        return rearranged(lambda array: np.zeros(sizes, array.dtype), data)
-    return rearranged(lambda array: np.tile(array, counts), data)
+    check_size([n * count for n, count in zip(data.shape, counts, strict=True)])
+    return moves.tile(data, counts)
 
 
 # Where each mode puts (batch, channel, row, row in block, column, column in block).

@@ -5,20 +5,20 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, located
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.moves import Values
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.linalg.equations import Equation, parse_equation
 from fixtensor.ops.registry import REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked
 from fixtensor.tensor.elements.base import Element
-from fixtensor.tensor.operands import element, exact, rearranged, rounded
+from fixtensor.tensor.operands import element, exact, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["einsum"]
@@ -30,20 +30,18 @@ class _Factor(NamedTuple):
     """One for each axis, all different."""
 
 
-def _without_repeats(array: Array, term: str, labels: str) -> Array:
-    """A view with one axis for each of `labels`. The term's others must have size 1."""
+def _without_repeats(x: Values, term: str, labels: str) -> Values:
+    """One axis for each of `labels`. The term's others must have size 1."""
     for label in dict.fromkeys(term):
         while term.count(label) > 1:
             first, last = term.index(label), term.rindex(label)
-            array = array.diagonal(0, first, last)
+            x = moves.diagonal(x, first, last)
             term = term[:first] + term[first + 1 : last] + term[last + 1 :] + label
     order = sorted(range(len(term)), key=lambda axis: labels.find(term[axis]))
-    return array.transpose(order).squeeze(tuple(range(len(term) - len(labels))))
+    return moves.squeeze(moves.transpose(x, *order), range(len(term) - len(labels)))
 
 
-@once_per_constant
-def _diagonals(values: Exact, term: str, labels: str) -> Exact:
-    return values.moved(lambda array: _without_repeats(array, term, labels))
+_diagonals = once_per_constant(_without_repeats)
 
 
 def _factor(operand: AnyTensor, term: str) -> _Factor:
@@ -65,9 +63,7 @@ def _grouped(values: Exact, labels: str, wanted: str, sizes: Shape, merged: Shap
     check_size(sizes)
     order = [labels.index(label) for label in wanted if label in labels]
     spread = tuple(slice(None) if label in labels else None for label in wanted)
-    return values.moved(
-        lambda array: np.broadcast_to(array.transpose(order)[*spread, ...], sizes).reshape(merged)
-    )
+    return moves.broadcast(moves.transpose(values, *order)[*spread, ...], sizes).reshape(*merged)
 
 
 def _contracted(a: _Factor, b: _Factor, needed: str, equation: Equation, kind: Element) -> _Factor:
@@ -157,7 +153,7 @@ def _einsum(text: str, operands: Sequence[AnyTensor]) -> AnyTensor:
     equation = _equation(text, tuple(checked(operand).shape for operand in operands))
     kind, first = element(*operands), operands[0]
     if len(operands) == 1 and set(equation.terms[0]) == set(equation.output):
-        return rearranged(lambda x: _without_repeats(x, equation.terms[0], equation.output), first)
+        return _without_repeats(first, equation.terms[0], equation.output)
     factors = [_factor(*pair) for pair in zip(operands, equation.terms, strict=True)]
     output = "".join(label for label in equation.output if equation.sizes[label] != 1)
     add_up = _exact_sums if current_arithmetic().products == "exact" else _sums_of_rounded_products

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import Arithmetic, current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.hints import Hint
@@ -45,7 +46,7 @@ mat_mul = matmul
 
 @once_per_constant
 def transposed(matrix: Integers) -> Integers:
-    return matrix.moved(lambda array: array.mT)
+    return moves.move_axis(matrix, -1, -2)
 
 
 def _matrix(tensor: AnyTensor, is_transposed: int) -> Exact:
@@ -121,7 +122,7 @@ def linear(inputs: AnyTensor, weights: AnyTensor, bias: AnyTensor | None = None)
 
 @once_per_constant
 def _group_matrix(weights: Exact, group: int, is_transposed: bool) -> Exact:
-    return weights.moved(lambda array: array[group].T if is_transposed else array[group])
+    return moves.transpose(weights[group], 1, 0) if is_transposed else weights[group]
 
 
 @operator("GroupedMatMul", ROUNDED_ONCE, REALS, since=29)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
@@ -18,10 +19,10 @@ from fixtensor.ops.ml.attributes import (
     integers,
 )
 from fixtensor.ops.registry import EXACT, FIXED, ML_DOMAIN, ROUNDED_ONCE, operator
-from fixtensor.ops.support.arguments import one_of
+from fixtensor.ops.support.arguments import checked, one_of
 from fixtensor.ops.support.recipes import format_among
 from fixtensor.tensor.dtypes import STRING
-from fixtensor.tensor.operands import element, rearranged
+from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["cast_map", "dict_vectorizer", "zip_map"]
@@ -47,19 +48,15 @@ def _values(x: Mapping[Any, AnyTensor], dtype_if_empty: Any) -> AnyTensor:
         raise InvalidTypeError(f"expected a dict of 0-d tensors, not {type(x).__name__}")
     if not x:
         return Tensor([], dtype_if_empty)
-    return rearranged(lambda *values: np.stack(values).reshape(len(x)), *x.values())
+    return moves.stack([checked(value) for value in x.values()]).reshape(len(x))
 
 
 def _row(values: AnyTensor, sources: Iterable[int], columns: Iterable[int], size: int) -> AnyTensor:
     """One row of zeros, or of empty strings, with some of the values at their columns."""
     check_size((size,))
-
-    def placed(array: Any) -> Any:
-        row = np.zeros((1, size), array.dtype)
-        row[0, list(columns)] = array[list(sources)]
-        return row
-
-    return rearranged(placed, values)
+    picks = np.full((1, size), -1)
+    picks[0, list(columns)] = list(sources)
+    return moves.gathered(moves.pad(values, [(0, 1)]), picks)
 
 
 @operator("DictVectorizer", EXACT, ("fixed", "integer", "string"), domain=ML_DOMAIN)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
-from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import ROW, sample
 from fixtensor.ops.ml.attributes import (
@@ -28,7 +28,7 @@ from fixtensor.ops.ml.labels import Keys
 from fixtensor.ops.registry import ALL, EXACT, ML_DOMAIN, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis
 from fixtensor.ops.support.recipes import format_among, is_fixed, zero_of
-from fixtensor.tensor.operands import computed, exact, model_constant, parameter, rearranged
+from fixtensor.tensor.operands import computed, exact, model_constant, parameter
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = [
@@ -139,7 +139,7 @@ def imputer(
             "and as int64s for integers"
         )
     is_replaced = keys.positions(x) == 0
-    return rearranged(lambda old, new: np.where(is_replaced, new, old), x, imputed)
+    return moves.where(is_replaced, imputed, x)
 
 
 @operator("ArrayFeatureExtractor", EXACT, ALL, domain=ML_DOMAIN, rows=rows.features)
@@ -167,11 +167,5 @@ def feature_vectorizer(
     if len(counts := {len(block) for block in blocks}) != 1:
         raise InvalidValueError(f"the inputs must have one number of rows, not {sorted(counts)}")
     check_size((len(blocks[0]), sum(widths)))
-
-    def side_by_side(*arrays: Array) -> Array:
-        result = np.zeros((len(arrays[0]), sum(widths)), arrays[0].dtype)
-        for array, start in zip(arrays, np.cumsum((0, *widths)), strict=False):
-            result[:, start : start + array.shape[1]] = array
-        return result
-
-    return rearranged(side_by_side, *blocks)
+    filled = [moves.pad_end(block, 1, width) for block, width in zip(blocks, widths, strict=True)]
+    return moves.concatenated(filled, axis=1)

@@ -1,5 +1,6 @@
 """From a classical model's exact scores to its outputs."""
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import forbid
@@ -9,7 +10,7 @@ from fixtensor.fixedpoint.recipes.softmax import softmax
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.support.arguments import one_of
-from fixtensor.ops.support.recipes import joined, working_bits, zero_of
+from fixtensor.ops.support.recipes import working_bits, zero_of
 from fixtensor.tensor.operands import rounded
 from fixtensor.tensor.tensor import AnyTensor
 
@@ -35,7 +36,7 @@ def top(scores: Exact) -> Array:
 def both_classes(score: Exact, post_transform: str, is_signed: bool) -> Exact:
     """The one score s of a second class as (1 - s, s); as (-s, s) if it is signed or a logit."""
     is_probability = not is_signed and post_transform in ("NONE", "PROBIT")
-    return joined([1 - score if is_probability else -score, score], axis=1)
+    return moves.concatenated([1 - score if is_probability else -score, score], axis=1)
 
 
 def transformed(scores: Exact, post_transform: str, fixed: type[Fixed]) -> AnyTensor:

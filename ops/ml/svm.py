@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
@@ -13,7 +14,6 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
-from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.ml.attributes import (
@@ -33,7 +33,7 @@ from fixtensor.ops.ml.attributes import (
 from fixtensor.ops.ml.scores import TRANSFORMED, both_classes, top, transformed
 from fixtensor.ops.registry import ML_DOMAIN, REALS, operator
 from fixtensor.ops.support.arguments import one_of
-from fixtensor.ops.support.recipes import format_among, joined, working_bits
+from fixtensor.ops.support.recipes import format_among, working_bits
 from fixtensor.tensor.operands import exact
 from fixtensor.tensor.tensor import AnyTensor
 
@@ -244,19 +244,16 @@ def _pairwise(logits: Exact, classes: int, bits: int) -> Exact:
     least = Fraction(math.ceil(_LEAST_PROBABILITY * 2**bits), 2**bits)
     wins = approximate("sigmoid", -logits, bits).maximum(least).minimum(1 - least)
     first, second = np.triu_indices(classes, 1)
-
-    def placed(values: Array) -> Array:
-        table = np.zeros((len(values), classes, classes), values.dtype)
-        table[:, [*first, *second], [*second, *first]] = values
-        return table
-
-    return joined([wins, 1 - wins], axis=1).moved(placed)
+    sources = np.zeros((classes, classes), np.intp)  # the diagonal takes a column of zeros
+    sources[[*first, *second], [*second, *first]] = 1 + np.arange(2 * len(first))
+    columns = moves.pad(moves.concatenated([wins, 1 - wins], axis=1), [(1, 0)])
+    return moves.gathered(columns, sources, axis=1)
 
 
 def _coupled(wins: Exact, bits: int) -> Exact:
     """Method 2 of Wu, Lin and Weng (2004). A row's sweeps end by its own test alone."""
     rows, classes, _ = wins.shape
-    losses = wins.moved(lambda table: table.swapaxes(1, 2))
+    losses = moves.transpose(wins, 0, 2, 1)
     diagonal = (losses * losses).sum((2,))
     is_class = Integers.of(np.eye(classes, dtype=bool))
     matrix = choose(is_class, diagonal[:, None], -(wins * losses))

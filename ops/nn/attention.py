@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.infinities import with_infinities
+from fixtensor.fixedpoint.moves import Values
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.recipes.softmax import softmax
@@ -25,7 +27,6 @@ from fixtensor.tensor.operands import (
     mantissas,
     parameter,
     pointwise,
-    rearranged,
     rounded,
 )
 from fixtensor.tensor.tensor import AnyTensor, wrap
@@ -61,7 +62,7 @@ def score_scale(scale: float | None, size: int, like: AnyTensor) -> Exact:
 def _after(past: AnyTensor, new: AnyTensor, name: str) -> AnyTensor:
     if past.ndim != 4 or past.shape[:2] + past.shape[3:] != new.shape[:2] + new.shape[3:]:
         raise InvalidValueError(f"{name} of shape {past.shape} cannot precede shape {new.shape}")
-    return rearranged(lambda *parts: np.concatenate(parts, axis=2), past, new)
+    return moves.concatenated([past, new], axis=2)
 
 
 def _visible(shape: Shape, past: int, lengths: IntList | None, left: int, right: int) -> Array:
@@ -85,15 +86,14 @@ def _read_mask(mask: AnyTensor, shape: Shape) -> tuple[Exact, Array]:
     if missing < 0 or broadcast_shape(mask.shape[:-1], shape[:-1]) != shape[:-1]:
         raise InvalidValueError(f"a mask of shape {mask.shape} does not fit scores of {shape}")
 
-    def padded(array: Array) -> Array:
-        if not missing:
-            return array
-        return np.concatenate([array, np.zeros((*array.shape[:-1], missing), array.dtype)], -1)
+    def padded(values: Values) -> Values:
+        return moves.pad(values, [(0, missing)]) if missing else values
 
     if element(mask) is BOOL:
-        return Exact(0), padded(mask.raw)
+        return Exact(0), padded(mask).raw
     bias, keep = masked_values(mask) if is_fixed(mask) else (exact(mask), None)
-    return bias.moved(padded), padded(np.ones(mask.shape, bool) if keep is None else keep.array)
+    keep = Integers.of(np.ones(mask.shape, bool)) if keep is None else keep
+    return padded(bias), padded(keep).array
 
 
 def _grouped_product(by_query_head: Exact, by_key_head: Exact) -> Exact:
@@ -234,12 +234,10 @@ def rotary_embedding(
         cos_cache[:, :, None],
         sin_cache[:, :, None],
     )
-
-    def replaced(old: Array, first: Array, second: Array) -> Array:
-        new = old.copy()
-        new[..., firsts], new[..., seconds] = first, second
-        return new
-
-    pairs = pointwise(_turned_first, *operands), pointwise(_turned_second, *operands)
-    turned = rearranged(replaced, tokens, *pairs)
+    halves = pointwise(_turned_first, *operands), pointwise(_turned_second, *operands)
+    if interleaved:
+        parts = [moves.stack(halves, -1).reshape(*tokens.shape[:3], span)]
+    else:
+        parts = list(halves)
+    turned = moves.concatenated([*parts, tokens[..., span:]], -1)
     return _heads_first(turned) if x.ndim == 4 else _merge_heads(turned)

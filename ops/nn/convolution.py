@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint import functions
+from fixtensor.fixedpoint import functions, moves
 from fixtensor.fixedpoint.arithmetic import Arithmetic, BiasPlace, current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.hints import Hint
@@ -30,7 +30,6 @@ from fixtensor.tensor.operands import (
     element,
     exact,
     fixed_format_of,
-    rearranged,
     rounded,
 )
 from fixtensor.tensor.tensor import AnyTensor
@@ -118,7 +117,7 @@ def _channel_bias(bias: AnyTensor | None, rank: int) -> Exact:
 def _spreading_matrices(weights: Exact, groups: int) -> Exact:
     """For each group, the matrix from a pixel's channels to every tap of every filter."""
     shape = groups, weights.shape[0] // groups, math.prod(weights.shape[1:])
-    return weights.moved(lambda array: array.reshape(shape).swapaxes(1, 2))
+    return moves.transpose(weights.reshape(*shape), 0, 2, 1)
 
 
 def _transposed_geometry(
@@ -257,7 +256,7 @@ def deform_conv(
         samples *= exact(mask).reshape(count, taps, pixels)
 
     terms = w.shape[1] * taps
-    columns = samples.moved(lambda array: array.swapaxes(0, 1).reshape(batch, group, terms, pixels))
+    columns = moves.move_axis(samples, 0, 1).reshape(batch, group, terms, pixels)
     sums = exact(w).reshape(group, len(w) // group, terms) @ columns
     return computed(
         Exact.__add__, sums.reshape(batch, len(w), *outputs), _channel_bias(b, x.ndim), like=x
@@ -295,9 +294,9 @@ def causal_conv_with_state(
     check_shapes((batch, channels, history), past_state=past_state)
     check_size((batch, channels, history + length))
     if past_state is None:
-        signal = rearranged(replace(window, pads=((history, 0),)).padded, x)
+        signal = moves.pad(x, [(history, 0)])
     else:
-        signal = rearranged(lambda *parts: np.concatenate(parts, 2), past_state, x)
+        signal = moves.concatenated([past_state, x], axis=2)
     state = signal[:, :, length:]
     if not x.size:
         return x, state

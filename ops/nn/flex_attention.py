@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.rationals import Exact
@@ -18,7 +19,6 @@ from fixtensor.tensor.operands import (
     exact,
     fixed_format_of,
     parameter,
-    rearranged,
 )
 from fixtensor.tensor.tensor import AnyTensor
 
@@ -55,7 +55,7 @@ def flex_attention(
             "heads, length, size), with a whole number of query heads for each key head"
         )
     if (group := q.shape[1] // k.shape[1]) != 1:
-        k, v = (rearranged(lambda array: np.repeat(array, group, axis=1), x) for x in (k, v))
+        k, v = (moves.gathered(x, np.arange(q.shape[1]) // group, axis=1) for x in (k, v))
     sums = kind.matrix_sums(exact(q), exact(k.transpose(0, 1, 3, 2)), current_arithmetic())
     if scale is None:
         scores = computed(_over_root, sums, q.shape[3], frac_bits, like=q)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.limits import check_size
@@ -17,7 +18,6 @@ from fixtensor.ops.support.arguments import one_of
 from fixtensor.ops.support.recipes import (
     carried,
     format_among,
-    joined,
     masked_values,
     working_bits,
     zeros,
@@ -111,8 +111,12 @@ def linear_attention(
         if outputs > 2:
             history.append(state[:, None])
 
-    output = rounded(joined(readings, axis=1) * score_scale(scale or None, key_size, query), query)
+    output = rounded(
+        moves.concatenated(readings, axis=1) * score_scale(scale or None, key_size, query), query
+    )
     output = output.reshape(*tokens, q.shape[2] * value_size)
     if outputs == 1:
         return output
-    return output, *(rounded(x, query) for x in (state, joined(history, axis=1))[: outputs - 1])
+    return output, *(
+        rounded(x, query) for x in (state, moves.concatenated(history, axis=1))[: outputs - 1]
+    )

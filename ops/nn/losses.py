@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import DivisionByZeroError
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.recipes.softmax import log_sum_exp
-from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.nn.softmax import log_softmax
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import one_of
 from fixtensor.ops.support.images import check_shapes, index_array, spatial_sizes
 from fixtensor.ops.support.recipes import masked_values
-from fixtensor.tensor.operands import element, exact, fixed_format_of, rearranged, rounded
+from fixtensor.tensor.operands import element, exact, fixed_format_of, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["negative_log_likelihood_loss", "softmax_cross_entropy_loss"]
@@ -31,13 +31,10 @@ def _targets(
     classes = index_array(target, "target", (len(x), *sizes), x.shape[1], ignore_index)
     is_counted = classes != ignore_index
     classes = np.where(is_counted, classes, 0)
-
-    def picked(array: Array) -> Array:
-        values = np.take_along_axis(array, classes[:, None], 1)[:, 0]
-        return np.where(is_counted, values, np.zeros((), array.dtype))  # or infinity would raise
-
+    values = moves.take_along(x, classes[:, None], 1)[:, 0]
+    counted = moves.where(is_counted, values, moves.zeros(x))  # or infinity would raise
     weights = Exact.of(is_counted) * (1 if weight is None else exact(weight)[classes])
-    return exact(rearranged(picked, x)), weights
+    return exact(counted), weights
 
 
 def _loss(log_probabilities: Exact, weights: Exact, reduction: str, like: AnyTensor) -> AnyTensor:

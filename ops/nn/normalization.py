@@ -7,9 +7,7 @@ k fraction bits, and round is the arithmetic's. All else is exact.
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from fixtensor.fixedpoint import functions, hints
+from fixtensor.fixedpoint import functions, hints, moves
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
@@ -31,7 +29,6 @@ from fixtensor.tensor.operands import (
     exact,
     fixed_format_of,
     parameter,
-    rearranged,
 )
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
@@ -304,9 +301,6 @@ def _layer_norm(
     last = range(-len(ends), 0)
     if shape == x.shape and ends == list(last):
         return layer_normalization(*operands, axis=last[0], epsilon=epsilon)  # type: ignore[no-any-return]
-    moved = [
-        rearranged(lambda array: np.moveaxis(np.broadcast_to(array, shape), ends, last), operand)
-        for operand in operands
-    ]
-    result = layer_normalization(*moved, axis=last[0], epsilon=epsilon)
-    return rearranged(lambda array: np.moveaxis(array, last, ends), result)
+    moved = [moves.move_axes(moves.broadcast(operand, shape), ends, last) for operand in operands]
+    result: AnyTensor = layer_normalization(*moved, axis=last[0], epsilon=epsilon)
+    return moves.move_axes(result, last, ends)

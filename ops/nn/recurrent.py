@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
@@ -18,7 +19,7 @@ from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.registry import FIXED, operator
 from fixtensor.ops.support.arguments import IntList, float32, int_list, one_of
-from fixtensor.ops.support.recipes import carried, format_among, joined, working_bits, zeros
+from fixtensor.ops.support.recipes import carried, format_among, working_bits, zeros
 from fixtensor.tensor.operands import exact, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
@@ -82,7 +83,7 @@ def _activation(
 
 @once_per_constant
 def _gate_columns(weights: Exact, direction: int, start: int, stop: int) -> Exact:
-    return weights.moved(lambda array: np.ascontiguousarray(array[direction, start:stop].T))
+    return moves.dense(moves.transpose(weights[direction, start:stop], 1, 0))
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ def _scan(
             history[step] = choose(is_live, states[0], 0)[None]
     if lengths is not None:
         states = tuple(choose(Integers.of(lengths > 0), state, 0) for state in states)
-    return joined([states[0][None][:0], *history], axis=0), states
+    return moves.concatenated([states[0][None][:0], *history], axis=0), states
 
 
 def _layer(
@@ -197,7 +198,7 @@ def _layer(
         results.append((history[:, None], *(state[None] for state in states)))
 
     def output(parts: Sequence[Exact]) -> AnyTensor:
-        tensor = rounded(joined(parts, axis=-3), x)
+        tensor = rounded(moves.concatenated(parts, axis=-3), x)
         batch_first = (2, 0, 1, 3) if tensor.ndim == 4 else (1, 0, 2)
         return tensor.transpose(batch_first) if layout else tensor
 

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from operator import eq, ge, gt, le, lt
 from typing import Any
 
-import numpy as np
-
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.integers import fused
 from fixtensor.fixedpoint.integers.array import Ints
@@ -13,9 +12,9 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import broadcast_shape
 from fixtensor.ops.facts import hints, rows
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, FIXED, REALS, operator
-from fixtensor.ops.support.arguments import checked, tensor_like, truth_array, truths
+from fixtensor.ops.support.arguments import checked, tensor_like, truths
 from fixtensor.tensor.dtypes import BOOL
-from fixtensor.tensor.operands import data, element, rearranged
+from fixtensor.tensor.operands import data, element
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = [
@@ -127,7 +126,8 @@ def _has_sign(signs: Ints, negative: bool, positive: bool) -> Ints:
 @operator("Where", EXACT, ALL, since=9, rows=rows.broadcast)
 def where(condition: AnyTensor, x: Any, y: Any) -> AnyTensor:
     """x where the condition holds, else y. One of the two may be a number."""
-    truths, like = truth_array(condition), x if isinstance(x, Tensor) else checked(y)
-    x, y = tensor_like(x, like), tensor_like(y, like)
-    check_size(broadcast_shape(truths.shape, x.shape, y.shape))
-    return rearranged(lambda if_true, if_false: np.where(truths, if_true, if_false), x, y)
+    holds = data(truths(condition))
+    like = x if isinstance(x, Tensor) else checked(y)
+    if_true, if_false = tensor_like(x, like), tensor_like(y, like)
+    check_size(broadcast_shape(holds.shape, if_true.shape, if_false.shape))
+    return moves.where(holds, if_true, if_false)

@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.integers.reductions import Extreme
 from fixtensor.fixedpoint.rationals import Exact, long_products
-from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import ROW, sample
 from fixtensor.ops.layout.joining import stacked
@@ -20,7 +19,7 @@ from fixtensor.ops.registry import BOOLS, EXACT, NUMBERS, REALS, ROUNDED_ONCE, o
 from fixtensor.ops.support.arguments import IntList, checked, one_int, reduced_axes
 from fixtensor.tensor.dtypes import COMPLEX
 from fixtensor.tensor.indices import normalized_axis
-from fixtensor.tensor.operands import computed, element, exact, rearranged, rounded
+from fixtensor.tensor.operands import computed, element, exact, rounded
 from fixtensor.tensor.ordering import extreme_of_nothing
 from fixtensor.tensor.tensor import AnyTensor
 
@@ -60,7 +59,7 @@ def reduction(
         ) -> AnyTensor:
             chosen = reduced_axes(checked(data).ndim, axes, noop_with_empty_axes)
             reduced = kernel(data, chosen)
-            return reduced if keepdims else rearranged(lambda array: array.squeeze(chosen), reduced)
+            return reduced if keepdims else moves.squeeze(reduced, chosen)
 
         reduce.__name__ = reduce.__qualname__ = kernel.__name__
         reduce.__doc__ = kernel.__doc__
@@ -73,11 +72,11 @@ def kept_shape(data: AnyTensor, axes: Shape) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(data.shape))
 
 
-def _as_rows(array: Array, axes: Shape) -> Array:
+def _as_rows(values: Exact, axes: Shape) -> Exact:
     """A matrix with a row for each result, of the elements that it is made of."""
-    others = [axis for axis in range(array.ndim) if axis not in axes]
-    sizes = [math.prod(array.shape[axis] for axis in group) for group in (others, axes)]
-    return array.transpose([*others, *sorted(axes)]).reshape(sizes)
+    others = [axis for axis in range(len(values.shape)) if axis not in axes]
+    sizes = [math.prod(values.shape[axis] for axis in group) for group in (others, axes)]
+    return moves.transpose(values, *others, *sorted(axes)).reshape(*sizes)
 
 
 @reduction("ReduceSum", EXACT, NUMBERS, has_sums=True)
@@ -99,7 +98,7 @@ def reduce_l1(data: AnyTensor, axes: Shape) -> AnyTensor:
 
 
 def _sums_of_squares(data: AnyTensor, axes: Shape) -> Exact:
-    rows = exact(data).moved(lambda array: _as_rows(array, axes))
+    rows = _as_rows(exact(data), axes)
     sums = element(data).matrix_sums(rows[:, None, :], rows[:, :, None], current_arithmetic())
     return sums.reshape(*kept_shape(data, axes))
 
@@ -123,7 +122,7 @@ def reduce_l2(data: AnyTensor, axes: Shape) -> AnyTensor:
 @reduction("ReduceProd", ROUNDED_ONCE, REALS)
 def reduce_prod(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The product; no partial product need fit."""
-    columns = exact(data).moved(lambda array: _as_rows(array, axes).T)
+    columns = moves.transpose(_as_rows(exact(data), axes), 1, 0)
     return rounded(long_products.product(columns).reshape(*kept_shape(data, axes)), data)
 
 
@@ -168,8 +167,8 @@ def _running(
     step = -1 if reverse else 1
     if exclusive and x.size:  # the element that is left out can then cause no overflow
         x = pad(x, (1, -1)[::step], unit, along)
-    results = scan(exact(x).moved(lambda array: np.moveaxis(array, along, 0)[::step]))
-    return rounded(results.moved(lambda array: np.moveaxis(array[::step], 0, along)), x)
+    results = scan(moves.move_axis(exact(x), along, 0)[::step])
+    return rounded(moves.move_axis(results[::step], 0, along), x)
 
 
 @operator("CumSum", EXACT, NUMBERS, since=11)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.formats import BUILT_IN
@@ -129,9 +130,9 @@ def dft(
         raise InvalidValueError("the last axis holds the parts of a number; transform another")
     given = 2 * (x.shape[along] - 1) if inverse and onesided else x.shape[along]
     length = _count(given if dft_length is None else dft_length, "dft_length")
-    signal = exact(x).moved(lambda array: np.moveaxis(array, along, -2))
+    signal = moves.move_axis(exact(x), along, -2)
     result = fourier.transform(signal, length, x.dtype.frac_bits, bool(inverse), bool(onesided))
-    return rounded(result.moved(lambda array: np.moveaxis(array, -2, along)), x)
+    return rounded(moves.move_axis(result, -2, along), x)
 
 
 @operator("DFT", _TRANSFORM, FIXED, since=17)

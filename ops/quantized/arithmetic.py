@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.linalg.convolution import convolve
 from fixtensor.fixedpoint.rationals import Exact
@@ -33,7 +34,7 @@ from fixtensor.ops.registry import (
     ROUNDED_ONCE,
     operator,
 )
-from fixtensor.tensor.operands import computed, exact, parameter, rearranged, rounded
+from fixtensor.tensor.operands import computed, exact, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = [
@@ -237,7 +238,7 @@ def qlinear_concat(
         _requantized(_dequantized(*quantised), y_scale, y_zero_point, tensors[0])
         for quantised in zip(tensors, scales, zero_points, strict=True)
     ]
-    return rearranged(lambda *arrays: np.concatenate(arrays, axis), *parts)
+    return moves.concatenated(parts, axis)
 
 
 @operator("qlinear_leakyrelu", QUANTIZED, INTEGERS, domain=ORION_DOMAIN)

@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.integers import fused
@@ -105,7 +106,7 @@ def along_axis(values: Exact, name: str, shape: Shape, axis: int, block_size: in
         -(-shape[axis] // block_size),
         *shape[axis + 1 :],
     ):
-        return values.moved(lambda array: array.take(np.arange(shape[axis]) // block_size, axis))
+        return moves.gathered(values, np.arange(shape[axis]) // block_size, axis)
     raise InvalidValueError(
         f"{name} of shape {given} does not fit axis {axis} of shape {shape}"
         + (f" in blocks of {block_size}" if block_size else "")

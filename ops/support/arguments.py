@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE
 from fixtensor.fixedpoint.mantissas.outside_values import as_array
 from fixtensor.fixedpoint.scalar import Fixed
@@ -67,12 +68,16 @@ def one_int(value: IntList, name: str) -> int:
     return values[0]
 
 
-def integer_array(values: Any, name: str) -> Array:
-    """Indices or lengths as int64, from a tensor, an array or nested lists."""
+def integer_values(values: Any, name: str) -> Integers:
+    """Indices or lengths that fit int64, from a tensor, an array or nested lists."""
     tensor = values if isinstance(values, Tensor) else Tensor(values, INT64)
     if not isinstance(kind := element(tensor), IntegerElement):
         raise InvalidTypeError(f"{name} must be integers, not {kind.name}; use astype()")
-    return INT64.raw(data(tensor) if kind is INT64 else INT64.from_raw(tensor.raw))
+    return data(tensor) if kind.high <= INT64.high else INT64.from_raw(tensor.raw)
+
+
+def integer_array(values: Any, name: str) -> Array:
+    return INT64.raw(integer_values(values, name))
 
 
 def truths(values: Any) -> AnyTensor:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError, at_index
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.support.arguments import integer_array
-from fixtensor.tensor.operands import element, rearranged
+from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor
 
 
@@ -52,11 +53,7 @@ def gathered_rows(
     parts: Sequence[tuple[Array, AnyTensor]], shape: Shape, like: AnyTensor
 ) -> AnyTensor:
     """Put together a tensor that was computed in parts: each is row numbers, and those rows."""
-
-    def gather(template: Array, *arrays: Array) -> Array:
-        whole = np.zeros(shape, template.dtype)
-        for (rows, _), array in zip(parts, arrays, strict=True):
-            whole[rows] = array
-        return whole
-
-    return rearranged(gather, like[:0], *[part for _, part in parts])
+    if not parts:
+        return moves.zeros(like, *shape)
+    numbers, rows = zip(*parts, strict=True)
+    return moves.gathered(moves.concatenated(rows), np.argsort(np.concatenate(numbers)))

@@ -1,6 +1,5 @@
 """What recipes of many steps share: their working precision, and the format of their result."""
 
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.movement import concatenated
 from fixtensor.fixedpoint.mantissas.infinities import forbid_infinity, split_infinities
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.recipes.softmax import EXTRA_BITS
@@ -59,12 +57,6 @@ def masked_values(x: AnyTensor) -> tuple[Exact, Integers | None]:
 
 def zeros(*shape: int) -> Exact:
     return Exact(Integers(np.zeros(shape, np.int32), 0))
-
-
-def joined(values: Sequence[Exact], axis: int) -> Exact:
-    """Concatenate values that have one denominator."""
-    (denominator,) = {value.denominator for value in values}
-    return Exact(concatenated([value.numerator for value in values], axis), denominator)
 
 
 def carried(state: Exact, bits: int) -> Exact:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers, fused
@@ -27,7 +28,6 @@ from fixtensor.tensor.operands import (
     exact,
     fixed_format_of,
     parameter,
-    rearranged,
     rounded,
 )
 from fixtensor.tensor.tensor import AnyTensor, Tensor
@@ -43,14 +43,6 @@ def _pooled_shape(x: AnyTensor, rois: AnyTensor, columns: int, bins: Shape) -> S
     check_shapes((len(rois), columns), rois=rois)
     check_size((max(len(rois), 1), max(x.shape[1], 1), *bins))
     return len(rois), x.shape[1], *bins
-
-
-def _zeros(shape: Shape, like: AnyTensor) -> AnyTensor:
-    return rearranged(lambda array: np.zeros(shape, array.dtype), like)
-
-
-def _stacked(parts: Sequence[AnyTensor], axis: int) -> AnyTensor:
-    return rearranged(lambda *arrays: np.stack(arrays, axis), *parts)
 
 
 @operator("MaxRoiPool", EXACT, FIXED)
@@ -70,14 +62,14 @@ def max_roi_pool(
 
     def maxima(values: AnyTensor, spans: Array) -> AnyTensor:
         """Pool the middle axis, and move it to the end."""
-        empty = _zeros(values.shape[::2], values)
-        return _stacked([values[:, a:b].max(1) if a < b else empty for a, b in spans], -1)
+        empty = moves.zeros(values, *values.shape[::2])
+        return moves.stack([values[:, a:b].max(1) if a < b else empty for a, b in spans], -1)
 
     rows = edges(corners[:, 1], corners[:, 3], bins[0], x.shape[2])
     columns = edges(corners[:, 0], corners[:, 2], bins[1], x.shape[3])
     regions = zip(images, rows, columns, strict=True)
     pooled = [maxima(maxima(x[image], down), across) for image, down, across in regions]
-    return _stacked(pooled, 0) if pooled else _zeros(shape, x)
+    return moves.stack(pooled, 0) if pooled else moves.zeros(x, *shape)
 
 
 def _region_taps(start: Exact, extent: Exact, samples: int, size: int) -> Taps:
@@ -127,7 +119,7 @@ def roi_align(
     def pooled(members: Array, down: int, across: int) -> AnyTensor:
         """The regions that have down x across samples in a bin."""
         if min(down, across) < 1:
-            return _zeros((len(members), *shape[1:]), x)
+            return moves.zeros(x, len(members), *shape[1:])
         (rows, row_weights), (columns, column_weights) = (
             _region_taps(starts[members, i], extents[members, i], bins[i] * count, x.shape[2 + i])
             for i, count in enumerate((down, across))
@@ -140,7 +132,7 @@ def roi_align(
         samples = sampled(planes, which, axes, _largest_term if mode == "max" else weighted_sum)
         binned = samples.reshape(shape[1], len(members), bins[0], down, bins[1], across)
         values = binned.extreme("max", (3, 5)) if mode == "max" else binned.sum((3, 5))
-        values = values.moved(lambda array: array.swapaxes(0, 1))
+        values = moves.move_axis(values, 0, 1)
         return rounded(values if mode == "max" else values / (down * across), x)
 
     planes = exact(x)

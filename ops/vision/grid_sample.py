@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
@@ -54,7 +55,7 @@ def grid_sample(
 
     axes = [taps(exact(grid)[..., -1 - axis], size) for axis, size in enumerate(sizes)]
     samples = sampled(exact(x), np.arange(len(x)).reshape(-1, *[1] * len(sizes)), axes)
-    return rounded(samples.moved(lambda array: array.swapaxes(0, 1)), x)
+    return rounded(moves.move_axis(samples, 0, 1), x)
 
 
 @operator("AffineGrid", ROUNDED_ONCE, FIXED, since=20)

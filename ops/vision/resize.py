@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
@@ -30,7 +31,6 @@ from fixtensor.tensor.operands import (
     exact,
     fixed_format_of,
     parameter,
-    rearranged,
 )
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
@@ -145,7 +145,7 @@ def _by_nearest(x: AnyTensor, axes: list[_Axis], mode: str | None) -> tuple[AnyT
     is_outside = np.array(False)
     for axis in axes:
         pixels, outside = _nearest_pixels(axis, mode or ("ceil" if axis.scale < 1 else "floor"))
-        x = rearranged(functools.partial(np.take, indices=pixels, axis=axis.number), x)
+        x = moves.gathered(x, pixels, axis.number)
         is_outside = is_outside | outside.reshape(axis.spread(x.ndim))
     return x, is_outside
 
@@ -228,13 +228,13 @@ def _resized(
     shape = tuple(lengths.get(number, size) for number, size in enumerate(x.shape))
     check_size(shape)
     if not math.prod(shape):
-        return rearranged(lambda array: np.zeros(shape, array.dtype), x)
+        return moves.zeros(x, *shape)
     y, is_outside = (
         _by_filter(x, axes, method) if isinstance(method, _Filter) else _by_nearest(x, axes, method)
     )
     if not is_outside.any():
         return y
-    return rearranged(functools.partial(np.where, is_outside), Tensor(extrapolation, x.dtype), y)
+    return moves.where(is_outside, Tensor(extrapolation, x.dtype), y)
 
 
 @operator("Resize", _RESULT, REALS, since=11, parameters=("roi", "scales"))

@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.integers import Integers, movement
 from fixtensor.fixedpoint.integers.intrinsics import where
 from fixtensor.fixedpoint.integers.reductions import Extreme
+from fixtensor.fixedpoint.integers.scatter import scattered
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unchanged
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape
@@ -86,6 +87,9 @@ class Element(ABC):
 
     def where(self, condition: Integers, if_true: Data, if_false: Data) -> Data:
         return self._partwise(lambda x, y: where(condition, x, y), if_true, if_false)
+
+    def scattered(self, data: Data, index: Any, updates: Data) -> Data:
+        return self._partwise(lambda old, new: scattered(old, index, new), data, updates)
 
     def _partwise(self, move: Callable[..., Integers], *operands: Data) -> Data:
         """Apply a function to the Integers that the operands are made of."""

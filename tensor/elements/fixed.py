@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.formats import Format
@@ -111,7 +112,7 @@ class FixedElement(RealElement):
             return super().total(data, axes, keepdims, divisor, arithmetic)
         infinities.forbid_nan(data, self.format)
         sums = total_by_axis(data, axes, divisor != 1, self.format, arithmetic)
-        return sums if keepdims else sums.moved(lambda array: array.squeeze(axes))
+        return sums if keepdims else moves.squeeze(sums, axes)
 
     def matrix_sums(self, a: Exact, b: Exact, arithmetic: Arithmetic) -> Exact:
         return sums_of_products.matrix_sums(a, b, self.format, arithmetic)

@@ -53,3 +53,8 @@ class StringElement(Element):
 
     def where(self, condition: Integers, if_true: Array, if_false: Array) -> Array:
         return np.where((condition != 0).array, if_true, if_false)
+
+    def scattered(self, data: Array, index: Any, updates: Array) -> Array:
+        copy = data.copy()
+        copy[index] = updates
+        return copy
