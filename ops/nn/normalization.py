@@ -7,6 +7,8 @@ k fraction bits, and round is the arithmetic's. All else is exact.
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fixtensor.fixedpoint import functions, hints, moves
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.rationals import Exact
