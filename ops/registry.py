@@ -23,6 +23,7 @@ from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.facts.rows import Rule as RowRule
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Key: TypeAlias = tuple[str, str]  # a domain and a name, which all opsets of an operator share
 Parameters: TypeAlias = tuple[str, ...] | Callable[[Arithmetic], tuple[str, ...]]
 
 # How results are defined. Any other text is a recipe, given as its formulas.
@@ -74,6 +75,10 @@ class Operator:
     """The node of its suite of test vectors, as `@sample` gave it."""
 
     @property
+    def key(self) -> Key:
+        return self.domain, self.name
+
+    @property
     def parameters(self) -> tuple[str, ...]:
         """Inputs that are not data: a model's float constant reaches them as an Exact."""
         return self.unrounded(current_arithmetic()) if callable(self.unrounded) else self.unrounded
@@ -92,7 +97,8 @@ class Operator:
         return _guarded(_chosen(self.function, arithmetic))
 
 
-_definitions: dict[tuple[str, str], list[Operator]] = {}
+_definitions: dict[Key, list[Operator]] = {}
+_keys: dict[Callable[..., Any], Key] = {}
 _variants: dict[tuple[str, Callable[..., Any]], Callable[..., Any]] = {}
 
 
@@ -106,10 +112,11 @@ def operator(
     def register(function: Function) -> Function:
         call = _guarded(varies(function))
         new = Operator(name, call, result, types, sample=samples.declared.get(function), **fields)
-        versions = _definitions.setdefault((new.domain, name), [])
+        versions = _definitions.setdefault(new.key, [])
         assert all(known.since != new.since for known in versions), f"{name} is defined twice"
         versions.append(new)
         versions.sort(key=lambda version: version.since)
+        _keys[call] = new.key
         return call
 
     return register
@@ -154,11 +161,15 @@ def _guarded(function: Function) -> Function:
     return cast(Function, call)
 
 
+def key_of(function: Callable[..., Any]) -> Key:
+    return _keys[function]
+
+
 def find_operator(domain: str, name: str, opset: int) -> Operator | None:
     versions = _definitions.get((domain, name), [])
     return next((version for version in reversed(versions) if version.since <= opset), None)
 
 
-def all_operators() -> dict[tuple[str, str], list[Operator]]:
+def all_operators() -> dict[Key, list[Operator]]:
     """The definitions of each (domain, name) that users can call on, oldest first."""
     return {key: _definitions[key] for key in sorted(_definitions) if key[0] != FUSED_DOMAIN}

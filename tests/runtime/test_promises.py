@@ -7,11 +7,13 @@ import pytest
 from onnx import helper
 
 import fixtensor as ft
-from fixtensor.runtime.analysis.compatibility import EZKL_FUNCTIONS, PROMISED, warn_of_unpromised
+from fixtensor.ops.variants.ezkl_promises import EZKL
+from fixtensor.runtime.analysis.compatibility import warn_of_unpromised
 from fixtensor.runtime.session import plan_of
 from support.ezkl_circuit import Circuit
 from support.models import make_model
 
+EZKL_FUNCTIONS = {name for (_, name), scale in EZKL.largest_scales.items() if scale == 16}
 RANDOM = np.random.default_rng(0)
 
 
@@ -164,7 +166,8 @@ def label(value):
 
 
 def test_each_operator_promised_for_ezkl_has_a_case():
-    assert {line[0].split()[0] for lines in MATCHING for line in lines} == PROMISED["ezkl"]
+    tried = {line[0].split()[0] for lines in MATCHING for line in lines}
+    assert tried | EZKL_FUNCTIONS == {name for _, name in EZKL.largest_scales}
 
 
 def test_what_matches_ezkl_gets_no_warning():

@@ -5,27 +5,11 @@ from dataclasses import dataclass
 
 from fixtensor.fixedpoint.errors import RangeError, UnsupportedError
 from fixtensor.fixedpoint.formats import BUILT_IN
+from fixtensor.ops.variants.orion_calls import CALLS
 from fixtensor.vectors.circuits.signals import HINT, Signal
 from fixtensor.vectors.circuits.targets import Assignment, Files, Setting, Target, json_line
 
 _TENSOR, _NN = "orion::operators::tensor", "orion::operators::nn"
-
-# Orion's call for an operator with this many inputs and no attributes.
-_METHODS = """Abs Acos Acosh Asin Asinh Atan Ceil Cos Cosh Erf Exp Identity Log Neg Round Sign Sin
-Sinh Sqrt Tanh"""
-_SYMBOLS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/"}
-_CALLS = {
-    **{(name, 1): f"input_0.{name.lower()}()" for name in _METHODS.split()},
-    **{(name, 2): f"input_0 {symbol} input_1" for name, symbol in _SYMBOLS.items()},
-    **{(name, 2): f"input_0.{name.lower()}(@input_1)" for name in ("MatMul", "Pow")},
-    **{
-        (name, 1): f"NNTrait::{name.lower()}(@input_0)"
-        for name in ("Relu", "Sigmoid", "Softplus", "Softsign")
-    },
-    ("Softmax", 1): "NNTrait::softmax(@input_0, Option::None)",
-    ("Gemm", 3): "NNTrait::gemm(\n        input_0, input_1, Option::Some(input_2), "
-    "Option::None, Option::None, false, false\n    )",
-}
 
 # Orion's `==` allows 0.9%, and for FP64x64 looks at no value at all.
 _ASSERT_EXACT = """\
@@ -181,13 +165,13 @@ def _test(name: str, case: Assignment, setting: Setting) -> str:
 
 def _call(operator: str, inputs: dict[str, _Type]) -> tuple[str, list[str]]:
     """The expression under test, and the imports that it needs."""
-    call, kind = _CALLS.get((operator, len(inputs))), next(iter(inputs.values()), None)
-    if call and kind and kind.is_fixed:
-        if not call.startswith("NNTrait"):
-            return call, kind.imports(operator) if operator in _SYMBOLS else []
+    call, kind = CALLS.get(("", operator)), next(iter(inputs.values()), None)
+    if call and call.inputs == len(inputs) and kind and kind.is_fixed:
+        if not call.text.startswith("NNTrait"):
+            return call.text, kind.imports(call.trait) if call.trait else []
         if not kind.is_wide:
             implementation = f"{_NN}::implementations::nn_{kind.module}::{kind.name}NN"
-            return call, [f"{_NN}::NNTrait", implementation]
+            return call.text, [f"{_NN}::NNTrait", implementation]
     return f"run({', '.join(inputs)})", ["super::super::model::run"]
 
 
