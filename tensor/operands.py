@@ -48,11 +48,17 @@ def fixed_format_of(tensor: AnyTensor) -> Format:
     return kind.format
 
 
+def integers(tensor: AnyTensor) -> Integers:
+    """The data of a real tensor: its integers, its truth values as 0 and 1, or its mantissas."""
+    if not isinstance(values := tensor._data, Integers):
+        raise tensor._element.lacks("this operator")
+    return values
+
+
 def mantissas(tensor: AnyTensor) -> Integers:
     """A fixed-point tensor's mantissas, infinity and NaN included."""
     fixed_format_of(tensor)
-    values: Integers = tensor._data
-    return values
+    return integers(tensor)
 
 
 def exact(value: Any) -> Exact:

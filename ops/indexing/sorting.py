@@ -30,7 +30,7 @@ def _position(
     if not is_last:
         return first(data, axis, bool(keepdims))
     flipped = moves.flip(data, axis)
-    return _indices(data.shape[axis] - 1 - first(flipped, axis, bool(keepdims)).raw)
+    return data.shape[axis] - 1 - first(flipped, axis, bool(keepdims))
 
 
 @operator("ArgMax", EXACT, REALS, rows=rows.search)

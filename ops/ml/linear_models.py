@@ -1,5 +1,6 @@
 """Linear classifiers and regressors."""
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
@@ -92,7 +93,7 @@ def linear_classifier(
     counts = (2, 1) if len(labels) == 2 else (len(labels),)
     scores = _scores(x, coefficients, intercepts, counts, fixed)
     if scores.shape[1] == len(labels):
-        return labels[top(scores)], transformed(scores, post_transform, fixed)
-    winners = (scores[:, 0] > 0).array.astype(int)
+        return top(labels, scores), transformed(scores, post_transform, fixed)
+    winners = moves.gathered(labels, scores[:, 0] > 0)
     scores = both_classes(scores, post_transform, is_signed=False)
-    return labels[winners], transformed(scores, post_transform, fixed)
+    return winners, transformed(scores, post_transform, fixed)

@@ -4,11 +4,11 @@ from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import forbid
+from fixtensor.fixedpoint.integers.reductions import first_extreme
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose, domain_error
 from fixtensor.fixedpoint.recipes.softmax import softmax
 from fixtensor.fixedpoint.scalar import Fixed
-from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.support.arguments import one_of
 from fixtensor.ops.support.recipes import working_bits, zero_of
 from fixtensor.tensor.operands import rounded
@@ -27,10 +27,9 @@ TRANSFORMED = (
 _PROBIT_WHOLE_BITS = 4
 
 
-def top(scores: Exact) -> Array:
-    """The column of each row's first largest score."""
-    columns: Array = (scores == scores.extreme("max", (1,), keepdims=True)).array.argmax(axis=1)
-    return columns
+def top(labels: AnyTensor, scores: Exact) -> AnyTensor:
+    """The label of each row's first largest score."""
+    return moves.gathered(labels, first_extreme("max", scores.numerator, 1, keepdims=False))
 
 
 def both_classes(score: Exact, post_transform: str, is_signed: bool) -> Exact:

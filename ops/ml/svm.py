@@ -224,7 +224,7 @@ def svm_classifier(
     )
     scores = machine.decisions(rows, kernel_type, kernel_params, fixed)
     if machine.vectors is None:
-        return labels[top(scores)], transformed(scores, post_transform, fixed)
+        return top(labels, scores), transformed(scores, post_transform, fixed)
 
     first, second = np.triu_indices(classes, 1)
     wins = np.zeros((len(rows), classes), np.int64)

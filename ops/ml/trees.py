@@ -118,7 +118,7 @@ def tree_ensemble_classifier(
     scores = ensemble.scores(x)
     if scores.shape[1] < len(labels):
         scores = both_classes(scores, post_transform, is_signed=has_negative_weights)
-    return labels[top(scores)], transformed(scores, post_transform, fixed)
+    return top(labels, scores), transformed(scores, post_transform, fixed)
 
 
 def _coded(code: int, name: str, options: tuple[str, ...]) -> str:

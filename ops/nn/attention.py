@@ -7,7 +7,8 @@ import numpy as np
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
-from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers import Integers, fused, reductions
+from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.infinities import with_infinities
 from fixtensor.fixedpoint.moves import Values
@@ -15,15 +16,16 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.recipes.softmax import softmax
 from fixtensor.fixedpoint.scalar import format_of
-from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
+from fixtensor.fixedpoint.shapes import Shape, broadcast_shape
 from fixtensor.ops.facts.samples import KERNEL, sample
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
-from fixtensor.ops.support.arguments import IntList, int_list
+from fixtensor.ops.support.arguments import IntList, integer_values
 from fixtensor.ops.support.recipes import format_among, is_fixed, masked_values, working_bits
 from fixtensor.tensor.dtypes import BOOL
 from fixtensor.tensor.operands import (
     element,
     exact,
+    integers,
     mantissas,
     parameter,
     pointwise,
@@ -65,23 +67,32 @@ def _after(past: AnyTensor, new: AnyTensor, name: str) -> AnyTensor:
     return moves.concatenated([past, new], axis=2)
 
 
-def _visible(shape: Shape, past: int, lengths: IntList | None, left: int, right: int) -> Array:
-    """Which keys lie within each query's window and its row's length. -1 is no bound."""
+def _visible(
+    shape: Shape, past: int, lengths: IntList | None, left: int, right: int
+) -> Integers | None:
+    """Which keys lie within each query's window and its row's length; None if all do."""
     batch, _, queries, total = shape
-    keys, first = np.arange(total), np.array(past)
-    visible = np.ones((1, total), bool)
-    if lengths is not None:
-        counts = np.array(int_list(lengths, "nonpad_kv_seqlen"), np.int64).reshape(-1, 1, 1, 1)
-        if len(counts) != batch:
-            raise InvalidValueError(f"nonpad_kv_seqlen must have {batch} entries")
-        visible, first = keys < counts, counts - queries
-    ahead = keys - (first + np.arange(queries)[:, None])
-    visible = visible & (ahead >= -left) if left >= 0 else visible
-    return visible & (ahead <= right) if right >= 0 else visible
+    if lengths is None and left < 0 and (right < 0 or past + right >= total - 1):
+        return None
+    keys, rows = Integers.of(np.arange(total)), np.arange(queries)[:, None]
+    if lengths is None:
+        return _in_window(keys, Integers.of(rows + past), Integers.of(total), left, right)
+    counts = moves.reshape(integer_values(lengths, "nonpad_kv_seqlen"), -1, 1, 1, 1)
+    if counts.shape[0] != batch:
+        raise InvalidValueError(f"nonpad_kv_seqlen must have {batch} entries")
+    return _in_window(keys, counts + Integers.of(rows - queries), counts, left, right)
 
 
-def _read_mask(mask: AnyTensor, shape: Shape) -> tuple[Exact, Array]:
-    """A mask's finite bias, and which keys it admits: none of those beyond its end."""
+@fused
+def _in_window(key: Ints, query: Ints, count: Ints, left: int, right: int) -> Integers:
+    """Both are positions in the sequence. A `left` or `right` of -1 is no bound."""
+    visible: Integers = key < count
+    visible = visible & (query - key <= left) if left >= 0 else visible
+    return visible & (key - query <= right) if right >= 0 else visible
+
+
+def _read_mask(mask: AnyTensor, shape: Shape) -> tuple[Exact, Integers | None]:
+    """A mask's finite bias, and which keys it admits, unless that is all: none beyond its end."""
     missing = shape[-1] - mask.shape[-1] if mask.ndim else 0
     if missing < 0 or broadcast_shape(mask.shape[:-1], shape[:-1]) != shape[:-1]:
         raise InvalidValueError(f"a mask of shape {mask.shape} does not fit scores of {shape}")
@@ -90,10 +101,15 @@ def _read_mask(mask: AnyTensor, shape: Shape) -> tuple[Exact, Array]:
         return moves.pad(values, [(0, missing)]) if missing else values
 
     if element(mask) is BOOL:
-        return Exact(0), padded(mask).raw
+        return Exact(0), padded(integers(mask))
     bias, keep = masked_values(mask) if is_fixed(mask) else (exact(mask), None)
-    keep = Integers.of(np.ones(mask.shape, bool)) if keep is None else keep
-    return padded(bias), padded(keep).array
+    if keep is None and missing:
+        keep = Integers.of(np.ones(mask.shape[-1], bool))
+    return padded(bias), None if keep is None else padded(keep)
+
+
+def _any_in_row(keep: Integers) -> Integers:
+    return reductions.total(keep, (len(keep.shape) - 1,), keepdims=True) > 0 if keep.shape else keep
 
 
 def _grouped_product(by_query_head: Exact, by_key_head: Exact) -> Exact:
@@ -162,11 +178,11 @@ def attention(
     shape, bits = (*q.shape[:3], k.shape[2]), working_bits(fixed)
     check_size(shape)
     right = 0 if is_causal else right_window_size
-    bias, visible = Exact(0), _visible(shape, past, nonpad_kv_seqlen, left_window_size, right)
+    bias, keep = Exact(0), _visible(shape, past, nonpad_kv_seqlen, left_window_size, right)
     if attn_mask is not None:
         bias, admitted = _read_mask(attn_mask, shape)
-        visible = visible & admitted
-    keep = Integers.of(visible)
+        if admitted is not None:
+            keep = admitted if keep is None else keep & admitted
 
     products = _grouped_product(exact(q), exact(k.transpose(0, 1, 3, 2)))
     scaled = capped = (products * score_scale(scale, q.shape[3], q)).quantized(bits)
@@ -174,17 +190,19 @@ def attention(
         cap = parameter(softcap, q)
         capped = approximate("tanh", scaled / cap, bits) * cap
     scores = capped + bias
-    shares = softmax(scores, (3,), fixed.frac_bits, None if visible.all() else keep)
-    has_keys = Integers.of(visible.any(axis=-1, keepdims=True))
-    sums = _grouped_product(Exact(shares.numerator), exact(v))
-    y = rounded(choose(has_keys, sums / Exact(shares.divisor), 0), q)
+    shares = softmax(scores, (3,), fixed.frac_bits, keep)
+    means = _grouped_product(Exact(shares.numerator), exact(v)) / Exact(shares.divisor)
+    y = rounded(means if keep is None else choose(_any_in_row(keep), means, 0), q)
     y = _merge_heads(_heads_first(y)) if is_packed else y
     if outputs < 4:
         return y if outputs == 1 else (y, k, v)[:outputs]
 
     if qk_matmul_output_mode < 2:
         return y, k, v, rounded(capped if qk_matmul_output_mode else scaled, q)
-    stage = rounded(choose(keep, shares if qk_matmul_output_mode == 3 else scores, 0), q)
+    values = shares if qk_matmul_output_mode == 3 else scores
+    if keep is None:
+        return y, k, v, rounded(values, q)
+    stage = rounded(choose(keep, values, 0), q)
     if qk_matmul_output_mode == 2:
         stage = wrap(element(q), with_infinities(mantissas(stage), keep - 1, format_of(fixed)))
     return y, k, v, stage
@@ -217,10 +235,14 @@ def rotary_embedding(
     if span % 2 or not 0 <= span <= tokens.shape[3]:
         raise InvalidValueError(f"cannot pair {span} features of heads of size {tokens.shape[3]}")
     if position_ids is not None:
-        ids = position_ids.raw
-        for stray in ids[(ids < 0) | (ids >= len(cos_cache))][:1]:
-            raise InvalidIndexError(f"position {stray} is beyond a cache of {len(cos_cache)} rows")
-        cos_cache, sin_cache = cos_cache[ids], sin_cache[ids]
+        ids, rows = integer_values(position_ids, "position_ids"), len(cos_cache)
+        forbid(
+            (ids < 0) | (ids >= rows),
+            lambda index: InvalidIndexError(
+                f"position {ids.item(index)} is beyond a cache of {rows} rows"
+            ),
+        )
+        cos_cache, sin_cache = moves.gathered(cos_cache, ids), moves.gathered(sin_cache, ids)
     wanted = (*tokens.shape[:2], span // 2)
     if sin_cache.shape != cos_cache.shape or cos_cache.shape not in (wanted, (1, *wanted[1:])):
         raise InvalidValueError(

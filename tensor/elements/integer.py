@@ -108,6 +108,8 @@ class IntegerElement(WholeElement):
         """It stays exact, so that it can be compared whatever its size."""
         if isinstance(value, np.ndarray):
             return Exact(_whole_numbers(value))
+        if type(value) is int and self.low <= value <= self.high:
+            return self.adopt(np.array(value, self.storage))
         return exact_number(value)
 
     def _data_of(self, operand: Operand) -> Integers:

@@ -10,6 +10,8 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, DType, Shape
 from fixtensor.tensor.elements.base import Element
 
+_FEW = 32  # Python measures this many, a shape for instance, sooner than NumPy does
+
 
 class RealElement(Element):
     def identical(self, a: Integers, b: Integers) -> bool:
@@ -32,7 +34,9 @@ class WholeElement(RealElement):
     storage: DType
 
     def adopt(self, array: Array) -> Integers:
-        return Integers.of(array)
+        if array.size > _FEW:
+            return Integers.of(array)
+        return Integers(array, max(map(int.bit_length, array.ravel().tolist()), default=0))
 
     def from_raw(self, values: Any) -> Integers:
         data: Integers = self.convert(values, Arithmetic())
