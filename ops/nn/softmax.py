@@ -9,12 +9,13 @@ from fixtensor.fixedpoint.functions import elementary
 from fixtensor.fixedpoint.functions.correct_rounding import rounded_function
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.integers.reductions import extreme, running_total
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.infinities import with_infinities
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.recipes import softmax as softmaxes
-from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import ROW, sample
 from fixtensor.ops.numeric.reductions import kept_shape, reduction
@@ -49,15 +50,12 @@ def _zero_unless(keep: Ints, value: Exact) -> Exact:
     return choose(keep, value, 0)
 
 
-def _rounded_logarithms(
-    value: Exact, is_finite: Array | np.bool_ | None, like: AnyTensor
-) -> AnyTensor:
+def _rounded_logarithms(value: Exact, is_finite: Integers | None, like: AnyTensor) -> AnyTensor:
     """Minus infinity, the logarithm of no weight, goes wherever the mask is false."""
     if is_finite is None:
         return rounded(value, like)
-    keep = Integers(np.asarray(is_finite), 1)
-    finite = mantissas(computed(_zero_unless, keep, value, like=like))
-    return wrap(element(like), with_infinities(finite, keep - 1, fixed_format_of(like)))
+    finite = mantissas(computed(_zero_unless, is_finite, value, like=like))
+    return wrap(element(like), with_infinities(finite, is_finite - 1, fixed_format_of(like)))
 
 
 def _softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
@@ -92,7 +90,8 @@ def softmax_zero(x: AnyTensor, axis: int = -1) -> AnyTensor:
 def _log_softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
     scores, keep = masked_values(x)
     value = softmaxes.log_softmax(scores, axes, x.dtype.frac_bits, keep)
-    is_finite = None if keep is None else keep.array | ~keep.array.any(axes, keepdims=True)
+    # A row that is all masked is uniform, and so finite.
+    is_finite = None if keep is None else keep == extreme("max", keep, axes, keepdims=True)
     return _rounded_logarithms(value, is_finite, x)
 
 
@@ -119,7 +118,7 @@ def hardmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
     if not x.size:
         return x
     positions = np.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis))
-    return rounded(exact(x.argmax(axis, keepdims=True).raw == positions), x)
+    return rounded(exact(x.argmax(axis, keepdims=True) == positions), x)
 
 
 @operator("Hardmax", EXACT, FIXED, rows=rows.as_matrix)
@@ -150,7 +149,7 @@ def reduce_log_sum_exp(x: AnyTensor, axes: Shape) -> AnyTensor:
     if not x.size:
         return _logarithm_of_nothing(x, axes)
     value = softmaxes.log_sum_exp(scores, axes, x.dtype.frac_bits, keep)
-    is_finite = None if keep is None else keep.array.any(axes, keepdims=True)
+    is_finite = None if keep is None else extreme("max", keep, axes, keepdims=True)
     return _rounded_logarithms(value, is_finite, x)
 
 
@@ -167,5 +166,5 @@ def log_cum_sum_exp(x: AnyTensor, *, axis: int = 0) -> AnyTensor:
     (axis,) = _one_axis(x, axis)
     scores, keep = masked_values(x)
     value = softmaxes.running_log_sum_exp(scores, axis, x.dtype.frac_bits, keep)
-    is_finite = None if keep is None else np.logical_or.accumulate(keep.array, axis)
+    is_finite = None if keep is None else running_total(keep, axis) > 0
     return _rounded_logarithms(value, is_finite, x)

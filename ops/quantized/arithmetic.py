@@ -8,9 +8,11 @@ import numpy as np
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.linalg.convolution import convolve
+from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import IMAGE, KERNEL, SCALING, Int8, sample
 from fixtensor.ops.nn.convolution import conv_window
@@ -55,19 +57,24 @@ _SCALES = ("a_scale", "b_scale", "y_scale")
 _INT32 = Tensor(0, np.int32)
 
 
-def _per_line(values: Exact, name: str, matrix: AnyTensor, summed: int) -> Exact:
+def _per_line(values: Exact, name: str, shape: Shape, summed: int) -> Exact:
     """A scale or zero point of a matrix, which must not vary along the axis that is summed."""
-    spread = along_axis(values, name, matrix.shape, -1 if summed == -2 else -2)
+    spread = along_axis(values, name, shape, -1 if summed == -2 else -2)
     if len(spread.shape) == 1:
         spread = spread[None]
-    if spread.shape and (matrix.ndim < 2 or spread.shape[summed] != 1):
+    if spread.shape and (len(shape) < 2 or spread.shape[summed] != 1):
         raise InvalidValueError(f"{name} of shape {values.shape} varies along the summed axis")
     return spread
 
 
+@once_per_constant
+def _centred_matrix(codes: Exact, zero: Exact, name: str, summed: int) -> Exact:
+    return codes - _per_line(zero, name, codes.shape, summed)
+
+
 def _matrix_sums(a: AnyTensor, b: AnyTensor, a_zero: ZeroPoint, b_zero: ZeroPoint) -> Exact:
-    left = exact_codes(a) - _per_line(exact_zero_point(a_zero), "a_zero_point", a, -1)
-    right = exact_codes(b) - _per_line(exact_zero_point(b_zero), "b_zero_point", b, -2)
+    left = _centred_matrix(exact_codes(a), exact_zero_point(a_zero), "a_zero_point", -1)
+    right = _centred_matrix(exact_codes(b), exact_zero_point(b_zero), "b_zero_point", -2)
     sums: Exact = left @ right
     return sums
 
@@ -101,7 +108,7 @@ def qlinear_matmul(
 ) -> AnyTensor:
     """The product of quantised matrices; a may be quantised by rows, and b by columns."""
     left, right, output = exact_scales(fixed, a_scale, b_scale, y_scale)
-    left, right = _per_line(left, "a_scale", a, -1), _per_line(right, "b_scale", b, -2)
+    left, right = _per_line(left, "a_scale", a.shape, -1), _per_line(right, "b_scale", b.shape, -2)
     sums = _matrix_sums(a, b, a_zero_point, b_zero_point)
     # A vector's axis drops out of the product, so it must drop out of the other's scale too.
     left = left[..., 0] if b.ndim == 1 and left.shape else left
@@ -118,11 +125,16 @@ def _one_value(values: Exact, name: str) -> Exact:
     return values.reshape() if values.shape else values
 
 
+@once_per_constant
+def _centred_filters(codes: Exact, zero: Exact) -> Exact:
+    return codes - along_axis(zero, "w_zero_point", codes.shape, 0)
+
+
 def _convolution_sums(
     x: AnyTensor, w: AnyTensor, x_zero: ZeroPoint, w_zero: ZeroPoint, group: int = 1, **window: Any
 ) -> Exact:
     images = exact_codes(x) - _one_value(exact_zero_point(x_zero), "x_zero_point")
-    weights = exact_codes(w) - along_axis(exact_zero_point(w_zero), "w_zero_point", w.shape, 0)
+    weights = _centred_filters(exact_codes(w), exact_zero_point(w_zero))
     sliding = conv_window(x, w.astype(x.dtype), group=group, **window)
     return Exact(convolve(images.numerator, weights.numerator, sliding, group))
 

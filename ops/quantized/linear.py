@@ -8,7 +8,7 @@ from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.integers import fused
-from fixtensor.fixedpoint.integers.array import Ints, stored
+from fixtensor.fixedpoint.integers.array import Ints, forbid, stored
 from fixtensor.fixedpoint.integers.intrinsics import clamp, where
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unbounded
 from fixtensor.fixedpoint.mantissas.infinities import split_infinities
@@ -49,9 +49,13 @@ def exact_scales(fixed: type[Fixed], *scales: Scale) -> list[Exact]:
 def exact_zero_point(value: ZeroPoint) -> Exact:
     """Orion's zero points are fixed-point numbers, so any whole numbers will do."""
     zero = exact(0 if value is None else value)
+    if zero.denominator == 1:
+        return zero
     wholes = zero.quantized(0)
-    if zero.denominator > 1 and np.any(getattr(wholes != zero, "array", True)):
-        raise InvalidValueError("a zero point must be a whole number; round it first")
+    forbid(
+        wholes != zero,
+        lambda _: InvalidValueError("a zero point must be a whole number; round it first"),
+    )
     return wholes
 
 
