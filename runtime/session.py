@@ -14,6 +14,7 @@ from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.formats import format_named
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
 from fixtensor.runtime.analysis.compatibility import warn_of_unpromised
+from fixtensor.runtime.batching.executors import run_batches
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import ModelSource, read_model
@@ -89,8 +90,6 @@ class Session:
         executor: Executor | None = None,
     ) -> Iterator[list[Value]]:
         """Yield all outputs for each batch, in order: of one feed cut by rows, or of many feeds."""
-        from fixtensor.runtime.batching.executors import run_batches  # it builds on this class
-
         return run_batches(self, input_feed, batch_size=batch_size, executor=executor)
 
     def trace(self, input_feed: Mapping[str, Any]) -> Trace:

@@ -9,7 +9,7 @@ from typing import Any
 from fixtensor.fixedpoint.errors import FileError, UnsupportedError
 from fixtensor.fixedpoint.limits import current_limits
 from fixtensor.runtime.batching.executors import receive, session_key
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.batching.runnable import Runnable
 
 try:
     import distributed
@@ -20,7 +20,7 @@ except ImportError as error:
 class _SessionPlugin(distributed.WorkerPlugin):
     """The scheduler sends this once to each worker, also to one that joins or restarts later."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Runnable) -> None:
         self.name = session_key(session)
         self._pickled, self._limits = pickle.dumps(session), current_limits()
 
@@ -29,7 +29,7 @@ class _SessionPlugin(distributed.WorkerPlugin):
 
 
 @contextmanager
-def cluster_executor(address: str, session: Session) -> Iterator[Executor]:
+def cluster_executor(address: str, session: Runnable) -> Iterator[Executor]:
     connect: Any = distributed.Client
     try:
         client = connect(address, set_as_default=False)

@@ -12,20 +12,20 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.limits import Limits, current_limits, limits
+from fixtensor.runtime.batching.runnable import Runnable
 from fixtensor.runtime.batching.splitting import Batches, Feed
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.session import Session
 
 Outputs = list[Value]
 
 # Tasks name their session by a key, so that a process that has it need not be sent it again.
-_keys: WeakKeyDictionary[Session, str] = WeakKeyDictionary()
-_sessions: WeakValueDictionary[str, Session] = WeakValueDictionary()
-_received: deque[Session] = deque(maxlen=4)  # keeps a worker's latest sessions alive
+_keys: WeakKeyDictionary[Runnable, str] = WeakKeyDictionary()
+_sessions: WeakValueDictionary[str, Runnable] = WeakValueDictionary()
+_received: deque[Runnable] = deque(maxlen=4)  # keeps a worker's latest sessions alive
 
 
 def run_batches(
-    session: Session,
+    session: Runnable,
     input_feed: Feed | Iterable[Feed],
     *,
     batch_size: int | None = None,
@@ -43,7 +43,7 @@ def run_batches(
 
 
 def answered(
-    session: Session, feeds: Iterable[Feed], executor: Executor | None = None
+    session: Runnable, feeds: Iterable[Feed], executor: Executor | None = None
 ) -> Iterator[tuple[Feed, Outputs]]:
     """Each feed with its outputs. An error names the batch in which it arose."""
     if executor is None:
@@ -69,20 +69,20 @@ def in_batch(error: FixtensorError, feeds: Iterable[Feed], batch: int) -> Fixten
     return error
 
 
-def _attempt(session: Session, feed: Feed) -> Outputs | FixtensorError:
+def _attempt(session: Runnable, feed: Feed) -> Outputs | FixtensorError:
     try:
         return session.run(None, feed)
     except FixtensorError as error:
         return error
 
 
-def session_key(session: Session) -> str:
+def session_key(session: Runnable) -> str:
     key = _keys.setdefault(session, uuid.uuid4().hex)
     _sessions[key] = session
     return key
 
 
-def receive(key: str, pickled: bytes, bounds: Limits) -> Session:
+def receive(key: str, pickled: bytes, bounds: Limits) -> Runnable:
     """Build, in a worker, the session that the caller's process pickled."""
     if (session := _sessions.get(key)) is None:
         with limits(**asdict(bounds)):
@@ -109,7 +109,7 @@ class _Task:
 class _Dispatcher:
     """Keeps an executor's workers busy, with no more tasks in flight than that takes."""
 
-    def __init__(self, session: Session, executor: Executor) -> None:
+    def __init__(self, session: Runnable, executor: Executor) -> None:
         self._session, self._executor = session, executor
         self._tasks: deque[_Task] = deque()
         # Executors have no public size, but the standard ones and their imitators agree on this.

@@ -9,10 +9,10 @@ from fixtensor.fixedpoint.arithmetic import arithmetic
 from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError, located
 from fixtensor.fixedpoint.mantissas.outside_values import as_array
 from fixtensor.runtime.analysis.independence import row_width
+from fixtensor.runtime.batching.runnable import Runnable
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.planning.feeds import converted_feeds
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.session import Session, plan_of
 from fixtensor.tensor.tensor import Tensor
 
 Feed = Mapping[str, Any]
@@ -23,7 +23,7 @@ _BATCH_ELEMENTS, _BATCH_ROWS = 2**20, 4096
 _FEW_ROWS = 8
 
 
-def converted(session: Session, feed: Feed) -> dict[str, Value]:
+def converted(session: Runnable, feed: Feed) -> dict[str, Value]:
     """A feed as the session computes with it."""
     with arithmetic(session.arithmetic):
         return converted_feeds(feed, session.get_inputs(), session.dtype)
@@ -37,7 +37,7 @@ class Batches:
     they are split if that provably changes no bit, or if `batch_size` asks for it.
     """
 
-    def __init__(self, session: Session, feed: Feed, batch_size: int | None = None) -> None:
+    def __init__(self, session: Runnable, feed: Feed, batch_size: int | None = None) -> None:
         if batch_size is not None and (not isinstance(batch_size, int) or batch_size < 1):
             raise InvalidValueError(f"batch_size must be a positive int, not {batch_size!r}")
         self._session, self._feed = session, dict(feed)
@@ -121,7 +121,7 @@ class Batches:
                 one_row = converted(self._session, self._cut(names, range(1)))
             except InvalidValueError:  # another axis may have to be as long as the first
                 return None
-            return row_width(plan_of(self._session), one_row, names)
+            return row_width(self._session._plan, one_row, names)
 
     @property
     def has_independent_rows(self) -> bool:
