@@ -17,7 +17,8 @@ from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.files import staged
 from fixtensor.runtime.report import wording
-from fixtensor.runtime.report.results import NodeReport, Report
+from fixtensor.runtime.report.measurements import NodeReport
+from fixtensor.runtime.report.results import Report
 from fixtensor.runtime.report.survey import USUAL_FORMATS, Survey
 
 _FILE = click.Path(dir_okay=False, path_type=Path)

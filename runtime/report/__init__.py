@@ -1,4 +1,8 @@
-"""Compares fixed-point runs with the float model: which format does it need, and at what cost?"""
+"""Compares fixed-point runs with the float model: which format does it need, and at what cost?
+
+`survey` tries formats, each in a `trial` that keeps a `tally` against the `reference`. That gives
+`measurements`, which `wording`, `plots` and `page` present, and which `results` hands to users.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -4,7 +4,7 @@ from importlib.resources import files
 
 from fixtensor.fixedpoint.errors import UnsupportedError
 from fixtensor.runtime.report import wording
-from fixtensor.runtime.report.results import Report
+from fixtensor.runtime.report.measurements import Measurements
 from fixtensor.runtime.report.trial import JUMP
 
 try:
@@ -17,7 +17,7 @@ except ImportError as error:
     ) from error
 
 
-def page(report: Report, title: str) -> str:
+def page(report: Measurements, title: str) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from fixtensor.runtime.report.results import FormatReport, NodeReport, Report
+from fixtensor.runtime.report.measurements import FormatReport, Measurements, NodeReport
 from fixtensor.runtime.report.wording import by_width, label, peak, whole_bits
 
 _MAIN, _FAULT, _JUMP, _FAINT = "#1f62c4", "#b42318", "#b26a00", "#5b6675"
@@ -38,7 +38,7 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def plots(report: Report) -> str:
+def plots(report: Measurements) -> str:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
         figure = Figure(figsize=(10, 6.6), layout="constrained")
@@ -56,7 +56,7 @@ def plots(report: Report) -> str:
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
-def _draw_errors(axes: Axes, report: Report, others: _Coloured) -> None:
+def _draw_errors(axes: Axes, report: Measurements, others: _Coloured) -> None:
     main = report.main
     positions = {node.output: position for position, node in enumerate(main.nodes)}
 

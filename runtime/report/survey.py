@@ -14,8 +14,9 @@ from fixtensor.fixedpoint.scalar import Fixed, class_of, format_of
 from fixtensor.runtime.batching.splitting import Batches, converted
 from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import ModelSource
+from fixtensor.runtime.report.measurements import FormatReport
 from fixtensor.runtime.report.reference import FloatModel
-from fixtensor.runtime.report.results import FormatReport, Report
+from fixtensor.runtime.report.results import Report
 from fixtensor.runtime.report.trial import Trial
 from fixtensor.runtime.session import Session, model_of, plan_of
 from fixtensor.tensor.tensor import Tensor

@@ -18,7 +18,12 @@ from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.planning.feeds import converted_feeds
 from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import PlannedNode, Value
-from fixtensor.runtime.report.results import FormatReport, NodeReport, OutputReport, WeightReport
+from fixtensor.runtime.report.measurements import (
+    FormatReport,
+    NodeReport,
+    OutputReport,
+    WeightReport,
+)
 from fixtensor.runtime.report.tally import FLOAT32_EPSILON, Tally, flattened
 from fixtensor.runtime.rewrites.patterns import fuse_patterns
 from fixtensor.tensor.operands import data, element, model_constant

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fixtensor.fixedpoint.formats import format_named
-from fixtensor.runtime.report.results import FormatReport, NodeReport, Report
+from fixtensor.runtime.report.measurements import FormatReport, Measurements, NodeReport
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ def label(run: FormatReport) -> str:
     return f"{run.dtype}{' --fuse' if run.fuse else ''}"
 
 
-def subject(report: Report) -> str:
+def subject(report: Measurements) -> str:
     arithmetic = report.arithmetic.preset or "amended"
     return f"{label(report.main)}, {arithmetic} arithmetic, {_counted(report.samples, 'sample')}"
 
@@ -30,7 +30,7 @@ def remark(node: NodeReport) -> str:
     return "jump" if node.jumps else ""
 
 
-def by_width(report: Report) -> list[FormatReport]:
+def by_width(report: Measurements) -> list[FormatReport]:
     def width(run: FormatReport) -> tuple[int, int, bool]:
         fmt = format_named(run.dtype)
         return fmt.magnitude_bits, -fmt.frac_bits, run.fuse
@@ -68,7 +68,7 @@ def output_table(run: FormatReport) -> Table:
     return Table("<>>", ("output", "error", "same top-1"), rows)
 
 
-def format_table(report: Report) -> Table:
+def format_table(report: Measurements) -> Table:
     header = "format", "runs", "overflows", "bits left", "weights to zero", "error", "top-1", ""
     rows: list[tuple[str, ...]] = [
         (
@@ -96,7 +96,7 @@ def faults(run: FormatReport) -> Iterator[tuple[str, str]]:
             yield _place(node), node.fault or reach
 
 
-def findings(report: Report) -> Iterator[str]:
+def findings(report: Measurements) -> Iterator[str]:
     run = report.main
     if places := len(list(faults(run))):
         outcome = "runs, but leaves its range" if run.runs else "overflows or fails"
@@ -115,7 +115,7 @@ def findings(report: Report) -> Iterator[str]:
         yield "The error does not jump at any node."
 
 
-def recommendation(report: Report) -> str | None:
+def recommendation(report: Measurements) -> str | None:
     if report.tolerance is None:
         return None
     if best := report.recommended:

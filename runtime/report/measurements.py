@@ -1,0 +1,108 @@
+"""What an inspection found, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fixtensor.fixedpoint.arithmetic import Arithmetic
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    """One output of a node, or an input of the model. A figure that does not apply is None."""
+
+    name: str
+    op_type: str
+    output: str
+    low: float | None
+    high: float | None
+    """The range in the float model, without masks."""
+    bits_used: int | None
+    """The bits before the point that the range needs."""
+    bits_left: int | None
+    error: float | None
+    """The largest absolute difference from the float model."""
+    jumps: bool
+    """Whether the error is far above that of the node's inputs."""
+    overflows: bool
+    fault: str | None
+    """The first error that the node raised."""
+
+
+@dataclass(frozen=True)
+class WeightReport:
+    """How many elements of a constant did not survive the conversion."""
+
+    name: str
+    size: int
+    zeroed: int
+    infinite: int
+    overflowing: int
+
+
+@dataclass(frozen=True)
+class OutputReport:
+    name: str
+    error: float | None
+    """None for labels, indices and the like."""
+    agreeing: int
+    compared: int
+    """Rows by their top-1 along the last axis; labels and the like one by one."""
+
+
+@dataclass(frozen=True)
+class FormatReport:
+    dtype: str
+    fuse: bool
+    runs: bool
+    """Whether a Session would get through the samples without an error."""
+    complete: bool
+    """False if a fault left nothing to go on with, so that later nodes lack some samples."""
+    load_fault: str | None
+    nodes: tuple[NodeReport, ...]
+    weights: tuple[WeightReport, ...]
+    """Only those that lost something."""
+    outputs: tuple[OutputReport, ...]
+
+    @property
+    def error(self) -> float | None:
+        """The largest error of any output."""
+        return max((out.error for out in self.outputs if out.error is not None), default=None)
+
+    @property
+    def top1(self) -> float | None:
+        """The share of rows that agree, in the first output that can be so compared."""
+        return next((out.agreeing / out.compared for out in self.outputs if out.compared), None)
+
+    @property
+    def bits_left(self) -> int | None:
+        return min((n.bits_left for n in self.nodes if n.bits_left is not None), default=None)
+
+    @property
+    def first_jump(self) -> NodeReport | None:
+        return next((node for node in self.nodes if node.jumps), None)
+
+    @property
+    def overflows(self) -> tuple[NodeReport, ...]:
+        return tuple(node for node in self.nodes if node.overflows)
+
+    def meets(self, tolerance: float) -> bool:
+        """Whether it runs, with numbers within the tolerance and all other outputs equal."""
+        return self.runs and all(
+            out.agreeing == out.compared if out.error is None else out.error <= tolerance
+            for out in self.outputs
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Measurements:
+    samples: int
+    arithmetic: Arithmetic
+    formats: tuple[FormatReport, ...]
+    """The format that was asked for, and then the others that were tried."""
+    tolerance: float | None
+    recommended: FormatReport | None
+
+    @property
+    def main(self) -> FormatReport:
+        return self.formats[0]
