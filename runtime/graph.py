@@ -1,4 +1,4 @@
-"""A model as plain Python data. Only `model_file`, `load` and `schemas` know protobuf."""
+"""A model as plain Python data. `loading` makes it from protobuf."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""What operators share: reading arguments, images, and the precision of recipes."""
+"""What operators share: reading arguments, images, biases, and the precision of recipes."""
