@@ -18,9 +18,26 @@ from fixtensor.tensor.operands import element, exact, fixed_format_of, parameter
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = [
-    *("sigmoid", "softplus", "softsign", "gelu", "swish", "mish", "elu", "selu", "celu"),
-    *("hard_sigmoid", "hard_swish", "leaky_relu", "p_relu", "prelu", "thresholded_relu", "shrink"),
-    *("swi_glu", "swiglu", "ge_glu", "geglu"),
+    "celu",
+    "elu",
+    "ge_glu",
+    "geglu",
+    "gelu",
+    "hard_sigmoid",
+    "hard_swish",
+    "leaky_relu",
+    "mish",
+    "p_relu",
+    "prelu",
+    "selu",
+    "shrink",
+    "sigmoid",
+    "softplus",
+    "softsign",
+    "swi_glu",
+    "swiglu",
+    "swish",
+    "thresholded_relu",
 ]
 
 sigmoid = method_operator("Sigmoid", FIXED, hints=hints.lookup, rows=rows.broadcast)

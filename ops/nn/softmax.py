@@ -27,8 +27,14 @@ from fixtensor.tensor.operands import computed, element, exact, fixed_format_of,
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = [
-    *("softmax", "softmax_zero", "log_softmax", "logsoftmax", "hardmax"),
-    *("reduce_log_sum", "reduce_log_sum_exp", "log_cum_sum_exp"),
+    "hardmax",
+    "log_cum_sum_exp",
+    "log_softmax",
+    "logsoftmax",
+    "reduce_log_sum",
+    "reduce_log_sum_exp",
+    "softmax",
+    "softmax_zero",
 ]
 
 _WEIGHTS = "m = max x; e = exp(x - m) at f + 16 bits, half even"
