@@ -1,6 +1,7 @@
 """How Cairo code calls Orion's operators, where they are given no attributes."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from fixtensor import ops
 from fixtensor.ops.registry import key_of
@@ -22,7 +23,7 @@ _METHODS = (
 _ACTIVATIONS = ops.relu, ops.sigmoid, ops.softplus, ops.softsign
 _SYMBOLS = {ops.add: "+", ops.sub: "-", ops.mul: "*", ops.div: "/"}
 
-_CALLS = {
+_CALLS: dict[Callable[..., Any], Call] = {
     **{f: Call(1, f"input_0.{f.__name__}()") for f in _METHODS},
     **{f: Call(1, f"NNTrait::{f.__name__}(@input_0)") for f in _ACTIVATIONS},
     **{f: Call(2, f"input_0 {s} input_1", f.__name__.title()) for f, s in _SYMBOLS.items()},
