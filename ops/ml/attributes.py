@@ -82,7 +82,7 @@ def integers(values: IntAttribute, name: str, count: int | None = None) -> Array
     array = plain_array(() if values is None else values)
     if array.size and array.dtype.kind not in "biu":
         raise InvalidTypeError(f"{name} must be integers, not {array.dtype}")
-    return _vector(Tensor.from_raw(array, INT64).raw, name, count)
+    return _vector(INT64.raw(INT64.from_raw(array)), name, count)
 
 
 def check_indices(indices: Array, name: str, limit: int) -> Array:
