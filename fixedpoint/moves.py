@@ -38,7 +38,8 @@ def moved(x: Values, view: View) -> Values:
 
 def gathered(x: Values, indices: Integers | Array, axis: int = 0) -> Values:
     """The slices along an axis at these indices, of which negative ones count from the end."""
-    indices = _integers(indices)
+    if not isinstance(indices, Integers):  # a tight bound would cost a scan, and serve nothing
+        indices = Integers(np.asarray(indices, np.int64), 63)
     if type(indices) is Integers and not indices.shape:  # one known index: a view, not a copy
         return _along(x, axis, indices.item())
     if isinstance(x, Integers):
@@ -58,16 +59,13 @@ def concatenated(parts: Sequence[Values], axis: int = 0) -> Values:
 
 
 def where(condition: Integers | Array, if_true: Values, if_false: Values) -> Values:
-    condition = _integers(condition)
+    if not isinstance(condition, Integers):
+        condition = Integers(np.asarray(condition, bool), 1)
     if isinstance(if_true, Integers):
         return cast(Values, intrinsics.where(condition, if_true, if_false))
     if isinstance(if_true, Exact):
         return cast(Values, choose(condition, if_true, cast(Exact, if_false)))
     return cast(Values, if_true._where(condition, cast(Any, if_false)))
-
-
-def _integers(values: Integers | Array) -> Integers:
-    return values if isinstance(values, Integers) else Integers.of(values)
 
 
 def _along(x: Values, axis: int, index: int | slice | None) -> Values:
@@ -134,14 +132,16 @@ def stack(parts: Sequence[Values], axis: int = 0) -> Values:
 
 def tile(x: Values, counts: Sequence[int]) -> Values:
     """Repeat the whole along each axis."""
-    axes = list(zip(counts, x.shape, strict=True))
-    shape = [count * size for count, size in axes]
+    shape = [count * size for count, size in zip(counts, x.shape, strict=True)]
     if 0 in shape:  # the other counts may then be too large for any array
         return zeros(x, *shape)
-    # Each axis gets a new one before it. Leaving out those of size 1 keeps within NumPy's rank.
-    pairs = [pair for count, size in axes for pair in ((1, count), (size, size)) if pair[1] > 1]
-    spaced = reshape(x, *[old for old, _ in pairs])
-    return reshape(broadcast(spaced, tuple(new for _, new in pairs)), *shape)
+    for axis in reversed(range(len(shape))):
+        if counts[axis] != 1:
+            # Reshaping a broadcast would do, but copies short rows 25 times more slowly.
+            outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
+            copies = gathered(reshape(x, outer, 1, inner), np.zeros(counts[axis], np.intp), 1)
+            x = reshape(copies, *x.shape[:axis], *shape[axis:])
+    return x
 
 
 def diagonal(x: Values, first: int, second: int) -> Values:
@@ -154,7 +154,7 @@ def diagonal(x: Values, first: int, second: int) -> Values:
 
 def take_along(x: Values, indices: Array, axis: int) -> Values:
     """For each index, the element at its own place but for the coordinate along `axis`."""
-    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
     coordinates[axis] = indices
     return cast(Values, x[*coordinates])
 
@@ -182,15 +182,20 @@ def extend(x: Values, widths: Widths, mode: str) -> Values:
 
     A reflection is shorter than its axis.
     """
-    for axis, (before, after) in enumerate(widths, len(x.shape) - len(widths)):
-        if before or after:
-            last = x.shape[axis] - 1
-            outside = np.concatenate([np.arange(-before, 0), last + 1 + np.arange(after)])
-            if mode == "reflect":
-                sources = last - abs(last - abs(outside))
-            else:
-                sources = outside % (last + 1) if mode == "wrap" else outside.clip(0, last)
-            margins = gathered(x, sources, axis)
-            head, tail = (_along(margins, axis, s) for s in (slice(before), slice(before, None)))
-            x = concatenated([head, x, tail], axis)
+    padded = {axis: pair for axis, pair in enumerate(widths, -len(widths)) if any(pair)}
+    if len(padded) > 1 and math.prod(x.shape[: (first := min(padded))]) > 1:
+        # One pass, with positions that all the images of a batch share.
+        pixels = Integers.of(np.arange(math.prod(x.shape[first:])).reshape(x.shape[first:]))
+        images = reshape(x, *x.shape[:first], math.prod(pixels.shape))
+        return gathered(images, extend(pixels, widths[first:], mode), -1)
+    for axis, (before, after) in padded.items():
+        last = x.shape[axis] - 1
+        outside = np.concatenate([np.arange(-before, 0), last + 1 + np.arange(after)])
+        if mode == "reflect":
+            sources = last - abs(last - abs(outside))
+        else:
+            sources = outside % (last + 1) if mode == "wrap" else outside.clip(0, last)
+        margins = gathered(x, sources, axis)
+        head, tail = _along(margins, axis, np.s_[:before]), _along(margins, axis, np.s_[before:])
+        x = concatenated([head, x, tail], axis)
     return x

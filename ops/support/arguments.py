@@ -73,7 +73,8 @@ def integer_values(values: Any, name: str) -> Integers:
     tensor = values if isinstance(values, Tensor) else Tensor(values, INT64)
     if not isinstance(kind := element(tensor), IntegerElement):
         raise InvalidTypeError(f"{name} must be integers, not {kind.name}; use astype()")
-    return data(tensor) if kind.high <= INT64.high else INT64.from_raw(tensor.raw)
+    wholes: Integers = INT64.from_raw(tensor.raw) if kind.name == "uint64" else data(tensor)
+    return wholes
 
 
 def integer_array(values: Any, name: str) -> Array:

@@ -52,8 +52,11 @@ def index_array(
 def gathered_rows(
     parts: Sequence[tuple[Array, AnyTensor]], shape: Shape, like: AnyTensor
 ) -> AnyTensor:
-    """Put together a tensor that was computed in parts: each is row numbers, and those rows."""
+    """Put together a tensor that was computed in parts: each is row numbers, and those rows.
+
+    Every row lies in one part.
+    """
     if not parts:
         return moves.zeros(like, *shape)
-    numbers, rows = zip(*parts, strict=True)
-    return moves.gathered(moves.concatenated(rows), np.argsort(np.concatenate(numbers)))
+    order = np.argsort(np.concatenate([numbers for numbers, _ in parts]))
+    return moves.gathered(moves.concatenated([rows for _, rows in parts]), order)
