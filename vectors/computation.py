@@ -10,6 +10,7 @@ from fixtensor.runtime.batching.splitting import Batches, Feed, converted
 from fixtensor.runtime.session import Session
 from fixtensor.vectors.case import Case
 from fixtensor.vectors.checking.verification import check_case
+from fixtensor.vectors.runs import lazy_trace, named_outputs
 
 # One feed of many samples, or an item for each case.
 Cases = Feed | Batches | Iterable[Feed | Case]
@@ -55,11 +56,10 @@ def _completed(session: Session, given: Feed | Case, number: int, trace: bool) -
 
 
 def _with_results(session: Session, case: Case, trace: bool) -> Case:
-    if trace:
-        run = session.trace(case.inputs)
-        return replace(case, inputs=run.inputs, outputs=run.outputs, trace=run.nodes)
-    names = [info.name for info in session.get_outputs()]
-    return replace(case, outputs=dict(zip(names, session.run(None, case.inputs), strict=True)))
+    """A line has its outputs before its trace, so the model runs again while that is written."""
+    case = replace(case, inputs=converted(session, case.inputs))
+    case = replace(case, outputs=named_outputs(session, case.inputs))
+    return replace(case, trace=lazy_trace(session, case.inputs)) if trace else case
 
 
 def _rows(session: Session, batches: Batches, executor: Executor | None) -> Iterator[Case]:

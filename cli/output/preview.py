@@ -7,7 +7,7 @@ from fixtensor.cli.output.results import Piece, Results, as_grid
 from fixtensor.cli.output.terminal import aligned, counted, printable
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.tensor.tensor import Tensor
-from fixtensor.vectors.folder.encoding import Json
+from fixtensor.vectors.folder.json_lines import Json
 
 _ROWS, _COLUMNS = 20, 12
 

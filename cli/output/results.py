@@ -12,7 +12,8 @@ from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.folder.digest import OutputDigest, digest
-from fixtensor.vectors.folder.encoding import as_tensor, compact, encode_value
+from fixtensor.vectors.folder.encoding import as_tensor, encode_value
+from fixtensor.vectors.folder.json_lines import compact
 
 # The outputs of one batch, by name, each ready to follow the last along its first axis.
 Piece = Mapping[str, Value]

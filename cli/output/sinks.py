@@ -17,7 +17,7 @@ from fixtensor.runtime.files import staged
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor
-from fixtensor.vectors.folder.encoding import decimal_strings
+from fixtensor.vectors.folder.json_lines import decimal_strings
 
 Sink = Callable[[Piece], None]
 

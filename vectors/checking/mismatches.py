@@ -1,11 +1,13 @@
 """Finds the first place at which stored values depart from computed ones, and puts it in words."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, islice
 
 import numpy as np
 
 from fixtensor.fixedpoint.errors import at_index
-from fixtensor.fixedpoint.hints import Hint
+from fixtensor.fixedpoint.hints import Hint, raw_part
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.trace import NodeTrace
@@ -56,36 +58,62 @@ def in_named(
             yield f"{role} {name!r} is {'missing' if name in computed else 'not computed'}"
 
 
-def in_nodes(stored: Sequence[NodeTrace], computed: Sequence[NodeTrace]) -> Iterator[str]:
-    """Compare the values of the stored nodes, which may be only some of the model's."""
-    by_name = {node.name: node for node in computed}
+def in_traces(
+    stored: Iterable[NodeTrace], computed: Sequence[NodeTrace]
+) -> tuple[list[str], list[str]]:
+    """The first difference in values and the first in hints, if any, of each stored node.
+
+    These may be only some of the model's. In running order they take one pass through `computed`.
+    """
+    in_values, in_hints, later = list[str](), list[str](), iter(computed)
     for node in stored:
-        if (other := by_name.get(node.name)) is None or other.op_type != node.op_type:
-            yield f"the model has no node {node.name!r} ({node.op_type})"
-            continue
-        # An input may be a parameter that a node takes unrounded, and a trace then leaves out.
-        shared = {name: value for name, value in other.inputs.items() if name in node.inputs}
-        inputs = {name: node.inputs[name] for name in shared}
-        yield from in_named(f"node {node.name!r}, input", inputs, shared)
-        yield from in_named(f"node {node.name!r}, output", node.outputs, other.outputs)
+        other = _named(node.name, later) or _named(node.name, later := iter(computed))
+        in_values += islice(_in_node(node, other), 1)
+        other = other or replace(node, hints=(), inner_hints={})
+        in_hints += islice(chain(_in_hints(node, other), _in_inner_hints(node, other)), 1)
+    return in_values, in_hints
 
 
-def in_hints(stored: Sequence[NodeTrace], computed: Sequence[NodeTrace]) -> Iterator[str]:
+def _named(name: str, nodes: Iterator[NodeTrace]) -> NodeTrace | None:
+    return next((node for node in nodes if node.name == name), None)
+
+
+def _in_node(stored: NodeTrace, computed: NodeTrace | None) -> Iterator[str]:
+    if computed is None or computed.op_type != stored.op_type:
+        yield f"the model has no node {stored.name!r} ({stored.op_type})"
+        return
+    # An input may be a parameter that a node takes unrounded, and a trace then leaves out.
+    shared = {name: value for name, value in computed.inputs.items() if name in stored.inputs}
+    inputs = {name: stored.inputs[name] for name in shared}
+    yield from in_named(f"node {stored.name!r}, input", inputs, shared)
+    yield from in_named(f"node {stored.name!r}, output", stored.outputs, computed.outputs)
+
+
+def _in_hints(stored: NodeTrace, computed: NodeTrace) -> Iterator[str]:
     """Compare each kind of hint that a stored node has, so that new kinds break no old folder."""
-    by_name = {node.name: node.hints for node in computed}
-    for node in stored:
-        for kind in dict.fromkeys(hint.kind for hint in node.hints):
-            ours = [hint for hint in node.hints if hint.kind == kind]
-            theirs = [hint for hint in by_name.get(node.name, ()) if hint.kind == kind]
-            place = f"node {node.name!r}, {kind} hint"
-            yield from _unequal(f"{place}s", len(ours), len(theirs))
-            for position, pair in enumerate(zip(ours, theirs, strict=False)):
-                yield from _in_hint(f"{place} {position}", *pair)
+    for kind in dict.fromkeys(hint.kind for hint in stored.hints):
+        ours = [hint for hint in stored.hints if hint.kind == kind]
+        theirs = [hint for hint in computed.hints if hint.kind == kind]
+        place = f"node {stored.name!r}, {kind} hint"
+        yield from _unequal(f"{place}s", len(ours), len(theirs))
+        for position, pair in enumerate(zip(ours, theirs, strict=False)):
+            yield from _in_hint(f"{place} {position}", *pair)
+
+
+def _in_inner_hints(stored: NodeTrace, computed: NodeTrace) -> Iterator[str]:
+    for name, hint in stored.inner_hints.items():
+        place = f"node {stored.name!r}, inner hint {name!r}"
+        if (other := computed.inner_hints.get(name)) is None:
+            yield f"{place} is not computed"
+        else:
+            yield from _unequal(f"the kind of {place}", hint.kind, other.kind)
+            yield from _in_hint(place, hint, other)
 
 
 def _in_hint(place: str, stored: Hint, computed: Hint) -> Iterator[str]:
-    for name, values in stored.values.items():
+    for name in stored.values:
         if name in computed.values:
-            yield from in_arrays(f"{place}, {name}", np.asarray(values), computed.values[name])
+            parts = raw_part(stored, name), raw_part(computed, name)
+            yield from in_arrays(f"{place}, {name}", *parts)
         else:
             yield f"{place} has no {name!r}"

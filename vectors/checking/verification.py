@@ -14,7 +14,8 @@ from fixtensor.vectors.checking import mismatches
 from fixtensor.vectors.folder.checksums import check_checksums
 from fixtensor.vectors.folder.encoding import encode_parameter, member
 from fixtensor.vectors.folder.parameters import exact_parameters, quantised_parameters
-from fixtensor.vectors.folder.reader import VectorFolder
+from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
+from fixtensor.vectors.runs import lazy_trace, named_outputs
 
 
 def verify(
@@ -31,7 +32,7 @@ def verify(
     with portable_build(not fast):
         stored = VectorFolder(folder)
         _forbid(_in_parameters(stored))
-        for case in stored:
+        for case in streamed_cases(stored):
             check_case(stored.session, case)
             if progress:
                 progress(1)
@@ -80,11 +81,9 @@ def check_case(session: Session, case: Case) -> None:
 
 def _recompute(session: Session, case: Case) -> tuple[Iterator[str], Iterator[str]]:
     """The differences in the case's values, and those in its hints."""
+    outputs = named_outputs(session, case.inputs)
+    in_outputs = mismatches.in_named("output", case.outputs or {}, outputs)
     if case.trace is None:
-        names = [info.name for info in session.get_outputs()]
-        outputs = dict(zip(names, session.run(None, case.inputs), strict=True))
-        return mismatches.in_named("output", case.outputs or {}, outputs), iter(())
-    trace = session.trace(case.inputs)
-    in_outputs = mismatches.in_named("output", case.outputs or {}, trace.outputs)
-    in_nodes = mismatches.in_nodes(case.trace, trace.nodes)
-    return itertools.chain(in_nodes, in_outputs), mismatches.in_hints(case.trace, trace.nodes)
+        return in_outputs, iter(())
+    in_nodes, in_hints = mismatches.in_traces(case.trace, lazy_trace(session, case.inputs))
+    return itertools.chain(in_nodes, in_outputs), iter(in_hints)

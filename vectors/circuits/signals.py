@@ -10,7 +10,8 @@ from typing import TypeAlias
 import numpy as np
 
 from fixtensor.fixedpoint.errors import DomainError, InvalidValueError, UnsupportedError, at_index
-from fixtensor.fixedpoint.shapes import Array
+from fixtensor.fixedpoint.hints import Hint, raw_part, shape_of
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.trace import NodeTrace, Trace
@@ -37,23 +38,63 @@ class Signal:
         return largest_magnitude(self.values)
 
 
-def named_hints(node: NodeTrace) -> Iterator[tuple[str, Array]]:
-    """`NODE.remainder` and the like; `NODE.0.remainder` where several hints have that part."""
+@dataclass(frozen=True)
+class HintPart:
+    """One array of a hint, which is made only if it becomes a signal."""
+
+    hint: Hint
+    name: str
+    is_inner: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self.hint)
+
+
+def named_hints(node: NodeTrace) -> Iterator[tuple[str, HintPart]]:
+    """`NODE.NAME.PART` for the inner hints. Then `NODE.remainder` and the like, which is
+    `NODE.0.remainder` where several of the node's own hints have that part."""
+    for name, hint in node.inner_hints.items():
+        for part in hint.values:
+            yield f"{node.name}.{name}.{part}", HintPart(hint, part, is_inner=True)
     counts = Counter(part for hint in node.hints for part in hint.values)
     for position, hint in enumerate(node.hints):
-        for part, values in hint.values.items():
+        for part in hint.values:
             place = node.name if counts[part] == 1 else f"{node.name}.{position}"
-            yield f"{place}.{part}", values
+            yield f"{place}.{part}", HintPart(hint, part)
 
 
 def named_values(trace: Trace) -> dict[str, Value]:
     """Every tensor and hint, in the order in which they are needed or made."""
-    values = dict(trace.inputs)
-    for node in trace.nodes:
-        values |= node.inputs
-        values |= {name: hint for name, hint in named_hints(node) if name not in values}
-        values |= node.outputs
-    return values | dict(trace.outputs)
+    return chosen_values(trace.inputs, trace.nodes, trace.outputs, sources=None)
+
+
+def chosen_values(
+    inputs: Mapping[str, Value],
+    nodes: Iterable[NodeTrace],
+    outputs: Mapping[str, Value],
+    sources: Collection[str] | None,
+) -> dict[str, Value]:
+    """Like `named_values`, but with None for the nodes' values that none of the `sources` reads.
+
+    Where names clash, a tensor goes before a hint, and any other hint before an inner one.
+    """
+    values, inner = dict(inputs), set[str]()
+
+    def put(name: str, value: Value) -> None:
+        is_read = sources is None or name in sources or name + _TRANSPOSED in sources
+        values[name] = value if is_read else None
+        (inner.add if isinstance(value, HintPart) and value.is_inner else inner.discard)(name)
+
+    for node in nodes:
+        for name, value in node.inputs.items():
+            put(name, value)
+        for name, part in named_hints(node):
+            if name not in values or (name in inner and not part.is_inner):
+                put(name, part)
+        for name, value in node.outputs.items():
+            put(name, value)
+    return values | dict(outputs)
 
 
 def stored_name(source: str, known: Collection[str]) -> str:
@@ -71,8 +112,8 @@ def stored_name(source: str, known: Collection[str]) -> str:
 def signal_from(source: str, values: Mapping[str, Value]) -> Signal:
     name = stored_name(source, values)
     value = values[name]
-    if isinstance(value, np.ndarray):
-        dtype, integers = HINT, value
+    if isinstance(value, HintPart):
+        dtype, integers = HINT, raw_part(value.hint, value.name)
     elif is_real_tensor(value):
         dtype, integers = element(value).name, integers_of(name, value)
     else:

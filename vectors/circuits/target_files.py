@@ -2,34 +2,40 @@
 
 import json
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning, InvalidValueError, located
 from fixtensor.fixedpoint.formats import WIDEST
+from fixtensor.fixedpoint.hints import make_hint
 from fixtensor.fixedpoint.scalar import fixed_format, format_of
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.session import Session, model_of, plan_of
-from fixtensor.runtime.trace import Trace
+from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.case import ERROR_REASONS, Case
 from fixtensor.vectors.circuits.fields import Field, prime_field
 from fixtensor.vectors.circuits.signals import (
+    HintPart,
     Selection,
     Signal,
     chosen_sources,
+    chosen_values,
     is_real_tensor,
-    named_values,
     new_identifier,
     signal_from,
 )
 from fixtensor.vectors.circuits.targets import Assignment, Files, Setting, find_target, json_line
 from fixtensor.vectors.circuits.widths import Widths
+from fixtensor.vectors.runs import lazy_trace, named_outputs
 
 SIGNALS, WIDTHS = "signals.json", "widths.json"
+
+_Values: TypeAlias = Mapping[str, Value]  # as `chosen_values` gives them
 
 
 class FieldExport:
@@ -38,21 +44,27 @@ class FieldExport:
     def __init__(self, session: Session, field: Field) -> None:
         self.session, self.field = session, field
         self._widths = Widths()
+        self._sources: Collection[str] = ()
 
     def files(self, cases: Iterable[Case]) -> Files:
         yield from self._case_files(map(self._checked, cases))
         yield WIDTHS, json.dumps([width.encode() for width in self._widths], indent=2) + "\n"
 
-    def _checked(self, case: Case) -> tuple[Case, Trace | None]:
-        """A case with its true trace, if it has one."""
+    def _checked(self, case: Case) -> tuple[Case, _Values | None]:
+        """A case with its true values, if it has any."""
         if case.reject in ERROR_REASONS:
             return case, None
         with located(f"case {case.id!r}"):
-            trace = self.session.trace(case.inputs)
-            self._widths.add(trace, self.field)
-        return case, trace
+            # Only a valid case is known to hold the true outputs.
+            outputs = named_outputs(self.session, case.inputs) if case.reject else case.outputs
+            nodes = map(self._measured, lazy_trace(self.session, case.inputs))
+            return case, chosen_values(case.inputs, nodes, outputs or {}, self._sources)
 
-    def _case_files(self, cases: Iterable[tuple[Case, Trace | None]]) -> Files:
+    def _measured(self, node: NodeTrace) -> NodeTrace:
+        self._widths.add(node, self.field)
+        return node
+
+    def _case_files(self, cases: Iterable[tuple[Case, _Values | None]]) -> Files:
         for _ in cases:
             yield from ()
 
@@ -86,8 +98,9 @@ class TargetExport(FieldExport):
         keywords = self._target.keywords
         self._inputs = chosen_sources(signals, session.get_inputs(), keywords)
         self._outputs = chosen_sources(expect, session.get_outputs(), keywords)
+        self._sources = {*self._inputs.values(), *self._outputs.values()}
         self._setting = Setting(self.field, signed, self._operator())
-        self._latest: Mapping[str, Value] = {}
+        self._latest: _Values = {}
 
     def _operator(self) -> str | None:
         nodes = [step.node for step in plan_of(self.session).steps]
@@ -97,16 +110,16 @@ class TargetExport(FieldExport):
             return None
         return nodes[0].op_type if (nodes[0].inputs, nodes[0].outputs) == chosen else None
 
-    def _case_files(self, cases: Iterable[tuple[Case, Trace | None]]) -> Files:
+    def _case_files(self, cases: Iterable[tuple[Case, _Values | None]]) -> Files:
         folders: dict[str, str | None] = {}
         expectations: list[tuple[str, str]] = []
 
         def assignments() -> Iterator[Assignment]:
             taken: set[str] = set()
-            for case, trace in cases:
+            for case, values in cases:
                 with located(f"case {case.id!r}"):
                     assignment = self._assigned(
-                        case, trace, new_identifier(f"case_{case.id}", taken)
+                        case, values, new_identifier(f"case_{case.id}", taken)
                     )
                 folders[case.id] = assignment.name if assignment else None
                 if assignment:
@@ -126,17 +139,20 @@ class TargetExport(FieldExport):
         document = {"verdict": assignment.verdict, "flags": list(case.flags), "outputs": outputs}
         return f"{self._name}/{assignment.name}/expected.json", json_line(document)
 
-    def _assigned(self, case: Case, trace: Trace | None, name: str) -> Assignment | None:
+    def _assigned(self, case: Case, values: _Values | None, name: str) -> Assignment | None:
         """None for a forgery that lies in none of the chosen signals."""
-        if trace is None:
+        if values is None:
             return Assignment(
                 name, "reject", self._signals(self._inputs, self._unchecked(case)), {}
             )
-        self._latest = values = named_values(trace)
+        self._latest = values
         true = self._signals(self._inputs, values), self._signals(self._outputs, values)
         if case.reject is None:
             return Assignment(name, "accept", *true)
-        values = values | named_values(Trace({}, case.outputs or {}, tuple(case.trace or ())))
+        values = {
+            **values,
+            **chosen_values({}, case.trace or (), case.outputs or {}, self._sources),
+        }
         forged = self._signals(self._inputs, values), self._signals(self._outputs, values)
         is_true = all(
             np.array_equal(signal.values, side[key].values)
@@ -163,7 +179,8 @@ class TargetExport(FieldExport):
                 name: _recast(value, self.session, session) for name, value in case.inputs.items()
             }
             try:
-                values = named_values(session.trace(feeds)) | given
+                nodes, outputs = lazy_trace(session, feeds), named_outputs(session, feeds)
+                values = chosen_values(feeds, nodes, outputs, self._sources) | given
                 self._signals(self._inputs, values)
             except FixtensorError:
                 continue
@@ -186,6 +203,6 @@ def _recast(value: Value, source: Session, target: Session) -> Value:
 
 
 def _zeros_like(value: Value) -> Value:
-    if isinstance(value, np.ndarray):
-        return np.zeros_like(value)
+    if isinstance(value, HintPart):
+        return HintPart(make_hint(value.hint.kind, zeros=np.zeros(value.shape, int)), "zeros")
     return Tensor(np.zeros(value.shape, int), element(value)) if is_real_tensor(value) else value

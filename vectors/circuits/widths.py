@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from fixtensor.fixedpoint.errors import located
+from fixtensor.fixedpoint.hints import raw_part
 from fixtensor.runtime.session import Session
-from fixtensor.runtime.trace import NodeTrace, Trace
+from fixtensor.runtime.trace import NodeTrace
 from fixtensor.vectors.circuits.fields import Field
 from fixtensor.vectors.circuits.signals import integers_of, is_real_tensor, largest_magnitude
+from fixtensor.vectors.runs import lazy_trace
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class NodeWidth:
                 if is_real_tensor(value)
             ]
         terms = (
-            largest_magnitude(hint.values[part])
+            largest_magnitude(raw_part(hint, part))
             for hint in node.hints
             if hint.kind == "division"
             for part in ("numerator", "divisor")
@@ -70,11 +72,11 @@ class Widths:
     def __init__(self) -> None:
         self._by_node: dict[str, NodeWidth] = {}
 
-    def add(self, trace: Trace, field: Field | None = None) -> None:
-        for width in map(NodeWidth.of, trace.nodes):
-            if field:
-                width.check_fits(field)
-            self._by_node[width.name] = width.joined(self._by_node.get(width.name, width))
+    def add(self, node: NodeTrace, field: Field | None = None) -> None:
+        width = NodeWidth.of(node)
+        if field:
+            width.check_fits(field)
+        self._by_node[width.name] = width.joined(self._by_node.get(width.name, width))
 
     def __iter__(self) -> Iterator[NodeWidth]:
         return iter(self._by_node.values())
@@ -86,5 +88,6 @@ def node_widths(
     """The bits that each node's values and accumulators need on one feed, or on several."""
     widths = Widths()
     for feed in [feeds] if isinstance(feeds, Mapping) else feeds:
-        widths.add(session.trace(feed))
+        for node in lazy_trace(session, feed):
+            widths.add(node)
     return list(widths)

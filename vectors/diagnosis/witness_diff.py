@@ -1,6 +1,7 @@
 """Finds where a circuit's witness departs from the vectors, and what would explain that."""
 
 import json
+import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from fixtensor.runtime.trace import Trace
 from fixtensor.vectors.case import ERROR_REASONS
 from fixtensor.vectors.circuits.fields import Field, prime_field
 from fixtensor.vectors.circuits.signals import (
+    HintPart,
     Selection,
     chosen_sources,
     is_real_tensor,
@@ -30,7 +32,7 @@ from fixtensor.vectors.diagnosis.causes import CauseSearch
 from fixtensor.vectors.diagnosis.observed import Observed
 from fixtensor.vectors.diagnosis.witnesses import Witness, read_witness
 from fixtensor.vectors.folder.encoding import member
-from fixtensor.vectors.folder.reader import VectorFolder
+from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
 
 
 @dataclass(frozen=True)
@@ -174,7 +176,7 @@ def _candidates(
 ) -> Iterator[tuple[str, Mapping[str, Value]]]:
     """At least one case's id and inputs. A forged one stands for the true run on its inputs."""
     is_empty = True
-    for case in stored:
+    for case in streamed_cases(stored):
         if case.id == str(wanted) and case.reject in ERROR_REASONS:
             raise InvalidValueError(
                 f"case {wanted!r} has no result ({case.reject}); a circuit that makes a witness "
@@ -236,12 +238,19 @@ def _paired(
 def _leading_outputs(
     public: Sequence[int], sources: Iterable[str], values: Mapping[str, Value]
 ) -> Iterator[tuple[str, Sequence[int]]]:
-    if public[0] == 1 and len(public) > sum(getattr(x, "size", 0) for x in values.values()):
+    if public[0] == 1 and len(public) > sum(map(_size, values.values())):
         raise InvalidValueError("this looks like a whole witness; give its .sym file with --sym")
     start = 0
     for source in sources:
         size = signal_from(source, values).values.size
         yield source, public[start : (start := start + size)]
+
+
+def _size(value: Value) -> int:
+    """Inner hints do not count: few circuits have them, and they can outnumber a whole witness."""
+    if isinstance(value, HintPart):
+        return 0 if value.is_inner else math.prod(value.shape)
+    return getattr(value, "size", 0)
 
 
 def _unchecked(
@@ -251,7 +260,7 @@ def _unchecked(
     values = named_values(trace)
     whole = {stored_name(x.source, values) for x in observed if None not in x.found}
     names = dict.fromkeys(stored_name(source, values) for source in outputs)
-    numeric = (x for x in names if isinstance(values[x], np.ndarray) or is_real_tensor(values[x]))
+    numeric = (x for x in names if isinstance(values[x], HintPart) or is_real_tensor(values[x]))
     return tuple(name for name in numeric if name not in whole)
 
 

@@ -19,8 +19,10 @@ def _sha256_without_crlf(path: Path) -> str:
     """Git may turn line ends into CRLF when it checks a folder out on Windows."""
     state = hashlib.sha256()
     with path.open("rb") as file:
-        for line in file:
-            state.update(line.replace(b"\r\n", b"\n"))
+        while piece := file.read(2**16):
+            while piece.endswith(b"\r") and (more := file.read(1)):  # keep a line end together
+                piece += more
+            state.update(piece.replace(b"\r\n", b"\n"))
     return state.hexdigest()
 
 

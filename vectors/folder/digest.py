@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.vectors.folder.encoding import Json, compact
+from fixtensor.vectors.folder.json_lines import Json, compact
 
 
 class OutputDigest:

@@ -1,15 +1,14 @@
 """Values and cases as JSON, in both directions. schema.json describes the same."""
 
-import json
 import math
 import re
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, located
-from fixtensor.fixedpoint.hints import Hint
+from fixtensor.fixedpoint.hints import Hint, make_hint, raw_part, shape_of
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array
@@ -18,23 +17,25 @@ from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.case import Case
+from fixtensor.vectors.folder.json_lines import (
+    Json,
+    Members,
+    StoredArray,
+    decimal_strings,
+    spelled_out,
+)
+from fixtensor.vectors.runs import LazyTrace
 
-Json = Any
 T = TypeVar("T")
 
 _INTEGER = re.compile("-?[0-9]+")
 _KINDS = {dict: "an object", list: "an array", str: "a string", int: "a number", bool: "a boolean"}
 
 
-def compact(document: Json) -> str:
-    """The one way in which values are spelled: ASCII, with no spaces."""
-    return json.dumps(document, separators=(",", ":"))
-
-
 def member(document: Json, key: str, kind: type[T]) -> T:
-    if not isinstance(document, dict) or type(document.get(key)) is not kind:
+    found = spelled_out(document.get(key)) if isinstance(document, dict) else None
+    if type(found) is not kind:
         raise InvalidValueError(f"{key!r} is missing, or is not {_KINDS[kind]}")
-    found: T = document[key]
     return found
 
 
@@ -43,11 +44,6 @@ def optional(document: Json, key: str, kind: type[T]) -> T | None:
 
 
 # Arrays and values
-
-
-def decimal_strings(integers: Array) -> list[str]:
-    flat = integers.ravel()
-    return list(map(str, (flat.astype(np.int8) if flat.dtype == bool else flat).tolist()))
 
 
 def _shaped(document: Json, items: Array) -> Array:
@@ -66,8 +62,10 @@ def integer(text: Json) -> int:
         raise InvalidValueError(f"an integer of {len(text)} digits is too long to read") from None
 
 
-def _integers(texts: list[Json]) -> Array:
-    return np.array(list(map(integer, texts)), dtype=object)
+def _integers(document: Json, key: str) -> Array:
+    if isinstance(stored := document.get(key), StoredArray):
+        return stored.integers()
+    return np.array(list(map(integer, member(document, key, list))), dtype=object)
 
 
 def as_tensor(value: Value) -> AnyTensor:
@@ -75,19 +73,23 @@ def as_tensor(value: Value) -> AnyTensor:
     return value if isinstance(value, Tensor) else Tensor(value)
 
 
-def encode_value(value: Value) -> Json:
+def encode_value(value: Value, *, streamed: bool = False) -> Json:
+    """What is `streamed` can only be given to `write_line`, which spells its integers."""
     if value is None:
         return None
     if isinstance(value, list | tuple):
-        return {"sequence": [encode_value(item) for item in value]}
+        items = (encode_value(item, streamed=streamed) for item in value)
+        return {"sequence": items if streamed else list(items)}
     if isinstance(value, Mapping):
         key_type = "string" if any(isinstance(key, str) for key in value) else "int64"
-        return {"key_type": key_type, "map": {str(k): encode_value(v) for k, v in value.items()}}
+        entries = {str(key): encode_value(item, streamed=streamed) for key, item in value.items()}
+        return {"key_type": key_type, "map": entries}
     tensor = as_tensor(value)
     raw, name = tensor.raw, element(tensor).name
     if raw.shape != tensor.shape or name.lower().startswith("complex"):
         raise UnsupportedError(f"vectors cannot hold {name}; store the two parts as real tensors")
-    return {"dtype": name, "shape": list(tensor.shape), "raw": decimal_strings(raw)}
+    elements = raw if streamed and name != "string" else decimal_strings(raw)
+    return {"dtype": name, "shape": list(tensor.shape), "raw": elements}
 
 
 def decode_value(document: Json) -> Value:
@@ -98,17 +100,21 @@ def decode_value(document: Json) -> Value:
     if isinstance(document, dict) and "map" in document:
         key = str if member(document, "key_type", str) == "string" else integer
         return {key(k): decode_value(v) for k, v in member(document, "map", dict).items()}
-    dtype, raw = member(document, "dtype", str), member(document, "raw", list)
+    dtype = member(document, "dtype", str)
     if not re.fullmatch(r"FP\d+x\d+W?|f\d+w\d+|u?int\d+|bool|string", dtype):
         raise InvalidValueError(f"{dtype!r} is no dtype")
-    items = np.fromiter(raw, object, len(raw)) if dtype == "string" else _integers(raw)
-    if dtype != "string" and (bounded := Integers.of(items)).bits < 64:
+    if dtype == "string":
+        items = np.fromiter(member(document, "raw", list), object)
+    elif (bounded := Integers.of(items := _integers(document, "raw"))).bits < 64:
         items = bounded.stored_as(np.dtype(np.int64))  # which is checked without a Python loop
     return Tensor.from_raw(_shaped(document, items), dtype)
 
 
-def _encode_named(values: Mapping[str, Value]) -> Json:
-    return {name: encode_value(value) for name, value in values.items()}
+def _encode_named(values: Mapping[str, Value], parameters: Container[str] = ()) -> Json:
+    return Members(
+        (name, {"parameter": name} if name in parameters else encode_value(value, streamed=True))
+        for name, value in values.items()
+    )
 
 
 def _decode_named(
@@ -126,7 +132,7 @@ def _decode_named(
 
 def encode_parameter(name: str, value: Value | Exact) -> Json:
     if not isinstance(value, Exact):
-        return {"name": name, "value": encode_value(value)}
+        return {"name": name, "value": encode_value(value, streamed=True)}
     parts = [x if isinstance(x, Integers) else Integers.of(x) for x in value.parts()]
     numerator, unit, divisor = np.broadcast_arrays(*(part.objects().ravel() for part in parts))
     denominator = unit * divisor
@@ -140,7 +146,7 @@ def encode_parameter(name: str, value: Value | Exact) -> Json:
 
 
 def encode_case(case: Case, parameters: Container[str]) -> Json:
-    """A trace refers to the `parameters` by name."""
+    """For `write_line`, as are parameters. A trace refers to the `parameters` by name."""
     document = {
         "id": case.id,
         "comment": case.comment or None,
@@ -149,35 +155,38 @@ def encode_case(case: Case, parameters: Container[str]) -> Json:
         "reason": case.reject,
         "inputs": _encode_named(case.inputs),
         "outputs": None if case.outputs is None else _encode_named(case.outputs),
-        "trace": None if case.trace is None else [_encode_node(n, parameters) for n in case.trace],
+        "trace": None if case.trace is None else (_encode_node(n, parameters) for n in case.trace),
     }
     return {key: value for key, value in document.items() if value is not None}
 
 
 def _encode_node(node: NodeTrace, parameters: Container[str]) -> Json:
-    def encode(values: Mapping[str, Value]) -> Json:
-        return {
-            name: {"parameter": name} if name in parameters else encode_value(value)
-            for name, value in values.items()
-        }
-
+    inner = {name: _encode_hint(hint) for name, hint in node.inner_hints.items()}
     return {
         "name": node.name,
         "op_type": node.op_type,
-        "inputs": encode(node.inputs),
-        "outputs": encode(node.outputs),
-        "hints": [_encode_hint(hint) for hint in node.hints],
+        "inputs": _encode_named(node.inputs, parameters),
+        "outputs": _encode_named(node.outputs, parameters),
+        "hints": map(_encode_hint, node.hints),
+        **({"inner_hints": inner} if inner else {}),
     }
 
 
 def _encode_hint(hint: Hint) -> Json:
-    arrays = np.broadcast_arrays(*(np.asarray(x, dtype=object) for x in hint.values.values()))
-    values = dict(zip(hint.values, map(decimal_strings, arrays), strict=True))
-    return {"kind": hint.kind, "shape": list(arrays[0].shape), "values": values}
+    shape = shape_of(hint)
+    parts = ((name, np.broadcast_to(raw_part(hint, name), shape)) for name in hint.values)
+    return {"kind": hint.kind, "shape": list(shape), "values": Members(parts)}
 
 
 def decode_case(document: Json, parameter: Callable[[str], Value]) -> Case:
-    with located(f"case {member(document, 'id', str)!r}"):
+    """Its trace is decoded node by node, anew each time that it is gone through."""
+    place = f"case {member(document, 'id', str)!r}"
+
+    def nodes() -> Iterator[NodeTrace]:
+        with located(place):
+            yield from (_decode_node(node, parameter) for node in trace or ())
+
+    with located(place):
         verdict, reason = member(document, "verdict", str), document.get("reason")
         if verdict != ("valid" if reason is None else "reject"):
             raise InvalidValueError("a verdict is 'valid', or 'reject' with a reason")
@@ -189,7 +198,7 @@ def decode_case(document: Json, parameter: Callable[[str], Value]) -> Case:
             optional(document, "comment", str) or "",
             tuple(optional(document, "flags", list) or ()),
             reason,
-            None if trace is None else tuple(_decode_node(node, parameter) for node in trace),
+            None if trace is None else LazyTrace(nodes, len(trace)),
         )
 
 
@@ -206,10 +215,14 @@ def _decode_node(document: Json, parameter: Callable[[str], Value]) -> NodeTrace
             _decode_named(document, "inputs", decode),
             _decode_named(document, "outputs", decode),
             tuple(map(_decode_hint, member(document, "hints", list))),
+            _decode_named(document, "inner_hints", _decode_hint)
+            if "inner_hints" in document
+            else {},
         )
 
 
 def _decode_hint(document: Json) -> Hint:
     kind: Any = member(document, "kind", str)
     values = member(document, "values", dict)
-    return Hint(kind, {k: _shaped(document, _integers(member(values, k, list))) for k in values})
+    parts = {name: Integers.of(_shaped(document, _integers(values, name))) for name in values}
+    return make_hint(kind, **parts)

@@ -8,7 +8,8 @@ from typing import NamedTuple, Protocol
 from fixtensor.fixedpoint.arithmetic import CHOICES, Arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.formats import Format
-from fixtensor.vectors.folder.encoding import Json, integer, member, optional
+from fixtensor.vectors.folder.encoding import integer, member, optional
+from fixtensor.vectors.folder.json_lines import Json
 
 FORMAT, VERSION = "fixtensor-vectors", 1
 

@@ -2,8 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -19,10 +21,12 @@ from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.session import Session
+from fixtensor.runtime.trace import NodeTrace
 from fixtensor.vectors.case import Case, MismatchError
 from fixtensor.vectors.folder import manifest
 from fixtensor.vectors.folder.checksums import sha256_of
-from fixtensor.vectors.folder.encoding import Json, decode_case, decode_value, member
+from fixtensor.vectors.folder.encoding import decode_case, decode_value, member
+from fixtensor.vectors.folder.json_lines import Json, read_lines, spelled_out
 from fixtensor.vectors.folder.manifest import Manifest
 
 
@@ -37,9 +41,9 @@ def _reading(place: str) -> Iterator[None]:
             raise unforeseen(_damaged(error)) from error
 
 
-def _parsed(text: bytes) -> Json:
+def _parsed(parse: Callable[[], Json]) -> Json:
     try:
-        return json.loads(text)
+        return parse()
     except (ValueError, RecursionError) as error:
         raise _damaged(error) from error
 
@@ -59,7 +63,7 @@ class VectorFolder:
                 raise FileError(f"{self.path} is not a vector folder: {problem}")
             text = path.read_bytes()
         with _reading(str(path)):
-            self.manifest = Manifest.decode(_parsed(text))
+            self.manifest = Manifest.decode(_parsed(lambda: json.loads(text)))
 
     @cached_property
     def model(self) -> Path:
@@ -89,10 +93,10 @@ class VectorFolder:
         """The documents of a JSON Lines file, each with the words that place it."""
         path = self.path / name
         with file_errors(f"read {path}"), path.open("rb") as file:
-            for number, line in enumerate(file, start=1):
-                if line.strip():
+            for number, line in enumerate(read_lines(file), start=1):
+                if not line.is_blank:
                     with _reading(place := f"{path}, line {number}"):
-                        document = _parsed(line)
+                        document = _parsed(line.parsed)
                     yield place, document
 
     def stored_parameters(self) -> Iterator[tuple[str, Value, Json]]:
@@ -102,6 +106,7 @@ class VectorFolder:
                 name = member(document, "name", str)
                 exact = member(document, "exact", dict) if "exact" in document else None
                 value = decode_value(member(document, "value", dict)) if exact is None else None
+                exact = exact and {key: spelled_out(part) for key, part in exact.items()}
             yield name, value, exact
 
     @cached_property
@@ -118,10 +123,15 @@ class VectorFolder:
         return max(self.manifest.cases, 0)
 
     def __iter__(self) -> Iterator[Case]:
+        return self._cases(tuple)
+
+    def _cases(self, read: Callable[[Sequence[NodeTrace]], Sequence[NodeTrace]]) -> Iterator[Case]:
         count = 0
         for place, document in self._lines(manifest.CASES):
             with _reading(place):
                 case = decode_case(document, self._parameter)
+                if case.trace is not None:
+                    case = replace(case, trace=read(case.trace))
             yield case
             count += 1
         if count != self.manifest.cases:
@@ -129,3 +139,13 @@ class VectorFolder:
                 f"{self.path / manifest.CASES} has {count} cases, but {manifest.MANIFEST} "
                 f"counts {self.manifest.cases}; export the folder again"
             )
+
+
+def streamed_cases(folder: VectorFolder) -> Iterator[Case]:
+    """The cases with their traces left in the file, where they last until the iteration ends."""
+
+    def checked(trace: Sequence[NodeTrace]) -> Sequence[NodeTrace]:
+        deque(trace, maxlen=0)  # so that damage is reported as such, and before any mismatch
+        return trace
+
+    return folder._cases(checked)

@@ -18,7 +18,8 @@ from fixtensor.runtime.session import Session, model_of
 from fixtensor.vectors.case import Case
 from fixtensor.vectors.folder import manifest
 from fixtensor.vectors.folder.checksums import inside, sha256_of, write_checksums
-from fixtensor.vectors.folder.encoding import compact, encode_case, encode_parameter
+from fixtensor.vectors.folder.encoding import encode_case, encode_parameter
+from fixtensor.vectors.folder.json_lines import write_line
 from fixtensor.vectors.folder.manifest import Manifest, PrimeField, is_vector_folder
 from fixtensor.vectors.folder.parameters import all_parameters, quantised_parameters
 
@@ -54,7 +55,7 @@ class FolderWriter:
         if case.id != number:
             self._names.add(case.id)
             self._vacant_numbers.add(number)
-        self._cases.write(compact(encode_case(case, self._parameters)) + "\n")
+        write_line(self._cases, encode_case(case, self._parameters))
         self.count += 1
         return case
 
@@ -86,7 +87,8 @@ def writing(
         stage.mkdir()
         hashes = _write_model(model_of(session), stage)
         with _new_text_file(stage / manifest.PARAMETERS) as file:
-            file.writelines(compact(encode_parameter(*p)) + "\n" for p in all_parameters(session))
+            for name, value in all_parameters(session):
+                write_line(file, encode_parameter(name, value))
         with _new_text_file(stage / manifest.CASES) as file:
             writer = FolderWriter(session, stage, file)
             yield writer

@@ -62,7 +62,7 @@ def _shifted_quotient(
         comment=f"element {position} has the pair {pair}",
         flags=(flag, "shifted-quotient"),
         reject="hint",
-        trace=[replace(node, outputs=outputs, hints=tuple(hints))],
+        trace=[replace(node, outputs=outputs, hints=tuple(hints), inner_hints={})],
     )
 
 
