@@ -3,7 +3,7 @@
 import copyreg
 import re
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.formats import format_named
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, plain_array
 from fixtensor.fixedpoint.scalar import Fixed, format_of
-from fixtensor.tensor.elements.base import Element
+from fixtensor.tensor.elements.base import AnyElement, Element
 from fixtensor.tensor.elements.complex import ComplexElement
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.elements.integer import IntegerElement
@@ -22,10 +22,10 @@ from fixtensor.tensor.elements.truth import BoolElement
 BOOL = BoolElement()
 STRING = StringElement()
 COMPLEX = ComplexElement()
-_elements: dict[str, Element] = {element.name: element for element in (BOOL, STRING, COMPLEX)}
+_elements: dict[str, AnyElement] = {element.name: element for element in (BOOL, STRING, COMPLEX)}
 
 
-def element_of(dtype: Any) -> Element:
+def element_of(dtype: Any) -> AnyElement:
     """Takes a format such as FP16x16, Complex64, an integer, bool or str type, or its name."""
     try:
         return dtype if isinstance(dtype, Element) else _element_of(dtype)
@@ -36,8 +36,8 @@ def element_of(dtype: Any) -> Element:
 
 
 @cache
-def _element_of(dtype: Any) -> Element:
-    element: Element
+def _element_of(dtype: Any) -> AnyElement:
+    element: AnyElement
     if isinstance(dtype, type) and issubclass(dtype, Fixed):
         element = FixedElement(format_of(dtype))
     elif dtype is Complex64:
@@ -49,7 +49,8 @@ def _element_of(dtype: Any) -> Element:
     elif integer := re.fullmatch(r"(u?)int(2|4|8|16|32|64)", _numpy_name(dtype)):
         element = IntegerElement(int(integer[2]), is_signed=not integer[1])
     elif np.dtype(dtype).kind in "bUc":
-        return {"b": BOOL, "U": STRING, "c": COMPLEX}[np.dtype(dtype).kind]
+        by_kind: dict[str, AnyElement] = {"b": BOOL, "U": STRING, "c": COMPLEX}
+        return by_kind[np.dtype(dtype).kind]
     else:
         raise TypeError
     return _elements.setdefault(element.name, element)
@@ -59,7 +60,7 @@ def _numpy_name(dtype: Any) -> str:
     return dtype if isinstance(dtype, str) and dtype != "int" else np.dtype(dtype).name
 
 
-def inferred_element(values: Any) -> Element:
+def inferred_element(values: Any) -> AnyElement:
     """The type that values have of themselves. Floats have none: they need a format."""
     array = plain_array(values) if isinstance(values, np.ndarray | np.generic) else as_array(values)
     if array.dtype.kind in "biuUc" or re.fullmatch("u?int[24]", array.dtype.name):
@@ -72,8 +73,14 @@ def inferred_element(values: Any) -> Element:
     raise InvalidTypeError("these values need a dtype, as in Tensor(values, FP16x16)")
 
 
-INT64 = element_of(np.int64)
+INT64 = cast(IntegerElement, element_of(np.int64))
 
-# Elements are told apart by identity, so a pickle or a copy asks for one by name.
+
+def _pickled(element: AnyElement) -> tuple[Any, ...]:
+    """Elements are told apart by identity, so a pickle or a copy asks for one by name."""
+    return element_of, (element.name,)
+
+
+_class: type[AnyElement]
 for _class in (BoolElement, ComplexElement, FixedElement, IntegerElement, StringElement):
-    copyreg.pickle(_class, lambda element: (element_of, (element.name,)))
+    copyreg.pickle(_class, _pickled)

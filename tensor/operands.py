@@ -18,12 +18,12 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.tensor.dtypes import element_of
-from fixtensor.tensor.elements.base import Data, Element
+from fixtensor.tensor.elements.base import AnyElement, Data
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 
-def element(first: AnyTensor, *others: Any) -> Element:
+def element(first: AnyTensor, *others: Any) -> AnyElement:
     """The element type that all the tensors among the arguments share."""
     if not isinstance(first, Tensor):
         raise InvalidTypeError(

@@ -20,7 +20,7 @@ from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.views import Reshape, Transpose, View
 from fixtensor.tensor import indices, numpy_protocol
 from fixtensor.tensor.dtypes import BOOL, INT64, element_of, inferred_element
-from fixtensor.tensor.elements.base import Data, Element
+from fixtensor.tensor.elements.base import AnyElement, D, Data, Element
 from fixtensor.tensor.indices import Axes
 
 E = TypeVar("E")
@@ -49,7 +49,7 @@ class Tensor(NumberMethods, Generic[E]):
 
     __slots__ = ("_data", "_element")
     _data: Data
-    _element: Element
+    _element: AnyElement
 
     @overload
     def __init__(self, values: Any, dtype: type[E]) -> None: ...
@@ -77,8 +77,7 @@ class Tensor(NumberMethods, Generic[E]):
 
     @property
     def shape(self) -> Shape:
-        shape: Shape = self._data.shape
-        return shape
+        return self._data.shape
 
     @property
     def ndim(self) -> int:
@@ -190,7 +189,7 @@ class Tensor(NumberMethods, Generic[E]):
 
     # Elementwise work
 
-    def _operand(self, other: Any) -> Data:
+    def _operand(self, other: Any) -> Any:
         """The other side of an operator as this element type takes it, or NotImplemented."""
         if isinstance(other, Fixed):
             other = Tensor.from_raw(other.raw, type(other))
@@ -315,7 +314,7 @@ class Tensor(NumberMethods, Generic[E]):
             return -1 if a[position] < b[position] else 1
         return (self.size > other.size) - (self.size < other.size)
 
-    def _comparable(self, other: object) -> Data:
+    def _comparable(self, other: object) -> Any:
         if not isinstance(other, Tensor):
             raise InvalidTypeError(f"expected a Tensor to compare with, not {type(other).__name__}")
         return self._operand(other)
@@ -371,7 +370,7 @@ class Tensor(NumberMethods, Generic[E]):
 AnyTensor: TypeAlias = Tensor[Any]
 
 
-def wrap(element: Element, data: Data) -> AnyTensor:
+def wrap(element: Element[D, Any], data: D | Array) -> AnyTensor:
     """A tensor around an element's own data, which nobody may change afterwards.
 
     Integers and truth values may also come as a raw array, as they do in pickles of release 0.1.

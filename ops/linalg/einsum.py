@@ -17,7 +17,7 @@ from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.linalg.equations import Equation, parse_equation
 from fixtensor.ops.registry import REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked
-from fixtensor.tensor.elements.base import Element
+from fixtensor.tensor.elements.base import AnyElement
 from fixtensor.tensor.operands import element, exact, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
@@ -66,7 +66,9 @@ def _grouped(values: Exact, labels: str, wanted: str, sizes: Shape, merged: Shap
     return moves.broadcast(moves.transpose(values, *order)[*spread, ...], sizes).reshape(*merged)
 
 
-def _contracted(a: _Factor, b: _Factor, needed: str, equation: Equation, kind: Element) -> _Factor:
+def _contracted(
+    a: _Factor, b: _Factor, needed: str, equation: Equation, kind: AnyElement
+) -> _Factor:
     """One batched matrix product, which sums over every label that is not needed later."""
     batch = rows = inner = columns = ""
     for label in dict.fromkeys(a.labels + b.labels):
@@ -104,7 +106,9 @@ def _cheapest_order(terms: tuple[str, ...], shapes: tuple[Shape, ...], output: s
     return list(contract_path(f"{','.join(terms)}->{output}", *sizes, shapes=True)[0])
 
 
-def _exact_sums(factors: list[_Factor], output: str, equation: Equation, kind: Element) -> _Factor:
+def _exact_sums(
+    factors: list[_Factor], output: str, equation: Equation, kind: AnyElement
+) -> _Factor:
     terms = tuple(factor.labels for factor in factors)
     for step in _cheapest_order(terms, tuple(map(equation.shape, terms)), output):
         result, *pending = [factors[i] for i in sorted(step)]
@@ -122,7 +126,7 @@ def _exact_sums(factors: list[_Factor], output: str, equation: Equation, kind: E
 
 
 def _sums_of_rounded_products(
-    factors: list[_Factor], output: str, equation: Equation, kind: Element
+    factors: list[_Factor], output: str, equation: Equation, kind: AnyElement
 ) -> _Factor:
     """Where rounding makes the order matter: from left to right, and no sum before the last."""
     result, *others = factors

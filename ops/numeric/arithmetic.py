@@ -13,7 +13,7 @@ from fixtensor.ops.numeric.logic import is_inf, where
 from fixtensor.ops.registry import EXACT, NUMBERS, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked, one_value, tensor_list, unless_mask
 from fixtensor.tensor.elements.fixed import FixedElement
-from fixtensor.tensor.operands import binary, data, element
+from fixtensor.tensor.operands import binary, element, mantissas
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = [
@@ -155,7 +155,9 @@ def mean(*inputs: Any) -> AnyTensor:
 def absorbing(add_up: Callable[[AnyTensor, int], AnyTensor], terms: AnyTensor) -> AnyTensor:
     """A sum or mean along the first axis, in which infinity absorbs as it does in Add."""
     kind = element(terms)
-    is_finite = not (isinstance(kind, FixedElement) and may_be_special(data(terms), kind.format))
+    is_finite = not (
+        isinstance(kind, FixedElement) and may_be_special(mantissas(terms), kind.format)
+    )
     if is_finite or not current_arithmetic().has_infinity:
         return add_up(terms, 0)
     lowest, highest = (where(is_inf(end), end, 0) for end in (terms.min(0), terms.max(0)))

@@ -17,9 +17,8 @@ _COMPLEX = ("complex",)
 
 
 def _parts(z: AnyTensor) -> Parts:
-    if element(z) is not COMPLEX:
+    if element(z) is not COMPLEX or not isinstance(parts := data(z), Parts):
         raise InvalidTypeError(f"expected a complex tensor, not {element(z).name}; use astype()")
-    parts: Parts = data(z)
     return parts
 
 

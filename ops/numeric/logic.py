@@ -14,7 +14,7 @@ from fixtensor.ops.facts import hints, rows
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, FIXED, REALS, operator
 from fixtensor.ops.support.arguments import checked, tensor_like, truths
 from fixtensor.tensor.dtypes import BOOL
-from fixtensor.tensor.operands import data, element
+from fixtensor.tensor.operands import data, element, integers
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = [
@@ -126,7 +126,7 @@ def _has_sign(signs: Ints, negative: bool, positive: bool) -> Ints:
 @operator("Where", EXACT, ALL, since=9, rows=rows.broadcast)
 def where(condition: AnyTensor, x: Any, y: Any) -> AnyTensor:
     """x where the condition holds, else y. One of the two may be a number."""
-    holds = data(truths(condition))
+    holds = integers(truths(condition))
     like = x if isinstance(x, Tensor) else checked(y)
     if_true, if_false = tensor_like(x, like), tensor_like(y, like)
     check_size(broadcast_shape(holds.shape, if_true.shape, if_false.shape))

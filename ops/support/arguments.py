@@ -16,7 +16,7 @@ from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.dtypes import BOOL, INT64, element_of
 from fixtensor.tensor.elements.integer import IntegerElement
 from fixtensor.tensor.indices import normalized_axes
-from fixtensor.tensor.operands import data, element, model_constant
+from fixtensor.tensor.operands import element, integers, model_constant
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 # Shapes, axes and the like: ONNX gives them as attributes or as tensors, users as lists.
@@ -52,7 +52,7 @@ def dtype_of(code: Any, fixed: type[Fixed]) -> Any:
 
 def int_list(values: IntList | Array, name: str) -> Shape:
     if isinstance(values, Tensor) and element(values) is INT64:
-        return tuple(INT64.raw(data(values)).ravel().tolist())
+        return tuple(INT64.raw(integers(values)).ravel().tolist())
     values = as_array(values) if isinstance(values, np.ndarray) else values
     listed: Any = values.reshape(-1).tolist() if isinstance(values, Tensor) else values
     try:
@@ -73,8 +73,7 @@ def integer_values(values: Any, name: str) -> Integers:
     tensor = values if isinstance(values, Tensor) else Tensor(values, INT64)
     if not isinstance(kind := element(tensor), IntegerElement):
         raise InvalidTypeError(f"{name} must be integers, not {kind.name}; use astype()")
-    wholes: Integers = INT64.from_raw(tensor.raw) if kind.name == "uint64" else data(tensor)
-    return wholes
+    return integers(tensor) if kind.high <= INT64.high else INT64.from_raw(tensor.raw)
 
 
 def integer_array(values: Any, name: str) -> Array:

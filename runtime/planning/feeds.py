@@ -21,7 +21,7 @@ from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.tensor.dtypes import element_of
-from fixtensor.tensor.elements.base import Element
+from fixtensor.tensor.elements.base import AnyElement
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import Tensor
 
@@ -53,7 +53,7 @@ def converted_feeds(
 
 
 @lru_cache(maxsize=256)
-def declared_element(type_name: str, fixed: type[Fixed]) -> Element | None:
+def declared_element(type_name: str, fixed: type[Fixed]) -> AnyElement | None:
     """The element type of a declared tensor; None for any other value, or an untyped one."""
     kind, inner = _outermost(type_name)
     if kind != "tensor" or inner == "undefined":

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,17 +13,21 @@ from fixtensor.fixedpoint.integers.intrinsics import where
 from fixtensor.fixedpoint.integers.reductions import Extreme
 from fixtensor.fixedpoint.integers.scatter import scattered
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unchanged
+from fixtensor.fixedpoint.operations.complex_elementwise import Parts
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.views import View
 from fixtensor.fixedpoint.window import Window
 
-# An element type's own form of an array. It has a `shape`, and only that element looks inside.
-Data: TypeAlias = Any
+# An array as some element type holds it: real numbers, complex ones, or strings.
+Data: TypeAlias = Integers | Parts | Array
+
+D = TypeVar("D", bound=Data)
+Operand = TypeVar("Operand")
 
 
-class Element(ABC):
-    """One element type. By default it can only be moved."""
+class Element(ABC, Generic[D, Operand]):
+    """One element type, whose data is a D. An Operand is a D, or what a number has become."""
 
     name: str
     dtype: Any  # what `Tensor.dtype` shows
@@ -37,97 +41,98 @@ class Element(ABC):
     # In and out
 
     @abstractmethod
-    def convert(self, values: Any, arithmetic: Arithmetic) -> Data:
+    def convert(self, values: Any, arithmetic: Arithmetic) -> D:
         """Copy numbers from Python or NumPy."""
 
     @abstractmethod
-    def from_raw(self, values: Any) -> Data:
+    def from_raw(self, values: Any) -> D:
         """Copy what `raw` returns."""
 
-    def adopt(self, array: Array) -> Data:
-        """The data of a raw array of our own, which is neither checked nor copied."""
-        return array
+    def adopt(self, array: Array) -> D:
+        """As `from_raw`, for a valid array of our own, which need not be checked or copied."""
+        return self.from_raw(array)
 
     @abstractmethod
-    def raw(self, data: Data) -> Array:
+    def raw(self, data: D) -> Array:
         """The integers or strings that the data holds; not always a copy."""
 
-    def numpy(self, data: Data) -> Array:
+    def numpy(self, data: D) -> Array:
         return self.raw(data).copy()
 
-    def scalars(self, data: Data) -> Array:
+    def scalars(self, data: D) -> Array:
         """An object array of this type's Python scalars."""
         return self.raw(data).astype(object)
 
-    def export(self, data: Data) -> Array:
+    def export(self, data: D) -> Array:
         """What `np.asarray` gives."""
         return self.raw(data)
 
-    def operand(self, value: Any, arithmetic: Arithmetic) -> Data:
+    @abstractmethod
+    def operand(self, value: Any, arithmetic: Arithmetic) -> Operand:
         """A Python number or an integer array, as `binary` and `compare` take it."""
-        return self.convert(value, arithmetic)
 
-    def cast(self, source: "Element", data: Data, arithmetic: Arithmetic) -> Data:
+    def cast(self, source: "AnyElement", data: Data, arithmetic: Arithmetic) -> D:
         raise InvalidTypeError(f"cannot convert {source.name} to {self.name}")
 
     # Moving
 
-    def moved(self, data: Data, view: View) -> Data:
+    def moved(self, data: D, view: View) -> D:
         return self._partwise(lambda x: x.moved(view), data)
 
-    def indexed(self, data: Data, index: tuple[Any, ...]) -> Data:
+    def indexed(self, data: D, index: tuple[Any, ...]) -> D:
         """NumPy's indexing, by arrays too."""
         return self._partwise(lambda x: x[index], data)
 
-    def gathered(self, data: Data, indices: Integers, axis: int) -> Data:
+    def gathered(self, data: D, indices: Integers, axis: int) -> D:
         return self._partwise(lambda x: movement.gathered(x, indices, axis), data)
 
-    def concatenated(self, parts: Sequence[Data], axis: int) -> Data:
+    def concatenated(self, parts: Sequence[D], axis: int) -> D:
         return self._partwise(lambda *xs: movement.concatenated(xs, axis), *parts)
 
-    def where(self, condition: Integers, if_true: Data, if_false: Data) -> Data:
+    def where(self, condition: Integers, if_true: D, if_false: D) -> D:
         return self._partwise(lambda x, y: where(condition, x, y), if_true, if_false)
 
-    def scattered(self, data: Data, index: Any, updates: Data) -> Data:
+    def scattered(self, data: D, index: Any, updates: D) -> D:
         return self._partwise(lambda old, new: scattered(old, index, new), data, updates)
 
-    def _partwise(self, move: Callable[..., Integers], *operands: Data) -> Data:
+    def _partwise(self, move: Callable[..., Integers], *operands: D) -> D:
         """Apply a function to the Integers that the operands are made of."""
-        return move(*operands)
+        raise NotImplementedError
 
     # Computing
 
-    def binary(self, name: str, a: Data, b: Data, arithmetic: Arithmetic) -> Data:
+    def binary(self, name: str, a: Operand, b: Operand, arithmetic: Arithmetic) -> D:
         """add, sub, mul, div, floordiv, mod, fmod, pow, min, max, and, or, xor."""
         raise self.lacks(name)
 
-    def unary(self, name: str, data: Data, arithmetic: Arithmetic) -> Data:
+    def unary(self, name: str, data: D, arithmetic: Arithmetic) -> D:
         """neg, abs, invert, and the functions of `NumberMethods`."""
         raise self.lacks(name)
 
-    def compare(self, relation: str, a: Data, b: Data) -> Integers:
+    def compare(self, relation: str, a: D, b: Operand) -> Integers:
         raise self.lacks(relation)
 
-    def identical(self, a: Data, b: Data) -> bool:
-        return bool(np.array_equal(a, b))
+    @abstractmethod
+    def identical(self, a: D, b: D) -> bool:
+        """Whether arrays of one shape have the same bits."""
 
-    def relatively_equal(self, a: Data, b: Data, precision: Any, arithmetic: Arithmetic) -> bool:
+    def relatively_equal(self, a: D, b: D, precision: Any, arithmetic: Arithmetic) -> bool:
         return self.identical(a, b)
 
-    def is_nan(self, data: Data) -> Integers:
+    def is_nan(self, data: D) -> Integers:
         return Integers(np.zeros(data.shape, dtype=bool), 0)
 
-    def infinity_signs(self, data: Data) -> Integers:
+    def infinity_signs(self, data: D) -> Integers:
         return Integers(np.zeros(data.shape, dtype=np.int8), 0)
 
-    def ordered(self, data: Data, purpose: str) -> Integers:
+    def ordered(self, data: D, purpose: str) -> Integers:
         """Integers that are ordered as the elements are. NaN is an error."""
         raise self.lacks(purpose)
 
-    def extreme(self, which: Extreme, data: Data, axes: Shape, keepdims: bool) -> Data:
+    def extreme(self, which: Extreme, data: D, axes: Shape, keepdims: bool) -> D:
         raise self.lacks(which)
 
-    def exact(self, data: Data, arithmetic: Arithmetic) -> Exact:
+    def exact(self, data: D, arithmetic: Arithmetic) -> Exact:
         """The values as rationals; infinity and NaN are errors."""
         raise self.lacks("real arithmetic")
 
@@ -137,13 +142,13 @@ class Element(ABC):
 
     def rounded(
         self, formula: ExactFormula, operands: tuple[Any, ...], arithmetic: Arithmetic
-    ) -> Data:
+    ) -> D:
         """The exact result of an elementwise formula, brought into this type."""
         raise self.lacks("real arithmetic")
 
     def total(
-        self, data: Data, axes: Shape, keepdims: bool, divisor: int, arithmetic: Arithmetic
-    ) -> Data:
+        self, data: D, axes: Shape, keepdims: bool, divisor: int, arithmetic: Arithmetic
+    ) -> D:
         """The sum, divided before it is rounded."""
         sums = self.exact(data, arithmetic).sum(axes, keepdims)
         return self.rounded(Exact.__truediv__, (sums, divisor), arithmetic)
@@ -157,6 +162,9 @@ class Element(ABC):
     ) -> Exact:
         raise self.lacks("convolution")
 
-    def matmul(self, a: Data, b: Data, arithmetic: Arithmetic) -> Data:
+    def matmul(self, a: D, b: D, arithmetic: Arithmetic) -> D:
         sums = self.matrix_sums(self.exact(a, arithmetic), self.exact(b, arithmetic), arithmetic)
         return self.rounded(unchanged, (sums,), arithmetic)
+
+
+AnyElement: TypeAlias = Element[Any, Any]

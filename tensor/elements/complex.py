@@ -14,13 +14,13 @@ from fixtensor.fixedpoint.operations import complex_elementwise
 from fixtensor.fixedpoint.operations.complex_elementwise import PART, Parts
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape
-from fixtensor.tensor.elements.base import Data, Element
+from fixtensor.tensor.elements.base import AnyElement, Data, Element
 from fixtensor.tensor.elements.fixed import FixedElement
 
 _PART = FixedElement(PART)
 
 
-class ComplexElement(Element):
+class ComplexElement(Element[Parts, Parts]):
     """Its raw form has one more axis, which holds the real and the imaginary mantissa."""
 
     name, dtype = "complex64", Complex64
@@ -62,7 +62,7 @@ class ComplexElement(Element):
             return Parts(value, np.zeros_like(value)).map(Exact.of)
         return complex_elementwise.number_operand(value, arithmetic)
 
-    def cast(self, source: Element, data: Data, arithmetic: Arithmetic) -> Parts:
+    def cast(self, source: AnyElement, data: Data, arithmetic: Arithmetic) -> Parts:
         real = _PART.cast(source, data, arithmetic)
         return Parts(real, Integers.of(np.zeros(real.shape, np.int32)))
 

@@ -18,13 +18,13 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import checked_precision, class_of
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.window import Window
-from fixtensor.tensor.elements.base import Data, Element
+from fixtensor.tensor.elements.base import AnyElement, Data
 from fixtensor.tensor.elements.real import RealElement
 
 _NO_FLOATS = "take float values with .numpy(), or the exact mantissas with .raw"
 
 
-class FixedElement(RealElement):
+class FixedElement(RealElement[Operand]):
     def __init__(self, fmt: Format) -> None:
         self.format, self.name, self.dtype = fmt, fmt.name, class_of(fmt)
 
@@ -54,8 +54,8 @@ class FixedElement(RealElement):
             return Exact.of(value)
         return elementwise.number_operand(value, self.format, arithmetic)
 
-    def cast(self, source: Element, data: Data, arithmetic: Arithmetic) -> Integers:
-        if isinstance(source, FixedElement):
+    def cast(self, source: AnyElement, data: Data, arithmetic: Arithmetic) -> Integers:
+        if isinstance(source, FixedElement) and isinstance(data, Integers):
             return conversion.reformatted(data, source.format, self.format, arithmetic)
         return conversion.from_exact(source.exact(data, arithmetic), self.format, arithmetic)
 
@@ -107,7 +107,7 @@ class FixedElement(RealElement):
 
     def total(
         self, data: Integers, axes: Shape, keepdims: bool, divisor: int, arithmetic: Arithmetic
-    ) -> Data:
+    ) -> Integers:
         if arithmetic.recipes != "orion":
             return super().total(data, axes, keepdims, divisor, arithmetic)
         infinities.forbid_nan(data, self.format)

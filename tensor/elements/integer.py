@@ -30,7 +30,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, broadcast_shape
 from fixtensor.fixedpoint.views import Reshape
 from fixtensor.fixedpoint.window import Window
-from fixtensor.tensor.elements.base import Data, Element
+from fixtensor.tensor.elements.base import AnyElement, Data
 from fixtensor.tensor.elements.real import WholeElement
 
 # A tensor's data; an Exact for a NumPy array; or a number, which may be of any size.
@@ -86,7 +86,7 @@ _OPERATIONS: dict[str, Callable[..., Ints]] = {
 }
 
 
-class IntegerElement(WholeElement):
+class IntegerElement(WholeElement[Operand]):
     """Types narrower than a byte take a byte an element."""
 
     def __init__(self, bits: int, is_signed: bool) -> None:
@@ -124,7 +124,7 @@ class IntegerElement(WholeElement):
             )
         return _fit(Exact(Integers.of(operand.numerator)), self, "error")
 
-    def cast(self, source: Element, data: Data, arithmetic: Arithmetic) -> Integers:
+    def cast(self, source: AnyElement, data: Data, arithmetic: Arithmetic) -> Integers:
         if isinstance(source, WholeElement):
             return _wrap(data, self)
         return _fit(source.exact(data, arithmetic), self, arithmetic.overflow)

@@ -1,5 +1,6 @@
 """What fixed point, integers and truth values share: their data is an Integers."""
 
+from collections.abc import Callable
 from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
@@ -8,12 +9,15 @@ from fixtensor.fixedpoint.integers.array import Ints, first_true, stored
 from fixtensor.fixedpoint.integers.intrinsics import where
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, DType, Shape
-from fixtensor.tensor.elements.base import Element
+from fixtensor.tensor.elements.base import Element, Operand
 
 _FEW = 32  # Python measures this many, a shape for instance, sooner than NumPy does
 
 
-class RealElement(Element):
+class RealElement(Element[Integers, Operand]):
+    def _partwise(self, move: Callable[..., Integers], *operands: Integers) -> Integers:
+        return move(*operands)
+
     def identical(self, a: Integers, b: Integers) -> bool:
         return first_true(a != b) is None
 
@@ -26,7 +30,7 @@ class RealElement(Element):
         return reductions.extreme(which, self.ordered(data, which), axes, keepdims)
 
 
-class WholeElement(RealElement):
+class WholeElement(RealElement[Operand]):
     """The whole numbers from `low` to `high`, which lie in one of NumPy's own types."""
 
     low: int
@@ -39,8 +43,7 @@ class WholeElement(RealElement):
         return Integers(array, max(map(int.bit_length, array.ravel().tolist()), default=0))
 
     def from_raw(self, values: Any) -> Integers:
-        data: Integers = self.convert(values, Arithmetic())
-        return data
+        return self.convert(values, Arithmetic())
 
     def raw(self, data: Integers) -> Array:
         return data.stored_as(self.storage)

@@ -16,7 +16,7 @@ from fixtensor.fixedpoint.views import Pad, Taps, View
 from fixtensor.tensor.elements.base import Element
 
 
-class StringElement(Element):
+class StringElement(Element[Array, Array]):
     """Its data is an object array of str."""
 
     name, dtype = "string", np.dtype(str)
@@ -31,12 +31,21 @@ class StringElement(Element):
     def from_raw(self, values: Any) -> Array:
         return self.convert(values, Arithmetic())
 
+    def adopt(self, array: Array) -> Array:
+        return array
+
+    def operand(self, value: Any, arithmetic: Arithmetic) -> Array:
+        return self.convert(value, arithmetic)
+
     def raw(self, data: Array) -> Array:
         return data
 
     def compare(self, relation: str, a: Array, b: Array) -> Integers:
         check_size(broadcast_shape(a.shape, b.shape))
         return Integers(np.asarray(RELATIONS[relation](a, b), dtype=bool), 1)
+
+    def identical(self, a: Array, b: Array) -> bool:
+        return bool(np.array_equal(a, b))
 
     def moved(self, data: Array, view: View) -> Array:
         moved = view(data)

@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.tensor.elements.base import Data, Element
+from fixtensor.tensor.elements.base import AnyElement, Data
 from fixtensor.tensor.elements.real import WholeElement
 
 _GATES = {
@@ -30,7 +30,7 @@ def _through(gate: Callable[[Ints, Ints], Ints], a: Ints, b: Ints) -> Ints:
     return gate(a, b) != 0  # a comparison is stored as bools
 
 
-class BoolElement(WholeElement):
+class BoolElement(WholeElement[Integers]):
     name, low, high = "bool", 0, 1
     dtype = storage = np.dtype(bool)
 
@@ -46,7 +46,10 @@ class BoolElement(WholeElement):
             raise InvalidValueError(f"{stray[0]} is not a truth value; use 0 and 1, or compare")
         return self.adopt(np.array(numbers, dtype=bool).reshape(array.shape))
 
-    def cast(self, source: Element, data: Data, arithmetic: Arithmetic) -> Integers:
+    def operand(self, value: Any, arithmetic: Arithmetic) -> Integers:
+        return self.convert(value, arithmetic)
+
+    def cast(self, source: AnyElement, data: Data, arithmetic: Arithmetic) -> Integers:
         return source.compare("!=", data, source.operand(0, arithmetic))
 
     def binary(self, name: str, a: Integers, b: Integers, arithmetic: Arithmetic) -> Integers:
