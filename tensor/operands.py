@@ -126,7 +126,7 @@ def rearranged(move: Callable[..., Any], first: AnyTensor, *others: AnyTensor) -
         if kind.name == "string":
             strings = np.asarray(move(*operands), dtype=object)
             return first._with(np.where(strings == 0, "", strings))
-        return first._with(kind._partwise(on_arrays, *operands)) if others else first._moved(move)
+        return first._with(kind._partwise(on_arrays, *operands))
     except FixtensorError:
         raise
     except (IndexError, ValueError) as error:

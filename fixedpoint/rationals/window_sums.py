@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.integers.reductions import summed
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals.array import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.views import Taps
 from fixtensor.fixedpoint.window import Window
 
 _WHOLE_TAPS = 4  # a window this small is done in one pass
@@ -53,7 +54,7 @@ def _pass_over(window: Window) -> Pass:
 
 def window_sums(values: Exact, window: Window) -> Exact:
     for part, axes, each_tap in passes(window):
-        taps = values.moved(part.taps)
+        taps = values.moved(Taps(part))
         values = _total(*[taps[tap] for tap in each_tap]) if each_tap else taps.sum(axes)
     return values
 

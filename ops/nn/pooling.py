@@ -27,10 +27,10 @@ from fixtensor.ops.support.images import index_array, spatial_sizes
 from fixtensor.ops.support.recipes import is_fixed
 from fixtensor.tensor.operands import (
     computed,
-    data,
     element,
     exact,
     fixed_format_of,
+    mantissas,
     rearranged,
     rounded,
 )
@@ -124,8 +124,8 @@ def _window_maxima(x: AnyTensor, window: Window) -> AnyTensor:
     for part, axes, each_tap in passes(window):
         taps = rearranged(part.taps, x, *fill)
         if each_tap and is_fixed(x):
-            forbid_nan(data(x), fixed_format_of(x))
-            values = data(taps)
+            forbid_nan(mantissas(x), fixed_format_of(x))
+            values = mantissas(taps)
             x = wrap(element(x), _largest(*[values[tap] for tap in each_tap]))
         else:
             x = taps.max(axes)

@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.linalg.dense_layer import DenseLayer
 from fixtensor.ops.linalg.matmul import transposed
 from fixtensor.runtime.planning.planned_node import PlannedNode, Value
 from fixtensor.tensor.elements.fixed import FixedElement
-from fixtensor.tensor.operands import data, element
+from fixtensor.tensor.operands import element, integers
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 
@@ -27,7 +27,7 @@ class Layer:
         rows = values[self.steps[0].node.inputs[0]]
         if type(rows) is not Tensor or element(rows) is not self.kind or recording():
             return False
-        if (outputs := self.kernel.apply(data(rows))) is None:
+        if (outputs := self.kernel.apply(integers(rows))) is None:
             return False
         values[self.steps[-1].node.outputs[0]] = wrap(self.kind, outputs)
         for step in self.steps:
@@ -67,7 +67,7 @@ def _layer_at(steps: Sequence[PlannedNode], constants: Mapping[Hashable, Value])
         return None
     if not isinstance(kind := element(weights), FixedElement):
         return None
-    matrix = transposed(data(weights)) if first.keywords.get("transB") else data(weights)
+    matrix = transposed(integers(weights)) if first.keywords.get("transB") else integers(weights)
 
     def is_bias(name: str) -> bool:
         value = constants.get(name)
@@ -86,7 +86,7 @@ def _layer_at(steps: Sequence[PlannedNode], constants: Mapping[Hashable, Value])
     bias: AnyTensor | None = constants[bias_name] if bias_name else None
     kernel = DenseLayer(
         matrix,
-        0 if bias is None else data(bias),
+        0 if bias is None else integers(bias),
         kind.format,
         arithmetic.rounding,
         bias_follows_rounding=_is(first, "MatMul") or arithmetic.gemm_bias == "after",
