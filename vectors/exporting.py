@@ -1,17 +1,24 @@
 """Computes cases and writes them as a vector folder."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
 
-from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.errors import FixtensorError, InvalidTypeError, InvalidValueError, located
+from fixtensor.runtime.batching.executors import answered, in_batch
+from fixtensor.runtime.batching.splitting import Batches, Feed, converted
 from fixtensor.runtime.session import Session
 from fixtensor.vectors.case import Case
+from fixtensor.vectors.checking.verification import check_case
 from fixtensor.vectors.circuits.fields import Field, prime_field
 from fixtensor.vectors.circuits.signals import Selection
 from fixtensor.vectors.circuits.target_files import FieldExport, TargetExport
-from fixtensor.vectors.computation import Cases, computed_cases
 from fixtensor.vectors.folder.writer import FolderWriter, writing
+from fixtensor.vectors.runs import lazy_trace, named_outputs
+
+# One feed of many samples, or an item for each case.
+Cases = Feed | Batches | Iterable[Feed | Case]
 
 
 def export(
@@ -51,9 +58,7 @@ def export(
         extra = FieldExport(session, chosen) if chosen else None
 
     def stored(writer: FolderWriter) -> Iterator[Case]:
-        for case in computed_cases(
-            session, cases, trace=trace, batch_size=batch_size, executor=executor
-        ):
+        for case in _complete_cases(session, cases, trace, batch_size, executor):
             yield writer.add(case)
             if progress:
                 progress(1)
@@ -67,3 +72,72 @@ def export(
             for _ in stored(writer):
                 pass
     return writer.count
+
+
+def count_cases(batches: Batches) -> int:
+    return batches.rows if batches.has_independent_rows else len(batches)
+
+
+def _complete_cases(
+    session: Session, cases: Cases, trace: bool, batch_size: int | None, executor: Executor | None
+) -> Iterator[Case]:
+    """Cases that are ready to be stored. Outputs and verdicts that were given are checked.
+
+    One feed gives a case for each row where rows are independent, else one for each batch. Only
+    its batches go to the executor, and only without a trace.
+    """
+    if isinstance(cases, Mapping):
+        cases = Batches(session, cases, batch_size)
+    if not isinstance(cases, Batches):
+        return (_completed(session, case, number, trace) for number, case in enumerate(cases))
+    return _traced_rows(session, cases) if trace else _rows(session, cases, executor)
+
+
+def _completed(session: Session, given: Feed | Case, number: int, trace: bool) -> Case:
+    if not isinstance(given, Case | Mapping):
+        raise InvalidTypeError(f"a case is a dict of inputs or a Case, not {type(given).__name__}")
+    case = given if isinstance(given, Case) else Case(given)
+    case = replace(case, id=case.id or str(number))
+    with located(f"case {case.id!r}"):
+        case = replace(case, inputs=converted(session, case.inputs))
+    if case.outputs is not None or case.reject:
+        check_case(session, case)
+    if case.reject or (case.outputs is not None and not trace):
+        return case
+    with located(f"case {case.id!r}"):
+        return _with_results(session, case, trace)
+
+
+def _with_results(session: Session, case: Case, trace: bool) -> Case:
+    """A line has its outputs before its trace, so the model runs again while that is written."""
+    case = replace(case, inputs=converted(session, case.inputs))
+    case = replace(case, outputs=named_outputs(session, case.inputs))
+    return replace(case, trace=lazy_trace(session, case.inputs)) if trace else case
+
+
+def _rows(session: Session, batches: Batches, executor: Executor | None) -> Iterator[Case]:
+    names = [info.name for info in session.get_outputs()]
+    for batch, (feed, results) in enumerate(answered(session, batches, executor)):
+        inputs, outputs = converted(session, feed), dict(zip(names, results, strict=True))
+        if not batches.has_independent_rows:
+            yield Case(inputs, outputs)
+            continue
+        for row, one in enumerate(batches.single_rows(inputs, len(batches.span(batch)))):
+            yield Case(one, {name: value[row : row + 1] for name, value in outputs.items()})
+
+
+def _traced_rows(session: Session, batches: Batches) -> Iterator[Case]:
+    for batch, feed in enumerate(batches):
+        rows = batches.span(batch)
+        if batches.has_independent_rows:
+            for row, one in zip(rows, batches.single_rows(feed, len(rows)), strict=True):
+                with located(f"row {row}"):
+                    case = _with_results(session, Case(one), trace=True)
+                yield case
+            continue
+        try:
+            case = _with_results(session, Case(feed), trace=True)
+        except FixtensorError as error:
+            in_batch(error, batches, batch)
+            raise
+        yield case

@@ -16,7 +16,7 @@ from fixtensor.vectors import export, lookup_table, operator_suite
 from fixtensor.vectors.circuits.fields import FIELDS
 from fixtensor.vectors.circuits.target_files import SIGNALS, WIDTHS
 from fixtensor.vectors.circuits.targets import target_names
-from fixtensor.vectors.computation import count_cases
+from fixtensor.vectors.exporting import count_cases
 
 # Options that mean something only beside another, or only without it.
 _NEEDS = {"attribute": "op", "seed": "op", "random": "op", "table": "op", "step": "table"}
