@@ -57,11 +57,11 @@ def method_operator(
 
 exp = method_operator("Exp", hints=hints.lookup, rows=rows.broadcast)
 exp2 = method_operator("exp2", domain=ORION_DOMAIN)
-expm1 = method_operator("Expm1", FIXED, since=29, hints=hints.lookup)
+expm1 = method_operator("Expm1", FIXED, since=29, hints=hints.lookup, rows=rows.broadcast)
 log = method_operator("Log", hints=hints.lookup, rows=rows.broadcast)
 log2 = method_operator("log2", domain=ORION_DOMAIN)
 log10 = method_operator("log10", domain=ORION_DOMAIN)
-log1p = method_operator("Log1p", FIXED, since=29, hints=hints.lookup)
+log1p = method_operator("Log1p", FIXED, since=29, hints=hints.lookup, rows=rows.broadcast)
 sqrt = method_operator("Sqrt", hints=hints.lookup, rows=rows.broadcast)
 reciprocal = method_operator("Reciprocal", rows=rows.broadcast)
 erf = method_operator("Erf", FIXED, since=9, hints=hints.lookup, rows=rows.broadcast)

@@ -123,6 +123,11 @@ def test_known_graphs(name):
     assert is_proven(chain(*(INDEPENDENT | DEPENDENT)[name]), {"x": X}) == (name in INDEPENDENT)
 
 
+@pytest.mark.parametrize("name", ["Exp", "Expm1", "Log", "Log1p"])
+def test_elementary_functions_keep_rows_apart(name):
+    assert is_proven(chain(step(name), opset=29), {"x": abs(X)})
+
+
 def test_an_old_softmax_spans_all_later_axes():
     assert not is_proven(chain(SWAP, step("Softmax", axis=0), SWAP, opset=11), {"x": X})
 
