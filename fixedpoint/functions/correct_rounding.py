@@ -14,8 +14,9 @@ from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
 from fixtensor.fixedpoint.functions.series import MOST_BITS
 from fixtensor.fixedpoint.functions.tabulation import looked_up
 from fixtensor.fixedpoint.integers import Integers, fused
-from fixtensor.fixedpoint.integers.array import Ints, common_arrays, first_true
+from fixtensor.fixedpoint.integers.array import Ints, common_arrays
 from fixtensor.fixedpoint.integers.intrinsics import clamp
+from fixtensor.fixedpoint.integers.reductions import first_extreme
 from fixtensor.fixedpoint.integers.rounding import Rounding, round_quotient
 from fixtensor.fixedpoint.mantissas.fitting import fitted, overflow_error
 from fixtensor.fixedpoint.rationals import Exact
@@ -147,11 +148,12 @@ def rounded_function(
 
     mantissas = mantissas_below(fmt.magnitude_bits - fmt.frac_bits, operands)
     if arithmetic.overflow == "error" and mantissas.bits > fmt.magnitude_bits:
-        index = first_true(abs(mantissas) > fmt.infinity)
-        if index is not None:  # it was capped, so its value is yet to be found
-            position = np.array([np.ravel_multi_index(index, mantissas.shape) if index else 0])
-            one = mantissas_below(REPORTED_BITS, _picked(operands, mantissas.shape, position))
-            raise capped_overflow(Fraction(one.item((0,)), fmt.one), index, fmt)
+        capped = np.flatnonzero((abs(mantissas) > fmt.infinity).array)
+        if capped.size:  # their values are yet to be found
+            values = mantissas_below(REPORTED_BITS, _picked(operands, mantissas.shape, capped))
+            largest = first_extreme("max", abs(values), 0, keepdims=False).item()
+            index = tuple(map(int, np.unravel_index(capped[largest], mantissas.shape)))
+            raise capped_overflow(Fraction(values.item((largest,)), fmt.one), index, fmt)
     return fitted(mantissas, fmt, arithmetic)
 
 

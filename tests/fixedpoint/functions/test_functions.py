@@ -180,6 +180,20 @@ def test_overflow_names_the_true_value_and_a_format():
         ft.FP16x16(16).exp2()
 
 
+@pytest.mark.parametrize(
+    ("compute", "values", "message"),
+    [
+        (ft.ops.exp, [1, 12, 30], r"1\.068647458e\+13 at index \[2\].*FP16x16W would hold"),
+        (ft.ops.sinh, [[13, 0], [-20, 14]], r"-242582597\.7 at index \[1, 0\]"),
+        (ft.ops.exp, [12, 500, 30], r"beyond 2\^256 at index \[1\]"),
+        (lambda x: x ** ft.Tensor([[2.5], [3]], ft.FP16x16), [400, 100], r"^64000000 .*\[1, 0\]"),
+    ],
+)
+def test_overflow_names_the_largest_of_several_values(compute, values, message):
+    with pytest.raises(OverflowError, match=message):
+        compute(ft.Tensor(values, ft.FP16x16))
+
+
 def test_only_exp_takes_an_infinity():
     assert ft.Tensor([-math.inf, 0], ft.FP16x16).exp().tolist() == [0, 1]
     assert ft.fixed_format(5, 5)(-math.inf).exp() == 0
