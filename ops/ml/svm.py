@@ -43,10 +43,11 @@ _DECISION = (
     "K = each kernel value, to f + 32 bits unless linear; s = K @ coefficients + rho, exactly"
 )
 _COUPLING = (
-    "with prob_a, to f + 16 bits: r_ij = sigmoid(-(prob_a s + prob_b)), kept 1e-7 (rounded up) "
-    "from 0 and 1; r_ji = 1 - r_ij; Q_ii = sum_j r_ji^2 and Q_ij = -r_ij r_ji, exactly; p = 1/k; "
-    "while max |Qp - p'Qp| >= 0.005/k, at most 100 times, for each i: p_i += (p'Qp - (Qp)_i) / "
-    "Q_ii, then p = p / sum(p); s = p"
+    "the label comes from these s; with prob_a, k classes and b = f + 16: r_ij = "
+    "[sigmoid(-(prob_a s + prob_b))]_b, kept 1e-7 (rounded up to b bits) from 0 and 1; "
+    "r_ji = 1 - r_ij; Q_ii = sum_j r_ji^2 and Q_ij = -r_ij r_ji; v = [1/k]_b; while "
+    "max |Qv - v'Qv| >= 0.005/k, at most 100 times, for each i: v_i += [(v'Qv - (Qv)_i) / Q_ii]_b, "
+    "then v = [v / sum(v)]_b; s = v"
 )
 
 # Coefficients reach the thousands and there are many, so kernels get more bits than other steps.

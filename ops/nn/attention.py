@@ -124,7 +124,9 @@ def _grouped_product(by_query_head: Exact, by_key_head: Exact) -> Exact:
     "Attention",
     f"{PRECISION}; s = scale Q K' to p bits; with a softcap, s = softcap tanh(s / softcap), "
     "the tanh to p bits; s += mask; e = exp(s - max s) to p bits, 0 where masked; "
-    "Y = (e @ V) / sum(e), rounded once, or 0 if all is masked",
+    "Y = (e @ V) / sum(e), rounded once, or 0 if all is masked; qk_matmul_output, rounded once, "
+    "is in mode 0 the first s, in 1 s after the softcap, in 2 s after the mask, -inf where masked, "
+    "and in 3 e / sum(e), 0 where masked",
     FIXED,
     since=23,
 )

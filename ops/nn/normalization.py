@@ -71,7 +71,13 @@ def _axes_from(axis: int, x: AnyTensor) -> Shape:
     return tuple(range(normalized_axis(axis, x.ndim), x.ndim))
 
 
-@operator("LayerNormalization", _STANDARDIZED, FIXED, since=17, rows=rows.from_axis_on)
+@operator(
+    "LayerNormalization",
+    f"{_STANDARDIZED}; Mean = round(sum(x) / n); InvStdDev = round(1 / sqrt(variance + epsilon))",
+    FIXED,
+    since=17,
+    rows=rows.from_axis_on,
+)
 @sample(ROW, (4,), (4,))
 def layer_normalization(
     x: AnyTensor,

@@ -27,7 +27,13 @@ __all__ = ["gru", "lstm", "rnn"]
 
 _RECIPE = (
     "ONNX's equations, exactly, except that each activation (and any tanh or expm1 within it) and "
-    "each new state is rounded half to even to f + 16 bits; the outputs are those states, rounded"
+    "each new state is rounded half to even to f + 16 bits; clip bounds every activation's "
+    "argument; beyond its sequence_lens a row keeps its states and Y is 0, but a row of length 0 "
+    "ends with states of 0; the outputs are those states, rounded"
+)
+_CELL_STATE = (
+    "the output gate's peephole and h see the new cell state after its rounding to f + 16 bits; "
+    "clip bounds it as h's argument, but not as the state that is kept"
 )
 
 Activation: TypeAlias = Callable[[Exact], Exact]
@@ -262,7 +268,7 @@ def gru(
     return _layer(cell, 3, defaults, inputs, sequence_lens, (initial_h,), outputs, **attributes)
 
 
-@operator("LSTM", _RECIPE, FIXED, since=7, rows=rows.recurrent)
+@operator("LSTM", f"{_RECIPE}; {_CELL_STATE}", FIXED, since=7, rows=rows.recurrent)
 @sample((2, 1, 1), (1, 4, 1), (1, 4, 1), hidden_size=1)
 def lstm(
     x: AnyTensor,

@@ -26,9 +26,14 @@ from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["blackman_window", "dft", "hamming_window", "hann_window", "mel_weight_matrix", "stft"]
 
-_COSINES = "c = cos(2 pi n / D) at f + 32 bits, half even"
+_COSINES = "D = size if periodic, else size - 1; c = cos(2 pi n / D) at f + 32 bits, half even"
 _TRANSFORM = (
     "cos and sin(2 pi k n / N) at f + 32 bits, half even; the sum of products, rounded once"
+)
+_DFT = (
+    f"x is cut or filled with zeros to N = dft_length; {_TRANSFORM}; the inverse divides by N "
+    "before that rounding; onesided gives the bins k <= N / 2; the onesided inverse takes those, "
+    "doubles each but k = 0 and k = N / 2, and gives the real part"
 )
 
 
@@ -110,7 +115,7 @@ def _check_signal(x: AnyTensor, *, must_be_real: bool) -> None:
         raise InvalidValueError("a complex signal has no one-sided spectrum; set onesided to 0")
 
 
-@operator("DFT", _TRANSFORM, FIXED, since=20)
+@operator("DFT", _DFT, FIXED, since=20)
 @sample((1, 4, 1))
 def dft(
     x: AnyTensor,
@@ -135,7 +140,7 @@ def dft(
     return rounded(moves.move_axis(result, -2, along), x)
 
 
-@operator("DFT", _TRANSFORM, FIXED, since=17)
+@operator("DFT", _DFT, FIXED, since=17)
 def dft_17(
     x: AnyTensor,
     dft_length: IntList | None = None,
@@ -184,8 +189,10 @@ def _triangle(point: Exact, left: Exact, center: Exact, right: Exact) -> Exact:
 
 @operator(
     "MelWeightMatrix",
-    "r = ((700 + upper) / (700 + lower))^(i / (bins + 2)) at 64 bits, half even; corner i = "
-    "floor(((700 + lower) r - 700) (dft_length + 1) / sample_rate); triangles, rounded once",
+    "for i from 0 to bins + 1, r = ((700 + upper) / (700 + lower))^(i / (bins + 2)) at 64 bits, "
+    "half even, and corner c_i = floor(((700 + lower) r - 700) (dft_length + 1) / sample_rate); "
+    "row k of column j is max(0, 1 - |k - c_(j+1)| / max(d, 1)), rounded once, where "
+    "d = c_(j+1) - c_j if k < c_(j+1), else c_(j+2) - c_(j+1)",
     REALS,
     since=17,
     parameters=("lower_edge_hertz", "upper_edge_hertz"),
