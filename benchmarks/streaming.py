@@ -33,20 +33,25 @@ else:
 """
 
 
-def cost(command, kind, output, rows):
+def command_cost(*arguments):
     """Seconds of CPU, and MiB of peak resident memory."""
+    child = subprocess.Popen(
+        [sys.executable, "-m", "fixtensor", *arguments],
+        stdout=subprocess.DEVNULL,
+        env=os.environ | ONE_THREAD,
+    )
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise SystemExit(f"fixtensor {arguments[0]} failed")
+    unit = 2**20 if sys.platform == "darwin" else 2**10
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / unit
+
+
+def cost(command, kind, output, rows):
     with tempfile.TemporaryDirectory() as folder:
         samples = Path(folder, f"samples.{kind}")
         subprocess.run([sys.executable, "-c", _WRITE_INPUT, samples, str(rows)], check=True)
-        arguments = ["-m", "fixtensor", command, MODEL, samples, "-o", Path(folder, output)]
-        child = subprocess.Popen(
-            [sys.executable, *arguments], stdout=subprocess.DEVNULL, env=os.environ | ONE_THREAD
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"fixtensor {command} failed")
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / unit
+        return command_cost(command, MODEL, samples, "-o", Path(folder, output))
 
 
 def main():
