@@ -9,11 +9,11 @@ from typing import Any, Self
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.mantissas.outside_values import exact_number
 from fixtensor.fixedpoint.number_methods import NumberMethods
 from fixtensor.fixedpoint.operations import complex_elementwise
 from fixtensor.fixedpoint.operations.complex_elementwise import Parts
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.recipes.complex_functions import from_polar
 from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed, FP64x64
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -64,14 +64,29 @@ def raw_part(hint: Hint, name: str) -> Array:
     return part.stored_as(np.dtype(np.int64)) if part.bits < 64 else part.objects()
 
 
-def division_hint(numerator: Ints, divisor: Ints, quotient: Ints) -> Hint:
+def division_parts(numerator: Ints, divisor: Ints, quotient: Ints) -> dict[str, Ints]:
     remainder = numerator - quotient * divisor
-    return make_hint(
-        "division", numerator=numerator, divisor=divisor, quotient=quotient, remainder=remainder
-    )
+    return {
+        "numerator": numerator,
+        "divisor": divisor,
+        "quotient": quotient,
+        "remainder": remainder,
+    }
 
 
-_log: ContextVar[list[Hint] | None] = ContextVar("hints", default=None)
+def division_hint(numerator: Ints, divisor: Ints, quotient: Ints) -> Hint:
+    return make_hint("division", **division_parts(numerator, divisor, quotient))
+
+
+class Division(NamedTuple):
+    """One that gives an operator's result. Its values are symbolic while a program is recorded."""
+
+    numerator: Ints
+    divisor: Ints
+    quotient: Ints
+
+
+_log: ContextVar[list[Division] | None] = ContextVar("divisions", default=None)
 
 
 def recording() -> bool:
@@ -79,7 +94,7 @@ def recording() -> bool:
 
 
 @contextmanager
-def recorded_in(log: list[Hint] | None) -> Iterator[None]:
+def recorded_in(log: list[Division] | None) -> Iterator[None]:
     """Append the divisions made within the block to `log`; None records nothing."""
     token = _log.set(log)
     try:
@@ -90,4 +105,4 @@ def recorded_in(log: list[Hint] | None) -> Iterator[None]:
 
 def record_division(numerator: Ints, divisor: Ints, quotient: Ints) -> None:
     if (log := _log.get()) is not None and not (isinstance(divisor, int) and divisor == 1):
-        log.append(division_hint(numerator, divisor, quotient))
+        log.append(Division(numerator, divisor, quotient))

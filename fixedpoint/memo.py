@@ -1,12 +1,12 @@
 """Work on constants, such as preparing weights for BLAS, is done once and kept with them."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
 
 from fixtensor.fixedpoint.hints import recorded_in
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.array import Composite
+from fixtensor.fixedpoint.integers.array import Composite, arrays_in
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,17 +22,9 @@ class ModelList(tuple[Any, ...]):
         return ModelList, (tuple(self),)
 
 
-def _arrays_in(value: Any) -> Iterator[Integers]:
-    if isinstance(value, Integers):
-        yield value
-    elif isinstance(value, tuple | Composite):
-        for part in value if isinstance(value, tuple) else value.parts():
-            yield from _arrays_in(part)
-
-
 def mark_constant(value: Any) -> None:
-    for array in _arrays_in(value):
-        if array.memo is None:
+    for array in arrays_in(value):
+        if array.memo is None and not array.recorder:
             array.memo = {}
 
 
@@ -60,7 +52,7 @@ def once_per_constant(function: Function) -> Function:
 
 
 def _identify(value: Any, arrays: list[Integers]) -> Any:
-    if type(value) is Integers:
+    if isinstance(value, Integers):
         arrays.append(value)
         return Integers, id(value)
     if type(value) is tuple or isinstance(value, Composite):

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.interpreter import RELATIONS
+from fixtensor.fixedpoint.compiler.symbol import RELATIONS
 from fixtensor.fixedpoint.errors import DomainError, InvalidTypeError, InvalidValueError, RangeError
 from fixtensor.fixedpoint.formats import BUILT_IN, Format
 from fixtensor.fixedpoint.integers import Integers
@@ -24,10 +24,10 @@ from fixtensor.fixedpoint.mantissas.conversion import (
     to_mantissas,
 )
 from fixtensor.fixedpoint.mantissas.fitting import rounded, unchanged
-from fixtensor.fixedpoint.mantissas.outside_values import exact_number
 from fixtensor.fixedpoint.number_methods import NumberMethods
 from fixtensor.fixedpoint.operations import elementwise
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.outside_values import exact_number
 
 REAL_NUMBERS = (numbers.Real, Decimal, np.bool_)
 _Scalar = TypeVar("_Scalar", bound="Fixed")

@@ -1,6 +1,10 @@
 """The sliding window of convolutions and pooling."""
 
+from __future__ import annotations
+
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +13,9 @@ from numpy.lib.stride_tricks import as_strided
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import Array, Shape
+
+_WHOLE_TAPS = 4  # a window this small is reduced in one pass
+_FEW_TAPS = 9  # up to here, reading taps side by side beats NumPy's strided reduction
 
 
 @dataclass(frozen=True)
@@ -33,8 +40,16 @@ class Window:
             )
         return outputs
 
+    def shape_after(self, shape: Shape) -> Shape:
+        leading = len(shape) - len(self.kernel)
+        return (*shape[:leading], *self.output_sizes(shape[leading:]))
+
+    @property
+    def is_padded(self) -> bool:
+        return any(map(any, self.pads))
+
     def padded(self, array: Array, fill: Any = None) -> Array:
-        if not any(before or after for before, after in self.pads):
+        if not self.is_padded:
             return array
         leading = array.ndim - len(self.kernel)
         axes = list(zip(array.shape[leading:], self.pads, strict=True))
@@ -61,3 +76,30 @@ class Window:
             (*array.strides[:leading], *between_taps, *between_outputs),
             writeable=False,
         )
+
+    @property
+    def tap_axes(self) -> Shape:
+        """The axes of `taps` that run over the kernel."""
+        return tuple(range(-2 * len(self.kernel), -len(self.kernel)))
+
+    @cached_property
+    def each_tap(self) -> tuple[Any, ...]:
+        """An index into `taps` for every tap, if they are few."""
+        few = np.ndindex(self.kernel) if math.prod(self.kernel) <= _FEW_TAPS else ()
+        return tuple((..., *tap, *[slice(None)] * len(self.kernel)) for tap in few)
+
+    @cached_property
+    def separated(self) -> tuple[Window, ...]:
+        """Windows to reduce over in turn. So a k x k sum or maximum costs 2 k reads, not k^2."""
+        if math.prod(self.kernel) <= _WHOLE_TAPS:
+            return (self,)
+        axes = list(zip(self.kernel, self.strides, self.dilations, self.pads, strict=True))
+        parts = []
+        for axis, (taps, stride, dilation, pads) in enumerate(axes):
+            if (taps, stride, pads) != (1, 1, (0, 0)):
+                rest = len(axes) - axis - 1
+                ones, unpadded = (1,) * rest, ((0, 0),) * rest
+                parts.append(
+                    Window((taps, *ones), (stride, *ones), (dilation, *ones), (pads, *unpadded))
+                )
+        return tuple(parts)

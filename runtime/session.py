@@ -98,6 +98,12 @@ class Session:
             inputs = converted_feeds(input_feed, self._plan.inputs, self._dtype)
             return traced_run(self._plan, inputs)
 
+    def explain(self, input_feed: Mapping[str, Any]) -> str:
+        """Run, and return the integer program that the run went through, as text for people."""
+        with using(self._arithmetic):
+            inputs = converted_feeds(input_feed, self._plan.inputs, self._dtype)
+            return "\n".join(map(str, self._plan.stages(inputs)))
+
     def __reduce__(self) -> tuple[Any, ...]:
         rebuild = functools.partial(Session, fuse=self._fuse)
         return rebuild, (self._model.SerializeToString(), self._dtype, self._arithmetic)

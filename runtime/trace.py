@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.compiler.storage import magnitude_bits
-from fixtensor.fixedpoint.hints import Hint, raw_part, recorded_in
+from fixtensor.fixedpoint.hints import Hint, raw_part
+from fixtensor.runtime.hinting import hinted_run
 from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
 
@@ -62,15 +63,13 @@ def _recorder(nodes: list[NodeTrace]) -> Observer:
 
     def observe(step: PlannedNode, arguments: Sequence[Value]) -> tuple[Value, ...]:
         node, operator = step.node, step.operator
-        hints: list[Hint] = []
-        with recorded_in(None if operator.is_lookup else hints):
-            results = step.run(arguments)
+        results, hints, inner = hinted_run(step, arguments)
         if operator.hints:
             hints += operator.hints(arguments, step.keywords, results)
         named = enumerate(zip(node.inputs, arguments, strict=False))
         read = {name: value for i, (name, value) in named if name and i not in step.parameters}
         written = {name: value for name, value in zip(node.outputs, results, strict=False) if name}
-        nodes.append(NodeTrace(node.name, node.op_type, read, written, tuple(hints)))
+        nodes.append(NodeTrace(node.name, node.op_type, read, written, tuple(hints), inner))
         return results
 
     return observe

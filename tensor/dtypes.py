@@ -10,7 +10,7 @@ import numpy as np
 from fixtensor.fixedpoint.complex_scalar import Complex64
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.formats import format_named
-from fixtensor.fixedpoint.mantissas.outside_values import as_array, plain_array
+from fixtensor.fixedpoint.rationals.outside_values import as_array, plain_array
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.tensor.elements.base import AnyElement, Element
 from fixtensor.tensor.elements.complex import ComplexElement

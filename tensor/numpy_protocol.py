@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidTypeError
-from fixtensor.fixedpoint.mantissas.outside_values import as_array
+from fixtensor.fixedpoint.rationals.outside_values import as_array
 
 # `array + tensor` reaches the tensor as one of these ufuncs.
 _REFLECTIONS = {

@@ -1,20 +1,18 @@
 """How operators compute: take exact values from tensors, and round the result once."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.errors import FixtensorError, InvalidTypeError, adopted
+from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.array import common_arrays
 from fixtensor.fixedpoint.mantissas.conversion import is_float, to_mantissas
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unchanged
-from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.tensor.dtypes import element_of
@@ -105,32 +103,6 @@ def binary(name: str, a: Any, b: Any) -> AnyTensor:
         raise InvalidTypeError(f"{name} takes tensors and numbers, not {type(other).__name__}")
     assert isinstance(result, Tensor)
     return result
-
-
-def rearranged(move: Callable[..., Any], first: AnyTensor, *others: AnyTensor) -> AnyTensor:
-    """Apply a NumPy function that only moves the tensors' elements, or fills with `np.zeros`.
-
-    The arrays that it gets may be of any dtype, opaque ones too, and must not be changed. NumPy is
-    left to refuse bad shapes, axes and indices.
-    """
-    for other in others:
-        element(other)
-    kind = element(first, *others)
-    operands = [t._data for t in (first, *others)]
-
-    def on_arrays(*parts: Integers) -> Integers:
-        arrays, bits = common_arrays(parts)
-        return Integers(np.asarray(move(*arrays)), bits)
-
-    try:
-        if kind.name == "string":
-            strings = np.asarray(move(*operands), dtype=object)
-            return first._with(np.where(strings == 0, "", strings))
-        return first._with(kind._partwise(on_arrays, *operands))
-    except FixtensorError:
-        raise
-    except (IndexError, ValueError) as error:
-        raise adopted(error) from error
 
 
 def model_constant(array: Array, fixed: type[Fixed]) -> AnyTensor:

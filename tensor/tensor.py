@@ -13,8 +13,8 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, InvalidTypeError, InvalidValueError, adopted
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.reductions import Extreme, first_extreme
-from fixtensor.fixedpoint.mantissas.outside_values import as_array
 from fixtensor.fixedpoint.number_methods import NumberMethods
+from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.views import Reshape, Transpose, View

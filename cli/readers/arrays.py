@@ -16,7 +16,7 @@ import numpy as np
 from fixtensor.cli.readers.rows import Rows
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.mantissas.outside_values import plain_array
+from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.files import file_errors
 

@@ -13,7 +13,7 @@ import numpy as np
 from fixtensor.cli.readers.lines import encoding_of
 from fixtensor.cli.readers.shapes import shape_of_list, shape_of_table
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, at_index
-from fixtensor.fixedpoint.mantissas.outside_values import exact_number
+from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.runtime.files import file_errors

@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.compiler.storage import (
     storage_for,
     to_storage,
 )
-from fixtensor.fixedpoint.compiler.symbol import Symbol
+from fixtensor.fixedpoint.compiler.symbol import Op, Symbol, lift, narrow
 from fixtensor.fixedpoint.shapes import Array, DType
 
 Lowerings = Mapping[str, Callable[..., Symbol]]
@@ -30,7 +30,7 @@ class Table:
 
 
 class Instruction(NamedTuple):
-    op: str
+    op: Op
     args: tuple[int, ...]  # positions of earlier steps
     width: int
     detail: Any
@@ -56,47 +56,56 @@ class Formula:
 
 
 def linearize(outputs: Sequence[Symbol], fault: Symbol | None, lowerings: Lowerings) -> Formula:
-    """Order the steps that the outputs need, each once, rewriting those named in `lowerings`."""
-    steps: dict[Instruction, int] = {}
+    """Order the instructions that the outputs need, each once, rewriting those in `lowerings`.
+
+    What the intervals decide is left out, such as the rules for infinity where none can occur.
+    """
+    instructions: dict[Instruction, int] = {}
     inputs: dict[int, Input] = {}
     tables: dict[Table, int] = {}
     positions: dict[int, int] = {}
-    rewritten: dict[int, Symbol] = {}
+    stand_ins: dict[int, Symbol | None] = {}
+    if fault is not None and fault.low == fault.high == 0:
+        fault = None
 
-    # Not recursive: a recipe can be thousands of steps deep.
+    # Not recursive: a recipe can be thousands of instructions deep.
     pending = [*outputs, *([] if fault is None else [fault])]
     while pending:
         symbol = pending[-1]
-        if symbol.op in lowerings and id(symbol) not in rewritten:
-            rewritten[id(symbol)] = lowerings[symbol.op](*symbol.args)
-        is_rewritten = id(symbol) in rewritten
-        args = (rewritten[id(symbol)],) if is_rewritten else symbol.args
-        missing = [arg for arg in args if id(arg) not in positions]
-        if missing:
+        if id(symbol) not in stand_ins:
+            stand_ins[id(symbol)] = _stand_in(symbol, lowerings)
+        stand_in = stand_ins[id(symbol)]
+        args = symbol.args if stand_in is None else (stand_in,)
+        if missing := [arg for arg in args if id(arg) not in positions]:
             pending += missing
             continue
-        detail: Any = symbol.detail
+        pending.pop()
+        if stand_in is not None:
+            positions[id(symbol)] = positions[id(stand_in)]
+            continue
+        detail = symbol.detail
         if symbol.op == "input":
             inputs[detail[0]] = Input(detail[1], symbol.low, symbol.high)
-        if isinstance(detail, Table):
+        elif isinstance(detail, Table):
             detail = (tables.setdefault(detail, len(tables)), detail.array.dtype, len(detail.array))
-        op = "narrow" if is_rewritten else symbol.op
-        if op == "narrow" and not lowerings:
+        elif symbol.op == "narrow" and not lowerings:
             detail = (symbol.low, symbol.high)
-        step = Instruction(op, tuple(positions[id(arg)] for arg in args), symbol.width, detail)
-        positions[id(pending.pop())] = steps.setdefault(step, len(steps))
+        placed = tuple(positions[id(arg)] for arg in args)
+        instruction = Instruction(symbol.op, placed, symbol.width, detail)
+        positions[id(symbol)] = instructions.setdefault(instruction, len(instructions))
 
     return Formula(
         inputs,
-        tuple(steps),
-        tuple((positions[id(symbol)], _storage_of(symbol)) for symbol in outputs),
+        tuple(instructions),
+        tuple((positions[id(symbol)], symbol.storage) for symbol in outputs),
         None if fault is None else positions[id(fault)],
         tuple(tables),
     )
 
 
-def _storage_of(symbol: Symbol) -> DType:
-    if symbol.op == "store":
-        assert isinstance(symbol.detail, np.dtype)
-        return symbol.detail
-    return np.dtype(bool) if symbol.is_truth else storage_for(symbol.bits)
+def _stand_in(symbol: Symbol, lowerings: Lowerings) -> Symbol | None:
+    if symbol.low == symbol.high and symbol.op not in ("constant", "narrow"):
+        return lift(symbol.low)
+    if symbol.op in lowerings:
+        return narrow(lowerings[symbol.op](*symbol.args), symbol.low, symbol.high)
+    return symbol.equivalent()

@@ -1,7 +1,6 @@
 """The plain way to run a formula: the model that compiled kernels must match."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,16 +12,9 @@ from fixtensor.fixedpoint.compiler.storage import (
     to_objects,
     to_storage,
 )
+from fixtensor.fixedpoint.compiler.symbol import RELATIONS
 from fixtensor.fixedpoint.shapes import Array, Shape
 
-RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-}
 _MEANINGS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,

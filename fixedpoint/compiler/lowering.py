@@ -5,13 +5,14 @@ relative error below 3 * 2^-53, so an estimate of at most 2^48 is less than 3/4 
 """
 
 from fixtensor.fixedpoint.compiler.formula import Lowerings
-from fixtensor.fixedpoint.compiler.symbol import Symbol, at_least, lift, narrow
+from fixtensor.fixedpoint.compiler.symbol import Op, Symbol, at_least, lift, narrow
 
 _DIGIT_BITS = 48
+_LOW_BITS = 30  # times a 32-bit mantissa, with room for an offset
 MAGIC_BITS = 51  # below this, adding 1.5 * 2^52 converts between int64 and float64 in SIMD
 
 
-def _estimate(op: str, shift: int, bits: int, *args: Symbol) -> Symbol:
+def _estimate(op: Op, shift: int, bits: int, *args: Symbol) -> Symbol:
     detail = (shift, tuple(arg.bits <= MAGIC_BITS for arg in args))
     limit = (1 << min(bits, _DIGIT_BITS)) + 1
     return Symbol(op, args, -limit, limit, detail)
@@ -44,6 +45,25 @@ def _square_root(square: Symbol) -> Symbol:
             root = (root + narrow(square // root, 0, 2 << root_bits)) >> 1
             good_bits *= 2
     return root - (root * root > square)
+
+
+def narrower_ratio(numerator: Symbol, divisor: int) -> tuple[Symbol, int]:
+    """A ratio that rounds as a * b + c over a power of two does, within one word if that can be.
+
+    The wider factor is cut in two, and the bits below two guard bits fold into the last one. Real
+    networks need it: a nearly dead channel has a gain in the hundreds.
+    """
+    cut = min(_LOW_BITS, divisor.bit_length() - 3)
+    is_line = numerator.op == "add" and numerator.args[0].op == "mul"
+    if numerator.width > 64 and is_line and divisor.bit_count() == 1 and cut > 0:
+        product, offset = numerator.args
+        short, long = sorted(product.args, key=lambda factor: factor.bits)
+        high, low = divmod(long, 1 << cut)
+        carry, rest = divmod(lower := short * low + offset, 1 << cut)
+        upper = short * high + carry
+        if max(lower.width, upper.width, long.width) <= 64:
+            return upper | (rest != 0), divisor >> cut
+    return numerator, divisor
 
 
 LOWERINGS: Lowerings = {"floordiv": _divide, "isqrt": _square_root}

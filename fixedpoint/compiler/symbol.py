@@ -6,21 +6,45 @@ step gets, so no step can wrap.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from typing import NoReturn
+import operator
+from collections.abc import Callable
+from typing import Any, Literal, NoReturn, cast
 
-from fixtensor.fixedpoint.compiler.storage import width_for
+import numpy as np
+
+from fixtensor.fixedpoint.compiler.storage import storage_for, width_for
+from fixtensor.fixedpoint.shapes import DType
+
+Op = (
+    Literal["input", "constant", "narrow", "store", "lookup", "select", "compare"]
+    | Literal["add", "sub", "mul", "floordiv", "isqrt", "abs", "min", "max"]
+    | Literal["shl", "shr", "and", "or", "xor", "bit_length"]
+    | Literal["estimate_quotient", "estimate_root"]  # only after lowering
+)
+RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
 
 
 class Symbol:
-    """One step of a traced formula, whose value lies in [low, high]."""
+    """One instruction of a traced formula, whose value lies in [low, high].
 
-    __slots__ = ("args", "detail", "high", "low", "op")
+    `rounds`, `scale` and `name` change no value. They let a program keep a rounding whole.
+    """
+
+    __slots__ = ("args", "detail", "high", "low", "name", "op", "rounds", "scale")
 
     def __init__(
-        self, op: str, args: tuple[Symbol, ...], low: int, high: int, detail: Hashable = None
+        self, op: Op, args: tuple[Symbol, ...], low: int, high: int, detail: Any = None
     ) -> None:
         self.op, self.args, self.low, self.high, self.detail = op, args, low, high, detail
+        self.rounds: tuple[Symbol, Symbol, Any] | None = None  # numerator, divisor and rounding
+        self.scale, self.name = 1, ""
 
     @property
     def bits(self) -> int:
@@ -36,6 +60,34 @@ class Symbol:
         if self.op in ("and", "or", "xor"):
             return all(arg.is_truth for arg in self.args)
         return self.op == "compare"
+
+    @property
+    def storage(self) -> DType:
+        """How its values are stored, if it is an output."""
+        if self.op == "store":
+            return cast(DType, self.detail)
+        return np.dtype(bool) if self.is_truth else storage_for(self.bits)
+
+    def equivalent(self) -> Symbol | None:
+        """The argument that the intervals prove it equal to, if there is one."""
+        match self.op, self.args:
+            case "select", (condition, if_true, if_false):
+                if not condition.low <= 0 <= condition.high:
+                    return if_true
+                return if_false if _is_always(condition, 0) else None
+            case "min" | "max", (a, b) if a.high <= b.low or b.high <= a.low:
+                return a if (a.high <= b.low) == (self.op == "min") else b
+            case "add" | "or" | "xor" | "sub" | "shl" | "shr", (a, b) if _is_always(b, 0):
+                return a
+            case "add" | "or" | "xor", (a, b) if _is_always(a, 0):
+                return b
+            case "mul", (a, b) if _is_always(a, 1) or _is_always(b, 1):
+                return b if _is_always(a, 1) else a
+            case "abs", (a,) if a.low >= 0:
+                return a
+            case "narrow", (a,) if (a.low, a.high) == (self.low, self.high):
+                return a
+        return None
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a formula cannot branch on its data; use where()")
@@ -129,7 +181,11 @@ class Symbol:
     __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__
 
     def _compare(self, relation: str, other: Symbol | int) -> Symbol:
-        return Symbol("compare", (self, lift(other)), 0, 1, relation)
+        other = lift(other)
+        low, high = self.low - other.high, self.high - other.low
+        differences = (low, high, 0) if low < 0 < high else (low, high)
+        answers = [int(RELATIONS[relation](difference, 0)) for difference in differences]
+        return Symbol("compare", (self, other), min(answers), max(answers), relation)
 
     def __lt__(self, other: Symbol | int) -> Symbol:
         return self._compare("<", other)
@@ -164,7 +220,10 @@ def lift(value: Symbol | int) -> Symbol:
 
 def select(condition: Symbol, if_true: Symbol | int, if_false: Symbol | int) -> Symbol:
     a, b = lift(if_true), lift(if_false)
-    return Symbol("select", (condition, a, b), min(a.low, b.low), max(a.high, b.high))
+    chosen = Symbol("select", (condition, a, b), min(a.low, b.low), max(a.high, b.high))
+    if (certain := chosen.equivalent()) is not None:
+        chosen.low, chosen.high = certain.low, certain.high
+    return chosen
 
 
 def smaller(a: Symbol, b: Symbol) -> Symbol:
@@ -190,13 +249,17 @@ def _is_constant(value: Symbol | int, number: int) -> bool:
     return isinstance(value, int) and value == number
 
 
-def _monotonic(op: str, function: Callable[[int, int], int], a: Symbol, b: Symbol) -> Symbol:
+def _is_always(value: Symbol, number: int) -> bool:
+    return value.low == value.high == number
+
+
+def _monotonic(op: Op, function: Callable[[int, int], int], a: Symbol, b: Symbol) -> Symbol:
     """A step that is monotonic in each argument, so that its extremes lie at the corners."""
     corners = [function(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
     return Symbol(op, (a, b), min(corners), max(corners))
 
 
-def _bitwise(op: str, a: Symbol, b: Symbol) -> Symbol:
+def _bitwise(op: Op, a: Symbol, b: Symbol) -> Symbol:
     limit = 1 << max(a.bits, b.bits)
     return Symbol(op, (a, b), 0 if min(a.low, b.low) >= 0 else -limit, limit - 1)
 

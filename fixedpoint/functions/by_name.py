@@ -12,6 +12,7 @@ from fixtensor.fixedpoint.functions.correct_rounding import (
 from fixtensor.fixedpoint.functions.series import MOST_BITS
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.intrinsics import where
+from fixtensor.fixedpoint.integers.recording import recorder_among
 from fixtensor.fixedpoint.integers.reductions import extreme
 from fixtensor.fixedpoint.mantissas.infinities import (
     finite_values,
@@ -19,6 +20,7 @@ from fixtensor.fixedpoint.mantissas.infinities import (
     split_infinities,
 )
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.views import Reshape
 
 FUNCTIONS: dict[str, Function] = {
     function.__name__: function
@@ -56,6 +58,14 @@ def evaluate(name: str, mantissas: Integers, fmt: Format, arithmetic: Arithmetic
 
 def approximate(name: str, x: Exact, frac_bits: int) -> Exact:
     """The function rounded to `frac_bits` bits, half to even, with no format to limit its range."""
+    if recorder := recorder_among((x,)):
+
+        def compute(x: Exact) -> Integers:
+            mantissas: Integers = approximate(name, x, frac_bits).numerator
+            return mantissas
+
+        mantissas = recorder.function(name, frac_bits, "half_even", MOST_BITS, compute, (x,))
+        return Exact(mantissas, 1 << frac_bits)
     ceiling = MOST_BITS
     if name in ("exp", "exp2", "expm1", "sinh", "cosh"):
         ceiling = _exponential_ceiling(abs(x) if name.endswith("h") else x)
@@ -66,7 +76,7 @@ def _exponential_ceiling(x: Exact) -> int:
     """An n with e^x < 2^n. It sets the working precision, so it comes from the data."""
     wholes = x.mantissas(0, "floor")
     if not isinstance(wholes, int):
-        flat = wholes.moved(lambda array: array.ravel())
+        flat = wholes.moved(Reshape((-1,)))
         wholes = extreme("max", flat, (0,), keepdims=False).item() if flat.shape[0] else 0
     ceiling = (max(wholes + 1, 0) * 3 // 8 + 1) * 4
     if ceiling > MOST_BITS:

@@ -16,6 +16,7 @@ from fixtensor.fixedpoint.functions.tabulation import looked_up
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, common_arrays
 from fixtensor.fixedpoint.integers.intrinsics import clamp
+from fixtensor.fixedpoint.integers.recording import recorder_among
 from fixtensor.fixedpoint.integers.reductions import first_extreme
 from fixtensor.fixedpoint.integers.rounding import Rounding, round_quotient
 from fixtensor.fixedpoint.mantissas.fitting import fitted, overflow_error
@@ -42,6 +43,14 @@ def correctly_rounded(
     rational_case: RationalCase | None = None,
 ) -> Integers:
     """The mantissas of a function's results; magnitudes beyond 2^ceiling come as 2^ceiling."""
+    if recorder := recorder_among(operands):
+
+        def compute(*operands: Any) -> Integers:
+            return correctly_rounded(
+                function, operands, frac_bits, rounding, ceiling, rational_case
+            )
+
+        return recorder.function(function.__name__, frac_bits, rounding, ceiling, compute, operands)
 
     def settled(operands: tuple[Any, ...], bits: int) -> Integers:
         mantissas, is_open = _attempt(function, operands, Goal(bits, ceiling), frac_bits, rounding)
@@ -110,7 +119,7 @@ def _picked(operands: tuple[Any, ...], shape: Shape, positions: Array) -> tuple[
 
     def pick(part: Any) -> Any:
         if isinstance(part, Integers):
-            return part.moved(lambda array: np.broadcast_to(array, shape).flat[positions])
+            return Integers(np.broadcast_to(part.array, shape).flat[positions], part.bits)
         return Exact(*map(pick, part.parts())) if isinstance(part, Exact) else part
 
     return tuple(map(pick, operands))
@@ -147,7 +156,8 @@ def rounded_function(
         )
 
     mantissas = mantissas_below(fmt.magnitude_bits - fmt.frac_bits, operands)
-    if arithmetic.overflow == "error" and mantissas.bits > fmt.magnitude_bits:
+    may_be_capped = mantissas.bits > fmt.magnitude_bits and not mantissas.recorder
+    if arithmetic.overflow == "error" and may_be_capped:
         capped = np.flatnonzero((abs(mantissas) > fmt.infinity).array)
         if capped.size:  # their values are yet to be found
             values = mantissas_below(REPORTED_BITS, _picked(operands, mantissas.shape, capped))

@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, NoReturn, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -19,7 +19,12 @@ from fixtensor.fixedpoint.compiler.storage import (
     to_storage,
 )
 from fixtensor.fixedpoint.compiler.symbol import Symbol
+from fixtensor.fixedpoint.errors import DomainError
 from fixtensor.fixedpoint.shapes import Array, DType, Shape
+from fixtensor.fixedpoint.views import View
+
+if TYPE_CHECKING:
+    from fixtensor.fixedpoint.integers.recording import Recorder
 
 # What a formula computes with: an int, an Integers, or the Symbol that stands for one while the
 # formula is traced. All three have Python's integer operators.
@@ -37,6 +42,13 @@ class Composite:
         raise NotImplementedError
 
 
+class NotRecordableError(Exception):
+    """Code has asked a symbolic tensor for what only its values could tell."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+
+
 def fused(formula: Function) -> Function:
     """Make an elementwise formula run as one pass over its broadcast arguments.
 
@@ -47,7 +59,10 @@ def fused(formula: Function) -> Function:
     @functools.wraps(formula)
     def run(*args: Any) -> Any:
         arrays: list[Array] = []
-        signature = _describe(args, arrays)
+        try:
+            signature = _describe(args, arrays)
+        except NotRecordableError as met:  # found this way, it costs real arrays nothing
+            return met.recorder.formula(formula, args)
         if not arrays:
             return formula(*args)
         trace, template = _traced(formula, signature)
@@ -81,6 +96,7 @@ class Integers:
 
     __slots__ = ("array", "bits", "memo")
     __array_ufunc__ = None
+    recorder: Recorder | None = None  # only symbolic ones have it
 
     def __init__(self, array: Array, bits: int) -> None:
         self.array, self.bits = array, bits
@@ -102,6 +118,15 @@ class Integers:
     def shape(self) -> Shape:
         return self.array.shape
 
+    @property
+    def largest(self) -> int:
+        """A bound on the magnitudes."""
+        return (1 << self.bits) - 1
+
+    @property
+    def interval(self) -> tuple[int, int]:
+        return 0 if self.array.dtype.kind in "bu" else -self.largest, self.largest
+
     def objects(self) -> Array:
         return to_objects(self.array)
 
@@ -117,9 +142,8 @@ class Integers:
             return self.array.astype(storage, copy=False)
         return self.array if self.array.dtype == storage else stored(self, storage).array
 
-    def moved(self, move: Callable[[Array], Any]) -> Integers:
-        """Apply a NumPy function that only moves elements, or fills with zeros."""
-        return Integers(np.asarray(move(self.array)), self.bits)
+    def moved(self, view: View) -> Integers:
+        return Integers(view(self.array), self.bits)
 
     def __getitem__(self, index: Any) -> Integers:
         return Integers(np.asarray(self.array[index]), self.bits)
@@ -185,9 +209,30 @@ def forbid(condition: Ints, error_at: Callable[[Shape], Exception]) -> None:
     This works inside a fused formula too; `error_at` is only ever called with real arrays in scope.
     """
     if isinstance(condition, Symbol):
-        _faults.get().append(condition != 0)
+        _faults.get().append(condition if condition.is_truth else condition != 0)
+    elif isinstance(condition, Integers) and condition.recorder:
+        condition.recorder.checked(condition, 0, 0, DomainError)
     elif (index := first_true(condition)) is not None:
         raise error_at(index)
+
+
+def trace_formula(formula: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, list[Symbol]]:
+    """A formula's result on symbols, and the conditions that it forbids."""
+    faults: list[Symbol] = []
+    token = _faults.set(faults)
+    try:
+        return formula(*args), faults
+    finally:
+        _faults.reset(token)
+
+
+def arrays_in(value: Any) -> Iterator[Integers]:
+    """Those within nested tuples and Composites."""
+    if isinstance(value, Integers):
+        yield value
+    elif isinstance(value, tuple | Composite):
+        for part in value if isinstance(value, tuple) else value.parts():
+            yield from arrays_in(part)
 
 
 _ONE_ARRAY = (Integers,)
@@ -198,7 +243,7 @@ def _describe(values: tuple[Any, ...], leaves: list[Array], container: type = tu
     outline: list[Any] = [container]
     for value in values:
         kind = type(value)
-        if kind is Integers:
+        if kind is Integers or (kind is not int and isinstance(value, Integers)):
             leaves.append(value.array)
             value = Integers, value.array.dtype, value.bits
         elif kind is tuple:
@@ -244,12 +289,7 @@ def _traced(formula: Callable[..., Any], signature: Any) -> tuple[TracedFormula,
         return Symbol("input", (), 0 if storage.kind in "bu" else -high, high, detail)
 
     inputs = (input_symbol(i, *outline) for i, outline in enumerate(_array_outlines(signature)))
-    faults: list[Symbol] = []
-    token = _faults.set(faults)
-    try:
-        result = formula(*_build(signature, inputs))
-    finally:
-        _faults.reset(token)
+    result, faults = trace_formula(formula, _build(signature, inputs))
     outputs: list[Symbol] = []
     template = _describe_result(result, outputs)
     return TracedFormula(

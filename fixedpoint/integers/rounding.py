@@ -2,6 +2,8 @@
 
 from typing import Literal, get_args
 
+from fixtensor.fixedpoint.compiler.lowering import narrower_ratio
+from fixtensor.fixedpoint.compiler.symbol import Symbol, lift
 from fixtensor.fixedpoint.integers import fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import where
@@ -21,6 +23,15 @@ def round_quotient(numerator: Ints, divisor: Ints, rounding: Rounding) -> Ints:
     """Round numerator / divisor to an integer. The divisor is positive."""
     if isinstance(divisor, int) and divisor == 1:
         return numerator
+    may_narrow = isinstance(numerator, Symbol) and isinstance(divisor, int)
+    top, bottom = narrower_ratio(numerator, divisor) if may_narrow else (numerator, divisor)
+    quotient = _quotient(top, bottom, rounding)
+    if isinstance(quotient, Symbol):
+        quotient.rounds = lift(numerator), lift(divisor), rounding
+    return quotient
+
+
+def _quotient(numerator: Ints, divisor: Ints, rounding: Rounding) -> Ints:
     match rounding:
         case "floor":
             return numerator // divisor

@@ -8,6 +8,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.linalg import winograd
 from fixtensor.fixedpoint.linalg.matmul import bilinear
+from fixtensor.fixedpoint.program.steps import Contract
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.window import Window
 
@@ -17,7 +18,11 @@ _TILE = 2**19
 
 def convolve(images: Integers, weights: Integers, window: Window, groups: int) -> Integers:
     """Correlate (batch, channels, *sizes) with (filters, channels / groups, *kernel)."""
-    check_size((images.shape[0], weights.shape[0], *window.output_sizes(images.shape[2:])))
+    shape = images.shape[0], weights.shape[0], *window.output_sizes(images.shape[2:])
+    check_size(shape)
+    if recorder := images.recorder or weights.recorder:
+        limit = math.prod(weights.shape[1:]) * images.largest * weights.largest
+        return recorder.add(Contract(window, groups), [images, weights], shape, (-limit, limit))
     if winograd.suits(images, weights, window, groups):
         return winograd.convolve(images, weights, window)
     summed_axes = tuple(range(1, len(weights.shape)))

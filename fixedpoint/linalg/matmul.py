@@ -21,6 +21,7 @@ from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
 from fixtensor.fixedpoint.integers.reductions import total
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.program.steps import Contract
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 
 _DOUBLE = np.dtype(np.float64)
@@ -87,18 +88,24 @@ def _limbs(values: Integers, count: int) -> tuple[tuple[Integers, int], ...]:
     return tuple((limb, number * spacing) for number, limb in enumerate(limbs))
 
 
-def check_matmul_shapes(a: Shape, b: Shape) -> None:
+def check_matmul_shapes(a: Shape, b: Shape) -> Shape:
+    """Return the shape of the product."""
     if not a or not b or a[-1] != b[max(len(b) - 2, 0)]:
         raise InvalidValueError(
             f"cannot multiply matrices of shapes {a} and {b}: "
             "the first must have as many columns as the second has rows"
         )
-    check_size((*broadcast_shape(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ())))
+    shape = (*broadcast_shape(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+    check_size(shape)
+    return shape
 
 
 def matmul(a: Integers, b: Integers) -> Integers:
     """NumPy's matmul, on integers of any size."""
-    check_matmul_shapes(a.shape, b.shape)
+    shape = check_matmul_shapes(a.shape, b.shape)
+    if recorder := a.recorder or b.recorder:
+        limit = a.shape[-1] * a.largest * b.largest
+        return recorder.add(Contract(), [a, b], shape, (-limit, limit))
     return bilinear(a, b, (max(len(b.shape) - 2, 0),), float_matmul)
 
 

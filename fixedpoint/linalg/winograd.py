@@ -37,7 +37,8 @@ def convolve(images: Integers, weights: Integers, window: Window) -> Integers:
     height, width = window.output_sizes(images.shape[2:])
     (top, bottom), (left, right) = window.pads
     tiling = Window((4, 4), (2, 2), (1, 1), ((top, bottom + height % 2), (left, right + width % 2)))
-    phases, transformed = images.moved(tiling.padded).moved(_phases), _transformed_weights(weights)
+    phases = Integers(_phases(tiling.padded(images.array)), images.bits)
+    transformed = _transformed_weights(weights)
     corners, bits = common_arrays(
         [corner for n in range(len(images.array)) for corner in _corners(phases[n], transformed)]
     )

@@ -21,8 +21,8 @@ from fixtensor.fixedpoint.mantissas.infinities import (
     may_be_special,
     with_infinities,
 )
-from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.views import Reshape
 

@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.formats import Format, smallest_format_for
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, first_true
 from fixtensor.fixedpoint.integers.intrinsics import clamp
+from fixtensor.fixedpoint.integers.recording import note_scale
 from fixtensor.fixedpoint.integers.reductions import extreme
 from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.rationals import Exact
@@ -59,10 +60,14 @@ def fitted(mantissas: Integers | int, fmt: Format, arithmetic: Arithmetic) -> In
     """Apply the overflow rule to finite results of any size."""
     if isinstance(mantissas, int):
         mantissas = Integers.of(mantissas)
+    if mantissas.recorder:
+        note_scale(mantissas, fmt.one)
     # Every kernel reports its output's bit length, so the usual case costs nothing.
     if mantissas.bits < fmt.magnitude_bits:
         return mantissas
     limit = fmt.largest if arithmetic.has_infinity else fmt.infinity
+    if arithmetic.overflow == "error" and mantissas.recorder:
+        return mantissas.recorder.checked(mantissas, -limit, limit, RangeError)
     if arithmetic.overflow == "error" and first_true(abs(mantissas) > limit) is not None:
         magnitudes = abs(mantissas)
         largest = extreme("max", magnitudes, tuple(range(len(mantissas.shape))), keepdims=True)

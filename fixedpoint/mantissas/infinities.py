@@ -11,7 +11,7 @@ from fixtensor.fixedpoint.rationals import Exact
 
 def may_be_special(mantissas: Integers, fmt: Format) -> bool:
     """False proves every element finite, without a look at any."""
-    return mantissas.bits >= fmt.magnitude_bits
+    return mantissas.largest >= fmt.infinity
 
 
 @fused

@@ -22,9 +22,9 @@ from fixtensor.fixedpoint.integers.array import first_true, forbid
 from fixtensor.fixedpoint.mantissas.conversion import to_mantissas
 from fixtensor.fixedpoint.mantissas.fitting import rounded, unchanged
 from fixtensor.fixedpoint.mantissas.infinities import finite_values
-from fixtensor.fixedpoint.mantissas.outside_values import as_array
 from fixtensor.fixedpoint.operations import elementwise
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.recipes import complex_functions
 from fixtensor.fixedpoint.recipes.complex_functions import ONE, ExactComplex
 from fixtensor.fixedpoint.shapes import Shape

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from fixtensor.fixedpoint import functions
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.interpreter import RELATIONS
+from fixtensor.fixedpoint.compiler.symbol import RELATIONS
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, first_true
@@ -25,12 +25,12 @@ from fixtensor.fixedpoint.mantissas.infinities import (
     split_infinities,
     with_infinities,
 )
-from fixtensor.fixedpoint.mantissas.outside_values import exact_number
 from fixtensor.fixedpoint.orion import recipes as orion
 from fixtensor.fixedpoint.orion.constants import require_built_in
 from fixtensor.fixedpoint.orion.panics import as_panics
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.rationals.outside_values import exact_number
 
 Operand: TypeAlias = Integers | Exact
 

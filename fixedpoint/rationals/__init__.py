@@ -1,7 +1,7 @@
 """Exact values, before any rounding.
 
-`array` has the class. The other files compute roots, long products, sums over windows and
-interpolations with it.
+`outside_values` admits users' numbers, and `array` has the class. The other files compute roots,
+long products, sums over windows and interpolations with it.
 """
 
 from fixtensor.fixedpoint.rationals.array import Exact

@@ -16,9 +16,10 @@ from fixtensor.fixedpoint.errors import DivisionByZeroError, DomainError, at_ind
 from fixtensor.fixedpoint.integers import Integers, fused, movement, reductions
 from fixtensor.fixedpoint.integers.array import Composite, Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import isqrt, maximum, minimum, where
+from fixtensor.fixedpoint.integers.recording import named, note_scale
 from fixtensor.fixedpoint.integers.rounding import Rounding, round_quotient
 from fixtensor.fixedpoint.linalg import matmul
-from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
+from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 from fixtensor.fixedpoint.views import Reshape, View
 
@@ -49,6 +50,8 @@ class Exact(Composite):
 
     def __init__(self, numerator: Ints, denominator: int = 1, divisor: Ints = 1) -> None:
         self.numerator, self.denominator, self.divisor = numerator, denominator, divisor
+        if type(numerator) is not Integers:
+            note_scale(numerator, denominator)
 
     def parts(self) -> tuple[Any, ...]:
         return self.numerator, self.denominator, self.divisor
@@ -159,8 +162,9 @@ class Exact(Composite):
         """
         forbid(self.numerator < 0, lambda index: domain_error("sqrt", self.item(index), index))
         numerator, divisor = self.ratio(2 * frac_bits + 2)
-        halves = isqrt(numerator // divisor)
-        return Exact(2 * halves + (halves * halves * divisor != numerator), 4 << frac_bits)
+        halves = isqrt(named("square", round_quotient(numerator, divisor, "floor")))
+        is_inexact = named("inexact", halves * halves * divisor != numerator)
+        return Exact(2 * halves + is_inexact, 4 << frac_bits)
 
     def moved(self, view: View) -> Exact:
         return Exact(self._numerators().moved(view), self.denominator)

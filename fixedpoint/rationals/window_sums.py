@@ -1,67 +1,18 @@
 """Exact sums over a sliding window, and the reverse: adding taps back into an image."""
 
-import functools
 import math
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from fixtensor.fixedpoint.integers import fused
-from fixtensor.fixedpoint.integers.reductions import summed
+from fixtensor.fixedpoint.integers.reductions import reduced, summed
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals.array import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape
-from fixtensor.fixedpoint.views import Taps
 from fixtensor.fixedpoint.window import Window
-
-_WHOLE_TAPS = 4  # a window this small is done in one pass
-_FEW_TAPS = 9  # up to here, reading taps side by side beats NumPy's strided reduction
-
-
-class Pass(NamedTuple):
-    """One step of a reduction, on the view that `window.taps` gives."""
-
-    window: Window
-    axes: Shape
-    """Those of the taps."""
-    each_tap: tuple[Any, ...]
-    """An index for every tap, if they are few."""
-
-
-@functools.lru_cache(maxsize=256)
-def passes(window: Window) -> tuple[Pass, ...]:
-    """Sums and maxima are separable, so a k x k kernel costs 2 k reads and not k^2."""
-    if math.prod(window.kernel) <= _WHOLE_TAPS:
-        return (_pass_over(window),)
-    axes = list(zip(window.kernel, window.strides, window.dilations, window.pads, strict=True))
-    parts = []
-    for axis, (taps, stride, dilation, pads) in enumerate(axes):
-        if (taps, stride, pads) != (1, 1, (0, 0)):
-            rest = len(axes) - axis - 1
-            ones, unpadded = (1,) * rest, ((0, 0),) * rest
-            parts.append(
-                Window((taps, *ones), (stride, *ones), (dilation, *ones), (pads, *unpadded))
-            )
-    return tuple(map(_pass_over, parts))
-
-
-def _pass_over(window: Window) -> Pass:
-    rank = len(window.kernel)
-    few = np.ndindex(window.kernel) if math.prod(window.kernel) <= _FEW_TAPS else ()
-    each_tap = tuple((..., *tap, *[slice(None)] * rank) for tap in few)
-    return Pass(window, tuple(range(-2 * rank, -rank)), each_tap)
 
 
 def window_sums(values: Exact, window: Window) -> Exact:
-    for part, axes, each_tap in passes(window):
-        taps = values.moved(Taps(part))
-        values = _total(*[taps[tap] for tap in each_tap]) if each_tap else taps.sum(axes)
-    return values
-
-
-@fused
-def _total(first: Exact, *others: Exact) -> Exact:
-    return sum(others, first)
+    return Exact(reduced("sum", values.numerator, window), values.denominator)
 
 
 def overlap_added(taps: Exact, window: Window, sizes: Shape) -> Exact:

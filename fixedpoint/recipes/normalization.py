@@ -11,12 +11,11 @@ from fixtensor.fixedpoint.errors import DomainError, at_index
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import fused
 from fixtensor.fixedpoint.integers.array import forbid
+from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.shapes import Shape
-
-_LOW_BITS = 30  # times a 32-bit mantissa, with room for the offset
 
 
 class Moments(NamedTuple):
@@ -65,7 +64,7 @@ def standardizing_factor(
     # It multiplies (n x - sum) * scale, which is below n * 2^(2 (w - f) + 1).
     bits = 2 * fmt.magnitude_bits - fmt.frac_bits + terms.bit_length() + 2
     spread = variance(terms, sums, squares)
-    return over_deviation(Exact(1, terms), spread, epsilon, bits).quantized(bits)
+    return named("factor", over_deviation(Exact(1, terms), spread, epsilon, bits).quantized(bits))
 
 
 def standardized(
@@ -87,17 +86,3 @@ def gain_and_offset(
 
 def on_line(x: Exact, gain: Exact, offset: Exact) -> Exact:
     return x * gain + offset
-
-
-def narrowly_on_line(x: Exact, gain: Exact, offset: Exact) -> Exact:
-    """`on_line`, or a stand-in that rounds as it does and needs no 128-bit product.
-
-    Nearly dead channels have gains in the hundreds, so real networks do exceed 64 bits. Then the
-    gain is cut in two, and the bits below two guard bits fold into the last one.
-    """
-    mantissa, cut = x.numerator, min(_LOW_BITS, gain.denominator.bit_length() - 3)
-    if mantissa.bits + gain.numerator.bits <= 62 or mantissa.bits + cut > 62:
-        return on_line(x, gain, offset)
-    high, low = divmod(gain.numerator, 1 << cut)
-    carry, rest = divmod(mantissa * low + offset.numerator, 1 << cut)
-    return Exact((mantissa * high + carry) | (rest != 0), offset.denominator >> cut)

@@ -6,15 +6,19 @@ with x: where it is zero an element has no weight, unless that holds for its who
 then uniform.
 """
 
+import math
+
 from fixtensor.fixedpoint.functions import argument_reduction
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
 from fixtensor.fixedpoint.functions.by_name import approximate
 from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
 from fixtensor.fixedpoint.functions.tabulation import tabulated
 from fixtensor.fixedpoint.integers import Integers, fused
-from fixtensor.fixedpoint.integers.intrinsics import maximum, where
+from fixtensor.fixedpoint.integers.intrinsics import within
 from fixtensor.fixedpoint.integers.movement import concatenated
+from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import Shape
 
 EXTRA_BITS = 16
@@ -31,47 +35,50 @@ def weights_and_sums(
     x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = None
 ) -> tuple[Exact, Exact]:
     _, weights = _weights(x, axes, frac_bits, keep)
-    return weights, weights.sum(axes, keepdims=True)
+    sums, one = weights.sum(axes, keepdims=True).numerator, weights.denominator
+    terms = math.prod(x.shape[axis] for axis in axes)
+    return weights, Exact(within(sums, one, terms * one), one)  # the peak alone weighs 1
 
 
 def share(weight: Exact, total: Exact) -> Exact:
-    """The peak alone weighs 1. Saying so, within a kernel, keeps its division in one word."""
-    return Exact(weight.numerator, 1, maximum(total.numerator, total.denominator))
+    return Exact(weight.numerator, 1, total.numerator)
 
 
 def log_sum_exp(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = None) -> Exact:
     """max x + log(sum(e)), with the axes kept. It means nothing for a row that is all masked."""
     peak, weights = _weights(x, axes, frac_bits, keep)
-    return peak + approximate("log", weights.sum(axes, keepdims=True), frac_bits + EXTRA_BITS)
+    sums = weights.sum(axes, keepdims=True)
+    return peak + named("logarithm", approximate("log", sums, frac_bits + EXTRA_BITS))
 
 
 def log_softmax(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = None) -> Exact:
     """x - log_sum_exp(x). It means nothing for a masked element, unless its row is all masked."""
     if 0 in x.shape:
         return x
-    x = _masked(x, keep, frac_bits + EXTRA_BITS)
+    x = _masked(x, keep, axes, frac_bits + EXTRA_BITS)
     return x - log_sum_exp(x, axes, frac_bits)
 
 
 def _weights(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None) -> tuple[Exact, Exact]:
     bits = frac_bits + EXTRA_BITS
-    x = _masked(x if isinstance(x.divisor, int) else x.quantized(bits), keep, bits)
-    peak = x.extreme("max", axes, keepdims=True)
-    return peak, Exact(correctly_rounded(_weight, (_gaps(x, peak, bits),), bits), 1 << bits)
+    x = _masked(x if isinstance(x.divisor, int) else x.quantized(bits), keep, axes, bits)
+    peak = named("peak", x.extreme("max", axes, keepdims=True))
+    weights = correctly_rounded(_weight, (_gaps(x, peak, bits),), bits, ceiling=1)
+    return peak, Exact(named("weight", weights), 1 << bits)
 
 
-def _masked(x: Exact, keep: Integers | None, bits: int) -> Exact:
-    """Masked elements go so far below all others that their weights round to zero."""
-    if keep is None:
+def _masked(x: Exact, keep: Integers | None, axes: Shape, bits: int) -> Exact:
+    """Masked elements go so far below the rest of their row that their weights round to zero."""
+    if keep is None or 0 in x.shape:
         return x
-    abyss = -(1 << x.numerator.bits) - (bits + 2) * x.denominator
-    return Exact(where(keep, x.numerator, abyss), x.denominator)
+    lowest = named("lowest", x.extreme("min", axes, keepdims=True))
+    return choose(keep, x, lowest - (bits + 2))
 
 
 @fused
 def _gaps(x: Exact, peak: Exact, bits: int) -> Exact:
     """How far x is below the peak, up to where its weight rounds to zero: 0.7 > log 2."""
-    gaps: Exact = (peak - x).minimum(7 * bits // 10 + 2)
+    gaps: Exact = named("gap", (peak - x).minimum(7 * bits // 10 + 2))
     return gaps
 
 
@@ -88,7 +95,7 @@ def running_log_sum_exp(x: Exact, axis: int, frac_bits: int, keep: Integers | No
     """
     bits, before = frac_bits + EXTRA_BITS, (slice(None),) * axis
     # Masked elements merge as others do, gaining at most log(length) < 64.
-    y = _masked(x, keep, bits + 64).quantized(bits)
+    y = _masked(x, keep, (axis,), bits + 64).quantized(bits)
     for distance in (1 << step for step in range(max(x.shape[axis] - 1, 0).bit_length())):
         late, early = y[*before, distance:], y[*before, :-distance]
         merged = late.maximum(early) + approximate("softplus", -abs(late - early), bits)

@@ -7,8 +7,8 @@ import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.mantissas.outside_values import plain_array
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts import rows

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint import functions, hints, moves
+from fixtensor.fixedpoint import functions, moves
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
@@ -214,9 +214,7 @@ def batch_normalization(
     )
     spread = *shape, *[1] * (x.ndim - 1 - len(shape))
     gain, offset = (part.reshape(*spread) for part in line)
-    # A hint must hold the true numerator.
-    formula = normalization.on_line if hints.recording() else normalization.narrowly_on_line
-    return computed(formula, exact(x), gain, offset, like=x)
+    return computed(normalization.on_line, exact(x), gain, offset, like=x)
 
 
 def _deviations_over(x: Exact, terms: int, sums: Exact, divisor: Exact) -> Exact:

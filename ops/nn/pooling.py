@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError, LimitError
-from fixtensor.fixedpoint.integers import Integers, fused
-from fixtensor.fixedpoint.integers.array import Ints
-from fixtensor.fixedpoint.integers.intrinsics import maximum
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import stored
+from fixtensor.fixedpoint.integers.movement import gathered
+from fixtensor.fixedpoint.integers.reductions import reduced
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.infinities import forbid_nan
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.roots import root, whole_power
-from fixtensor.fixedpoint.rationals.window_sums import passes, window_sums
-from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.rationals.window_sums import window_sums
+from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.fixedpoint.views import Pad
 from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import IMAGE, sample
@@ -25,16 +27,16 @@ from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import IntList, int_list, sliding_window
 from fixtensor.ops.support.images import index_array, spatial_sizes
 from fixtensor.ops.support.recipes import is_fixed
+from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.operands import (
     computed,
     element,
     exact,
     fixed_format_of,
-    mantissas,
-    rearranged,
+    integers,
     rounded,
 )
-from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
+from fixtensor.tensor.tensor import AnyTensor, wrap
 
 __all__ = [
     "average_pool",
@@ -115,37 +117,23 @@ def max_pool(
     """
     _, window = _pooling_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     _tap_counts(window, x.shape[2:])  # refuses windows that have no maximum
-    y = _window_maxima(x, window)
-    return y if outputs == 1 else (y, _positions_of(y, x, window, storage_order))
+    values = integers(x)
+    if is_fixed(x):
+        forbid_nan(values, fixed_format_of(x))
+    y = wrap(element(x), reduced("max", values, window))
+    return y if outputs == 1 else (y, _positions_of_maxima(values, window, storage_order))
 
 
-def _window_maxima(x: AnyTensor, window: Window) -> AnyTensor:
-    fill = [x.min()] if x.size and any(map(any, window.pads)) else []
-    for part, axes, each_tap in passes(window):
-        taps = rearranged(part.taps, x, *fill)
-        if each_tap and is_fixed(x):
-            forbid_nan(mantissas(x), fixed_format_of(x))
-            values = mantissas(taps)
-            x = wrap(element(x), _largest(*[values[tap] for tap in each_tap]))
-        else:
-            x = taps.max(axes)
-    return x
-
-
-@fused
-def _largest(*taps: Ints) -> Ints:
-    return functools.reduce(maximum, taps)
-
-
-def _positions_of(maxima: AnyTensor, x: AnyTensor, window: Window, storage_order: int) -> AnyTensor:
-    sizes, shape = x.shape[2:], (*x.shape[:2], math.prod(window.kernel), *maxima.shape[2:])
-    check_size(shape)
+def _positions_of_maxima(values: Integers, window: Window, storage_order: int) -> AnyTensor:
+    batch, channels, *sizes = values.shape
+    first_taps = reduced("argmax", values, window)
+    outputs = first_taps.shape[2:]
     pixels = np.arange(math.prod(sizes)).reshape(sizes, order="F" if storage_order else "C")
-    positions = window.taps(pixels, -1).reshape(1, 1, *shape[2:])
-    taps = rearranged(window.taps, x).reshape(shape)
-    first = ((taps == maxima[:, :, None]).raw & (positions >= 0)).argmax(2, keepdims=True)
-    images = np.arange(math.prod(shape[:2])).reshape(*shape[:2], *[1] * len(sizes))
-    return Tensor(images * pixels.size + np.take_along_axis(positions, first, 2)[:, :, 0])
+    by_tap = Integers.of(window.taps(pixels).ravel())
+    windows = Integers.of(np.arange(math.prod(outputs)).reshape(outputs))
+    images = np.arange(batch * channels).reshape(batch, channels, *[1] * len(sizes))
+    within = gathered(by_tap, first_taps * math.prod(outputs) + windows, 0)
+    return wrap(INT64, stored(within + Integers.of(images * pixels.size), np.dtype(np.int64)))
 
 
 @operator("AveragePool", ROUNDED_ONCE, FIXED, rows=rows.images)
@@ -250,7 +238,5 @@ def max_unpool(
     sources = np.zeros(math.prod(shape), np.intp)
     np.maximum.at(sources, targets.ravel(), np.arange(1, x.size + 1))
 
-    def placed(array: Array) -> Array:
-        return np.concatenate([np.zeros(1, array.dtype), array.ravel()])[sources].reshape(shape)
-
-    return rearranged(placed, x)
+    after_a_zero = x.reshape(-1)._moved(Pad(((1, 0),)))
+    return after_a_zero[sources.reshape(shape)]

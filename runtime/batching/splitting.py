@@ -7,7 +7,7 @@ from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import arithmetic
 from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError, located
-from fixtensor.fixedpoint.mantissas.outside_values import as_array
+from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.runtime.analysis.independence import row_width
 from fixtensor.runtime.batching.runnable import Runnable
 from fixtensor.runtime.graph import ValueInfo

@@ -11,8 +11,8 @@ from onnx import AttributeProto, helper, numpy_helper
 
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, located
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.mantissas.outside_values import plain_array
 from fixtensor.fixedpoint.memo import ModelList
+from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.layout.constants import constant_array
 from fixtensor.runtime.graph import Graph, Node, ValueInfo, in_order

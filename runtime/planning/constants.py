@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fixtensor.fixedpoint.errors import FixtensorError, located
@@ -29,6 +31,11 @@ def moved_inputs(node: Node) -> tuple[str, ...]:
     if operator is None or operator.moves in (None, Moves.UNLESS_TRAINING):
         return ()
     return node.inputs if operator.moves is Moves.ALL else node.inputs[:1]
+
+
+def is_worth_keeping(results: Sequence[Value], inputs: Sequence[Value]) -> bool:
+    room = max(sum(value.size for value in inputs if isinstance(value, Tensor)), _LARGEST_KEPT)
+    return all(isinstance(result, Tensor) and result.size <= room for result in results)
 
 
 class Constants:
@@ -108,8 +115,7 @@ class Constants:
             results = step.run(inputs)
         except FixtensorError:
             return False  # it is an error only if a run gets there
-        room = max(sum(value.size for value in inputs if isinstance(value, Tensor)), _LARGEST_KEPT)
-        if not all(isinstance(result, Tensor) and result.size <= room for result in results):
+        if not is_worth_keeping(results, inputs):
             return False
         mark_constant(tuple(map(data, results)))
         named = zip(step.node.outputs, results, strict=False)

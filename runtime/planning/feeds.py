@@ -15,7 +15,7 @@ from fixtensor.fixedpoint.errors import (
     InvalidValueError,
     RangeError,
 )
-from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
+from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.graph import ValueInfo

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
+from fixtensor.fixedpoint.errors import InvalidValueError, located
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.ops.registry import Operator, find_operator
 from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.planning.constants import Constants, moved_inputs
-from fixtensor.runtime.planning.dense_layers import grouped
 from fixtensor.runtime.planning.feeds import declared_element
-from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
+from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value, Values, run_nodes
+from fixtensor.runtime.planning.stages import Stage, Stages
 from fixtensor.runtime.rewrites.patterns import fusing_advice
 from fixtensor.tensor.tensor import Tensor
-
-KeyedStep = tuple[PlannedNode, tuple[Hashable, ...], tuple[Hashable, ...]]
 
 
 class Plan:
@@ -35,7 +34,7 @@ class Plan:
         self.inputs, self.outputs, self.fixed = graph.inputs, graph.outputs, fixed
         known = Constants(graph, fixed, outer)
         unrounded, advice = _parameter_sources(graph), fusing_advice(graph, known.in_file)
-        self._start: dict[Hashable, Value] = {"": None}
+        self._start: Values = {"": None}
         steps = []
         for node in graph.nodes:
             with located(str(node)):
@@ -44,23 +43,22 @@ class Plan:
                 if is_given or (unrounded.intersection(node.outputs) and known.move(step)):
                     step = replace(step, is_constant=True, given=())
                 elif self._take_constants(step, known):
-                    inputs = [self._start[key] for key in _input_keys(step)]
+                    inputs = [self._start[key] for key in step.sources]
                     step = replace(step, is_constant=known.compute(step, inputs))
             steps.append(step)
         self._start.update((o.name, known[o.name]) for o in graph.outputs if o.name in known)
         self.constants = known.converted
 
         self.steps = list(self._finished(steps))
-        self._observed = _with_keys(self.steps)
         varying = [step for step in self.steps if not step.is_constant]
-        self._groups = [(layer, _with_keys(part)) for layer, part in grouped(varying, self._start)]
-        needed = {key for step in varying for key in _input_keys(step)}
+        needed = {key for step in varying for key in step.sources}
         for name in known.computed.keys() - needed - {output.name for output in self.outputs}:
             self._start.pop(name, None)  # a run with an observer computes it again
+        self._stages = Stages(varying, self._start)
 
     def _take_constants(self, step: PlannedNode, known: Constants) -> bool:
         """Have a step's constant inputs ready for each run; True if it needs nothing else."""
-        keys = _input_keys(step)
+        keys = step.sources
         for position, (key, name) in enumerate(zip(keys, step.node.inputs, strict=True)):
             if position in step.parameters:
                 self._start[key] = step.parameters[position]
@@ -83,26 +81,35 @@ class Plan:
             yield replace(step, frees=frees, given=given)
 
     def run(
-        self, inputs: Mapping[str, Value], observer: Observer = PlannedNode.run
+        self, inputs: Mapping[str, Value], observer: Observer | None = None
     ) -> dict[str, Value]:
         """An observer sees every node of this graph, though not those within its subgraphs."""
-        values = self._start.copy()
-        values.update(inputs.items())
-        for layer, steps in (
-            self._groups if observer is PlannedNode.run else [(None, self._observed)]
-        ):
-            if layer is None or not layer.run(values):
-                _run_steps(steps, values, observer)
+        if observer is None and not hints.recording():
+            values = self._stages.run(inputs)
+        else:
+            values = self._first_values(inputs)
+            nodes = self.steps if observer else self._stages.nodes
+            run_nodes(nodes, values, observer or PlannedNode.run)
         return {output.name: values[output.name] for output in self.outputs}
 
     def stepwise(
         self, inputs: Mapping[str, Value], observer: Observer
     ) -> Iterator[Callable[[], None]]:
         """An observed run as one call for each node, to be made in order."""
+        values = self._first_values(inputs)
+        for step in self.steps:
+            yield functools.partial(run_nodes, [step], values, observer)
+
+    def stages(self, inputs: Mapping[str, Value]) -> list[Stage]:
+        """The programs that a run on these inputs goes through."""
+        stages: list[Stage] = []
+        self._stages.run(inputs, stages.append)
+        return stages
+
+    def _first_values(self, inputs: Mapping[str, Value]) -> Values:
         values = self._start.copy()
         values.update(inputs.items())
-        for step in self._observed:
-            yield functools.partial(_run_steps, [step], values, observer)
+        return values
 
 
 @dataclass(frozen=True)
@@ -129,39 +136,6 @@ class Body:
             shape = [size if isinstance(size, int) else 0 for size in info.shape or ()]
             stacks.append(Tensor(np.zeros((0, *shape), np.int8), kind or self.plan.fixed))
         return tuple(stacks)
-
-
-def _run_steps(steps: list[KeyedStep], values: dict[Hashable, Value], observer: Observer) -> None:
-    for step, sources, targets in steps:
-        try:
-            results = observer(step, [values[key] for key in sources])
-        except FixtensorError as error:
-            if step.advice and isinstance(error, ArithmeticError):
-                error.args = (f"{error}; {step.advice}",)
-            error.locate(str(step.node))
-            raise
-        if len(targets) == 1:
-            values[targets[0]] = results[0]
-        else:
-            values.update(zip(targets, results, strict=False))
-        for name in step.frees:
-            values.pop(name, None)
-
-
-def _with_keys(steps: Sequence[PlannedNode]) -> list[KeyedStep]:
-    return [(step, _input_keys(step), _output_keys(step)) for step in steps]
-
-
-def _input_keys(step: PlannedNode) -> tuple[Hashable, ...]:
-    """Where a run finds each input. One constant may be both a parameter and data."""
-    return tuple(
-        (name, "unrounded") if position in step.parameters else name
-        for position, name in enumerate(step.node.inputs)
-    )
-
-
-def _output_keys(step: PlannedNode) -> tuple[Hashable, ...]:
-    return tuple(name or None for name in step.node.outputs)
 
 
 def _operator(node: Node) -> Operator:

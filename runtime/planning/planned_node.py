@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
-from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, unforeseen
+from fixtensor.fixedpoint.errors import (
+    FixtensorError,
+    InvalidTypeError,
+    InvalidValueError,
+    unforeseen,
+)
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.ops.registry import Operator
 from fixtensor.runtime.graph import Node
 
 # A tensor, a list for a sequence, a dict for a map, or None for an empty optional.
 Value: TypeAlias = Any
+Values: TypeAlias = dict[Hashable, Value]
 
 _NOT_TENSORS = {list: "a sequence", dict: "a map", type(None): "empty"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PlannedNode:
     node: Node
     """Its inputs are followed by the values that its subgraphs take from outside."""
@@ -39,6 +46,26 @@ class PlannedNode:
     outer_names: tuple[str, ...] = ()
     advice: str = ""
     """What else might mend an arithmetic error here."""
+
+    @cached_property
+    def sources(self) -> tuple[Hashable, ...]:
+        """Where a run finds each input. One constant may be both a parameter and data."""
+        return tuple(
+            (name, "unrounded") if position in self.parameters else name
+            for position, name in enumerate(self.node.inputs)
+        )
+
+    @cached_property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(filter(None, self.node.outputs))
+
+    def keep(self, results: Sequence[Value], values: Values) -> None:
+        """Store its results, and drop what no later node needs."""
+        for name, result in zip(self.node.outputs, results, strict=False):
+            if name:
+                values[name] = result
+        for name in self.frees:
+            values.pop(name, None)
 
     def run(self, inputs: Sequence[Value]) -> tuple[Value, ...]:
         if self.given is not None:
@@ -70,3 +97,18 @@ class PlannedNode:
 
 # Runs a step in place of `PlannedNode.run`, so as to watch or alter it.
 Observer: TypeAlias = Callable[[PlannedNode, Sequence[Value]], tuple[Value, ...]]
+
+
+def run_nodes(
+    nodes: Iterable[PlannedNode], values: Values, observer: Observer = PlannedNode.run
+) -> None:
+    """Call each node's operator in turn. An error comes out with the name of its node."""
+    for node in nodes:
+        try:
+            results = observer(node, [values[key] for key in node.sources])
+        except FixtensorError as error:
+            if node.advice and isinstance(error, ArithmeticError):
+                error.args = (f"{error}; {node.advice}",)
+            error.locate(str(node.node))
+            raise
+        node.keep(results, values)

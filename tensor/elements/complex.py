@@ -9,10 +9,10 @@ from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.complex_scalar import COMPLEX_NUMBERS, Complex64
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.mantissas.outside_values import as_array
 from fixtensor.fixedpoint.operations import complex_elementwise
 from fixtensor.fixedpoint.operations.complex_elementwise import PART, Parts
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.tensor.elements.base import AnyElement, Data, Element
 from fixtensor.tensor.elements.fixed import FixedElement

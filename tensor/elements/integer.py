@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.interpreter import RELATIONS
-from fixtensor.fixedpoint.compiler.symbol import Symbol
+from fixtensor.fixedpoint.compiler.symbol import RELATIONS, Symbol
 from fixtensor.fixedpoint.errors import (
     DivisionByZeroError,
     InvalidTypeError,
@@ -25,8 +24,8 @@ from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.linalg.convolution import convolve
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula
-from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array, broadcast_shape
 from fixtensor.fixedpoint.views import Reshape
 from fixtensor.fixedpoint.window import Window

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.interpreter import RELATIONS
+from fixtensor.fixedpoint.compiler.symbol import RELATIONS
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.mantissas.outside_values import as_array
+from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.shapes import Array, broadcast_shape
 from fixtensor.fixedpoint.views import Pad, Taps, View
 from fixtensor.tensor.elements.base import Element

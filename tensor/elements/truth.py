@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.interpreter import RELATIONS
+from fixtensor.fixedpoint.compiler.symbol import RELATIONS
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
-from fixtensor.fixedpoint.mantissas.outside_values import as_array, exact_number
+from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.tensor.elements.base import AnyElement, Data
 from fixtensor.tensor.elements.real import WholeElement

@@ -13,7 +13,6 @@ ROOT = Path(fixtensor.ops.__file__).parents[1]
 NAMES = {name for domain, name in all_operators() if domain != ORION_DOMAIN} - {"Constant"}
 MAY_NAME = {
     "runtime/loading/inlining.py",  # writes Identity nodes
-    "runtime/planning/dense_layers.py",
     "runtime/rewrites/matcher.py",
     "runtime/rewrites/patterns.py",
 }

@@ -37,6 +37,11 @@ def float_states(path, embedder):
     return onnxruntime.InferenceSession(path).run(None, embedder.feed(SENTENCES))[0]
 
 
+@pytest.mark.parametrize("fuse", [False, True])
+def test_it_is_one_program(path, embedder, fuse):
+    assert "opaque" not in ft.Session(path, fuse=fuse).explain(embedder.feed(SENTENCES[:1]))
+
+
 @pytest.mark.parametrize(("fuse", "tolerance"), [(False, 7e-3), (True, 2e-3)])
 def test_the_tokens_of_a_padded_batch(path, embedder, float_states, fuse, tolerance):
     feed = embedder.feed(SENTENCES)

@@ -23,6 +23,12 @@ def test_mnist_on_a_thousand_images(dtype, tolerance):
     assert np.abs(logits - data["logits"]).max() <= tolerance
 
 
+@pytest.mark.parametrize("name", ["mnist", "torch_cnn"])
+def test_a_network_is_one_program(name):
+    feed = dict(np.load(MODELS / f"{name}.input.npz"))
+    assert "opaque" not in ft.Session(MODELS / f"{name}.onnx").explain(feed)
+
+
 def test_raw_pixels_overflow_the_narrow_format():
     pixels = np.load(MODELS / "mnist.test1000.npz")["pixels"][:1]
     with pytest.raises(OverflowError, match="FP16x16 would hold it"):

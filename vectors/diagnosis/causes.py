@@ -135,9 +135,9 @@ class _WatchedPlan(Plan):
         self._plan, self._watch = plan, watch
 
     def run(
-        self, inputs: Mapping[str, Value], observer: Observer = PlannedNode.run
+        self, inputs: Mapping[str, Value], observer: Observer | None = None
     ) -> dict[str, Value]:
-        return self._plan.run(inputs, functools.partial(self._watch, observer))
+        return self._plan.run(inputs, functools.partial(self._watch, observer or PlannedNode.run))
 
 
 def _elements(values: Iterable[Value]) -> int:

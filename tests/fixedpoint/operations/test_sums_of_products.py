@@ -96,7 +96,7 @@ def test_every_rounded_product_has_a_hint():
     b = ft.Tensor.from_raw([[32768], [65536]], ft.FP16x16)
     with ft.arithmetic("orion"), hints.recorded_in(log := []):
         result = a @ b
-    (hint,) = log
+    (hint,) = [hints.division_hint(*division) for division in log]
     assert hint.values["quotient"].tolist() == [[[-1, 5]], [[3, 1]], [[0, 2]]]
     assert hint.values["remainder"].tolist() == [[[-32768, 0]], [[32768, 0]], [[0, 0]]]
     assert result.raw.tolist() == [[4], [4], [2]]

@@ -6,9 +6,9 @@ from click.testing import CliRunner
 from fixtensor.cli.main import main
 from fixtensor.fixedpoint.compiler.cpu import launch
 from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
+from fixtensor.fixedpoint.execution.schedule import Schedule
 from fixtensor.fixedpoint.functions import tabulation
 from fixtensor.fixedpoint.linalg import matmul, winograd
-from fixtensor.fixedpoint.linalg.dense_layer import DenseLayer
 from fixtensor.runtime.selftest.cases import CASES
 from fixtensor.runtime.selftest.comparison import digest, pinned_digests, tuned_results
 from support.faulty_kernels import plant
@@ -80,7 +80,7 @@ def test_a_blas_that_loses_the_last_bit_is_found(monkeypatch):
         ("shared work", launch, "in_parallel"),
         ("products just beyond", matmul, "join"),
         ("convolutions", winograd, "convolve"),
-        ("a network", DenseLayer, "apply"),
+        ("a network", Schedule, "run"),
     ],
 )
 def test_a_case_takes_the_path_that_it_is_for(monkeypatch, name, owner, step):

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor.fixedpoint.compiler.settings import forced_engine
-from fixtensor.ops.registry import find_operator
+from fixtensor.ops.registry import ORION_DOMAIN, find_operator
 from support.operators.bits import check_bits
 from support.operators.cases import Case
 from support.operators.floats import check_floats, onnx_runtime, reference
+from support.operators.programs import RECORDED, check_program
 from support.oracle import ROUND
 
 FORMATS = (ft.FP16x16, ft.FP8x23, ft.FP32x32, ft.FP64x64, ft.FP16x16W, ft.FP8x23W)
@@ -88,6 +89,8 @@ def table(*rows):
         rows_of.setdefault(find_operator(row.domain, row.name, row.opset), []).append(row)
         if row.units is not None:
             tests.append(pytest.param(row, _against_floats, id=f"{row}-floats"))
+            if row.domain != ORION_DOMAIN:
+                tests.append(pytest.param(row, _as_a_program, id=f"{row}-program"))
         if row.bits:
             tests.append(pytest.param(row, _bit_for_bit, id=f"{row}-bits"))
         if row.compiled:
@@ -113,6 +116,22 @@ def _against_floats(row):
         check_floats(row, _draw_case(data, row.cases), dtype)
 
     examples()
+
+
+def _as_a_program(row):
+    were_recorded = set()
+
+    @settings(max_examples=settings().max_examples // 2)
+    @given(st.data())
+    def examples(data):
+        dtype = data.draw(st.sampled_from(BIT_FORMATS), label="format")
+        rounding = data.draw(st.sampled_from(tuple(ROUND)), label="rounding")
+        with forced_engine("interpreted"):
+            were_recorded.add(check_program(row, _draw_case(data, row.cases), dtype, rounding))
+
+    examples()
+    if row.name in RECORDED:
+        assert False not in were_recorded, "it was opaque"
 
 
 def _bit_examples(row, engine, **changed_settings):

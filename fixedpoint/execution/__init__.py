@@ -1,0 +1,1 @@
+"""Running a program: `interpreter` says what it means, and `schedule` gets there faster."""
