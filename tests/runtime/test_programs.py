@@ -91,7 +91,7 @@ def test_a_program_recorded_on_finite_values_does_not_serve_infinity():
 def test_a_lower_limit_holds_after_a_program_is_recorded():
     model = session(GEMM, np.eye(2), np.array([1.0, -9]))
     model.run(None, feeds := {"x": np.ones((50, 2))})
-    with ft.limits(elements=99), pytest.raises(ft.LimitError):
+    with ft.limits(elements=99), pytest.raises(ft.FixtensorError, match="above the limit"):
         model.run(None, feeds)
 
 
