@@ -17,7 +17,7 @@ from fixtensor.fixedpoint.hints import (
     recorded_in,
 )
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.array import Ints, arrays_in
+from fixtensor.fixedpoint.integers.array import Ints, arrays_in, first_true
 from fixtensor.fixedpoint.integers.recording import Recorder, Symbolic, with_leaves
 from fixtensor.fixedpoint.integers.reductions import INDEX_OF, Extreme, reduced
 from fixtensor.fixedpoint.limits import current_limits
@@ -26,6 +26,7 @@ from fixtensor.fixedpoint.program.steps import Step, Variable
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.runtime.planning.planned_node import PlannedNode, Value
 from fixtensor.runtime.planning.recording import Form, form_of, is_symbolic, recorded
+from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element, integers
 from fixtensor.tensor.tensor import wrap
 
@@ -96,7 +97,7 @@ _latest = WeakKeyDictionary()
 
 
 def _program_for(node: PlannedNode, arguments: Sequence[Value]) -> _HintedProgram | None:
-    forms = [None if _is_constant(x) else form_of(x) for x in arguments]
+    forms = [None if _is_constant(x) else _form_by_elements(x) for x in arguments]
     constants = [x for x, form in zip(arguments, forms, strict=True) if form is None]
     if node.is_constant or not any(forms) or not all(map(_is_constant, constants)):
         return None
@@ -104,6 +105,20 @@ def _program_for(node: PlannedNode, arguments: Sequence[Value]) -> _HintedProgra
     if (known := _latest.get(node)) is None or known[0] != key:
         known = _latest[node] = key, constants, _recorded_with_hints(node, arguments, forms)
     return known[2]
+
+
+def _form_by_elements(value: Value) -> Form | None:
+    """A tensor's bound depends on its history, such as the batch that it was cut from. So only its
+    elements may decide whether it gets the hints about infinity, or a trace would not verify."""
+    form = form_of(value)
+    if form is None or not isinstance(form.element, FixedElement):
+        return form
+    fmt, values = form.element.format, integers(value)
+    if form.low == fmt.nan and first_true(values == fmt.nan) is None:
+        form = form._replace(low=-fmt.infinity)
+    if form.low == -fmt.infinity and first_true(abs(values) == fmt.infinity) is None:
+        form = form._replace(low=-fmt.largest, high=fmt.largest)
+    return form
 
 
 def _is_constant(value: Value) -> bool:

@@ -14,7 +14,7 @@ from fixtensor.runtime import trace
 from fixtensor.vectors import MismatchError, VectorFolder, diff_witness, export, verify
 from fixtensor.vectors.circuits.signals import named_values, signal_from
 from support.circuits import read_json
-from support.models import make_model
+from support.models import make_model, value_info
 from support.small_models import dense
 
 FEED = {"x": np.float32([[1.5, -0.3, 0.7]])}
@@ -81,6 +81,16 @@ def test_they_are_signals_that_diff_can_name(tmp_path, monkeypatch):
     (witness := tmp_path / "witness.json").write_text(json.dumps({"top": ["-5", "8"]}))
     first = diff_witness(tmp_path / "v", witness).difference
     assert (first.node, first.source, first.index) == ("gemm", "gemm.peak.value", (1,))
+
+
+def test_a_rows_hints_do_not_depend_on_its_batch(tmp_path):
+    x = np.float32([[1, -np.inf, 2], [1, 2, 3], [1, 30000, 3]])
+    node = helper.make_node("Softmax", ["x"], ["y"])
+    session = ft.Session(make_model([node], [value_info("x", x, ["n", 3])], ["y"]))
+    export(session, {"x": ft.Tensor(x, ft.FP16x16)}, tmp_path / "v", trace=True)
+    masked = ["finite" in case.trace[0].inner_hints for case in VectorFolder(tmp_path / "v")]
+    assert masked == [True, False, False]
+    assert verify(tmp_path / "v") == 3
 
 
 @pytest.mark.parametrize("names", [("a", "a.b"), ("a.b", "a")])
