@@ -56,8 +56,8 @@ _EXCLUDES = {
     "--signal",
     metavar="[NAME=]SOURCE",
     multiple=True,
-    help="An input of the circuit: a tensor, TENSOR.T, or a hint such as NODE.remainder. "
-    "Repeat it for each. By default the model's inputs.",
+    help="An input of the circuit: a tensor, TENSOR.T, or a hint such as NODE.remainder or "
+    "NODE.peak.value. Repeat it for each. By default the model's inputs.",
 )
 @click.option(
     "--expect",

@@ -10,8 +10,8 @@ from fixtensor.fixedpoint.errors import RangeError, at_index
 from fixtensor.fixedpoint.formats import Format, smallest_format_for
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, first_true
-from fixtensor.fixedpoint.integers.intrinsics import clamp
-from fixtensor.fixedpoint.integers.recording import note_scale
+from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum
+from fixtensor.fixedpoint.integers.recording import named, note_scale
 from fixtensor.fixedpoint.integers.reductions import extreme
 from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.rationals import Exact
@@ -73,8 +73,13 @@ def fitted(mantissas: Integers | int, fmt: Format, arithmetic: Arithmetic) -> In
         largest = extreme("max", magnitudes, tuple(range(len(mantissas.shape))), keepdims=True)
         index = first_true(magnitudes == largest) or ()
         raise overflow_error(Fraction(mantissas.item(index), fmt.one), index, fmt)
-    clamped: Integers = clamp(mantissas, -limit, limit)
-    return clamped
+    saturated: Integers = _saturated(mantissas, limit)
+    return saturated
+
+
+@fused
+def _saturated(mantissas: Ints, limit: int) -> Ints:
+    return named("high_limit", minimum(named("low_limit", maximum(mantissas, -limit)), limit))
 
 
 def overflow_error(value: Fraction, index: Shape, fmt: Format) -> RangeError:

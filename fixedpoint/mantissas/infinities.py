@@ -6,6 +6,7 @@ from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import where
+from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.rationals import Exact
 
 
@@ -17,12 +18,15 @@ def may_be_special(mantissas: Integers, fmt: Format) -> bool:
 @fused
 def infinity_signs(mantissas: Ints, fmt: Format) -> Ints:
     """1 at infinity, -1 at minus infinity, else 0."""
-    return (mantissas == fmt.infinity) - (mantissas == -fmt.infinity)
+    is_plus = named("plus_infinity", mantissas == fmt.infinity)
+    return is_plus - named("minus_infinity", mantissas == -fmt.infinity)
 
 
 @fused
 def with_infinities(mantissas: Ints, signs: Ints, fmt: Format) -> Ints:
-    return where(signs == 0, mantissas, where(signs < 0, -fmt.infinity, fmt.infinity))
+    is_finite = named("finite_result", signs == 0)
+    infinity = where(named("infinite_result", signs < 0), -fmt.infinity, fmt.infinity)
+    return where(is_finite, mantissas, infinity)
 
 
 def forbid_nan(mantissas: Integers, fmt: Format) -> None:

@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.errors import DomainError, at_index
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import fused
 from fixtensor.fixedpoint.integers.array import forbid
+from fixtensor.fixedpoint.integers.intrinsics import within
 from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
@@ -40,7 +41,10 @@ def _squared(x: Exact) -> Exact:
 
 @fused
 def variance(terms: int, sums: Exact, squares: Exact) -> Exact:
-    return (squares * terms - sums * sums) / terms**2
+    spread = squares * terms - sums * sums
+    # Never negative, by Cauchy-Schwarz. Saying so spares a circuit the tests of its sign.
+    numerator = within(spread.numerator, 0, 1 << spread.numerator.bits)
+    return Exact(numerator, spread.denominator) / terms**2
 
 
 @fused

@@ -9,6 +9,7 @@ from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers, fused, reductions
 from fixtensor.fixedpoint.integers.array import Ints, forbid
+from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.infinities import with_infinities
 from fixtensor.fixedpoint.moves import Values
@@ -109,7 +110,16 @@ def _read_mask(mask: AnyTensor, shape: Shape) -> tuple[Exact, Integers | None]:
 
 
 def _any_in_row(keep: Integers) -> Integers:
-    return reductions.total(keep, (len(keep.shape) - 1,), keepdims=True) > 0 if keep.shape else keep
+    if not keep.shape:
+        return keep
+    counts = reductions.total(keep, (len(keep.shape) - 1,), keepdims=True)
+    return _any_visible(counts)
+
+
+@fused
+def _any_visible(count: Ints) -> Integers:
+    any_visible: Integers = named("any_visible", count > 0)
+    return any_visible
 
 
 def _grouped_product(by_query_head: Exact, by_key_head: Exact) -> Exact:
@@ -187,10 +197,10 @@ def attention(
             keep = admitted if keep is None else keep & admitted
 
     products = _grouped_product(exact(q), exact(k.transpose(0, 1, 3, 2)))
-    scaled = capped = (products * score_scale(scale, q.shape[3], q)).quantized(bits)
+    scaled = capped = named("score", (products * score_scale(scale, q.shape[3], q)).quantized(bits))
     if softcap > 0:
         cap = parameter(softcap, q)
-        capped = approximate("tanh", scaled / cap, bits) * cap
+        capped = named("softcap", approximate("tanh", scaled / cap, bits)) * cap
     scores = capped + bias
     shares = softmax(scores, (3,), fixed.frac_bits, keep)
     means = _grouped_product(Exact(shares.numerator), exact(v)) / Exact(shares.divisor)

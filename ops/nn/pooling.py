@@ -12,6 +12,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError, LimitError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import stored
 from fixtensor.fixedpoint.integers.movement import gathered
+from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.integers.reductions import reduced
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.infinities import forbid_nan
@@ -126,7 +127,7 @@ def max_pool(
 
 def _positions_of_maxima(values: Integers, window: Window, storage_order: int) -> AnyTensor:
     batch, channels, *sizes = values.shape
-    first_taps = reduced("argmax", values, window)
+    first_taps = named("position", reduced("argmax", values, window))
     outputs = first_taps.shape[2:]
     pixels = np.arange(math.prod(sizes)).reshape(sizes, order="F" if storage_order else "C")
     by_tap = Integers.of(window.taps(pixels).ravel())

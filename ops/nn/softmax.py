@@ -7,8 +7,9 @@ import numpy as np
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.functions import elementary
 from fixtensor.fixedpoint.functions.correct_rounding import rounded_function
-from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.integers.reductions import extreme, running_total
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.infinities import with_infinities
@@ -96,9 +97,16 @@ def softmax_zero(x: AnyTensor, axis: int = -1) -> AnyTensor:
 def _log_softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
     scores, keep = masked_values(x)
     value = softmaxes.log_softmax(scores, axes, x.dtype.frac_bits, keep)
-    # A row that is all masked is uniform, and so finite.
-    is_finite = None if keep is None else keep == extreme("max", keep, axes, keepdims=True)
-    return _rounded_logarithms(value, is_finite, x)
+    if keep is None:
+        return rounded(value, x)
+    any_finite = named("any_finite", extreme("max", keep, axes, keepdims=True))
+    return _rounded_logarithms(value, _has_weight(keep, any_finite), x)
+
+
+@fused
+def _has_weight(is_finite: Ints, any_finite: Ints) -> Ints:
+    """A row that is all masked is uniform, and so finite."""
+    return named("has_weight", is_finite == any_finite)
 
 
 @operator("LogSoftmax", _LOG_SOFTMAX, FIXED, since=13, rows=rows.along_axis)

@@ -7,7 +7,9 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import RangeError
-from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.mantissas.infinities import forbid_infinity, split_infinities
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.recipes.softmax import EXTRA_BITS
@@ -52,7 +54,12 @@ def masked_values(x: AnyTensor) -> tuple[Exact, Integers | None]:
     if isinstance(signs, int):
         return Exact(finite, fmt.one), None
     forbid_infinity(signs > 0, "weigh infinity")
-    return Exact(finite, fmt.one), signs == 0
+    return Exact(finite, fmt.one), _is_finite(signs)
+
+
+@fused
+def _is_finite(infinity_signs: Ints) -> Ints:
+    return named("finite", infinity_signs == 0)
 
 
 def zeros(*shape: int) -> Exact:
