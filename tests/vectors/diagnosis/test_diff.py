@@ -7,6 +7,7 @@ import pytest
 from onnx import helper
 
 import fixtensor as ft
+from fixtensor.fixedpoint.compiler.settings import forced_engine
 from fixtensor.vectors.circuits.fields import prime_field
 from fixtensor.vectors.diagnosis import causes
 from fixtensor.vectors.diagnosis.witness_diff import diff_witness
@@ -225,18 +226,21 @@ def test_a_search_that_runs_out_of_work_says_so_and_keeps_what_it_found(tmp_path
 
 
 def test_the_search_holds_no_second_trace(tmp_path, monkeypatch):
-    feed = {"v0": np.linspace(0.9, 1, 500, dtype=np.float32)}
+    size = 5000  # so that a trace outweighs the sessions of the alternatives
+    feed = {"v0": np.linspace(0.9, 1, size, dtype=np.float32)}
     nodes = [helper.make_node("Mul", [f"v{i}", "v0"], [f"v{i + 1}"]) for i in range(30)]
     session = ft.Session(make_model(nodes, feed, ["v30"]))
     export(session, [feed], tmp_path / "v")
-    monkeypatch.setattr(causes, "_MOST_WORK", 2**20)
+    monkeypatch.setattr(causes, "_MOST_WORK", 2**22)
 
     def peak(action):
-        tracemalloc.start()
-        action()
+        with forced_engine("compiled"):  # else earlier tests decide which call compiles a kernel
+            action()
+            tracemalloc.start()
+            action()
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return most
 
-    compared(tmp_path / "v", wrong := {"v30": [0] * 500})  # so that kernels are compiled by now
-    assert peak(lambda: compared(tmp_path / "v", wrong)) < 1.5 * peak(lambda: session.trace(feed))
+    one_trace = peak(lambda: session.trace(feed))
+    assert peak(lambda: compared(tmp_path / "v", {"v30": [0] * size})) < 1.5 * one_trace
