@@ -71,16 +71,35 @@ class Session:
         return list(self._plan.outputs)
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Value]:
-        """Compute the named outputs, or all. A sequence comes as a list, a map as a dict."""
-        known = self._output_names
+        """Compute the named values, or all outputs. A sequence comes as a list, a map as a dict.
+
+        A name may be that of any node's result, and asking for one changes no bit.
+        """
         if isinstance(output_names, str):
             raise InvalidTypeError(f"give the outputs' names as a list: [{output_names!r}]")
-        for name in output_names or ():
-            if name not in known:
-                raise InvalidValueError(f"the model has no output {name!r}; it has {known}")
+        names = output_names or self._output_names
+        inner = frozenset(output_names or ()).difference(self._output_names)
+        if inner:
+            self._check_intermediates(inner)
         with using(self._arithmetic):
-            outputs = self._plan.run(converted_feeds(input_feed, self._plan.inputs, self._dtype))
-        return [outputs[name] for name in output_names or known]
+            inputs = converted_feeds(input_feed, self._plan.inputs, self._dtype)
+            values = self._plan.run_keeping(inputs, inner) if inner else self._plan.run(inputs)
+        return [values[name] for name in names]
+
+    def _check_intermediates(self, names: frozenset[str]) -> None:
+        makers = {name: step for step in self._plan.steps for name in step.targets}
+        for name in sorted(names, key=str):
+            if name not in makers:
+                fused = "; fusing drops the values within a pattern" if self._fuse else ""
+                raise InvalidValueError(
+                    f"the model has no output {name!r}; it has {self._output_names}, and no node "
+                    f"has such a result{fused}"
+                )
+            if makers[name].given is not None and name not in self._plan.constants:
+                raise InvalidValueError(
+                    f"{name!r} is a constant that is never rounded, so it has no value in "
+                    f"{self._dtype.__name__}; read it from the model"
+                )
 
     def run_batches(
         self,

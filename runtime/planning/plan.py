@@ -17,10 +17,13 @@ from fixtensor.ops.registry import Operator, find_operator
 from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.planning.constants import Constants, moved_inputs
 from fixtensor.runtime.planning.feeds import declared_element
+from fixtensor.runtime.planning.intermediates import keeping
 from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value, Values, run_nodes
 from fixtensor.runtime.planning.stages import Stage, Stages
 from fixtensor.runtime.rewrites.patterns import fusing_advice
 from fixtensor.tensor.tensor import Tensor
+
+_SELECTIONS_KEPT = 8
 
 
 class Plan:
@@ -55,6 +58,7 @@ class Plan:
         for name in known.computed.keys() - needed - {output.name for output in self.outputs}:
             self._start.pop(name, None)  # a run with an observer computes it again
         self._stages = Stages(varying, self._start)
+        self._keeping: dict[frozenset[str], Stages] = {}
 
     def _take_constants(self, step: PlannedNode, known: Constants) -> bool:
         """Have a step's constant inputs ready for each run; True if it needs nothing else."""
@@ -91,6 +95,22 @@ class Plan:
             nodes = self.steps if observer else self._stages.nodes
             run_nodes(nodes, values, observer or PlannedNode.run)
         return {output.name: values[output.name] for output in self.outputs}
+
+    def run_keeping(self, inputs: Mapping[str, Value], names: frozenset[str]) -> Values:
+        """The outputs, and these results of nodes too."""
+        if (stages := self._keeping.get(names)) is None:
+            if len(self._keeping) >= _SELECTIONS_KEPT:
+                self._keeping.clear()
+            stages = self._keeping[names] = self._stages_keeping(names)
+        return stages.run(inputs)
+
+    def _stages_keeping(self, names: frozenset[str]) -> Stages:
+        start = self._start.copy()
+        folded = [step for step in self.steps if step.is_constant]
+        if any(names.intersection(step.targets) for step in folded):
+            run_nodes(keeping(folded, names), values := start.copy())
+            start.update((name, values[name]) for name in names if name in values)
+        return Stages(keeping(self._stages.nodes, names), start)
 
     def stepwise(
         self, inputs: Mapping[str, Value], observer: Observer

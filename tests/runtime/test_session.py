@@ -32,8 +32,34 @@ def test_inputs_and_outputs_are_described_and_chosen_by_name():
     assert [info.name for info in session.get_outputs()] == ["y", "p"]
     p, y = session.run(["p", "y"], {"x": [[0, 1]]})
     assert (p.tolist(), y.tolist()) == ([[2, -4]], [[4, 0]])
-    with pytest.raises(ValueError, match="no output 'r'"):
-        session.run(["r"], {"x": [[0, 1]]})
+    with pytest.raises(ValueError, match="no output 'q'"):
+        session.run(["q"], {"x": [[0, 1]]})
+
+
+def test_any_result_of_a_node_can_be_asked_for():
+    session, feed = ft.Session(parsed(LAYER)), {"x": [[0, 1]]}
+    for _ in range(2):
+        r, t, y = session.run(["r", "t", "y"], feed)
+        assert (r.tolist(), y.tolist()) == ([[2, 0]], [[4, 0]])
+        assert t.raw.tolist() == [[65536, 19661], [131072, -262144]]
+    assert len(session.run(None, feed)) == 2
+
+
+def test_intermediates_are_those_of_a_trace_across_opaque_nodes():
+    text = """g (float[N] x) => (float[M] y) { two = Constant<value_float = 2.0>()
+        h = Mul(x, two)  s = Shape(h)  i = NonZero(h)  f = Cast<to = 1>(i)  y = Exp(f) }"""
+    session, feed = ft.Session(parsed(text)), {"x": [0.5, 0, -3]}
+    traced = {k: v for node in session.trace(feed).nodes for k, v in node.outputs.items()}
+    assert len(traced) == 6
+    for name, value in zip(traced, session.run(list(traced), feed), strict=True):
+        assert value.identical(traced[name]), name
+
+
+def test_a_constant_that_is_never_rounded_is_no_intermediate():
+    text = """g (float[N] x) => (int8[N] y) {
+        scale = Constant<value_float = 1e-7>()  y = QuantizeLinear(x, scale) }"""
+    with pytest.raises(ValueError, match="'scale' is a constant that is never rounded"):
+        ft.Session(parsed(text)).run(["scale"], {"x": [1]})
 
 
 def test_neither_the_batch_size_nor_threads_change_a_bit():
