@@ -16,6 +16,7 @@ from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.formats import BUILT_IN, format_named
 from fixtensor.fixedpoint.limits import Limits, limits
 from fixtensor.fixedpoint.scalar import Fixed, class_of
+from fixtensor.runtime.rewrites.patterns import PATTERNS
 from fixtensor.runtime.session import Session
 
 Command = Callable[..., Any]
@@ -55,9 +56,25 @@ dtype_option = click.option(
     help=f"{', '.join(BUILT_IN)}, or f12w30 for 12 fraction bits in a 30-bit magnitude.",
 )
 
-fuse_option = click.option(
-    "--fuse", is_flag=True, help="Treat decomposed LayerNorm, GELU and the like as one operator."
-)
+
+def fuse_options(command: Command) -> Command:
+    """Add --fuse and --fuse-only. The command gets one `fuse`."""
+
+    @click.option(
+        "--fuse",
+        is_flag=True,
+        help="Treat decomposed LayerNorm, RMSNorm, GELU and the like as one operator.",
+    )
+    @click.option(
+        "--fuse-only",
+        metavar="PATTERN,...",
+        help=f"Fuse just these, out of {', '.join(PATTERNS)}.",
+    )
+    @functools.wraps(command)
+    def with_fuse(*args: Any, fuse: bool, fuse_only: str | None, **given: Any) -> Any:
+        return command(*args, fuse=fuse if fuse_only is None else fuse_only, **given)
+
+    return with_fuse
 
 
 def arithmetic_options(command: Command) -> Command:
@@ -107,7 +124,7 @@ limit_option = click.option(
 
 def session_options(command: Command) -> Command:
     """The command gets `dtype`, `arithmetic` and `fuse`, and runs within the limits."""
-    return dtype_option(arithmetic_options(fuse_option(limit_option(command))))
+    return dtype_option(arithmetic_options(fuse_options(limit_option(command))))
 
 
 def table_options(command: Command) -> Command:

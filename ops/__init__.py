@@ -1,8 +1,9 @@
 """Every named operator, as a function on tensors with ONNX's attributes as keywords."""
 
+import fixtensor.ops.nn.fused
 import fixtensor.ops.variants.ezkl
 import fixtensor.ops.variants.gemm
-import fixtensor.ops.variants.orion  # noqa: F401 (these three only register themselves)
+import fixtensor.ops.variants.orion  # noqa: F401 (these four only register themselves)
 from fixtensor.ops.control.flow import *
 from fixtensor.ops.control.sequences import *
 from fixtensor.ops.indexing.gather import *

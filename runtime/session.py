@@ -21,7 +21,7 @@ from fixtensor.runtime.loading.model_file import ModelSource, read_model
 from fixtensor.runtime.planning.feeds import converted_feeds
 from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.rewrites.patterns import fuse_patterns
+from fixtensor.runtime.rewrites.fusion import Fuse, Fused, fused
 from fixtensor.runtime.trace import Trace, traced_run
 
 
@@ -29,7 +29,7 @@ class Session:
     """Runs an ONNX model, given as a path, bytes or a ModelProto, in one format and arithmetic.
 
     The arithmetic is by default the current one, and is fixed from here on. Threads may share a
-    session.
+    session. `fuse` is True for all patterns, or names some.
     """
 
     def __init__(
@@ -38,17 +38,16 @@ class Session:
         dtype: type[Fixed] | str = FP16x16,
         arithmetic: str | Arithmetic | None = None,
         *,
-        fuse: bool = False,
+        fuse: Fuse = False,
     ) -> None:
         self._dtype = class_of(format_named(dtype) if isinstance(dtype, str) else format_of(dtype))
         self._arithmetic = resolve_arithmetic(arithmetic)
-        self._fuse = fuse
         self._model = read_model(model)
         if self._model is model:
             self._model = copy.deepcopy(self._model)
-        graph = to_graph(self._model)
+        graph, self._patterns, self._fuse = fused(to_graph(self._model), fuse)
         with using(self._arithmetic):
-            self._plan = Plan(fuse_patterns(graph) if fuse else graph, self._dtype)
+            self._plan = Plan(graph, self._dtype)
         self._output_names = [output.name for output in self._plan.outputs]
         warn_of_unpromised(self._plan, self._arithmetic)
 
@@ -61,8 +60,21 @@ class Session:
         return self._arithmetic
 
     @property
-    def fuse(self) -> bool:
+    def fuse(self) -> Fused:
+        """True or False; or the patterns that were fused, if the model has others too."""
         return self._fuse
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        """The patterns that were fused. As `fuse`, they give these bits in any later version.
+
+        >>> import onnx.parser
+        >>> model = onnx.parser.parse_model('''<ir_version: 10, opset_import: ["": 17]>
+        ...     g (float[2] x) => (float[2] y) { n = ReduceL2<axes = [0]>(x)  y = Div(x, n) }''')
+        >>> Session(model, fuse=True).patterns
+        ('l2_norm',)
+        """
+        return self._patterns
 
     def get_inputs(self) -> list[ValueInfo]:
         return list(self._plan.inputs)
@@ -124,7 +136,7 @@ class Session:
             return "\n".join(map(str, self._plan.stages(inputs)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        rebuild = functools.partial(Session, fuse=self._fuse)
+        rebuild = functools.partial(Session, fuse=self._fuse and self._patterns)
         return rebuild, (self._model.SerializeToString(), self._dtype, self._arithmetic)
 
 

@@ -21,7 +21,7 @@ from fixtensor.vectors.exporting import count_cases
 # Options that mean something only beside another, or only without it.
 _NEEDS = {"attribute": "op", "seed": "op", "random": "op", "table": "op", "step": "table"}
 _EXCLUDES = {
-    "op": ("fuse", "decimal", "header", "batch_size", "scheduler"),
+    "op": ("fuse", "fuse_only", "decimal", "header", "batch_size", "scheduler"),
     "table": ("seed", "random"),
     "trace": ("scheduler",),
 }

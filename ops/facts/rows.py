@@ -146,6 +146,12 @@ def from_axis_on(call: Call) -> int:
     return broadcast(call)
 
 
+def normalized_and_expanded(call: Call) -> int:
+    """Normalised along `axes`, and broadcast to the shape that a second input may give."""
+    require(0 in call.axes and call.axes[0] not in {a % call.rank for a in call.setting("axes")})
+    return expand(call) if len(call.inputs) > 1 else call.axis
+
+
 def _without(call: Call, axes: Sequence[int], keeps: bool) -> int:
     axis, reduced = call.axis, {other % call.rank for other in axes}
     require(reduced and axis not in reduced)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint import functions, moves
+from fixtensor.fixedpoint import functions
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
@@ -21,7 +21,7 @@ from fixtensor.fixedpoint.shapes import Shape, broadcast_shape
 from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import KERNEL, ONE, ROW, sample
-from fixtensor.ops.registry import FIXED, FUSED_DOMAIN, ROUNDED_ONCE, operator
+from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import float32, int_list
 from fixtensor.ops.support.images import check_shapes, spatial_sizes
 from fixtensor.tensor.indices import normalized_axes, normalized_axis
@@ -32,7 +32,7 @@ from fixtensor.tensor.operands import (
     fixed_format_of,
     parameter,
 )
-from fixtensor.tensor.tensor import AnyTensor, Tensor
+from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = [
     "batch_normalization",
@@ -285,28 +285,3 @@ def lrn(
     exponent = (logarithm * -parameter(beta, x)).minimum(128)
     factor = functions.approximate("exp", exponent, width + 2)
     return computed(Exact.__mul__, values, factor, like=x)
-
-
-@operator("LayerNormalization", _STANDARDIZED, FIXED, domain=FUSED_DOMAIN, rows=rows.from_axis_on)
-def _layer_norm(
-    x: AnyTensor,
-    scale: AnyTensor | None,
-    bias: AnyTensor | None,
-    *,
-    axes: Sequence[int],
-    epsilon: float,
-) -> AnyTensor:
-    """Unlike ONNX's operator, the pattern may have any axes, and broadcasts both ways."""
-    operands = [
-        x,
-        Tensor(1, x.dtype) if scale is None else scale,
-        *([] if bias is None else [bias]),
-    ]
-    shape = broadcast_shape(*(operand.shape for operand in operands))
-    ends = [axis - x.ndim for axis in normalized_axes(axes, x.ndim)]
-    last = range(-len(ends), 0)
-    if shape == x.shape and ends == list(last):
-        return layer_normalization(*operands, axis=last[0], epsilon=epsilon)  # type: ignore[no-any-return]
-    moved = [moves.move_axes(moves.broadcast(operand, shape), ends, last) for operand in operands]
-    result: AnyTensor = layer_normalization(*moved, axis=last[0], epsilon=epsilon)
-    return moves.move_axes(result, last, ends)

@@ -20,7 +20,7 @@ from fixtensor.runtime.planning.feeds import declared_element
 from fixtensor.runtime.planning.intermediates import keeping
 from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value, Values, run_nodes
 from fixtensor.runtime.planning.stages import Stage, Stages
-from fixtensor.runtime.rewrites.patterns import fusing_advice
+from fixtensor.runtime.rewrites.fusion import fusing_advice
 from fixtensor.tensor.tensor import Tensor
 
 _SELECTIONS_KEPT = 8

@@ -12,6 +12,7 @@ from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.report.results import Report
 from fixtensor.runtime.report.survey import Survey
+from fixtensor.runtime.rewrites.fusion import Fuse
 
 __all__ = ["Report", "inspect"]
 
@@ -22,7 +23,7 @@ def inspect(
     dtype: type[Fixed] | str = FP16x16,
     arithmetic: str | Arithmetic | None = None,
     *,
-    fuse: bool = False,
+    fuse: Fuse = False,
     compare: Sequence[type[Fixed] | str] | None = None,
     tolerance: float | None = None,
     batch_size: int | None = None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.runtime.rewrites.fusion import Fused
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class OutputReport:
 @dataclass(frozen=True)
 class FormatReport:
     dtype: str
-    fuse: bool
+    fuse: Fused
     runs: bool
     """Whether a Session would get through the samples without an error."""
     complete: bool

@@ -18,6 +18,7 @@ from fixtensor.runtime.report.measurements import FormatReport
 from fixtensor.runtime.report.reference import FloatModel
 from fixtensor.runtime.report.results import Report
 from fixtensor.runtime.report.trial import Trial
+from fixtensor.runtime.rewrites.fusion import Fuse, Fused
 from fixtensor.runtime.session import Session, model_of, plan_of
 from fixtensor.tensor.tensor import Tensor
 
@@ -25,7 +26,7 @@ USUAL_FORMATS = ("FP8x23", "FP16x16", "FP32x32")
 
 # Given a label and a number of rows, it gives a function to call as rows are done.
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
-_Setting = tuple[Format, bool]  # and whether to fuse
+_Setting = tuple[Format, Fused]  # and whether to fuse
 
 
 def _no_progress(label: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
@@ -49,7 +50,7 @@ class Survey:
         model: ModelSource,
         dtype: type[Fixed] | str,
         arithmetic: str | Arithmetic | None,
-        fuse: bool,
+        fuse: Fuse,
     ) -> None:
         self._arithmetic = resolve_arithmetic(arithmetic)
         self.session = Session(
@@ -100,7 +101,7 @@ class Survey:
         settings = [(fmt, fuse) for fuse in choices for fmt in (*formats, *BUILT_IN.values())]
         return sorted(settings, key=lambda setting: setting[0].magnitude_bits)
 
-    def _run(self, fmt: Format, fuse: bool, batches: Batches, progress: Progress) -> FormatReport:
+    def _run(self, fmt: Format, fuse: Fused, batches: Batches, progress: Progress) -> FormatReport:
         trial = Trial(self._graph, class_of(fmt), self._arithmetic, fuse)
         with progress(fmt.name, batches.rows if len(batches) > 1 else 0) as advance:
             for number, feed in enumerate(batches):

@@ -25,7 +25,7 @@ from fixtensor.runtime.report.measurements import (
     WeightReport,
 )
 from fixtensor.runtime.report.tally import FLOAT32_EPSILON, Tally, flattened
-from fixtensor.runtime.rewrites.patterns import fuse_patterns
+from fixtensor.runtime.rewrites.fusion import Fused, fused
 from fixtensor.tensor.operands import data, element, model_constant
 from fixtensor.tensor.tensor import Tensor
 
@@ -44,8 +44,8 @@ _STAND_INS = Arithmetic(overflow="saturate")
 class Trial:
     """After an overflow it goes on with saturated values; after any other fault, with floats."""
 
-    def __init__(self, graph: Graph, dtype: type[Fixed], arithmetic: Arithmetic, fuse: bool):
-        self._graph = fuse_patterns(graph) if fuse else graph
+    def __init__(self, graph: Graph, dtype: type[Fixed], arithmetic: Arithmetic, fuse: Fused):
+        self._graph = fused(graph, fuse).graph
         self._dtype, self._arithmetic, self._fuse = dtype, arithmetic, fuse
         self._whole_bits = format_of(dtype).magnitude_bits - dtype.frac_bits
         self._tallies = defaultdict[str, Tally](partial(Tally, 2.0**self._whole_bits))

@@ -16,6 +16,8 @@ class Table:
 
 
 def label(run: FormatReport) -> str:
+    if isinstance(run.fuse, tuple):
+        return f"{run.dtype} --fuse-only {','.join(run.fuse)}"
     return f"{run.dtype}{' --fuse' if run.fuse else ''}"
 
 
@@ -33,7 +35,7 @@ def remark(node: NodeReport) -> str:
 def by_width(report: Measurements) -> list[FormatReport]:
     def width(run: FormatReport) -> tuple[int, int, bool]:
         fmt = format_named(run.dtype)
-        return fmt.magnitude_bits, -fmt.frac_bits, run.fuse
+        return fmt.magnitude_bits, -fmt.frac_bits, bool(run.fuse)
 
     return sorted(report.formats, key=width)
 

@@ -14,7 +14,7 @@ from fixtensor.runtime.graph import Graph, Node
 # Wider than float32's rounding of a constant such as sqrt(2), and no wider than that needs.
 _CLOSENESS = 1e-6
 
-_COMMUTATIVE = ("Add", "Mul")
+_COMMUTATIVE = ("Add", "Mul", "Max")
 
 
 class Op:
@@ -36,12 +36,22 @@ class Constant:
 Pattern: TypeAlias = "Op | Constant | str | float | Sequence[Pattern]"
 
 
+def last_operators(pattern: Pattern) -> set[str]:
+    """The operators that a match can end in."""
+    if isinstance(pattern, list | tuple):
+        return {name for option in pattern for name in last_operators(option)}
+    return {pattern.op_type} if isinstance(pattern, Op) else set()
+
+
 @dataclass(frozen=True)
 class Match:
     values: Mapping[str, str] = field(default_factory=dict)
     """The name of the value that each label stands for."""
     nodes: Mapping[str, Node] = field(default_factory=dict)
     """By name, the last node first."""
+
+    def of(self, *op_types: str) -> list[Node]:
+        return [node for node in self.nodes.values() if node.op_type in op_types]
 
 
 class Matcher:

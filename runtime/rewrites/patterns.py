@@ -1,75 +1,32 @@
-"""Joins decomposed patterns into single operators, whose intermediates are as wide as they need."""
+"""The patterns of `fuse`, and the operator that each becomes.
+
+Vectors record patterns by name, so what a name matches must never change. A new spelling needs a
+new name.
+"""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fixtensor.fixedpoint.scalar import FP16x16
-from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.registry import FUSED_DOMAIN, find_operator
 from fixtensor.ops.support.arguments import dtype_of
-from fixtensor.runtime.graph import Graph, Node
-from fixtensor.runtime.rewrites.matcher import Constant, Match, Matcher, Op, Pattern
+from fixtensor.runtime.graph import Node
+from fixtensor.runtime.rewrites.matcher import Constant, Match, Matcher, Op, Pattern, last_operators
 
-_GELU_OPSET = 20
-
-
-def fuse_patterns(graph: Graph, outer: Mapping[str, Array] | None = None) -> Graph:
-    """Each fused node has the name and the output of the last node that it replaces."""
-    constants = graph.visible_constants(outer or {})
-    fusions = list(_fusions(graph, constants))
-    replaced = {name for _, match in fusions for name in match.nodes}
-    fused = {node.name: node for node, _ in fusions}
-    kept = [node for node in graph.nodes if node.name in fused or node.name not in replaced]
-    nodes = tuple(fused.get(node.name) or _fused_within(node, constants) for node in kept)
-    result = replace(graph, nodes=nodes)
-    absorbed = set(graph.reads).difference(result.reads).intersection(graph.constants)
-    return replace(
-        result,
-        nodes=tuple(node for node in result.nodes if absorbed.isdisjoint(node.outputs)),
-        constants={name: array for name, array in graph.constants.items() if name not in absorbed},
-    )
+_OPSET = 24  # it has Gelu and Swish
 
 
-def fusing_advice(graph: Graph, constants: Mapping[str, Array]) -> dict[str, str]:
-    """What to tell a user whose run fails at a node that fusing would replace, by its name."""
-    return {
-        name: f"this node is part of a decomposed {node.op_type}, which fuse=True or --fuse "
-        "computes as one operator with wide intermediates"
-        for node, match in _fusions(graph, constants)
-        for name in match.nodes
-    }
-
-
-def _fused_within(node: Node, constants: Mapping[str, Array]) -> Node:
-    subgraphs = {key: fuse_patterns(graph, constants) for key, graph in node.subgraphs.items()}
-    return replace(node, attributes={**node.attributes, **subgraphs}) if subgraphs else node
-
-
-def _fusions(graph: Graph, constants: Mapping[str, Array]) -> Iterator[tuple[Node, Match]]:
-    matcher, taken = Matcher(graph, constants), set[str]()
-    for last in reversed(graph.nodes):  # so that a pattern is met at its longest
-        if last.op_type not in ("Add", "Mul", "Div") or last.name in taken:
-            continue
-        candidates = (
-            (rewrite(last, match, matcher), match)
-            for pattern, rewrite in _RULES
-            for match in matcher.matches(pattern, last.outputs[0])
-        )
-        for node, match in candidates:
-            if node is not None:
-                taken.update(match.nodes)
-                yield node, match
-                break
+class Rule(NamedTuple):
+    pattern: Pattern
+    rewrite: Callable[[Node, Match, Matcher], Node | None]
+    """Given the last node of a match, it makes the fused node, or finds that there is none."""
 
 
 def _becomes(last: Node, op_type: str, inputs: Sequence[str], **attributes: Any) -> Node:
-    domain, opset = (
-        (FUSED_DOMAIN, 1) if find_operator(FUSED_DOMAIN, op_type, 1) else ("", _GELU_OPSET)
-    )
+    domain, opset = (FUSED_DOMAIN, 1) if find_operator(FUSED_DOMAIN, op_type, 1) else ("", _OPSET)
     return Node(last.name, op_type, domain, opset, tuple(inputs), last.outputs, attributes)
 
 
@@ -77,31 +34,105 @@ def _product(a: Pattern, b: Pattern, c: Pattern) -> Pattern:
     return [Op("Mul", x, Op("Mul", y, z)) for x, y, z in ((a, b, c), (b, a, c), (c, a, b))]
 
 
-# LayerNorm
+def _square(x: Pattern) -> Pattern:
+    return [Op("Pow", x, 2), Op("Mul", x, x)]
+
+
+def _root(x: Pattern) -> Pattern:
+    return [Op("Sqrt", x), Op("Pow", x, 0.5)]
+
+
+def _reciprocal(x: Pattern) -> Pattern:
+    return [Op("Reciprocal", x), Op("Div", 1, x)]
+
+
+def _quotient(x: Pattern, y: Pattern) -> Pattern:
+    return [Op("Div", x, y), Op("Mul", x, _reciprocal(y))]
+
+
+def _over_root(x: Pattern, y: Pattern) -> Pattern:
+    return [_quotient(x, _root(y)), Op("Mul", x, Op("Pow", y, -0.5))]
+
+
+def _perhaps_cast(x: Pattern) -> Pattern:
+    return [x, Op("Cast", x)]
+
+
+def _casts_only_to_floats(match: Match) -> bool:
+    return all(dtype_of(cast.attributes["to"], FP16x16) is FP16x16 for cast in match.of("Cast"))
+
+
+def _kept_axes(reduction: Node, matcher: Matcher) -> tuple[int, ...]:
+    """The axes of a reduction, if they are known at load and stay in its shape."""
+    axes = reduction.attributes.get("axes", ())
+    if len(reduction.inputs) > 1:
+        axes = np.ravel(matcher.constants.get(reduction.inputs[1], ())).tolist()
+    return tuple(axes) if reduction.attributes.get("keepdims", 1) else ()
+
+
+# LayerNorm and RMSNorm
 
 _CENTRED = Op("Sub", "x", Op("ReduceMean", "x"))
-_VARIANCE = Op("ReduceMean", [Op("Pow", _CENTRED, 2), Op("Mul", _CENTRED, _CENTRED)])
+_VARIANCE = Op("ReduceMean", _square(_CENTRED))
 _STANDARDIZED = Op("Div", _CENTRED, Op("Sqrt", Op("Add", _VARIANCE, Constant("epsilon"))))
 _SCALED: Pattern = [Op("Mul", _STANDARDIZED, Constant("scale")), _STANDARDIZED]
 _LAYER_NORM: Pattern = [Op("Add", _SCALED, Constant("bias")), _SCALED]
 
+# Models take the mean square in float32, whatever their own type, and so cast there and back.
+_MEAN_SQUARE = Op("ReduceMean", _square(_perhaps_cast("x")))
+_OVER_RMS = _over_root(_perhaps_cast("x"), Op("Add", _MEAN_SQUARE, Constant("epsilon")))
+_RMS_NORM: Pattern = [Op("Mul", _perhaps_cast(_OVER_RMS), Constant("scale")), _OVER_RMS]
 
-def _as_layer_norm(last: Node, match: Match, matcher: Matcher) -> Node | None:
-    means = [node for node in match.nodes.values() if node.op_type == "ReduceMean"]
-    axes, *others = {_kept_axes(mean, matcher) for mean in means}
-    epsilon = matcher.scalar(match.values["epsilon"])
-    if not axes or others or epsilon is None:
+
+def _as_normalization(op_type: str, *labels: str) -> Callable[..., Node | None]:
+    def rewrite(last: Node, match: Match, matcher: Matcher) -> Node | None:
+        axes, *others = {_kept_axes(mean, matcher) for mean in match.of("ReduceMean")}
+        epsilon = matcher.scalar(match.values["epsilon"])
+        if not axes or others or epsilon is None or not _casts_only_to_floats(match):
+            return None
+        inputs = [match.values.get(label, "") for label in labels]
+        return _becomes(last, op_type, inputs, axes=axes, epsilon=epsilon)
+
+    return rewrite
+
+
+# L2 normalisation
+
+
+def _at_least(x: Pattern, label: str) -> Pattern:
+    bound = Constant(label)
+    return [Op("Max", x, bound), Op("Clip", x, bound), Op("Clip", x)]
+
+
+_SQUARES = Op("ReduceSum", _square(["x", Op("Abs", "x")])), Op("ReduceSumSquare", "x")
+_NORM: Pattern = [Op("ReduceL2", "x"), _root(_SQUARES)]
+_GUARDED_NORM = [_at_least(_NORM, "least_norm"), Op("Add", _NORM, Constant("margin")), _NORM]
+_L2_NORM: Pattern = [
+    _quotient("x", [Op("Expand", _GUARDED_NORM, "shape"), _GUARDED_NORM]),
+    _over_root(
+        "x", [_at_least(_SQUARES, "least_square"), Op("Add", _SQUARES, Constant("epsilon"))]
+    ),
+    _over_root("x", _SQUARES),
+]
+_GUARDS = "least_norm", "least_square", "margin", "epsilon"
+
+
+def _as_l2_norm(last: Node, match: Match, matcher: Matcher) -> Node | None:
+    (reduction,) = match.of("ReduceL2", "ReduceSum", "ReduceSumSquare")
+    guards = {key: matcher.scalar(name) for key, name in match.values.items() if key in _GUARDS}
+    for node in match.of("Max", "Clip"):
+        if any(node.inputs[2:]) or "max" in node.attributes:
+            return None
+        if not guards:  # before opset 11, Clip's bound is an attribute
+            is_of_norm = not any(node.outputs[0] in n.inputs for n in match.of("Sqrt", "Pow"))
+            guards = {"least_norm" if is_of_norm else "least_square": node.attributes.get("min")}
+    axes = _kept_axes(reduction, matcher)
+    if not axes or not all(
+        value is not None and 0 <= value < math.inf for value in guards.values()
+    ):
         return None
-    inputs = [match.values.get(label, "") for label in ("x", "scale", "bias")]
-    return _becomes(last, "LayerNormalization", inputs, axes=axes, epsilon=epsilon)
-
-
-def _kept_axes(mean: Node, matcher: Matcher) -> tuple[int, ...]:
-    """The axes that a mean is taken over, if they are known at load and stay in its shape."""
-    axes = mean.attributes.get("axes", ())
-    if len(mean.inputs) > 1:
-        axes = np.ravel(matcher.constants.get(mean.inputs[1], ())).tolist()
-    return tuple(axes) if mean.attributes.get("keepdims", 1) else ()
+    inputs = [match.values[label] for label in ("x", "shape") if label in match.values]
+    return _becomes(last, "L2Normalization", inputs, axes=axes, **guards)
 
 
 # GELU
@@ -110,12 +141,33 @@ _ERF = Op("Erf", [Op("Div", "x", math.sqrt(2)), Op("Mul", "x", math.sqrt(0.5))])
 _CUBE = [Op("Pow", "x", 3), Op("Mul", "x", Op("Mul", "x", "x"))]
 _CUBIC = Op("Add", "x", Op("Mul", 0.044715, _CUBE))
 _TANH = Op("Tanh", Op("Mul", math.sqrt(2 / math.pi), _CUBIC))
-_GELU = _product("x", 0.5, Op("Add", 1, [_ERF, _TANH]))
+_GELU, _GELU_TANH = (_product("x", 0.5, Op("Add", 1, curve)) for curve in (_ERF, _TANH))
 
 
 def _as_gelu(last: Node, match: Match, matcher: Matcher) -> Node:
-    has_tanh = any(node.op_type == "Tanh" for node in match.nodes.values())
-    return _becomes(last, "Gelu", [match.values["x"]], approximate="tanh" if has_tanh else "none")
+    approximate = "tanh" if match.of("Tanh") else "none"
+    return _becomes(last, "Gelu", [match.values["x"]], approximate=approximate)
+
+
+# Sigmoid
+
+_ODDS = Op("Exp", "x")
+_DENOMINATOR = Op("Add", 1, Op("Exp", [Op("Neg", "x"), Op("Mul", "x", -1)]))
+_SIGMOID: Pattern = [
+    _reciprocal(_DENOMINATOR),
+    Op("Div", _ODDS, Op("Add", 1, _ODDS)),
+    _reciprocal(Op("Add", 1, Op("Exp", "negative"))),
+]
+_SWISH = Op("Div", "x", _DENOMINATOR)
+
+
+def _as_sigmoid(last: Node, match: Match, matcher: Matcher) -> Node:
+    ((label, name),) = match.values.items()
+    return _becomes(last, "Sigmoid" if label == "x" else "SigmoidOfNegative", [name])
+
+
+def _as_swish(last: Node, match: Match, matcher: Matcher) -> Node:
+    return _becomes(last, "Swish", [match.values["x"]])
 
 
 # The rescaling of an integer product
@@ -127,14 +179,23 @@ def _as_rescaling(last: Node, match: Match, matcher: Matcher) -> Node | None:
     source = matcher.producers.get(match.values["sums"])
     if source is None or source.op_type not in ("MatMulInteger", "ConvInteger"):
         return None
-    cast = next(node for node in match.nodes.values() if node.op_type == "Cast")
-    if dtype_of(cast.attributes["to"], FP16x16) is not FP16x16:
+    if not _casts_only_to_floats(match):
         return None
     return _becomes(last, "Rescale", list(match.values.values()))
 
 
-_RULES: tuple[tuple[Pattern, Callable[[Node, Match, Matcher], Node | None]], ...] = (
-    (_LAYER_NORM, _as_layer_norm),
-    (_GELU, _as_gelu),
-    (_RESCALING, _as_rescaling),
-)
+# Where two match at one node, the earlier is taken.
+PATTERNS = {
+    "layer_norm": Rule(_LAYER_NORM, _as_normalization("LayerNormalization", "x", "scale", "bias")),
+    "gelu": Rule(_GELU, _as_gelu),
+    "gelu_tanh": Rule(_GELU_TANH, _as_gelu),
+    "rescale": Rule(_RESCALING, _as_rescaling),
+    "rms_norm": Rule(_RMS_NORM, _as_normalization("RMSNormalization", "x", "scale")),
+    "l2_norm": Rule(_L2_NORM, _as_l2_norm),
+    "sigmoid": Rule(_SIGMOID, _as_sigmoid),
+    "swish": Rule(_SWISH, _as_swish),
+}
+LAST_OPERATORS = {name for rule in PATTERNS.values() for name in last_operators(rule.pattern)}
+
+# What `fuse` means where it is stored with no list of patterns: all that version 0.1.0 had.
+FIRST_PATTERNS = "layer_norm", "gelu", "gelu_tanh", "rescale"

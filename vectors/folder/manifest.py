@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from fixtensor.fixedpoint.arithmetic import CHOICES, Arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.formats import Format
+from fixtensor.runtime.rewrites.patterns import FIRST_PATTERNS, PATTERNS
 from fixtensor.vectors.folder.encoding import integer, member, optional
 from fixtensor.vectors.folder.json_lines import Json
 
@@ -43,6 +44,8 @@ class Manifest:
     weights_sha256: str | None
     cases: int
     comment: str = ""
+    patterns: tuple[str, ...] = FIRST_PATTERNS
+    """What `fuse` stands for, if it is set."""
 
     def encode(self) -> Json:
         field = self.field and {"name": self.field.name, "prime": str(self.field.prime)}
@@ -54,6 +57,7 @@ class Manifest:
             "dtype": {"name": self.dtype.name, **asdict(self.dtype)},
             "arithmetic": asdict(self.arithmetic),
             "fuse": self.fuse,
+            **({"patterns": list(self.patterns)} if self.fuse else {}),
             "field": field,
             "model": {"sha256": self.model_sha256, **weights},
             "cases": self.cases,
@@ -87,7 +91,15 @@ class Manifest:
             optional(model, "weights_sha256", str),
             member(document, "cases", int),
             optional(document, "comment", str) or "",
+            _known_patterns(optional(document, "patterns", list)),
         )
+
+
+def _known_patterns(names: list[Json] | None) -> tuple[str, ...]:
+    for name in names or ():
+        if not (isinstance(name, str) and name in PATTERNS):
+            raise UnsupportedError(f"this fixtensor fuses no pattern {name!r}; upgrade fixtensor")
+    return FIRST_PATTERNS if names is None else tuple(names)
 
 
 def is_vector_folder(folder: Path) -> bool:

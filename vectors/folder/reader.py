@@ -85,9 +85,8 @@ class VectorFolder:
     def session(self) -> Session:
         """The model in the folder's format and arithmetic."""
         settings = self.manifest
-        return Session(
-            self.model, class_of(settings.dtype), settings.arithmetic, fuse=settings.fuse
-        )
+        fuse = settings.fuse and settings.patterns
+        return Session(self.model, class_of(settings.dtype), settings.arithmetic, fuse=fuse)
 
     def _lines(self, name: str) -> Iterator[tuple[str, Json]]:
         """The documents of a JSON Lines file, each with the words that place it."""

@@ -93,7 +93,7 @@ def writing(
             writer = FolderWriter(session, stage, file)
             yield writer
         settings = format_of(session.dtype), session.arithmetic, bool(session.fuse), field
-        document = Manifest(*settings, *hashes, writer.count, comment).encode()
+        document = Manifest(*settings, *hashes, writer.count, comment, session.patterns).encode()
         with _new_text_file(stage / manifest.MANIFEST) as file:
             file.write(json.dumps(document, indent=2) + "\n")
         write_checksums(stage)
