@@ -1,12 +1,9 @@
 """A loaded model, with ONNX Runtime's interface."""
 
-import copy
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
-
-import onnx
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic, resolve_arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
@@ -18,6 +15,7 @@ from fixtensor.runtime.batching.executors import run_batches
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import ModelSource, read_model
+from fixtensor.runtime.loading.stored_model import StoredModel
 from fixtensor.runtime.planning.feeds import converted_feeds
 from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import Value
@@ -43,8 +41,6 @@ class Session:
         self._dtype = class_of(format_named(dtype) if isinstance(dtype, str) else format_of(dtype))
         self._arithmetic = resolve_arithmetic(arithmetic)
         self._model = read_model(model)
-        if self._model is model:
-            self._model = copy.deepcopy(self._model)
         graph, self._patterns, self._fuse = fused(to_graph(self._model), fuse)
         with using(self._arithmetic):
             self._plan = Plan(graph, self._dtype)
@@ -137,11 +133,10 @@ class Session:
 
     def __reduce__(self) -> tuple[Any, ...]:
         rebuild = functools.partial(Session, fuse=self._fuse and self._patterns)
-        return rebuild, (self._model.SerializeToString(), self._dtype, self._arithmetic)
+        return rebuild, (self._model.serialised(), self._dtype, self._arithmetic)
 
 
-def model_of(session: Session) -> onnx.ModelProto:
-    """The session's model, with its weights inside. It must not be changed."""
+def model_of(session: Session) -> StoredModel:
     return session._model
 
 

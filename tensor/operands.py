@@ -9,7 +9,9 @@ from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas.conversion import is_float, to_mantissas
+from fixtensor.fixedpoint.mantissas.deferred import deferred_integers, deferred_mantissas
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unchanged
+from fixtensor.fixedpoint.mapping import release_pages
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
@@ -19,6 +21,8 @@ from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.elements.base import AnyElement, Data
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
+
+_FEWEST_DEFERRED = 2**16
 
 
 def element(first: AnyTensor, *others: Any) -> AnyElement:
@@ -116,3 +120,18 @@ def model_constant(array: Array, fixed: type[Fixed]) -> AnyTensor:
         tensor = Tensor(array, str if array.dtype.kind == "O" else array.dtype)
     mark_constant(tensor._data)
     return tensor
+
+
+def model_weights(array: Array, fixed: type[Fixed]) -> AnyTensor:
+    """As `model_constant`, for an array that never changes: a large one is converted on demand."""
+    values, is_large = None, array.size >= _FEWEST_DEFERRED
+    if is_large and is_float(array.dtype):
+        values = deferred_mantissas(array, format_of(fixed), current_arithmetic())
+    elif is_large and array.dtype in (np.int8, np.uint8):
+        values = deferred_integers(array)
+    if values is None:
+        tensor = model_constant(array, fixed)
+        release_pages(array)
+        return tensor
+    mark_constant(values)
+    return wrap(element_of(fixed if is_float(array.dtype) else array.dtype), values)

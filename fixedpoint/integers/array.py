@@ -119,13 +119,17 @@ class Integers:
         return self.array.shape
 
     @property
+    def storage(self) -> DType:
+        return self.array.dtype
+
+    @property
     def largest(self) -> int:
         """A bound on the magnitudes."""
         return (1 << self.bits) - 1
 
     @property
     def interval(self) -> tuple[int, int]:
-        return 0 if self.array.dtype.kind in "bu" else -self.largest, self.largest
+        return 0 if self.storage.kind in "bu" else -self.largest, self.largest
 
     def objects(self) -> Array:
         return to_objects(self.array)
@@ -147,6 +151,9 @@ class Integers:
 
     def __getitem__(self, index: Any) -> Integers:
         return Integers(np.asarray(self.array[index]), self.bits)
+
+    def taken(self, picks: Array, axis: int) -> Integers:
+        return Integers(np.asarray(self.array.take(picks, axis)), self.bits)
 
     def __bool__(self) -> NoReturn:
         raise TypeError("an array has no truth value; use where()")

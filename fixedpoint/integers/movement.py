@@ -25,5 +25,4 @@ def gathered(values: Integers, indices: Integers, axis: int) -> Integers:
         axis = np.lib.array_utils.normalize_axis_index(axis, len(values.shape))
         shape = (*values.shape[:axis], *indices.shape, *values.shape[axis + 1 :])
         return recorder.add(Gather(axis), [values, indices], shape, values.interval)
-    picks = indices.stored_as(np.dtype(np.intp))
-    return Integers(np.asarray(values.array.take(picks, axis)), values.bits)
+    return values.taken(indices.stored_as(np.dtype(np.intp)), axis)

@@ -1,9 +1,11 @@
 """Turns ONNX's protobuf into a checked Graph, whose nodes are in order and call no functions."""
 
+import copy
 import math
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -11,6 +13,7 @@ from onnx import AttributeProto, helper, numpy_helper
 
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, located
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.mapping import release_pages
 from fixtensor.fixedpoint.memo import ModelList
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.shapes import Array
@@ -19,9 +22,19 @@ from fixtensor.runtime.graph import Graph, Node, ValueInfo, in_order
 from fixtensor.runtime.loading.coverage import NEWEST_OPSETS, check_coverage
 from fixtensor.runtime.loading.inlining import Function, Reference, inlined
 from fixtensor.runtime.loading.schemas import check_node
+from fixtensor.runtime.loading.stored_model import StoredModel
+
+# Weights of these types are arrays as they lie in a file, though perhaps not aligned ones.
+_READ_IN_PLACE = ("float", "float16", "bfloat16", "int8", "uint8")
 
 
-def to_graph(model: onnx.ModelProto) -> Graph:
+class _Context(NamedTuple):
+    model: StoredModel
+    opsets: Mapping[str, int]
+
+
+def to_graph(stored: StoredModel) -> Graph:
+    model = stored.outline
     # As in ONNX Runtime, a domain that the model does not list is taken at its newest.
     opsets = NEWEST_OPSETS | _opsets(model.opset_import)
     functions = {}
@@ -30,8 +43,10 @@ def to_graph(model: onnx.ModelProto) -> Graph:
         with located(f"function {key[1]!r}"):
             if key in functions:
                 raise InvalidValueError("it is defined twice")
-            functions[key] = _function(function, opsets | _opsets(function.opset_import))
-    graph = inlined(_graph(model.graph, opsets), functions)
+            functions[key] = _function(
+                function, _Context(stored, opsets | _opsets(function.opset_import))
+            )
+    graph = inlined(_graph(model.graph, _Context(stored, opsets)), functions)
     check_coverage(graph)
     return _checked(in_order(graph))
 
@@ -78,20 +93,20 @@ def _opsets(entries: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in ascending}
 
 
-def _function(function: onnx.FunctionProto, opsets: Mapping[str, int]) -> Function:
-    defaults = _attributes(function.attribute_proto, opsets)
-    nodes = _nodes(function.node, opsets)
+def _function(function: onnx.FunctionProto, context: _Context) -> Function:
+    defaults = _attributes(function.attribute_proto, context)
+    nodes = _nodes(function.node, context)
     return Function(_names(function.input), _names(function.output), defaults, nodes)
 
 
-def _graph(graph: onnx.GraphProto, opsets: Mapping[str, int]) -> Graph:
+def _graph(graph: onnx.GraphProto, context: _Context) -> Graph:
     stored: dict[str, onnx.TensorProto | onnx.SparseTensorProto]
     stored = {_text(tensor.name): tensor for tensor in graph.initializer}
     stored |= {_text(sparse.values.name): sparse for sparse in graph.sparse_initializer}
     if len(stored) < len(graph.initializer) + len(graph.sparse_initializer):
         raise InvalidValueError("each initializer needs a name of its own")
     bare = Graph(
-        _nodes(graph.node, opsets),
+        _nodes(graph.node, context),
         tuple(_value_info(value) for value in graph.input if value.name not in stored),
         tuple(_value_info(value) for value in graph.output),
         {},
@@ -100,12 +115,11 @@ def _graph(graph: onnx.GraphProto, opsets: Mapping[str, int]) -> Graph:
     for name, tensor in stored.items():
         if name in used:
             with located(f"constant {name!r}"):
-                is_dense = isinstance(tensor, onnx.TensorProto)
-                constants[name] = _array(tensor) if is_dense else _dense_array(tensor)  # type: ignore[arg-type]
+                constants[name] = _array(tensor, context.model)
     return replace(bare, constants=constants)
 
 
-def _nodes(protos: Iterable[onnx.NodeProto], opsets: Mapping[str, int]) -> tuple[Node, ...]:
+def _nodes(protos: Iterable[onnx.NodeProto], context: _Context) -> tuple[Node, ...]:
     nodes: dict[str, Node] = {}
     for position, proto in enumerate(protos):
         op_type, domain = _called(proto.op_type, proto.overload), _domain(proto.domain)
@@ -113,15 +127,15 @@ def _nodes(protos: Iterable[onnx.NodeProto], opsets: Mapping[str, int]) -> tuple
         while name in nodes:
             name += f"_{position}"
         inputs, outputs = _names(proto.input), _names(proto.output)
-        node = Node(name, op_type, domain, opsets.get(domain, 1), inputs, outputs, {})
+        node = Node(name, op_type, domain, context.opsets.get(domain, 1), inputs, outputs, {})
         if proto.attribute:
             with located(str(node)):
-                node = replace(node, attributes=_attributes(proto.attribute, opsets))
+                node = replace(node, attributes=_attributes(proto.attribute, context))
         nodes[name] = node
     return tuple(nodes.values())
 
 
-def _attributes(protos: Iterable[AttributeProto], opsets: Mapping[str, int]) -> dict[str, Any]:
+def _attributes(protos: Iterable[AttributeProto], context: _Context) -> dict[str, Any]:
     attributes = {}
     for proto in protos:
         name = _text(proto.name)
@@ -129,11 +143,11 @@ def _attributes(protos: Iterable[AttributeProto], opsets: Mapping[str, int]) -> 
             if name in attributes:
                 raise InvalidValueError("it is given twice")
             if not name.startswith("__"):  # ONNX leaves these to tools, for their own notes
-                attributes[name] = _attribute(proto, opsets)
+                attributes[name] = _attribute(proto, context)
     return attributes
 
 
-def _attribute(attribute: AttributeProto, opsets: Mapping[str, int]) -> Any:
+def _attribute(attribute: AttributeProto, context: _Context) -> Any:
     if attribute.ref_attr_name:
         return Reference(_text(attribute.ref_attr_name))
     match attribute.type:
@@ -145,12 +159,10 @@ def _attribute(attribute: AttributeProto, opsets: Mapping[str, int]) -> Any:
             return _text(attribute.s)
         case AttributeProto.STRINGS:
             return ModelList(map(_text, attribute.strings))
-        case AttributeProto.TENSOR:
-            return _array(attribute.t)
-        case AttributeProto.SPARSE_TENSOR:
-            return _dense_array(attribute.sparse_tensor)
+        case AttributeProto.TENSOR | AttributeProto.SPARSE_TENSOR:
+            return _array(helper.get_attribute_value(attribute), context.model)
         case AttributeProto.GRAPH:
-            return _graph(attribute.g, opsets)
+            return _graph(attribute.g, context)
         case AttributeProto.TYPE_PROTO:
             return _type_name(attribute.tp)
     kind = AttributeProto.AttributeType.Name(attribute.type)
@@ -165,23 +177,33 @@ def _checked_shape(dims: Iterable[int]) -> tuple[int, ...]:
     return shape
 
 
-def _array(tensor: onnx.TensorProto) -> Array:
+def _array(tensor: onnx.TensorProto | onnx.SparseTensorProto, model: StoredModel) -> Array:
+    if isinstance(tensor, onnx.SparseTensorProto):
+        return _dense_array(tensor, model)
     shape, kind = _checked_shape(tensor.dims), _element_name(tensor.data_type)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         raise InvalidValueError("its data lies in another file; load the model by its path")
     try:
-        return plain_array(numpy_helper.to_array(tensor))
+        if (data := model.data_of(tensor)) is None:
+            return plain_array(numpy_helper.to_array(tensor))
+        if kind in _READ_IN_PLACE and sys.byteorder == "little" and not tensor.HasField("segment"):
+            dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            return np.frombuffer(data, dtype).reshape(shape)
+        whole = copy.deepcopy(tensor)
+        whole.raw_data = bytes(data)
+        release_pages(data)
+        return plain_array(numpy_helper.to_array(whole))
     except (ValueError, TypeError, KeyError, OverflowError) as error:
         raise InvalidValueError(
             f"its data is no {kind} tensor of shape {list(shape)} ({error})"
         ) from None
 
 
-def _dense_array(sparse: onnx.SparseTensorProto) -> Array:
+def _dense_array(sparse: onnx.SparseTensorProto, model: StoredModel) -> Array:
     shape, values, indices = (
         _checked_shape(sparse.dims),
-        _array(sparse.values),
-        _array(sparse.indices),
+        _array(sparse.values, model),
+        _array(sparse.indices, model),
     )
     # An index is either a row-major position or a row with one number for each axis.
     sizes = (math.prod(shape),) if indices.ndim == 1 else shape

@@ -1,101 +1,168 @@
 """Reads an ONNX file, and the weight files beside it."""
 
+import copy
+import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path, PurePath
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from fixtensor.fixedpoint.errors import FileError, InvalidTypeError, InvalidValueError, LimitError
-from fixtensor.runtime.graph import check_nesting
+from fixtensor.fixedpoint.mapping import private_copy, release_pages
+from fixtensor.runtime.loading.stored_model import StoredModel, Tickets, tensors_of
+from fixtensor.runtime.loading.wire import with_raw_data_swapped
 
-ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | StoredModel
 
 _NOT_A_MODEL = "is not an ONNX model, or it is cut short"
+_FEWEST_TICKETED_BYTES = 2**12
+_CHUNK = 2**20
 
 
-def read_model(source: ModelSource) -> onnx.ModelProto:
-    """The model with all its weights inside it."""
+def read_model(source: ModelSource) -> StoredModel:
+    if isinstance(source, StoredModel):
+        return source
     path = Path(source) if isinstance(source, str | os.PathLike) else None
-    subject = "this" if path is None else str(path)
+    subject, tickets = "this" if path is None else str(path), Tickets()
     try:
-        model = _parsed(source if path is None else path.read_bytes())
-    except (DecodeError, UnicodeDecodeError) as error:
-        if "MaxDepth" in str(error):
+        if isinstance(source, onnx.ModelProto):
+            outline = _outline_of_message(source, tickets)
+        else:
+            outline = _outline_of_bytes(_content(source if path is None else path), tickets)
+    except (DecodeError, UnicodeDecodeError, RecursionError) as error:
+        if "MaxDepth" in str(error) or isinstance(error, RecursionError):
             raise LimitError(f"{subject} nests deeper than protobuf can read") from error
         raise InvalidValueError(f"{subject} {_NOT_A_MODEL}") from error
+    if not outline.graph.output:
+        raise InvalidValueError(f"{subject} {_NOT_A_MODEL}: it has no graph with outputs")
+    if not outline.opset_import:  # it follows the graph, so a file can end cleanly before it
+        raise InvalidValueError(f"{subject} {_NOT_A_MODEL}: it names no opset")
+    external = [t for t in tensors_of(outline) if t.data_location == onnx.TensorProto.EXTERNAL]
+    _bring_inside(external, path, tickets)
+    return StoredModel(outline, tickets)
+
+
+def _content(source: object) -> memoryview:
+    if isinstance(source, bytes):
+        return private_copy(len(source), lambda: [source])
+    if not isinstance(source, Path):
+        kind = type(source).__name__
+        raise InvalidTypeError(f"a model is a path, bytes or a ModelProto, not {kind}")
+    try:
+        return private_copy(source.stat().st_size, partial(_file_chunks, source))
     except (OSError, ValueError) as error:
         raise FileError(f"cannot read the model: {error}") from error
-    if not model.graph.output:
-        raise InvalidValueError(f"{subject} {_NOT_A_MODEL}: it has no graph with outputs")
-    if not model.opset_import:  # it follows the graph, so a file can end cleanly before it
-        raise InvalidValueError(f"{subject} {_NOT_A_MODEL}: it names no opset")
-    for tensor in _tensors(model):
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            _bring_inside(tensor, path)
-    return model
 
 
-def _parsed(source: object) -> onnx.ModelProto:
-    if isinstance(source, onnx.ModelProto):
-        return source
-    if isinstance(source, bytes):
-        return onnx.ModelProto.FromString(source)
-    raise InvalidTypeError(f"a model is a path, bytes or a ModelProto, not {type(source).__name__}")
+def _file_chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(partial(file.read, _CHUNK), b"")
 
 
-def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    yield from _graph_tensors(model.graph, 0)
-    for function in model.functions:
-        yield from _attribute_tensors(function.attribute_proto, 1)
-        for node in function.node:
-            yield from _attribute_tensors(node.attribute, 1)
+def _outline_of_bytes(content: memoryview, tickets: Tickets) -> onnx.ModelProto:
+    def ticket_for(data: memoryview) -> memoryview:
+        release_pages(content)
+        return memoryview(tickets.issue(data))
+
+    chunks = with_raw_data_swapped(
+        content, lambda start, end: end - start >= _FEWEST_TICKETED_BYTES, ticket_for
+    )
+    outline = bytearray()
+    for chunk in chunks:
+        outline += chunk
+        release_pages(content)
+    return onnx.ModelProto.FromString(bytes(outline))
 
 
-def _graph_tensors(graph: onnx.GraphProto, depth: int) -> Iterator[onnx.TensorProto]:
-    check_nesting(depth)
-    yield from graph.initializer
-    for sparse in graph.sparse_initializer:
-        yield from (sparse.values, sparse.indices)
-    for node in graph.node:
-        yield from _attribute_tensors(node.attribute, depth)
+def _outline_of_message(model: onnx.ModelProto, tickets: Tickets) -> onnx.ModelProto:
+    """It may be too large to serialise, so its tensors are taken one by one."""
+    outline = copy.deepcopy(model)
+    sized = [(tensor, len(tensor.raw_data)) for tensor in tensors_of(outline)]
+    large = [(tensor, size) for tensor, size in sized if size >= _FEWEST_TICKETED_BYTES]
+    if not large:
+        return outline
+    parts = _copies([size for _, size in large], lambda: (tensor.raw_data for tensor, _ in large))
+    for (tensor, _), data in zip(large, parts, strict=True):
+        tensor.raw_data = tickets.issue(data)
+    return copy.deepcopy(outline)  # a message never frees what it once held
 
 
-def _attribute_tensors(
-    attributes: Iterable[onnx.AttributeProto], depth: int
-) -> Iterator[onnx.TensorProto]:
-    for attribute in attributes:
-        if attribute.HasField("t"):
-            yield attribute.t
-        if attribute.HasField("sparse_tensor"):
-            yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
-        if attribute.HasField("g"):
-            yield from _graph_tensors(attribute.g, depth + 1)
+def _copies(sizes: list[int], chunks: Callable[[], Iterable[bytes]]) -> list[memoryview]:
+    """A private copy of the chunks, cut into parts of these sizes."""
+    whole, ends = private_copy(sum(sizes), chunks), itertools.accumulate(sizes)
+    return [whole[end - size : end] for size, end in zip(sizes, ends, strict=True)]
 
 
-def _bring_inside(tensor: onnx.TensorProto, model_path: Path | None) -> None:
-    fields = {entry.key: entry.value for entry in tensor.external_data}
-    location = str(fields.get("location", ""))
-    subject = f"the weights {tensor.name!r} in {location!r}"
-    if model_path is None:
-        raise FileError(f"cannot find {subject}; give the model's path, so that they can be found")
+class _Range(NamedTuple):
+    path: Path
+    offset: int
+    length: int
+
+
+def _bring_inside(
+    tensors: list[onnx.TensorProto], model_path: Path | None, tickets: Tickets
+) -> None:
+    ranges = [_range_of(tensor, model_path) for tensor in tensors]
+    distinct = dict(zip(ranges, tensors, strict=True))  # tied weights may share a range
+    parts = _copies([where.length for where in distinct], partial(_range_chunks, distinct))
+    copied = dict(zip(distinct, parts, strict=True))
+    for tensor, where in zip(tensors, ranges, strict=True):
+        data = copied[where]
+        is_large = len(data) >= _FEWEST_TICKETED_BYTES
+        tensor.raw_data = tickets.issue(data) if is_large else bytes(data)
+        release_pages(data)
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+
+
+def _external_fields(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {"location": ""} | {entry.key: entry.value for entry in tensor.external_data}
+
+
+def _weights_named(tensor: onnx.TensorProto) -> str:
+    return f"the weights {tensor.name!r} in {_external_fields(tensor)['location']!r}"
+
+
+@contextmanager
+def _reading(tensor: onnx.TensorProto) -> Iterator[None]:
     try:
-        with _weight_file(location, model_path).open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            offset = int(fields.get("offset", 0))
-            length = int(fields.get("length", size - offset))
-            if not 0 <= offset <= offset + length <= size:
-                raise ValueError(
-                    f"they take {length} bytes from offset {offset}, but the file has {size}"
-                )
-            file.seek(offset)
-            tensor.raw_data = file.read(length)
+        yield
     except (OSError, ValueError, RuntimeError) as error:  # the last is for links in a circle
-        raise FileError(f"cannot read {subject}: {error}") from error
-    tensor.ClearField("data_location")
-    tensor.ClearField("external_data")
+        raise FileError(f"cannot read {_weights_named(tensor)}: {error}") from error
+
+
+def _range_of(tensor: onnx.TensorProto, model_path: Path | None) -> _Range:
+    if model_path is None:
+        raise FileError(
+            f"cannot find {_weights_named(tensor)}; "
+            "give the model's path, so that they can be found"
+        )
+    fields = _external_fields(tensor)
+    with _reading(tensor):
+        path = _weight_file(str(fields["location"]), model_path)
+        size, offset = path.stat().st_size, int(fields.get("offset", 0))
+        length = int(fields.get("length", size - offset))
+        if not 0 <= offset <= offset + length <= size:
+            raise ValueError(
+                f"they take {length} bytes from offset {offset}, but the file has {size}"
+            )
+    return _Range(path, offset, length)
+
+
+def _range_chunks(ranges: Mapping[_Range, onnx.TensorProto]) -> Iterator[bytes]:
+    for (path, offset, left), tensor in ranges.items():
+        with _reading(tensor), path.open("rb") as file:
+            file.seek(offset)
+            while left:
+                if not (chunk := file.read(min(left, _CHUNK))):
+                    raise ValueError("the file shrank while it was read")
+                left -= len(chunk)
+                yield chunk
 
 
 def _weight_file(location: str, model_path: Path) -> Path:

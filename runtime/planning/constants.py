@@ -17,7 +17,7 @@ from fixtensor.ops.registry import find_operator
 from fixtensor.ops.support.arguments import dtype_of
 from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.planning.planned_node import PlannedNode, Value
-from fixtensor.tensor.operands import data, model_constant
+from fixtensor.tensor.operands import data, model_weights
 from fixtensor.tensor.tensor import Tensor
 
 # A result that outgrows its inputs is kept only up to this many elements, which covers attention
@@ -65,7 +65,7 @@ class Constants:
             return owner.computed[name]
         if name not in owner.converted:
             with located(f"constant {name!r}"):
-                owner.converted[name] = model_constant(owner._arrays[name], self._fixed)
+                owner.converted[name] = model_weights(owner._arrays[name], self._fixed)
         return owner.converted[name]
 
     def _floats(self, name: str) -> Array | None:

@@ -1,21 +1,26 @@
 """The float model: ONNX Runtime, with optimisations off and every node's result kept."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import onnx
 
 from fixtensor.fixedpoint.errors import UnsupportedError
+from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.graph import ValueInfo
+from fixtensor.runtime.loading.stored_model import StoredModel
 from fixtensor.runtime.planning.feeds import FLOAT_TYPES
 
 _ONLY_FATAL = 4
 
 
 class FloatModel:
-    def __init__(self, model: onnx.ModelProto, inputs: Sequence[ValueInfo]) -> None:
+    def __init__(self, model: StoredModel, inputs: Sequence[ValueInfo]) -> None:
         try:
             import onnxruntime
         except ImportError as error:
@@ -28,9 +33,9 @@ class FloatModel:
         options.enable_cpu_mem_arena = False  # an arena would hold on to each batch's values
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._inputs = inputs
-        with _its_errors():
+        with _readable(_with_all_outputs(model)) as source, _its_errors():
             self._session = onnxruntime.InferenceSession(
-                _with_all_outputs(model), options, providers=["CPUExecutionProvider"]
+                source, options, providers=["CPUExecutionProvider"]
             )
         self._names = [output.name for output in self._session.get_outputs()]
 
@@ -54,13 +59,26 @@ def _its_errors() -> Iterator[None]:
         ) from error
 
 
-def _with_all_outputs(model: onnx.ModelProto) -> bytes:
-    """Protobuf merges messages that follow each other, which spares a copy of the weights."""
-    computed = [name for n in model.graph.node if n.op_type != "Constant" for name in n.output]
-    listed = {"", *(output.name for output in model.graph.output)}
-    more = [onnx.ValueInfoProto(name=name) for name in computed if name not in listed]
-    addition = onnx.ModelProto(graph=onnx.GraphProto(output=more))
-    return bytes(model.SerializeToString() + addition.SerializeToString())
+def _with_all_outputs(model: StoredModel) -> StoredModel:
+    outline = copy.deepcopy(model.outline)
+    computed = [name for n in outline.graph.node if n.op_type != "Constant" for name in n.output]
+    listed = {"", *(output.name for output in outline.graph.output)}
+    outline.graph.output.extend(onnx.ValueInfoProto(name=x) for x in computed if x not in listed)
+    return model.with_outline(outline)
+
+
+@contextmanager
+def _readable(model: StoredModel) -> Iterator[bytes | Path]:
+    """ONNX Runtime takes a model that is too large for protobuf only as files."""
+    if model.fits_protobuf:
+        yield model.serialised()
+        return
+    with (
+        file_errors("write the float model to the temporary folder"),
+        TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+    ):
+        model.save(path := Path(folder, "model.onnx"), Path(folder, "model.data"))
+        yield path
 
 
 def _as_declared(value: Any, type_name: str) -> Any:

@@ -8,6 +8,7 @@ import warnings
 from collections import defaultdict
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 from onnx.backend.test.case.node import collect_testcases
@@ -102,7 +103,7 @@ VALID = {
 @pytest.mark.parametrize("name", VALID)
 def test_a_mutated_model_runs_or_is_refused(name, mutated):
     source, feeds = VALID[name]
-    model, runs = read_model(source), 0
+    model, runs = onnx.load_from_string(read_model(source).serialised()), 0
     for seed in range(300):
         mutant = mutated(model, random.Random(seed))
         with ft.limits(elements=10**5, iterations=20), allowing_refusals():

@@ -1,5 +1,7 @@
 """Exported networks, beside the outputs that ONNX Runtime gave."""
 
+import runpy
+
 import numpy as np
 import pytest
 
@@ -43,3 +45,14 @@ def test_outputs_are_close(name):
     for ours, theirs in zip(outputs, expected.values(), strict=True):
         assert ours.shape == theirs.shape
         assert np.abs(ours.numpy() - theirs).max() <= 2e-3
+
+
+def test_resnet18_is_one_program():
+    build = runpy.run_path(MODELS / "build_resnet18.py")["build"]
+    try:
+        model = build()
+    except Exception as error:  # the client's errors share no base
+        pytest.skip(f"cannot download ResNet-18's weights: {error}")
+    text = ft.Session(model).explain({"input": np.zeros((1, 3, 32, 32), np.float32)})
+    assert text.count("= contract(") == 21
+    assert "opaque" not in text

@@ -14,6 +14,7 @@ from onnx import TensorProto, helper
 
 import fixtensor as ft
 from fixtensor.fixedpoint.arithmetic import CHOICES
+from fixtensor.runtime.loading import stored_model
 from fixtensor.vectors.case import Case, MismatchError
 from fixtensor.vectors.checking.verification import verify
 from fixtensor.vectors.exporting import export
@@ -113,8 +114,8 @@ def test_the_settings_come_from_the_folder_alone(tmp_path):
 
 @pytest.mark.parametrize("inline_limit", [2**20, 0])
 def test_external_weights_come_along(tmp_path, monkeypatch, inline_limit):
-    monkeypatch.setattr(writer, "_INLINE_WEIGHT_BYTES", inline_limit)
-    model = one_node("MatMul", declared("x", ["N", 3]), constants={"w": np.ones((3, 200), "f")})
+    monkeypatch.setattr(stored_model, "_INLINE_WEIGHT_BYTES", inline_limit)
+    model = one_node("MatMul", declared("x", ["N", 3]), constants={"w": np.ones((3, 400), "f")})
     (tmp_path / "source").mkdir()
     onnx.save(model, tmp_path / "source/m.onnx", save_as_external_data=True, location="w.bin")
     export(ft.Session(tmp_path / "source/m.onnx"), {"x": samples(2)}, tmp_path / "v")

@@ -1,6 +1,5 @@
 """Writes a vector folder, case by case, so that it appears whole or not at all."""
 
-import copy
 import json
 import os
 from collections.abc import Iterator
@@ -9,11 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
-import onnx
-
 from fixtensor.fixedpoint.errors import FileError, InvalidValueError
 from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.runtime.files import file_errors, staged
+from fixtensor.runtime.loading.stored_model import StoredModel
 from fixtensor.runtime.session import Session, model_of
 from fixtensor.vectors.case import Case
 from fixtensor.vectors.folder import manifest
@@ -23,8 +21,6 @@ from fixtensor.vectors.folder.json_lines import write_line
 from fixtensor.vectors.folder.manifest import Manifest, PrimeField, is_vector_folder
 from fixtensor.vectors.folder.parameters import all_parameters, quantised_parameters
 
-# Protobuf holds 2 GiB; weights that come near to that go in a file of their own.
-_INLINE_WEIGHT_BYTES = 2**31 - 2**28
 _OWN_FILES = (manifest.MANIFEST, manifest.WEIGHTS, manifest.CHECKSUMS)
 
 
@@ -117,13 +113,8 @@ def _check_destination(folder: Path, force: bool) -> None:
         raise FileError(f"{folder} already holds vectors; replace them with --force (force=True)")
 
 
-def _write_model(model: onnx.ModelProto, stage: Path) -> tuple[str, str | None]:
+def _write_model(model: StoredModel, stage: Path) -> tuple[str, str | None]:
     """Return the SHA-256 of the model's file, and of its weights' file if it needs one."""
     path, weights = stage / manifest.MODEL, stage / manifest.WEIGHTS
-    if sum(tensor.ByteSize() for tensor in model.graph.initializer) <= _INLINE_WEIGHT_BYTES:
-        path.write_bytes(model.SerializeToString(deterministic=True))
-    else:
-        onnx.save_model(
-            copy.deepcopy(model), path, save_as_external_data=True, location=weights.name
-        )
+    model.save(path, weights)
     return sha256_of(path), sha256_of(weights) if weights.exists() else None

@@ -84,7 +84,8 @@ def operator_suite(
 
 
 def _suite(session: Session, cases: Sequence[Case]) -> Suite:
-    model = with_output_types(model_of(session), cases[0].outputs or {})
+    model = model_of(session)
+    model = model.with_outline(with_output_types(model.outline, cases[0].outputs or {}))
     with warnings.catch_warnings(action="ignore"):  # the first session has given them
         session = Session(model, session.dtype, session.arithmetic)
     return Suite(session, [replace(case, id=str(number)) for number, case in enumerate(cases)])

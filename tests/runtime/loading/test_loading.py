@@ -63,7 +63,7 @@ WEIGHTS = np.array([2, 3], "<f4").tobytes()
 def test_a_weight_file_is_read_and_brought_inside(tmp_path):
     path = save_with_weight_file(tmp_path, offset=3, length=8)
     (tmp_path / "w.data").write_bytes(b"abc" + WEIGHTS + b"tail")
-    whole = read_model(path).SerializeToString()
+    whole = read_model(path).serialised()
     (tmp_path / "w.data").unlink()
     assert output_of(whole) == [3, 8]
     with pytest.raises(FileError, match=r"'w' in 'w\.data': there is no such file"):
@@ -227,7 +227,7 @@ def test_graphs_pickle():
     text = """g (bool c) => (y) { y = If(c) <
         then_branch = a () => (u) { u = Constant<value_float = 1.5>() },
         else_branch = b () => (v) { v = Not(c) }> }"""
-    graph = pickle.loads(pickle.dumps(to_graph(parsed(text))))
+    graph = pickle.loads(pickle.dumps(to_graph(read_model(parsed(text)))))
     assert graph.nodes[0].attributes["then_branch"].constants["u"] == 1.5
 
 

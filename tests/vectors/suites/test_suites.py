@@ -46,7 +46,7 @@ def arithmetic_operators():
 @pytest.mark.parametrize("name", arithmetic_operators())
 def test_every_arithmetic_operator_has_a_suite_whose_verdicts_hold(name):
     session, cases = operator_suite(name, random_cases=3)
-    onnx.checker.check_model(model_of(session))
+    onnx.checker.check_model(model_of(session).serialised())
     assert {None, "output"} <= {case.reject for case in cases}
     for case in cases:
         check_case(session, case)

@@ -1,0 +1,91 @@
+"""Time to load a language model, and peak memory of loading and running it, beside ONNX Runtime.
+
+    python benchmarks/loading.py MODEL.onnx
+
+The model has a key-value cache, with the input names that Optimum gives. Each measurement is a
+fresh process that loads it, reads a prompt and generates some tokens; the best of three counts.
+A first round, which does not count, fills the kernel cache and the system's file cache.
+"""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+
+from measure import THREADS, Row
+
+PROMPT, NEW_TOKENS, ROUNDS = 16, 8, 3
+
+
+def opener(runtime):
+    if runtime == "fixtensor":
+        from fixtensor import Session
+
+        return lambda path: Session(path, fuse=True)
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    return lambda path: onnxruntime.InferenceSession(path, options)
+
+
+def steps(session):
+    """Run the prompt and then each new token, yielding after each run."""
+    import numpy as np
+
+    pasts = [info for info in session.get_inputs() if info.name.startswith("past")]
+    cache = [np.zeros((1, info.shape[1], 0, info.shape[3]), np.float32) for info in pasts]
+    tokens, seen = np.arange(1000, 1000 + PROMPT)[None], 0
+    for _ in range(1 + NEW_TOKENS):
+        first, seen = seen, seen + tokens.size
+        feed = {
+            "input_ids": tokens,
+            "attention_mask": np.ones((1, seen), np.int64),
+            "position_ids": np.arange(first, seen)[None],
+        }
+        feed |= {info.name: value for info, value in zip(pasts, cache, strict=True)}
+        logits, *cache = session.run(None, feed)
+        tokens = np.array([[int(logits[0, -1].argmax())]])
+        yield
+
+
+def figures_here(runtime, path):
+    load, start = opener(runtime), time.perf_counter()
+    runs = steps(load(path))
+    loaded = time.perf_counter()
+    next(runs)
+    answered = time.perf_counter()
+    for _ in runs:
+        pass
+    unit = 2**20 if sys.platform == "darwin" else 2**10
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+    return loaded - start, answered - start, peak
+
+
+def figures(runtime, path):
+    """Call this from a small process: a child starts with its parent's peak memory as its own."""
+    return json.loads(subprocess.check_output([sys.executable, __file__, path, runtime]))
+
+
+def rows(path, name="SmolLM2-135M"):
+    rounds = [(figures("fixtensor", path), figures("onnxruntime", path)) for _ in range(1 + ROUNDS)]
+    ours, theirs = (map(min, zip(*side, strict=True)) for side in zip(*rounds[1:], strict=True))
+    load, first, peak = zip(ours, theirs, strict=True)
+    yield Row(f"{name}, time to load", "ONNX Runtime", *load, at_most=2)
+    yield Row(f"{name}, time to load and read {PROMPT} tokens", "ONNX Runtime", *first)
+    yield Row(f"{name}, peak memory", "ONNX Runtime", *peak, at_most=1.3, unit="MiB")
+
+
+def main(path, runtime=None):
+    if runtime:
+        print(json.dumps(figures_here(runtime, path)))
+        return
+    print("| Work | fixtensor | ONNX Runtime | Ratio |\n|---|---|---|---|")
+    for row in rows(path, "The model"):
+        ours, theirs = (f"{value:.4g} {row.unit}" for value in (row.ours, row.theirs))
+        print(f"| {row.work} | {ours} | {theirs} | {row.ours / row.theirs:.2f} |")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
