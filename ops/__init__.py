@@ -19,6 +19,7 @@ from fixtensor.ops.linalg.matmul import *
 from fixtensor.ops.ml.labels import *
 from fixtensor.ops.ml.linear_models import *
 from fixtensor.ops.ml.maps import *
+from fixtensor.ops.ml.ngrams import *
 from fixtensor.ops.ml.preprocessing import *
 from fixtensor.ops.ml.svm import *
 from fixtensor.ops.ml.trees import *

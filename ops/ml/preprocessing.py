@@ -1,5 +1,6 @@
 """What converters put before a classical model: scaling, imputing and choosing features."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -154,15 +155,22 @@ def array_feature_extractor(x: AnyTensor, indices: IntList) -> AnyTensor:
     return x[None, chosen] if x.ndim == 1 else x[..., chosen]
 
 
+def _flat_rows(x: AnyTensor) -> AnyTensor:
+    return x.reshape(len(x), math.prod(x.shape[1:])) if x.ndim > 1 else x.reshape(1, x.size)
+
+
 @operator("FeatureVectorizer", ROUNDED_ONCE, REALS, domain=ML_DOMAIN)
 def feature_vectorizer(
     *inputs: AnyTensor, inputdimensions: Sequence[int], fixed: type[Fixed] = FP16x16
 ) -> AnyTensor:
-    """Join the inputs' rows, each cut or filled with zeros to its entry of `inputdimensions`."""
+    """Join the inputs' rows, each cut or filled with zeros to its entry of `inputdimensions`.
+
+    A row is all that follows the first axis, and a vector is one row.
+    """
     widths = per_axis(inputdimensions, "inputdimensions", len(inputs), 0)
     fixed = format_among(*inputs, default=fixed)
     blocks = [
-        feature_rows(x)[:, :width].astype(fixed) for x, width in zip(inputs, widths, strict=True)
+        _flat_rows(x)[:, :width].astype(fixed) for x, width in zip(inputs, widths, strict=True)
     ]
     if len(counts := {len(block) for block in blocks}) != 1:
         raise InvalidValueError(f"the inputs must have one number of rows, not {sorted(counts)}")

@@ -17,8 +17,7 @@ from fixtensor.runtime.graph import Graph, Node
 NEWEST_OPSETS = {"": 29, ML_DOMAIN: 5, "ai.onnx.preview": 1}
 
 _OUT_OF_SCOPE = {
-    **dict.fromkeys(("StringConcat", "StringNormalizer", "StringSplit"), "text"),
-    **dict.fromkeys(("RegexFullMatch", "TfIdfVectorizer"), "text"),
+    **dict.fromkeys(("RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"), "text"),
     **dict.fromkeys(("Adagrad", "Adam", "Gradient", "Momentum"), "training"),
     "ImageDecoder": "image decoding",
     "BitCast": "reinterpreting bits",

@@ -1,5 +1,6 @@
 """Checks a run's inputs against what the model declares, and converts them."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache
@@ -11,6 +12,7 @@ import numpy as np
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import (
     FixtensorError,
+    FixtensorWarning,
     InvalidTypeError,
     InvalidValueError,
     RangeError,
@@ -152,7 +154,11 @@ def _check_symbols(
         if isinstance(symbol, str) and symbol.isidentifier() and symbol != "None":
             size, source = seen.setdefault(symbol, (got, info.name))
             if got != size:
-                raise InvalidValueError(
-                    f"the model expects shape {info.shape}, where {symbol} is {size} as in "
-                    f"{source!r}, but got {list(shape)}"
+                # Exporters reuse names carelessly. Without the sizes, Python shows this only once.
+                warnings.warn(
+                    f"input {info.name!r}: the model declares shape {info.shape}, but the size "
+                    f"{symbol} is not the same as in {source!r}; check the inputs, or give "
+                    "sizes that may differ their own names",
+                    FixtensorWarning,
+                    stacklevel=4,
                 )

@@ -1,3 +1,4 @@
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
@@ -181,7 +182,6 @@ def test_an_initializer_listed_as_an_input_is_a_constant():
     [
         ({"a": [[1]]}, r"takes the inputs \['a', 'b'\], but got \['a'\]"),
         ({"a": [1], "b": [1]}, r"input 'a': the model expects shape \['N', 1\], but got \[1\]"),
-        ({"a": [[1], [2]], "b": [1]}, r"input 'b'.*N is 2 as in 'a', but got \[1\]"),
         ({"a": [[1]], "b": [1.5]}, "input 'b': 1.5 is not a whole number"),
         ({"a": ft.Tensor([[1]], ft.FP8x23), "b": [1]}, "expected FP16x16, but got FP8x23"),
         ([[[1]], [1]], "give the inputs as a dict"),
@@ -191,6 +191,17 @@ def test_bad_feeds(feeds, message):
     session = ft.Session(parsed("g (float[N,1] a, int64[N] b) => (y) { y = Neg(a) }"))
     with pytest.raises(ft.FixtensorError, match=message):
         session.run(None, feeds)
+
+
+def test_sizes_that_share_a_name_may_differ_with_one_warning():
+    text = "g (float[n,m] a, float[n,m] b) => (y) { y = Concat<axis=1>(a, b) }"
+    session = ft.Session(parsed(text))
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("default")
+        for a in ([1], [1, 2], [1, 2, 3]):
+            assert session.run(None, {"a": [a], "b": [[9]]})[0].numpy().tolist() == [[*a, 9]]
+    assert [warning.category for warning in said] == [ft.FixtensorWarning]
+    assert "the size m is not the same as in 'a'" in str(said[0].message)
 
 
 def test_a_sequence_in_place_of_a_tensor_is_a_type_error():

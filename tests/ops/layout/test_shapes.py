@@ -54,6 +54,10 @@ def squeeze(draw):
     return Case(x, ints(axes) if axes else None)
 
 
+def squeeze_no_axes(draw):
+    return Case(draw(elements(shapes(1, 4, max_side=2))), ints([]))
+
+
 def unsqueeze(draw):
     x, count = draw(elements()), draw(sizes(1, 2))
     return Case(x, ints(draw(some_axes(x.ndim + count, count, count))))
@@ -178,6 +182,7 @@ test_rows = table(
     Row("Flatten", flatten, units=0, oracle=onnx_runtime),
     Row("Squeeze", squeeze, units=0),
     Row("Squeeze", as_attribute(squeeze, "axes"), units=0, opset=11, oracle=onnx_runtime),
+    Row("Squeeze", squeeze_no_axes, units=0, oracle=onnx_runtime, label="empty"),
     Row("Unsqueeze", unsqueeze, units=0),
     Row("Unsqueeze", as_attribute(unsqueeze, "axes"), units=0, opset=11, oracle=onnx_runtime),
     Row("Transpose", transpose, units=0),

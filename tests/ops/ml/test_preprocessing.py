@@ -64,7 +64,7 @@ def array_feature_extractor(draw):
 
 def feature_vectorizer(draw):
     rows, count = draw(sizes()), draw(sizes())
-    inputs = [draw(reals((rows, draw(sizes())))) for _ in range(count)]
+    inputs = [draw(reals((rows, *draw(shapes(1, 3, 1, 3))))) for _ in range(count)]
     return Case(*inputs, inputdimensions=[draw(sizes()) for _ in inputs])
 
 
@@ -127,7 +127,8 @@ def binarized(x, threshold):
 
 
 def side_by_side(*inputs, inputdimensions):
-    padded = (np.hstack([exactly(x), np.zeros((len(x), 4), object)]) for x in inputs)
+    rows = [exactly(x).reshape(len(x), -1) for x in inputs]
+    padded = (np.hstack([x, np.zeros((len(x), 4), object)]) for x in rows)
     return np.hstack([x[:, :width] for x, width in zip(padded, inputdimensions, strict=True)])
 
 

@@ -335,4 +335,4 @@ def test_each_operator_of_onnx_is_covered_or_out_of_scope():
         ft.Session(make_model(nodes, [], ["y"], opset=NEWEST_OPSETS[""], ml_opset=5))
     named = str(caught.value).partition("lacks: ")[2].partition(" (`")[0].split(", ")
     assert [name for name in named if "out of scope" not in name] == []
-    assert len(named) == 11
+    assert len(named) == 10

@@ -158,7 +158,7 @@ def _check(row, case, dtype):
 
 
 def _is_beyond_programs(value):
-    return not isinstance(value, tuple) or value[0] is str or "omplex" in str(value[0])
+    return not isinstance(value, tuple) or value[0] == np.dtype(str) or "omplex" in str(value[0])
 
 
 def _outcome(run):

@@ -21,7 +21,7 @@ WITHOUT_SUITE = {
     "replaced by newer ones": "Scatter Upsample",
     "without real inputs": "BlackmanWindow HammingWindow HannWindow MelWeightMatrix",
     "random": "Multinomial RandomNormal RandomUniform",
-    "conversions of containers": "CastMap DequantizePacked FeatureVectorizer",
+    "conversions of containers": "CastMap DequantizePacked FeatureVectorizer TfIdfVectorizer",
     "models in themselves": "TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor",
 }
 

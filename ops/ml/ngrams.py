@@ -1,0 +1,114 @@
+"""Counting the n-grams of sequences of tokens."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
+from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.ops.facts import rows
+from fixtensor.ops.ml.attributes import (
+    FloatAttribute,
+    IntAttribute,
+    StringAttribute,
+    feature_rows,
+    floats,
+    is_given,
+    once_per_model,
+)
+from fixtensor.ops.registry import ROUNDED_ONCE, operator
+from fixtensor.ops.support.arguments import one_of
+from fixtensor.ops.support.recipes import zero_of
+from fixtensor.tensor.dtypes import STRING
+from fixtensor.tensor.elements.integer import IntegerElement
+from fixtensor.tensor.operands import computed, element, exact, parameter
+from fixtensor.tensor.tensor import AnyTensor
+
+__all__ = ["tf_idf_vectorizer"]
+
+_Gram: TypeAlias = tuple[Any, ...]
+
+
+@once_per_model
+def _columns(
+    pool: Sequence[Any], starts: Sequence[int], indexes: Sequence[int]
+) -> dict[_Gram, int]:
+    """The output column of each n-gram. The pool lists those of length n from `starts[n - 1]`."""
+    grams: list[_Gram] = []
+    for length, (start, end) in enumerate(pairwise([*starts, len(pool)]), 1):
+        if not 0 <= start <= end <= len(pool) or (end - start) % length:
+            raise InvalidValueError(f"ngram_counts does not cut the pool into whole {length}-grams")
+        grams += [tuple(pool[first : first + length]) for first in range(start, end, length)]
+    if not 0 < len(grams) == len(indexes) or min(indexes) < 0:
+        raise InvalidValueError(f"ngram_indexes needs a column for each of {len(grams)} n-grams")
+    if len(columns := dict(zip(grams, indexes, strict=True))) < len(grams):
+        raise InvalidValueError("the pool lists an n-gram twice")
+    return columns
+
+
+@once_per_model
+def _weights(weights: FloatAttribute, indexes: Sequence[int], fixed: type[Fixed]) -> Exact:
+    """The weight of each column, from those of the pool's n-grams."""
+    if not is_given(weights):
+        return Exact(1)
+    if len(listed := floats(weights, "weights")) != len(indexes):
+        raise InvalidValueError(f"{len(indexes)} n-grams need as many weights, not {len(listed)}")
+    by_column = np.zeros(max(indexes) + 1, listed.dtype)
+    by_column[list(indexes)] = listed
+    factors = parameter(by_column, zero_of(fixed))
+    if (by_column[list(indexes)] != listed).any():
+        raise InvalidValueError("n-grams that share a column must have the same weight")
+    return factors
+
+
+def _grams(tokens: list[Any], lengths: range, max_skip: int) -> Iterator[_Gram]:
+    for length in lengths:
+        # Skips lie between tokens, so a single token is met only once.
+        for step in range(1, min(max_skip, len(tokens)) + 2 if length > 1 else 2):
+            yield from zip(*(tokens[place * step :] for place in range(length)), strict=False)
+
+
+@operator("TfIdfVectorizer", ROUNDED_ONCE, ("integer", "string"), since=9, rows=rows.records)
+def tf_idf_vectorizer(
+    x: AnyTensor,
+    *,
+    max_gram_length: int,
+    max_skip_count: int,
+    min_gram_length: int,
+    mode: str,
+    ngram_counts: Sequence[int],
+    ngram_indexes: Sequence[int],
+    pool_int64s: IntAttribute = None,
+    pool_strings: StringAttribute = None,
+    weights: FloatAttribute = None,
+    fixed: type[Fixed] = FP16x16,
+) -> AnyTensor:
+    """How often each n-gram of the pool occurs in each row (TF), whether it does, times its weight
+    (IDF), or how often, times its weight (TFIDF)."""
+    kind = element(x)
+    pool = pool_strings if kind is STRING else pool_int64s
+    if not (kind is STRING or isinstance(kind, IntegerElement)) or not is_given(pool):
+        raise InvalidTypeError(
+            f"give strings and pool_strings, or integers and pool_int64s; these are {kind.name}"
+        )
+    if not 1 <= min_gram_length <= max_gram_length or max_skip_count < 0:
+        raise InvalidValueError(
+            "n-grams need 1 <= min_gram_length <= max_gram_length, and skips >= 0"
+        )
+    one_of(mode, "mode", ("TF", "IDF", "TFIDF"))
+    columns, documents = _columns(pool, ngram_counts, ngram_indexes), feature_rows(x).tolist()
+    lengths = range(min_gram_length, min(max_gram_length, len(ngram_counts)) + 1)
+    width = max(ngram_indexes) + 1
+    check_size((len(documents), width))
+    counts = np.zeros((len(documents), width), np.int64)
+    for row, tokens in zip(counts, documents, strict=True):
+        found = [columns[g] for g in _grams(tokens, lengths, max_skip_count) if g in columns]
+        np.add.at(row, found, 1)
+    counts = np.minimum(counts, 1) if mode == "IDF" else counts
+    factors = Exact(1) if mode == "TF" else _weights(weights, ngram_indexes, fixed)
+    y = computed(Exact.__mul__, exact(counts), factors, like=zero_of(fixed))
+    return y if x.ndim == 2 else y[0]
