@@ -1,6 +1,7 @@
 """The `fixtensor` command: finds its subcommands, and turns every failure into one line."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -74,6 +75,8 @@ class _Commands(click.Group):
         )
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a model's names may be in any script
+            sys.stdout.reconfigure(errors="backslashreplace")
         with _termination_as_interrupt(), warnings.catch_warnings():
             warnings.simplefilter("default", FixtensorWarning)
             warnings.showwarning = lambda message, *_, **__: complain("Warning", str(message))

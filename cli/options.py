@@ -1,5 +1,6 @@
 """The arguments and options that several commands share."""
 
+import csv
 import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
@@ -10,7 +11,7 @@ from typing import Any
 import click
 
 from fixtensor.cli.readers import TableStyle
-from fixtensor.cli.readers.numbers import MARKS, Mark
+from fixtensor.cli.readers.numbers import MARKS
 from fixtensor.fixedpoint.arithmetic import CHOICES, PRESETS
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.formats import BUILT_IN, format_named
@@ -21,7 +22,8 @@ from fixtensor.runtime.session import Session
 
 Command = Callable[..., Any]
 
-INPUT_HELP = """INPUT is a .npy, .npz, .pb, .json, .csv or .tsv file with one sample or many.
+INPUT_HELP = """INPUT is a .npy, .npz, .pb, .json, .jsonl, .csv or .tsv file with one sample or
+many, or - for standard input.
 For a model with several inputs, give a .npz or .json file with their names, or NAME=FILE for each.
 """
 
@@ -127,9 +129,28 @@ def session_options(command: Command) -> Command:
     return dtype_option(arithmetic_options(fuse_options(limit_option(command))))
 
 
-def table_options(command: Command) -> Command:
-    """Add --decimal and --header. The command gets one `style`, for `read_inputs`."""
+def _checked_encoding(ctx: click.Context, param: click.Parameter, name: str | None) -> str | None:
+    try:
+        "".encode(name or "utf-8")
+    except (LookupError, ValueError):
+        raise click.BadParameter(f"{name!r} is no text encoding; try utf-8 or cp1252") from None
+    return name
 
+
+def table_options(command: Command) -> Command:
+    """Add the options that describe a table. The command gets one `style`, for `read_inputs`."""
+
+    @click.option(
+        "--columns",
+        metavar="LIST",
+        help="The columns to read, in order: names, or numbers and spans from 1, as in age,3,5-9.",
+    )
+    @click.option(
+        "--encoding",
+        metavar="NAME",
+        callback=_checked_encoding,
+        help="The encoding of a table or JSON file, such as cp1251, in place of the detected one.",
+    )
     @click.option(
         "--decimal",
         type=click.Choice(MARKS),
@@ -139,8 +160,10 @@ def table_options(command: Command) -> Command:
         "--header/--no-header", default=None, help="Likewise, whether it has a header row."
     )
     @functools.wraps(command)
-    def with_style(*args: Any, decimal: Mark | None, header: bool | None, **given: Any) -> Any:
-        return command(*args, style=TableStyle(decimal, header), **given)
+    def with_style(*args: Any, columns: str | None, **given: Any) -> Any:
+        names = [name.strip() for name in next(csv.reader([columns or ""], skipinitialspace=True))]
+        style = TableStyle(given.pop("decimal"), given.pop("header"), names, given.pop("encoding"))
+        return command(*args, style=style, **given)
 
     return with_style
 

@@ -18,10 +18,11 @@ from fixtensor.vectors.circuits.target_files import SIGNALS, WIDTHS
 from fixtensor.vectors.circuits.targets import target_names
 from fixtensor.vectors.exporting import count_cases
 
+_TABLE_OPTIONS = ("columns", "encoding", "decimal", "header")
 # Options that mean something only beside another, or only without it.
 _NEEDS = {"attribute": "op", "seed": "op", "random": "op", "table": "op", "step": "table"}
 _EXCLUDES = {
-    "op": ("fuse", "fuse_only", "decimal", "header", "batch_size", "scheduler"),
+    "op": ("fuse", "fuse_only", "batch_size", "scheduler", *_TABLE_OPTIONS),
     "table": ("seed", "random"),
     "trace": ("scheduler",),
 }

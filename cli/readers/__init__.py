@@ -1,14 +1,23 @@
 """Reads a model's inputs from files, as people save them."""
 
+import atexit
+import re
+import shutil
+import sys
+import warnings
 from collections.abc import Collection, Sequence
+from itertools import islice
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 from fixtensor.cli.readers.arrays import NPY_MAGIC, ZIP_MAGIC, NpzFile, read_npy
-from fixtensor.cli.readers.documents import EZKL_KEY, ezkl_values, json_value, load_json
+from fixtensor.cli.readers.documents import EZKL_KEY, ezkl_values, json_documents, json_value
+from fixtensor.cli.readers.lines import Text
 from fixtensor.cli.readers.protobuf import read_protobuf, stored_name
+from fixtensor.cli.readers.records import are_records, read_records
 from fixtensor.cli.readers.tables import TableStyle, read_table
-from fixtensor.fixedpoint.errors import FileError, InvalidValueError, located
+from fixtensor.fixedpoint.errors import FileError, FixtensorWarning, InvalidValueError, located
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.graph import ValueInfo
@@ -16,15 +25,20 @@ from fixtensor.runtime.session import Session
 
 __all__ = ["TableStyle", "read_inputs"]
 
-_SUFFIXES = (".npy", ".npz", ".pb", ".json", ".csv", ".tsv", ".txt")
+_STANDARD_INPUT, _PIPED = Path("-"), "piped text"
+_ARRAYS, _TABLES = (".npy", ".npz", ".pb"), (".csv", ".tsv", ".txt")
+_JSON_LINES = (".jsonl", ".ndjson")
 
 
 def read_inputs(
     arguments: Sequence[str], session: Session, style: TableStyle | None = None
 ) -> dict[str, Any]:
     """A feed from arguments that are each FILE or NAME=FILE. Large arrays stay in their files."""
-    declared = {info.name: info for info in session.get_inputs()}
+    declared, style = {info.name: info for info in session.get_inputs()}, style or TableStyle()
     given = [_name_and_path(argument, declared) for argument in arguments]
+    files = {path: _file_and_kind(path) for path in dict.fromkeys(path for _, path in given)}
+    if style.columns and all(kind in _ARRAYS for _, kind in files.values()):
+        raise InvalidValueError("--columns is for a table or JSON file, and there is none")
     feed: dict[str, Any] = {}
     for name, path in sorted(given, key=lambda entry: entry[0] is None):
         wanted = [
@@ -34,9 +48,11 @@ def read_inputs(
         ]
         if not wanted:
             raise InvalidValueError(f"{path} is one file too many for the inputs {list(declared)}")
-        kind = _kind_of(path)
-        with located(str(path)):
-            feed |= _read(path, kind, wanted, session.dtype, style or TableStyle())
+        with located(label := "standard input" if path == _STANDARD_INPUT else str(path)):
+            values, doubts = _read(*files[path], wanted, session.dtype, style)
+        feed |= values
+        for doubt in doubts:
+            warnings.warn(f"{label}: {doubt}", FixtensorWarning, stacklevel=1)
     for info in declared.values():
         if info.name not in feed and not info.type.startswith("optional"):
             raise InvalidValueError(
@@ -56,38 +72,70 @@ def _name_and_path(argument: str, names: Collection[str]) -> tuple[str | None, P
     return None, Path(argument)
 
 
-def _kind_of(path: Path) -> str:
+def _file_and_kind(path: Path) -> tuple[Path, str]:
+    """The file to read, and the suffix that describes it."""
+    if is_piped := path == _STANDARD_INPUT:
+        path = _copy_of_standard_input()
     with file_errors(f"read {path}"):
         if path.exists() and not path.is_file():
-            raise FileError(f"cannot read {path}: it is not a plain file")
+            raise FileError(f"cannot read {path}: it is not a plain file; pipe it, and give -")
         with path.open("rb") as file:
             start = file.read(len(NPY_MAGIC))
     if start == NPY_MAGIC or start.startswith(ZIP_MAGIC):
-        return ".npy" if start == NPY_MAGIC else ".npz"
-    if path.suffix.lower() not in _SUFFIXES:
-        raise InvalidValueError(f"cannot read {path}: save it as one of {', '.join(_SUFFIXES)}")
-    return path.suffix.lower()
+        return path, ".npy" if start == NPY_MAGIC else ".npz"
+    if is_piped:
+        return path, _PIPED
+    if path.suffix.lower() not in (known := (*_ARRAYS, ".json", *_JSON_LINES, *_TABLES)):
+        raise InvalidValueError(f"cannot read {path}: save it as one of {', '.join(known)}")
+    return path, path.suffix.lower()
+
+
+def _copy_of_standard_input() -> Path:
+    """A table is read twice, and a pipe can be read only once."""
+    with file_errors("keep a copy of standard input"):
+        copy = Path(mkdtemp(prefix="fixtensor-"), "input")
+        atexit.register(shutil.rmtree, copy.parent, ignore_errors=True)
+        with copy.open("wb") as file:
+            shutil.copyfileobj(sys.stdin.buffer, file)
+    return copy
 
 
 def _read(
     path: Path, kind: str, wanted: list[ValueInfo], fixed: type[Fixed], style: TableStyle
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], Collection[str]]:
+    """A feed, and what was doubtful."""
+    if kind in _ARRAYS:
+        return _read_arrays(path, kind, wanted), ()
+    text = Text(path, style.encoding)
+    if kind in _TABLES or (kind == _PIPED and not _starts_as_json(text)):
+        return read_table(text, wanted, style)
+    documents = json_documents("".join(text))
+    is_lines = len(documents) > 1 or (kind in _JSON_LINES and not are_records(documents[0]))
+    document = documents if is_lines else documents[0]
+    if style.columns or (are_records(document) and wanted[0].type.startswith("tensor")):
+        return read_records(document, wanted, style.columns)
+    return _read_json(document, wanted, fixed), ()
+
+
+def _starts_as_json(text: Text) -> bool:
+    """A title such as [Data] does not."""
+    top = "".join(islice(text, 10))
+    return bool(re.match(r'\s*(\{\s*"|\[\s*[-\d\[{"])', top))
+
+
+def _read_arrays(path: Path, kind: str, wanted: list[ValueInfo]) -> dict[str, Any]:
     if kind == ".npz":
         archive = NpzFile(path)
         return {info.name: archive.read(key) for key, info in _matched(archive.names, wanted)}
-    if kind == ".json":
-        return _read_json(path, wanted, fixed)
     if kind == ".pb":  # ONNX's test data comes in the order of the inputs
         name = stored_name(path) if len(wanted) > 1 else None
         info = next((info for info in wanted if info.name == name), wanted[0])
         return {info.name: read_protobuf(path, info)}
-    if kind == ".npy":
-        return {_only(wanted).name: read_npy(path)}
-    return read_table(path, wanted, style)
+    return {_only(wanted).name: read_npy(path)}
 
 
-def _read_json(path: Path, wanted: list[ValueInfo], fixed: type[Fixed]) -> dict[str, Any]:
-    document, names = load_json(path), {info.name for info in wanted}
+def _read_json(document: Any, wanted: list[ValueInfo], fixed: type[Fixed]) -> dict[str, Any]:
+    names = {info.name for info in wanted}
     is_named = isinstance(document, dict) and not names.isdisjoint(document)
     if not isinstance(document, dict) or (not is_named and wanted[0].type.startswith("map")):
         return {_only(wanted).name: json_value(document, wanted[0])}

@@ -1,26 +1,24 @@
-"""JSON: nested lists, an object by input name, or ezkl's `input_data`."""
+"""JSON and JSON Lines: nested lists, an object by input name, or ezkl's `input_data`."""
 
 import json
 import re
 from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fixtensor.cli.readers.lines import encoding_of
-from fixtensor.cli.readers.shapes import shape_of_list, shape_of_table
+from fixtensor.cli.readers.shapes import holds_text, shape_of_list, shape_of_table
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, at_index
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array, Shape
-from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.tensor.tensor import Tensor
 
 EZKL_KEY = "input_data"
+_NOT_SPACE = re.compile(r"\S")
 _FELT = re.compile("[0-9a-fA-F]{64}")  # little-endian
 
 
@@ -31,11 +29,14 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def load_json(path: Path) -> Any:
-    with file_errors(f"read {path}"):
-        text = path.read_text(encoding_of(path), errors="replace")
+def json_documents(text: str) -> list[Any]:
+    """The one document of a JSON file, or each of JSON Lines."""
+    decoder = json.JSONDecoder(parse_float=Decimal, object_pairs_hook=_without_repeats)
+    documents, end = [], 0
     try:
-        return json.loads(text, parse_float=Decimal, object_pairs_hook=_without_repeats)
+        while start := _NOT_SPACE.search(text, end):
+            document, end = decoder.raw_decode(text, start.start())
+            documents.append(document)
     except json.JSONDecodeError as error:
         place = f"row {error.lineno}, column {error.colno}"
         raise InvalidValueError(f"{place}: it is not valid JSON ({error.msg})") from None
@@ -43,6 +44,9 @@ def load_json(path: Path) -> Any:
         raise
     except (ValueError, ArithmeticError, RecursionError):
         raise InvalidValueError("it has a number too long, or lists too deep, to be read") from None
+    if not documents:
+        raise InvalidValueError("it is empty")
+    return documents
 
 
 def _array(document: Any, is_text: bool) -> Array:
@@ -86,7 +90,7 @@ def json_value(document: Any, info: ValueInfo) -> Any:
     """One input. A flat list, or a list of flat samples, takes the shape that the model wants."""
     if not info.type.startswith("tensor"):
         return _structure(document, info.type)
-    array = _array(document, "string" in info.type)
+    array = _array(document, holds_text(info))
     if info.shape is None or array.ndim >= min(len(info.shape), 3):
         return array
     if array.ndim == 2:

@@ -3,6 +3,8 @@
 import re
 from typing import Literal
 
+from fixtensor.fixedpoint.errors import InvalidValueError
+
 Mark = Literal["point", "comma"]
 MARKS: tuple[Mark, ...] = ("point", "comma")
 
@@ -31,3 +33,26 @@ def plain_number(text: str, mark: Mark) -> str | None:
 
 def is_number(text: str) -> bool:
     return any(plain_number(text, mark) for mark in MARKS)
+
+
+class DecimalMark:
+    """The marks under which every cell so far is a number."""
+
+    def __init__(self, given: Mark | None) -> None:
+        self.candidates = (given,) if given else MARKS
+        self._proof, self._doubts = "", dict[bool, str]()  # by whether they have a comma
+
+    def observe(self, cell: str, place: str) -> None:
+        readings = {mark: x for mark in self.candidates if (x := plain_number(cell, mark))}
+        if not readings:
+            reason = f" with a decimal {self.candidates[0]}{self._proof}" if is_number(cell) else ""
+            raise InvalidValueError(f"{place}: {cell[:40]!r} is not a number{reason}")
+        if len(readings) < len(self.candidates):
+            self.candidates, self._proof = tuple(readings), f", as in {place}"
+        elif len(set(readings.values())) > 1:
+            self._doubts.setdefault("," in cell, f"{place}: {cell!r}")
+
+    def settle(self, is_point_in_doubt: bool) -> None:
+        doubt = self._doubts.get(True) or (is_point_in_doubt and self._doubts.get(False))
+        if doubt and len(self.candidates) > 1:
+            raise InvalidValueError(f"{doubt} may be read two ways; give --decimal point or comma")

@@ -1,6 +1,8 @@
 """Gives a flat list, or the rows of a table, the shape of a model's input."""
 
 import math
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
 
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.shapes import Shape
@@ -18,6 +20,10 @@ def _filled(declared: Declared, count: int) -> Shape | None:
     return tuple(n if isinstance(n, int) else count // known for n in declared)
 
 
+def holds_text(info: ValueInfo) -> bool:
+    return "string" in info.type
+
+
 def sample_width(info: ValueInfo) -> int | None:
     """How many values one row of the input holds, if the model fixes that."""
     if info.shape is None:
@@ -26,6 +32,15 @@ def sample_width(info: ValueInfo) -> int | None:
     sizes = info.shape if is_fixed_vector else info.shape[1:]
     known = [n for n in sizes if isinstance(n, int)]
     return math.prod(known) if len(known) == len(sizes) else None
+
+
+def shared_out(spans: Iterable[Sequence[int]], wanted: Sequence[ValueInfo]) -> list[Sequence[int]]:
+    """Several inputs take the chosen columns in turn, each as many as one of its rows holds."""
+    places = [place for span in spans for place in span]
+    ends = list(accumulate(sample_width(x) or 1 for x in wanted)) if wanted[1:] else [len(places)]
+    if ends[-1] != len(places):
+        raise InvalidValueError(f"the model's inputs take {ends[-1]} columns, not {len(places)}")
+    return [places[start:stop] for start, stop in pairwise([0, *ends])]
 
 
 def shape_of_table(rows: int, columns: int, info: ValueInfo) -> Shape:

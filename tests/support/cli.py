@@ -14,9 +14,9 @@ DIGITS, SAMPLES = (ROOT / "examples" / "digits" / name for name in ("model.onnx"
 COMMAND = (sys.executable, "-m", "fixtensor")
 
 
-def fixtensor(*args, status=0):
+def fixtensor(*args, status=0, input=None):
     """Check the exit status, and return click's result. An unforeseen exception is raised."""
-    result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
+    result = CliRunner().invoke(main, list(map(str, args)), input, catch_exceptions=False)
     assert "a bug in fixtensor" not in result.stderr, result.stderr
     assert status is None or result.exit_code == status, result.output
     return result

@@ -19,7 +19,7 @@ from fixtensor.fixedpoint.arithmetic import CHOICES
 from support.cli import COMMAND, DIGITS, SAMPLES, fixtensor, in_subprocess, run_json
 from support.models import make_model
 from support.shared import SHARED, needs_shared
-from support.small_models import classifier, declared, dense, one_node, samples, saved
+from support.small_models import classifier, declared, dense, echo, one_node, samples, saved
 
 
 @pytest.fixture
@@ -236,3 +236,9 @@ def test_a_terminal_gets_a_progress_bar():
                 shown += text
         assert json.load(child.stdout) == run_json(DIGITS, SAMPLES)
     assert b"rows" in shown and b"100%" in shown
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    model = saved(echo(declared("\u8f93", ["N"])), tmp_path)
+    done = in_subprocess("run", model, "-", input="1.5\n", env={"PYTHONIOENCODING": "cp1252"})
+    assert (done.returncode, done.stdout.split()[0]) == (0, "\\u8f93_out")

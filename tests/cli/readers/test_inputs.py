@@ -27,6 +27,11 @@ def as_json(document):
     return json.dumps(document).encode()
 
 
+def as_lines(documents):
+    return b"".join(as_json(document) + b"\r\n" for document in documents)
+
+
+FEATURES = [{"a": 0.5, "b": -1.25, "c": 3, "d": 4}, {"d": -8.75, "c": 7, "b": 6, "a": 5}]
 FILES = {
     "plain.npy": written(np.save, X),
     "fortran.npy": written(np.save, np.asfortranarray(X)),
@@ -42,6 +47,13 @@ FILES = {
     "flat.json": as_json(X.ravel().tolist()),
     "named.json": as_json({"x": X.astype(str).tolist(), "note": None}),
     "windows.JSON": json.dumps({"x": X.tolist(), "é": 1}, ensure_ascii=False).encode("utf-16"),
+    "lists.jsonl": as_lines(X.tolist()),
+    "named.ndjson": as_lines({"id": 1, "x": sample} for sample in X.tolist()),
+    "batched.jsonl": as_lines({"x": [sample]} for sample in X.tolist()),
+    "features.jsonl": as_lines(FEATURES),
+    "array.jsonl": as_json(FEATURES),
+    "features.json": as_json(FEATURES),
+    "table.csv": b"[Samples]\n0.5,-1.25,3,4\n5,6,7,-8.75\n",
     "ezkl.json": as_json({"input_data": [X.ravel().tolist()], "output_data": None}),
     "felts.json": as_json(
         {"input_data": [[(int(raw) % BN254).to_bytes(32, "little").hex() for raw in RAW]]}
@@ -63,6 +75,30 @@ def test_every_kind_of_file(tmp_path, name, rows):
     assert (output["shape"], output["raw"]) == ([2, 2, 2], RAW)
 
 
+@pytest.mark.parametrize("name", [name for name in FILES if not name.endswith(".pb")])
+def test_a_file_can_be_piped(model, name):
+    result = fixtensor("run", model, "-", "--json", input=FILES[name])
+    assert json.loads(result.stdout)["outputs"]["x_out"]["raw"] == RAW
+
+
+def test_an_error_names_standard_input(model):
+    result = fixtensor("run", model, "x=-", input="1,2,3,4\n1,2,x,4\n", status=2)
+    assert result.stderr.startswith("Error: standard input: row 2, column 3")
+
+
+def test_columns_are_chosen_from_json_lines(tmp_path):
+    model = saved(echo(declared("x", ["N", 2])), tmp_path)
+    lines = as_lines([{"a": 1, "b": 2, "label": "yes"}, {"a": None, "label": "no"}])
+    result = fixtensor("run", model, "-", "--json", "--columns", "b,1", input=lines)
+    raw = json.loads(result.stdout)["outputs"]["x_out"]["raw"]
+    assert raw == [str(n) for n in (2 * 2**16, 2**16, -(2**32), -(2**32))]
+    assert re.fullmatch("Warning: standard input: sample 2 has a null.*\n", result.stderr)
+    assert "--columns to choose 2" in fixtensor("run", model, "-", input=lines, status=2).stderr
+    assert "order ['b', 'a']" in fixtensor("run", model, "-", input='[{"b": 1, "a": 2}]').stderr
+    array = FILES["plain.npy"]
+    assert "a table" in fixtensor("run", model, "-", "--columns", 1, input=array, status=2).stderr
+
+
 def test_json_numbers_never_pass_through_a_float(tmp_path, model):
     texts = ["0.1", "9007199254740993", "-1e-19", "1.00000000000000000003"]
     (tmp_path / "x.json").write_text(f"[{', '.join(texts)}]")
@@ -79,10 +115,13 @@ def test_several_inputs(tmp_path, monkeypatch):
     np.savez("ordered.npz", a, b)
     (tmp_path / "b=1.csv").write_text(f"{b[0]}\n{b[1]}\n")
     (tmp_path / "both.json").write_text(json.dumps({"b=": b.tolist(), "a": a.tolist()}))
+    (tmp_path / "both.jsonl").write_bytes(
+        as_lines({"a": a[i].tolist(), "b=": int(b[i])} for i in (0, 1))
+    )
     (tmp_path / "0.pb").write_bytes(numpy_helper.from_array(a).SerializeToString())
     (tmp_path / "1.pb").write_bytes(numpy_helper.from_array(b, "b=").SerializeToString())
     for files in (
-        *("both.npz", "ordered.npz", "both.json", "a=both.npz b==both.json"),
+        *("both.npz", "ordered.npz", "both.json", "both.jsonl", "a=both.npz b==both.json"),
         *("b==b=1.csv a=a.npy", "b=1.csv a=a.npy", "0.pb 1.pb", "1.pb 0.pb"),
     ):
         outputs = run_json(model, *files.split())["outputs"]
@@ -138,6 +177,9 @@ FAULTY = {
     "twice.json": (b'{"x": [1], "x": [2]}', "twice"),
     "syntax.json": (b"[1,\n 2,]", "row 2, column [34]"),
     "deep.json": (b"[" * 10**5, "too deep"),
+    "syntax.jsonl": (b"[1, 2, 3, 4]\n[1, 2,\n", "row 3, column 1"),
+    "mixed.jsonl": (b'{"x": [1, 2, 3, 4]}\n[1, 2, 3, 4]\n', "sample 2 is not laid out"),
+    "empty.jsonl": (b"\n", "empty"),
     "count.json": (b"[1, 2, 3]", r"\['N', 2, 2\] .* but got \[3\]"),
     "lists.json": (b'{"input_data": [[1], [2]]}', "one list for each"),
     "felt.json": (as_json({"input_data": [["f" * 64] * 4]}), "BN254"),

@@ -16,15 +16,21 @@ ROWS = [["0.1", "-1234.5", "7"], ["2.5e-3", "0.125", "1200"], ["-0.3000000000000
 
 
 def mantissas(rows):
-    return [str(round(Fraction(cell) * 2**64)) for row in rows for cell in row]
+    cells = [cell for row in rows for cell in row]
+    return [str(-(2**128) if cell == "nan" else round(Fraction(cell) * 2**64)) for cell in cells]
 
 
-def read(folder, content, *options, shape=("N", 3), inputs=None, status=0):
-    """The outputs of a model that echoes its inputs in FP64x64, or the error's text."""
+def run(folder, content, *options, shape=("N", 3), inputs=None, status=0):
+    """Runs a model that echoes its inputs in FP64x64."""
     (folder / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
     model = saved(echo(*inputs or [declared("x", shape)]), folder)
     arguments = (model, folder / "t.csv", "--dtype", "FP64x64", "--json", *options)
-    result = fixtensor("run", *arguments, status=status)
+    return fixtensor("run", *arguments, status=status)
+
+
+def read(*arguments, **options):
+    """The outputs, or the error's text."""
+    result = run(*arguments, **options)
     return result.stderr if result.exit_code else json.loads(result.stdout)["outputs"]
 
 
@@ -38,7 +44,7 @@ def read(folder, content, *options, shape=("N", 3), inputs=None, status=0):
     title=st.sampled_from([None, "Measurements, March; batch 2", "2024-03-01", "sep=;"]),
     blank=st.sampled_from([None, "", "cells"]),
     newline=st.sampled_from(["\n", "\r\n", "\r"]),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]),
 )
 def test_every_way_to_save_a_table_gives_its_exact_values(
     tmp_path_factory,
@@ -96,6 +102,89 @@ def test_odd_tables(tmp_path, text, options, values):
     assert read(tmp_path, text, *options)["x_out"]["raw"] == mantissas([values.split()])
 
 
+@pytest.mark.parametrize(
+    ("width", "text", "values", "warning"),
+    [
+        (3, "Title\n\n,a,b,c\n0,1,2,3\n\n1,4,5,6\n", "1 2 3 4 5 6", None),
+        (3, "1,,3\n,5,\n", "1 nan 3 nan 5 nan", "row 1 has an empty cell"),
+        (3, "a,b,c\n1,2,\n4,5,\n", "1 2 nan 4 5 nan", "row 2 has an empty cell"),
+        (3, ",2,3\n,5,6\n", "nan 2 3 nan 5 6", "row 1 has an empty cell"),
+        (1, 'a\n5.5\n""\n6.5\n', "5.5 nan 6.5", "row 3 has an empty cell"),
+        (1, "a\n5.5\n\n6.5\n", "5.5 6.5", "row 4 follows a blank line"),
+        (3, "a,b,c\n1,2,3\n,,\n4,5,6\n", "1 2 3 4 5 6", "row 3 has only empty cells"),
+        (2, "a,b,notes\n1,2,\n", "1 2", "row 2 is empty from column 3"),
+        (2, "0,1.5,2\n1,4,5\n", "1.5 2 4 5", "row 1 starts an index column"),
+        (3, "a,b,c\nx,y,z\n4,5,6\n", "4 5 6", "row 1 is taken as a heading"),
+        (3, "0,1,2\n4.5,5.0,6.0\n", "4.5 5 6", "row 1 is taken as a header"),
+    ],
+)
+def test_what_is_doubtful_gets_one_warning_with_its_row(tmp_path, width, text, values, warning):
+    result = run(tmp_path, text, shape=["N", width])
+    assert json.loads(result.stdout)["outputs"]["x_out"]["raw"] == mantissas([values.split()])
+    assert re.fullmatch(f"Warning: .*t.csv: {warning}.*\n" if warning else "", result.stderr)
+
+
+LABELLED = 'Iris\nid;a;"b, cm";2020;label\n7;1,5;2;3;yes\n8;4;5;6;no\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "values"),
+    [
+        (LABELLED, '2020, "b, cm",a', "3 2 1.5 6 5 4"),
+        (LABELLED.replace("2020", "c"), "2-4", "1.5 2 3 4 5 6"),
+        (LABELLED, "a,1,a", "1.5 7 1.5 4 8 4"),
+        ("cat,1,2,3\ndog,4,5,6\n", "4,2-3", "3 1 2 6 4 5"),
+    ],
+)
+def test_columns_are_chosen_by_name_or_number(tmp_path, text, columns, values):
+    result = run(tmp_path, text, "--columns", columns)
+    assert json.loads(result.stdout)["outputs"]["x_out"]["raw"] == mantissas([values.split()])
+    assert not result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "message"),
+    [
+        (LABELLED, "a,id,size", r"no column 'size' among \['id', 'a'"),
+        (LABELLED, "0-2", "no column '0-2'"),
+        (LABELLED, "4-6", "no column '4-6'"),
+        (LABELLED, "a,id", r"but got \[2, 2\]"),
+        (LABELLED, "a,id,label", "row 3, column 5: 'yes'"),
+        ("a,a,b,c\n1,2,3,4\n", "a,b,c", "two columns named 'a'"),
+        ("1,2,3\n", "a,b,c", "no header names"),
+    ],
+)
+def test_a_wrong_choice_of_columns(tmp_path, text, columns, message):
+    assert re.search(message, read(tmp_path, text, "--columns", columns, status=2))
+
+
+CITIES = [declared("age", ["N", 1]), declared("city", ["N"], TensorProto.STRING)]
+
+
+def test_several_inputs_take_the_chosen_columns_in_turn(tmp_path):
+    inputs, text = [declared("x", ["N", 2]), CITIES[1]], "town,a,b\nOslo,1,2\n"
+    outputs = read(tmp_path, text, "--columns", "b,a,town", inputs=inputs)
+    assert (outputs["x_out"]["raw"], outputs["city_out"]["raw"]) == (mantissas(["21"]), ["Oslo"])
+    assert "take 3 columns" in read(tmp_path, text, "--columns", "a,b", inputs=inputs, status=2)
+
+
+def test_a_quote_may_span_lines_but_swallows_no_rows(tmp_path):
+    outputs = read(tmp_path, 'age,city\n1,"New\nYork"\n2,Oslo\n', inputs=CITIES)
+    assert outputs["city_out"]["raw"] == ["New\nYork", "Oslo"]
+    for rest in ("3,Rome\n", '3,"Rome"\n'):
+        text = f'age,city\n1,"Paris\n2,Oslo\n{rest}'
+        assert re.search("row 2: .*quote", read(tmp_path, text, inputs=CITIES, status=2))
+
+
+@pytest.mark.parametrize(("encoding", "city"), [("cp1251", "Москва"), ("utf-16-be", "Köln")])
+def test_the_user_overrules_the_detected_encoding(tmp_path, encoding, city):
+    content = f"age,city\n1,{city}\n".encode(encoding)
+    outputs = read(tmp_path, content, "--encoding", encoding, inputs=CITIES)
+    assert outputs["city_out"]["raw"] == [city]
+    for wrong, message in {"ascii": "not ascii text", "hex": "no text encoding"}.items():
+        assert message in read(tmp_path, content, "--encoding", wrong, inputs=CITIES, status=2)
+
+
 def test_infinity_and_nan(tmp_path):
     raw = read(tmp_path, "NaN,inf,-Infinity\n")["x_out"]["raw"]
     assert raw == [str(-(2**128)), str(2**128 - 1), str(1 - 2**128)]
@@ -105,11 +194,13 @@ def test_infinity_and_nan(tmp_path):
     ("text", "message"),
     [
         ("a,b,c\n1,2,3\n\n4,x,6\n", "row 4, column 2: 'x' is not a number"),
-        ("1,2,3\n4,5\n7,8,9\n", "row 2, column 3 is empty"),
-        ("1,2\n4,5,6\n7,8,9\n", "row 1, column 3 is empty"),
-        ("1,2,3\n4,5,6,7\n7,8,9\n", "row 2, column 4: the row has 4 cells"),
-        ("1,,3\n4,5,6\n", "row 1, column 2 is empty"),
-        (",2,3\n4,5,6\n", "row 1, column 1 is empty"),
+        ("1,2,3\n4,5\n7,8,9\n", "row 2, of 2 cells, does not fit"),
+        ("1,2\n4,5,6\n7,8,9\n", "row 1, of 2 cells, does not fit"),
+        ("1,2,3\n4,5,6,7\n7,8,9\n", "row 2, of 4 cells, .* columns 1 to 3"),
+        ("hour,a,b,label\n0,1,2,1\n1,5,6,0\n", r"got \[2, 4\]; give --columns to choose 3"),
+        ("a,b,c,label\n1,2,3,yes\n", "row 2, column 4: 'yes' .* give --columns"),
+        ("#DIV/0!,#N/A,#REF!\n4,5,6\n", "row 1, column 1: '#DIV/0!'"),
+        ('1,2,3\n4,"5,6\n7,8,9\n', "row 2: .* is a quote left open"),
         ("1.5x,2,3\n4,5,6\n", "row 1, column 1: '1.5x'"),
         ("x,y,3\n4,5,6\n", "row 1, column 1: 'x'"),
         ("NA,NA,NA\n4,5,6\n", "row 1, column 1: 'NA'"),
@@ -121,9 +212,9 @@ def test_infinity_and_nan(tmp_path):
         ("1,5;2;3\n4;5.5;6\n", "row 2, column 2: '5.5' .* comma, as in row 1, column 1"),
         ("0,1,2\n4,5,6\n", "row 1.* --header or --no-header"),
         ("1,2\n3,4\n", r"expects shape \['N', 3\] .* but got \[2, 2\]"),
-        ("a,b,c\n", "no rows of numbers"),
+        ("a,b,c\n", "row 1, column 1: 'a' is not a number"),
         ("", "no rows of numbers"),
-        ("\x89PNG\r\n\x1a\n\0\0\0\r", "not text"),
+        ("\x89PNG\r\n\x1a\n\0\0\0\r", "not .*text; .*--encoding"),
     ],
 )
 def test_a_faulty_table_names_its_row_and_column(tmp_path, text, message):
@@ -157,12 +248,11 @@ def test_one_column_of_decimal_commas_needs_the_option(tmp_path):
 
 
 def test_columns_go_to_inputs_by_name(tmp_path):
-    inputs = [declared("age", ["N", 1]), declared("city", ["N"], TensorProto.STRING)]
     text = "People\ncity;notes;age\nKöln;-;31,5\n007;n/a;40\n".encode("cp1252")
-    outputs = read(tmp_path, text, inputs=inputs)
+    outputs = read(tmp_path, text, inputs=CITIES)
     assert outputs["age_out"]["raw"] == mantissas([["31.5", "40"]])
     assert outputs["city_out"]["raw"] == ["Köln", "007"]
-    assert "no header names" in read(tmp_path, "1,2\n", inputs=inputs, status=2)
+    assert "no header names" in read(tmp_path, "1,2\n", inputs=CITIES, status=2)
 
 
 def test_a_long_table_is_read_in_batches(tmp_path):
