@@ -91,5 +91,11 @@ def format_named(name: str) -> Format:
     )
 
 
-def smallest_format_for(value: Fraction) -> Format | None:
-    return next((known for known in BUILT_IN.values() if known.holds(value)), None)
+def widenings(fmt: Format) -> list[Format]:
+    """Formats with the same fraction and more range, in which what fitted keeps its bits."""
+    return [Format(fmt.frac_bits, w) for w in (32, 64, WIDEST) if w > fmt.magnitude_bits]
+
+
+def format_holding(value: Fraction, overflowed: Format) -> Format | None:
+    """Fraction bits are given up only where no width would do."""
+    return next((f for f in (*widenings(overflowed), *BUILT_IN.values()) if f.holds(value)), None)

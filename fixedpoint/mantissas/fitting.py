@@ -7,7 +7,7 @@ from typing import Any
 from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import RangeError, at_index
-from fixtensor.fixedpoint.formats import Format, smallest_format_for
+from fixtensor.fixedpoint.formats import Format, format_holding
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, first_true
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum
@@ -83,7 +83,7 @@ def _saturated(mantissas: Ints, limit: int) -> Ints:
 
 
 def overflow_error(value: Fraction, index: Shape, fmt: Format) -> RangeError:
-    fitting = smallest_format_for(value)
+    fitting = format_holding(value, fmt)
     remedy = f"{fitting.name} would hold it" if fitting else "no built-in format would hold it"
     limit = 1 << (fmt.magnitude_bits - fmt.frac_bits)
     return RangeError(

@@ -5,6 +5,7 @@
 
 import json
 import pickle
+import re
 import tarfile
 from pathlib import Path
 
@@ -124,4 +125,9 @@ def test_models_give_the_same_bits(release, run, expected):
 
 @pytest.mark.parametrize(("release", "name", "expected"), entries("errors"))
 def test_errors_read_the_same(release, name, expected):
-    assert runs.described(runs.failure(name)) == expected
+    """But for the format that an overflow suggests, which is advice."""
+    now, then = (
+        re.sub(r"; \w+ would hold it", "; one would hold it", message)
+        for message in (runs.described(runs.failure(name)), expected)
+    )
+    assert now == then

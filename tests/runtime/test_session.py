@@ -117,7 +117,7 @@ def test_a_chain_of_constant_nodes_gives_the_same_with_an_observer():
 
 
 def test_errors_name_the_node_and_a_format_that_fits():
-    with pytest.raises(OverflowError, match=r"node 'Add_3' \(Add\): 80000 at index.*FP32x32"):
+    with pytest.raises(OverflowError, match=r"node 'Add_3' \(Add\): 80000 at index.*FP16x16W"):
         run_text(LAYER, x=[[40000, 0]])
     with pytest.raises(OverflowError, match=r"input 'x': 70000"):
         run_text(LAYER, x=[[70000, 0]])

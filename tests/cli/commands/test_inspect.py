@@ -69,7 +69,7 @@ def test_a_tolerance_that_nothing_meets_exits_1():
 
 def test_overflows_are_reported_and_names_cannot_steer_the_terminal(odd_names):
     text = fixtensor("inspect", *odd_names).stdout
-    assert "overflows FP16x16" in text and "FP32x32 would hold it" in text
+    assert "overflows FP16x16" in text and "FP16x16W would hold it" in text
     assert "\x1b" not in text and "first jumps at <img" in text
 
 

@@ -172,7 +172,7 @@ def test_domain_errors_name_the_value_and_index(name, value):
 
 
 def test_overflow_names_the_true_value_and_a_format():
-    with pytest.raises(OverflowError, match=r"485165195\.4 at index \[1\].*FP32x32 would hold"):
+    with pytest.raises(OverflowError, match=r"485165195\.4 at index \[1\].*FP16x16W would hold"):
         ft.Tensor([1, 20], ft.FP16x16).exp()
     with pytest.raises(OverflowError, match=r"beyond 2\^256.*no built-in format"):
         ft.FP16x16(-60000).sinh()

@@ -70,7 +70,7 @@ def test_errors(exponent):
         ft.Tensor([1, -2], ft.FP16x16) ** exponent
     with pytest.raises(ZeroDivisionError, match=r"at index \[0\]"):
         ft.Tensor([0, 2], ft.FP16x16) ** exponent
-    with pytest.raises(OverflowError, match="FP32x32 would hold"):
+    with pytest.raises(OverflowError, match="FP16x16W would hold"):
         ft.FP16x16(60000) ** -exponent
 
 

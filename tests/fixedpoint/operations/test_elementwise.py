@@ -115,7 +115,7 @@ def test_results_are_close_to_float64(data, dtype, rounding):
 
 def test_errors_say_what_to_do():
     t = ft.Tensor([[1, 30], [-300, 2]], ft.FP8x23)
-    with pytest.raises(OverflowError, match=r"90000 at index \[1, 0\] overflows FP8x23.*FP32x32"):
+    with pytest.raises(OverflowError, match=r"90000 at index \[1, 0\] overflows FP8x23.*FP8x23W"):
         t * t
     with pytest.raises(ZeroDivisionError, match=r"index \[1, 1\]"):
         t / (t - 2)

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor import ops
+from fixtensor.fixedpoint.formats import format_named
+from fixtensor.fixedpoint.scalar import class_of
 from support.operators import Case, Row, any_reals, broadcastable, integers, reals, run, table
 from support.oracle import each
 
@@ -92,7 +94,7 @@ test_rows = table(
 def test_only_the_whole_sum_must_fit():
     x = ft.Tensor([60000], ft.FP16x16)
     assert ops.sum([x, x, -x]).identical(x)
-    with pytest.raises(OverflowError, match="FP32x32 would hold it"):
+    with pytest.raises(OverflowError, match="FP16x16W would hold it"):
         ops.sum(x, x, x)
 
 
@@ -137,3 +139,23 @@ def test_round_ties_to_even():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ft.FixtensorError, match=message):
         call(ft.Tensor([1, 2], ft.FP16x16))
+
+
+@pytest.mark.parametrize(
+    ("narrow", "x", "wide"),
+    [
+        ("FP16x16", 300, "FP16x16W"),
+        ("FP8x23", 30, "FP8x23W"),
+        ("f16w20", 5, "FP16x16"),
+        ("f20w40", 2000, "f20w64"),
+        ("FP32x32", 70000, "f32w128"),
+    ],
+)
+def test_an_overflow_suggests_a_format_that_keeps_the_bits_that_were_right(narrow, x, wide):
+    def squares(values, name):
+        tensor = ft.Tensor(values, class_of(format_named(name)))
+        return (tensor * tensor).raw.tolist()
+
+    with pytest.raises(OverflowError, match=f"; {wide} would hold it"):
+        squares([0.3, x], narrow)
+    assert squares([0.3, x], wide)[0] == squares([0.3], narrow)[0]
