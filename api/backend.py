@@ -13,9 +13,9 @@ from onnx import helper, numpy_helper
 from onnx.backend import base
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.runtime.loading.coverage import NEWEST_OPSETS
-from fixtensor.runtime.planning.feeds import FLOAT_TYPES
 from fixtensor.runtime.session import Session
 from fixtensor.tensor.tensor import Tensor
 

@@ -17,6 +17,7 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, cast
 from fixtensor.fixedpoint.arithmetic import Arithmetic, current_arithmetic
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, FixtensorError, adopted, unforeseen
 from fixtensor.ops.facts import samples
+from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.hints import Rule as HintRule
 from fixtensor.ops.facts.hints import lookup
 from fixtensor.ops.facts.moves import Moves
@@ -52,6 +53,7 @@ class Options(TypedDict, total=False):
     rows: RowRule
     hints: HintRule
     moves: Moves
+    floats: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +73,8 @@ class Operator:
     """What a circuit needs besides the divisions that the operator makes."""
     moves: Moves | None = None
     """Set if it only rearranges, so that a parameter can pass through it unrounded."""
+    floats: Floats | None = None
+    """Its part in index arithmetic. Without one, its floats are data."""
     sample: samples.Choice | None = None
     """The node of its suite of test vectors, as `@sample` gave it."""
 
@@ -87,6 +91,11 @@ class Operator:
     def is_lookup(self) -> bool:
         """Whether a circuit takes it from a table, and so wants none of its inner divisions."""
         return self.hints is lookup
+
+    @property
+    def makes_floats(self) -> bool:
+        """Whether it can return floats without being given any."""
+        return "fixed" in self.signature.parameters
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:

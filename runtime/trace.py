@@ -8,6 +8,7 @@ from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.compiler.storage import magnitude_bits
 from fixtensor.fixedpoint.hints import Hint, raw_part
 from fixtensor.runtime.hinting import hinted_run
+from fixtensor.runtime.planning.index_arithmetic import is_index_float
 from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
 
@@ -44,7 +45,7 @@ class Trace:
 
 def traced_run(plan: Plan, inputs: Mapping[str, Value]) -> Trace:
     nodes: list[NodeTrace] = []
-    return Trace(inputs, plan.run(inputs, _recorder(nodes)), tuple(nodes))
+    return Trace(inputs, plan.run(inputs, _recorder(plan, nodes)), tuple(nodes))
 
 
 def node_traces(
@@ -52,23 +53,28 @@ def node_traces(
 ) -> Iterator[NodeTrace]:
     """The nodes of `traced_run`, each computed when it is asked for, and not kept."""
     nodes: list[NodeTrace] = []
-    for run_node in plan.stepwise(inputs, _recorder(nodes)):
+    for run_node in plan.stepwise(inputs, _recorder(plan, nodes)):
         with using(arithmetic):  # left before the yield, or it would hold for the caller too
             run_node()
         yield nodes.pop()
 
 
-def _recorder(nodes: list[NodeTrace]) -> Observer:
+def _recorder(plan: Plan, nodes: list[NodeTrace]) -> Observer:
     """An observer that appends each node's trace to `nodes`."""
 
     def observe(step: PlannedNode, arguments: Sequence[Value]) -> tuple[Value, ...]:
         node, operator = step.node, step.operator
         results, hints, inner = hinted_run(step, arguments)
-        if operator.hints:
+        if operator.hints and not any(map(is_index_float, arguments)):
             hints += operator.hints(arguments, step.keywords, results)
         named = enumerate(zip(node.inputs, arguments, strict=False))
-        read = {name: value for i, (name, value) in named if name and i not in step.parameters}
-        written = {name: value for name, value in zip(node.outputs, results, strict=False) if name}
+        read = {
+            name: plan.shown(value)
+            for i, (name, value) in named
+            if name and i not in step.parameters
+        }
+        made = zip(node.outputs, results, strict=False)
+        written = {name: plan.shown(value) for name, value in made if name}
         nodes.append(NodeTrace(node.name, node.op_type, read, written, tuple(hints), inner))
         return results
 

@@ -20,6 +20,7 @@ from fixtensor.fixedpoint.shapes import Array
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.elements.base import AnyElement, Data
 from fixtensor.tensor.elements.fixed import FixedElement
+from fixtensor.tensor.elements.floating import FloatElement
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 _FEWEST_DEFERRED = 2**16
@@ -109,13 +110,14 @@ def binary(name: str, a: Any, b: Any) -> AnyTensor:
     return result
 
 
-def model_constant(array: Array, fixed: type[Fixed]) -> AnyTensor:
-    """A model's weights or constant: floats become `fixed`, and huge ones become infinity."""
+def model_constant(array: Array, fixed: type[Fixed] | FloatElement) -> AnyTensor:
+    """A model's weights or constant: floats become `fixed`, and masks become infinity."""
+    if isinstance(fixed, FloatElement):
+        return Tensor(array, fixed)
     if is_float(array.dtype):
         fmt, arithmetic = format_of(fixed), current_arithmetic()
-        tensor = wrap(
-            element_of(fixed), to_mantissas(array, fmt, arithmetic, is_model_constant=True)
-        )
+        values = to_mantissas(array, fmt, arithmetic, declared=array.dtype, is_model_constant=True)
+        tensor = wrap(element_of(fixed), values)
     else:
         tensor = Tensor(array, str if array.dtype.kind == "O" else array.dtype)
     mark_constant(tensor._data)

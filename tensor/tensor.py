@@ -60,7 +60,7 @@ class Tensor(NumberMethods, Generic[E]):
             converted = values if dtype is None else values.astype(dtype)
             self._element, self._data = converted._element, converted._data
         else:
-            values = _without_tensors(values)
+            values = without_tensors(values)
             self._element = inferred_element(values) if dtype is None else element_of(dtype)
             self._data = self._element.convert(values, current_arithmetic())
 
@@ -381,11 +381,11 @@ def wrap(element: Element[D, Any], data: D | Array) -> AnyTensor:
     return tensor
 
 
-def _without_tensors(values: Any) -> Any:
+def without_tensors(values: Any) -> Any:
     if isinstance(values, Tensor):
         return values.tolist()
     if isinstance(values, list | tuple):
-        return [_without_tensors(value) for value in values]
+        return [without_tensors(value) for value in values]
     return values
 
 

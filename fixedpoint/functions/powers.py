@@ -27,7 +27,7 @@ def power(base: Exact, exponent: Exact, fmt: Format, arithmetic: Arithmetic) -> 
         only = exponent.item((0,) * len(exponent.shape))
         if only and only.denominator <= 2 and abs(only.numerator) <= _MOST_FACTORS:
             return rounded(_algebraic_power, (base, only, fmt.frac_bits), fmt, arithmetic)
-    return rounded_function(_any_power, (base, exponent), fmt, arithmetic, _rational_power)
+    return rounded_function(any_power, (base, exponent), fmt, arithmetic, rational_power)
 
 
 def _check_domain(x: Exact, y: Exact) -> None:
@@ -54,7 +54,7 @@ def _algebraic_power(x: Exact, exponent: Fraction, frac_bits: int) -> Exact:
     return value.sqrt(frac_bits) if exponent.denominator == 2 else value
 
 
-def _any_power(goal: Goal, x: Exact, y: Exact) -> Enclosure:
+def any_power(goal: Goal, x: Exact, y: Exact) -> Enclosure:
     _check_domain(x, y)
     ceiling = goal.ceiling + 1
     logarithm = argument_reduction.log(abs(x), goal.bits + ceiling + whole_bits(y) + 2)
@@ -65,7 +65,7 @@ def _any_power(goal: Goal, x: Exact, y: Exact) -> Enclosure:
 
 
 @lru_cache(maxsize=4096)
-def _rational_power(x: Fraction, y: Fraction) -> Fraction | None:
+def rational_power(x: Fraction, y: Fraction) -> Fraction | None:
     """x^y, unless it is irrational, or too long a fraction to be a boundary in any format."""
     top, bottom = (_whole_root(abs(part), y.denominator) for part in x.as_integer_ratio())
     if top is None or bottom is None:

@@ -22,6 +22,7 @@ from fixtensor.fixedpoint.mantissas.infinities import (
     with_infinities,
 )
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.floats import is_lowest, layout_of, nearest_float
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.views import Reshape
@@ -39,16 +40,31 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 
 def to_mantissas(
-    values: Any, fmt: Format, arithmetic: Arithmetic, *, is_model_constant: bool = False
+    values: Any,
+    fmt: Format,
+    arithmetic: Arithmetic,
+    *,
+    declared: Any = None,
+    is_model_constant: bool = False,
 ) -> Integers:
-    """Round numbers to the format by the arithmetic's `conversion`."""
+    """Round numbers to the format by the arithmetic's `conversion`.
+
+    The lowest value of the float type that a model has `declared` for them is minus infinity.
+    """
     array = as_array(values)
-    if array.dtype.kind in "biu":
+    declared = declared if arithmetic.has_infinity else None
+    if array.dtype.kind in "biu" and not _has_lowest(array, declared):
         return from_exact(Exact.of(array), fmt, arithmetic)
     if array.dtype.kind == "f" and array.itemsize <= 8:
         floats = array.astype(np.float64 if array.itemsize == 8 else np.float32, copy=False)
-        return _from_floats(floats, fmt, arithmetic, is_model_constant)
+        return _from_floats(floats, fmt, arithmetic, declared, is_model_constant)
     exact = [exact_number(value) for value in array.ravel()]
+    if declared is not None:
+        lowest = float(layout_of(declared).min)
+        exact = [
+            -math.inf if x < lowest / 2 and nearest_float(x, declared) == lowest else x
+            for x in exact
+        ]
     specials = np.array([x if isinstance(x, float) else 0 for x in exact]).reshape(array.shape)
     rounding, one = arithmetic.conversion, fmt.one
     ratios = [(0, 1) if isinstance(x, float) else x.as_integer_ratio() for x in exact]
@@ -57,11 +73,18 @@ def to_mantissas(
     return _with_specials(fitted(mantissas, fmt, arithmetic), specials, fmt)
 
 
+def _has_lowest(wholes: Array, declared: Any) -> bool:
+    """No other float type has a lowest value that NumPy's integers reach."""
+    return declared == np.float16 and bool(is_lowest(wholes, declared).any())
+
+
 def from_exact(values: Exact, fmt: Format, arithmetic: Arithmetic) -> Integers:
     return fitted(values.mantissas(fmt.frac_bits, arithmetic.conversion), fmt, arithmetic)
 
 
-def _from_floats(floats: Array, fmt: Format, arithmetic: Arithmetic, has_masks: bool) -> Integers:
+def _from_floats(
+    floats: Array, fmt: Format, arithmetic: Arithmetic, declared: Any, has_masks: bool
+) -> Integers:
     def rounded_below(whole_bits: int, floats: Array) -> tuple[Integers, Integers]:
         patterns = Integers(floats.view(_PATTERNS[floats.itemsize]), 8 * floats.itemsize)
         options = floats.itemsize, whole_bits, fmt.frac_bits, arithmetic.conversion
@@ -73,6 +96,8 @@ def _from_floats(floats: Array, fmt: Format, arithmetic: Arithmetic, has_masks: 
 
     floats, limit = as_float64(floats), 2.0 ** (fmt.magnitude_bits - fmt.frac_bits)
     is_special = ~np.isfinite(floats)
+    if declared is not None:
+        is_special |= is_lowest(floats, declared)
     if has_masks:
         is_special |= np.abs(floats) >= max(limit, MASK_MAGNITUDE)
     specials, floats = np.where(is_special, floats, 0), np.where(is_special, 0, floats)

@@ -15,6 +15,7 @@ from fixtensor.fixedpoint.hints import recorded_in
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas.conversion import to_mantissas
 from fixtensor.fixedpoint.mapping import release_pages
+from fixtensor.fixedpoint.rationals.floats import is_lowest
 from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.shapes import Array, DType, Shape
 from fixtensor.fixedpoint.views import Reshape, Transpose, View
@@ -99,6 +100,8 @@ def deferred_mantissas(floats: Array, fmt: Format, arithmetic: Arithmetic) -> De
     """None unless every float lies well within the format, so that none is special or overflows."""
     ends = _ends(floats)
     if not (np.abs(ends) < 2.0 ** (fmt.magnitude_bits - fmt.frac_bits - 1)).all():
+        return None
+    if is_lowest(ends, floats.dtype).any():
         return None
     convert = partial(to_mantissas, fmt=fmt, arithmetic=arithmetic)
     bits = convert(ends).bits  # rounding is monotonic

@@ -8,6 +8,7 @@ from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import where
 from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.shapes import Shape
 
 
 def may_be_special(mantissas: Integers, fmt: Format) -> bool:
@@ -29,14 +30,13 @@ def with_infinities(mantissas: Ints, signs: Ints, fmt: Format) -> Ints:
     return where(is_finite, mantissas, infinity)
 
 
+def nan_error(index: Shape) -> DomainError:
+    return DomainError(f"cannot compute with NaN{at_index(index)}; replace missing values first")
+
+
 def forbid_nan(mantissas: Integers, fmt: Format) -> None:
     if mantissas.bits > fmt.magnitude_bits:
-        forbid(
-            mantissas == fmt.nan,
-            lambda index: DomainError(
-                f"cannot compute with NaN{at_index(index)}; replace missing values first"
-            ),
-        )
+        forbid(mantissas == fmt.nan, nan_error)
 
 
 def forbid_infinity(condition: Ints, action: str = "compute this with infinity") -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
@@ -12,6 +13,7 @@ from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.layout.shapes import expand
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, REALS, operator
 from fixtensor.ops.support.arguments import (
@@ -22,6 +24,7 @@ from fixtensor.ops.support.arguments import (
     one_value,
     tensor_like,
 )
+from fixtensor.tensor.elements.floating import FloatElement
 from fixtensor.tensor.operands import computed, element, exact, model_constant
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
@@ -60,7 +63,7 @@ def constant(*, fixed: type[Fixed] = FP16x16, **attributes: Any) -> AnyTensor:
     return model_constant(constant_array(**attributes), fixed)
 
 
-@operator("ConstantOfShape", EXACT, REALS + BOOLS, since=9, rows=rows.expand)
+@operator("ConstantOfShape", EXACT, REALS + BOOLS, since=9, rows=rows.expand, floats=Floats.FILLS)
 def constant_of_shape(
     shape: IntList, value: Any = 0.0, *, fixed: type[Fixed] = FP16x16
 ) -> AnyTensor:
@@ -85,15 +88,42 @@ def _stepped(start: Exact, delta: Exact, steps: Exact) -> Exact:
     return start + delta * steps
 
 
-@operator("Range", EXACT, REALS, since=11)
-def range(start: Any, limit: Any, delta: Any = 1, *, stash_type: int = 1) -> AnyTensor:
+@operator("Range", EXACT, REALS, since=11, floats=Floats.COUNTS)
+def range(
+    start: Any, limit: Any, delta: Any = 1, *, stash_type: int = 1, fixed: type[Fixed] = FP16x16
+) -> AnyTensor:
     """start, start + delta ... up to but not including the limit."""
     given = (start, limit, delta)
     like = Tensor(next((x for x in given if isinstance(x, Tensor | Fixed)), start))
-    element(like, *given)
-    first, end, step = (exact(one_value(tensor_like(x, like), "each input")) for x in given)
-    if not step.item():
+    kind = element(like, *given)
+    ends = [one_value(tensor_like(x, like), "each input") for x in given]
+    if isinstance(kind, FloatElement):
+        return _range_of_floats(ends, fixed)
+    first, end, step = map(exact, ends)
+    return _stepped_by(first, step, _length(first.item(), end.item(), step.item()), like)
+
+
+def _length(first: Any, end: Any, step: Any) -> int:
+    if not step:
         raise InvalidValueError("a range cannot step by 0; use another delta, or a finer format")
-    count = max(math.ceil((end.item() - first.item()) / step.item()), 0)
-    check_size([count])
-    return computed(_stepped, first, step, Exact.of(np.arange(count)), like=like)
+    return max(math.ceil(min((end - first) / step, 2**63)), 0)
+
+
+def _stepped_by(first: Exact, step: Exact, length: int, like: AnyTensor) -> AnyTensor:
+    check_size([length])
+    return computed(_stepped, first, step, Exact.of(np.arange(length)), like=like)
+
+
+def _range_of_floats(ends: list[AnyTensor], fixed: Any) -> AnyTensor:
+    """ONNX Runtime and ONNX's reference both find the length in float64."""
+    first, end, step = map(exact, ends)
+    length, like = _length(*(float(x.item()) for x in (first, end, step))), Tensor(0, fixed)
+    if isinstance(fixed, FloatElement):
+        check_size([length])
+        return ends[0] + Tensor(np.arange(length), fixed) * ends[2]
+    # The values are data, so start and delta round as data do, unless that changes the length.
+    rounding = like.dtype.frac_bits, current_arithmetic().conversion
+    near = [x.quantized(*rounding) for x in (first, end, step)]
+    if near[2].item() and _length(*(x.item() for x in near)) == length:
+        first, _, step = near
+    return _stepped_by(first, step, length, like)

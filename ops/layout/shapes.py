@@ -9,6 +9,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import Shape, broadcast_shape
 from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import ALL, EXACT, operator
 from fixtensor.ops.support.arguments import IntList, checked, int_list, one_of, per_axis
@@ -31,13 +32,13 @@ __all__ = [
 ]
 
 
-@operator("Shape", EXACT, ALL, rows=rows.shape)
+@operator("Shape", EXACT, ALL, rows=rows.shape, floats=Floats.MEASURES)
 def shape(data: AnyTensor, *, start: int = 0, end: int | None = None) -> AnyTensor:
     """The sizes of the axes from `start` up to `end`, as int64."""
     return wrap(INT64, np.array(checked(data).shape[start:end], np.int64))
 
 
-@operator("Size", EXACT, ALL)
+@operator("Size", EXACT, ALL, floats=Floats.MEASURES)
 def size(data: AnyTensor) -> AnyTensor:
     """The number of elements, as int64."""
     return wrap(INT64, np.array(checked(data).size, np.int64))

@@ -7,6 +7,7 @@ from typing import Any
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.mantissas.infinities import may_be_special
 from fixtensor.ops.facts import hints, rows
+from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.samples import ONE, sample
 from fixtensor.ops.layout.joining import stacked
 from fixtensor.ops.numeric.logic import is_inf, where
@@ -37,94 +38,148 @@ __all__ = [
 ]
 
 
-@operator("Add", EXACT, NUMBERS, since=7, rows=rows.broadcast)
+@operator("Add", EXACT, NUMBERS, since=7, rows=rows.broadcast, floats=Floats.COMPUTES)
 def add(a: Any, b: Any) -> AnyTensor:
     """a + b."""
     return binary("add", a, b)
 
 
-@operator("Sub", EXACT, NUMBERS, since=7, rows=rows.broadcast)
+@operator("Sub", EXACT, NUMBERS, since=7, rows=rows.broadcast, floats=Floats.COMPUTES)
 def sub(a: Any, b: Any) -> AnyTensor:
     """a - b."""
     return binary("sub", a, b)
 
 
-@operator("Mul", ROUNDED_ONCE, NUMBERS, since=7, rows=rows.broadcast)
+@operator("Mul", ROUNDED_ONCE, NUMBERS, since=7, rows=rows.broadcast, floats=Floats.COMPUTES)
 def mul(a: Any, b: Any) -> AnyTensor:
     """a * b."""
     return binary("mul", a, b)
 
 
-@operator("Div", ROUNDED_ONCE, NUMBERS, since=7, hints=hints.integer_quotient, rows=rows.broadcast)
+@operator(
+    "Div",
+    ROUNDED_ONCE,
+    NUMBERS,
+    since=7,
+    hints=hints.integer_quotient,
+    rows=rows.broadcast,
+    floats=Floats.COMPUTES,
+)
 def div(a: Any, b: Any) -> AnyTensor:
     """a / b; integers truncate."""
     return binary("div", a, b)
 
 
-@operator("Relu", EXACT, REALS, hints=hints.sign_of_input, rows=rows.broadcast)
+@operator(
+    "Relu", EXACT, REALS, hints=hints.sign_of_input, rows=rows.broadcast, floats=Floats.COMPUTES
+)
 def relu(x: AnyTensor) -> AnyTensor:
     """max(x, 0)."""
     return binary("max", x, 0)
 
 
-@operator("Mod", EXACT, REALS, since=10, hints=hints.remainder, rows=rows.broadcast)
+@operator(
+    "Mod",
+    EXACT,
+    REALS,
+    since=10,
+    hints=hints.remainder,
+    rows=rows.broadcast,
+    floats=Floats.COMPUTES,
+)
 @sample(ONE, ONE, fmod=1)
 def mod(a: Any, b: Any, *, fmod: int = 0) -> AnyTensor:
     """The remainder, with the sign of b; with `fmod`, with the sign of a."""
     return binary("fmod" if fmod else "mod", a, b)
 
 
-@operator("Neg", EXACT, NUMBERS, rows=rows.broadcast)
+@operator("Neg", EXACT, NUMBERS, rows=rows.broadcast, floats=Floats.COMPUTES)
 def neg(x: AnyTensor) -> AnyTensor:
     """-x."""
     return -checked(x)
 
 
-@operator("Abs", EXACT, REALS, hints=hints.sign_of_input, rows=rows.broadcast)
+@operator(
+    "Abs", EXACT, REALS, hints=hints.sign_of_input, rows=rows.broadcast, floats=Floats.COMPUTES
+)
 def abs(x: AnyTensor) -> AnyTensor:
     """The magnitude."""
     return checked(x).abs()
 
 
-@operator("Sign", EXACT, REALS, since=9, hints=hints.sign_of_input, rows=rows.broadcast)
+@operator(
+    "Sign",
+    EXACT,
+    REALS,
+    since=9,
+    hints=hints.sign_of_input,
+    rows=rows.broadcast,
+    floats=Floats.COMPUTES,
+)
 def sign(x: AnyTensor) -> AnyTensor:
     """-1, 0 or 1."""
     return checked(x).sign()
 
 
-@operator("Floor", EXACT, REALS, hints=hints.whole_part, rows=rows.broadcast)
+@operator(
+    "Floor", EXACT, REALS, hints=hints.whole_part, rows=rows.broadcast, floats=Floats.COMPUTES
+)
 def floor(x: AnyTensor) -> AnyTensor:
     """The largest whole number that is not larger."""
     return checked(x).floor()
 
 
-@operator("Ceil", EXACT, REALS, hints=hints.whole_part, rows=rows.broadcast)
+@operator("Ceil", EXACT, REALS, hints=hints.whole_part, rows=rows.broadcast, floats=Floats.COMPUTES)
 def ceil(x: AnyTensor) -> AnyTensor:
     """The smallest whole number that is not smaller."""
     return checked(x).ceil()
 
 
-@operator("Round", EXACT, REALS, since=11, hints=hints.whole_part, rows=rows.broadcast)
+@operator(
+    "Round",
+    EXACT,
+    REALS,
+    since=11,
+    hints=hints.whole_part,
+    rows=rows.broadcast,
+    floats=Floats.COMPUTES,
+)
 def round(x: AnyTensor) -> AnyTensor:
     """The nearest whole number; ties go to the even one."""
     return checked(x).round()
 
 
-@operator("Min", EXACT, REALS, since=6, hints=hints.sign_of_difference, rows=rows.broadcast)
+@operator(
+    "Min",
+    EXACT,
+    REALS,
+    since=6,
+    hints=hints.sign_of_difference,
+    rows=rows.broadcast,
+    floats=Floats.COMPUTES,
+)
 @sample(ONE, ONE)
 def min(*inputs: Any) -> AnyTensor:
     """The elementwise minimum of one or more tensors."""
     return checked(functools.reduce(functools.partial(binary, "min"), tensor_list(inputs)))
 
 
-@operator("Max", EXACT, REALS, since=6, hints=hints.sign_of_difference, rows=rows.broadcast)
+@operator(
+    "Max",
+    EXACT,
+    REALS,
+    since=6,
+    hints=hints.sign_of_difference,
+    rows=rows.broadcast,
+    floats=Floats.COMPUTES,
+)
 @sample(ONE, ONE)
 def max(*inputs: Any) -> AnyTensor:
     """The elementwise maximum of one or more tensors."""
     return checked(functools.reduce(functools.partial(binary, "max"), tensor_list(inputs)))
 
 
-@operator("Clip", EXACT, REALS, since=6, rows=rows.broadcast)
+@operator("Clip", EXACT, REALS, since=6, rows=rows.broadcast, floats=Floats.COMPUTES)
 @sample(ONE, (), ())
 def clip(x: AnyTensor, min: Any = None, max: Any = None) -> AnyTensor:
     """min(max(x, min), max), so that min > max gives max. Either bound may be left out."""
@@ -137,7 +192,7 @@ def clip(x: AnyTensor, min: Any = None, max: Any = None) -> AnyTensor:
     return x
 
 
-@operator("Sum", EXACT, NUMBERS, since=6, rows=rows.broadcast)
+@operator("Sum", EXACT, NUMBERS, since=6, rows=rows.broadcast, floats=Floats.COMPUTES)
 @sample(ONE, ONE)
 def sum(*inputs: Any) -> AnyTensor:
     """The elementwise sum of one or more tensors; no partial sum need fit."""
@@ -145,7 +200,7 @@ def sum(*inputs: Any) -> AnyTensor:
     return add(*terms) if len(terms) == 2 else absorbing(Tensor.sum, stacked(terms))
 
 
-@operator("Mean", ROUNDED_ONCE, NUMBERS, since=6, rows=rows.broadcast)
+@operator("Mean", ROUNDED_ONCE, NUMBERS, since=6, rows=rows.broadcast, floats=Floats.COMPUTES)
 @sample(ONE, ONE)
 def mean(*inputs: Any) -> AnyTensor:
     """The elementwise mean of one or more tensors; their sum need not fit."""

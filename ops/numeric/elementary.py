@@ -8,8 +8,10 @@ from fixtensor.fixedpoint.formats import WIDEST, Format
 from fixtensor.fixedpoint.functions import power
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.ops.facts import hints, rows
+from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.registry import FIXED, NUMBERS, ORION_DOMAIN, ROUNDED_ONCE, Options, operator
 from fixtensor.ops.support.arguments import checked
+from fixtensor.tensor.elements.floating import FloatElement
 from fixtensor.tensor.elements.integer import IntegerElement
 from fixtensor.tensor.operands import binary, element, exact, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
@@ -52,7 +54,7 @@ def method_operator(
 
     function.__name__ = function.__qualname__ = name.lower()
     function.__doc__ = method.__doc__
-    return operator(name, ROUNDED_ONCE, types, **options)(function)
+    return operator(name, ROUNDED_ONCE, types, **options | {"floats": Floats.COMPUTES})(function)
 
 
 exp = method_operator("Exp", hints=hints.lookup, rows=rows.broadcast)
@@ -79,10 +81,12 @@ acosh = method_operator("Acosh", since=9, hints=hints.lookup, rows=rows.broadcas
 atanh = method_operator("Atanh", since=9, hints=hints.lookup, rows=rows.broadcast)
 
 
-@operator("Pow", ROUNDED_ONCE, NUMBERS, since=7, rows=rows.broadcast)
+@operator("Pow", ROUNDED_ONCE, NUMBERS, since=7, rows=rows.broadcast, floats=Floats.COMPUTES)
 def pow(x: Any, y: Any) -> AnyTensor:
     """x^y in the type of x. Either may be an integer tensor; an integer result truncates."""
     if isinstance(x, Tensor) and isinstance(y, Tensor) and element(x) is not element(y):
+        if isinstance(element(x), FloatElement):
+            return binary("pow", x, y.astype(element(x)))
         if isinstance(element(y), IntegerElement):
             return binary("pow", x, y.raw)
         if isinstance(element(x), IntegerElement):

@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import broadcast_shape
 from fixtensor.ops.facts import hints, rows
+from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, FIXED, REALS, operator
 from fixtensor.ops.support.arguments import checked, tensor_like, truths
 from fixtensor.tensor.dtypes import BOOL
@@ -44,34 +45,70 @@ def _compared(relation: Callable[[Any, Any], Any], a: Any, b: Any) -> AnyTensor:
     return result
 
 
-@operator("Equal", EXACT, ALL, since=7, hints=hints.sign_of_difference, rows=rows.broadcast)
+@operator(
+    "Equal",
+    EXACT,
+    ALL,
+    since=7,
+    hints=hints.sign_of_difference,
+    rows=rows.broadcast,
+    floats=Floats.COMPARES,
+)
 def equal(a: Any, b: Any) -> AnyTensor:
     """a == b. NaN equals nothing."""
     return _compared(eq, a, b)
 
 
-@operator("Less", EXACT, REALS, since=7, hints=hints.sign_of_difference, rows=rows.broadcast)
+@operator(
+    "Less",
+    EXACT,
+    REALS,
+    since=7,
+    hints=hints.sign_of_difference,
+    rows=rows.broadcast,
+    floats=Floats.COMPARES,
+)
 def less(a: Any, b: Any) -> AnyTensor:
     """a < b."""
     return _compared(lt, a, b)
 
 
 @operator(
-    "LessOrEqual", EXACT, REALS, since=12, hints=hints.sign_of_difference, rows=rows.broadcast
+    "LessOrEqual",
+    EXACT,
+    REALS,
+    since=12,
+    hints=hints.sign_of_difference,
+    rows=rows.broadcast,
+    floats=Floats.COMPARES,
 )
 def less_or_equal(a: Any, b: Any) -> AnyTensor:
     """a <= b."""
     return _compared(le, a, b)
 
 
-@operator("Greater", EXACT, REALS, since=7, hints=hints.sign_of_difference, rows=rows.broadcast)
+@operator(
+    "Greater",
+    EXACT,
+    REALS,
+    since=7,
+    hints=hints.sign_of_difference,
+    rows=rows.broadcast,
+    floats=Floats.COMPARES,
+)
 def greater(a: Any, b: Any) -> AnyTensor:
     """a > b."""
     return _compared(gt, a, b)
 
 
 @operator(
-    "GreaterOrEqual", EXACT, REALS, since=12, hints=hints.sign_of_difference, rows=rows.broadcast
+    "GreaterOrEqual",
+    EXACT,
+    REALS,
+    since=12,
+    hints=hints.sign_of_difference,
+    rows=rows.broadcast,
+    floats=Floats.COMPARES,
 )
 def greater_or_equal(a: Any, b: Any) -> AnyTensor:
     """a >= b."""
@@ -105,13 +142,13 @@ def not_(x: AnyTensor) -> AnyTensor:
     return ~truths(x)
 
 
-@operator("IsNaN", EXACT, FIXED, since=9, rows=rows.broadcast)
+@operator("IsNaN", EXACT, FIXED, since=9, rows=rows.broadcast, floats=Floats.COMPARES)
 def is_nan(x: AnyTensor) -> AnyTensor:
     """Whether x is NaN."""
     return wrap(BOOL, element(x).is_nan(data(x)))
 
 
-@operator("IsInf", EXACT, FIXED, since=10, rows=rows.broadcast)
+@operator("IsInf", EXACT, FIXED, since=10, rows=rows.broadcast, floats=Floats.COMPARES)
 def is_inf(x: AnyTensor, *, detect_negative: int = 1, detect_positive: int = 1) -> AnyTensor:
     """Whether x is an infinity of a wanted sign."""
     signs = element(x).infinity_signs(data(x))
@@ -123,7 +160,7 @@ def _has_sign(signs: Ints, negative: bool, positive: bool) -> Ints:
     return (signs < 0) * negative + (signs > 0) * positive != 0
 
 
-@operator("Where", EXACT, ALL, since=9, rows=rows.broadcast)
+@operator("Where", EXACT, ALL, since=9, rows=rows.broadcast, floats=Floats.COMPUTES)
 def where(condition: AnyTensor, x: Any, y: Any) -> AnyTensor:
     """x where the condition holds, else y. One of the two may be a number."""
     holds = integers(truths(condition))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -12,12 +12,13 @@ from fixtensor.fixedpoint.integers.reductions import Extreme
 from fixtensor.fixedpoint.rationals import Exact, long_products
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.samples import ROW, sample
 from fixtensor.ops.layout.joining import stacked
 from fixtensor.ops.layout.padding import pad
 from fixtensor.ops.layout.shapes import expand
 from fixtensor.ops.numeric.complex_parts import imag, real
-from fixtensor.ops.registry import BOOLS, EXACT, NUMBERS, REALS, ROUNDED_ONCE, operator
+from fixtensor.ops.registry import BOOLS, EXACT, NUMBERS, REALS, ROUNDED_ONCE, Options, operator
 from fixtensor.ops.support.arguments import IntList, checked, one_int, reduced_axes
 from fixtensor.tensor.dtypes import COMPLEX
 from fixtensor.tensor.indices import normalized_axis
@@ -46,7 +47,11 @@ Kernel = Callable[[AnyTensor, Shape], AnyTensor]
 
 
 def reduction(
-    name: str, result: str, types: tuple[str, ...], has_sums: bool = False
+    name: str,
+    result: str,
+    types: tuple[str, ...],
+    has_sums: bool = False,
+    **options: Unpack[Options],
 ) -> Callable[[Kernel], Callable[..., AnyTensor]]:
     """Register a kernel with the signature that all of ONNX's reductions share."""
 
@@ -65,7 +70,7 @@ def reduction(
 
         reduce.__name__ = reduce.__qualname__ = kernel.__name__
         reduce.__doc__ = kernel.__doc__
-        return operator(name, result, types, rows=rows.reduction)(reduce)
+        return operator(name, result, types, **options | {"rows": rows.reduction})(reduce)
 
     return register
 
@@ -81,13 +86,13 @@ def _as_rows(values: Exact, axes: Shape) -> Exact:
     return moves.transpose(values, *others, *sorted(axes)).reshape(*sizes)
 
 
-@reduction("ReduceSum", EXACT, NUMBERS, has_sums=True)
+@reduction("ReduceSum", EXACT, NUMBERS, has_sums=True, floats=Floats.COMPUTES)
 def reduce_sum(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The sum; no partial sum need fit."""
     return data.sum(axes, keepdims=True)
 
 
-@reduction("ReduceMean", ROUNDED_ONCE, NUMBERS, has_sums=True)
+@reduction("ReduceMean", ROUNDED_ONCE, NUMBERS, has_sums=True, floats=Floats.COMPUTES)
 def reduce_mean(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The mean; the sum need not fit."""
     return data.mean(axes, keepdims=True)
@@ -121,7 +126,7 @@ def reduce_l2(data: AnyTensor, axes: Shape) -> AnyTensor:
     return computed(Exact.sqrt, _sums_of_squares(data, axes), frac_bits, like=data)
 
 
-@reduction("ReduceProd", ROUNDED_ONCE, REALS)
+@reduction("ReduceProd", ROUNDED_ONCE, REALS, floats=Floats.COMPUTES)
 def reduce_prod(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The product; no partial product need fit."""
     columns = moves.transpose(_as_rows(exact(data), axes), 1, 0)
@@ -134,13 +139,13 @@ def _extreme(which: Extreme, data: AnyTensor, axes: Shape) -> AnyTensor:
     return data.min(axes, keepdims=True) if which == "min" else data.max(axes, keepdims=True)
 
 
-@reduction("ReduceMin", EXACT, REALS + BOOLS)
+@reduction("ReduceMin", EXACT, REALS + BOOLS, floats=Floats.COMPUTES)
 def reduce_min(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The minimum; of nothing, infinity or the type's highest value."""
     return _extreme("min", data, axes)
 
 
-@reduction("ReduceMax", EXACT, REALS + BOOLS)
+@reduction("ReduceMax", EXACT, REALS + BOOLS, floats=Floats.COMPUTES)
 def reduce_max(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The maximum; of nothing, minus infinity or the type's lowest value."""
     return _extreme("max", data, axes)
@@ -173,7 +178,7 @@ def _running(
     return rounded(moves.move_axis(results[::step], 0, along), x)
 
 
-@operator("CumSum", EXACT, NUMBERS, since=11)
+@operator("CumSum", EXACT, NUMBERS, since=11, floats=Floats.COMPUTES)
 @sample(ROW, np.array(1))
 def cum_sum(x: AnyTensor, axis: IntList, *, exclusive: int = 0, reverse: int = 0) -> AnyTensor:
     """Running sums along an axis; `exclusive` leaves each element out of its own."""

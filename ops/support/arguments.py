@@ -9,11 +9,13 @@ import numpy as np
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE
+from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES
 from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.dtypes import BOOL, INT64, element_of
+from fixtensor.tensor.elements.floating import FloatElement
 from fixtensor.tensor.elements.integer import IntegerElement
 from fixtensor.tensor.indices import normalized_axes
 from fixtensor.tensor.operands import element, integers, model_constant
@@ -31,6 +33,10 @@ _TYPE_NAMES = (
 )
 
 
+def type_name(code: int) -> str:
+    return _TYPE_NAMES[code if 0 < code < len(_TYPE_NAMES) else 0]
+
+
 def dtype_of(code: Any, fixed: type[Fixed]) -> Any:
     """The dtype that an ONNX type code means; every float type means `fixed`.
 
@@ -38,10 +44,9 @@ def dtype_of(code: Any, fixed: type[Fixed]) -> Any:
     """
     if not isinstance(code, int | np.integer):
         return element_of(code).dtype
-    if not 0 < code < len(_TYPE_NAMES):
+    if (name := type_name(int(code))) == "undefined":
         raise InvalidValueError(f"{code} is not the code of an ONNX element type")
-    name = _TYPE_NAMES[code]
-    if name in ("float", "double", "float16", "bfloat16"):
+    if name in FLOAT_TYPES:
         return fixed
     if name.startswith("float"):
         raise UnsupportedError(
@@ -109,7 +114,8 @@ def tensor_like(value: Any, like: AnyTensor) -> AnyTensor:
 
 def unless_mask(value: Any, like: AnyTensor) -> Any:
     """A float attribute so large that it stands for infinity becomes that; all else is kept."""
-    if isinstance(value, float) and abs(value) >= MASK_MAGNITUDE:
+    is_huge = isinstance(value, float) and abs(value) >= MASK_MAGNITUDE
+    if is_huge and not isinstance(element(like), FloatElement):
         return model_constant(np.array(value), like.dtype)
     return value
 

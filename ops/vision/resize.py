@@ -21,6 +21,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.rationals.interpolation import Taps, neighbours, resampled
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.registry import REALS, operator
 from fixtensor.ops.support.arguments import IntList, int_list, one_of
@@ -237,7 +238,7 @@ def _resized(
     return moves.where(is_outside, Tensor(extrapolation, x.dtype), y)
 
 
-@operator("Resize", _RESULT, REALS, since=11, parameters=("roi", "scales"))
+@operator("Resize", _RESULT, REALS, since=11, parameters=("roi", "scales"), floats=Floats.SCALES)
 @sample((1, 2), None, None, np.array([1, 4]), mode="linear")
 def resize(
     x: AnyTensor,
@@ -274,7 +275,7 @@ def resize(
     return _resized(x, plan, method, extrapolation_value)
 
 
-@operator("Upsample", _RESULT, REALS, since=7, parameters=("scales",))
+@operator("Upsample", _RESULT, REALS, since=7, parameters=("scales",), floats=Floats.SCALES)
 def upsample(x: AnyTensor, scales: Any, *, mode: str = "nearest") -> AnyTensor:
     """Resize as it was before opset 11: the first pixels of input and output coincide."""
     plan = _plan(x, None, None, scales, None, "asymmetric", "stretch")
@@ -282,4 +283,4 @@ def upsample(x: AnyTensor, scales: Any, *, mode: str = "nearest") -> AnyTensor:
     return _resized(x, plan, _Filter() if is_linear else None)
 
 
-operator("Resize", _RESULT, REALS, since=10, parameters=("scales",))(upsample)
+operator("Resize", _RESULT, REALS, since=10, parameters=("scales",), floats=Floats.SCALES)(upsample)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -13,24 +13,16 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts.moves import Moves
-from fixtensor.ops.registry import find_operator
 from fixtensor.ops.support.arguments import dtype_of
-from fixtensor.runtime.graph import Graph, Node
-from fixtensor.runtime.planning.planned_node import PlannedNode, Value
+from fixtensor.runtime.graph import Graph
+from fixtensor.runtime.planning.planned_node import PlannedNode, Value, moved_inputs
+from fixtensor.tensor.elements.floating import float_element
 from fixtensor.tensor.operands import data, model_weights
 from fixtensor.tensor.tensor import Tensor
 
 # A result that outgrows its inputs is kept only up to this many elements, which covers attention
 # masks. Otherwise a tiny file could fill the memory with values that a run would free one by one.
 _LARGEST_KEPT = 2**22
-
-
-def moved_inputs(node: Node) -> tuple[str, ...]:
-    """The inputs whose elements a node merely rearranges, if that is all it does."""
-    operator = find_operator(node.domain, node.op_type, node.opset)
-    if operator is None or operator.moves in (None, Moves.UNLESS_TRAINING):
-        return ()
-    return node.inputs if operator.moves is Moves.ALL else node.inputs[:1]
 
 
 def is_worth_keeping(results: Sequence[Value], inputs: Sequence[Value]) -> bool:
@@ -42,15 +34,22 @@ class Constants:
     """The constants of one graph, within those of the graphs around it.
 
     Each is rounded only when something asks for it as data, so a parameter need not fit the format.
+    Those among `floats` are index arithmetic, and stay as they are.
     """
 
-    def __init__(self, graph: Graph, fixed: type[Fixed], outer: Constants | None) -> None:
+    def __init__(
+        self, graph: Graph, fixed: type[Fixed], floats: Collection[str], outer: Constants | None
+    ) -> None:
         self._names, self._fixed, self._outer = graph.own_names, fixed, outer
         self.in_file: dict[str, Array] = graph.visible_constants(outer.in_file if outer else {})
-        self._arrays = dict(graph.constants)
+        self._arrays = {name: x for name, x in graph.constants.items() if name not in floats}
         self._parameters: dict[str, Exact] = {}
         self.converted: dict[str, Value] = {}
-        self.computed: dict[str, Value] = {}
+        self.computed: dict[str, Value] = {
+            name: Tensor(array, float_element(array.dtype, True))
+            for name, array in graph.constants.items()
+            if name in floats
+        }
 
     def _owner(self, name: str) -> Constants:
         return self if name in self._names or self._outer is None else self._outer._owner(name)
@@ -98,7 +97,7 @@ class Constants:
         if not all(name in self for name in others if name):
             return False
         # The operator moves each element's position, so that no float need enter a tensor.
-        pool = np.concatenate([source.astype(np.float64).ravel() for source in sources])
+        pool = np.concatenate([source.ravel() for source in sources])
         starts = np.cumsum([0, *(source.size for source in sources)])
         positions = [
             Tensor(start + np.arange(source.size).reshape(source.shape), np.int64)

@@ -2,11 +2,9 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
@@ -17,22 +15,18 @@ from fixtensor.fixedpoint.errors import (
     InvalidValueError,
     RangeError,
 )
+from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.mantissas.conversion import to_mantissas
+from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES, nearest_floats
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
-from fixtensor.fixedpoint.scalar import Fixed
-from fixtensor.fixedpoint.shapes import Array
+from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.elements.base import AnyElement
 from fixtensor.tensor.operands import element
-from fixtensor.tensor.tensor import Tensor
-
-FLOAT_TYPES: dict[str, Any] = {
-    "float": np.float32,
-    "double": np.float64,
-    "float16": np.float16,
-    "bfloat16": ml_dtypes.bfloat16,
-}
+from fixtensor.tensor.tensor import Tensor, without_tensors, wrap
 
 
 def converted_feeds(
@@ -99,8 +93,8 @@ def _converted(value: Any, type_name: str, fixed: type[Fixed]) -> Value:
     if (wanted := declared_element(type_name, fixed)) is None:
         raise InvalidTypeError("the model declares no tensor type for it; export the model again")
     if not isinstance(value, Tensor):
-        if inner in FLOAT_TYPES and current_arithmetic().inputs == "declared":
-            value = _nearest_floats(value, FLOAT_TYPES[inner])
+        if inner in FLOAT_TYPES:
+            return wrap(wanted, _mantissas(value, FLOAT_TYPES[inner], format_of(fixed)))
         return Tensor(value, wanted)
     if element(value) is not wanted:
         raise InvalidTypeError(
@@ -109,34 +103,17 @@ def _converted(value: Any, type_name: str, fixed: type[Fixed]) -> Value:
     return value
 
 
-def _nearest_floats(given: Any, dtype: Any) -> Array:
-    """Round once, ties to even, as a correct parser of the numbers' text would."""
-    values = as_array(given)
-    if values.dtype == dtype or (isinstance(given, np.ndarray) and given.dtype.type is dtype):
-        return values
-    if values.dtype.kind == "f" and values.itemsize <= 8 and dtype is not ml_dtypes.bfloat16:
-        with np.errstate(over="ignore"):
-            floats = values.astype(dtype)
-        if (np.isinf(floats) == np.isinf(values)).all():
-            return floats
-    # NumPy would take these through float64, or to bfloat16 through float32, and so round twice.
-    nearest = [_nearest_float(exact_number(value), dtype) for value in values.ravel()]
-    return np.array(nearest, np.float64).reshape(values.shape)
-
-
-def _nearest_float(value: Fraction | float, dtype: Any) -> float:
-    if isinstance(value, float):
-        return value
-    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-    exponent = value.numerator.bit_length() - value.denominator.bit_length()
-    exponent -= abs(value) < Fraction(2) ** exponent
-    unit = Fraction(2) ** (max(exponent, info.minexp) - info.nmant)
-    if abs(nearest := round(value / unit) * unit) > float(info.max):
-        raise RangeError(
-            f"a value overflows the declared type {np.dtype(dtype).name}; scale the data, "
-            "or set the arithmetic's inputs to direct"
-        )
-    return float(nearest)
+def _mantissas(given: Any, declared: Any, fmt: Format) -> Integers:
+    values, arithmetic = as_array(without_tensors(given)), current_arithmetic()
+    if arithmetic.inputs == "declared" and values.dtype != declared:
+        floats = nearest_floats(values, declared)
+        if any(not isinstance(exact_number(x), float) for x in values[np.isinf(floats)]):
+            raise RangeError(
+                f"a value overflows the declared type {floats.dtype.name}; scale the data, "
+                "or set the arithmetic's inputs to direct"
+            )
+        values = floats
+    return to_mantissas(values, fmt, arithmetic, declared=declared)
 
 
 def _check_shape(shape: tuple[int, ...], declared: list[int | str | None]) -> None:

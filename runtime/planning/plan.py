@@ -10,17 +10,31 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint import hints
+from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, located
 from fixtensor.fixedpoint.scalar import Fixed
-from fixtensor.ops.registry import Operator, find_operator
+from fixtensor.fixedpoint.shapes import DType
+from fixtensor.ops.registry import Operator
 from fixtensor.runtime.graph import Graph, Node
-from fixtensor.runtime.planning.constants import Constants, moved_inputs
+from fixtensor.runtime.planning.constants import Constants
 from fixtensor.runtime.planning.feeds import declared_element
+from fixtensor.runtime.planning.index_arithmetic import is_index_float, with_index_floats
 from fixtensor.runtime.planning.intermediates import keeping
-from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value, Values, run_nodes
+from fixtensor.runtime.planning.planned_node import (
+    Observer,
+    PlannedNode,
+    Value,
+    Values,
+    moved_inputs,
+    operator_of,
+    parameter_inputs,
+    run_nodes,
+)
 from fixtensor.runtime.planning.stages import Stage, Stages
+from fixtensor.runtime.planning.value_types import ValueTypes
 from fixtensor.runtime.rewrites.fusion import fusing_advice
+from fixtensor.tensor.elements.floating import float_element
 from fixtensor.tensor.tensor import Tensor
 
 _SELECTIONS_KEPT = 8
@@ -30,18 +44,23 @@ class Plan:
     """Built and run in the current arithmetic. A run changes nothing, so threads can share it.
 
     `constants` holds the file's numbers that are used as data, in the format. A subgraph is given
-    the constants of the graph around it.
+    the plan of the graph around it. `floats` are the values that are index arithmetic.
     """
 
-    def __init__(self, graph: Graph, fixed: type[Fixed], outer: Constants | None = None) -> None:
+    def __init__(self, graph: Graph, fixed: type[Fixed], outer: Plan | None = None) -> None:
         self.inputs, self.outputs, self.fixed = graph.inputs, graph.outputs, fixed
-        known = Constants(graph, fixed, outer)
+        self._types: ValueTypes = ValueTypes(graph, outer._types if outer else None)
+        self.floats: dict[str, DType] = {}
+        if current_arithmetic().recipes != "orion":  # which has no floats
+            graph, self.floats = with_index_floats(graph, self._types)
+        known = Constants(graph, fixed, self.floats, outer._known if outer else None)
+        self._known: Constants = known
         unrounded, advice = _parameter_sources(graph), fusing_advice(graph, known.in_file)
         self._start: Values = {"": None}
         steps = []
         for node in graph.nodes:
             with located(str(node)):
-                step = _step(node, known, fixed, advice.get(node.name, ""))
+                step = self._step(node, advice.get(node.name, ""))
                 is_given = not node.inputs and node.op_type == "Constant"
                 if is_given or (unrounded.intersection(node.outputs) and known.move(step)):
                     step = replace(step, is_constant=True, given=())
@@ -51,6 +70,7 @@ class Plan:
             steps.append(step)
         self._start.update((o.name, known[o.name]) for o in graph.outputs if o.name in known)
         self.constants = known.converted
+        del self._types, self._known  # they hold the file's own arrays
 
         self.steps = list(self._finished(steps))
         varying = [step for step in self.steps if not step.is_constant]
@@ -59,6 +79,36 @@ class Plan:
             self._start.pop(name, None)  # a run with an observer computes it again
         self._stages = Stages(varying, self._start)
         self._keeping: dict[frozenset[str], Stages] = {}
+
+    def _step(self, node: Node, advice: str) -> PlannedNode:
+        operator, known = operator_of(node), self._known
+        function, keywords = operator.bound(current_arithmetic()), self._keywords(node, operator)
+        found = {i: known.parameter(name) for i, name in parameter_inputs(node).items()}
+        parameters = {position: value for position, value in found.items() if value is not None}
+        if not node.subgraphs:
+            return PlannedNode(node, operator, function, keywords, parameters, advice=advice)
+        subgraphs, taken = {}, list[str]()
+        for key, graph in node.subgraphs.items():
+            names = tuple(name for name in graph.outer_names if name not in known)
+            subgraphs[key] = functools.partial(Body, Plan(graph, self.fixed, self), names)
+            taken += names
+        outer = tuple(dict.fromkeys(taken))
+        node = replace(node, inputs=node.inputs + outer)
+        return PlannedNode(
+            node, operator, function, keywords, parameters, subgraphs=subgraphs, outer_names=outer
+        )
+
+    def _keywords(self, node: Node, operator: Operator) -> dict[str, Any]:
+        supplied = {"outputs": len(node.outputs), "fixed": self.fixed}
+        for name in self.floats.keys() & node.outputs:
+            supplied["fixed"] = float_element(self.floats[name], True)
+        wanted = operator.signature.parameters
+        keywords = {**node.attributes, **{k: v for k, v in supplied.items() if k in wanted}}
+        try:
+            operator.signature.bind(*node.inputs, **keywords)
+        except TypeError as error:
+            raise InvalidValueError(f"its inputs and attributes do not fit: {error}") from None
+        return keywords
 
     def _take_constants(self, step: PlannedNode, known: Constants) -> bool:
         """Have a step's constant inputs ready for each run; True if it needs nothing else."""
@@ -102,7 +152,14 @@ class Plan:
             if len(self._keeping) >= _SELECTIONS_KEPT:
                 self._keeping.clear()
             stages = self._keeping[names] = self._stages_keeping(names)
-        return stages.run(inputs)
+        return {key: self.shown(value) for key, value in stages.run(inputs).items()}
+
+    def shown(self, value: Value) -> Value:
+        """A node's result as users see it: index arithmetic too is in the format."""
+        if not is_index_float(value):
+            return value
+        with using(overflow="saturate"):
+            return Tensor(value.numpy(), self.fixed)
 
     def _stages_keeping(self, names: frozenset[str]) -> Stages:
         start = self._start.copy()
@@ -158,55 +215,13 @@ class Body:
         return tuple(stacks)
 
 
-def _operator(node: Node) -> Operator:
-    operator = find_operator(node.domain, node.op_type, node.opset)
-    assert operator is not None, "the loader has checked that each operator exists"
-    return operator
-
-
-def _parameter_inputs(node: Node) -> dict[int, str]:
-    operator = _operator(node)
-    roles = zip(operator.signature.parameters, node.inputs, strict=False)
-    return {i: name for i, (role, name) in enumerate(roles) if name and role in operator.parameters}
-
-
 def _parameter_sources(graph: Graph) -> set[str]:
     """The values that become parameters, as they are or after being moved."""
     names = set[str]()
     for node in reversed(graph.nodes):
-        names.update(_parameter_inputs(node).values())
+        names.update(parameter_inputs(node).values())
         for subgraph in node.subgraphs.values():
             names.update(_parameter_sources(subgraph).intersection(subgraph.outer_names))
         if names.intersection(node.outputs):
             names.update(moved_inputs(node))
     return names
-
-
-def _step(node: Node, known: Constants, fixed: type[Fixed], advice: str) -> PlannedNode:
-    operator = _operator(node)
-    function, keywords = operator.bound(current_arithmetic()), _keywords(node, operator, fixed)
-    found = {position: known.parameter(name) for position, name in _parameter_inputs(node).items()}
-    parameters = {position: value for position, value in found.items() if value is not None}
-    if not node.subgraphs:
-        return PlannedNode(node, operator, function, keywords, parameters, advice=advice)
-    subgraphs, taken = {}, list[str]()
-    for key, graph in node.subgraphs.items():
-        names = tuple(name for name in graph.outer_names if name not in known)
-        subgraphs[key] = functools.partial(Body, Plan(graph, fixed, known), names)
-        taken += names
-    outer = tuple(dict.fromkeys(taken))
-    node = replace(node, inputs=node.inputs + outer)
-    return PlannedNode(
-        node, operator, function, keywords, parameters, subgraphs=subgraphs, outer_names=outer
-    )
-
-
-def _keywords(node: Node, operator: Operator, fixed: type[Fixed]) -> dict[str, Any]:
-    supplied = {"outputs": len(node.outputs), "fixed": fixed}
-    wanted = operator.signature.parameters
-    keywords = {**node.attributes, **{k: v for k, v in supplied.items() if k in wanted}}
-    try:
-        operator.signature.bind(*node.inputs, **keywords)
-    except TypeError as error:
-        raise InvalidValueError(f"its inputs and attributes do not fit: {error}") from None
-    return keywords

@@ -14,7 +14,8 @@ from fixtensor.fixedpoint.errors import (
     unforeseen,
 )
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.ops.registry import Operator
+from fixtensor.ops.facts.moves import Moves
+from fixtensor.ops.registry import Operator, find_operator
 from fixtensor.runtime.graph import Node
 
 # A tensor, a list for a sequence, a dict for a map, or None for an empty optional.
@@ -22,6 +23,26 @@ Value: TypeAlias = Any
 Values: TypeAlias = dict[Hashable, Value]
 
 _NOT_TENSORS = {list: "a sequence", dict: "a map", type(None): "empty"}
+
+
+def operator_of(node: Node) -> Operator:
+    operator = find_operator(node.domain, node.op_type, node.opset)
+    assert operator is not None, "the loader has checked that each operator exists"
+    return operator
+
+
+def parameter_inputs(node: Node) -> dict[int, str]:
+    operator = operator_of(node)
+    roles = zip(operator.signature.parameters, node.inputs, strict=False)
+    return {i: name for i, (role, name) in enumerate(roles) if name and role in operator.parameters}
+
+
+def moved_inputs(node: Node) -> tuple[str, ...]:
+    """The inputs whose elements a node merely rearranges, if that is all it does."""
+    moves = operator_of(node).moves
+    if moves in (None, Moves.UNLESS_TRAINING):
+        return ()
+    return node.inputs if moves is Moves.ALL else node.inputs[:1]
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,10 @@ import numpy as np
 import onnx
 
 from fixtensor.fixedpoint.errors import UnsupportedError
+from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES
 from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.loading.stored_model import StoredModel
-from fixtensor.runtime.planning.feeds import FLOAT_TYPES
 
 _ONLY_FATAL = 4
 

@@ -95,7 +95,8 @@ class Trial:
             results = self._leniently(place, partial(step.run, inputs), step.advice)
         except _FAULTS:
             self._runs = False
-            if not all(isinstance(floats.get(name), np.ndarray) for name in names if name):
+            has_floats = all(isinstance(floats.get(name), np.ndarray) for name in names if name)
+            if not has_floats or self._plan.floats.keys() & names:
                 raise
             results = tuple(self._stand_in(floats[name]) if name else None for name in names)
         for name, result in zip(names, results, strict=False):
@@ -134,7 +135,8 @@ class Trial:
         tally = self._tallies[name]
         peak = tally.peak
         used = None if peak is None else int(peak).bit_length()
-        left = self._whole_bits - used if tally.is_fixed and used is not None else None
+        is_fixed = tally.is_fixed and name not in self._plan.floats
+        left = self._whole_bits - used if is_fixed and used is not None else None
         # No value is expected to be closer than one unit, ours or float32's.
         unit = max(2.0**-self._dtype.frac_bits, (peak or 0) * FLOAT32_EPSILON)
         inherited = max((self._tallies[source].error or 0 for source in node.inputs), default=0)

@@ -1,6 +1,8 @@
 """Models written in ONNX's text syntax."""
 
+import numpy as np
 import onnx.parser
+import onnxruntime
 
 import fixtensor as ft
 
@@ -10,6 +12,27 @@ def parsed(text, opset=21):
     imports = f'opset_import: ["": {opset}, "local": 1, "ai.onnx.preview": 1]'
     text = text.replace("<function", f'<domain: "local", {imports}')
     return onnx.parser.parse_model(f"<ir_version: 10, {imports}> {text}")
+
+
+def with_constants(text, opset=21, **constants):
+    """As `parsed`, with `ai.onnx.ml`, and with initializers of these arrays' own types."""
+    model = parsed(text, opset)
+    model.opset_import.add(domain="ai.onnx.ml", version=3)
+    for name, value in constants.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+    return model
+
+
+def in_floats(model, **feeds):
+    """ONNX Runtime's outputs, with each node run as it is written."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def in_fixed(model, dtype=ft.FP16x16, **feeds):
+    return [value.numpy() for value in ft.Session(model, dtype).run(None, feeds)]
 
 
 def run_text(text, dtype=ft.FP16x16, **feeds):

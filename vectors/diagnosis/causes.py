@@ -132,7 +132,7 @@ class _WatchedPlan(Plan):
     """Another plan, with a function between it and any observer."""
 
     def __init__(self, plan: Plan, watch: Callable[..., tuple[Value, ...]]) -> None:
-        self._plan, self._watch = plan, watch
+        self._plan, self._watch, self.fixed = plan, watch, plan.fixed
 
     def run(
         self, inputs: Mapping[str, Value], observer: Observer | None = None

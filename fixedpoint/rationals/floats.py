@@ -1,0 +1,57 @@
+"""Rounding to IEEE 754's types: once, with ties to even, and to infinity beyond the largest."""
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
+from fixtensor.fixedpoint.shapes import Array
+
+FLOAT_TYPES: dict[str, Any] = {
+    "float": np.float32,
+    "double": np.float64,
+    "float16": np.float16,
+    "bfloat16": ml_dtypes.bfloat16,
+}
+
+
+def layout_of(dtype: Any) -> Any:
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
+def nearest_float(value: Fraction | float, dtype: Any) -> float:
+    """A float is taken to be infinity or NaN, and stays as it is."""
+    if isinstance(value, float):
+        return value
+    layout = layout_of(dtype)
+    exponent = value.numerator.bit_length() - value.denominator.bit_length()
+    exponent -= abs(value) < Fraction(2) ** exponent
+    unit = Fraction(2) ** (max(exponent, layout.minexp) - layout.nmant)
+    if abs(nearest := round(value / unit) * unit) > float(layout.max):
+        return math.inf if nearest > 0 else -math.inf
+    return float(nearest)
+
+
+def nearest_floats(given: Any, dtype: Any) -> Array:
+    """Any numbers, as a correct parser of their text would read them."""
+    values = as_array(given)
+    if values.dtype.kind in "biu" and np.abs(values.astype(np.float64)).max(initial=0) < 2**24:
+        values = values.astype(np.float32)
+    # NumPy would take the others through float64, or to bfloat16 through float32, and round twice.
+    if values.dtype.kind == "f" and values.itemsize <= (4 if dtype == ml_dtypes.bfloat16 else 8):
+        with np.errstate(over="ignore"):
+            return values.astype(dtype, copy=False)
+    nearest = [nearest_float(exact_number(value), dtype) for value in values.ravel()]
+    return np.array(nearest, np.float64).reshape(values.shape).astype(dtype)
+
+
+def is_lowest(values: Array, dtype: Any) -> Array:
+    """Where floats would round to the lowest finite value of a type, by which models mask."""
+    layout = layout_of(dtype)
+    half_unit = 2.0 ** (layout.maxexp - layout.nmant - 2)
+    with np.errstate(over="ignore", invalid="ignore"):
+        distances = np.abs(values.astype(np.float64, copy=False) - float(layout.min))
+    return np.asarray(distances < half_unit)
