@@ -22,6 +22,7 @@ from fixtensor.tensor.tensor import Tensor
 
 if TYPE_CHECKING:
     from fixtensor import ops
+    from fixtensor.runtime.generation import generate
     from fixtensor.runtime.report import inspect
     from fixtensor.runtime.session import Session
 
@@ -41,6 +42,7 @@ __all__ = [
     "Tensor",
     "arithmetic",
     "fixed_format",
+    "generate",
     "inspect",
     "limits",
     "ops",
@@ -50,7 +52,11 @@ old_paths.keep_importable()
 
 # Loaded on first use, so that `import fixtensor` loads neither onnx nor any extra.
 _LAZY_MODULES = {"backend", "ops", "testing", "vectors"}
-_LAZY_NAMES = {"Session": "fixtensor.runtime.session", "inspect": "fixtensor.runtime.report"}
+_LAZY_NAMES = {
+    "Session": "fixtensor.runtime.session",
+    "generate": "fixtensor.runtime.generation",
+    "inspect": "fixtensor.runtime.report",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -49,12 +49,15 @@ _NORMAL = (
 )
 
 
-def _fractions(shape: Shape, seed: float) -> tuple[Exact, Exact]:
+def uniform_fractions(shape: Shape, seed: float, first: int = 0) -> tuple[Exact, Exact]:
+    """u and v, for the elements from number `first` on."""
     if min(shape, default=0) < 0:
         raise InvalidValueError(f"a shape cannot have negative sizes, as {list(shape)} has")
     check_size(shape)
     key = int(np.float64(seed + 0.0).view(np.uint64))
-    blocks = np.random.Philox(key=key).random_raw(4 * math.prod(shape)).reshape(*shape, 4)
+    blocks = (
+        np.random.Philox(key=key, counter=first).random_raw(4 * math.prod(shape)).reshape(*shape, 4)
+    )
     words = Integers(blocks, 64)
     u, v = (Exact((words[..., i] << 64) + words[..., i + 1], 1 << 128) for i in (0, 2))
     return u, v
@@ -83,7 +86,7 @@ def random_uniform(
     first, end = (math.ceil(parameter(bound, like).item() * one) for bound in (low, high))
     if end < first:
         raise InvalidValueError(f"low must not be above high, as {low} is above {high}")
-    u, _ = _fractions(int_list(shape, "shape"), seed)
+    u, _ = uniform_fractions(int_list(shape, "shape"), seed)
     return rounded(Exact((u * (end - first)).mantissas(0, "floor") + first, one), like)
 
 
@@ -115,7 +118,7 @@ def random_normal(
     """Normal values, by the method of Box and Muller."""
     like = zero_of(_format(dtype, fixed))
     bits = working_bits(like.dtype)
-    u, v = _fractions(int_list(shape, "shape"), seed)
+    u, v = uniform_fractions(int_list(shape, "shape"), seed)
     radius = (approximate("log", 1 - u, 2 * bits) * -2).sqrt(bits).quantized(bits)
     pi: Fraction = approximate("acos", Exact(Integers.of(-1)), bits).item()
     normal = radius * approximate("cos", v * (2 * pi), bits)
@@ -145,7 +148,7 @@ def bernoulli(x: AnyTensor, *, dtype: Any = None, seed: float = 0) -> AnyTensor:
         (chances < 0) | (chances > 1),
         lambda index: domain_error("Bernoulli", chances.item(index), index),
     )
-    u, _ = _fractions(x.shape, seed)
+    u, _ = uniform_fractions(x.shape, seed)
     return Tensor((u < chances).array).astype(fixed if dtype is None else dtype_of(dtype, fixed))
 
 
@@ -164,6 +167,6 @@ def multinomial(
         raise InvalidValueError(f"expected (batch, classes) with some classes, not shape {x.shape}")
     scores, keep = masked_values(x)
     running = Exact(softmax(scores, (1,), fixed.frac_bits, keep).numerator).cumsum(1)
-    u, _ = _fractions((len(x), sample_size), seed)
+    u, _ = uniform_fractions((len(x), sample_size), seed)
     marks = (u * running[:, -1:]).mantissas(0, "floor")
     return Tensor(count_at_most(running.numerator, marks)).astype(dtype_of(dtype, fixed))
