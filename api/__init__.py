@@ -51,7 +51,7 @@ __all__ = [
 old_paths.keep_importable()
 
 # Loaded on first use, so that `import fixtensor` loads neither onnx nor any extra.
-_LAZY_MODULES = {"backend", "ops", "testing", "vectors"}
+_LAZY_MODULES = {"backend", "ops", "receipts", "testing", "vectors"}
 _LAZY_NAMES = {
     "Session": "fixtensor.runtime.session",
     "generate": "fixtensor.runtime.generation",

@@ -175,6 +175,12 @@ batch_size_option = click.option(
     help="Run this many rows at a time. By default rows are split only where no bit can change.",
 )
 
+receipt_option = click.option(
+    "--receipt",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write a receipt, with which others can check the run.",
+)
+
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Run the batches on the Dask cluster at this address."
 )

@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.formats import format_named
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
 from fixtensor.runtime.analysis.compatibility import warn_of_unpromised
 from fixtensor.runtime.batching.executors import run_batches
-from fixtensor.runtime.graph import ValueInfo
+from fixtensor.runtime.graph import Graph, ValueInfo
 from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import ModelSource, read_model
 from fixtensor.runtime.loading.stored_model import StoredModel
@@ -138,6 +138,11 @@ class Session:
 
 def model_of(session: Session) -> StoredModel:
     return session._model
+
+
+def graph_of(session: Session) -> Graph:
+    """The model before fusing, loaded anew, since a session keeps only rounded weights."""
+    return to_graph(session._model)
 
 
 def plan_of(session: Session) -> Plan:

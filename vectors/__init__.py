@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fixtensor.vectors.circuits.widths import node_widths
     from fixtensor.vectors.diagnosis.witness_diff import diff_witness
     from fixtensor.vectors.exporting import export
+    from fixtensor.vectors.folder.digest import digest
     from fixtensor.vectors.folder.reader import VectorFolder
     from fixtensor.vectors.suites import lookup_table, operator_suite
 
@@ -19,6 +20,7 @@ __all__ = [
     "MismatchError",
     "VectorFolder",
     "diff_witness",
+    "digest",
     "export",
     "lookup_table",
     "node_widths",
@@ -34,6 +36,7 @@ _MODULES = {
     "MismatchError": "case",
     "VectorFolder": "folder.reader",
     "diff_witness": "diagnosis.witness_diff",
+    "digest": "folder.digest",
     "export": "exporting",
     "lookup_table": "suites",
     "node_widths": "circuits.widths",

@@ -14,11 +14,20 @@ from fixtensor.vectors.checking.verification import check_case
 from fixtensor.vectors.circuits.fields import Field, prime_field
 from fixtensor.vectors.circuits.signals import Selection
 from fixtensor.vectors.circuits.target_files import FieldExport, TargetExport
+from fixtensor.vectors.folder.manifest import NodeHashes
 from fixtensor.vectors.folder.writer import FolderWriter, writing
 from fixtensor.vectors.runs import lazy_trace, named_outputs
 
 # One feed of many samples, or an item for each case.
 Cases = Feed | Batches | Iterable[Feed | Case]
+
+
+class NodeCases(list[Feed]):
+    """The inputs of a node that was cut out of a model, with its hashes for the manifest."""
+
+    def __init__(self, feeds: Iterable[Feed], node: NodeHashes) -> None:
+        super().__init__(feeds)
+        self.node = node
 
 
 def export(
@@ -32,6 +41,7 @@ def export(
     expect: Selection | None = None,
     signed: bool = False,
     trace: bool = False,
+    weights_as_text: bool | None = None,
     comment: str = "",
     force: bool = False,
     batch_size: int | None = None,
@@ -42,7 +52,8 @@ def export(
 
     `cases` is one feed, whose samples each become a case, or an iterable with a feed or a `Case`
     for each. `force` lets it replace an earlier vector folder. `progress` is told of each further
-    case done.
+    case done. `weights_as_text` says whether parameters.jsonl is filled; by default it is, for up
+    to about a million weights.
 
     A `target` adds the files that its tool reads. `signals` and `expect` choose the circuit's
     inputs and outputs, by default the model's; `signed` writes them with a sign, not as residues.
@@ -64,7 +75,16 @@ def export(
                 progress(1)
 
     recorded = extra.field if extra else None
-    with writing(session, folder, field=recorded, comment=comment, force=force) as writer:
+    node = cases.node if isinstance(cases, NodeCases) else None
+    with writing(
+        session,
+        folder,
+        field=recorded,
+        node=node,
+        parameters=weights_as_text,
+        comment=comment,
+        force=force,
+    ) as writer:
         if extra:
             for name, text in extra.files(stored(writer)):
                 writer.write(name, text)

@@ -10,11 +10,13 @@ from fixtensor.cli.main import MISMATCH
 from fixtensor.cli.output.terminal import printable
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.vectors.diagnosis.witness_diff import Diff, cause_lines, finding, unchecked_words
+from fixtensor.vectors.receipts import disputes
+from fixtensor.vectors.receipts.receipt import is_receipt
 
 
 @click.command("diff")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@click.argument("witness", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="A", type=click.Path(path_type=Path))
+@click.argument("witness", metavar="B", type=click.Path(path_type=Path))
 @click.option("--sym", type=click.Path(path_type=Path), help="The .sym file of a snarkjs witness.")
 @click.option("--case", metavar="ID", help="The case to compare with. By default the nearest.")
 @click.option(
@@ -27,11 +29,26 @@ from fixtensor.vectors.diagnosis.witness_diff import Diff, cause_lines, finding,
 @click.option("--field", metavar="FIELD", help="The witness's field, if not the folder's.")
 @options.limit_option
 def command(folder: Path, witness: Path, **settings: Any) -> None:
-    """Name the first value in which a circuit's witness differs, and look for the cause.
+    """Name the first node or value in which two runs differ.
 
-    WITNESS is a snarkjs witness (.wtns or JSON) or public.json, an ezkl witness, or a JSON object
-    of integers by name.
+    A and B are two receipts, two vector folders or two JSON outputs of `run`; or a receipt and the
+    folder of one of its nodes.
+
+    Or A is a vector folder and B a circuit's witness, and the cause is looked for too. That is a
+    snarkjs witness (.wtns or JSON) or public.json, an ezkl witness, or a JSON object of integers
+    by name.
     """
+    if not (folder.is_file() or witness.is_dir() or is_receipt(witness)):
+        _diff_witness(folder, witness, **settings)
+    elif any(settings.values()):
+        raise click.UsageError("--sym, --case, --signal and --field go with a circuit's witness")
+    else:
+        found = disputes.diff(folder, witness)
+        click.echo("\n".join(map(printable, found or ["they agree"])))
+        click.get_current_context().exit(MISMATCH if found else 0)
+
+
+def _diff_witness(folder: Path, witness: Path, **settings: Any) -> None:
     diff = Diff(folder, witness, **settings)
     click.echo(printable(finding(diff.comparison)))
     if first := diff.comparison.difference:

@@ -12,6 +12,7 @@ from fixtensor.cli.output.terminal import printable
 from fixtensor.cli.readers.tokenizer import Vocabulary
 from fixtensor.runtime.generation import generate
 from fixtensor.runtime.session import Session
+from fixtensor.vectors.receipts.issuing import of_generation
 
 
 @click.command("generate")
@@ -53,6 +54,7 @@ from fixtensor.runtime.session import Session
 )
 @click.option("--seed", type=int, default=0, show_default=True, help="The seed of the draws.")
 @click.option("--json", "as_json", is_flag=True, help="Print the token ids and the text as JSON.")
+@options.receipt_option
 @options.session_options
 def command(
     model: Path,
@@ -60,9 +62,11 @@ def command(
     prompt: str,
     end_tokens: tuple[int, ...],
     as_json: bool,
+    receipt: Path | None,
     **given: Any,
 ) -> None:
     """Continue a text with a language model, alike on every machine."""
+    options.check_not_an_input(receipt, model, [str(tokenizer)])
     vocabulary = Vocabulary(tokenizer)
     ends = end_tokens or vocabulary.end_tokens(model)
     session = Session(model, given.pop("dtype"), given.pop("arithmetic"), fuse=given.pop("fuse"))
@@ -75,6 +79,8 @@ def command(
         for piece in pieces:
             click.echo(_harmless(piece), nl=False)
         click.echo()
+    if receipt:
+        of_generation(generation).save(receipt)
 
 
 def _harmless(text: str) -> str:

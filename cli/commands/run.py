@@ -1,5 +1,7 @@
 """`fixtensor run`."""
 
+from collections.abc import Iterator
+from concurrent.futures import Executor
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -8,13 +10,14 @@ import click
 
 from fixtensor.cli import options
 from fixtensor.cli.output.preview import Preview
-from fixtensor.cli.output.results import Results
+from fixtensor.cli.output.results import Piece, Results
 from fixtensor.cli.output.sinks import file_sink, suffix_of
 from fixtensor.cli.output.terminal import progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.runtime.batching.executors import answered
 from fixtensor.runtime.batching.splitting import Batches
 from fixtensor.runtime.session import Session
+from fixtensor.vectors.receipts.issuing import ReceiptedRun, receipt_batches
 
 
 @click.command("run", epilog=options.INPUT_HELP)
@@ -27,6 +30,7 @@ from fixtensor.runtime.session import Session
     help="Write every output to this .npz, .json or .csv file.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the mantissas and digest as JSON.")
+@options.receipt_option
 @options.session_options
 @options.table_options
 @options.batch_size_option
@@ -36,30 +40,45 @@ def command(
     files: tuple[str, ...],
     output: Path | None,
     as_json: bool,
+    receipt: Path | None,
     style: TableStyle,
     batch_size: int | None,
     scheduler: str | None,
     **settings: Any,
 ) -> None:
     """Run a model, and print its outputs and their digest."""
-    session = Session(model, **settings)
-    batches = Batches(session, read_inputs(files, session, style), batch_size)
-    names, preview = [info.name for info in session.get_outputs()], Preview()
-    options.check_not_an_input(output, model, files)
+    if receipt and scheduler:
+        raise click.UsageError("leave out --receipt or --scheduler")
+    if receipt and output and receipt.resolve() == output.resolve():
+        raise click.UsageError("give the receipt and the outputs a file each")
+    session, preview = Session(model, **settings), Preview()
+    cut = receipt_batches if receipt else Batches
+    batches = cut(session, read_inputs(files, session, style), batch_size)
+    receipted = ReceiptedRun(session, batches) if receipt else None
+    for written in (output, receipt):
+        options.check_not_an_input(written, model, files)
     with closing(Results(as_json or suffix_of(output) == ".json")) as results:
         with (
             file_sink(output, results) as write,
             options.executor_for(scheduler, session) as executor,
             progress_bar("rows", batches.rows if len(batches) > 1 else 0) as advance,
         ):
-            for batch, (_, values) in enumerate(answered(session, batches, executor)):
-                piece = {n: batches.joinable(v, batch) for n, v in zip(names, values, strict=True)}
+            pieces = receipted.pieces() if receipted else _pieces(session, batches, executor)
+            for batch, piece in enumerate(pieces):
                 results.add(piece)
                 preview.add(piece)
                 write(piece)
                 advance(len(batches.span(batch)))
+            if receipt and receipted:
+                receipted.receipt(results.digest).save(receipt)
         if as_json:
             for text in results.json_text():
                 click.echo(text, nl=False)
         else:
             click.echo("\n".join(preview.lines(results)))
+
+
+def _pieces(session: Session, batches: Batches, executor: Executor | None) -> Iterator[Piece]:
+    names = [info.name for info in session.get_outputs()]
+    for batch, (_, values) in enumerate(answered(session, batches, executor)):
+        yield {name: batches.joinable(x, batch) for name, x in zip(names, values, strict=True)}

@@ -9,7 +9,8 @@ import click
 
 from fixtensor.cli import options
 from fixtensor.cli.output.terminal import counted, printable, progress_bar
-from fixtensor.cli.readers import read_inputs
+from fixtensor.cli.readers import TableStyle, read_inputs
+from fixtensor.fixedpoint.arithmetic import CHOICES
 from fixtensor.runtime.batching.splitting import Batches
 from fixtensor.runtime.session import Session
 from fixtensor.vectors import export, lookup_table, operator_suite
@@ -17,12 +18,26 @@ from fixtensor.vectors.circuits.fields import FIELDS
 from fixtensor.vectors.circuits.target_files import SIGNALS, WIDTHS
 from fixtensor.vectors.circuits.targets import target_names
 from fixtensor.vectors.exporting import count_cases
+from fixtensor.vectors.receipts.checking import batches_for, session_for
+from fixtensor.vectors.receipts.cutting import cut_node
+from fixtensor.vectors.receipts.issuing import receipt_batches
+from fixtensor.vectors.receipts.receipt import Receipt
 
 _TABLE_OPTIONS = ("columns", "encoding", "decimal", "header")
+_CHOICES = tuple(f"choice_{name}" for name in CHOICES)
 # Options that mean something only beside another, or only without it.
-_NEEDS = {"attribute": "op", "seed": "op", "random": "op", "table": "op", "step": "table"}
+_NEEDS = {
+    "attribute": "op",
+    "seed": "op",
+    "random": "op",
+    "table": "op",
+    "step": "table",
+    "receipt": "node",
+}
 _EXCLUDES = {
-    "op": ("fuse", "fuse_only", "batch_size", "scheduler", *_TABLE_OPTIONS),
+    "op": ("fuse", "fuse_only", "batch_size", "scheduler", "node", *_TABLE_OPTIONS),
+    "node": ("scheduler",),
+    "receipt": ("dtype", "arithmetic", "fuse", "fuse_only", "batch_size", *_CHOICES),
     "table": ("seed", "random"),
     "trace": ("scheduler",),
 }
@@ -41,6 +56,17 @@ _EXCLUDES = {
     help="The folder to create.",
 )
 @click.option("--trace", is_flag=True, help="Add every node's inputs, outputs and hints.")
+@click.option("--node", metavar="NAME", help="Cut this node out, as a model of its own.")
+@click.option(
+    "--receipt",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Cut it from this receipt's run: in its settings, and on its tokens if it has any.",
+)
+@click.option(
+    "--weights-as-text/--no-weights-as-text",
+    default=None,
+    help="Write the weights to parameters.jsonl too. By default only up to about a million.",
+)
 @click.option("--force", is_flag=True, help="Replace an earlier vector folder, and all within it.")
 @click.option(
     "--target",
@@ -102,10 +128,14 @@ def command(model: Path | None, files: tuple[str, ...], folder: Path, **given: A
     cases: Any
     if model is None:
         session, cases = _without_model(**given)
+    elif given["receipt"]:
+        session, cases = _of_receipt(Receipt.load(given["receipt"]), model, files, given["style"])
     else:
         session = Session(model, given["dtype"], given["arithmetic"], fuse=given["fuse"])
-        inputs = read_inputs(files, session, given["style"])
-        cases = Batches(session, inputs, given["batch_size"])
+        cut = Batches if given["node"] is None else receipt_batches
+        cases = cut(session, read_inputs(files, session, given["style"]), given["batch_size"])
+    if given["node"] is not None:
+        session, cases = cut_node(session, cases, given["node"])
     with (
         options.executor_for(given["scheduler"], session) as executor,
         progress_bar("cases", _count(cases)) as advance,
@@ -119,6 +149,7 @@ def command(model: Path | None, files: tuple[str, ...], folder: Path, **given: A
             executor=executor,
             progress=advance,
             **{name: given[name] for name in ("target", "field", "signed", "trace", "force")},
+            weights_as_text=given["weights_as_text"],
         )
     click.echo(f"wrote {counted(count, 'case')} to {folder}")
     _summarise(folder, given["target"])
@@ -131,7 +162,16 @@ def _check_combination(context: click.Context) -> None:
         if _NEEDS.get(name, name) not in used:
             raise click.UsageError(f"--{name} goes with --{_NEEDS[name]}")
         for other in used.intersection(_EXCLUDES.get(name, ())):
-            raise click.UsageError(f"leave out --{name} or --{other.replace('_', '-')}")
+            flag = other.removeprefix("choice_").replace("_", "-")
+            raise click.UsageError(f"leave out --{name} or --{flag}")
+
+
+def _of_receipt(
+    receipt: Receipt, model: Path, files: tuple[str, ...], style: TableStyle
+) -> tuple[Session, Batches]:
+    session = session_for(receipt, model)
+    feed = read_inputs(files, session, style) if files else None
+    return session, batches_for(receipt, session, feed)
 
 
 def _without_model(op: str, table: tuple[str, str] | None, **given: Any) -> tuple[Session, Any]:

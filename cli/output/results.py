@@ -7,12 +7,11 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from fixtensor.fixedpoint.errors import located
 from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.tensor.tensor import AnyTensor, Tensor
-from fixtensor.vectors.folder.digest import OutputDigest, digest
-from fixtensor.vectors.folder.encoding import as_tensor, encode_value
+from fixtensor.vectors.folder.digest import RunDigest
+from fixtensor.vectors.folder.encoding import as_tensor
 from fixtensor.vectors.folder.json_lines import compact
 
 # The outputs of one batch, by name, each ready to follow the last along its first axis.
@@ -28,25 +27,19 @@ def spool() -> IO[bytes]:
 
 class Results:
     def __init__(self, keeps_json: bool) -> None:
-        self.outputs: dict[str, OutputDigest] = {}
+        self._digest = RunDigest()
+        self.outputs = self._digest.outputs
         self._texts: dict[str, IO[bytes]] | None = defaultdict(spool) if keeps_json else None
 
     def add(self, piece: Piece) -> None:
-        for name, value in piece.items():
-            encoded = encode_value(value)
-            if name in self.outputs:
-                with located(f"output {name!r}"):
-                    self.outputs[name].extend_shape(encoded)
-            else:
-                self.outputs[name] = OutputDigest(encoded)
-            text = self.outputs[name].add_elements(encoded)
+        for name, text in self._digest.add(piece).items():
             if self._texts is not None:
                 with file_errors("hold the outputs in a temporary file"):
                     self._texts[name].write(text)
 
     @property
     def digest(self) -> str:
-        return digest(self.outputs)
+        return self._digest.hexdigest()
 
     def json_text(self) -> Iterator[bytes]:
         assert self._texts is not None

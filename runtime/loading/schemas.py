@@ -46,6 +46,12 @@ def check_node(node: Node) -> None:
             raise InvalidTypeError(f"attribute {name!r} must be of type {kind}, not {value!r:.60}")
 
 
+def attribute_type(node: Node, name: str) -> Any:
+    """Its code in `AttributeProto`; None where the operator has no schema."""
+    schema = _schema(node.domain, node.op_type, node.opset)
+    return None if schema is None else int(schema.attributes[name].type)  # type: ignore[call-overload]
+
+
 @cache
 def _schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
     """None where the installed onnx is too old to know the opset."""

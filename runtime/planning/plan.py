@@ -20,7 +20,7 @@ from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.planning.constants import Constants
 from fixtensor.runtime.planning.feeds import declared_element
 from fixtensor.runtime.planning.index_arithmetic import is_index_float, with_index_floats
-from fixtensor.runtime.planning.intermediates import keeping
+from fixtensor.runtime.planning.intermediates import WATCHER, Watcher, keeping, watched
 from fixtensor.runtime.planning.planned_node import (
     Observer,
     PlannedNode,
@@ -168,6 +168,15 @@ class Plan:
             run_nodes(keeping(folded, names), values := start.copy())
             start.update((name, values[name]) for name in names if name in values)
         return Stages(keeping(self._stages.nodes, names), start)
+
+    def run_watched(self, inputs: Mapping[str, Value], watcher: Watcher) -> dict[str, Value]:
+        """Run, and show the results of all nodes but those that were computed at load."""
+        values = self._watched_stages.run({**inputs, WATCHER: watcher})
+        return {output.name: values[output.name] for output in self.outputs}
+
+    @functools.cached_property
+    def _watched_stages(self) -> Stages:
+        return Stages(list(watched(self._stages.nodes)), self._start)
 
     def stepwise(
         self, inputs: Mapping[str, Value], observer: Observer

@@ -16,10 +16,11 @@ SURFACE = {
         FixtensorError FixtensorWarning Session Tensor arithmetic fixed_format generate inspect
         limits ops""",
     "fixtensor.backend": "is_compatible prepare run_model run_node supports_device",
+    "fixtensor.receipts": "Receipt cut_node diff of_generation run verify",
     "fixtensor.testing": """assert_close assert_identical formats mantissas roundings scalars
         tensors""",
-    "fixtensor.vectors": """Case Field MismatchError VectorFolder diff_witness export lookup_table
-        node_widths operator_suite prime_field verify""",
+    "fixtensor.vectors": """Case Field MismatchError VectorFolder diff_witness digest export
+        lookup_table node_widths operator_suite prime_field verify""",
 }
 
 

@@ -1,5 +1,8 @@
 """A language model of one layer and twelve tokens, with Optimum's names and a key-value cache."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 from onnx import numpy_helper
 
@@ -49,12 +52,16 @@ def tiny_decoder():
 
 def write_tokenizer(path):
     """Token 0 ends the text, and the bytes of one letter are spread over tokens 10 and 11."""
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-
     pieces = ["</s>", *"abcdefg", "Ġ", "ě", "Ã", "©"]  # the last four: a space, ESC, and é's bytes
-    tokenizer = Tokenizer(models.BPE({piece: number for number, piece in enumerate(pieces)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(["</s>"])
-    tokenizer.save(str(path))
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    as_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
+    vocabulary = {piece: number for number, piece in enumerate(pieces)}
+    document = {
+        "version": "1.0",
+        "added_tokens": [{"id": 0, "content": "</s>", "special": True, **flags}],
+        "pre_tokenizer": as_bytes,
+        "decoder": as_bytes,
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
+    }
+    Path(path).write_text(json.dumps(document))
     return path

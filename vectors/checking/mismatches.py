@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +16,23 @@ from fixtensor.tensor.operands import element
 from fixtensor.vectors.folder.encoding import as_tensor
 
 
-def _unequal(place: str, stored: object, computed: object) -> Iterator[str]:
-    if stored != computed:
-        yield f"{place}: stored {stored!r}, computed {computed!r}"
+class Sides(NamedTuple):
+    """The words for the two things that are compared."""
+
+    values: str = "stored {!r}, computed {!r}"
+    only_first: str = "is not computed"
+    only_second: str = "is missing"
+
+
+_STORED_AND_COMPUTED = Sides()
+TWO_RECORDS = Sides("{!r} and {!r}", "is only in the first", "is only in the second")
+
+
+def _unequal(
+    place: str, a: object, b: object, sides: Sides = _STORED_AND_COMPUTED
+) -> Iterator[str]:
+    if a != b:
+        yield f"{place}: {sides.values.format(a, b)}"
 
 
 def _kind(value: Value) -> str:
@@ -28,34 +43,37 @@ def _kind(value: Value) -> str:
     return element(as_tensor(value)).name
 
 
-def in_arrays(place: str, stored: Array, computed: Array) -> Iterator[str]:
-    if stored.shape != computed.shape:
-        yield from _unequal(f"the shape of {place}", list(stored.shape), list(computed.shape))
-    elif (unequal := np.asarray(stored != computed)).any():
+def in_arrays(place: str, a: Array, b: Array, sides: Sides = _STORED_AND_COMPUTED) -> Iterator[str]:
+    if a.shape != b.shape:
+        yield from _unequal(f"the shape of {place}", list(a.shape), list(b.shape), sides)
+    elif (unequal := np.asarray(a != b)).any():
         position = int(unequal.argmax())
-        index = tuple(map(int, np.unravel_index(position, stored.shape)))
-        yield from _unequal(place + at_index(index), stored.item(position), computed.item(position))
+        index = tuple(map(int, np.unravel_index(position, a.shape)))
+        yield from _unequal(place + at_index(index), a.item(position), b.item(position), sides)
 
 
-def in_values(place: str, stored: Value, computed: Value) -> Iterator[str]:
-    if _kind(stored) != _kind(computed):
-        yield from _unequal(f"the type of {place}", _kind(stored), _kind(computed))
-    elif isinstance(stored, list | tuple):
-        yield from in_named(f"{place}, item", dict(enumerate(stored)), dict(enumerate(computed)))
-    elif isinstance(stored, Mapping):
-        yield from in_named(f"{place}, key", stored, computed)
-    elif stored is not None:
-        yield from in_arrays(place, as_tensor(stored).raw, as_tensor(computed).raw)
+def in_values(place: str, a: Value, b: Value, sides: Sides = _STORED_AND_COMPUTED) -> Iterator[str]:
+    if _kind(a) != _kind(b):
+        yield from _unequal(f"the type of {place}", _kind(a), _kind(b), sides)
+    elif isinstance(a, list | tuple):
+        yield from in_named(f"{place}, item", dict(enumerate(a)), dict(enumerate(b)), sides)
+    elif isinstance(a, Mapping):
+        yield from in_named(f"{place}, key", a, b, sides)
+    elif a is not None:
+        yield from in_arrays(place, as_tensor(a).raw, as_tensor(b).raw, sides)
 
 
 def in_named(
-    role: str, stored: Mapping[Value, Value], computed: Mapping[Value, Value]
+    role: str,
+    a: Mapping[Value, Value],
+    b: Mapping[Value, Value],
+    sides: Sides = _STORED_AND_COMPUTED,
 ) -> Iterator[str]:
-    for name in dict.fromkeys([*computed, *stored]):
-        if name in stored and name in computed:
-            yield from in_values(f"{role} {name!r}", stored[name], computed[name])
+    for name in dict.fromkeys([*b, *a]):
+        if name in a and name in b:
+            yield from in_values(f"{role} {name!r}", a[name], b[name], sides)
         else:
-            yield f"{role} {name!r} is {'missing' if name in computed else 'not computed'}"
+            yield f"{role} {name!r} {sides.only_first if name in a else sides.only_second}"
 
 
 def in_traces(

@@ -13,8 +13,10 @@ from fixtensor.vectors.case import ERROR_REASONS, Case, MismatchError, reason_fo
 from fixtensor.vectors.checking import mismatches
 from fixtensor.vectors.folder.checksums import check_checksums
 from fixtensor.vectors.folder.encoding import encode_parameter, member
+from fixtensor.vectors.folder.manifest import MANIFEST
 from fixtensor.vectors.folder.parameters import exact_parameters, quantised_parameters
 from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
+from fixtensor.vectors.hashing.runs import HashedRuns
 from fixtensor.vectors.runs import lazy_trace, named_outputs
 
 
@@ -36,8 +38,19 @@ def verify(
             check_case(stored.session, case)
             if progress:
                 progress(1)
+        check_cut(stored)
     check_checksums(stored.path)
     return len(stored)
+
+
+def check_cut(stored: VectorFolder) -> None:
+    """A node that was cut out of a model must have the hashes that tie it to a receipt."""
+    if claimed := stored.manifest.node:
+        runs = HashedRuns(stored.session)
+        for case in streamed_cases(stored):
+            runs.run(case.inputs)
+        if runs.nodes().get(claimed.name) != claimed:
+            raise MismatchError(f"{claimed} does not have the hashes in {MANIFEST}")
 
 
 def _forbid(found: Iterator[str]) -> None:

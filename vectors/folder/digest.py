@@ -3,7 +3,9 @@
 import hashlib
 from collections.abc import Mapping
 
-from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.errors import InvalidValueError, located
+from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.vectors.folder.encoding import encode_value
 from fixtensor.vectors.folder.json_lines import Json, compact
 
 
@@ -47,6 +49,39 @@ class OutputDigest:
         return self.head if self.key is None else {**self.head, self.key: elements.hexdigest()}
 
 
-def digest(outputs: Mapping[str, OutputDigest]) -> str:
-    summaries = {name: output.summary() for name, output in outputs.items()}
-    return hashlib.sha256(compact(summaries).encode()).hexdigest()
+class RunDigest:
+    def __init__(self) -> None:
+        self.outputs: dict[str, OutputDigest] = {}
+
+    def add(self, piece: Mapping[str, Value]) -> dict[str, bytes]:
+        """Take a batch's outputs, and return the text that each adds to its array of elements."""
+        texts = {}
+        for name, value in piece.items():
+            encoded = encode_value(value)
+            if name in self.outputs:
+                with located(f"output {name!r}"):
+                    self.outputs[name].extend_shape(encoded)
+            else:
+                self.outputs[name] = OutputDigest(encoded)
+            texts[name] = self.outputs[name].add_elements(encoded)
+        return texts
+
+    def hexdigest(self) -> str:
+        summaries = {name: output.summary() for name, output in self.outputs.items()}
+        return hashlib.sha256(compact(summaries).encode()).hexdigest()
+
+
+def digest(outputs: Mapping[str, Value]) -> str:
+    """The SHA-256 that `fixtensor run` prints for these outputs, and that a receipt holds.
+
+    Args:
+        outputs: A run's outputs by name, in the model's order.
+
+    Example:
+        >>> import fixtensor as ft
+        >>> ft.vectors.digest({"y": ft.Tensor([1.5, -2], ft.FP16x16)})
+        '40447b3e451e05d3...'
+    """
+    whole = RunDigest()
+    whole.add(outputs)
+    return whole.hexdigest()

@@ -43,6 +43,12 @@ def optional(document: Json, key: str, kind: type[T]) -> T | None:
     return None if document.get(key) is None else member(document, key, kind)
 
 
+def sha256_member(document: Json, key: str) -> str:
+    if not re.fullmatch("[0-9a-f]{64}", found := member(document, key, str)):
+        raise InvalidValueError(f"{key!r} is not a SHA-256 in lower-case hex")
+    return found
+
+
 # Arrays and values
 
 
@@ -117,7 +123,7 @@ def _encode_named(values: Mapping[str, Value], parameters: Container[str] = ()) 
     )
 
 
-def _decode_named(
+def decode_named(
     document: Json, key: str, decode: Callable[[Json], Value] = decode_value
 ) -> dict[str, Value]:
     values = {}
@@ -192,8 +198,8 @@ def decode_case(document: Json, parameter: Callable[[str], Value]) -> Case:
             raise InvalidValueError("a verdict is 'valid', or 'reject' with a reason")
         trace = optional(document, "trace", list)
         return Case(
-            _decode_named(document, "inputs"),
-            _decode_named(document, "outputs") if "outputs" in document else None,
+            decode_named(document, "inputs"),
+            decode_named(document, "outputs") if "outputs" in document else None,
             document["id"],
             optional(document, "comment", str) or "",
             tuple(optional(document, "flags", list) or ()),
@@ -212,10 +218,10 @@ def _decode_node(document: Json, parameter: Callable[[str], Value]) -> NodeTrace
         return NodeTrace(
             document["name"],
             member(document, "op_type", str),
-            _decode_named(document, "inputs", decode),
-            _decode_named(document, "outputs", decode),
+            decode_named(document, "inputs", decode),
+            decode_named(document, "outputs", decode),
             tuple(map(_decode_hint, member(document, "hints", list))),
-            _decode_named(document, "inner_hints", _decode_hint)
+            decode_named(document, "inner_hints", _decode_hint)
             if "inner_hints" in document
             else {},
         )

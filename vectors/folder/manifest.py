@@ -9,7 +9,7 @@ from fixtensor.fixedpoint.arithmetic import CHOICES, Arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.runtime.rewrites.patterns import FIRST_PATTERNS, PATTERNS
-from fixtensor.vectors.folder.encoding import integer, member, optional
+from fixtensor.vectors.folder.encoding import integer, member, optional, sha256_member
 from fixtensor.vectors.folder.json_lines import Json
 
 FORMAT, VERSION = "fixtensor-vectors", 1
@@ -34,6 +34,23 @@ class StoredField(NamedTuple):
     prime: int
 
 
+class NodeHashes(NamedTuple):
+    """A node's entry in a receipt."""
+
+    name: str
+    op_type: str
+    given: str
+    result: str
+
+    def __str__(self) -> str:
+        return f"node {self.name!r} ({self.op_type})"
+
+    @classmethod
+    def decode(cls, document: Json) -> "NodeHashes":
+        names = (member(document, key, str) for key in ("name", "op_type"))
+        return cls(*names, sha256_member(document, "given"), sha256_member(document, "result"))
+
+
 @dataclass(frozen=True)
 class Manifest:
     dtype: Format
@@ -46,6 +63,9 @@ class Manifest:
     comment: str = ""
     patterns: tuple[str, ...] = FIRST_PATTERNS
     """What `fuse` stands for, if it is set."""
+    has_parameters: bool = True
+    node: NodeHashes | None = None
+    """Set if the model is one node, cut out of a larger one."""
 
     def encode(self) -> Json:
         field = self.field and {"name": self.field.name, "prime": str(self.field.prime)}
@@ -54,12 +74,13 @@ class Manifest:
             "format": FORMAT,
             "version": VERSION,
             **({"comment": self.comment} if self.comment else {}),
-            "dtype": {"name": self.dtype.name, **asdict(self.dtype)},
-            "arithmetic": asdict(self.arithmetic),
+            **encode_numbers(self.dtype, self.arithmetic),
             "fuse": self.fuse,
             **({"patterns": list(self.patterns)} if self.fuse else {}),
             "field": field,
             "model": {"sha256": self.model_sha256, **weights},
+            **({} if self.has_parameters else {"parameters": False}),
+            **({"node": self.node._asdict()} if self.node else {}),
             "cases": self.cases,
         }
 
@@ -72,17 +93,11 @@ class Manifest:
                 f"the folder has format version {document['version']}, and this fixtensor reads "
                 f"up to {VERSION}; upgrade fixtensor"
             )
-        choices = member(document, "arithmetic", dict)
-        for name, choice in choices.items():
-            if choice not in CHOICES.get(name, ()):
-                raise UnsupportedError(
-                    f"this fixtensor has no arithmetic with {name}={choice!r}; upgrade fixtensor"
-                )
-        dtype, model = member(document, "dtype", dict), member(document, "model", dict)
-        field = optional(document, "field", dict)
+        model, field = member(document, "model", dict), optional(document, "field", dict)
+        node = optional(document, "node", dict)
         return cls(
-            Format(member(dtype, "frac_bits", int), member(dtype, "magnitude_bits", int)),
-            Arithmetic(**choices),  # a choice that is newer than the folder keeps its default
+            decode_format(document),
+            decode_arithmetic(document),
             member(document, "fuse", bool),
             None
             if field is None
@@ -91,15 +106,10 @@ class Manifest:
             optional(model, "weights_sha256", str),
             member(document, "cases", int),
             optional(document, "comment", str) or "",
-            _known_patterns(optional(document, "patterns", list)),
+            known_patterns(optional(document, "patterns", list)),
+            optional(document, "parameters", bool) is not False,
+            None if node is None else NodeHashes.decode(node),
         )
-
-
-def _known_patterns(names: list[Json] | None) -> tuple[str, ...]:
-    for name in names or ():
-        if not (isinstance(name, str) and name in PATTERNS):
-            raise UnsupportedError(f"this fixtensor fuses no pattern {name!r}; upgrade fixtensor")
-    return FIRST_PATTERNS if names is None else tuple(names)
 
 
 def is_vector_folder(folder: Path) -> bool:
@@ -107,3 +117,32 @@ def is_vector_folder(folder: Path) -> bool:
         return member(json.loads((folder / MANIFEST).read_bytes()), "format", str) == FORMAT
     except (OSError, ValueError, RecursionError):
         return False
+
+
+# Members that receipts have too
+
+
+def encode_numbers(dtype: Format, arithmetic: Arithmetic) -> dict[str, Json]:
+    return {"dtype": {"name": dtype.name, **asdict(dtype)}, "arithmetic": asdict(arithmetic)}
+
+
+def decode_format(document: Json) -> Format:
+    dtype = member(document, "dtype", dict)
+    return Format(member(dtype, "frac_bits", int), member(dtype, "magnitude_bits", int))
+
+
+def decode_arithmetic(document: Json) -> Arithmetic:
+    choices = member(document, "arithmetic", dict)
+    for name, choice in choices.items():
+        if choice not in CHOICES.get(name, ()):
+            raise UnsupportedError(
+                f"this fixtensor has no arithmetic with {name}={choice!r}; upgrade fixtensor"
+            )
+    return Arithmetic(**choices)  # a choice that is newer than the file keeps its default
+
+
+def known_patterns(names: list[Json] | None) -> tuple[str, ...]:
+    for name in names or ():
+        if not (isinstance(name, str) and name in PATTERNS):
+            raise UnsupportedError(f"this fixtensor fuses no pattern {name!r}; upgrade fixtensor")
+    return FIRST_PATTERNS if names is None else tuple(names)

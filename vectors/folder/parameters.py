@@ -1,5 +1,6 @@
 """The constants of a model as a session computes with them."""
 
+import math
 from collections.abc import Iterator
 
 from fixtensor.fixedpoint.rationals import Exact
@@ -20,3 +21,7 @@ def exact_parameters(session: Session) -> dict[str, Exact]:
 def all_parameters(session: Session) -> Iterator[tuple[str, Value | Exact]]:
     yield from quantised_parameters(session).items()
     yield from exact_parameters(session).items()
+
+
+def parameter_count(session: Session) -> int:
+    return sum(math.prod(value.shape) for _, value in all_parameters(session))

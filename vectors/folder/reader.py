@@ -28,6 +28,7 @@ from fixtensor.vectors.folder.checksums import sha256_of
 from fixtensor.vectors.folder.encoding import decode_case, decode_value, member
 from fixtensor.vectors.folder.json_lines import Json, read_lines, spelled_out
 from fixtensor.vectors.folder.manifest import Manifest
+from fixtensor.vectors.folder.parameters import quantised_parameters
 
 
 @contextmanager
@@ -110,7 +111,9 @@ class VectorFolder:
 
     @cached_property
     def parameters(self) -> dict[str, Value]:
-        """The quantised parameters."""
+        """The quantised parameters, which are the model's if the folder does not spell them."""
+        if not self.manifest.has_parameters:
+            return dict(quantised_parameters(self.session))
         return {name: value for name, value, exact in self.stored_parameters() if exact is None}
 
     def _parameter(self, name: str) -> Value:

@@ -18,9 +18,14 @@ from fixtensor.vectors.folder import manifest
 from fixtensor.vectors.folder.checksums import inside, sha256_of, write_checksums
 from fixtensor.vectors.folder.encoding import encode_case, encode_parameter
 from fixtensor.vectors.folder.json_lines import write_line
-from fixtensor.vectors.folder.manifest import Manifest, PrimeField, is_vector_folder
-from fixtensor.vectors.folder.parameters import all_parameters, quantised_parameters
+from fixtensor.vectors.folder.manifest import Manifest, NodeHashes, PrimeField, is_vector_folder
+from fixtensor.vectors.folder.parameters import (
+    all_parameters,
+    parameter_count,
+    quantised_parameters,
+)
 
+_MOST_PARAMETERS_UNASKED = 2**20  # some 8 MB of text
 _OWN_FILES = (manifest.MANIFEST, manifest.WEIGHTS, manifest.CHECKSUMS)
 
 
@@ -74,22 +79,27 @@ def writing(
     folder: str | os.PathLike[str],
     *,
     field: PrimeField | None = None,
+    node: NodeHashes | None = None,
+    parameters: bool | None = None,
     comment: str = "",
     force: bool = False,
 ) -> Iterator[FolderWriter]:
     """The folder appears when the block ends without an error. Cases are stored as given."""
     _check_destination(Path(folder), force)
+    if parameters is None:
+        parameters = parameter_count(session) <= _MOST_PARAMETERS_UNASKED
     with staged(folder) as stage:
         stage.mkdir()
         hashes = _write_model(model_of(session), stage)
         with _new_text_file(stage / manifest.PARAMETERS) as file:
-            for name, value in all_parameters(session):
+            for name, value in all_parameters(session) if parameters else ():
                 write_line(file, encode_parameter(name, value))
         with _new_text_file(stage / manifest.CASES) as file:
             writer = FolderWriter(session, stage, file)
             yield writer
         settings = format_of(session.dtype), session.arithmetic, bool(session.fuse), field
-        document = Manifest(*settings, *hashes, writer.count, comment, session.patterns).encode()
+        notes = comment, session.patterns, bool(parameters), node
+        document = Manifest(*settings, *hashes, writer.count, *notes).encode()
         with _new_text_file(stage / manifest.MANIFEST) as file:
             file.write(json.dumps(document, indent=2) + "\n")
         write_checksums(stage)
