@@ -15,7 +15,7 @@ test-tunings: $(VENV)/installed
 	$(BIN)/python tests/machines/tunings.py
 
 test-arm: $(VENV)/installed
-	PYTHON=$(BIN)/python tests/machines/arm.sh selftest
+	PYTHON=$(BIN)/python tests/machines/arm.sh "-m fixtensor selftest" tests/machines/same_text.py
 
 bench: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable ".[bench]"

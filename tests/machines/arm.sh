@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs this tree for 64-bit Arm under build/arm, and runs its `fixtensor` under qemu.
+# Installs this tree for 64-bit Arm under build/arm, and runs Python under qemu: each argument is
+# one command line for it.
 # Needs Debian or Ubuntu with arm64 in its package sources, but not root.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -31,4 +32,6 @@ rm -rf "$home/packages" build/lib # setuptools would ship what an earlier build 
     --python-version "$("${python[@]}" -c 'import platform; print(platform.python_version())')" \
     --platform manylinux2014_aarch64 $(printf -- '--platform manylinux_2_%s_aarch64 ' {17..28}) .
 
-PYTHONPATH=$home/packages FIXTENSOR_CACHE_DIR=$home/kernels "${python[@]}" -P -m fixtensor "$@"
+for arguments in "$@"; do
+    PYTHONPATH=$home/packages FIXTENSOR_CACHE_DIR=$home/kernels "${python[@]}" -P $arguments
+done

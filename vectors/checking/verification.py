@@ -67,8 +67,8 @@ def _in_parameters(stored: VectorFolder) -> Iterator[str]:
             yield from mismatches.in_values(place, value, quantised[name])
         elif fraction is not None and name in exact:
             for key, computed in encode_parameter(name, exact[name])["exact"].items():
-                pair = (np.fromiter(x, object) for x in (member(fraction, key, list), computed))
-                yield from mismatches.in_arrays(f"the {key} of {place}", *pair)
+                a, b = (np.fromiter(x, object) for x in (member(fraction, key, list), computed))
+                yield from mismatches.in_arrays(f"the {key} of {place}", a, b)
 
 
 def check_case(session: Session, case: Case) -> None:

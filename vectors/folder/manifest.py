@@ -47,8 +47,9 @@ class NodeHashes(NamedTuple):
 
     @classmethod
     def decode(cls, document: Json) -> "NodeHashes":
-        names = (member(document, key, str) for key in ("name", "op_type"))
-        return cls(*names, sha256_member(document, "given"), sha256_member(document, "result"))
+        name, op_type = (member(document, key, str) for key in ("name", "op_type"))
+        given, result = (sha256_member(document, key) for key in ("given", "result"))
+        return cls(name, op_type, given, result)
 
 
 @dataclass(frozen=True)

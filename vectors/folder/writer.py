@@ -98,8 +98,9 @@ def writing(
             writer = FolderWriter(session, stage, file)
             yield writer
         settings = format_of(session.dtype), session.arithmetic, bool(session.fuse), field
-        notes = comment, session.patterns, bool(parameters), node
-        document = Manifest(*settings, *hashes, writer.count, *notes).encode()
+        document = Manifest(
+            *settings, *hashes, writer.count, comment, session.patterns, bool(parameters), node
+        ).encode()
         with _new_text_file(stage / manifest.MANIFEST) as file:
             file.write(json.dumps(document, indent=2) + "\n")
         write_checksums(stage)

@@ -6,13 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.mapping import release_pages
 from fixtensor.runtime.graph import Graph, Node, ValueInfo
 from fixtensor.vectors.folder.json_lines import Json
 from fixtensor.vectors.hashing.values import array_summary, json_hash, listed, text_hash
 
 
 def constant_summaries(graph: Graph) -> dict[str, str]:
-    return {name: array_summary(array) for name, array in graph.constants.items()}
+    summaries = {}
+    for name, array in graph.constants.items():
+        summaries[name] = array_summary(array)
+        release_pages(array)
+    return summaries
 
 
 def graph_hash(graph: Graph, constants: Mapping[str, str]) -> str:

@@ -55,7 +55,7 @@ def summary(value: Value) -> str:
 
 
 def array_summary(array: Array, name: str | None = None) -> str:
-    """For strings, truth values, integers, and the floats of a model's file."""
+    """For strings, truth values, integers, and the floats of weights or of index arithmetic."""
     if array.dtype.kind in "OU":
         return _tensor("string", array.shape, utf8(canonical(array.ravel().tolist())))
     name = name or array.dtype.name

@@ -10,7 +10,7 @@ from fixtensor.runtime.graph import Graph, Node, ValueInfo
 from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.loading.to_onnx import to_model
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.session import Session, graph_of
+from fixtensor.runtime.session import Session, graph_of, plan_of
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element
 from fixtensor.vectors.exporting import NodeCases
@@ -55,9 +55,10 @@ def cut_node(
     for feed in batches:
         whole.run(feed)
     hashes = whole.nodes()[name]
-    for edge in _edges(node, model):
-        cases = [_values(session, feed, [*edge, *filter(None, node.outputs)]) for feed in batches]
-        part = _between(graph, edge, node, cases)
+    reads, outputs = _ends(node, model, plan_of(session).floats)
+    for edge in _edges(reads, model):
+        cases = [_values(session, feed, [*edge, *outputs]) for feed in batches]
+        part = _between(graph, edge, outputs, cases)
         inputs = [{key: case[key] for key in edge} for case in cases]
         if alone := _reproducing(to_model(part), session, inputs, hashes):
             return alone, NodeCases(inputs, hashes)
@@ -76,13 +77,22 @@ def _named(name: str, model: ModelHashes) -> Node:
     return nodes[name]
 
 
-def _edges(node: Node, model: ModelHashes) -> Iterator[list[str]]:
+def _ends(node: Node, model: ModelHashes, floats: Collection[str]) -> tuple[list[str], list[str]]:
+    """What the cut reads and returns. Index arithmetic is such only up to what it decides."""
+    reads, made = list(node.reads), list(filter(None, node.outputs))
+    for later, _, _ in model.nodes:
+        if any(name in floats and name in made for name in later.reads):
+            reads += [name for name in later.reads if name not in made]
+            made += filter(None, later.outputs)
+    return reads, [name for name in made if name not in floats]
+
+
+def _edges(edge: Sequence[str], model: ModelHashes) -> Iterator[list[str]]:
     """The values at which to cut: first the node's own inputs, and then ever earlier ones.
 
     A fused pattern, for one, may be recognised by the node that feeds it.
     """
     makers = {name: other for other, _, _ in model.nodes for name in other.outputs if name}
-    edge: Sequence[str] = node.reads
     for _ in range(_DEEPEST):
         yield (edge := [name for name in dict.fromkeys(edge) if name not in model.constants])
         if not any(name in makers for name in edge):
@@ -97,10 +107,12 @@ def _values(session: Session, feed: Feed, names: Sequence[str]) -> dict[str, Val
 
 
 def _between(
-    graph: Graph, edge: Collection[str], last: Node, cases: Sequence[Mapping[str, Value]]
+    graph: Graph,
+    edge: Collection[str],
+    outputs: Sequence[str],
+    cases: Sequence[Mapping[str, Value]],
 ) -> Graph:
-    """The file's nodes that lead from the edge to the last one's results, and their constants."""
-    outputs = list(filter(None, last.outputs))
+    """The file's nodes that lead from the edge to the outputs, and their constants."""
     needed, nodes = set(outputs), list[Node]()
     for node in reversed(graph.nodes):
         if needed.intersection(node.outputs).difference(edge):

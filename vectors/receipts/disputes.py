@@ -49,7 +49,7 @@ def diff(first: Source, second: Source) -> list[str]:
         >>> receipts.diff(ours, ours)
         []
         >>> receipts.diff(ours, theirs)
-        ["the rounding differs: half_even and floor", "node ... is the first to differ: ..."]
+        ['the rounding differs: half_even and floor', "node 'conv' (Conv) is the first to ..."]
     """
     records = _opened(first), _opened(second)
     for record in records:

@@ -1,8 +1,10 @@
 """The hashes, made again from docs/receipts.md with none of our code."""
 
+import doctest
 import hashlib
 import json
 import runpy
+import shutil
 import struct
 from importlib.resources import files
 from pathlib import Path
@@ -19,6 +21,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.tensor.operands import element, integers
 from fixtensor.tensor.tensor import wrap
 from fixtensor.vectors.hashing.values import summary
+from support.cli import DIGITS, SAMPLES
 from support.decoder import tiny_decoder
 from support.graphs import parsed
 from support.receipts import X, canonical, json_hash, layers, resealed
@@ -27,14 +30,20 @@ from support.shared import ROOT
 STORED = Path(__file__).parent / "version1"
 SCHEMA = json.loads((files("fixtensor.vectors.receipts") / "schema.json").read_text())
 
-# Every pattern of `fuse`, a subgraph, and values of every kind.
-MIXED = """g (float[2,4] x, bool flag) => (float[2,4] y, seq(float[2,4]) both, string[2] words)
-    <int64[1] last = {-1}, float small = {1e-5}, float one = {1}, float two = {2},
+# Patterns for `fuse`, index arithmetic, a subgraph, and values of every kind.
+MIXED = """g (float[2,4] x, bool flag) => (float[2,4] y, seq(float[2,N]) both, string[2] words)
+    <float[2] wanted = {2, 7}, float three = {3}, float cubic = {0.044715},
+     float slope = {0.7978846}, int64[1] last = {-1}, float small = {1e-5},
+     float one = {1}, float two = {2},
      float half = {0.5}, float root = {1.4142135}, float[4] gain = {1, 2, 3, 4},
      string[4] names = {"a", "é", "c", "d"}, int8[4,4] codes = {1,2,3,4,5,6,7,8,9,8,7,6,5,4,3,2}> {
     m = ReduceMean(x, last)  c = Sub(x, m)  cc = Pow(c, two)  v = ReduceMean(cc, last)
     ve = Add(v, small)  sd = Sqrt(ve)  n = Div(c, sd)  ln = Mul(n, gain)
-    e1 = Div(ln, root)  e2 = Erf(e1)  e3 = Add(e2, one)  e4 = Mul(ln, e3)  ge = Mul(e4, half)
+    s1 = Neg(ln)  s2 = Exp(s1)  s3 = Add(s2, one)  sw = Div(ln, s3)
+    cube = Pow(sw, three)  t2 = Mul(cube, cubic)
+    t3 = Add(sw, t2)  t4 = Mul(t3, slope)  t5 = Tanh(t4)  t6 = Add(t5, one)  t7 = Mul(sw, t6)
+    gt = Mul(t7, half)
+    e1 = Div(gt, root)  e2 = Erf(e1)  e3 = Add(e2, one)  e4 = Mul(gt, e3)  ge = Mul(e4, half)
     gg = Pow(ge, two)  ms = ReduceMean(gg, last)  me = Add(ms, small)  rs = Sqrt(me)
     rms = Div(ge, rs)  length = ReduceL2(rms, last)  unit = Div(rms, length)
     neg = Neg(unit)  ex = Exp(neg)  den = Add(ex, one)  sig = Div(one, den)
@@ -42,7 +51,9 @@ MIXED = """g (float[2,4] x, bool flag) => (float[2,4] y, seq(float[2,4]) both, s
     real = Cast<to = 1>(sums)  z = Mul(real, scale)
     y = If(flag) <then_branch = a () => (float[2,4] r) { k = Constant<value_float = 3.0>()
         r = Mul(z, k) }, else_branch = b () => (float[2,4] s) { s = Sub(gain, x) }>
-    both = SequenceConstruct(y, x)
+    sizes = Shape(z)  lengths = Cast<to = 1>(sizes)  scales = Div(wanted, lengths)
+    wide = Resize(z, , scales)
+    both = SequenceConstruct(y, wide)
     best = ArgMax<axis = 1, keepdims = 0>(x)  words = Gather(names, best) }"""
 MIXED_FEED = {"x": [[1, -2, 3.5, 0], [0.25, 7, 1, -1]], "flag": True}
 
@@ -175,12 +186,25 @@ def test_stored_receipts_of_version_1_verify_and_are_written_alike(name, tmp_pat
     assert (tmp_path / name).read_text() == (STORED / name).read_text()
 
 
-def test_every_node_can_be_cut_out(tmp_path):
-    session = ft.Session(parsed(MIXED), fuse=True)
+@pytest.mark.parametrize("fuse", [False, True])
+def test_every_node_can_be_cut_out(fuse, tmp_path):
+    session = ft.Session(parsed(MIXED), fuse=fuse)
     _, receipt = receipts.run(session, MIXED_FEED)
-    assert len(session.patterns) >= 6
     for node in receipt.document["nodes"]:
         folder = tmp_path / node["name"]
         ft.vectors.export(*receipts.cut_node(session, MIXED_FEED, node["name"]), folder)
         assert json.loads((folder / "manifest.json").read_text())["node"] == node
         assert ft.vectors.verify(folder) == 1 and receipts.diff(receipt, folder) == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    [*(getattr(receipts, name) for name in receipts.__all__), ft.generate, ft.vectors.digest],
+)
+def test_the_examples_in_docstrings(name, tmp_path, monkeypatch):
+    for file in (DIGITS, SAMPLES):
+        shutil.copy(file, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    results = [runner.run(example) for example in doctest.DocTestFinder().find(name)]
+    assert sum(r.attempted for r in results) and not any(r.failed for r in results)

@@ -1,0 +1,62 @@
+"""What a receipt costs: for MiniLM beside a plain run, and for a text beside generating it.
+
+Usage: receipts.py [LANGUAGE_MODEL.onnx [TOKENS]]
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import zoo
+from measure import best_times
+
+import fixtensor as ft
+from fixtensor import receipts
+
+PROMPT = range(1000, 1010)
+
+
+def size(receipt):
+    with tempfile.TemporaryDirectory() as folder:
+        receipt.save(path := Path(folder, "receipt.json"))
+        return f"{path.stat().st_size / 1000:.0f} KB"
+
+
+def minilm(tokens, fuse):
+    session = ft.Session(zoo.minilm(), fuse=fuse)
+    feed = {name: ids[:, :tokens] for name, ids in zoo.inputs(zoo.minilm, 1).items()}
+    calls = (lambda: session.run(None, feed)), (lambda: receipts.run(session, feed))
+    plain, receipted = best_times(*calls, seconds=6)
+    times = f"{plain * 1000:.1f} | {receipted * 1000:.1f} | {receipted / plain:.1f}"
+    print(f"| {tokens} tokens{', fused' * fuse} | {times} | {size(calls[1]()[1])} |")
+
+
+def timed(label, call):
+    start = time.process_time()
+    result = call()
+    print(f"| {label} | {time.process_time() - start:.1f} |")
+    return result
+
+
+def text(model, tokens=200):
+    """Each step has a new session, as each command has, and loading is left out."""
+    session = ft.Session(model, fuse=True)
+    generation = ft.generate(session, PROMPT, max_tokens=int(tokens), temperature=0.8)
+    timed(f"Generating {tokens} tokens", lambda: list(generation))
+    receipt = timed("Making their receipt", lambda: receipts.of_generation(generation))
+    del session, generation
+    for label, fast in (("`verify --fast`", True), ("`verify`", False)):
+        session = ft.Session(model, fuse=True)
+        timed(label, lambda: receipts.verify(receipt, session, fast=fast))  # noqa: B023
+        del session
+    print(size(receipt), receipt.root)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        text(*sys.argv[1:])
+    else:
+        for fuse in (False, True):
+            for tokens in (16, 128):
+                minilm(tokens, fuse)
