@@ -25,31 +25,32 @@ def size(receipt):
 
 def minilm(tokens, fuse):
     session = ft.Session(zoo.minilm(), fuse=fuse)
-    feed = {name: ids[:, :tokens] for name, ids in zoo.inputs(zoo.minilm, 1).items()}
+    feed = {name: ids[:, :tokens] for name, ids in zoo.feeds(zoo.minilm).items()}
     calls = (lambda: session.run(None, feed)), (lambda: receipts.run(session, feed))
     plain, receipted = best_times(*calls, seconds=6)
     times = f"{plain * 1000:.1f} | {receipted * 1000:.1f} | {receipted / plain:.1f}"
     print(f"| {tokens} tokens{', fused' * fuse} | {times} | {size(calls[1]()[1])} |")
 
 
-def timed(label, call):
+def timed(label, function, *arguments, **keywords):
     start = time.process_time()
-    result = call()
+    result = function(*arguments, **keywords)
     print(f"| {label} | {time.process_time() - start:.1f} |")
     return result
 
 
-def text(model, tokens=200):
-    """Each step has a new session, as each command has, and loading is left out."""
+def generated(model, tokens):
     session = ft.Session(model, fuse=True)
-    generation = ft.generate(session, PROMPT, max_tokens=int(tokens), temperature=0.8)
-    timed(f"Generating {tokens} tokens", lambda: list(generation))
-    receipt = timed("Making their receipt", lambda: receipts.of_generation(generation))
-    del session, generation
+    generation = ft.generate(session, PROMPT, max_tokens=tokens, temperature=0.8)
+    timed(f"Generating {tokens} tokens", list, generation)
+    return timed("Making their receipt", receipts.of_generation, generation)
+
+
+def text(model, tokens=200):
+    """Each verification has a new session, as the command has."""
+    receipt = generated(model, int(tokens))
     for label, fast in (("`verify --fast`", True), ("`verify`", False)):
-        session = ft.Session(model, fuse=True)
-        timed(label, lambda: receipts.verify(receipt, session, fast=fast))  # noqa: B023
-        del session
+        timed(label, receipts.verify, receipt, ft.Session(model, fuse=True), fast=fast)
     print(size(receipt), receipt.root)
 
 
