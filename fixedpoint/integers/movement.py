@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fixtensor.fixedpoint.errors import adopted
 from fixtensor.fixedpoint.integers.array import Integers, common_arrays
 from fixtensor.fixedpoint.integers.recording import recorder_among
 from fixtensor.fixedpoint.program.steps import Gather, Join
@@ -25,4 +26,7 @@ def gathered(values: Integers, indices: Integers, axis: int) -> Integers:
         axis = np.lib.array_utils.normalize_axis_index(axis, len(values.shape))
         shape = (*values.shape[:axis], *indices.shape, *values.shape[axis + 1 :])
         return recorder.add(Gather(axis), [values, indices], shape, values.interval)
-    return values.taken(indices.stored_as(np.dtype(np.intp)), axis)
+    try:
+        return values.taken(indices.stored_as(np.dtype(np.intp)), axis)
+    except IndexError as error:  # a program may get here with no operator's guard around it
+        raise adopted(error) from None

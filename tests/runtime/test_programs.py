@@ -101,3 +101,10 @@ def test_a_check_is_made_even_where_nothing_uses_the_value():
     )
     with pytest.raises(OverflowError, match="Mul"):
         model.run(None, {"x": [1000]})
+
+
+@pytest.mark.parametrize(("x", "index"), [([1, 2], [2]), ([1, 2], -3), (np.zeros(0), 0)])
+def test_an_index_out_of_bounds_names_its_node(x, index):
+    model = ft.Session(parsed("g (float[N] x, int64[] i) => (y) { y = Gather(x, i) }"))
+    with pytest.raises(ft.FixtensorError, match=r"'Gather_0'.*out of bounds"):
+        model.run(None, {"x": x, "i": index})
