@@ -1,14 +1,24 @@
 """Machine code on disk, each piece with the verdict of its check."""
 
 import hashlib
+import itertools
 import json
+import math
 import os
+import re
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import platformdirs
+
+_NAME = re.compile("kernel_[0-9a-f]{40}")
+
+# A kernel takes a few thousand bytes, and the file system gives it whole blocks.
+_MOST_BYTES, _BLOCK = 2**27, 2**12
+_WRITES_BETWEEN_PRUNINGS = 256
+_writes = itertools.count()
 
 
 @dataclass
@@ -29,6 +39,8 @@ def read_cached(name: str) -> tuple[bytes, Verdict] | None:
     with suppress(OSError):
         content = (cache_folder() / name).read_bytes()
         if content[:32] == _checksum(name, content[32:]):
+            with suppress(OSError):
+                os.utime(cache_folder() / name)  # pruning spares what was used last
             verdict, _, code = content[32:].partition(b"\n")
             return code, Verdict(**json.loads(verdict))
     return None
@@ -41,6 +53,22 @@ def write_cached(name: str, code: bytes, verdict: Verdict) -> None:
         with tempfile.TemporaryDirectory(dir=cache_folder()) as stage:
             Path(stage, name).write_bytes(_checksum(name, content) + content)
             Path(stage, name).replace(cache_folder() / name)
+        if next(_writes) % _WRITES_BETWEEN_PRUNINGS == 0:
+            _prune()
+
+
+def _prune() -> None:
+    """Delete the least recently used kernels beyond the limit, and no other file."""
+    kernels = []
+    for entry in os.scandir(cache_folder()):
+        if _NAME.fullmatch(entry.name):
+            with suppress(OSError):  # another process may be pruning too
+                kernels.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+    room = _MOST_BYTES
+    for _, size, path in sorted(kernels, reverse=True):
+        if (room := room - math.ceil(size / _BLOCK) * _BLOCK) < 0:
+            with suppress(OSError):
+                Path(path).unlink()
 
 
 def _checksum(name: str, content: bytes) -> bytes:
