@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fixtensor.vectors.bounds.proof import Bounds, prove_bounds
     from fixtensor.vectors.case import Case, MismatchError
     from fixtensor.vectors.checking.verification import verify
     from fixtensor.vectors.circuits.fields import Field, prime_field
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from fixtensor.vectors.suites import lookup_table, operator_suite
 
 __all__ = [
+    "Bounds",
     "Case",
     "Field",
     "MismatchError",
@@ -26,11 +28,13 @@ __all__ = [
     "node_widths",
     "operator_suite",
     "prime_field",
+    "prove_bounds",
     "verify",
 ]
 
 # Loaded on first use: `fixtensor run` needs this package only for its digest.
 _MODULES = {
+    "Bounds": "bounds.proof",
     "Case": "case",
     "Field": "circuits.fields",
     "MismatchError": "case",
@@ -42,6 +46,7 @@ _MODULES = {
     "node_widths": "circuits.widths",
     "operator_suite": "suites",
     "prime_field": "circuits.fields",
+    "prove_bounds": "bounds.proof",
     "verify": "checking.verification",
 }
 

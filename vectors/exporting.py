@@ -9,11 +9,13 @@ from fixtensor.fixedpoint.errors import FixtensorError, InvalidTypeError, Invali
 from fixtensor.runtime.batching.executors import answered, in_batch
 from fixtensor.runtime.batching.splitting import Batches, Feed, converted
 from fixtensor.runtime.session import Session
+from fixtensor.vectors.bounds.boxes import Ranges
+from fixtensor.vectors.bounds.widths import ProvedWidths
 from fixtensor.vectors.case import Case
 from fixtensor.vectors.checking.verification import check_case
 from fixtensor.vectors.circuits.fields import Field, prime_field
 from fixtensor.vectors.circuits.signals import Selection
-from fixtensor.vectors.circuits.target_files import FieldExport, TargetExport
+from fixtensor.vectors.circuits.target_files import WIDTHS, FieldExport, TargetExport
 from fixtensor.vectors.folder.manifest import NodeHashes
 from fixtensor.vectors.folder.writer import FolderWriter, writing
 from fixtensor.vectors.runs import lazy_trace, named_outputs
@@ -37,6 +39,7 @@ def export(
     *,
     target: str = "json",
     field: Field | str | int | None = None,
+    ranges: Ranges | None = None,
     signals: Selection | None = None,
     expect: Selection | None = None,
     signed: bool = False,
@@ -57,7 +60,8 @@ def export(
 
     A `target` adds the files that its tool reads. `signals` and `expect` choose the circuit's
     inputs and outputs, by default the model's; `signed` writes them with a sign, not as residues.
-    With a target or a `field`, a value or accumulator that would wrap is an error.
+    With a target or a `field`, a value or accumulator that would wrap is an error. `ranges`, as
+    for `prove_bounds`, makes the folder's widths hold for all inputs in that box.
     """
     chosen = None if field is None else prime_field(field)
     extra: FieldExport | None
@@ -68,13 +72,17 @@ def export(
     else:
         extra = FieldExport(session, chosen) if chosen else None
 
+    recorded = extra.field if extra else None
+    proved = None if ranges is None else ProvedWidths(session, ranges, recorded)
+
     def stored(writer: FolderWriter) -> Iterator[Case]:
         for case in _complete_cases(session, cases, trace, batch_size, executor):
+            if proved:
+                proved.cover(case)
             yield writer.add(case)
             if progress:
                 progress(1)
 
-    recorded = extra.field if extra else None
     node = cases.node if isinstance(cases, NodeCases) else None
     with writing(
         session,
@@ -91,6 +99,8 @@ def export(
         else:
             for _ in stored(writer):
                 pass
+        if widths := proved or (extra.widths if extra else None):
+            writer.write(WIDTHS, widths.to_json())
     return writer.count
 
 

@@ -10,6 +10,7 @@ import click
 from fixtensor.cli import options
 from fixtensor.cli.output.terminal import counted, printable, progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
+from fixtensor.cli.readers.boxes import range_options
 from fixtensor.fixedpoint.arithmetic import CHOICES
 from fixtensor.runtime.batching.splitting import Batches
 from fixtensor.runtime.session import Session
@@ -79,6 +80,7 @@ _EXCLUDES = {
     metavar="FIELD",
     help=f"Refuse what would wrap in {', '.join(FIELDS)} or an odd prime. By default the target's.",
 )
+@range_options
 @click.option(
     "--signal",
     metavar="[NAME=]SOURCE",
@@ -125,6 +127,8 @@ def command(model: Path | None, files: tuple[str, ...], folder: Path, **given: A
     if (model is None) == (given["op"] is None):
         raise click.UsageError("give either a MODEL and its INPUT, or --op NAME")
     _check_combination(click.get_current_context())
+    if given["ranges"] is not None and model is None:
+        raise click.UsageError("leave out --op or the range")
     cases: Any
     if model is None:
         session, cases = _without_model(**given)
@@ -146,6 +150,7 @@ def command(model: Path | None, files: tuple[str, ...], folder: Path, **given: A
             folder,
             signals=_selection(given["signal"]),
             expect=_selection(given["expect"]),
+            ranges=given["ranges"],
             executor=executor,
             progress=advance,
             **{name: given[name] for name in ("target", "field", "signed", "trace", "force")},
@@ -201,10 +206,13 @@ def _count(cases: Sized) -> int:
 
 def _summarise(folder: Path, target: str) -> None:
     widths = json.loads((folder / WIDTHS).read_bytes()) if (folder / WIDTHS).exists() else []
+    origin = widths[0]["kind"] if widths else ""
     for kind in ("value", "accumulator"):
         bits, node = max(((w[f"{kind}_bits"], w["node"]) for w in widths), default=(0, ""))
         if bits:
-            click.echo(printable(f"widest {kind}: {bits} bits and a sign, in node {node!r}"))
+            click.echo(
+                printable(f"widest {kind}: {bits} bits and a sign, in node {node!r} ({origin})")
+            )
     if target != "json":
         places = list(json.loads((folder / target / SIGNALS).read_bytes())["cases"].values())
         if left_out := places.count(None):

@@ -9,6 +9,7 @@ from fixtensor.fixedpoint.functions.correct_rounding import (
     correctly_rounded,
     rounded_function,
 )
+from fixtensor.fixedpoint.functions.courses import course_of
 from fixtensor.fixedpoint.functions.series import MOST_BITS
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.intrinsics import where
@@ -64,7 +65,10 @@ def approximate(name: str, x: Exact, frac_bits: int) -> Exact:
             mantissas: Integers = approximate(name, x, frac_bits).numerator
             return mantissas
 
-        mantissas = recorder.function(name, frac_bits, "half_even", MOST_BITS, compute, (x,))
+        course = course_of(_named(name), (x,), frac_bits)
+        mantissas = recorder.function(
+            name, frac_bits, "half_even", MOST_BITS, compute, (x,), course
+        )
         return Exact(mantissas, 1 << frac_bits)
     ceiling = MOST_BITS
     if name in ("exp", "exp2", "expm1", "sinh", "cosh"):

@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.compiler.symbol import lift
 from fixtensor.fixedpoint.errors import RangeError, at_index
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
+from fixtensor.fixedpoint.functions.courses import course_of
 from fixtensor.fixedpoint.functions.series import MOST_BITS
 from fixtensor.fixedpoint.functions.tabulation import looked_up
 from fixtensor.fixedpoint.integers import Integers, fused
@@ -50,7 +51,8 @@ def correctly_rounded(
                 function, operands, frac_bits, rounding, ceiling, rational_case
             )
 
-        return recorder.function(function.__name__, frac_bits, rounding, ceiling, compute, operands)
+        name, course = function.__name__, course_of(function, operands, frac_bits)
+        return recorder.function(name, frac_bits, rounding, ceiling, compute, operands, course)
 
     def settled(operands: tuple[Any, ...], bits: int) -> Integers:
         mantissas, is_open = _attempt(function, operands, Goal(bits, ceiling), frac_bits, rounding)

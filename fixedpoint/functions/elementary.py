@@ -10,6 +10,7 @@ from fixtensor.fixedpoint.compiler.formula import Table
 from fixtensor.fixedpoint.functions import argument_reduction
 from fixtensor.fixedpoint.functions.argument_reduction import HALF, times_constant
 from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal, largest, whole_bits
+from fixtensor.fixedpoint.functions.courses import Stretch, monotonic, turns
 from fixtensor.fixedpoint.functions.series import constant
 from fixtensor.fixedpoint.functions.tabulation import tabulated
 from fixtensor.fixedpoint.integers.array import Ints, forbid
@@ -27,6 +28,7 @@ def _through_zero(goal: Goal, x: Exact, value: Ball) -> Enclosure:
 
 
 @tabulated(-8, 8)
+@monotonic
 def exp(goal: Goal, x: Exact) -> Enclosure:
     return (
         goal.enclose(argument_reduction.exp(x, goal.bits, goal.ceiling + 1))
@@ -35,23 +37,27 @@ def exp(goal: Goal, x: Exact) -> Enclosure:
     )
 
 
+@monotonic
 def exp2(goal: Goal, x: Exact) -> Enclosure:
     value = goal.enclose(argument_reduction.exp2(Ball(x), goal.bits, goal.ceiling + 1)).above(0)
     shift = clamp(x.mantissas(0, "floor"), -goal.bits, goal.ceiling) + goal.bits
     return value.exactly(x % 1 == 0, Exact(1 << shift, 1 << goal.bits))
 
 
+@monotonic
 def expm1(goal: Goal, x: Exact) -> Enclosure:
     return _through_zero(goal, x, argument_reduction.exp(x, goal.bits, goal.ceiling + 2) - 1).above(
         -1
     )
 
 
+@monotonic
 def log(goal: Goal, x: Exact) -> Enclosure:
     _refuse(x <= 0, "log", x)
     return goal.enclose(argument_reduction.log(x, goal.bits)).exactly(x == 1, 0)
 
 
+@monotonic
 def log1p(goal: Goal, x: Exact) -> Enclosure:
     _refuse(x <= -1, "log1p", x)
     return _through_zero(goal, x, argument_reduction.log(x + 1, goal.bits))
@@ -71,18 +77,22 @@ def _log_to_base(goal: Goal, x: Exact, base: int) -> Enclosure:
     return goal.enclose(value).exactly(x == power, Exact(whole))
 
 
+@monotonic
 def log2(goal: Goal, x: Exact) -> Enclosure:
     return _log_to_base(goal, x, 2)
 
 
+@monotonic
 def log10(goal: Goal, x: Exact) -> Enclosure:
     return _log_to_base(goal, x, 10)
 
 
+@turns(Stretch(None, (-1, 1)))
 def sin(goal: Goal, x: Exact) -> Enclosure:
     return _through_zero(goal, x, argument_reduction.sine(x, goal.bits))
 
 
+@turns(Stretch(None, (-1, 1)))
 def cos(goal: Goal, x: Exact) -> Enclosure:
     return goal.enclose(argument_reduction.sine(x, goal.bits, 1)).below(1).exactly(x == 0, 1)
 
@@ -107,17 +117,20 @@ def _arcsine(x: Exact, bits: int) -> Ball:
     return argument_reduction.angle(x, run.center, bits).widened(2 * run.radius)
 
 
+@monotonic
 def asin(goal: Goal, x: Exact) -> Enclosure:
     _refuse(abs(x) > 1, "asin", x)
     return _through_zero(goal, x, _arcsine(x, goal.bits))
 
 
+@monotonic
 def acos(goal: Goal, x: Exact) -> Enclosure:
     _refuse(abs(x) > 1, "acos", x)
     value = constant("pi", goal.bits) * HALF - _arcsine(x, goal.bits)
     return goal.enclose(value).exactly(x == 1, 0)
 
 
+@monotonic
 def atan(goal: Goal, x: Exact) -> Enclosure:
     return atan2(goal, x, Exact(1))
 
@@ -131,21 +144,25 @@ def _half_exponentials(goal: Goal, x: Exact) -> tuple[Ball, Ball]:
     return large * HALF, argument_reduction.exp(-abs(x), goal.bits) * HALF
 
 
+@monotonic
 def sinh(goal: Goal, x: Exact) -> Enclosure:
     large, small = _half_exponentials(goal, x)
     return _through_zero(goal, x, (large - small).negated_where(x < 0))
 
 
+@turns(Stretch((0, 0), (1, 1)))
 def cosh(goal: Goal, x: Exact) -> Enclosure:
     large, small = _half_exponentials(goal, x)
     return goal.enclose(large + small).above(1).exactly(x == 0, 1)
 
 
 @tabulated(-8, 8)
+@monotonic
 def tanh(goal: Goal, x: Exact) -> Enclosure:
     return _through_zero(goal, x, argument_reduction.tanh(x, goal.bits)).above(-1).below(1)
 
 
+@monotonic
 def asinh(goal: Goal, x: Exact) -> Enclosure:
     value = argument_reduction.log_from_one(
         argument_reduction.sqrt(x * x + 1, goal.bits) + abs(x), goal.bits
@@ -153,6 +170,7 @@ def asinh(goal: Goal, x: Exact) -> Enclosure:
     return _through_zero(goal, x, value.negated_where(x < 0))
 
 
+@monotonic
 def acosh(goal: Goal, x: Exact) -> Enclosure:
     _refuse(x < 1, "acosh", x)
     value = argument_reduction.log_from_one(
@@ -161,6 +179,7 @@ def acosh(goal: Goal, x: Exact) -> Enclosure:
     return goal.enclose(value).exactly(x == 1, 0)
 
 
+@monotonic
 def atanh(goal: Goal, x: Exact) -> Enclosure:
     _refuse(abs(x) >= 1, "atanh", x)
     value = (
@@ -170,5 +189,6 @@ def atanh(goal: Goal, x: Exact) -> Enclosure:
 
 
 @tabulated(-8, 8)
+@monotonic
 def erf(goal: Goal, x: Exact) -> Enclosure:
     return _through_zero(goal, x, argument_reduction.erf(Ball(x), goal.bits)).above(-1).below(1)

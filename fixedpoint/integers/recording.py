@@ -87,7 +87,11 @@ class _Hole:
 
 
 class Recorder:
-    def __init__(self) -> None:
+    """One that `describes` records for proofs and circuits, and not for a run. So it takes steps
+    that would be slow to run, and every bound that a recipe can state."""
+
+    def __init__(self, *, describes: bool = False) -> None:
+        self.describes = describes
         self.steps: list[Step] = []
         self._inputs: list[Variable] = []
         self._node, self._first_step = "", 0
@@ -152,7 +156,8 @@ class Recorder:
         interval: tuple[int, int],
     ) -> Variable:
         bits = max(-interval[0], interval[1]).bit_length()
-        if len(self.steps) - self._first_step >= _MOST_STEPS_A_NODE or bits > _MOST_BITS:
+        is_long = len(self.steps) - self._first_step >= _MOST_STEPS_A_NODE and not self.describes
+        if is_long or bits > _MOST_BITS:
             raise NotRecordableError(self)
         self.steps.append(Step(operation, inputs, Variable(shape, *interval, self._node)))
         return self.steps[-1].output
@@ -165,6 +170,7 @@ class Recorder:
         ceiling: int,
         compute: Callable[..., Integers],
         operands: tuple[Any, ...],
+        course: steps.Course | None,
     ) -> Integers:
         """A correctly rounded function, whose magnitude is at most 2^ceiling."""
         inputs = list(arrays_in(operands))
@@ -175,7 +181,7 @@ class Recorder:
             return compute(*with_leaves(template, lambda _: next(remaining), _Hole))
 
         shape, limit = broadcast_shape(*(x.shape for x in inputs)), 1 << (ceiling + frac_bits)
-        operation = steps.Function(name.lstrip("_"), frac_bits, rounding, evaluate)
+        operation = steps.Function(name.lstrip("_"), frac_bits, rounding, evaluate, course)
         return self.add(operation, inputs, shape, (-limit, limit), 1 << frac_bits)
 
     # Formulas
@@ -281,6 +287,10 @@ def _annotated(integers: object) -> Symbol | Variable | None:
     if isinstance(integers, Symbolic):
         return integers.variable
     return integers if isinstance(integers, Symbol) else None
+
+
+def is_described(*operands: Any) -> bool:
+    return (recorder := recorder_among(operands)) is not None and recorder.describes
 
 
 def recorder_among(operands: tuple[Any, ...]) -> Recorder | None:

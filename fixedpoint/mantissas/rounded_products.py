@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.compiler.storage import storage_for
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import within
+from fixtensor.fixedpoint.integers.recording import is_described
 from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.linalg.matmul import check_matmul_shapes
@@ -76,7 +77,7 @@ class Factors:
     def sum_of_rounded(self, frac_bits: int, rounding: Rounding) -> Exact:
         """Round each product, and add them up with no limit on the range."""
         check_size(self.shape)
-        if hints.recording() or not self.terms:
+        if hints.recording() or not self.terms or is_described(self.left, self.right):
             return self._sum_at_once(frac_bits, rounding)
         passes = -(-self.terms * max(math.prod(self.shape), 1) // (_TERMS_A_PASS * _TILE))
         depth = -(-self.terms // (_TERMS_A_PASS * passes))

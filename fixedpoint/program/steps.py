@@ -65,6 +65,20 @@ class Check:
     error: type[FixtensorError]
 
 
+class Turn(NamedTuple):
+    inputs: tuple[int, int] | None
+    """From the first to the last; None for all."""
+    outputs: tuple[int, int]
+    """Between which its extremes there lie."""
+
+
+class Course(NamedTuple):
+    """A function of one input is monotonic, or has one turn. Over a range that meets the turn, it
+    then stays between its values at the ends of the range and those of the turn."""
+
+    turn: Turn | None = None
+
+
 @dataclass(frozen=True)
 class Function:
     """A real function of its inputs, correctly rounded to a multiple of 2^-frac_bits."""
@@ -73,6 +87,7 @@ class Function:
     frac_bits: int
     rounding: Rounding
     evaluate: Callable[..., Integers]
+    course: Course | None = None
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS, as_float64
 from fixtensor.fixedpoint.errors import DivisionByZeroError, DomainError, at_index
 from fixtensor.fixedpoint.integers import Integers, fused, movement, reductions
 from fixtensor.fixedpoint.integers.array import Composite, Ints, forbid
-from fixtensor.fixedpoint.integers.intrinsics import isqrt, maximum, minimum, where
+from fixtensor.fixedpoint.integers.intrinsics import isqrt, maximum, minimum, where, within
 from fixtensor.fixedpoint.integers.recording import named, note_scale
 from fixtensor.fixedpoint.integers.rounding import Rounding, round_quotient
 from fixtensor.fixedpoint.linalg import matmul
@@ -139,6 +139,11 @@ class Exact(Composite):
     def maximum(self, other: Rational) -> Exact:
         left, right, unit = _aligned(self, Exact.of(other))
         return Exact(maximum(left, right), *unit)
+
+    def at_least_zero(self) -> Exact:
+        """These values, which the caller has proved not to be negative."""
+        numerator = within(self.numerator, 0, 1 << getattr(self.numerator, "bits", 0))
+        return Exact(numerator, self.denominator, self.divisor)
 
     def ratio(self, frac_bits: int) -> tuple[Ints, Ints]:
         """The numerator and positive divisor of this value times 2^frac_bits."""

@@ -41,10 +41,9 @@ def _squared(x: Exact) -> Exact:
 
 @fused
 def variance(terms: int, sums: Exact, squares: Exact) -> Exact:
-    spread = squares * terms - sums * sums
     # Never negative, by Cauchy-Schwarz. Saying so spares a circuit the tests of its sign.
-    numerator = within(spread.numerator, 0, 1 << spread.numerator.bits)
-    return Exact(numerator, spread.denominator) / terms**2
+    spread: Exact = (squares * terms - sums * sums).at_least_zero()
+    return spread / terms**2
 
 
 @fused
@@ -72,9 +71,17 @@ def standardizing_factor(
 
 
 def standardized(
-    x: Exact, terms: int, sums: Exact, factor: Exact, scale: Exact, bias: Exact
+    x: Exact, terms: int, sums: Exact, factor: Exact, scale: Exact, bias: Exact, is_bounded: bool
 ) -> Exact:
-    return (x * terms - sums) * scale * factor + bias
+    """`is_bounded` states that no value lies more than sqrt(n) deviations from its mean, which
+    holds unless epsilon is negative. It takes the products in an order that is slower to run."""
+    centred = x * terms - sums
+    if not is_bounded:
+        return centred * scale * factor + bias
+    normal = centred * factor
+    # The factor is at most half a unit too large.
+    limit = math.isqrt(terms * normal.denominator**2) + (1 << centred.numerator.bits)
+    return Exact(within(normal.numerator, -limit, limit), normal.denominator) * scale + bias
 
 
 @once_per_constant

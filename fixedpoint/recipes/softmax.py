@@ -12,6 +12,7 @@ from fixtensor.fixedpoint.functions import argument_reduction
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
 from fixtensor.fixedpoint.functions.by_name import approximate
 from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
+from fixtensor.fixedpoint.functions.courses import monotonic
 from fixtensor.fixedpoint.functions.tabulation import tabulated
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.intrinsics import within
@@ -78,11 +79,12 @@ def _masked(x: Exact, keep: Integers | None, axes: Shape, bits: int) -> Exact:
 @fused
 def _gaps(x: Exact, peak: Exact, bits: int) -> Exact:
     """How far x is below the peak, up to where its weight rounds to zero: 0.7 > log 2."""
-    gaps: Exact = named("gap", (peak - x).minimum(7 * bits // 10 + 2))
+    gaps: Exact = named("gap", (peak - x).at_least_zero().minimum(7 * bits // 10 + 2))
     return gaps
 
 
 @tabulated(0, 24)
+@monotonic
 def _weight(goal: Goal, gap: Exact) -> Enclosure:
     # Rounding to nearest has no boundary at 0 or 1, so neither needs stating.
     return goal.enclose(argument_reduction.exp(-gap, goal.bits))

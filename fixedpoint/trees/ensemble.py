@@ -1,7 +1,7 @@
 """Ensembles of decision trees on mantissas. Every test is exact, and so is the sum of the votes."""
 
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,20 +10,20 @@ from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.intrinsics import clamp, where
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
+from fixtensor.fixedpoint.integers.recording import is_described
 from fixtensor.fixedpoint.integers.reductions import count_at_most
 from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.infinities import with_infinities
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.fixedpoint.trees.description import Aggregate, Tests, described_totals
 from fixtensor.fixedpoint.trees.walk import TreeTables
 from fixtensor.fixedpoint.trees.walker import Walker
 
 RELATIONS = ("<=", "<", ">=", ">", "==", "!=")
 _WORD = np.dtype(np.int64)
 _WORD_BITS = 62
-
-Aggregate = Literal["sum", "min", "max"]
 
 
 class Branches(NamedTuple):
@@ -88,6 +88,7 @@ class Forest:
         links = branches.features, outside, inside, branches.if_missing
         self._links = np.stack(links, axis=1).astype(np.uint32)
 
+        self._given_votes, self._aggregate = votes, aggregate
         self._denominator, weights = votes.weights.denominator, votes.weights.numerator
         self._ranked: Integers | None = None
         if aggregate == "sum":
@@ -112,6 +113,8 @@ class Forest:
                 f"the trees read {self._feature_count} features, but a row has {rows.shape[1]}"
             )
         check_size((rows.shape[0], self._target_count))
+        if is_described(rows):
+            return Exact(self._described(rows), self._denominator)
         keys, missing, tests = self._keyed(rows)
         trees = TreeTables(self._roots, tests, self._links, *self._votes)
         totals = self._walker.totals(trees, keys, missing, self._target_count * self._limb_count)
@@ -121,6 +124,16 @@ class Forest:
         limbs = tuple(Integers.of(totals[:, limb::count]) for limb in range(count))
         shifts = tuple(limb * self._spacing for limb in range(count))
         return Exact(join(limbs, shifts), self._denominator)
+
+    def _described(self, rows: Integers) -> Integers:
+        features, outside, inside, _ = self._links.T
+        tests = Tests(features, self._low.objects(), self._high.objects(), outside, inside)
+        leaves, targets, weights = self._given_votes
+        columns = leaves.tolist(), targets.tolist(), weights.numerator.objects().tolist()
+        votes = list(zip(*columns, strict=True))
+        return described_totals(
+            rows, self._roots, tests, votes, self._target_count, self._aggregate
+        )
 
     def _keyed(self, rows: Integers) -> tuple[Array, int, Array]:
         """Words that take the same ways as the rows do, the word of NaN, and the tests on words."""

@@ -1,6 +1,5 @@
 """Linear classifiers and regressors."""
 
-from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
@@ -16,7 +15,7 @@ from fixtensor.ops.ml.attributes import (
     offsets,
     once_per_model,
 )
-from fixtensor.ops.ml.scores import TRANSFORMED, both_classes, top, transformed
+from fixtensor.ops.ml.scores import TRANSFORMED, both_classes, labels_at, top, transformed
 from fixtensor.ops.registry import ML_DOMAIN, REALS, operator
 from fixtensor.ops.support.recipes import format_among
 from fixtensor.tensor.operands import exact
@@ -94,6 +93,6 @@ def linear_classifier(
     scores = _scores(x, coefficients, intercepts, counts, fixed)
     if scores.shape[1] == len(labels):
         return top(labels, scores), transformed(scores, post_transform, fixed)
-    winners = moves.gathered(labels, scores[:, 0] > 0)
+    winners = labels_at(labels, scores[:, 0] > 0)
     scores = both_classes(scores, post_transform, is_signed=False)
     return winners, transformed(scores, post_transform, fixed)

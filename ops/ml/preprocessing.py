@@ -8,6 +8,8 @@ import numpy as np
 
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
@@ -26,10 +28,13 @@ from fixtensor.ops.ml.attributes import (
     parameters,
 )
 from fixtensor.ops.ml.labels import Keys
+from fixtensor.ops.ml.scores import labels_at
 from fixtensor.ops.registry import ALL, EXACT, ML_DOMAIN, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis
 from fixtensor.ops.support.recipes import format_among, is_fixed, zero_of
-from fixtensor.tensor.operands import computed, exact, model_constant, parameter
+from fixtensor.tensor import operands
+from fixtensor.tensor.dtypes import INT64
+from fixtensor.tensor.operands import computed, element, exact, model_constant, parameter
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = [
@@ -148,11 +153,18 @@ def array_feature_extractor(x: AnyTensor, indices: IntList) -> AnyTensor:
     """The entries at these indices of the last axis; a vector gives one row."""
     if not x.ndim:
         raise InvalidValueError("a 0-d tensor has no features to choose from")
-    chosen = np.array(int_list(indices, "indices"), np.int64)
-    for stray in chosen[(chosen < 0) | (chosen >= x.shape[-1])][:1]:
-        raise InvalidIndexError(f"there is no feature {stray} in a tensor of shape {x.shape}")
-    check_size((*x.shape[:-1], len(chosen)))
-    return x[None, chosen] if x.ndim == 1 else x[..., chosen]
+    if isinstance(indices, Tensor) and element(indices) is INT64:
+        chosen = moves.reshape(operands.integers(indices), indices.size)
+    else:
+        chosen = Integers.of(np.array(int_list(indices, "indices"), np.int64))
+    forbid(
+        (chosen < 0) | (chosen >= x.shape[-1]),
+        lambda index: InvalidIndexError(
+            f"there is no feature {chosen.item(index)} in a tensor of shape {x.shape}"
+        ),
+    )
+    check_size((*x.shape[:-1], *chosen.shape))
+    return labels_at(x, chosen[None]) if x.ndim == 1 else moves.gathered(x, chosen, x.ndim - 1)
 
 
 def _flat_rows(x: AnyTensor) -> AnyTensor:

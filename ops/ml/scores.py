@@ -1,9 +1,15 @@
 """From a classical model's exact scores to its outputs."""
 
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import forbid
+from fixtensor.fixedpoint.integers.recording import is_described
 from fixtensor.fixedpoint.integers.reductions import first_extreme
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose, domain_error
@@ -11,8 +17,9 @@ from fixtensor.fixedpoint.recipes.softmax import softmax
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.ops.support.arguments import one_of
 from fixtensor.ops.support.recipes import working_bits, zero_of
-from fixtensor.tensor.operands import rounded
-from fixtensor.tensor.tensor import AnyTensor
+from fixtensor.tensor.dtypes import STRING
+from fixtensor.tensor.operands import element, rounded
+from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 # In the order of TreeEnsemble's codes.
 POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
@@ -27,9 +34,23 @@ TRANSFORMED = (
 _PROBIT_WHOLE_BITS = 4
 
 
+@dataclass(frozen=True)
+class LabelPositions:
+    """Stands for labels that are text, in a proof or a circuit. No operator takes it as numbers."""
+
+    positions: AnyTensor
+
+
+def labels_at(labels: AnyTensor, positions: Integers) -> AnyTensor:
+    if is_described(positions) and element(labels) is STRING:
+        numbers = Tensor(np.arange(len(labels)))
+        return cast(AnyTensor, LabelPositions(moves.gathered(numbers, positions)))
+    return moves.gathered(labels, positions)
+
+
 def top(labels: AnyTensor, scores: Exact) -> AnyTensor:
     """The label of each row's first largest score."""
-    return moves.gathered(labels, first_extreme("max", scores.numerator, 1, keepdims=False))
+    return labels_at(labels, first_extreme("max", scores.numerator, 1, keepdims=False))
 
 
 def both_classes(score: Exact, post_transform: str, is_signed: bool) -> Exact:

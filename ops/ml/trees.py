@@ -7,7 +7,8 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, FP64x64, format_of
-from fixtensor.fixedpoint.trees.ensemble import Aggregate, Forest, Votes
+from fixtensor.fixedpoint.trees.description import Aggregate
+from fixtensor.fixedpoint.trees.ensemble import Forest, Votes
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import sample_from
 from fixtensor.ops.ml.attributes import (

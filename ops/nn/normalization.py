@@ -11,6 +11,7 @@ import numpy as np
 
 from fixtensor.fixedpoint import functions
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.integers.recording import is_described
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.rationals.roots import over_root
@@ -62,7 +63,8 @@ def _standardize(
     factor = normalization.standardizing_factor(
         *statistics, parameter(epsilon, x), fixed_format_of(x)
     )
-    operands = exact(x), statistics.terms, statistics.sums, factor, *weights
+    is_bounded = is_described(factor) and epsilon >= 0
+    operands = exact(x), statistics.terms, statistics.sums, factor, *weights, is_bounded
     return computed(normalization.standardized, *operands, like=x)
 
 

@@ -123,7 +123,8 @@ def reduce_l2(data: AnyTensor, axes: Shape) -> AnyTensor:
         parts = stacked([real(data), imag(data)])
         return reduce_l2(parts, [0, *(axis + 1 for axis in axes)])[0].astype(COMPLEX)
     frac_bits = getattr(data.dtype, "frac_bits", 0)
-    return computed(Exact.sqrt, _sums_of_squares(data, axes), frac_bits, like=data)
+    sums = _sums_of_squares(data, axes).at_least_zero()
+    return computed(Exact.sqrt, sums, frac_bits, like=data)
 
 
 @reduction("ReduceProd", ROUNDED_ONCE, REALS, floats=Floats.COMPUTES)

@@ -19,8 +19,8 @@ SURFACE = {
     "fixtensor.receipts": "Receipt cut_node diff of_generation run verify",
     "fixtensor.testing": """assert_close assert_identical formats mantissas roundings scalars
         tensors""",
-    "fixtensor.vectors": """Case Field MismatchError VectorFolder diff_witness digest export
-        lookup_table node_widths operator_suite prime_field verify""",
+    "fixtensor.vectors": """Bounds Case Field MismatchError VectorFolder diff_witness digest
+        export lookup_table node_widths operator_suite prime_field prove_bounds verify""",
 }
 
 

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import DomainError, InvalidValueError, UnsupportedError, at_index
 from fixtensor.fixedpoint.hints import Hint, raw_part, shape_of
 from fixtensor.fixedpoint.shapes import Array, Shape
@@ -111,7 +112,7 @@ def stored_name(source: str, known: Collection[str]) -> str:
 
 def signal_from(source: str, values: Mapping[str, Value]) -> Signal:
     name = stored_name(source, values)
-    value = values[name]
+    value = as_table(values[name])
     if isinstance(value, HintPart):
         dtype, integers = HINT, raw_part(value.hint, value.name)
     elif is_real_tensor(value):
@@ -122,6 +123,14 @@ def signal_from(source: str, values: Mapping[str, Value]) -> Signal:
             "choose others with --signal and --expect"
         )
     return Signal(source, dtype, (integers if name == source else integers.T).astype(object))
+
+
+def as_table(value: Value) -> Value:
+    """A sequence of maps with the same keys, as ZipMap makes, becomes a row for each map."""
+    is_maps = isinstance(value, list) and value and all(isinstance(row, dict) for row in value)
+    if not is_maps or not value[0] or any(list(row) != list(value[0]) for row in value):
+        return value
+    return moves.stack([moves.stack(list(row.values())) for row in value])
 
 
 def integers_of(name: str, tensor: AnyTensor) -> Array:

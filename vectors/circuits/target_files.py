@@ -39,16 +39,15 @@ _Values: TypeAlias = Mapping[str, Value]  # as `chosen_values` gives them
 
 
 class FieldExport:
-    """Adds to a folder the bits that each node needs, having checked them against the field."""
+    """Measures the bits that each node needs, and checks them against the field."""
 
     def __init__(self, session: Session, field: Field) -> None:
         self.session, self.field = session, field
-        self._widths = Widths()
+        self.widths = Widths()
         self._sources: Collection[str] = ()
 
     def files(self, cases: Iterable[Case]) -> Files:
-        yield from self._case_files(map(self._checked, cases))
-        yield WIDTHS, json.dumps([width.encode() for width in self._widths], indent=2) + "\n"
+        return self._case_files(map(self._checked, cases))
 
     def _checked(self, case: Case) -> tuple[Case, _Values | None]:
         """A case with its true values, if it has any."""
@@ -61,7 +60,7 @@ class FieldExport:
             return case, chosen_values(case.inputs, nodes, outputs or {}, self._sources)
 
     def _measured(self, node: NodeTrace) -> NodeTrace:
-        self._widths.add(node, self.field)
+        self.widths.add(node, self.field)
         return node
 
     def _case_files(self, cases: Iterable[tuple[Case, _Values | None]]) -> Files:

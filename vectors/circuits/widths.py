@@ -1,10 +1,11 @@
 """How many bits each node needs, and whether a field has them."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fixtensor.fixedpoint.errors import located
+from fixtensor.fixedpoint.errors import RangeError, located
 from fixtensor.fixedpoint.hints import raw_part
 from fixtensor.runtime.session import Session
 from fixtensor.runtime.trace import NodeTrace
@@ -54,12 +55,15 @@ class NodeWidth:
         accumulator = max(self.largest_accumulator, other.largest_accumulator)
         return NodeWidth(self.name, self.op_type, value, accumulator)
 
-    def check_fits(self, field: Field) -> None:
+    def wrap_in(self, field: Field) -> RangeError | None:
         needs = {"a value": self.largest_value, "an accumulator": self.largest_accumulator}
+        wrapping = (field.wrap_error(*need) for need in needs.items() if need[1] > field.largest)
+        return next(wrapping, None)
+
+    def check_fits(self, field: Field) -> None:
         with located(f"node {self.name!r} ({self.op_type})"):
-            for what, magnitude in needs.items():
-                if magnitude > field.largest:
-                    raise field.wrap_error(what, magnitude)
+            if error := self.wrap_in(field):
+                raise error
 
     def encode(self) -> dict[str, str | int]:
         bits = {"value_bits": self.value_bits, "accumulator_bits": self.accumulator_bits}
@@ -69,17 +73,24 @@ class NodeWidth:
 class Widths:
     """Each node's width over many runs."""
 
+    kind = "observed"
+
     def __init__(self) -> None:
         self._by_node: dict[str, NodeWidth] = {}
 
     def add(self, node: NodeTrace, field: Field | None = None) -> None:
-        width = NodeWidth.of(node)
+        self.join(NodeWidth.of(node), field)
+
+    def join(self, width: NodeWidth, field: Field | None) -> None:
         if field:
             width.check_fits(field)
         self._by_node[width.name] = width.joined(self._by_node.get(width.name, width))
 
     def __iter__(self) -> Iterator[NodeWidth]:
         return iter(self._by_node.values())
+
+    def to_json(self) -> str:
+        return json.dumps([width.encode() | {"kind": self.kind} for width in self], indent=2) + "\n"
 
 
 def node_widths(

@@ -1,0 +1,92 @@
+"""`fixtensor bounds`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fixtensor.cli import options
+from fixtensor.cli.main import MISMATCH
+from fixtensor.cli.output.terminal import aligned, complain, printable
+from fixtensor.cli.readers.boxes import range_options, required, shape_option
+from fixtensor.fixedpoint.scalar import format_of
+from fixtensor.runtime.session import Session, plan_of
+from fixtensor.vectors.bounds.boxes import Ranges, Shapes
+from fixtensor.vectors.bounds.proof import Bounds, prove_bounds
+from fixtensor.vectors.circuits.fields import FIELDS
+
+
+@click.command("bounds")
+@click.argument("model", type=click.Path(path_type=Path))
+@range_options
+@shape_option
+@click.option(
+    "--field", metavar="FIELD", help=f"Check that nothing wraps in {', '.join(FIELDS)} or a prime."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the ranges as JSON, in mantissas.")
+@options.session_options
+def command(
+    model: Path,
+    ranges: Ranges | None,
+    shapes: Shapes,
+    field: str | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Prove the range of every value, for all inputs in a box.
+
+    Exits 1 unless it proves that no such input can make a run fail.
+
+    \b
+      fixtensor bounds model.onnx --range 0 1 --field goldilocks
+    """
+    ranges, session = required(ranges), Session(model, **settings)
+    bounds = prove_bounds(session, ranges, shapes=shapes, field=field)
+    if as_json:
+        click.echo(bounds.to_json())
+    else:
+        click.echo("\n".join([*aligned(list(_rows(session, bounds)), "<<<>>>>"), ""]))
+        click.echo("\n".join(map(printable, _answers(session, bounds))))
+    if bounds.risks:
+        complain("Not proved safe", str(bounds.risks[0]))
+        raise click.exceptions.Exit(MISMATCH)
+
+
+def _rows(session: Session, bounds: Bounds) -> Iterator[list[str]]:
+    def cells(name: str) -> list[str]:
+        value = bounds.values[name]
+        return [name, *value.decimals(), str(value.magnitude.bit_length())]
+
+    yield ["node", "operator", "value", "low", "high", "bits", "accumulator"]
+    for name, shape in bounds.shapes.items():
+        yield ["input", "x".join(map(str, shape)), *cells(name), ""]
+    for step, width in zip(plan_of(session).steps, bounds.nodes, strict=False):
+        for name in () if step.is_constant else step.node.outputs:
+            if name in bounds.values:
+                yield [width.name, width.op_type, *cells(name), str(width.accumulator_bits or "")]
+
+
+def _answers(session: Session, bounds: Bounds) -> Iterator[str]:
+    fmt = format_of(session.dtype)
+    is_cut_short = any(risk.kind == "unbounded" for risk in bounds.risks)
+
+    def answer(question: str, kind: str) -> str:
+        places = [risk.place for risk in bounds.risks if risk.kind == kind]
+        if places:
+            more = f" and {len(places) - 1} more" if len(places) > 1 else ""
+            return f"{question}: possible in {places[0]}{more}"
+        return f"{question}: {'not known' if is_cut_short else 'impossible'}"
+
+    saturates = session.arithmetic.overflow == "saturate"
+    yield (
+        f"overflow of {fmt.name}: saturates"
+        if saturates
+        else answer(f"overflow of {fmt.name}", "overflow")
+    )
+    yield answer("division by zero", "zero divisor")
+    if bounds.field:
+        yield answer(f"wrapping in {bounds.field.name}", "field")
+    narrowest = bounds.narrowest_format
+    name = format_of(narrowest).name if narrowest else "none is proved"
+    yield f"narrowest safe format with {fmt.frac_bits} fraction bits: {name}"

@@ -1,0 +1,4 @@
+"""Proves a range for every element of a program's variables, given one for each of its inputs.
+
+`intervals` has the arithmetic, and `analysis` takes a program through it.
+"""

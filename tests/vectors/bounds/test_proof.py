@@ -1,0 +1,144 @@
+"""What a proof of ranges answers, and how tight it is."""
+
+import itertools
+import json
+import re
+
+import numpy as np
+import pytest
+
+import fixtensor as ft
+from fixtensor.vectors import export, prove_bounds
+from support.circuits import read_json
+from support.cli import DIGITS, SAMPLES, fixtensor
+from support.graphs import parsed
+from support.small_graphs import forest
+
+
+def session_of(body, constants="", shape="[n, 4]", dtype="f8w16", **options):
+    model = parsed(f"g (float{shape} x) => (float[] y) {constants} {{ {body} }}")
+    return ft.Session(model, dtype, **options)
+
+
+def ends(bounds, name="y"):
+    value = bounds.values[name]
+    return value.low / value.scale, value.high / value.scale
+
+
+def test_the_demos_logits_lie_within_sixty():
+    bounds = prove_bounds(ft.Session(DIGITS), (0, 1))
+    assert ends(bounds, "logits") == pytest.approx((-59.99, 48.67), abs=0.01)  # as qonnx finds
+    assert bounds.is_safe
+
+
+def test_a_dense_layers_ends_are_reached_at_corners():
+    weights = "<float[4, 2] w = {0.3, -1.7, 2.2, 0.1, -0.9, 0.6, 1.1, -0.4}>"
+    session = session_of("y = MatMul(x, w)", weights)
+    low, high = [-1, 0, 2, -3], [1, 0.5, 3, -1]
+    corners = np.array(list(itertools.product(*zip(low, high, strict=True))))
+    (y,) = session.run(None, {"x": corners})
+    assert prove_bounds(session, {"x": (low, high)}).values["y"][:2] == (y.raw.min(), y.raw.max())
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("y = Softmax(x)", (0, 1)),
+        ("y = LeakyRelu<alpha = 0.125>(x)", (-1.25, 10)),
+        ("y = Mul(x, x)", (0, 100)),
+        ("y = ReduceL2(x)", (0, 20)),
+        ("y = LayerNormalization(x, one)", (-2, 2)),
+    ],
+)
+def test_what_a_recipe_guarantees(body, expected):
+    bounds = prove_bounds(session_of(body, "<float[4] one = {1, 1, 1, 1}>"), (-10, 10))
+    assert (ends(bounds), bounds.risks) == (expected, ())
+
+
+@pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE", "MIN", "MAX"])
+def test_trees_are_bounded_by_the_leaves_that_the_box_reaches(aggregate):
+    modes = "LEQ", "LT", "GTE", "GT", "EQ", "NEQ"
+    model = forest("Regressor", modes=modes, aggregate_function=aggregate)
+    session = ft.Session(model, "f8w16")
+    rows = np.random.default_rng(0).integers(-8, 8, (200, 3)) / 4
+    (y,) = session.run(None, {"x": rows})
+    low, high = ends(prove_bounds(session, (-2, 2)))
+    assert -4 < low <= y.numpy().min() and y.numpy().max() <= high < 4
+    points = prove_bounds(session, (rows[:1], rows[:1]))
+    assert points.values["y"][:2] == (y.raw[0].min(), y.raw[0].max())
+
+
+def test_labels_that_are_text_are_bounded_by_their_positions():
+    model = forest("Classifier", targets=3, classlabels_strings=["a", "b", "c"])
+    assert ends(prove_bounds(ft.Session(model), (-2, 2)), "label") == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("body", "ranges", "kind"),
+    [
+        ("y = Reciprocal(x)", (-1, 1), "zero divisor"),
+        ("y = Reciprocal(x)", (0.5, 1), None),
+        ("y = Sqrt(x)", (-1, 1), "domain"),
+        ("y = Exp(x)", (0, 6), "overflow"),
+        ("y = Exp(x)", (0, 5), None),
+        ("y = Tan(x)", (0, 1), "unbounded"),
+        ("y = NonZero(x)", (0, 1), "unbounded"),
+        ("i = Cast<to = 7>(x) y = Gather<axis = 1>(x, i)", (0, 4), "index"),
+        ("i = Cast<to = 7>(x) y = Gather<axis = 1>(x, i)", (0, 3.5), None),
+    ],
+)
+def test_the_first_risk_names_its_node(body, ranges, kind):
+    risks = prove_bounds(session_of(body), ranges).risks
+    assert (risks[0].kind if risks else None) == kind
+    assert not risks or re.findall(r"y = (\w+)", body)[0] in risks[0].place
+
+
+@pytest.mark.parametrize("dtype", ["f8w10", "f8w32"])
+@pytest.mark.parametrize("overflow", ["error", "saturate"])
+def test_the_narrowest_format_is_safe_and_the_next_is_not(dtype, overflow):
+    with ft.arithmetic(overflow=overflow):
+        narrowest = prove_bounds(ft.Session(DIGITS, dtype), (0, 1)).narrowest_format
+    assert narrowest is ft.fixed_format(8, 14)
+    assert not prove_bounds(ft.Session(DIGITS, "f8w13"), (0, 1)).is_safe
+
+
+def test_a_box_beyond_the_format_is_an_overflow_of_its_input():
+    bounds = prove_bounds(session_of("y = Relu(x)"), (0, 1000))
+    assert bounds.risks[0][:2] == ("input 'x'", "overflow")
+    assert bounds.narrowest_format is ft.fixed_format(8, 18)
+
+
+@pytest.mark.parametrize(
+    ("ranges", "shapes", "words"),
+    [
+        ((0, 1), None, "leaves its shape open"),
+        ((0, 1), {"x": [1, 2, 5]}, "expects shape"),
+        ((1, 0), {"x": [1, 2, 4]}, "low end first"),
+        ((0, np.inf), {"x": [1, 2, 4]}, "finite ends"),
+        ((0, [1, 2, 3]), {"x": [1, 2, 4]}, "does not broadcast"),
+        ({"z": (0, 1)}, None, "no input 'z'"),
+        ({}, None, "has no range"),
+        (1, {"x": [1, 2, 4]}, "is a pair"),
+    ],
+)
+def test_a_bad_box_is_refused(ranges, shapes, words):
+    with pytest.raises(ft.FixtensorError, match=words):
+        prove_bounds(session_of("y = Relu(x)", shape="[n, m, 4]"), ranges, shapes=shapes)
+
+
+def test_the_command_exits_1_and_names_the_first_node(tmp_path):
+    printed = fixtensor("bounds", DIGITS, "--range", 0, 1, "--field", "babybear", status=1)
+    assert "node 'conv' (Conv): an accumulator of 35 bits" in printed.stderr
+    (tmp_path / "box.json").write_text('{"image": {"low": -0.5, "high": [1, 1, 1, 1, 1, 1, 1, 2]}}')
+    printed = fixtensor("bounds", DIGITS, "--ranges", tmp_path / "box.json", "--json")
+    assert json.loads(printed.stdout)["values"]["image"] == {"low": "-32768", "high": "131072"}
+    assert "--range LOW HIGH" in fixtensor("bounds", DIGITS, status=2).stderr
+
+
+def test_a_folders_widths_say_whether_they_are_proved(tmp_path):
+    for kind, bits, box in [("observed", 20, []), ("proved", 22, ["--range", 0, 1])]:
+        fixtensor("vectors", DIGITS, SAMPLES, "-o", tmp_path / kind, "--target", "circom", *box)
+        last = read_json(tmp_path / kind / "widths.json")[-1]
+        assert (last["kind"], last["value_bits"]) == (kind, bits)
+    with pytest.raises(ft.FixtensorError, match="outside its range"):
+        export(ft.Session(DIGITS), {"image": np.load(SAMPLES)}, tmp_path / "v", ranges=(0, 0.5))

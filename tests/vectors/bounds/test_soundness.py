@@ -1,0 +1,72 @@
+"""No run leaves the proved ranges, however hard it tries."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+
+import fixtensor as ft
+from fixtensor.vectors import prove_bounds
+from support.graphs import parsed
+from support.small_graphs import (
+    LAYERS,
+    SHAPE,
+    chain,
+    outputs_or_none,
+    random_box,
+    sessions_and_boxes,
+)
+
+
+def search(session, box, rounds):
+    """From random corners, keep each change that takes the last output further out."""
+    bounds = prove_bounds(session, tuple(box / 2**session.dtype.frac_bits))
+    random, (low, high) = np.random.default_rng(0), box
+
+    def reach(x, sign):
+        if (outputs := outputs_or_none(session, x)) is None:
+            assert not bounds.is_safe
+            return -np.inf
+        for name, y in outputs.items():
+            assert bounds.values[name].low <= y.min() and y.max() <= bounds.values[name].high, name
+        return (sign * y).max()
+
+    for sign in (1, -1):
+        x, best = low, -np.inf
+        for _ in range(rounds):
+            choices = np.stack([low, high, random.integers(low, high + 1), *[x] * 5])
+            trial = np.take_along_axis(choices, random.integers(0, 8, (1, *SHAPE)), 0)[0]
+            if best == -np.inf:
+                trial = np.where(random.random(SHAPE) < 0.5, low, high)
+            if (found := reach(trial, sign)) >= best:
+                x, best = trial, found
+
+
+@given(sessions_and_boxes())
+def test_small_graphs(drawn):
+    search(*drawn, rounds=20)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_each_layer(layer):
+    search(ft.Session(chain(["scale", layer]), "f4w12"), random_box(1), rounds=8)
+
+
+FUNCTIONS = """Exp Log Sin Cos Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Erf Sigmoid Softplus
+Mish Gelu Gelu<approximate="tanh"> Elu<alpha=-0.5> Selu Celu Swish<alpha=0.5> Swish<alpha=-2.0>"""
+
+
+@pytest.mark.parametrize("function", FUNCTIONS.split())
+def test_a_functions_range_is_that_of_its_table(function):
+    model = parsed(f"g (float[n] x) => (float[n] y) {{ y = {function}(x) }}", opset=24)
+    session = ft.Session(model, "f12w24", "floor")
+    for low, high in [(-4, 3), (-4, -2.75), (-0.75, -0.25), (0.25, 0.75), (1, 3)]:
+        bounds = prove_bounds(session, (low, high))
+        try:
+            (table,) = session.run(None, {"x": np.arange(low, high + 2**-13, 2**-12)})
+        except ArithmeticError:
+            assert bounds.risks[0].kind == "domain"
+            continue
+        slack = 8192 if function in ("Sin", "Cos") else 2
+        assert 0 <= table.raw.min() - bounds.values["y"].low <= slack
+        assert 0 <= bounds.values["y"].high - table.raw.max() <= slack
+        assert bounds.is_safe
