@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
-from fixtensor.cli.readers.documents import load_json
+from fixtensor.cli.readers.documents import json_documents
 from fixtensor.fixedpoint.errors import InvalidValueError, located
+from fixtensor.runtime.files import file_errors
 from fixtensor.vectors.bounds.boxes import Ranges
 
 Command = Callable[..., Any]
@@ -55,8 +56,10 @@ def required(ranges: Ranges | None) -> Ranges:
 
 
 def _read_ranges(path: Path) -> Ranges:
-    with located(str(path)):
-        document = load_json(path)
+    with file_errors(f"read {path}"), located(str(path)):
+        document, *others = json_documents(path.read_text("utf-8-sig", errors="replace"))
+        if others:
+            raise InvalidValueError("it holds several JSON documents; keep one")
         if isinstance(document, dict) and document.keys() != {"low", "high"}:
             return {name: _pair(entry) for name, entry in document.items()}
         return _pair(document)
