@@ -2,7 +2,6 @@
 
 import csv
 import io
-from collections.abc import Iterator
 from dataclasses import astuple, fields
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,17 @@ import click
 
 from fixtensor.cli import options
 from fixtensor.cli.main import MISMATCH
+from fixtensor.cli.output import inspection
 from fixtensor.cli.output.sinks import inert
-from fixtensor.cli.output.terminal import aligned, printable, progress_bar
+from fixtensor.cli.output.terminal import printable, progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.files import staged
-from fixtensor.runtime.report import wording
 from fixtensor.runtime.report.measurements import NodeReport
 from fixtensor.runtime.report.results import Report
 from fixtensor.runtime.report.survey import USUAL_FORMATS, Survey
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
-_WEIGHTS_SHOWN = 10
 
 
 @click.command("inspect", epilog=options.INPUT_HELP)
@@ -31,7 +29,7 @@ _WEIGHTS_SHOWN = 10
 @click.option(
     "--tolerance",
     type=float,
-    help="Recommend the narrowest format whose outputs are this close. Exits 1 if none is.",
+    help="Recommend the cheapest format whose outputs are this close. Exits 1 if none is.",
 )
 @click.option(
     "--compare",
@@ -41,6 +39,7 @@ _WEIGHTS_SHOWN = 10
     show_default=True,
     help="A format to put beside --dtype. Repeat it for several.",
 )
+@click.option("--all", "in_full", is_flag=True, help="List every node, weight, fault and format.")
 @click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
 @click.option("--html", type=_FILE, help="Write the report, with plots, as one page.")
 @click.option("--csv", "table", type=_FILE, help="Write a row for each format and node.")
@@ -52,6 +51,7 @@ def command(
     files: tuple[str, ...],
     tolerance: float | None,
     compare: tuple[type[Fixed], ...],
+    in_full: bool,
     as_json: bool,
     html: Path | None,
     table: Path | None,
@@ -65,7 +65,8 @@ def command(
     survey = Survey(model, **settings)
     feed = read_inputs(files, survey.session, style)
     report = survey.report(feed, compare, tolerance, batch_size, progress_bar)
-    click.echo(report.to_json() if as_json else "\n".join(_lines(report)))
+    lines = inspection.everything if in_full else inspection.summary
+    click.echo(report.to_json() if as_json else "\n".join(lines(report)))
     if table:
         _write(table, _csv_text(report))
     if html:
@@ -87,26 +88,3 @@ def _csv_text(report: Report) -> str:
             cells = (inert(cell) if isinstance(cell, str) else cell for cell in astuple(node))
             writer.writerow([run.dtype, run.fuse, *cells])
     return text.getvalue()
-
-
-def _lines(report: Report) -> Iterator[str]:
-    """The conclusions come last, where a long table does not push them off the screen."""
-    run = report.main
-    yield from (wording.subject(report), "")
-    yield from (*_table(wording.node_table(run)), "")
-    if run.weights:
-        yield from _table(wording.weight_table(run), _WEIGHTS_SHOWN)
-        if (hidden := len(run.weights) - _WEIGHTS_SHOWN) > 0:
-            yield f"and {hidden:,} more, which --json and --html list"
-        yield ""
-    if faults := [printable(f"{place}: {message}") for place, message in wording.faults(run)]:
-        yield from (*faults, "")
-    yield from (*_table(wording.output_table(run)), "")
-    yield from (*_table(wording.format_table(report)), "")
-    yield from map(printable, wording.findings(report))
-    if advice := wording.recommendation(report):
-        yield advice
-
-
-def _table(table: wording.Table, most: int | None = None) -> Iterator[str]:
-    return aligned([table.header, *table.rows[:most]], table.align)

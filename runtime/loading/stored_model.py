@@ -4,7 +4,7 @@ import copy
 import hashlib
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import onnx
 from onnx.external_data_helper import set_external_data
 
 from fixtensor.fixedpoint.mapping import release_pages
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.graph import check_nesting
 from fixtensor.runtime.loading.wire import with_raw_data_swapped
 
@@ -92,6 +93,23 @@ class StoredModel:
     def with_outline(self, outline: onnx.ModelProto) -> "StoredModel":
         """The same weights under an edited copy of the outline."""
         return StoredModel(outline, self._tickets)
+
+    def with_constants(self, arrays: Mapping[str, Array]) -> "StoredModel":
+        """The model with other values for some of its main graph's dense constants."""
+        outline, tickets = copy.deepcopy(self.outline), copy.copy(self._tickets)
+
+        def tensor(name: str) -> onnx.TensorProto:
+            result = onnx.numpy_helper.from_array(arrays[name], name)
+            result.raw_data = tickets.issue(memoryview(result.raw_data))
+            return result
+
+        for initializer in outline.graph.initializer:
+            if initializer.name in arrays:
+                initializer.CopyFrom(tensor(initializer.name))
+        for node in outline.graph.node:
+            if node.op_type == "Constant" and (name := node.output[0]) in arrays:
+                node.attribute[0].CopyFrom(onnx.helper.make_attribute("value", tensor(name)))
+        return StoredModel(outline, tickets)
 
 
 def tensors_of(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:

@@ -1,7 +1,8 @@
 """Compares fixed-point runs with the float model: which format does it need, and at what cost?
 
-`survey` tries formats, each in a `trial` that keeps a `tally` against the `reference`. That gives
-`measurements`, which `wording`, `plots` and `page` present, and which `results` hands to users.
+`survey` tries the formats that a `search` picks, each in a `trial` that keeps a `tally` against the
+`reference`, and `attribution` explains the error. That gives `measurements`, which `wording`,
+`plots` and `page` present, and which `results` hands to users.
 """
 
 from collections.abc import Mapping, Sequence
@@ -31,6 +32,7 @@ def inspect(
     """Run a model on samples, in fixed point and in ONNX Runtime, and compare every node.
 
     `compare` names the formats to put beside `dtype`, by default FP8x23, FP16x16 and FP32x32. With
-    a `tolerance`, the report recommends the narrowest format whose outputs are within it.
+    a `tolerance`, the report recommends the cheapest format whose outputs are within it, and says
+    where the error comes from.
     """
     return Survey(model, dtype, arithmetic, fuse).report(input_feed, compare, tolerance, batch_size)

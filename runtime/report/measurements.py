@@ -95,6 +95,18 @@ class FormatReport:
         )
 
 
+@dataclass(frozen=True)
+class ErrorSources:
+    """How far the outputs move, at most, as each kind of value is rounded to a format in turn."""
+
+    dtype: str
+    fuse: Fused
+    weights: float
+    inputs: float
+    results: float
+    """Of the nodes. It includes the float model's own rounding."""
+
+
 @dataclass(frozen=True, repr=False)
 class Measurements:
     samples: int
@@ -103,6 +115,10 @@ class Measurements:
     """The format that was asked for, and then the others that were tried."""
     tolerance: float | None
     recommended: FormatReport | None
+    sources: ErrorSources | None = None
+    """With a tolerance: for the main format or, if that does not run, the recommended one."""
+    float_spread: float | None = None
+    """With a tolerance: how far ONNX Runtime differs from itself when its optimisations are on."""
 
     @property
     def main(self) -> FormatReport:

@@ -4,7 +4,7 @@ import io
 import math
 import warnings
 from collections.abc import Iterable, Sequence
-from itertools import cycle, takewhile
+from itertools import takewhile
 from typing import Any
 
 import matplotlib
@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from fixtensor.runtime.report.measurements import FormatReport, Measurements, NodeReport
-from fixtensor.runtime.report.wording import by_width, label, peak, whole_bits
+from fixtensor.runtime.report.wording import foremost, label, peak, shortened, whole_bits
 
 _MAIN, _FAULT, _JUMP, _FAINT = "#1f62c4", "#b42318", "#b26a00", "#5b6675"
-_OTHERS = ("#b58bd0", "#5fb3a1", "#9aa4b1", "#e0a458", "#d98594", "#8fae4f")
+_OTHERS = ("#1a7f4b", "#b58bd0")  # more lines than these cannot be told apart
 _LONGEST_NAME = 48
 
 _Coloured = Sequence[tuple[FormatReport, str]]
@@ -43,8 +43,7 @@ def plots(report: Measurements) -> str:
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
         figure = Figure(figsize=(10, 6.6), layout="constrained")
         errors, ranges = figure.subplots(2, sharex=True, height_ratios=[3, 2])
-        others = [run for run in by_width(report) if run is not report.main]
-        colours = list(zip(others, cycle(_OTHERS)))
+        colours = list(zip(foremost(report, 1 + len(_OTHERS))[1:], _OTHERS, strict=False))
         _draw_errors(errors, report, colours)
         _draw_ranges(ranges, report.main, colours)
         ranges.set_xlabel("node, in the order of the run")
@@ -87,10 +86,7 @@ def _draw_errors(axes: Axes, report: Measurements, others: _Coloured) -> None:
             color=_JUMP,
             in_layout=False,
         )
-    _finish(
-        axes,
-        "Largest error",
-    )
+    _finish(axes, "Largest error")
 
 
 def _draw_ranges(axes: Axes, main: FormatReport, others: _Coloured) -> None:
@@ -131,4 +127,4 @@ def _finish(axes: Axes, title: str) -> None:
 
 def _shortened(name: str) -> str:
     name = "".join(char if char.isprintable() else "?" for char in name)
-    return name if len(name) <= _LONGEST_NAME else f"…{name[-_LONGEST_NAME:]}"
+    return shortened(name, _LONGEST_NAME)

@@ -1,5 +1,7 @@
 """The float model: ONNX Runtime, with optimisations off and every node's result kept."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,15 +14,24 @@ import onnx
 
 from fixtensor.fixedpoint.errors import UnsupportedError
 from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.loading.stored_model import StoredModel
+from fixtensor.tensor.tensor import Tensor
 
 _ONLY_FATAL = 4
 
 
 class FloatModel:
-    def __init__(self, model: StoredModel, inputs: Sequence[ValueInfo]) -> None:
+    def __init__(
+        self,
+        model: StoredModel,
+        inputs: Sequence[ValueInfo],
+        *,
+        every_node: bool = True,
+        optimise: bool = False,
+    ) -> None:
         try:
             import onnxruntime
         except ImportError as error:
@@ -28,16 +39,25 @@ class FloatModel:
                 "inspecting a model needs ONNX Runtime; install fixtensor[report]"
             ) from error
         options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if not optimise:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = _ONLY_FATAL  # errors come as exceptions too
         options.enable_cpu_mem_arena = False  # an arena would hold on to each batch's values
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._inputs = inputs
-        with _readable(_with_all_outputs(model)) as source, _its_errors():
+        self._model, self._inputs = model, inputs
+        with _readable(_with_all_outputs(model) if every_node else model) as source, _its_errors():
             self._session = onnxruntime.InferenceSession(
                 source, options, providers=["CPUExecutionProvider"]
             )
         self._names = [output.name for output in self._session.get_outputs()]
+
+    def optimised(self) -> FloatModel:
+        """As ONNX Runtime runs it by default. It gives only the model's outputs."""
+        return FloatModel(self._model, self._inputs, every_node=False, optimise=True)
+
+    def with_constants(self, arrays: Mapping[str, Array]) -> FloatModel:
+        """With other values for some constants. It gives only the model's outputs."""
+        return FloatModel(self._model.with_constants(arrays), self._inputs, every_node=False)
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """The inputs and the nodes' outputs, by name."""
@@ -45,6 +65,15 @@ class FloatModel:
             given = (info for info in self._inputs if feed.get(info.name) is not None)
             inputs = {info.name: _as_declared(feed[info.name], info.type) for info in given}
             return inputs | dict(zip(self._names, self._session.run(None, inputs), strict=True))
+
+
+def without_tensors(value: Any) -> Any:
+    """Samples must serve in every format, and in floats."""
+    if isinstance(value, Mapping):
+        return {key: without_tensors(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(without_tensors, value))
+    return value.numpy() if isinstance(value, Tensor) else value
 
 
 @contextmanager

@@ -27,6 +27,8 @@ class Report(Measurements):
             "arithmetic": asdict(self.arithmetic),
             "tolerance": self.tolerance,
             "recommended": best and {"dtype": best.dtype, "fuse": best.fuse},
+            "sources": self.sources and asdict(self.sources),
+            "float_spread": self.float_spread,
             "formats": list(map(_summarised, self.formats)),
         }
         return json.dumps(_finite(document), allow_nan=False)

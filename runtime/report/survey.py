@@ -1,4 +1,4 @@
-"""Tries a model in several formats, one at a time, and picks the narrowest that will do."""
+"""Tries a model in several formats, one at a time, and picks the cheapest that will do."""
 
 import functools
 import math
@@ -8,19 +8,21 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic, resolve_arithmetic
+from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
-from fixtensor.fixedpoint.formats import BUILT_IN, Format, format_named
+from fixtensor.fixedpoint.formats import Format, format_named
 from fixtensor.fixedpoint.scalar import Fixed, class_of, format_of
 from fixtensor.runtime.batching.splitting import Batches, converted
 from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import ModelSource
-from fixtensor.runtime.report.measurements import FormatReport
-from fixtensor.runtime.report.reference import FloatModel
+from fixtensor.runtime.report.attribution import error_sources, float_spread
+from fixtensor.runtime.report.measurements import ErrorSources, FormatReport
+from fixtensor.runtime.report.reference import FloatModel, without_tensors
 from fixtensor.runtime.report.results import Report
+from fixtensor.runtime.report.search import Search, cost
 from fixtensor.runtime.report.trial import Trial
-from fixtensor.runtime.rewrites.fusion import Fuse, Fused
-from fixtensor.runtime.session import Session, model_of, plan_of
-from fixtensor.tensor.tensor import Tensor
+from fixtensor.runtime.rewrites.fusion import Fuse, Fused, fused
+from fixtensor.runtime.session import Session, model_of
 
 USUAL_FORMATS = ("FP8x23", "FP16x16", "FP32x32")
 
@@ -72,34 +74,52 @@ class Survey:
         batches = self._batches(feed, batch_size)
         tried: dict[_Setting, FormatReport] = {}
 
-        def outcome(setting: _Setting) -> FormatReport:
-            if setting not in tried:
-                tried[setting] = self._run(*setting, batches, progress)
-            return tried[setting]
+        def outcome(fuse: Fused, fmt: Format) -> FormatReport:
+            if (fmt, fuse) not in tried:
+                tried[fmt, fuse] = self._run(fmt, fuse, batches, progress)
+            return tried[fmt, fuse]
 
-        for fmt in formats:
-            outcome((fmt, self.session.fuse))
-        recommended = None
-        if tolerance is not None:
-            runs = map(outcome, self._candidates(formats))
-            recommended = next((run for run in runs if run.meets(tolerance)), None)
-        return Report(batches.rows, self._arithmetic, tuple(tried.values()), tolerance, recommended)
+        named = [outcome(self.session.fuse, fmt) for fmt in formats]
+        if tolerance is None:
+            return Report(batches.rows, self._arithmetic, tuple(tried.values()), None, None)
+        spread = float_spread(self._graph, self._floats, batches)
+        self._search(outcome, named, tolerance, 32 if (spread or 0) > tolerance else 64)
+        runs = tuple(tried.values())
+        best = min((run for run in runs if run.meets(tolerance)), key=cost, default=None)
+        sources = self._sources(runs[0] if runs[0].runs else best, batches)
+        return Report(batches.rows, self._arithmetic, runs, tolerance, best, sources, spread)
+
+    def _search(
+        self,
+        outcome: Callable[[Fused, Format], FormatReport],
+        named: list[FormatReport],
+        tolerance: float,
+        most_frac_bits: int,
+    ) -> None:
+        """Fusing spares roundings, so it is searched first, and dropped if it is not needed."""
+        as_given = Search(functools.partial(outcome, self.session.fuse), named, tolerance)
+        if self.session.fuse or not fused(self._graph, True).patterns:
+            as_given.fewest_frac_bits(most_frac_bits)
+            return
+        attempt = functools.partial(outcome, True)
+        fusing = Search(attempt, [attempt(format_of(self.session.dtype))], tolerance)
+        if (frac_bits := fusing.fewest_frac_bits(most_frac_bits)) is not None:
+            as_given.run_with(frac_bits)
+
+    def _sources(self, run: FormatReport | None, batches: Batches) -> ErrorSources | None:
+        if run is None or not 0 < (run.error or 0) < math.inf:
+            return None
+        with using(self._arithmetic):
+            return error_sources(run, fused(self._graph, run.fuse).graph, self._floats, batches)
 
     def _batches(self, feed: Mapping[str, Any], batch_size: int | None) -> Batches:
         if not isinstance(feed, Mapping):
             names = [info.name for info in self.session.get_inputs()]
             raise InvalidTypeError(f"give the inputs as a dict with the keys {names}")
-        batches = _Batches(self.session, _without_tensors(feed), batch_size)
+        batches = _Batches(self.session, without_tensors(feed), batch_size)
         if not batches.rows:
             raise InvalidValueError("there are no samples to inspect; give at least one")
         return batches
-
-    def _candidates(self, formats: Sequence[Format]) -> list[_Setting]:
-        """Narrow before wide; then the file's own nodes before fused ones; then as listed."""
-        can_fuse = any(step.advice for step in plan_of(self.session).steps)
-        choices = (False, True) if can_fuse and not self.session.fuse else (self.session.fuse,)
-        settings = [(fmt, fuse) for fuse in choices for fmt in (*formats, *BUILT_IN.values())]
-        return sorted(settings, key=lambda setting: setting[0].magnitude_bits)
 
     def _run(self, fmt: Format, fuse: Fused, batches: Batches, progress: Progress) -> FormatReport:
         trial = Trial(self._graph, class_of(fmt), self._arithmetic, fuse)
@@ -125,12 +145,3 @@ def _formats(compare: Any) -> list[Format]:
     if isinstance(compare, str) or not isinstance(compare, Iterable):
         compare = [compare]
     return [format_named(item) if isinstance(item, str) else format_of(item) for item in compare]
-
-
-def _without_tensors(value: Any) -> Any:
-    """Samples must serve in every format, and in floats."""
-    if isinstance(value, Mapping):
-        return {key: _without_tensors(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_without_tensors, value))
-    return value.numpy() if isinstance(value, Tensor) else value

@@ -1,10 +1,16 @@
 """A report's tables and sentences, which the terminal and the page share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from fixtensor.fixedpoint.formats import format_named
-from fixtensor.runtime.report.measurements import FormatReport, Measurements, NodeReport
+from fixtensor.runtime.report.measurements import (
+    ErrorSources,
+    FormatReport,
+    Measurements,
+    NodeReport,
+)
+from fixtensor.runtime.report.search import cost, frac_bits_of
 
 
 @dataclass(frozen=True)
@@ -14,8 +20,13 @@ class Table:
     header: tuple[str, ...]
     rows: list[tuple[str, ...]]
 
+    def without(self, *columns: str) -> "Table":
+        kept = [index for index, name in enumerate(self.header) if name not in columns]
+        header, *rows = (tuple(row[index] for index in kept) for row in (self.header, *self.rows))
+        return Table("".join(self.align[index] for index in kept), header, rows)
 
-def label(run: FormatReport) -> str:
+
+def label(run: FormatReport | ErrorSources) -> str:
     if isinstance(run.fuse, tuple):
         return f"{run.dtype} --fuse-only {','.join(run.fuse)}"
     return f"{run.dtype}{' --fuse' if run.fuse else ''}"
@@ -32,12 +43,25 @@ def remark(node: NodeReport) -> str:
     return "jump" if node.jumps else ""
 
 
-def by_width(report: Measurements) -> list[FormatReport]:
-    def width(run: FormatReport) -> tuple[int, int, bool]:
-        fmt = format_named(run.dtype)
-        return fmt.magnitude_bits, -fmt.frac_bits, bool(run.fuse)
+def foremost(report: Measurements, count: int) -> list[FormatReport]:
+    """The main format, the recommended one and the next cheaper, and then as they were tried."""
+    runs = [report.main]
+    if best := report.recommended:
+        cheaper = (run for run in report.formats if frac_bits_of(run) < frac_bits_of(best))
+        runs += [best, *sorted(cheaper, key=cost)[-1:]]
+    elif report.tolerance is not None and (closest := _closest(report)):
+        runs.append(closest)
+    return list({label(run): run for run in (*runs, *report.formats)}.values())[:count]
 
-    return sorted(report.formats, key=width)
+
+def notable_nodes(run: FormatReport, count: int) -> list[int]:
+    """The positions of the largest value, the last node, and the first faults and jumps."""
+    nodes, positions = run.nodes, range(len(run.nodes))
+    by_size = sorted(positions, key=lambda i: (nodes[i].bits_left is None, -peak(nodes[i])))
+    faulty = [i for i in positions if nodes[i].overflows or nodes[i].fault]
+    jumping = [i for i in positions if nodes[i].jumps]
+    ranked = [*by_size[:1], *positions[-1:], *faulty[:1], *jumping[:1], *faulty, *jumping, *by_size]
+    return sorted(list(dict.fromkeys(ranked))[:count])
 
 
 def node_table(run: FormatReport) -> Table:
@@ -70,7 +94,7 @@ def output_table(run: FormatReport) -> Table:
     return Table("<>>", ("output", "error", "same top-1"), rows)
 
 
-def format_table(report: Measurements) -> Table:
+def format_table(report: Measurements, runs: Iterable[FormatReport]) -> Table:
     header = "format", "runs", "overflows", "bits left", "weights to zero", "error", "top-1", ""
     rows: list[tuple[str, ...]] = [
         (
@@ -83,7 +107,7 @@ def format_table(report: Measurements) -> Table:
             _share(run.top1),
             "recommended" if run is report.recommended else "",
         )
-        for run in by_width(report)
+        for run in sorted(runs, key=cost)
     ]
     return Table("<<>>>>><", header, rows)
 
@@ -115,6 +139,18 @@ def findings(report: Measurements) -> Iterator[str]:
         yield f"The error first jumps at {_place(jump)}, to {_error(jump.error)}."
     else:
         yield "The error does not jump at any node."
+    if sources := report.sources:
+        parts = {"weights": sources.weights, "inputs": sources.inputs, "results": sources.results}
+        (first, most), *others = sorted(parts.items(), key=lambda part: -part[1])
+        yield (
+            f"In {label(sources)}, the error comes mostly from rounding the {first} "
+            f"({_error(most)}; {', '.join(f'{name} {_error(size)}' for name, size in others)})."
+        )
+    if report.tolerance is not None and (report.float_spread or 0) > report.tolerance:
+        yield (
+            f"ONNX Runtime differs from itself by {_error(report.float_spread)} when its "
+            "optimisations are on, so this model's outputs are not defined to within the tolerance."
+        )
 
 
 def recommendation(report: Measurements) -> str | None:
@@ -124,15 +160,24 @@ def recommendation(report: Measurements) -> str | None:
         measured = "" if best.error is None else f": its error is {_error(best.error)}"
         return f"For a tolerance of {report.tolerance:g}, use --dtype {label(best)}{measured}."
     verdict = f"No format meets a tolerance of {report.tolerance:g}"
-    if not (running := [run for run in report.formats if run.runs]):
+    if (closest := _closest(report)) is None:
         return f"{verdict}: none runs without an error."
-    closest = min(running, key=lambda run: run.error or 0)
     if (closest.error or 0) <= report.tolerance:
         return f"{verdict}: some labels or other discrete outputs differ in each."
     return (
         f"{verdict}. The closest is {label(closest)}, at {_error(closest.error)}; "
         "that includes the float model's own rounding."
     )
+
+
+def _closest(report: Measurements) -> FormatReport | None:
+    running = (run for run in report.formats if run.runs)
+    return min(running, key=lambda run: run.error or 0, default=None)
+
+
+def shortened(name: str, width: int) -> str:
+    """The end is kept, since exporters' names begin alike."""
+    return name if len(name) <= width else f"...{name[3 - width :]}"
 
 
 def peak(node: NodeReport) -> float:

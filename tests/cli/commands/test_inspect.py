@@ -2,8 +2,10 @@
 
 import csv
 import json
+import re
 import sys
 from html.parser import HTMLParser
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -44,13 +46,37 @@ def odd_names(tmp_path):
     return tmp_path / "<b>.onnx", tmp_path / "x.json"
 
 
-def test_the_table_has_every_node_and_format():
+def test_the_table_has_every_node_of_a_small_model():
     lines = fixtensor("inspect", DIGITS, SAMPLES, "--tolerance", "1e-4").stdout.splitlines()
     rows = [line.split() for line in lines if line]
     operators = [node.op_type for node in onnx.load(DIGITS).graph.node]
     assert [row[1] for row in rows[3 : 3 + len(operators)]] == operators
-    assert [row[0] for row in rows if row[1] == "yes"] == ["FP8x23", "FP16x16", "FP32x32"]
-    assert lines[-1].startswith("For a tolerance of 0.0001, use --dtype FP8x23")
+    assert [row[0] for row in rows if row[-1] == "recommended"] == ["f18w32"]
+    assert lines[-1].startswith("For a tolerance of 0.0001, use --dtype f18w32")
+
+
+def test_a_large_report_fits_a_screen_unless_all_is_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    names = [f"v{n}" for n in range(60)]
+    nodes = " ".join(f"{b} = Mul({a}, k)" for a, b in pairwise(["x", *names]))
+    outputs = ", ".join(f"float[N] {name}" for name in names)
+    model = parsed(f"m (float[N] x) => ({outputs}) <float k = {{1.3}}> {{ {nodes} }}")
+    for number, node in enumerate(model.graph.node):
+        node.name = f"/model/layers.{number}/post_attention_layernorm/Mul"
+    onnx.save(model, tmp_path / "m.onnx")
+    (tmp_path / "x.json").write_text("[0.1, 3.3]")
+    command = "inspect", tmp_path / "m.onnx", tmp_path / "x.json", "--tolerance", "100"
+
+    lines = fixtensor(*command, "--html", tmp_path / "report.html").stdout.splitlines()
+    assert len(lines) <= 40 and max(map(len, lines)) <= 80
+    summary = " ".join(lines)
+    assert "/model/layers.37/post_attention_layernorm/Mul (Mul): " in summary  # the first overflow
+    assert "8 of 61 nodes, 1 of 23 faults, 2 of 60 outputs" in summary
+
+    everything = fixtensor(*command, "--all").stdout
+    assert all(node.name in everything for node in model.graph.node)
+    formats = set(re.findall(r"^(\w+) +(?:yes|no) ", everything, re.MULTILINE))
+    assert len(formats) > 3 == len(formats.intersection(Page(tmp_path / "report.html").plotted))
 
 
 def test_json_is_the_python_report():

@@ -68,7 +68,7 @@ def test_top1_counts_rows_that_change():
     report = inspect(text, [[1, 2], [1, 1 + UNIT / 4], [3, 2], [0, 1]], tolerance=1e-3)
     assert [(out.agreeing, out.compared) for out in report.main.outputs] == [(3, 4), (3, 4)]
     assert report.main.top1 == 0.75
-    assert report.recommended.dtype == "FP8x23"  # an index that differs is within no tolerance
+    assert report.recommended.dtype == "f18w24"  # an index that differs is within no tolerance
 
 
 def test_every_overflow_is_shown_even_one_that_saturation_hides():
@@ -99,7 +99,7 @@ def test_it_carries_on_past_a_division_by_zero(rows):
     y = by_output(report.main)["y"]
     assert "zero" in y.fault and "--fuse" in y.fault
     assert (y.low, y.high, y.overflows, report.main.runs) == (-1, 1, False, False)
-    assert (report.recommended.dtype, report.recommended.fuse) == ("FP16x16", True)
+    assert report.recommended.fuse is True
 
 
 def test_a_fault_with_no_float_value_to_go_on_with():
@@ -108,7 +108,7 @@ def test_a_fault_with_no_float_value_to_go_on_with():
     report = inspect(text, [1e-6], tolerance=1)
     assert (report.main.runs, report.main.complete, report.main.error) == (False, False, np.inf)
     assert "could not go on" in report.to_html()
-    assert report.recommended.dtype == "FP8x23"
+    assert report.recommended.dtype == "f19w24"  # the first in which 1e-6 is not zero
 
 
 def test_an_overflow_does_not_hide_a_limit():
@@ -123,8 +123,8 @@ def test_saturation_is_shown_but_runs():
     with ft.arithmetic(overflow="saturate"):
         report = inspect(text, [300.0], tolerance=1e-3)
     assert [node.output for node in report.main.overflows] == ["square"]
-    assert report.recommended is report.main
-    assert inspect(text, [300.0], tolerance=1e-3).recommended.dtype == "FP32x32"
+    assert report.main.meets(1e-3)
+    assert not inspect(text, [300.0]).main.meets(1e-3)
 
 
 @pytest.mark.parametrize("dtype", ["FP16x16", "FP32x32", "FP64x64"])
@@ -145,35 +145,6 @@ def test_a_different_shape_is_an_infinite_error():
     report = inspect(text, [1, 1e-6])
     assert report.main.error == np.inf
     assert json.loads(report.to_json())["formats"][0]["error"] == "inf"
-
-
-@pytest.mark.parametrize(
-    ("x", "tolerance", "expected"),
-    [
-        (1.1, 1e-4, "FP16x16"),
-        (1.1, 1e-6, "FP8x23"),
-        (1000.1, 1e-4, "FP16x16"),
-        (1000 + UNIT / 2, 1e-6, "FP16x16"),  # float32 loses that half unit too
-        (1e5, 1, "FP32x32"),
-        (1e12, 1e6, "FP8x23W"),
-        (1e30, 1, None),
-    ],
-)
-def test_the_narrowest_format_that_will_do_is_recommended(x, tolerance, expected):
-    best = inspect("m (float[N] x) => (float[N] y) { y = Neg(x) }", [x], tolerance=tolerance)
-    assert (best.recommended and best.recommended.dtype) == expected
-
-
-def test_a_compared_format_can_be_recommended():
-    report = inspect(NORM, [[3, -2]], compare=["f8w16", ft.FP32x32], tolerance=0.01)
-    assert [run.dtype for run in report.formats] == ["FP16x16", "f8w16", "FP32x32"]
-    assert (report.recommended.dtype, report.recommended.fuse) == ("f8w16", False)
-
-
-def test_fusing_is_recommended_before_a_wider_format():
-    best = inspect(NORM, [[300, -300]], tolerance=1e-3).recommended
-    assert (best.dtype, best.fuse) == ("FP16x16", True)
-    assert [node.op_type for node in best.nodes] == ["input", "LayerNormalization"]
 
 
 def test_sequences_functions_and_tensors():

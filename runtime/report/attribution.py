@@ -1,0 +1,71 @@
+"""Whose rounding an error is: that of the weights, the inputs, the results, or the float model."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint.errors import UnsupportedError
+from fixtensor.fixedpoint.formats import format_named
+from fixtensor.fixedpoint.mantissas.conversion import is_float
+from fixtensor.fixedpoint.scalar import class_of
+from fixtensor.fixedpoint.shapes import Array
+from fixtensor.runtime.graph import Graph
+from fixtensor.runtime.planning.feeds import converted_feeds
+from fixtensor.runtime.planning.plan import Plan
+from fixtensor.runtime.report.measurements import ErrorSources, FormatReport
+from fixtensor.runtime.report.reference import FloatModel, without_tensors
+from fixtensor.runtime.report.tally import Tally, flattened
+
+Feeds = Iterable[Mapping[str, Any]]
+
+# Parts that exceed the whole by more than this have cancelled, as a tree's inputs and thresholds
+# do when both are rounded, and so explain nothing.
+_CANCELLING = 4
+
+
+def error_sources(
+    run: FormatReport, graph: Graph, floats: FloatModel, feeds: Feeds
+) -> ErrorSources | None:
+    """Goes from the float model to ours in three steps: round weights, then inputs, then results.
+
+    `graph` is the one that the run had, and the arithmetic must be its own too.
+    """
+    plan = Plan(graph, class_of(format_named(run.dtype)))
+    rounded = floats.with_constants(dict(_rounded_weights(graph, plan)))
+    errors = np.zeros(3)
+    for feed in feeds:
+        inputs = converted_feeds(feed, plan.inputs, plan.fixed)
+        steps = floats.run(feed), rounded.run(feed), rounded.run(without_tensors(inputs))
+        pairs = zip((*steps[1:], plan.run(inputs)), steps, strict=True)
+        errors = np.maximum(errors, [_distance(*pair, graph) for pair in pairs])
+    if errors.max() > _CANCELLING * (run.error or 0):
+        return None
+    return ErrorSources(run.dtype, run.fuse, *errors.tolist())
+
+
+def float_spread(graph: Graph, floats: FloatModel, feeds: Feeds) -> float | None:
+    """How far ONNX Runtime's outputs move when its optimisations are turned on."""
+    try:
+        optimised = floats.optimised()
+        return max(_distance(optimised.run(feed), floats.run(feed), graph) for feed in feeds)
+    except UnsupportedError:  # its optimiser fails on some models that it can run
+        return None
+
+
+def _rounded_weights(graph: Graph, plan: Plan) -> Iterator[tuple[str, Array]]:
+    """Rounding only drops bits, so each still fits its float type. Masks stay as they were."""
+    for name, tensor in plan.constants.items():
+        floats = graph.constants.get(name)
+        if floats is not None and is_float(floats.dtype):
+            values = tensor.numpy()
+            yield name, np.where(np.isfinite(values), values, floats).astype(floats.dtype)
+
+
+def _distance(these: Mapping[str, Any], those: Mapping[str, Any], graph: Graph) -> float:
+    tally = Tally(limit=0)
+    for output in graph.outputs:
+        ours, theirs = flattened(these.get(output.name)), flattened(those.get(output.name))
+        if ours is not None:
+            tally.add(ours, theirs)
+    return tally.error or 0.0
