@@ -1,14 +1,16 @@
-"""Pretrained models in FP16x16, beside ONNX Runtime. Prints the table of docs/accuracy.md.
+"""Pretrained models beside ONNX Runtime. Prints the table of docs/accuracy.md.
 
-    python benchmarks/accuracy.py [resnet18] [minilm] [distilgpt2]
+    python benchmarks/accuracy.py [MODEL...]
 
-Each model comes from Hugging Face by name. distilgpt2 is exported on first use, which needs
-`pip install torch transformers onnxscript`. Exits 1 if a figure misses its target.
+The models are resnet18, minilm, distilgpt2, smollm2, gpt2, flan_t5 and dinov2, from Hugging Face.
+The last five are exported on first use, which needs `pip install ".[export]"`.
+Exits 1 if a figure misses its target.
 """
 
 import sys
 from dataclasses import dataclass
 
+import exports
 import numpy as np
 import onnxruntime
 import zoo
@@ -37,6 +39,7 @@ SENTENCES = [
     "The bridge was closed for repairs, so the lorries had to go round by the old coast road, "
     "which added forty minutes to the journey and annoyed everyone who lived along it.",
 ]
+PROMPT, NEW_TOKENS = "The history of the bicycle begins in", 30
 IMAGENET_MEAN, IMAGENET_DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
@@ -49,13 +52,18 @@ class Figure:
     agreement: str
     agrees: bool
     padding_error: float | None = None
+    dtype: str = "FP16x16"
 
 
-def both_outputs(path, feeds, fuse=False):
-    """Our first output and ONNX Runtime's, for each feed."""
+def both_sessions(path, **settings):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    ours, theirs = ft.Session(path, fuse=fuse), onnxruntime.InferenceSession(path, options)
+    return ft.Session(path, **settings), onnxruntime.InferenceSession(path, options)
+
+
+def both_outputs(path, feeds, **settings):
+    """Our first output and ONNX Runtime's, for each feed."""
+    ours, theirs = both_sessions(path, **settings)
     return [(ours.run(None, feed)[0].numpy(), theirs.run(None, feed)[0]) for feed in feeds]
 
 
@@ -111,7 +119,7 @@ def minilm():
     for fuse, target in ((False, 7e-3), (True, 2e-3)):
         name, outputs = (
             f"MiniLM{', fused' * fuse}, hidden states",
-            both_outputs(zoo.minilm(), feeds, fuse),
+            both_outputs(zoo.minilm(), feeds, fuse=fuse),
         )
         yield on_sentences(name, feeds, outputs, target, same_direction)
 
@@ -128,47 +136,85 @@ def cosine_distance(a, b):
 
 def distilgpt2():
     feeds = list(padded_batches("distilbert/distilgpt2"))
-    outputs = both_outputs(exported_distilgpt2(), feeds, fuse=True)
+    outputs = both_outputs(exports.distilgpt2(), feeds, fuse=True)
     yield on_sentences("distilgpt2, fused, logits", feeds, outputs, 0.08, same_top)
 
 
-def exported_distilgpt2():
-    """As PyTorch exports it by default, with the weights in a side file."""
-    if (path := zoo.FOLDER / "distilgpt2.onnx").exists():
-        return path
-    try:
-        import torch
-        from transformers import AutoModelForCausalLM
-    except ImportError:
-        sys.exit("exporting distilgpt2 needs: pip install torch transformers onnxscript")
+def token_ids(repository, text):
+    (row,) = Tokenizer.from_pretrained(repository).compile().encode_batch([text])
+    return np.int64([row.ids])
 
-    class Logits(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
 
-        def forward(self, input_ids, attention_mask):
-            return self.model(input_ids, attention_mask=attention_mask, use_cache=False).logits
+def greedy_logits(session, tokens):
+    """The logits of each new token. The session goes on from its own choices and its own cache."""
+    caches = session.get_inputs()[3:]
+    past = [np.zeros((*info.shape[:2], 0, info.shape[3]), np.float32) for info in caches]
+    total = tokens.size
+    for _ in range(NEW_TOKENS):
+        feed = {
+            "input_ids": tokens,
+            "attention_mask": np.ones((1, total), np.int64),
+            "position_ids": np.arange(total - tokens.size, total)[None],
+        }
+        feed |= {info.name: part for info, part in zip(caches, past, strict=True)}
+        logits, *past = session.run(None, feed)
+        last = logits[0, -1].numpy() if isinstance(logits, ft.Tensor) else logits[0, -1]
+        yield last
+        tokens, total = np.int64([[last.argmax()]]), total + 1
 
-    tokens, axes = torch.arange(18).reshape(2, 9), {0: "batch", 1: "tokens"}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    example = tokens, torch.ones_like(tokens)
-    torch.onnx.export(Logits().eval(), example, path, dynamic_shapes=(axes, axes), verbose=False)
-    return path
+
+def generating(name, path, repository, target):
+    prompt = token_ids(repository, PROMPT)
+    pair = [np.array([*greedy_logits(each, prompt)]) for each in both_sessions(path, fuse=True)]
+    figures = f"{NEW_TOKENS} greedy tokens", largest_error([pair]), target, *same_top([pair])
+    return Figure(f"{name}, fused, logits", *figures)
+
+
+def smollm2():
+    yield generating("SmolLM2-135M", exports.smollm2(), exports.SMOLLM2, 0.08)
+
+
+def gpt2():
+    yield generating("gpt2", exports.gpt2(), exports.GPT2, 0.08)
+
+
+def as_recommended(name, output, samples, path, feed, tolerance=1e-2):
+    """In the format that `inspect` finds, measured again by a session of its own."""
+    best = ft.inspect(path, feed, compare=(), tolerance=tolerance).recommended
+    if best is None:
+        sys.exit(f"no format meets {tolerance} for {name}")
+    pairs = both_outputs(path, [feed], dtype=best.dtype, fuse=best.fuse)
+    figures = samples, largest_error(pairs), tolerance, *same_top(pairs)
+    return Figure(f"{name}{', fused' * best.fuse}, {output}", *figures, dtype=best.dtype)
+
+
+def flan_t5():
+    ids = token_ids(exports.FLAN_T5, " ".join(SENTENCES))
+    prompt, answer = ids[:, :80], np.pad(ids[:, 80:159], [(0, 0), (1, 0)])  # 0 starts an answer
+    feed = {"input_ids": prompt, "attention_mask": 0 * prompt + 1, "decoder_input_ids": answer}
+    exporters = {"dynamo": exports.flan_t5_dynamo, "TorchScript": exports.flan_t5_torchscript}
+    for name, path in exporters.items():
+        yield as_recommended(f"flan-t5-small, {name}", "logits", "80 + 80 tokens", path(), feed)
+
+
+def dinov2():
+    feed = {"x": next(photos())["x"][:1]}
+    yield as_recommended("dinov2-small", "hidden states", "1 crop", exports.dinov2(), feed)
 
 
 def main(names):
-    models = {model.__name__: model for model in (resnet18, minilm, distilgpt2)}
+    everything = resnet18, minilm, distilgpt2, smollm2, gpt2, flan_t5, dinov2
+    models = {model.__name__: model for model in everything}
     if not models.keys() >= set(names):
         sys.exit(__doc__)
-    print("| Model and output | Samples | Largest error | Target | Agreement | Error at padding |")
-    print("|---" * 6 + "|")
+    header = "Model and output | Samples | Format | Largest error | Target | Agreement"
+    print(f"| {header} | Error at padding |\n{'|---' * 7}|")
     missed = []
     for figure in (figure for name in names or models for figure in models[name]()):
         numbers = f"{figure.error:.1e}", f"{figure.target:.0e}"
         padding = "" if figure.padding_error is None else f"{figure.padding_error:.1e}"
-        cells = figure.model, figure.samples, *numbers, figure.agreement, padding
-        print(f"| {' | '.join(cells)} |")
+        cells = figure.model, figure.samples, figure.dtype, *numbers, figure.agreement, padding
+        print(f"| {' | '.join(cells)} |", flush=True)
         if not (figure.error <= figure.target and figure.agrees):
             missed.append(figure.model)
     if missed:
