@@ -7,6 +7,7 @@ import math
 import os
 import re
 import tempfile
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,10 +38,10 @@ def cache_folder() -> Path:
 
 def read_cached(name: str) -> tuple[bytes, Verdict] | None:
     with suppress(OSError):
-        content = (cache_folder() / name).read_bytes()
+        content = (path := cache_folder() / name).read_bytes()
         if content[:32] == _checksum(name, content[32:]):
-            with suppress(OSError):
-                os.utime(cache_folder() / name)  # pruning spares what was used last
+            with suppress(OSError):  # pruning goes by this, and many file systems do not note it
+                os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
             verdict, _, code = content[32:].partition(b"\n")
             return code, Verdict(**json.loads(verdict))
     return None
@@ -63,7 +64,7 @@ def _prune() -> None:
     for entry in os.scandir(cache_folder()):
         if _NAME.fullmatch(entry.name):
             with suppress(OSError):  # another process may be pruning too
-                kernels.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+                kernels.append((entry.stat().st_atime_ns, entry.stat().st_size, entry.path))
     room = _MOST_BYTES
     for _, size, path in sorted(kernels, reverse=True):
         if (room := room - math.ceil(size / _BLOCK) * _BLOCK) < 0:
