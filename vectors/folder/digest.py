@@ -3,10 +3,13 @@
 import hashlib
 from collections.abc import Mapping
 
+import numpy as np
+
 from fixtensor.fixedpoint.errors import InvalidValueError, located
 from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.folder.encoding import encode_value
-from fixtensor.vectors.folder.json_lines import Json, compact
+from fixtensor.vectors.folder.json_lines import Json, compact, decimal_pieces
 
 
 class OutputDigest:
@@ -36,11 +39,14 @@ class OutputDigest:
 
     def add_elements(self, piece: Json) -> bytes:
         """Return the text that the piece adds between the array's brackets."""
-        if self.key is None or not piece[self.key]:
-            return b""
-        text = (b"," if self._count else b"") + compact(piece[self.key])[1:-1].encode()
+        items = piece[self.key] if self.key else []
+        if isinstance(items, np.ndarray):
+            count, spelled = items.size, "".join(decimal_pieces(items))
+        else:
+            count, spelled = len(items), compact(items)[1:-1]
+        text = (b"," if self._count and count else b"") + spelled.encode()
         self._elements.update(text)
-        self._count += len(piece[self.key])
+        self._count += count
         return text
 
     def summary(self) -> Json:
@@ -57,7 +63,7 @@ class RunDigest:
         """Take a batch's outputs, and return the text that each adds to its array of elements."""
         texts = {}
         for name, value in piece.items():
-            encoded = encode_value(value)
+            encoded = encode_value(value, streamed=isinstance(value, Tensor))
             if name in self.outputs:
                 with located(f"output {name!r}"):
                     self.outputs[name].extend_shape(encoded)

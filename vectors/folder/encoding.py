@@ -80,7 +80,7 @@ def as_tensor(value: Value) -> AnyTensor:
 
 
 def encode_value(value: Value, *, streamed: bool = False) -> Json:
-    """What is `streamed` can only be given to `write_line`, which spells its integers."""
+    """What is `streamed` keeps its integers in arrays, for `write_line` or the digest to spell."""
     if value is None:
         return None
     if isinstance(value, list | tuple):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from weakref import WeakKeyDictionary
 
 from fixtensor.fixedpoint.arithmetic import arithmetic
+from fixtensor.fixedpoint.compiler.cpu.threads import in_parallel, thread_count
 from fixtensor.runtime.batching.splitting import Feed, converted
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.rewrites.fusion import fused
@@ -12,6 +13,8 @@ from fixtensor.runtime.session import Session, graph_of, plan_of
 from fixtensor.vectors.folder.manifest import NodeHashes
 from fixtensor.vectors.hashing import graphs
 from fixtensor.vectors.hashing.values import listed, summary, utf8
+
+_WORTH_A_THREAD = 2**15
 
 
 class ModelHashes:
@@ -53,6 +56,15 @@ class NamedHashes:
         return {name: state.hexdigest() for name, state in self._states.items()}
 
 
+def _summaries(values: Mapping[str, Value]) -> dict[str, str]:
+    """hashlib releases the GIL, so threads share the large values."""
+    large = [name for name, value in values.items() if getattr(value, "size", 0) >= _WORTH_A_THREAD]
+    texts = {}
+    if large and thread_count() > 1:
+        texts = dict(zip(large, in_parallel(summary, [values[k] for k in large]), strict=True))
+    return {name: texts.get(name) or summary(value) for name, value in values.items()}
+
+
 class HashedRuns:
     def __init__(self, session: Session) -> None:
         self._session, self._model = session, model_hashes(session)
@@ -66,7 +78,7 @@ class HashedRuns:
         texts = dict(constants)
 
         def summarise(values: Mapping[str, Value]) -> None:
-            texts.update((k, summary(v)) for k, v in values.items() if k not in constants)
+            texts.update(_summaries({k: v for k, v in values.items() if k not in constants}))
 
         summarise(inputs)
         with arithmetic(self._session.arithmetic):

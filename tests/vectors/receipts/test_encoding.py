@@ -20,6 +20,7 @@ from fixtensor.fixedpoint.compiler.storage import storage_for
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.tensor.operands import element, integers
 from fixtensor.tensor.tensor import wrap
+from fixtensor.vectors.hashing import runs
 from fixtensor.vectors.hashing.values import summary
 from support.cli import DIGITS, SAMPLES
 from support.decoder import tiny_decoder
@@ -160,6 +161,22 @@ def test_mantissas_hash_alike_however_they_are_stored(edge):
 )
 def test_other_values(value, expected):
     assert summary(value).encode() == canonical(expected)
+
+
+@pytest.mark.parametrize("largest", [0, 1, 10, 99999, 2**32 - 1, 2**32, 2**63 - 1])
+def test_the_digest_of_a_long_output(largest):
+    steps = np.random.default_rng(0).integers(-largest, largest, 9000, endpoint=True)
+    values = [largest, -largest, 0, *(int(x) >> n % 32 for n, x in enumerate(steps))]
+    raw = json_hash(list(map(str, values)))
+    text = f'{{"y":{{"dtype":"int64","shape":[9003],"raw":"{raw}"}}}}'
+    expected = hashlib.sha256(text.encode()).hexdigest()
+    assert ft.vectors.digest({"y": ft.Tensor(values, "int64")}) == expected
+
+
+def test_threads_that_share_the_hashing_change_nothing(monkeypatch):
+    monkeypatch.setattr(runs, "_WORTH_A_THREAD", 5)
+    monkeypatch.setattr(runs, "thread_count", lambda: 2)
+    receipts.verify(STORED / "run.json", parsed(MIXED), MIXED_FEED)
 
 
 def test_notes_and_the_layout_in_files_are_no_part_of_a_model(tmp_path):
