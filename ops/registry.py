@@ -6,6 +6,7 @@ The runtime also fills in these keywords, if the function has them:
 
 - `outputs`: how many outputs the node has. With more than one, return a tuple.
 - `fixed`: the session's format, which all of ONNX's float types mean.
+- `declared`: the float type that the model gives the first input, if it gives it one.
 """
 
 import functools
@@ -17,11 +18,13 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, cast
 from fixtensor.fixedpoint.arithmetic import Arithmetic, current_arithmetic
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, FixtensorError, adopted, unforeseen
 from fixtensor.ops.facts import samples
+from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.hints import Rule as HintRule
 from fixtensor.ops.facts.hints import lookup
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.facts.rows import Rule as RowRule
+from fixtensor.ops.facts.rows import broadcast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Key: TypeAlias = tuple[str, str]  # a domain and a name, which all opsets of an operator share
@@ -54,6 +57,7 @@ class Options(TypedDict, total=False):
     hints: HintRule
     moves: Moves
     floats: Floats
+    discards: Discards
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +79,8 @@ class Operator:
     """Set if it only rearranges, so that a parameter can pass through it unrounded."""
     floats: Floats | None = None
     """Its part in index arithmetic. Without one, its floats are data."""
+    discards: Discards | None = None
+    """What it does with an element that an earlier node had no result for."""
     sample: samples.Choice | None = None
     """The node of its suite of test vectors, as `@sample` gave it."""
 
@@ -91,6 +97,10 @@ class Operator:
     def is_lookup(self) -> bool:
         """Whether a circuit takes it from a table, and so wants none of its inner divisions."""
         return self.hints is lookup
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.rows is broadcast
 
     @property
     def makes_floats(self) -> bool:

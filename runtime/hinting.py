@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -41,11 +42,8 @@ class Hinted(NamedTuple):
 def hinted_run(node: PlannedNode, arguments: Sequence[Value]) -> Hinted:
     """An opaque node has no inner hints; its operator reports its divisions as it makes them."""
     if program := _program_for(node, arguments):
-        try:
+        with suppress(FixtensorError):  # then the operator words its error, or hands it on
             return program.run(arguments)
-        except FixtensorError:
-            node.run(arguments)  # the operator words its error, with real values
-            raise
     divisions: list[Division] = []
     with recorded_in(None if node.operator.is_lookup else divisions):
         results = node.run(arguments)

@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.hints import Hint, raw_part
 from fixtensor.runtime.hinting import hinted_run
 from fixtensor.runtime.planning.index_arithmetic import is_index_float
 from fixtensor.runtime.planning.plan import Plan
-from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
+from fixtensor.runtime.planning.planned_node import Observer, Partial, PlannedNode, Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,8 @@ def _recorder(plan: Plan, nodes: list[NodeTrace]) -> Observer:
     def observe(step: PlannedNode, arguments: Sequence[Value]) -> tuple[Value, ...]:
         node, operator = step.node, step.operator
         results, hints, inner = hinted_run(step, arguments)
-        if operator.hints and not any(map(is_index_float, arguments)):
+        is_whole = Partial not in map(type, (*arguments, *results))
+        if operator.hints and is_whole and not any(map(is_index_float, arguments)):
             hints += operator.hints(arguments, step.keywords, results)
         named = enumerate(zip(node.inputs, arguments, strict=False))
         read = {

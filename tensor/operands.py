@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas.conversion import is_float, to_mantissas
 from fixtensor.fixedpoint.mantissas.deferred import deferred_integers, deferred_mantissas
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unchanged
+from fixtensor.fixedpoint.mantissas.infinities import may_be_nan
 from fixtensor.fixedpoint.mapping import release_pages
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.rationals import Exact
@@ -97,6 +98,13 @@ def computed(formula: ExactFormula, *operands: Any, like: AnyTensor) -> AnyTenso
 
 def rounded(value: Exact, like: AnyTensor) -> AnyTensor:
     return computed(unchanged, value, like=like)
+
+
+def may_be_missing(x: AnyTensor) -> bool:
+    """Whether there may be a NaN for arithmetic to pass on."""
+    kind = element(x)
+    is_found = isinstance(kind, FixedElement) and may_be_nan(integers(x), kind.format)
+    return is_found and current_arithmetic().has_infinity
 
 
 def binary(name: str, a: Any, b: Any) -> AnyTensor:

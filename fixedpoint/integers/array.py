@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, cast
 
@@ -209,6 +210,9 @@ def first_true(condition: Ints) -> Shape | None:
 
 _faults: ContextVar[list[Symbol]] = ContextVar("faults")
 
+Refusal: TypeAlias = tuple[Array, Callable[[Shape], Exception]]
+_refused: ContextVar[list[Refusal] | None] = ContextVar("refused", default=None)
+
 
 def forbid(condition: Ints, error_at: Callable[[Shape], Exception]) -> None:
     """Raise `error_at(index)` for the first element where the condition holds.
@@ -220,7 +224,21 @@ def forbid(condition: Ints, error_at: Callable[[Shape], Exception]) -> None:
     elif isinstance(condition, Integers) and condition.recorder:
         condition.recorder.checked(condition, 0, 0, DomainError)
     elif (index := first_true(condition)) is not None:
+        if (refused := _refused.get()) is not None:
+            holds = np.array(True) if isinstance(condition, int) else (condition != 0).array
+            refused.append((holds, error_at))
         raise error_at(index)
+
+
+@contextmanager
+def refusals() -> Iterator[list[Refusal]]:
+    """Collect what `forbid` raises within: every element at fault, and how to word its error."""
+    refused: list[Refusal] = []
+    token = _refused.set(refused)
+    try:
+        yield refused
+    finally:
+        _refused.reset(token)
 
 
 def trace_formula(formula: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, list[Symbol]]:

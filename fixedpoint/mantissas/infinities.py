@@ -1,4 +1,9 @@
-"""Infinity and NaN: finding them among mantissas, and refusing them."""
+"""Infinity and NaN: finding them among mantissas, and refusing them or passing them on."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import DomainError, at_index
@@ -8,12 +13,17 @@ from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import where
 from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import Shape
 
 
 def may_be_special(mantissas: Integers, fmt: Format) -> bool:
     """False proves every element finite, without a look at any."""
     return mantissas.largest >= fmt.infinity
+
+
+def may_be_nan(operand: Integers | Exact, fmt: Format) -> bool:
+    return isinstance(operand, Integers) and operand.bits > fmt.magnitude_bits
 
 
 @fused
@@ -35,8 +45,24 @@ def nan_error(index: Shape) -> DomainError:
 
 
 def forbid_nan(mantissas: Integers, fmt: Format) -> None:
-    if mantissas.bits > fmt.magnitude_bits:
+    if may_be_nan(mantissas, fmt):
         forbid(mantissas == fmt.nan, nan_error)
+
+
+def passing_nan(
+    compute: Callable[..., Integers], operands: Sequence[Any], stand_ins: Sequence[int], fmt: Format
+) -> Integers:
+    """Give NaN wherever an operand has it, which one may. There `compute` gets these mantissas."""
+    found = [x == fmt.nan for x in operands if may_be_nan(x, fmt)]
+    is_nan = functools.reduce(operator.or_, found)
+    others = (
+        choose(is_nan, Exact(stand_in, fmt.one), x)
+        if isinstance(x, Exact)
+        else where(is_nan, stand_in, x)
+        for x, stand_in in zip(operands, stand_ins, strict=True)
+    )
+    results: Integers = where(is_nan, fmt.nan, compute(*others))
+    return results
 
 
 def forbid_infinity(condition: Ints, action: str = "compute this with infinity") -> None:

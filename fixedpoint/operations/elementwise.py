@@ -6,6 +6,7 @@ An operand is an array of mantissas, or an Exact that stands for a Python number
 import operator
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 from typing import Any, TypeAlias
 
 from fixtensor.fixedpoint import functions
@@ -21,7 +22,9 @@ from fixtensor.fixedpoint.mantissas.infinities import (
     finite_values,
     forbid_infinity,
     forbid_nan,
+    may_be_nan,
     may_be_special,
+    passing_nan,
     split_infinities,
     with_infinities,
 )
@@ -99,6 +102,13 @@ _FINITE: dict[str, ExactFormula] = {
 
 
 def binary(name: str, a: Operand, b: Operand, fmt: Format, arithmetic: Arithmetic) -> Integers:
+    if (may_be_nan(a, fmt) or may_be_nan(b, fmt)) and arithmetic.has_infinity:
+        compute = partial(_of_numbers, name, fmt=fmt, arithmetic=arithmetic)
+        return passing_nan(compute, (a, b), (0, 1), fmt)
+    return _of_numbers(name, a, b, fmt, arithmetic)
+
+
+def _of_numbers(name: str, a: Operand, b: Operand, fmt: Format, arithmetic: Arithmetic) -> Integers:
     if name in ("min", "max"):
         return _extreme(name, a, b, fmt, arithmetic)
     if arithmetic.recipes != "orion":
@@ -168,6 +178,9 @@ _ALGEBRAIC: dict[str, Callable[[Exact, int], Exact]] = {
 
 def unary(name: str, mantissas: Integers, fmt: Format, arithmetic: Arithmetic) -> Integers:
     if arithmetic.recipes != "orion":
+        if may_be_nan(mantissas, fmt) and (name in _SIGN_OPERATIONS or name in _ALGEBRAIC):
+            compute = partial(_unary, name, fmt=fmt, arithmetic=arithmetic)
+            return passing_nan(compute, (mantissas,), (fmt.one * (name == "reciprocal"),), fmt)
         return _unary(name, mantissas, fmt, arithmetic)
     if name in orion.RECIPES:
         return orion.evaluate(name, (mantissas,), fmt)
@@ -194,7 +207,7 @@ def compare(relation: str, a: Integers, b: Operand, fmt: Format) -> Integers:
     else:
         truths = RELATIONS[relation](a, b)
     for operand in (a, b):
-        if isinstance(operand, Integers) and operand.bits > fmt.magnitude_bits:
+        if may_be_nan(operand, fmt):
             is_nan = operand == fmt.nan
             truths = truths | is_nan if relation == "!=" else truths & (is_nan == 0)
     assert isinstance(truths, Integers)

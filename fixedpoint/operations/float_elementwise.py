@@ -41,6 +41,8 @@ _ALGEBRAIC: dict[str, Callable[..., Any]] = {
 _SPECIAL_CASES: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("pow", *FUNCTIONS) if hasattr(np, name)},
     "erf": np.sign,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "softplus": partial(np.logaddexp, 0),
 }
 
 OPERATIONS = frozenset([*_ALGEBRAIC, *_SPECIAL_CASES])

@@ -14,10 +14,10 @@ from fixtensor.fixedpoint.integers.recording import is_described
 from fixtensor.fixedpoint.integers.reductions import count_at_most
 from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.mantissas.infinities import with_infinities
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.fixedpoint.shapes import Array
+from fixtensor.fixedpoint.shapes import Array, DType
 from fixtensor.fixedpoint.trees.description import Aggregate, Tests, described_totals
+from fixtensor.fixedpoint.trees.thresholds import threshold_ends
 from fixtensor.fixedpoint.trees.walk import TreeTables
 from fixtensor.fixedpoint.trees.walker import Walker
 
@@ -46,23 +46,6 @@ class Votes(NamedTuple):
     weights: Exact
 
 
-def neighbours(floats: Array, fmt: Format, rounding: Rounding) -> tuple[Integers, Integers]:
-    """Round as inputs are rounded, and return the mantissas at or below, and at or above.
-
-    They differ only beyond the finite range, where they are its end and infinity.
-    """
-    floats = floats.astype(np.float64)
-    reach = 2.0 ** (fmt.magnitude_bits - fmt.frac_bits + 1)
-    rounded = Exact.of(np.nan_to_num(floats).clip(-reach, reach)).mantissas(fmt.frac_bits, rounding)
-    signs = Integers.of(np.isposinf(floats).astype(np.int32) - np.isneginf(floats))
-    is_nan = Integers.of(np.isnan(floats))
-    below, above = (
-        where(is_nan, fmt.nan, with_infinities(clamp(rounded, *ends), signs, fmt))
-        for ends in ((-fmt.infinity, fmt.largest), (-fmt.largest, fmt.infinity))
-    )
-    return below, above
-
-
 class Forest:
     """Trees made ready for inputs of one format. Indices must be in bounds; cycles are refused."""
 
@@ -76,13 +59,15 @@ class Forest:
         aggregate: Aggregate,
         fmt: Format,
         conversion: Rounding,
+        feature_type: DType,
     ) -> None:
         _refuse_cycles(branches, leaf_count)
         self._roots = roots.astype(np.uint32)
         self._format, self._target_count = fmt, target_count
         self._feature_count = int(branches.features.max(initial=-1)) + 1
 
-        self._low, self._high, is_negated = _intervals(branches, fmt, conversion)
+        ends = threshold_ends(branches.thresholds, fmt, conversion, feature_type)
+        self._low, self._high, is_negated = _intervals(branches, *ends, fmt)
         outside = np.where(is_negated, branches.if_true, branches.if_false)
         inside = np.where(is_negated, branches.if_false, branches.if_true)
         links = branches.features, outside, inside, branches.if_missing
@@ -161,14 +146,13 @@ class Forest:
 
 
 def _intervals(
-    branches: Branches, fmt: Format, rounding: Rounding
+    branches: Branches, below: Integers, above: Integers, fmt: Format
 ) -> tuple[Integers, Integers, Array]:
     """Each test as low <= mantissa <= high, or the negation of that. No interval holds NaN."""
 
     def among(*relations: str) -> Integers:
         return Integers.of(np.isin(branches.relations, [RELATIONS.index(r) for r in relations]))
 
-    below, above = neighbours(branches.thresholds, fmt, rounding)
     low = where(among("<=", "<"), -fmt.infinity, where(among(">"), below + 1, above))
     high = where(among(">=", ">"), fmt.infinity, where(among("<"), above - 1, below))
     is_empty = below == fmt.nan

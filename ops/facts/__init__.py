@@ -1,6 +1,7 @@
 """What an operator can declare about itself, so that no pass over a model needs its name.
 
-`floats` is its part in arithmetic on sizes and indices.
-`hints` are what a circuit's prover must be told. `moves` marks those that only rearrange elements.
-`rows` follows a batch's rows from inputs to outputs. `samples` gives the inputs of its test suite.
+`discards` is what it does with an element that has no value. `floats` is its part in arithmetic on
+sizes and indices. `hints` are what a circuit's prover must be told. `moves` marks those that only
+rearrange elements. `rows` follows a batch's rows from inputs to outputs. `samples` gives the inputs
+of its test suite.
 """

@@ -11,7 +11,7 @@ from fixtensor.fixedpoint.mantissas.conversion import is_float
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, format_of
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.fixedpoint.trees.ensemble import neighbours
+from fixtensor.fixedpoint.trees.thresholds import neighbours
 from fixtensor.ops.facts import rows
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,

@@ -16,6 +16,7 @@ from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.samples import ROW, sample
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,
@@ -29,12 +30,21 @@ from fixtensor.ops.ml.attributes import (
 )
 from fixtensor.ops.ml.labels import Keys
 from fixtensor.ops.ml.scores import labels_at
+from fixtensor.ops.numeric.logic import is_nan, where
 from fixtensor.ops.registry import ALL, EXACT, ML_DOMAIN, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis
 from fixtensor.ops.support.recipes import format_among, is_fixed, zero_of
 from fixtensor.tensor import operands
 from fixtensor.tensor.dtypes import INT64
-from fixtensor.tensor.operands import computed, element, exact, model_constant, parameter
+from fixtensor.tensor.operands import (
+    computed,
+    data,
+    element,
+    exact,
+    may_be_missing,
+    model_constant,
+    parameter,
+)
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = [
@@ -68,7 +78,9 @@ def _scaled(x: Exact, offset: Exact, scale: Exact) -> Exact:
     return (x - offset) * scale
 
 
-@operator("Scaler", ROUNDED_ONCE, REALS, domain=ML_DOMAIN, rows=rows.records)
+@operator(
+    "Scaler", ROUNDED_ONCE, REALS, domain=ML_DOMAIN, rows=rows.records, discards=Discards.NOTHING
+)
 @sample((1, 1), offset=[0.25], scale=[1.5])
 def scaler(
     x: AnyTensor,
@@ -77,9 +89,13 @@ def scaler(
     scale: FloatAttribute = None,
     fixed: type[Fixed] = FP16x16,
 ) -> AnyTensor:
-    """(x - offset) * scale, along the last axis."""
+    """(x - offset) * scale, along the last axis. NaN stays NaN."""
     fixed = format_among(x, default=fixed)
     scaling = _scaling(offset, scale, _feature_count(x), fixed)
+    if may_be_missing(x):
+        is_missing = is_nan(x)
+        values = choose(data(is_missing), scaling[0], exact(where(is_missing, 0, x)))
+        return where(is_missing, np.nan, computed(_scaled, values, *scaling, like=x))
     return computed(_scaled, exact(x), *scaling, like=zero_of(fixed))
 
 
@@ -125,7 +141,7 @@ def _imputation(replaced: float, imputed: Any, dtype: Any) -> tuple[Keys, AnyTen
     return Keys(key, dtype), values.reshape(()) if values.size == 1 else values
 
 
-@operator("Imputer", EXACT, REALS, domain=ML_DOMAIN, rows=rows.records)
+@operator("Imputer", EXACT, REALS, domain=ML_DOMAIN, rows=rows.records, discards=Discards.REPLACED)
 def imputer(
     x: AnyTensor,
     *,

@@ -1,15 +1,19 @@
 """Tree ensembles."""
 
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, FP64x64, format_of
+from fixtensor.fixedpoint.shapes import DType
 from fixtensor.fixedpoint.trees.description import Aggregate
 from fixtensor.fixedpoint.trees.ensemble import Forest, Votes
 from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.samples import sample_from
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,
@@ -41,6 +45,13 @@ _AGGREGATES: dict[str, Aggregate] = {"AVERAGE": "sum", "SUM": "sum", "MIN": "min
 _MOST_FEATURES = 2**31
 
 
+class _Features(NamedTuple):
+    keyed_as: type[Fixed]
+    """The format of the comparisons. FP64x64 holds any integer input."""
+    declared: DType
+    """The float type of the features. Float64 leaves every comparison as it is."""
+
+
 class _Ensemble:
     def __init__(
         self,
@@ -48,7 +59,7 @@ class _Ensemble:
         target_count: int,
         aggregate: str,
         base: Exact,
-        keyed_as: type[Fixed],
+        features: _Features,
         fixed: type[Fixed],
     ) -> None:
         if target_count < 1:
@@ -64,11 +75,12 @@ class _Ensemble:
             Votes(trees.vote_leaves, trees.vote_targets, parameters(trees.vote_weights, fixed)),
             target_count,
             _AGGREGATES[aggregate],
-            format_of(keyed_as),
+            format_of(features.keyed_as),
             current_arithmetic().conversion,
+            features.declared,
         )
         self._divisor = max(len(trees.roots), 1) if aggregate == "AVERAGE" else 1
-        self._base, self._keyed_as = base, keyed_as
+        self._base, self._keyed_as = base, features.keyed_as
 
     def scores(self, x: AnyTensor) -> Exact:
         rows = mantissas(feature_rows(x).astype(self._keyed_as))
@@ -76,46 +88,82 @@ class _Ensemble:
         return scores
 
 
-def _formats(x: AnyTensor, fixed: type[Fixed]) -> tuple[type[Fixed], type[Fixed]]:
-    """Those of the comparisons and of the result. FP64x64 holds any integer input."""
-    return (x.dtype, x.dtype) if is_fixed(x) else (FP64x64, fixed)
+def _formats(x: AnyTensor, declared: Any, fixed: type[Fixed]) -> tuple[_Features, type[Fixed]]:
+    """That of the comparisons, and that of the result."""
+    if is_fixed(x):
+        return _Features(x.dtype, np.dtype(declared)), x.dtype
+    return _Features(FP64x64, np.dtype(np.float64)), fixed
 
 
 def _no_sample(attributes: object) -> NoReturn:
     raise InvalidValueError("its trees are a model in themselves")
 
 
-@operator("TreeEnsemble", _RECIPE, FIXED, since=5, domain=ML_DOMAIN, rows=rows.records)
+@operator(
+    "TreeEnsemble",
+    _RECIPE,
+    FIXED,
+    since=5,
+    domain=ML_DOMAIN,
+    rows=rows.records,
+    discards=Discards.MISSING,
+)
 @sample_from(_no_sample)
-def tree_ensemble(x: AnyTensor, *, post_transform: int = 0, **trees: Any) -> AnyTensor:
-    """The scores (rows, n_targets). `trees` are ONNX's other attributes."""
-    fixed = format_among(x)
-    transform = _coded(post_transform, "post_transform", POST_TRANSFORMS)
-    return transformed(_indexed_ensemble(fixed, **trees).scores(x), transform, fixed)
-
-
-@operator("TreeEnsembleRegressor", _RECIPE, REALS, domain=ML_DOMAIN, rows=rows.records)
-@sample_from(_no_sample)
-def tree_ensemble_regressor(
-    x: AnyTensor, *, post_transform: str = "NONE", fixed: type[Fixed] = FP16x16, **trees: Any
+def tree_ensemble(
+    x: AnyTensor, *, post_transform: int = 0, declared: Any = np.float32, **trees: Any
 ) -> AnyTensor:
     """The scores (rows, n_targets). `trees` are ONNX's other attributes."""
-    keyed_as, fixed = _formats(x, fixed)
-    return transformed(_regressor(keyed_as, fixed, **trees).scores(x), post_transform, fixed)
+    features, fixed = _formats(x, declared, format_among(x))
+    transform = _coded(post_transform, "post_transform", POST_TRANSFORMS)
+    return transformed(_indexed_ensemble(features, fixed, **trees).scores(x), transform, fixed)
 
 
-@operator("TreeEnsembleClassifier", _RECIPE, REALS, domain=ML_DOMAIN, rows=rows.records)
+@operator(
+    "TreeEnsembleRegressor",
+    _RECIPE,
+    REALS,
+    domain=ML_DOMAIN,
+    rows=rows.records,
+    discards=Discards.MISSING,
+)
+@sample_from(_no_sample)
+def tree_ensemble_regressor(
+    x: AnyTensor,
+    *,
+    post_transform: str = "NONE",
+    declared: Any = np.float32,
+    fixed: type[Fixed] = FP16x16,
+    **trees: Any,
+) -> AnyTensor:
+    """The scores (rows, n_targets). `trees` are ONNX's other attributes."""
+    features, fixed = _formats(x, declared, fixed)
+    return transformed(_regressor(features, fixed, **trees).scores(x), post_transform, fixed)
+
+
+@operator(
+    "TreeEnsembleClassifier",
+    _RECIPE,
+    REALS,
+    domain=ML_DOMAIN,
+    rows=rows.records,
+    discards=Discards.MISSING,
+)
 @sample_from(_no_sample)
 def tree_ensemble_classifier(
-    x: AnyTensor, *, post_transform: str = "NONE", fixed: type[Fixed] = FP16x16, **trees: Any
+    x: AnyTensor,
+    *,
+    post_transform: str = "NONE",
+    declared: Any = np.float32,
+    fixed: type[Fixed] = FP16x16,
+    **trees: Any,
 ) -> tuple[AnyTensor, AnyTensor]:
     """The label of the first top score, and the scores. `trees` are ONNX's other attributes.
 
     With two labels and votes for class 0 alone, the score s is that of the second label. The
     first has 1 - s if no weight is negative and s is no logit, and otherwise -s.
     """
-    keyed_as, fixed = _formats(x, fixed)
-    ensemble, labels, has_negative_weights = _classifier(keyed_as, fixed, **trees)
+    features, fixed = _formats(x, declared, fixed)
+    ensemble, labels, has_negative_weights = _classifier(features, fixed, **trees)
     scores = ensemble.scores(x)
     if scores.shape[1] < len(labels):
         scores = both_classes(scores, post_transform, is_signed=has_negative_weights)
@@ -128,7 +176,7 @@ def _coded(code: int, name: str, options: tuple[str, ...]) -> str:
 
 @once_per_model
 def _regressor(
-    keyed_as: type[Fixed],
+    features: _Features,
     fixed: type[Fixed],
     *,
     aggregate_function: str = "SUM",
@@ -147,12 +195,12 @@ def _regressor(
     base = offsets(
         list_or_tensor(base_values, base_values_as_tensor), "base_values", n_targets, fixed
     )
-    return _Ensemble(trees, n_targets, aggregate_function, base, keyed_as, fixed)
+    return _Ensemble(trees, n_targets, aggregate_function, base, features, fixed)
 
 
 @once_per_model
 def _classifier(
-    keyed_as: type[Fixed],
+    features: _Features,
     fixed: type[Fixed],
     *,
     base_values: FloatAttribute = None,
@@ -176,13 +224,18 @@ def _classifier(
     if count == 2 and not trees.vote_targets.any():
         count, base = 1, base[:1] if len(base) == 2 else base
     base_scores = offsets(base, "base_values", count, fixed)
-    ensemble = _Ensemble(trees, count, "SUM", base_scores, keyed_as, fixed)
+    ensemble = _Ensemble(trees, count, "SUM", base_scores, features, fixed)
     return ensemble, labels, bool((trees.vote_weights < 0).any())
 
 
 @once_per_model
 def _indexed_ensemble(
-    fixed: type[Fixed], *, aggregate_function: int = 1, n_targets: int = 1, **nodes: Any
+    features: _Features,
+    fixed: type[Fixed],
+    *,
+    aggregate_function: int = 1,
+    n_targets: int = 1,
+    **nodes: Any,
 ) -> _Ensemble:
     aggregate = _coded(aggregate_function, "aggregate_function", tuple(_AGGREGATES))
-    return _Ensemble(indexed_trees(**nodes), n_targets, aggregate, Exact(0), fixed, fixed)
+    return _Ensemble(indexed_trees(**nodes), n_targets, aggregate, Exact(0), features, fixed)

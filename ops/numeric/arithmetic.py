@@ -1,6 +1,7 @@
 """Elementwise arithmetic."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +11,11 @@ from fixtensor.ops.facts import hints, rows
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.samples import ONE, sample
 from fixtensor.ops.layout.joining import stacked
-from fixtensor.ops.numeric.logic import is_inf, where
+from fixtensor.ops.numeric.logic import is_inf, is_nan, where
 from fixtensor.ops.registry import EXACT, NUMBERS, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked, one_value, tensor_list, unless_mask
 from fixtensor.tensor.elements.fixed import FixedElement
-from fixtensor.tensor.operands import binary, element, mantissas
+from fixtensor.tensor.operands import binary, element, mantissas, may_be_missing
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = [
@@ -208,7 +209,14 @@ def mean(*inputs: Any) -> AnyTensor:
 
 
 def absorbing(add_up: Callable[[AnyTensor, int], AnyTensor], terms: AnyTensor) -> AnyTensor:
-    """A sum or mean along the first axis, in which infinity absorbs as it does in Add."""
+    """A sum or mean along the first axis, in which infinity and NaN absorb as they do in Add."""
+    if not may_be_missing(terms):
+        return _past_infinities(add_up, terms)
+    is_missing = is_nan(terms).max(0)
+    return where(is_missing, math.nan, _past_infinities(add_up, where(is_missing, 0, terms)))
+
+
+def _past_infinities(add_up: Callable[[AnyTensor, int], AnyTensor], terms: AnyTensor) -> AnyTensor:
     kind = element(terms)
     is_finite = not (
         isinstance(kind, FixedElement) and may_be_special(mantissas(terms), kind.format)

@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import broadcast_shape
 from fixtensor.ops.facts import hints, rows
+from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, FIXED, REALS, operator
 from fixtensor.ops.support.arguments import checked, tensor_like, truths
@@ -160,7 +161,15 @@ def _has_sign(signs: Ints, negative: bool, positive: bool) -> Ints:
     return (signs < 0) * negative + (signs > 0) * positive != 0
 
 
-@operator("Where", EXACT, ALL, since=9, rows=rows.broadcast, floats=Floats.COMPUTES)
+@operator(
+    "Where",
+    EXACT,
+    ALL,
+    since=9,
+    rows=rows.broadcast,
+    floats=Floats.COMPUTES,
+    discards=Discards.UNCHOSEN,
+)
 def where(condition: AnyTensor, x: Any, y: Any) -> AnyTensor:
     """x where the condition holds, else y. One of the two may be a number."""
     holds = integers(truths(condition))

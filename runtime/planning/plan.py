@@ -18,11 +18,13 @@ from fixtensor.fixedpoint.shapes import DType
 from fixtensor.ops.registry import Operator
 from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.planning.constants import Constants
+from fixtensor.runtime.planning.discards import with_discards
 from fixtensor.runtime.planning.feeds import declared_element
 from fixtensor.runtime.planning.index_arithmetic import is_index_float, with_index_floats
 from fixtensor.runtime.planning.intermediates import WATCHER, Watcher, keeping, watched
 from fixtensor.runtime.planning.planned_node import (
     Observer,
+    Partial,
     PlannedNode,
     Value,
     Values,
@@ -51,7 +53,8 @@ class Plan:
         self.inputs, self.outputs, self.fixed = graph.inputs, graph.outputs, fixed
         self._types: ValueTypes = ValueTypes(graph, outer._types if outer else None)
         self.floats: dict[str, DType] = {}
-        if current_arithmetic().recipes != "orion":  # which has no floats
+        is_orion = current_arithmetic().recipes == "orion"  # it has no floats, and panics at once
+        if not is_orion:
             graph, self.floats = with_index_floats(graph, self._types)
         known = Constants(graph, fixed, self.floats, outer._known if outer else None)
         self._known: Constants = known
@@ -72,6 +75,8 @@ class Plan:
         self.constants = known.converted
         del self._types, self._known  # they hold the file's own arrays
 
+        if not is_orion:
+            steps = with_discards(steps, [output.name for output in self.outputs])
         self.steps = list(self._finished(steps))
         varying = [step for step in self.steps if not step.is_constant]
         needed = {key for step in varying for key in step.sources}
@@ -100,6 +105,8 @@ class Plan:
 
     def _keywords(self, node: Node, operator: Operator) -> dict[str, Any]:
         supplied = {"outputs": len(node.outputs), "fixed": self.fixed}
+        for name in self._types.floats.keys() & node.inputs[:1]:
+            supplied["declared"] = self._types.floats[name]
         for name in self.floats.keys() & node.outputs:
             supplied["fixed"] = float_element(self.floats[name], True)
         wanted = operator.signature.parameters
@@ -157,7 +164,7 @@ class Plan:
     def shown(self, value: Value) -> Value:
         """A node's result as users see it: index arithmetic too is in the format."""
         if not is_index_float(value):
-            return value
+            return Tensor(value) if isinstance(value, Partial) else value
         with using(overflow="saturate"):
             return Tensor(value.numpy(), self.fixed)
 

@@ -14,15 +14,27 @@ from fixtensor.fixedpoint.errors import (
     unforeseen,
 )
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import Operator, find_operator
 from fixtensor.runtime.graph import Node
+from fixtensor.tensor.tensor import Tensor, wrap
 
 # A tensor, a list for a sequence, a dict for a map, or None for an empty optional.
 Value: TypeAlias = Any
 Values: TypeAlias = dict[Hashable, Value]
 
 _NOT_TENSORS = {list: "a sequence", dict: "a map", type(None): "empty"}
+
+
+class Partial(Tensor[Any]):
+    """A tensor of which some elements have no value; `discards` makes and reads their `causes`."""
+
+    __slots__ = ("causes",)
+    causes: Array
+
+    def _with(self, data: Any) -> Any:
+        return wrap(self._element, data)
 
 
 def operator_of(node: Node) -> Operator:
@@ -120,6 +132,12 @@ class PlannedNode:
 Observer: TypeAlias = Callable[[PlannedNode, Sequence[Value]], tuple[Value, ...]]
 
 
+def blamed(error: Exception, origin: PlannedNode) -> Exception:
+    """Have an error that a later node raises come out with the name of the one where it arose."""
+    vars(error)["_origin"] = str(origin.node), origin.advice
+    return error
+
+
 def run_nodes(
     nodes: Iterable[PlannedNode], values: Values, observer: Observer = PlannedNode.run
 ) -> None:
@@ -128,8 +146,9 @@ def run_nodes(
         try:
             results = observer(node, [values[key] for key in node.sources])
         except FixtensorError as error:
-            if node.advice and isinstance(error, ArithmeticError):
-                error.args = (f"{error}; {node.advice}",)
-            error.locate(str(node.node))
+            place, advice = vars(error).pop("_origin", (str(node.node), node.advice))
+            if advice and isinstance(error, ArithmeticError):
+                error.args = (f"{error}; {advice}",)
+            error.locate(place)
             raise
         node.keep(results, values)

@@ -33,12 +33,12 @@ class Form(NamedTuple):
 
 
 def form_of(value: Value) -> Form | None:
-    """None for what no program holds: strings, complex numbers, sequences and maps.
+    """None for what no program holds: strings, complex numbers, sequences, maps, a `Partial`.
 
     The interval is that of the type, so that one program serves all data. It takes in infinity
     and NaN only if the value may hold them, since the rules for those take steps of their own.
     """
-    if not isinstance(value, Tensor) or not isinstance(values := data(value), Integers):
+    if type(value) is not Tensor or not isinstance(values := data(value), Integers):
         return None
     kind = element(value)
     if isinstance(kind, FixedElement):

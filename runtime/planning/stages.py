@@ -69,19 +69,20 @@ class Stage:
         lines = [program_text(self.program)] if self._nodes else []
         return "\n".join([*lines, f"{self.opaque.node} is opaque"] if self.opaque else lines)
 
-    def run(self, values: Values) -> None:
+    def run(self, values: Values) -> bool:
+        """False if a check has failed, which leaves `values` as they were."""
         try:
             if self._schedule is None:
                 self._schedule = Schedule(self.program)
             results = self._schedule.run([integers(values[key]) for key in self._reads])
         except FixtensorError:
-            run_nodes(self._nodes, values)  # the operator words its error, with real values
-            raise
+            return False
         for key in self._frees:
             del values[key]
         values.update(self._folded)
         for (key, kind), result in zip(self.writes, results, strict=True):
             values[key] = wrap(kind, result)
+        return True
 
 
 def _name_results(recorder: Recorder, node: PlannedNode, results: Sequence[Value]) -> None:
@@ -110,17 +111,19 @@ class Stages:
         stage, start = None, 0
         while True:
             if (stage := self._stage(stage, start, news, values, watch is not None)) is None:
-                run_nodes(self.nodes[start:], values)
-                return values
+                break
             if watch:
                 watch(stage)
-            stage.run(values)
+            if not stage.run(values):  # the operator words the error, or a later one discards it
+                break
             if stage.opaque is None:
                 return values
             run_nodes([stage.opaque], values)
             if (start := stage.end + 1) == len(self.nodes):
                 return values
             news = tuple(key for key in stage.opaque.targets if key in values)
+        run_nodes(self.nodes[start:], values)
+        return values
 
     def _stage(
         self,

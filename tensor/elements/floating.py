@@ -69,6 +69,15 @@ class FloatElement(PlainElement):
     def extreme(self, which: Extreme, data: Array, axes: Shape, keepdims: bool) -> Array:
         return np.asarray(getattr(data, which)(axes, keepdims=keepdims))
 
+    def total(
+        self, data: Array, axes: Shape, keepdims: bool, divisor: int, arithmetic: Arithmetic
+    ) -> Array:
+        is_finite = np.isfinite(data)
+        sums = super().total(np.where(is_finite, data, 0), axes, keepdims, divisor, arithmetic)
+        with np.errstate(invalid="ignore"):
+            specials = np.where(is_finite, 0, data).sum(axes, keepdims=keepdims)
+            return np.asarray(sums + specials, self.dtype)
+
     def exact(self, data: Array, arithmetic: Arithmetic) -> Exact:
         forbid(self.is_nan(data), nan_error)
         forbid_infinity(self.infinity_signs(data))

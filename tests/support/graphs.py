@@ -23,11 +23,22 @@ def with_constants(text, opset=21, **constants):
     return model
 
 
+def stump(source, threshold, mode="BRANCH_LEQ"):
+    """A node whose `y` is 10 where the test holds or the feature is missing, and else 20."""
+    return f"""y = ai.onnx.ml.TreeEnsembleRegressor<
+        n_targets = 1, nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2],
+        nodes_modes = ["{mode}", "LEAF", "LEAF"], nodes_featureids = [0, 0, 0],
+        nodes_values = [{float(threshold)!r}, 0.0, 0.0], nodes_truenodeids = [1, 0, 0],
+        nodes_falsenodeids = [2, 0, 0], nodes_missing_value_tracks_true = [1, 0, 0],
+        target_treeids = [0, 0], target_nodeids = [1, 2], target_ids = [0, 0],
+        target_weights = [10.0, 20.0]>({source})"""
+
+
 def in_floats(model, **feeds):
     """ONNX Runtime's outputs, with each node run as it is written."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 

@@ -154,8 +154,7 @@ def test_infinity_absorbs(dtype, op, a, b, expected):
         (operator.truediv, 1, INF),
         (operator.truediv, INF, 0),
         (operator.mod, INF, 2),
-        (operator.add, NAN, 1),
-        (operator.mul, 0, NAN),
+        (operator.matmul, NAN, 1),
         (operator.matmul, INF, 1),
     ],
 )

@@ -3,6 +3,7 @@ import math
 from fractions import Fraction
 from operator import eq, ge, gt, le, lt, ne
 
+import gmpy2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,15 +13,18 @@ import fixtensor as ft
 from fixtensor import ops
 from fixtensor.fixedpoint.trees import walker
 from support.classical import labels_among, transformed, two_columns
+from support.graphs import in_fixed, in_floats, stump, with_constants
 from support.operators import Case, Row, onnx_runtime, reals, sizes, table
-from support.oracle import ROUND, to_bits
+from support.oracle import ROUND
 from support.recipes import amended, assert_rounds_from
 
 ML = "ai.onnx.ml"
+COLUMN = "g (float[N, 1] x) => (float[N, 1] y)"
 MODES = {"LEQ": le, "LT": lt, "GTE": ge, "GT": gt, "EQ": eq, "NEQ": ne}
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"]  # by TreeEnsemble's codes
 HALVES = np.arange(-4, 5) / 2
 NAN, INF = math.nan, math.inf
+AROUND_A_FLOAT32 = (-300 + np.arange(-6, 7) * 2.0**-17).tolist()  # by quarters of its unit
 
 
 def grown(seed, features, thresholds, modes=tuple(MODES)):
@@ -131,7 +135,22 @@ def ensemble(draw):
     )
 
 
-def plain_votes(trees, row, on_grid, prefix="target"):
+def side(value, threshold, frac_bits, rounding):
+    """-1, 0 or 1 as the value, once it is rounded, is below, equal to or above the threshold."""
+    if not math.isfinite(value) or not math.isfinite(threshold):
+        return np.sign(value - threshold) if value != threshold else 0
+    held, cut = (
+        Fraction(ROUND[rounding](Fraction(x) * 2**frac_bits), 2**frac_bits)
+        for x in (value, threshold)
+    )
+    with gmpy2.ieee(32):
+        if gmpy2.mpfr(gmpy2.mpq(held)) == threshold:
+            return 0
+    cut = Fraction(threshold) if cut.denominator == 1 else cut
+    return (held > cut) - (held < cut)
+
+
+def plain_votes(trees, row, frac_bits, rounding, prefix="target"):
     """The (target, weight) of each vote that a row gets, by a walk in Python."""
     names = list(zip(trees["nodes_treeids"], trees["nodes_nodeids"], strict=True))
     ballots = list(zip(trees[f"{prefix}_treeids"], trees[f"{prefix}_nodeids"], strict=True))
@@ -139,7 +158,7 @@ def plain_votes(trees, row, on_grid, prefix="target"):
         at = names.index((tree, 0))
         while (mode := trees["nodes_modes"][at]) != "LEAF":
             value = row[trees["nodes_featureids"][at]]
-            holds = MODES[mode[7:]](on_grid(value), on_grid(trees["nodes_values"][at]))
+            holds = MODES[mode[7:]](side(value, trees["nodes_values"][at], frac_bits, rounding), 0)
             holds = trees["nodes_missing_value_tracks_true"][at] if math.isnan(value) else holds
             at = names.index(
                 (tree, trees["nodes_truenodeids" if holds else "nodes_falsenodeids"][at])
@@ -149,20 +168,22 @@ def plain_votes(trees, row, on_grid, prefix="target"):
                 yield trees[f"{prefix}_ids"][vote], Fraction(trees[f"{prefix}_weights"][vote])
 
 
-def indexed_votes(trees, row, on_grid):
+def indexed_votes(trees, row, frac_bits, rounding):
     """The same for TreeEnsemble's encoding."""
     members = iter(trees.get("membership_values", ()))
     sets = {
-        node: [on_grid(value) for value in itertools.takewhile(math.isfinite, members)]
+        node: list(itertools.takewhile(math.isfinite, members))
         for node in np.flatnonzero(trees["nodes_modes"] == 6)
     }
     for at in trees["tree_roots"]:
         is_leaf = False
         while not is_leaf:
-            value, split = row[trees["nodes_featureids"][at]], on_grid(trees["nodes_splits"][at])
-            compare = [*MODES.values(), None][trees["nodes_modes"][at]]
-            side = "true" if (compare(value, split) if compare else value in sets[at]) else "false"
-            is_leaf, at = trees[f"nodes_{side}leafs"][at], trees[f"nodes_{side}nodeids"][at]
+            value, mode = row[trees["nodes_featureids"][at]], trees["nodes_modes"][at]
+            splits = sets[at] if mode == 6 else [trees["nodes_splits"][at]]
+            compare = [*MODES.values(), eq][mode]
+            holds = any(compare(side(value, split, frac_bits, rounding), 0) for split in splits)
+            way = "true" if holds else "false"
+            is_leaf, at = trees[f"nodes_{way}leafs"][at], trees[f"nodes_{way}nodeids"][at]
         yield trees["leaf_targetids"][at], trees["leaf_weights"][at]
 
 
@@ -179,19 +200,15 @@ def aggregated(votes_by_row, targets, aggregate, count):
     )
 
 
-def as_inputs_round(fmt, arithmetic):
-    return lambda value: to_bits(value, fmt.frac_bits, arithmetic.conversion)[()]
-
-
 def regressor_recipe(x, fmt, arithmetic, n_targets, post_transform, base_values=0, **trees):
-    cast = (plain_votes(trees, row, as_inputs_round(fmt, arithmetic)) for row in x)
+    cast = (plain_votes(trees, row, fmt.frac_bits, arithmetic.conversion) for row in x)
     count = len(set(trees["nodes_treeids"]))
     scores = aggregated(cast, n_targets, trees["aggregate_function"], count) + base_values
     return transformed(scores, post_transform, fmt)
 
 
 def classifier_recipe(x, fmt, arithmetic, post_transform, base_values=0, **trees):
-    cast = (plain_votes(trees, row, as_inputs_round(fmt, arithmetic), "class") for row in x)
+    cast = (plain_votes(trees, row, fmt.frac_bits, arithmetic.conversion, "class") for row in x)
     scores = aggregated(cast, max(trees["class_ids"]) + 1, "SUM", 1) + base_values
     if scores.shape[1] == 1:
         scores = two_columns(scores, post_transform, is_signed=min(trees["class_weights"]) < 0)
@@ -199,7 +216,7 @@ def classifier_recipe(x, fmt, arithmetic, post_transform, base_values=0, **trees
 
 
 def ensemble_recipe(x, fmt, arithmetic, n_targets, aggregate_function, post_transform, **trees):
-    cast = (indexed_votes(trees, row, as_inputs_round(fmt, arithmetic)) for row in x)
+    cast = (indexed_votes(trees, row, fmt.frac_bits, arithmetic.conversion) for row in x)
     aggregate = ["AVERAGE", "SUM", "MIN", "MAX"][aggregate_function]
     scores = aggregated(cast, n_targets, aggregate, len(trees["tree_roots"]))
     return transformed(scores, TRANSFORMS[post_transform], fmt)
@@ -264,17 +281,14 @@ def walk(request, monkeypatch):
 def test_walk_and_votes_are_exact(walk, dtype, seed, rounding, aggregate, has_specials):
     generator, unit = np.random.default_rng(seed), 2.0**-dtype.frac_bits
     limit = 2.0 ** (dtype.magnitude_bits - dtype.frac_bits)
-    values = [*(np.arange(-6, 7) * unit / 2), 0.1, -0.1, 0.2, -0.2]
+    values = [*(np.arange(-6, 7) * unit / 2), 0.1, -0.1, 1e-35, -1e-35, *AROUND_A_FLOAT32]
     extremes = [limit * 0.99, -limit * 0.99, INF, -INF, NAN]
     nodes, leaves = grown(seed, 3, [*values, *extremes, 1e300, -1e300, limit, -limit])
     weights = generator.standard_normal((len(leaves), 2)) * 2.0 ** generator.choice([0, -90], 2)
     trees = nodes | votes("target", leaves, [0, 2], weights)
     x = generator.choice(values + extremes * has_specials, (int(generator.choice([9, 150])), 3))
 
-    def on_grid(value):
-        return ROUND[rounding](Fraction(value) / Fraction(unit)) if math.isfinite(value) else value
-
-    cast = (plain_votes(trees, row, on_grid) for row in x.tolist())
+    cast = (plain_votes(trees, row, dtype.frac_bits, rounding) for row in x.tolist())
     expected = aggregated(cast, 3, aggregate, len(set(nodes["nodes_treeids"])))
     with ft.arithmetic(conversion=rounding, rounding=rounding):
         scores = ops.tree_ensemble_regressor(
@@ -293,6 +307,31 @@ NODES = {
     "nodes_falsenodeids": (2, 0, 0),
 }
 STUMP = NODES | votes("target", [(0, 1), (0, 2)], [0], [1.0, 2.0])
+
+
+@pytest.mark.parametrize("mode", ["LEQ", "LT", "GTE", "GT", "EQ"])
+@pytest.mark.parametrize("threshold", [1e-35, -1e-35, 1 - 2**-24, -1 - 2**-23])
+def test_a_whole_number_takes_the_branch_that_it_takes_in_floats(threshold, mode):
+    model = with_constants(f"{COLUMN} {{ {stump('x', threshold, f'BRANCH_{mode}')} }}")
+    x = np.float32([[-1], [0], [1]])
+    for dtype in ("f0w8", "FP16x16", "FP32x32"):
+        np.testing.assert_array_equal(in_fixed(model, dtype, x=x), in_floats(model, x=x))
+
+
+@pytest.mark.parametrize("mode", ["LEQ", "LT"])
+@pytest.mark.parametrize("dtype", ["FP16x16", "FP32x32", "FP64x64"])
+def test_a_scaled_feature_that_float32_rounds_to_the_threshold_equals_it(dtype, mode):
+    x = np.arange(1, 8, dtype=np.float32)[:, None]
+    for threshold in x.ravel() * np.float32(0.1):
+        scaler = "s = ai.onnx.ml.Scaler<offset = [0.0], scale = [0.1]>(x)"
+        model = with_constants(f"{COLUMN} {{ {scaler} {stump('s', threshold, f'BRANCH_{mode}')} }}")
+        np.testing.assert_array_equal(in_fixed(model, dtype, x=x), in_floats(model, x=x))
+
+
+def test_a_double_feature_is_not_rounded_to_float32():
+    model = with_constants(f"g (double[N, 1] x) => (float[N, 1] y) {{ {stump('x', 0.5)} }}")
+    x = np.array([[0.5], [0.5 + 2**-30]])
+    np.testing.assert_array_equal(in_fixed(model, "FP32x32", x=x), in_floats(model, x=x))
 
 
 def test_integer_inputs_need_not_fit_the_format():

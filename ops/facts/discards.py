@@ -1,0 +1,16 @@
+"""What an operator does with an element that an earlier one had no result for."""
+
+import enum
+
+
+class Discards(enum.Enum):
+    """One that is elementwise, or only moves elements, hands it on and needs none of these."""
+
+    UNCHOSEN = enum.auto()
+    """Its first input chooses between the other two."""
+    REPLACED = enum.auto()
+    """It may put a number in the place of NaN or infinity."""
+    NOTHING = enum.auto()
+    """It is elementwise, with settings for each feature, and turns NaN into NaN."""
+    MISSING = enum.auto()
+    """It has a rule for a NaN that came into the model, and for no other."""
