@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fixtensor import old_paths
+from fixtensor import numpy_table, old_paths
 from fixtensor.fixedpoint.arithmetic import Arithmetic, arithmetic
 from fixtensor.fixedpoint.complex_scalar import Complex64
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning
@@ -18,6 +18,8 @@ from fixtensor.fixedpoint.scalar import (
     FP64x64,
     fixed_format,
 )
+from fixtensor.runtime.tensor_files import load, save
+from fixtensor.tensor.creation import arange, concatenate, eye, full, ones, stack, zeros
 from fixtensor.tensor.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -40,15 +42,25 @@ __all__ = [
     "FixtensorWarning",
     "Session",
     "Tensor",
+    "arange",
     "arithmetic",
+    "concatenate",
+    "eye",
     "fixed_format",
+    "full",
     "generate",
     "inspect",
     "limits",
+    "load",
+    "ones",
     "ops",
+    "save",
+    "stack",
+    "zeros",
 ]
 
 old_paths.keep_importable()
+numpy_table.register()
 
 # Loaded on first use, so that `import fixtensor` loads neither onnx nor any extra.
 _LAZY_MODULES = {"backend", "ops", "receipts", "testing", "vectors"}

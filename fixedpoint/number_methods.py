@@ -1,6 +1,7 @@
 """The operators and functions that scalars and tensors share."""
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, Self, TypeVar
 
 _Number = TypeVar("_Number", bound="NumberMethods")
@@ -10,7 +11,7 @@ def _function(name: str, summary: str) -> Callable[[_Number], _Number]:
     def method(self: _Number) -> _Number:
         return self._unary(name)
 
-    method.__name__, method.__doc__ = name, summary
+    method.__doc__ = summary
     return method
 
 
@@ -21,10 +22,22 @@ def _operator(name: str, *, is_reflected: bool = False) -> Callable[[_Number, An
     return method
 
 
+def _name_methods(owner: type) -> None:
+    """Name each method that a function made, so that errors and help show what users call it."""
+    for name, method in vars(owner).items():
+        if isinstance(method, FunctionType) and "<locals>" in method.__qualname__:
+            method.__name__ = method.__qualname__ = name
+
+
 class NumberMethods:
     """Each result is the exact answer rounded once, as the current arithmetic says."""
 
     __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for owner in cls.__mro__:
+            _name_methods(owner)
 
     def _unary(self, name: str) -> Self:
         raise NotImplementedError
@@ -47,7 +60,7 @@ class NumberMethods:
     __pow__ = _operator("pow")
     __rpow__ = _operator("pow", is_reflected=True)
     __neg__ = _function("neg", "-x.")
-    __abs__ = abs = _function("abs", "The magnitude.")
+    abs = __abs__ = _function("abs", "The magnitude.")
 
     def __pos__(self) -> Self:
         return self

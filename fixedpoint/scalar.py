@@ -86,6 +86,7 @@ class Fixed(NumberMethods, metaclass=_FixedType):
     NAN = _Constant(lambda fmt: fmt.nan)
 
     def __init_subclass__(cls, fmt: Format | None = None) -> None:
+        super().__init_subclass__()
         if fmt is not None:
             cls._format, cls.frac_bits, cls.magnitude_bits = fmt, fmt.frac_bits, fmt.magnitude_bits
             _classes.setdefault(fmt, cls)

@@ -5,22 +5,23 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, Self, TypeAlias, TypeVar, overload
+from typing import Any, Generic, NoReturn, Self, TypeAlias, TypeVar, overload
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, InvalidTypeError, InvalidValueError, adopted
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.reductions import Extreme, first_extreme
 from fixtensor.fixedpoint.number_methods import NumberMethods
 from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.views import Reshape, Transpose, View
 from fixtensor.tensor import indices, numpy_protocol
-from fixtensor.tensor.dtypes import BOOL, INT64, element_of, inferred_element
-from fixtensor.tensor.elements.base import AnyElement, D, Data, Element
+from fixtensor.tensor.axis_methods import AxisMethods
+from fixtensor.tensor.dtypes import BOOL, element_of, inferred_element
+from fixtensor.tensor.elements.base import D, Data, Element
 from fixtensor.tensor.indices import Axes
 
 E = TypeVar("E")
@@ -40,16 +41,14 @@ def _bitwise(name: str) -> Callable[[Tensor[E], Any], Tensor[E]]:
     return lambda self, other: self._binary(name, other, False)
 
 
-class Tensor(NumberMethods, Generic[E]):
+class Tensor(NumberMethods, AxisMethods, Generic[E]):
     """An immutable array of one element type, with NumPy's broadcasting and indexing.
 
     `values` is a number, nested lists, an array or a tensor, and is copied. `dtype` may be left out
     unless the values are floats.
     """
 
-    __slots__ = ("_data", "_element")
-    _data: Data
-    _element: AnyElement
+    __slots__ = ()
 
     @overload
     def __init__(self, values: Any, dtype: type[E]) -> None: ...
@@ -74,14 +73,6 @@ class Tensor(NumberMethods, Generic[E]):
     def dtype(self) -> Any:
         """A format such as FP16x16, or a NumPy dtype."""
         return self._element.dtype
-
-    @property
-    def shape(self) -> Shape:
-        return self._data.shape
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
 
     @property
     def size(self) -> int:
@@ -121,11 +112,6 @@ class Tensor(NumberMethods, Generic[E]):
 
     # Moving elements
 
-    def _with(self, data: Data) -> Self:
-        tensor = object.__new__(type(self))
-        tensor._element, tensor._data = self._element, data
-        return tensor
-
     def _checked(self, move: Callable[..., Data], *arguments: Any) -> Self:
         """NumPy is left to refuse the user's shapes, axes and indices."""
         try:
@@ -148,8 +134,7 @@ class Tensor(NumberMethods, Generic[E]):
 
     def __getitem__(self, index: Any) -> Self:
         """NumPy's indexing. One element comes as a 0-d tensor; `at` and `item` give scalars."""
-        parts = index if isinstance(index, tuple) else (index,)
-        return self._checked(self._element.indexed, self._data, tuple(map(_plain_index, parts)))
+        return self._checked(self._element.indexed, self._data, _plain_index(index))
 
     def reshape(self, *shape: int | Sequence[int]) -> Self:
         sizes = _listed(shape)
@@ -162,6 +147,67 @@ class Tensor(NumberMethods, Generic[E]):
     @property
     def T(self) -> Self:
         return self.transpose()
+
+    def flatten(self) -> Self:
+        """The elements along one axis, row by row.
+
+        >>> import fixtensor as ft
+        >>> ft.Tensor([[1, 2], [3, 4]], ft.FP16x16).flatten()
+        Tensor([1.0, 2.0, 3.0, 4.0], FP16x16)
+        """
+        return self.reshape(self.size)
+
+    def squeeze(self, axis: Axes = None) -> Self:
+        """Remove axes of size 1.
+
+        Args:
+            axis: The axis or axes to remove. By default, all of size 1.
+
+        >>> import fixtensor as ft
+        >>> ft.zeros((1, 3, 1)).squeeze(0).shape
+        (3, 1)
+        """
+        if axis is None:
+            return self.reshape([size for size in self.shape if size != 1])
+        axes = indices.normalized_axes(axis, self.ndim)
+        if wide := [i for i in axes if self.shape[i] != 1]:
+            raise InvalidValueError(
+                f"axis {wide[0]} of shape {self.shape} has a size not equal to one"
+            )
+        return moves.squeeze(self, axes)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Self:
+        """Exchange two axes.
+
+        Args:
+            axis1: One axis.
+            axis2: The other.
+
+        >>> import fixtensor as ft
+        >>> ft.zeros((2, 3, 4)).swapaxes(0, -1).shape
+        (4, 3, 2)
+        """
+        a, b = (indices.normalized_axis(axis, self.ndim) for axis in (axis1, axis2))
+        return self.transpose([{a: b, b: a}.get(axis, axis) for axis in range(self.ndim)])
+
+    def replace(self, index: Any, values: Any) -> Self:
+        """A copy with some elements changed, as NumPy's `copy[index] = values` would change them.
+
+        Args:
+            index: Any index, such as a position, a mask, or slices written `np.s_[:, 0]`.
+            values: A tensor of the same type, or numbers, which are converted to it.
+
+        >>> import fixtensor as ft
+        >>> t = ft.Tensor([1.5, -2, 3], ft.FP16x16)
+        >>> t.replace(t < 0, 0.25)
+        Tensor([1.5, 0.25, 3.0], FP16x16)
+        """
+        updates = values if isinstance(values, Tensor | Fixed) else Tensor(values, self._element)
+        scatter, place = self._element.scattered, _plain_index(index)
+        return self._checked(scatter, self._data, place, self._operand(updates))
+
+    def __setitem__(self, index: Any, values: Any) -> NoReturn:
+        raise InvalidTypeError("a tensor cannot be changed; replace(index, values) gives a copy")
 
     def __len__(self) -> int:
         if not self.shape:
@@ -233,6 +279,24 @@ class Tensor(NumberMethods, Generic[E]):
     def __invert__(self) -> Self:
         return self._unary("invert")
 
+    def clip(self, min: Any = None, max: Any = None) -> Self:
+        """Limit the values to a range. Where the bounds cross, `max` wins.
+
+        Args:
+            min: The lowest value, as a number or a tensor that broadcasts; None for no limit.
+            max: The highest value, likewise.
+
+        >>> import fixtensor as ft
+        >>> ft.Tensor([-2, 0.5, 7], ft.FP16x16).clip(0, 6)
+        Tensor([0.0, 0.5, 6.0], FP16x16)
+        """
+        clipped = self
+        for pick, bound in (("max", min), ("min", max)):
+            clipped = clipped if bound is None else clipped._binary(pick, bound, False)
+            if clipped is NotImplemented:
+                raise InvalidTypeError(f"clip takes tensors and numbers, not {bound!r}")
+        return clipped
+
     def __matmul__(self, other: Tensor[E]) -> Self:
         if (operand := self._operand(other)) is NotImplemented:
             return NotImplemented
@@ -240,55 +304,13 @@ class Tensor(NumberMethods, Generic[E]):
             raise InvalidTypeError("@ takes two tensors; make the other operand a Tensor")
         return self._with(self._element.matmul(self._data, operand, current_arithmetic()))
 
-    # Reductions
-
-    def sum(self, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-        """The exact sum. Truth values are counted."""
-        values = self.astype(INT64) if self._element is BOOL else self
-        return values._total(indices.normalized_axes(axis, self.ndim), keepdims, 1)
-
-    def mean(self, axis: Axes = None, keepdims: bool = False) -> Self:
-        """The exact mean, rounded once; the sum need not fit."""
-        axes = indices.normalized_axes(axis, self.ndim)
-        return self._total(axes, keepdims, math.prod(self.shape[i] for i in axes))
-
-    def _total(self, axes: Shape, keepdims: bool, divisor: int) -> Self:
-        arithmetic = current_arithmetic()
-        return self._with(self._element.total(self._data, axes, keepdims, divisor, arithmetic))
-
-    def min(self, axis: Axes = None, keepdims: bool = False) -> Self:
-        return self._extreme("min", axis, keepdims)
-
-    def max(self, axis: Axes = None, keepdims: bool = False) -> Self:
-        return self._extreme("max", axis, keepdims)
-
-    def _extreme(self, which: Extreme, axis: Axes, keepdims: bool) -> Self:
-        axes = indices.normalized_axes(axis, self.ndim)
-        return self._with(self._element.extreme(which, self._data, axes, keepdims))
-
-    def argmin(self, axis: int | None = None, keepdims: bool = False) -> Tensor[int]:
-        """The index of the first minimum; with no axis, in the flattened tensor."""
-        return self._position_of("min", axis, keepdims)
-
-    def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor[int]:
-        """The index of the first maximum; with no axis, in the flattened tensor."""
-        return self._position_of("max", axis, keepdims)
-
-    def _position_of(self, which: Extreme, axis: int | None, keepdims: bool) -> Tensor[int]:
-        keys = self._element.ordered(self._data, which)
-        if axis is not None:
-            along = indices.normalized_axis(axis, self.ndim)
-            return wrap(INT64, first_extreme(which, keys, along, keepdims))
-        position = wrap(INT64, first_extreme(which, keys.moved(Reshape((-1,))), 0, False))
-        return position.reshape((1,) * self.ndim) if keepdims else position
+    # Whole tensors
 
     def all(self) -> bool:
         return bool(self.astype(BOOL).raw.all())
 
     def any(self) -> bool:
         return bool(self.astype(BOOL).raw.any())
-
-    # Whole tensors
 
     def identical(self, other: object) -> bool:
         """Whether the element type, the shape and every bit are the same."""
@@ -352,6 +374,11 @@ class Tensor(NumberMethods, Generic[E]):
     def __reduce__(self) -> tuple[Any, ...]:
         return wrap, (self._element, self._data)
 
+    def __format__(self, spec: str) -> str:
+        if self.shape and spec:
+            raise InvalidTypeError(f"only a 0-d tensor takes the format {spec!r}; index it first")
+        return str(self) if self.shape else format(self.item(), spec)
+
     def __repr__(self) -> str:
         positions = np.broadcast_to(0, self.shape) if not self.size else np.arange(self.size)
         flat = self.reshape(-1)
@@ -398,7 +425,11 @@ def _listed(arguments: tuple[Any, ...]) -> Shape | None:
     return tuple(arguments[0]) if np.iterable(arguments[0]) else arguments
 
 
-def _plain_index(part: Any) -> Any:
+def _plain_index(index: Any) -> tuple[Any, ...]:
+    return tuple(map(_plain_part, index if isinstance(index, tuple) else (index,)))
+
+
+def _plain_part(part: Any) -> Any:
     """NumPy itself refuses an array of any other type."""
     if isinstance(part, np.ndarray) and part.dtype.kind in "biu":
         return as_array(part)

@@ -1,6 +1,7 @@
 """Runs the examples in the README and the docs, in a folder that holds the demo's files."""
 
 import doctest
+import importlib
 import re
 import shlex
 import shutil
@@ -14,6 +15,14 @@ from fixtensor.cli.main import main
 from support.shared import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MODULES = [
+    ".".join(["fixtensor", *path.relative_to(ROOT).with_suffix("").parts])
+    .replace(".api", "")
+    .removesuffix(".__init__")
+    for folder in ("api", "fixedpoint", "tensor", "ops", "runtime", "vectors")
+    for path in sorted((ROOT / folder).rglob("*.py"))
+    if "    >>> " in path.read_text()
+]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -54,6 +63,15 @@ def test_examples_run(page, tmp_path, monkeypatch):
             run_python(block, namespace, page)
         else:
             run_console(block)
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_examples_in_docstrings_run(name, tmp_path, monkeypatch):
+    for file in ("model.onnx", "samples.npy"):
+        shutil.copy(ROOT / "examples" / "digits" / file, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    results = doctest.testmod(importlib.import_module(name), optionflags=doctest.ELLIPSIS)
+    assert results.attempted and not results.failed
 
 
 @each_page

@@ -22,6 +22,7 @@ from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.session import Session
+from fixtensor.runtime.tensor_files import are_saved_tensors, saved_tensors
 
 __all__ = ["TableStyle", "read_inputs"]
 
@@ -126,6 +127,10 @@ def _starts_as_json(text: Text) -> bool:
 def _read_arrays(path: Path, kind: str, wanted: list[ValueInfo]) -> dict[str, Any]:
     if kind == ".npz":
         archive = NpzFile(path)
+        if are_saved_tensors(archive.names):
+            saved = saved_tensors(path)
+            named = saved if isinstance(saved, dict) else {_only(wanted).name: saved}
+            return {info.name: named[key] for key, info in _matched(list(named), wanted)}
         return {info.name: archive.read(key) for key, info in _matched(archive.names, wanted)}
     if kind == ".pb":  # ONNX's test data comes in the order of the inputs
         name = stored_name(path) if len(wanted) > 1 else None

@@ -2,44 +2,21 @@
 
 import io
 import math
-import tokenize
 import weakref
 import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from fixtensor.cli.readers.rows import Rows
-from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError
+from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.runtime.files import file_errors
+from fixtensor.runtime.tensor_files import reading_arrays
 
 NPY_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
-
-# What NumPy's header parser and zipfile raise for a file that is not what it should be.
-_DAMAGE = (
-    *(ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError),
-    *(EOFError, RuntimeError, zipfile.BadZipFile, zlib.error),
-)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    with file_errors(f"read {path}"):
-        try:
-            yield
-        except FixtensorError:
-            raise
-        except _DAMAGE as error:
-            raise InvalidValueError(
-                f"it is damaged or is not NumPy's ({error}); save it again with np.save"
-            ) from error
 
 
 class _NpyRows(Rows):
@@ -64,7 +41,7 @@ class _NpyRows(Rows):
 
     def _elements(self, first: int, shape: tuple[int, ...]) -> Array:
         check_size(shape)
-        with _reading(self.path):
+        with reading_arrays(self.path):
             offset = self._start + first * self._dtype.itemsize
             if self._file.tell() != offset:  # a seek would turn off a zip member's CRC check
                 self._file.seek(offset)
@@ -83,7 +60,7 @@ class _NpyRows(Rows):
 
 
 def read_npy(path: Path) -> Rows | Array:
-    with _reading(path):
+    with reading_arrays(path):
         file = path.open("rb")
         return _NpyRows(path, file, _size_of(file)).or_array()
 
@@ -99,13 +76,13 @@ class NpzFile:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        with _reading(path), zipfile.ZipFile(path) as archive:
+        with reading_arrays(path), zipfile.ZipFile(path) as archive:
             names = archive.namelist()
         self.names = [name.removesuffix(".npy") for name in names if name.endswith(".npy")]
         if not self.names:
             raise InvalidValueError("it holds no arrays; save a spreadsheet as CSV")
 
     def read(self, name: str) -> Rows | Array:
-        with _reading(self._path), zipfile.ZipFile(self._path) as archive:
+        with reading_arrays(self._path), zipfile.ZipFile(self._path) as archive:
             member = archive.getinfo(f"{name}.npy")
             return _NpyRows(self._path, archive.open(member), member.file_size).or_array()

@@ -7,6 +7,7 @@ or 1, and the dtype means numbers or text. Strides may still be negative or zero
 
 import math
 import numbers
+import sys
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from typing import Any
@@ -41,7 +42,7 @@ def as_array(values: Any) -> Array:
     """
     if type(values) is np.ndarray and values.dtype in _USUAL and values.flags.aligned:
         return values
-    if not isinstance(values, np.ndarray | np.generic):
+    if not isinstance(values := _without_torch(values), np.ndarray | np.generic):
         return _from_lists(values)
     array = plain_array(values)
     if (wider := _wider_type(array.dtype)) is None:
@@ -93,7 +94,19 @@ def _with_plain_arrays(values: Any) -> Any:
     """NumPy would unpack a list's arrays itself, dropping masks and making ints of durations."""
     if isinstance(values, list | tuple) and not set(map(type, values)) <= {int, float, str}:
         return [_with_plain_arrays(value) for value in values]
+    values = _without_torch(values)
     return plain_array(values) if isinstance(values, np.ndarray) else values
+
+
+def _without_torch(values: Any) -> Any:
+    """PyTorch's tensors as arrays. NumPy lacks its narrow floats, which float32 holds exactly."""
+    if (torch := sys.modules.get("torch")) is None or not isinstance(values, torch.Tensor):
+        return values
+    is_narrow = values.is_floating_point() and values.element_size() < 4
+    try:
+        return (values.float() if is_narrow else values).numpy(force=True)
+    except (TypeError, RuntimeError) as error:  # it is sparse, quantised or without data
+        raise InvalidTypeError(f"cannot read this PyTorch tensor: {error}") from None
 
 
 def exact_number(value: Any) -> Fraction | float:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.integers.sorting import first_in_order
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import ROW, sample
@@ -13,7 +14,7 @@ from fixtensor.ops.registry import BOOLS, EXACT, REALS, operator
 from fixtensor.ops.support.arguments import IntList, checked, one_int
 from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.indices import normalized_axis
-from fixtensor.tensor.ordering import first_in_order, sort_keys
+from fixtensor.tensor.ordering import sort_keys
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = ["arg_max", "arg_min", "argmax", "argmin", "top_k", "unique"]

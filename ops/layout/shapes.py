@@ -72,13 +72,8 @@ def flatten(data: AnyTensor, axis: int = 1) -> AnyTensor:
 @operator("Squeeze", EXACT, ALL, rows=rows.squeeze, moves=Moves.FIRST)
 def squeeze(data: AnyTensor, axes: IntList | None = None) -> AnyTensor:
     """Remove axes of size 1; all of them if none is named."""
-    sizes = checked(data).shape
-    if axes is None or not (listed := int_list(axes, "axes")):
-        return data.reshape([size for size in sizes if size != 1])
-    chosen = normalized_axes(listed, len(sizes))
-    if wide := [axis for axis in chosen if sizes[axis] != 1]:
-        raise InvalidValueError(f"axis {wide[0]} of shape {sizes} has a size not equal to one")
-    return moves.squeeze(data, chosen)
+    listed = () if axes is None else int_list(axes, "axes")
+    return checked(data).squeeze(listed or None)
 
 
 @operator("Unsqueeze", EXACT, ALL, rows=rows.unsqueeze, moves=Moves.FIRST)

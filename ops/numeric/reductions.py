@@ -130,8 +130,7 @@ def reduce_l2(data: AnyTensor, axes: Shape) -> AnyTensor:
 @reduction("ReduceProd", ROUNDED_ONCE, REALS, floats=Floats.COMPUTES)
 def reduce_prod(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The product; no partial product need fit."""
-    columns = moves.transpose(_as_rows(exact(data), axes), 1, 0)
-    return rounded(long_products.product(columns).reshape(*kept_shape(data, axes)), data)
+    return data.prod(axes, keepdims=True)
 
 
 def _extreme(which: Extreme, data: AnyTensor, axes: Shape) -> AnyTensor:

@@ -12,6 +12,7 @@ from fixtensor.fixedpoint.integers import Integers, movement
 from fixtensor.fixedpoint.integers.intrinsics import where
 from fixtensor.fixedpoint.integers.reductions import Extreme
 from fixtensor.fixedpoint.integers.scatter import scattered
+from fixtensor.fixedpoint.integers.sorting import word_keys
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unchanged
 from fixtensor.fixedpoint.operations.complex_elementwise import Parts
 from fixtensor.fixedpoint.rationals import Exact
@@ -128,6 +129,10 @@ class Element(ABC, Generic[D, Operand]):
     def ordered(self, data: D, purpose: str) -> Integers:
         """Integers that are ordered as the elements are. NaN is an error."""
         raise self.lacks(purpose)
+
+    def sort_keys(self, data: D) -> Array:
+        """The same in one of NumPy's own types."""
+        return word_keys(self.ordered(data, "sorting"))
 
     def extreme(self, which: Extreme, data: D, axes: Shape, keepdims: bool) -> D:
         raise self.lacks(which)

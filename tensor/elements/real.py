@@ -51,6 +51,9 @@ class WholeElement(RealElement[Operand]):
     def numpy(self, data: Integers) -> Array:
         return self.raw(data).astype(self.dtype)
 
+    def sort_keys(self, data: Integers) -> Array:
+        return self.raw(data)
+
     def where(self, condition: Integers, if_true: Integers, if_false: Integers) -> Integers:
         return _where_stored(condition, if_true, if_false, self.storage)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError
+from fixtensor.fixedpoint.integers.sorting import ranks
 from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.views import Pad, Taps, View
@@ -23,6 +24,9 @@ class StringElement(PlainElement):
             if not isinstance(value, str):
                 raise InvalidTypeError(f"a string tensor cannot hold {value!r}")
         return array
+
+    def sort_keys(self, data: Array) -> Array:
+        return ranks(data)
 
     def moved(self, data: Array, view: View) -> Array:
         moved = view(data)

@@ -107,13 +107,15 @@ def test_identical_compares_format_shape_and_bits():
     "leak",
     [
         np.asarray,
-        np.exp,
+        np.cbrt,
+        np.add.reduce,
         np.median,
-        np.sum,
-        lambda t: np.array_equal(t, t),
+        lambda t: np.sum(t, dtype=float),
+        lambda t: np.exp(t, out=np.ones((2, 3))),
+        lambda t: np.allclose(t, t),
         np.linalg.norm,
         lambda t: np.array([t, t], dtype=float),
-        lambda t: np.concatenate([t, t]),
+        lambda t: np.concatenate([t, np.ones((1, 3))]),
         lambda t: np.dot(t, np.ones(3)),
         lambda t: t * np.ones(3),
         lambda t: np.ones(3) * t,
@@ -128,7 +130,8 @@ def test_floats_never_leak(leak):
 
 def test_numpy_functions_take_shapes_and_integers():
     assert (np.shape(MATRIX), np.ndim(MATRIX), np.size(MATRIX, 1)) == ((2, 3), 2, 3)
-    assert np.concatenate([ft.Tensor([1]), ft.Tensor([2])]).tolist() == [1, 2]
+    joined = np.concatenate([ft.Tensor([1]), ft.Tensor([2])])
+    assert isinstance(joined, np.ndarray) and joined.tolist() == [1, 2]
 
 
 def test_numpy_numbers_and_integer_arrays_are_exact():

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
+import fixtensor as ft
 from support.cli import fixtensor, run_json
 from support.damage import mutated_bytes, mutated_json
 from support.small_models import declared, echo, saved
@@ -79,6 +80,15 @@ def test_every_kind_of_file(tmp_path, name, rows):
 def test_a_file_can_be_piped(model, name):
     result = fixtensor("run", model, "-", "--json", input=FILES[name])
     assert json.loads(result.stdout)["outputs"]["x_out"]["raw"] == RAW
+
+
+def test_saved_tensors_are_inputs(tmp_path, model):
+    tensor = ft.Tensor(X, ft.FP16x16)
+    for content in (tensor, {"other": tensor[0], "x": tensor}):
+        ft.save(tmp_path / "x.npz", content)
+        assert (
+            run_json(model, tmp_path / "x.npz", "--batch-size", 1)["outputs"]["x_out"]["raw"] == RAW
+        )
 
 
 def test_an_error_names_standard_input(model):

@@ -1,10 +1,8 @@
 """The hashes, made again from docs/receipts.md with none of our code."""
 
-import doctest
 import hashlib
 import json
 import runpy
-import shutil
 import struct
 from importlib.resources import files
 from pathlib import Path
@@ -22,7 +20,6 @@ from fixtensor.tensor.operands import element, integers
 from fixtensor.tensor.tensor import wrap
 from fixtensor.vectors.hashing import runs
 from fixtensor.vectors.hashing.values import summary
-from support.cli import DIGITS, SAMPLES
 from support.decoder import tiny_decoder
 from support.graphs import parsed
 from support.receipts import X, canonical, json_hash, layers, resealed
@@ -212,16 +209,3 @@ def test_every_node_can_be_cut_out(fuse, tmp_path):
         ft.vectors.export(*receipts.cut_node(session, MIXED_FEED, node["name"]), folder)
         assert json.loads((folder / "manifest.json").read_text())["node"] == node
         assert ft.vectors.verify(folder) == 1 and receipts.diff(receipt, folder) == []
-
-
-@pytest.mark.parametrize(
-    "name",
-    [*(getattr(receipts, name) for name in receipts.__all__), ft.generate, ft.vectors.digest],
-)
-def test_the_examples_in_docstrings(name, tmp_path, monkeypatch):
-    for file in (DIGITS, SAMPLES):
-        shutil.copy(file, tmp_path)
-    monkeypatch.chdir(tmp_path)
-    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
-    results = [runner.run(example) for example in doctest.DocTestFinder().find(name)]
-    assert sum(r.attempted for r in results) and not any(r.failed for r in results)
