@@ -66,7 +66,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     return _alike([a, *(x for x in bounds if isinstance(x, Tensor))])[0].clip(*bounds)
 
 
-def _dot(a: Any, b: Any) -> AnyTensor:
+def _dot(a: Any, b: Any) -> Any:
     a, b = _alike([a, b])
     if b.ndim > 2:
         raise InvalidValueError("np.dot takes at most a matrix second; use @ or np.einsum")

@@ -14,6 +14,7 @@ import onnx
 
 from fixtensor.fixedpoint.errors import UnsupportedError
 from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES
+from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.graph import ValueInfo
@@ -119,7 +120,7 @@ def _as_declared(value: Any, type_name: str) -> Any:
     if kind == "map":
         item_type = inner.partition(",")[2]
         return {key: _as_declared(item, item_type).item() for key, item in value.items()}
-    array = np.asarray(value)
+    array = plain_array(value)
     if inner == "string":
         return array.astype(object)
     if array.dtype.kind == "U":  # decimal text, such as "3.0" for an integer
