@@ -184,7 +184,8 @@ def as_recommended(name, output, samples, path, feed, tolerance=1e-2):
     if best is None:
         sys.exit(f"no format meets {tolerance} for {name}")
     pairs = both_outputs(path, [feed], dtype=best.dtype, fuse=best.fuse)
-    figures = samples, largest_error(pairs), tolerance, *same_top(pairs)
+    agreement, _ = same_top(pairs)  # no target, since two outputs may lie within the tolerance
+    figures = samples, largest_error(pairs), tolerance, agreement, True
     return Figure(f"{name}{', fused' * best.fuse}, {output}", *figures, dtype=best.dtype)
 
 

@@ -10,7 +10,7 @@ from fixtensor.runtime.report import wording
 from fixtensor.runtime.report.measurements import Measurements
 from fixtensor.runtime.report.wording import Table
 
-_NODES, _OUTPUTS, _FORMATS, _FAULT_LINES = 8, 2, 4, 4
+_NODES, _OUTPUTS, _FORMATS, _FAULT_LINES = 8, 2, 4, 5
 _NARROWEST, _SHORTEST_NAME = 80, 16
 
 

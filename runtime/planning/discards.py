@@ -130,6 +130,11 @@ class _Patient:
         return partial
 
 
+def undefined(tensor: Partial) -> Array:
+    """Where it has no value."""
+    return _is_faulty(tensor.causes)
+
+
 def _causes(tensor: AnyTensor) -> Array:
     return tensor.causes if isinstance(tensor, Partial) else np.broadcast_to(_SOUND, tensor.shape)
 

@@ -136,7 +136,10 @@ class Plan:
             frees = tuple(name for name in names if name not in kept and last_use[name] is step)
             given = None
             if step.given is not None:
-                given = tuple(map(self.constants.get, step.node.outputs))
+                given = tuple(
+                    (self._start if name in self.floats else self.constants).get(name)
+                    for name in step.node.outputs
+                )
                 for name in step.node.inputs:
                     self._start.setdefault(name, self.constants.get(name))
             yield replace(step, frees=frees, given=given)

@@ -138,6 +138,12 @@ def blamed(error: Exception, origin: PlannedNode) -> Exception:
     return error
 
 
+def origin_of(error: Exception, node: PlannedNode) -> tuple[str, str]:
+    """The node to name for an error that this one raised, and its advice. It can be asked once."""
+    place, advice = vars(error).pop("_origin", (str(node.node), node.advice))
+    return place, advice
+
+
 def run_nodes(
     nodes: Iterable[PlannedNode], values: Values, observer: Observer = PlannedNode.run
 ) -> None:
@@ -146,7 +152,7 @@ def run_nodes(
         try:
             results = observer(node, [values[key] for key in node.sources])
         except FixtensorError as error:
-            place, advice = vars(error).pop("_origin", (str(node.node), node.advice))
+            place, advice = origin_of(error, node)
             if advice and isinstance(error, ArithmeticError):
                 error.args = (f"{error}; {advice}",)
             error.locate(place)

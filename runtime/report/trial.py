@@ -15,9 +15,10 @@ from fixtensor.fixedpoint.mantissas.conversion import is_float
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.graph import Graph, Node
+from fixtensor.runtime.planning.discards import undefined
 from fixtensor.runtime.planning.feeds import converted_feeds
 from fixtensor.runtime.planning.plan import Plan
-from fixtensor.runtime.planning.planned_node import PlannedNode, Value
+from fixtensor.runtime.planning.planned_node import Partial, PlannedNode, Value, origin_of
 from fixtensor.runtime.report.measurements import (
     FormatReport,
     NodeReport,
@@ -54,13 +55,15 @@ class Trial:
         self._runs, self._complete = True, True
         self._plan = self._leniently(_LOAD, partial(Plan, self._graph, dtype))
 
-    def _leniently(self, place: str, compute: Callable[[], T], advice: str = "") -> T:
+    def _leniently(
+        self, place: str, compute: Callable[[], T], step: PlannedNode | None = None
+    ) -> T:
         """Note a fault, and try again with saturation if it was an overflow."""
         try:
             with using(self._arithmetic, overflow="error"):
                 return compute()
         except _FAULTS as error:
-            self._faults.setdefault(place, f"{error}; {advice}" if advice else str(error))
+            self._faults.setdefault(place, _message(error, step))
             if not isinstance(error, RangeError):
                 raise
         self._overflows.add(place)
@@ -87,12 +90,12 @@ class Trial:
     def _observe(
         self, floats: dict[str, Any], step: PlannedNode, inputs: Sequence[Value]
     ) -> tuple[Value, ...]:
-        if step.given is not None:
-            return step.given
+        if not self._is_listed(step):
+            return step.run(inputs)
         names = step.node.outputs
         try:
             place = next(filter(None, names), _LOAD)
-            results = self._leniently(place, partial(step.run, inputs), step.advice)
+            results = self._leniently(place, partial(step.run, inputs), step)
         except _FAULTS:
             self._runs = False
             has_floats = all(isinstance(floats.get(name), np.ndarray) for name in names if name)
@@ -104,6 +107,10 @@ class Trial:
                 self._tally(name, result, floats)
         return results
 
+    def _is_listed(self, step: PlannedNode) -> bool:
+        """Constants and index arithmetic are not computed in the format."""
+        return step.given is None and self._plan.floats.keys().isdisjoint(step.targets)
+
     def _stand_in(self, array: Array) -> Value:
         with using(_STAND_INS):
             if is_float(array.dtype):
@@ -112,6 +119,10 @@ class Trial:
 
     def _tally(self, name: str, value: Value, floats: dict[str, Any]) -> None:
         ours, theirs = flattened(value), flattened(floats.pop(name, None))
+        if isinstance(value, Partial) and ours is not None:
+            is_kept = ~undefined(value)
+            ours = ours[is_kept]
+            theirs = theirs[is_kept] if theirs is not None and theirs.shape == value.shape else None
         if ours is not None:
             self._tallies[name].add(ours, theirs)
             if theirs is not None and any(name == info.name for info in self._plan.outputs):
@@ -119,7 +130,7 @@ class Trial:
 
     def report(self) -> FormatReport:
         sources = [Node(i.name, INPUT, "", 0, (), (i.name,), {}) for i in self._plan.inputs]
-        nodes = [*sources, *(step.node for step in self._plan.steps if step.given is None)]
+        nodes = [*sources, *(step.node for step in self._plan.steps if self._is_listed(step))]
         return FormatReport(
             dtype=format_of(self._dtype).name,
             fuse=self._fuse,
@@ -172,3 +183,11 @@ class Trial:
             counts = [int(np.count_nonzero(mask)) for mask in (zeroed, infinite, overflowing)]
             if any(counts):
                 yield WeightReport(name, floats.size, *counts)
+
+
+def _message(error: Exception, step: PlannedNode | None) -> str:
+    if step is None:
+        return str(error)
+    place, advice = origin_of(error, step)
+    message = str(error) if place == str(step.node) else f"from {place}: {error}"
+    return f"{message}; {advice}" if advice else message

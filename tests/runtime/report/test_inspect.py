@@ -139,6 +139,31 @@ def test_masks_are_no_errors(dtype, mask):
     assert run.error <= UNIT and not run.overflows and run.first_jump is None
 
 
+GUARDED_LOG = """m (float[N] x) => (float[N] y) <float least = {%s}> {
+    log = Log(x)  is_used = Greater(x, least)  y = Where(is_used, log, x) }"""
+
+
+def test_a_discarded_element_is_no_error():
+    run = inspect(GUARDED_LOG % 0, [0, 1, 2]).main
+    log = by_output(run)["log"]
+    assert (log.low, log.fault, run.runs, run.first_jump) == (0, None, True, None)
+    assert log.error <= UNIT / 2
+
+
+def test_a_kept_element_names_where_its_fault_arose():
+    run = inspect(GUARDED_LOG % -1, [0, 1, 2]).main
+    assert "(Log): log is not defined for 0" in by_output(run)["y"].fault and not run.runs
+
+
+def test_index_arithmetic_need_not_fit_the_format():
+    text = """m (float[N] x) => (int64[1] y) {
+        k = Constant<value = float {1e6}>()  size = Shape(x)  real = Cast<to = 1>(size)
+        scaled = Mul(real, k)  y = Cast<to = 7>(scaled) }"""
+    run = inspect(text, [1, 2, 3]).main
+    assert list(by_output(run)) == ["x", "size", "y"]
+    assert run.meets(0) and not run.overflows
+
+
 def test_a_different_shape_is_an_infinite_error():
     text = """m (float[N] x) => (float[M] y) <float zero = {0}>
         { keep = Greater(x, zero)  y = Compress(x, keep) }"""
