@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from fixtensor.fixedpoint.compiler.cpu import jit
 from fixtensor.fixedpoint.compiler.settings import forced_engine
 from fixtensor.fixedpoint.integers.array import _traced
+from fixtensor.fixedpoint.native import formulas
 
 _QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=25, derandomize=True, **_QUIET)
@@ -35,9 +36,14 @@ def restart(tmp_path, monkeypatch):
         engine = new_engine()
         monkeypatch.setattr(jit, "_engine", lambda: engine)
         monkeypatch.setattr(jit, "_kernels", {})
-        _traced.cache_clear()
+        forget_traces()
 
     start_again()
     with forced_engine("compiled"):
         yield start_again
+    forget_traces()
+
+
+def forget_traces():
     _traced.cache_clear()
+    formulas._traced.cache_clear()

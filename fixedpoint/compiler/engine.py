@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 # Work is counted in int64 elements. A call costs as much as a few hundred of them, and a Python
 # integer as much as thirty. The budget is roughly the cost of loading a cached kernel.
 _CALL_WORK, _WIDE_WORK, _INTERPRETER_BUDGET = 500, 30, 60_000
-_WIDEST_COMPILED = 960  # float guesses overflow from 2^1024
+WIDEST_COMPILED = 960  # float guesses overflow from 2^1024
 _GEOMETRIES_KEPT = 64
 
 
@@ -61,7 +61,7 @@ class TracedFormula:
         self._work += _CALL_WORK + size * (1 if self._plain.width <= 64 else _WIDE_WORK)
         engine = current_engine()
         pays = self._work > _INTERPRETER_BUDGET if engine == "automatic" else engine == "compiled"
-        return pays and size > 0 and 0 < self._lowered.width <= _WIDEST_COMPILED
+        return pays and size > 0 and 0 < self._lowered.width <= WIDEST_COMPILED
 
     @cached_property
     def _lowered(self) -> Formula:

@@ -19,6 +19,8 @@ from fixtensor.fixedpoint.shapes import Array, DType
 Lowerings = Mapping[str, Callable[..., Symbol]]
 Outputs = tuple[list[Array], list[int]]  # and the bit length of the largest magnitude in each
 
+MODULAR = ("add", "sub", "mul", "and", "or", "xor")  # the low words depend only on low words
+
 
 class Table:
     """Constant integers that a formula can index. Tables are told apart by identity."""
@@ -94,13 +96,26 @@ def linearize(outputs: Sequence[Symbol], fault: Symbol | None, lowerings: Loweri
         instruction = Instruction(symbol.op, placed, symbol.width, detail)
         positions[id(symbol)] = instructions.setdefault(instruction, len(instructions))
 
+    results = [positions[id(symbol)] for symbol in (*outputs, *([] if fault is None else [fault]))]
     return Formula(
         inputs,
-        tuple(instructions),
+        _shortened(list(instructions), results) if lowerings else tuple(instructions),
         tuple((positions[id(symbol)], symbol.storage) for symbol in outputs),
         None if fault is None else positions[id(fault)],
         tuple(tables),
     )
+
+
+def _shortened(steps: list[Instruction], results: Sequence[int]) -> tuple[Instruction, ...]:
+    """Leave out the high words that nothing reads, as of q * d within a remainder n - q * d."""
+    needed = {position: steps[position].width for position in results}
+    for position, step in reversed(list(enumerate(steps))):
+        is_modular = step.op in MODULAR or step.op == "narrow"
+        if is_modular:
+            steps[position] = step = step._replace(width=min(step.width, needed[position]))
+        for arg in step.args:
+            needed[arg] = max(needed.get(arg, 0), step.width if is_modular else steps[arg].width)
+    return tuple(steps)
 
 
 def _stand_in(symbol: Symbol, lowerings: Lowerings) -> Symbol | None:

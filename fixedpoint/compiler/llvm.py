@@ -1,13 +1,14 @@
 """LLVM's instructions, as our kernels need them: signed integers of mixed widths, and loops."""
 
+import keyword
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
 
-from fixtensor.fixedpoint.compiler.cpu.launch import DATA_OFFSET
-from fixtensor.fixedpoint.compiler.formula import Instruction
+from fixtensor.fixedpoint.compiler.cpu.launch import DATA_OFFSET, FOR_PYTHON
+from fixtensor.fixedpoint.compiler.formula import MODULAR, Instruction
 from fixtensor.fixedpoint.shapes import DType
 
 Value = Any  # an llvmlite value; llvmlite has no type information
@@ -16,23 +17,88 @@ BYTE, WORD, _DOUBLE, POINTER = ir.IntType(8), ir.IntType(64), ir.DoubleType(), i
 _MAGIC = 1.5 * 2**52
 _MAGIC_PATTERN = 0x4338000000000000
 
-# Right modulo 2^width, so these can work at the width of their result.
-_MODULAR = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_", "or": "or_", "xor": "xor"}
-
 
 class Builder(ir.IRBuilder):  # type: ignore[misc]
     @classmethod
     def for_kernel(cls, name: str, array_count: int) -> "Builder":
-        """Begin a module whose function takes bytes, a report and arrays, as jit.py calls it."""
+        """Begin a kernel: a function of a layout, a report, and a list of its arrays' addresses.
+
+        Python calls it through a second function, which takes the array objects themselves.
+        """
+        module = ir.Module()
+        kernel = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER] * 3), name)
+        kernel.attributes.add("noinline")
         signature = ir.FunctionType(ir.VoidType(), [POINTER] * (2 + array_count))
-        return cls(ir.Function(ir.Module(), signature, name).append_basic_block())
+        entry = cls(ir.Function(module, signature, name + FOR_PYTHON).append_basic_block())
+        layout, report, *arrays = entry.function.args
+        addresses = entry.local_memory(8 * array_count)
+        for position, array in enumerate(arrays):
+            entry.store(entry.data_of(array), entry.offset(addresses, WORD(8 * position)))
+        entry.call(kernel, [layout, report, addresses])
+        entry.ret_void()
+        return cls(kernel.append_basic_block())
+
+    def allow_wide_vectors(self) -> None:
+        """Left to itself, LLVM splits vectors of 512 bits for most Intel processors."""
+        set.add(self.function.attributes, '"min-legal-vector-width"="512"')
 
     def data_of(self, array: Value) -> Value:
         return self.load(self.offset(array, WORD(DATA_OFFSET)), typ=POINTER)
 
+    def word(self, words: Value, position: Value | int, kind: Value = WORD) -> Value:
+        index = WORD(position) if isinstance(position, int) else position
+        return self.load(self.offset(words, self.mul(index, WORD(8))), typ=kind)
+
+    def fields(self, count: int) -> list[Value]:
+        """The first words of the kernel's layout."""
+        return [self.word(self.function.args[0], position) for position in range(count)]
+
+    def arrays(self, count: int) -> list[Value]:
+        """Where the kernel's arrays begin."""
+        return [self.word(self.function.args[2], position, POINTER) for position in range(count)]
+
+    def local_memory(self, size: int) -> Value:
+        memory = self.alloca(BYTE, max(size, 1))
+        memory.type, memory.align = POINTER, 64
+        return memory
+
+    def variable(self, initial: Value) -> Value:
+        """A cell that LLVM will keep in a register."""
+        block = self.block
+        self.position_at_start(self.function.entry_basic_block)
+        cell = self.alloca(initial.type)
+        self.position_at_end(block)
+        self.store(initial, cell)
+        return cell
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        vector, places = ir.VectorType(value.type, lanes), ir.VectorType(ir.IntType(32), lanes)
+        first = self.insert_element(vector(ir.Undefined), value, WORD(0))
+        return self.shuffle_vector(first, first, places(None))
+
+    def picked(self, a: Value, b: Value, places: Sequence[int]) -> Value:
+        """Lanes of two vectors that lie end to end."""
+        return self.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(places))(list(places)))
+
+    def intrinsic(self, name: str, result: Value, *args: Value) -> Value:
+        signature = ir.FunctionType(result, [arg.type for arg in args])
+        known = self.module.globals.get(name)
+        return self.call(known or ir.Function(self.module, signature, name), args)
+
     @contextmanager
-    def loop(self, count: Value) -> Iterator[Value]:
-        """Repeat `count` times, which is at least once."""
+    def steps(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+        """Python's `for index in range(start, stop, step)`."""
+        index = self.variable(start)
+        with self.loop_while(lambda: self.icmp_signed("<", self.load(index), stop)):
+            yield (current := self.load(index))
+            self.store(self.add(current, WORD(step), flags=["nsw"]), index)
+
+    @contextmanager
+    def loop(self, count: Value, lanes: int | None = None) -> Iterator[Value]:
+        """Repeat `count` times, which is at least once.
+
+        `lanes` suits short loops: if LLVM vectorises, it takes one vector of that many at a time.
+        """
         entry, body = self.block, self.append_basic_block()
         self.branch(body)
         self.position_at_end(body)
@@ -41,7 +107,13 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         yield index
         following, done = self.add(index, WORD(1)), self.append_basic_block()
         index.add_incoming(following, self.block)
-        self.cbranch(self.icmp_signed("<", following, count), body, done)
+        branch = self.cbranch(self.icmp_signed("<", following, count), body, done)
+        if lanes:
+            wishes = {"llvm.loop.vectorize.width": lanes, "llvm.loop.interleave.count": 1}
+            hints = [self.module.add_metadata([k, ir.IntType(32)(v)]) for k, v in wishes.items()]
+            identity = self.module.add_metadata([body.name, *hints])
+            identity.operands = (identity, *hints)  # a loop's metadata begins with itself
+            branch.set_metadata("llvm.loop", identity)
         self.position_at_end(done)
 
     @contextmanager
@@ -89,8 +161,9 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
             return kind(step.detail)
         if op in ("narrow", "store"):
             return args[0]
-        if op in _MODULAR:
-            return getattr(self, _MODULAR[op])(*(self.resize(arg, step.width) for arg in args))
+        if op in MODULAR:
+            method = getattr(self, op + "_" * keyword.iskeyword(op))
+            return method(*(self.resize(arg, step.width) for arg in args))
         if op == "select":
             condition = self.icmp_signed("!=", args[0], args[0].type(0))
             return self.select(condition, *(self.resize(arg, step.width) for arg in args[1:]))

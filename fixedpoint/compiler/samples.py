@@ -53,8 +53,8 @@ def _values(rng: random.Random, given: Input, constants: list[int], count: int) 
     low, high = max(given.low, bottom), min(given.high, top)
     bits = high.bit_length()
     shifts = [shift for shift in constants if 0 < shift <= bits] or [1]
-    edges = [edge for edge in constants if edge <= high] or [0]
-    values = [0, high, low, min(1, high), *rng.sample(edges, min(len(edges), count // 8))]
+    edges = [edge for edge in constants if low <= edge <= high] or [high]
+    values = [max(low, 0), high, low, min(1, high), *rng.sample(edges, min(len(edges), count // 8))]
     while len(values) < count:
         length = rng.randint(0, bits)
         magnitude = rng.choice(
@@ -67,6 +67,8 @@ def _values(rng: random.Random, given: Input, constants: list[int], count: int) 
                 rng.choice([0, high, 1 << length, rng.choice(edges)]) + rng.randint(-1, 1),
             ]
         )
-        values.append(min(max(rng.choice([-1, 1]) * magnitude if low else magnitude, low), high))
+        values.append(
+            min(max(rng.choice([-1, 1]) * magnitude if low < 0 else magnitude, low), high)
+        )
     rng.shuffle(values)
     return values

@@ -6,7 +6,9 @@ any other.
 """
 
 import sys
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -59,8 +61,22 @@ def magnitude_bits(array: Array) -> int:
     """The bit length of the largest magnitude."""
     if array.size == 0:
         return 0
-    values = to_objects(array) if array.dtype.kind == "V" else array
-    return max(-int(values.min()), int(values.max())).bit_length()
+    if array.dtype.kind == "V":  # only those whose highest limb is an extreme need a closer look
+        limbs = np.ascontiguousarray(array).reshape(-1, 1).view(np.int64)
+        if sys.byteorder == "big":
+            limbs = limbs[:, ::-1]
+        array = to_objects(
+            array.ravel()[[_extreme_row(limbs, np.min), _extreme_row(limbs, np.max)]]
+        )
+    return max(-int(array.min()), int(array.max())).bit_length()
+
+
+def _extreme_row(limbs: Array, pick: Callable[[Array], Any]) -> int:
+    rows = np.arange(len(limbs))
+    for position, column in enumerate(limbs.T[::-1]):
+        values = (column.view(np.uint64) if position else column)[rows]
+        rows = rows[values == pick(values)]
+    return int(rows[0])
 
 
 def as_float64(floats: Array) -> Array:

@@ -15,7 +15,7 @@ _GELU_CUBIC = Fraction("0.044715")
 _GELU_DIP = Stretch(("-0.76", "-0.75"), ("-0.1701", "-0.1699"))  # of both forms
 
 
-@tabulated(-8, 8)
+@tabulated(-13, 13, tail_bits=18)
 @monotonic
 def sigmoid(goal: Goal, x: Exact) -> Enclosure:
     return (
@@ -36,7 +36,7 @@ def _gated(goal: Goal, value: Exact, gate: Ball) -> Enclosure:
     return goal.enclose(gate * value).between_zero_and(value)
 
 
-@tabulated(-8, 8)
+@tabulated(-6, 6, tail_bits=27, is_ramp=True)
 @turns(_GELU_DIP)
 def gelu(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
     value = x * factor
@@ -45,7 +45,7 @@ def gelu(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
     return _gated(goal, value, gate)
 
 
-@tabulated(-8, 8)
+@tabulated(-6, 6, tail_bits=27, is_ramp=True)
 @turns(_GELU_DIP)
 def gelu_tanh(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
     value = x * factor

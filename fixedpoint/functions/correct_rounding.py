@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
 from fixtensor.fixedpoint.functions.courses import course_of
 from fixtensor.fixedpoint.functions.series import MOST_BITS
-from fixtensor.fixedpoint.functions.tabulation import looked_up
+from fixtensor.fixedpoint.functions.tabulation import tabulation
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, common_arrays
 from fixtensor.fixedpoint.integers.intrinsics import clamp
@@ -44,15 +44,6 @@ def correctly_rounded(
     rational_case: RationalCase | None = None,
 ) -> Integers:
     """The mantissas of a function's results; magnitudes beyond 2^ceiling come as 2^ceiling."""
-    if recorder := recorder_among(operands):
-
-        def compute(*operands: Any) -> Integers:
-            return correctly_rounded(
-                function, operands, frac_bits, rounding, ceiling, rational_case
-            )
-
-        name, course = function.__name__, course_of(function, operands, frac_bits)
-        return recorder.function(name, frac_bits, rounding, ceiling, compute, operands, course)
 
     def settled(operands: tuple[Any, ...], bits: int) -> Integers:
         mantissas, is_open = _attempt(function, operands, Goal(bits, ceiling), frac_bits, rounding)
@@ -78,13 +69,31 @@ def correctly_rounded(
     x, *others = operands
     if isinstance(x.numerator, int):
         x = Exact(Integers.of(x.numerator), x.denominator, x.divisor)
-    if others or not (found := looked_up(function, x, frac_bits, (rounding, ceiling), computed)):
+    table = None if others else tabulation(function, x, frac_bits, (rounding, ceiling), computed)
+    if recorder := recorder_among(operands):
+
+        def compute(*operands: Any) -> Integers:
+            return correctly_rounded(
+                function, operands, frac_bits, rounding, ceiling, rational_case
+            )
+
+        formula = table if table and table.is_whole else None
+        name, course = function.__name__, course_of(function, operands, frac_bits)
+        return recorder.function(
+            name, frac_bits, rounding, ceiling, compute, operands, course, formula
+        )
+    if not table or not table.pays(x.numerator.array.size):
         return computed(x, *others)
-    mantissas, is_beyond = found
-    if not is_beyond.bits:
+    mantissas: Integers = table(x.numerator)
+    if table.is_whole or not (is_beyond := _is_beyond(x.numerator, table.first, table.last)).bits:
         return mantissas
     positions = np.flatnonzero(is_beyond.array)
     return _patched(mantissas, positions, computed(*_picked((x,), x.shape, positions)))
+
+
+@fused
+def _is_beyond(numerator: Ints, first: int, last: int) -> Ints:
+    return (numerator < first) | (numerator > last)
 
 
 @fused

@@ -156,7 +156,7 @@ def cosh(goal: Goal, x: Exact) -> Enclosure:
     return goal.enclose(large + small).above(1).exactly(x == 0, 1)
 
 
-@tabulated(-8, 8)
+@tabulated(-8, 8, tail_bits=22)
 @monotonic
 def tanh(goal: Goal, x: Exact) -> Enclosure:
     return _through_zero(goal, x, argument_reduction.tanh(x, goal.bits)).above(-1).below(1)
@@ -188,7 +188,7 @@ def atanh(goal: Goal, x: Exact) -> Enclosure:
     return _through_zero(goal, x, value)
 
 
-@tabulated(-8, 8)
+@tabulated(-4, 4, tail_bits=25)
 @monotonic
 def erf(goal: Goal, x: Exact) -> Enclosure:
     return _through_zero(goal, x, argument_reduction.erf(Ball(x), goal.bits)).above(-1).below(1)

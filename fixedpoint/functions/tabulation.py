@@ -1,12 +1,13 @@
 """Whole tables of results for the functions that networks use most, in formats coarse enough.
 
-A table is filled by the ordinary path, so it changes no bit, and only once that path has seen as
-many elements as the table has rows, so it at most doubles the cost.
+A table is filled by the ordinary path, so it changes no bit. Outside a compiled plan, that waits
+until the path has seen as many elements as the table has rows, so it at most doubles the cost.
 """
 
 from collections import Counter
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from fixtensor.fixedpoint.compiler.formula import Table
 from fixtensor.fixedpoint.compiler.settings import is_portable
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
-from fixtensor.fixedpoint.integers.intrinsics import lookup
+from fixtensor.fixedpoint.integers.intrinsics import clamp, lookup, maximum
 from fixtensor.fixedpoint.rationals import Exact
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,48 +23,86 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _MOST_ROWS = 1 << 21
 _MOST_FRAC_BITS = 32  # so that results fit a word
 
-_spans: dict[Callable[..., Any], tuple[int, int]] = {}
+
+class _Span(NamedTuple):
+    low: int
+    high: int
+    tail_bits: int
+    is_ramp: bool
+
+
+_spans: dict[Callable[..., Any], _Span] = {}
 _elements_seen: Counter[Hashable] = Counter()
 _tables: dict[Hashable, Table] = {}
 
 
-def tabulated(low: int, high: int) -> Callable[[Function], Function]:
-    """Mark a function as worth a table on [low, high], where it must stay below 2^30."""
+def tabulated(
+    low: int, high: int, tail_bits: int = 0, *, is_ramp: bool = False
+) -> Callable[[Function], Function]:
+    """Mark a function as worth a table on [low, high], where it must stay below 2^30.
+
+    From each end outward, it stays within 2^-tail_bits of a whole number, and on one side of it. So
+    in a coarser format all those results round alike. For a ramp, that holds of f(x) - max(x, 0).
+    """
 
     def mark(function: Function) -> Function:
-        _spans[function] = low, high
+        _spans[function] = _Span(low, high, tail_bits, is_ramp)
         return function
 
     return mark
 
 
-def looked_up(
+@dataclass(frozen=True)
+class Tabulation:
+    """A table of one function in one format, which need not have been filled yet."""
+
+    key: Hashable
+    first: int
+    last: int
+    is_whole: bool
+    """Whether its ends tell the results beyond them."""
+    is_ramp: bool
+    compute: Callable[[Integers], Integers] = field(compare=False)
+
+    def __call__(self, numerator: Ints) -> Ints:
+        if (key := (self.key, is_portable())) not in _tables:
+            results = self.compute(Integers.of(np.arange(self.first, self.last + 1)))
+            _tables.setdefault(key, Table(results.stored_as(np.dtype(np.int64))))
+        return _look_up(_tables[key], numerator, self.first, self.last, self.is_ramp)
+
+    def pays(self, elements: int) -> bool:
+        """Count these elements as seen."""
+        _elements_seen[self.key] += elements
+        return (self.key, is_portable()) in _tables or _elements_seen[
+            self.key
+        ] > self.last - self.first
+
+
+def tabulation(
     function: Callable[..., Any],
     x: Exact,
     frac_bits: int,
     choices: Hashable,
     compute: Callable[[Exact], Integers],
-) -> tuple[Integers, Integers] | None:
-    """The results, and where x is beyond the table; or None while there is no table.
-
-    `choices` is whatever else decides the results of `compute`.
-    """
+) -> Tabulation | None:
+    """`choices` is whatever else decides the results of `compute`."""
     if function not in _spans or not isinstance(x.divisor, int) or frac_bits > _MOST_FRAC_BITS:
         return None
-    first, last = (end * x.denominator for end in _spans[function])
-    if last - first >= _MOST_ROWS:
+    span, one = _spans[function], x.denominator
+    if (span.high - span.low) * one > _MOST_ROWS:
         return None
-    key = function, x.denominator, frac_bits, choices, is_portable()
-    if key not in _tables:
-        _elements_seen[key] += x.numerator.array.size
-        if _elements_seen[key] <= last - first:
-            return None
-        results = compute(Exact(Integers.of(np.arange(first, last + 1)), x.denominator))
-        _tables.setdefault(key, Table(results.stored_as(np.dtype(np.int64))))
-    found: tuple[Integers, Integers] = _look_up(_tables[key], x.numerator, first, last)
-    return found
+    is_whole = frac_bits < span.tail_bits and (one == 1 << frac_bits or not span.is_ramp)
+    return Tabulation(
+        (function, one, frac_bits, choices),
+        span.low * one,
+        span.high * one,
+        is_whole,
+        span.is_ramp and is_whole,
+        lambda numerators: compute(Exact(numerators, one)),
+    )
 
 
 @fused
-def _look_up(table: Table, numerator: Ints, first: int, last: int) -> tuple[Ints, Ints]:
-    return lookup(table, numerator - first), (numerator < first) | (numerator > last)
+def _look_up(table: Table, numerator: Ints, first: int, last: int, is_ramp: bool) -> Ints:
+    found = lookup(table, clamp(numerator, first, last) - first)
+    return found + maximum(numerator - last, 0) if is_ramp else found

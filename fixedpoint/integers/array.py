@@ -110,10 +110,15 @@ class Integers:
         An array from outside must come through `as_array` first.
         """
         if isinstance(values, np.ndarray) and values.dtype.kind in "biu":
-            return cls(values, magnitude_bits(values))
+            return cls.measured(values)
         objects = np.asarray(values, dtype=object)
         bits = magnitude_bits(objects)
         return cls(to_storage(objects, storage_for(bits)), bits)
+
+    @classmethod
+    def measured(cls, array: Array) -> Integers:
+        """Take an array in any of our storages."""
+        return cls(array, magnitude_bits(array))
 
     @property
     def shape(self) -> Shape:

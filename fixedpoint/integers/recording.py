@@ -171,6 +171,7 @@ class Recorder:
         compute: Callable[..., Integers],
         operands: tuple[Any, ...],
         course: steps.Course | None,
+        formula: Callable[..., Any] | None = None,
     ) -> Integers:
         """A correctly rounded function, whose magnitude is at most 2^ceiling."""
         inputs = list(arrays_in(operands))
@@ -181,7 +182,7 @@ class Recorder:
             return compute(*with_leaves(template, lambda _: next(remaining), _Hole))
 
         shape, limit = broadcast_shape(*(x.shape for x in inputs)), 1 << (ceiling + frac_bits)
-        operation = steps.Function(name.lstrip("_"), frac_bits, rounding, evaluate, course)
+        operation = steps.Function(name.lstrip("_"), frac_bits, rounding, evaluate, course, formula)
         return self.add(operation, inputs, shape, (-limit, limit), 1 << frac_bits)
 
     # Formulas

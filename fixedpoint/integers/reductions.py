@@ -21,7 +21,7 @@ from fixtensor.fixedpoint.window import Window
 Extreme = Literal["min", "max"]
 INDEX_OF: dict[Extreme, Reduction] = {"min": "argmin", "max": "argmax"}
 _WORD = np.dtype(np.int64)
-_PAIRWISE: dict[str, Callable[[Ints, Ints], Ints]] = {
+PAIRWISE: dict[str, Callable[[Ints, Ints], Ints]] = {
     "sum": operator.add,
     "min": minimum,
     "max": maximum,
@@ -109,7 +109,7 @@ def _extremes(which: str, values: Integers, axes: Shape) -> Integers:
         before = (slice(None),) * axis
         while (size := values.shape[axis]) > 1:
             half = (size + 1) // 2
-            values = _PAIRWISE[which](values[*before, :half], values[*before, size - half :])
+            values = PAIRWISE[which](values[*before, :half], values[*before, size - half :])
     return values
 
 
@@ -132,7 +132,7 @@ def _over_window(how: Reduction, values: Integers, window: Window) -> Integers:
 
 @fused
 def _combined(how: str, storage: DType | None, *taps: Ints) -> Ints:
-    result = functools.reduce(_PAIRWISE[how], taps)
+    result = functools.reduce(PAIRWISE[how], taps)
     return result if storage is None else stored(result, storage)
 
 

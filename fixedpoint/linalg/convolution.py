@@ -6,7 +6,6 @@ import numpy as np
 
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.linalg import winograd
 from fixtensor.fixedpoint.linalg.matmul import bilinear
 from fixtensor.fixedpoint.program.steps import Contract
 from fixtensor.fixedpoint.shapes import Array
@@ -23,8 +22,6 @@ def convolve(images: Integers, weights: Integers, window: Window, groups: int) -
     if recorder := images.recorder or weights.recorder:
         limit = math.prod(weights.shape[1:]) * images.largest * weights.largest
         return recorder.add(Contract(window, groups), [images, weights], shape, (-limit, limit))
-    if winograd.suits(images, weights, window, groups):
-        return winograd.convolve(images, weights, window)
     summed_axes = tuple(range(1, len(weights.shape)))
     return bilinear(images, weights, summed_axes, lambda x, w: _convolve(x, w, window, groups))
 

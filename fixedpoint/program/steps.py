@@ -88,6 +88,8 @@ class Function:
     rounding: Rounding
     evaluate: Callable[..., Integers]
     course: Course | None = None
+    formula: Callable[..., Any] | None = None
+    """The same results from a table, for use within a pass."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,7 @@
 """The walk through decision trees as a kernel, and the check that it must pass."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 
 import numpy as np
 from llvmlite import ir
@@ -34,7 +31,7 @@ class WalkSource:
 
     @property
     def description(self) -> object:
-        return _own_code(), self.adds
+        return self
 
     @property
     def array_count(self) -> int:
@@ -85,11 +82,11 @@ class _Cells:
 class _Emitter:
     def __init__(self, code: Builder, adds: bool) -> None:
         self._code, self._adds = code, adds
-        sizes, _, *arrays = code.function.args
+        sizes = code.function.args[0]
         self._rows, self._features, self._columns, self._trees, self._branches, self._missing = (
             _Cells(code, sizes)[index] for index in range(6)
         )
-        keys, totals, roots, tests, links, *votes = map(code.data_of, arrays)
+        keys, totals, roots, tests, links, *votes = code.arrays(2 + len(TreeTables._fields))
         self._keys, self._totals, self._tests = (_Cells(code, x) for x in (keys, totals, tests))
         self._roots, self._links = _Cells(code, roots, _NODE), _Cells(code, links, _NODE)
         self._vote_starts, self._vote_columns, self._vote_weights = (_Cells(code, x) for x in votes)
@@ -170,8 +167,3 @@ def _sample() -> tuple[TreeTables, Array, int]:
         vote_weights=rng.integers(-(2**56), 2**56, starts[-1]),
     )
     return trees, rng.choice(values, (2 * _BLOCK + 67, features)), int(values[0])
-
-
-@cache
-def _own_code() -> str:
-    return hashlib.sha256(Path(__file__).read_bytes()).hexdigest()

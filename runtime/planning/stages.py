@@ -10,7 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from fixtensor.fixedpoint.errors import FixtensorError
-from fixtensor.fixedpoint.execution.schedule import Schedule
+from fixtensor.fixedpoint.execution.executable import Executable
+from fixtensor.fixedpoint.execution.guesses import Guesses
 from fixtensor.fixedpoint.integers.recording import Recorder
 from fixtensor.fixedpoint.limits import current_limits
 from fixtensor.fixedpoint.program.text import program_text
@@ -33,6 +34,7 @@ class Stage:
         start: int,
         forms: Mapping[Hashable, Form | None],
         constants: Mapping[Hashable, Value],
+        guesses: Guesses,
     ) -> None:
         recorder = Recorder()
         given = {key: form.symbolic(recorder, str(key)) for key, form in forms.items() if form}
@@ -58,7 +60,7 @@ class Stage:
         self._folded = {key: value for key, value in made.items() if key not in outputs}
         freed = {name for node in self._nodes for name in node.frees}
         self._frees = [key for key in forms if key in freed]
-        self._schedule: Schedule | None = None
+        self._executable = Executable(self.program, guesses)
 
         # What the next stage may rely on, whichever run it is recorded in.
         self.constants = {key: value for key, value in known.items() if not is_symbolic(value)}
@@ -72,9 +74,7 @@ class Stage:
     def run(self, values: Values) -> bool:
         """False if a check has failed, which leaves `values` as they were."""
         try:
-            if self._schedule is None:
-                self._schedule = Schedule(self.program)
-            results = self._schedule.run([integers(values[key]) for key in self._reads])
+            results = self._executable.run([integers(values[key]) for key in self._reads])
         except FixtensorError:
             return False
         for key in self._frees:
@@ -100,6 +100,7 @@ class Stages:
         self.nodes, self._constants = nodes, constants
         self._kept: defaultdict[int, dict[Hashable, Stage]] = defaultdict(dict)
         self._seen: set[int] = set()
+        self._guesses = Guesses()
 
     def run(
         self, inputs: Mapping[str, Value], watch: Callable[[Stage], object] | None = None
@@ -146,7 +147,7 @@ class Stages:
         known = {key: form for key, form in earlier.items() if key in values}
         known.update(zip(news, forms, strict=True))
         constants = previous.constants if previous else self._constants
-        stage = kept[key] = Stage(self.nodes, start, known, constants)
+        stage = kept[key] = Stage(self.nodes, start, known, constants, self._guesses)
         return stage
 
     def _recurs(self, key: Hashable) -> bool:

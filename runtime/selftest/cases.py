@@ -107,8 +107,8 @@ def _weights(draw: Inputs, *shape: int) -> Array:
     return draw.floats(-2, shape, bits=24)
 
 
-_CONVOLUTIONS = """convolutions (float[1, 32, 15, 14] x) => (float winograd, float strided) {
-    winograd = Conv <pads = [1, 1, 1, 1]> (x, w)
+_CONVOLUTIONS = """convolutions (float[1, 32, 15, 14] x) => (float padded, float strided) {
+    padded = Conv <pads = [1, 1, 1, 1]> (x, w)
     strided = Conv <strides = [2, 2]> (x, w)
 }"""
 
@@ -139,6 +139,35 @@ def _network(draw: Inputs, dtype: type[Fixed]) -> Results:
         bias=_weights(draw, 48),
         scale=_weights(draw, 48),
         second=_weights(draw, 48, 10),
+    )
+
+
+_TRANSFORMER = """transformer (float[2, 131, 75] x) => (float mixed, float hidden, float row)
+<int64[1] axes = {1}> {
+    queries = MatMul (x, usual)
+    keys = MatMul (x, outliers)
+    across = Transpose <perm = [0, 2, 1]> (keys)
+    scores = MatMul (queries, across)
+    odds = Softmax (scores)
+    mixed = MatMul (odds, x)
+    widened = MatMul (mixed, large)
+    hidden = Gelu (widened)
+    mean = ReduceMean <keepdims = 0> (keys, axes)
+    row = MatMul (mean, outliers)
+}"""
+
+
+def _transformer(draw: Inputs, dtype: type[Fixed]) -> Results:
+    """Weights of one plane, of one and a remainder, and of two. A few inputs take a third limb."""
+    x = draw.integers(dtype.frac_bits + 1, (2, 131, 75))
+    x = x << np.where(draw.below(500, x.shape), 0, 6)
+    usual = _weights(draw, 75, 75)
+    yield from _run_model(
+        _TRANSFORMER,
+        Tensor.from_raw(x, dtype),
+        usual=usual,
+        outliers=np.where(draw.below(20, usual.shape), usual.T, 16 * usual),
+        large=16 * _weights(draw, 75, 200),
     )
 
 
@@ -196,4 +225,5 @@ CASES = [
     Case("trees", _trees, FP16x16),
     Case("trees", _trees, FP64x64),
     Case("a network", _network, FP16x16),
+    Case("a transformer", _transformer, FP16x16),
 ]

@@ -4,7 +4,8 @@ LLVM has integers of every width, so one emitter serves 32-bit mantissas, which 
 512-bit intermediates alike.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from llvmlite import ir
 
@@ -13,53 +14,65 @@ from fixtensor.fixedpoint.compiler.formula import Formula
 from fixtensor.fixedpoint.compiler.llvm import POINTER, WORD, Builder, Value
 from fixtensor.fixedpoint.shapes import DType
 
+SHORT_ROW_LANES = 16
 
-def emit(name: str, formula: Formula, accesses: Sequence[Access]) -> str:
-    """Return the LLVM assembly of a kernel, to be called as launch.py describes."""
-    code = Builder.for_kernel(name, len(accesses) + len(formula.tables))
-    row = _emit_row(code.module, formula, accesses)
-    layout, report, *objects = code.function.args
 
-    def field(index: Value) -> Value:
-        return code.load(code.offset(layout, code.mul(index, WORD(8))), typ=WORD)
+def emit(name: str, formula: Formula, accesses: Sequence[Access], is_tiled: bool) -> str:
+    """Return the LLVM assembly of a kernel, to be called as launch.py describes.
 
-    data = [code.data_of(array) for array in objects]
+    One for tiles is made for short rows, and reports only its fault.
+    """
     count = len(accesses)
-    planes, rows, length, *strides = (field(WORD(index)) for index in range(3 + 2 * count))
+    code = Builder.for_kernel(name, count + len(formula.tables))
+    if is_tiled:
+        code.allow_wide_vectors()
+    row = _emit_row(code.module, formula, accesses, is_tiled)
+    report, tables = code.function.args[1], code.arrays(count + len(formula.tables))[count:]
+    with each_row(code, count) as (length, strides, starts):
+        code.call(row, [length, *strides, report, *starts, *tables])
+    code.ret_void()
+    return str(code.module)
+
+
+@contextmanager
+def each_row(code: Builder, count: int) -> Iterator[tuple[Value, list[Value], list[Value]]]:
+    """Walk a layout. Yields a row's length, and each operand's stride and first address in it."""
+    layout, data = code.function.args[0], code.arrays(count)
+    planes, rows, length, *strides = code.fields(3 + 2 * count)
     with code.loop(planes) as plane:
         first = code.mul(plane, WORD(count))
-        offsets = [field(code.add(first, WORD(3 + 2 * count + i))) for i in range(count)]
+        offsets = [
+            code.word(layout, code.add(first, WORD(3 + 2 * count + i))) for i in range(count)
+        ]
         with code.loop(rows) as index:
             starts = [
                 code.offset(data[i], code.add(offsets[i], code.mul(index, strides[count + i])))
                 for i in range(count)
             ]
-            code.call(row, [length, *strides[:count], report, *starts, *data[count:]])
-    code.ret_void()
-    return str(code.module)
+            yield length, strides[:count], starts
 
 
-def _emit_row(module: Value, formula: Formula, accesses: Sequence[Access]) -> Value:
+def _emit_row(module: Value, formula: Formula, accesses: Sequence[Access], is_tiled: bool) -> Value:
     """The innermost loop, in a function of its own so that its pointers can be `noalias`."""
     count = len(accesses)
     parameters = [WORD] * (1 + count) + [POINTER] * (1 + count + len(formula.tables))
     row = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), "row")
     row.linkage = "internal"
-    row.attributes.add("noinline")
+    row.attributes.add("alwaysinline" if is_tiled else "noinline")
     length, *strides = row.args[: 1 + count]
     report, *pointers = row.args[1 + count :]
     for pointer in (report, *pointers):
         pointer.add_attribute("noalias")
     code = Builder(row.append_basic_block())
 
-    watched = [position for position, _ in formula.outputs]
+    watched = [] if is_tiled else [position for position, _ in formula.outputs]
     watched += [] if formula.fault is None else [formula.fault]
-    kinds = [ir.IntType(formula.instructions[position].width) for position in watched]
+    kinds = [ir.IntType(1 if is_tiled else formula.instructions[i].width) for i in watched]
     magnitudes = [code.alloca(kind) for kind in kinds]
     for kind, magnitude in zip(kinds, magnitudes, strict=True):
         code.store(kind(0), magnitude)
 
-    with code.loop(length) as index:
+    with code.loop(length, SHORT_ROW_LANES if is_tiled else None) as index:
 
         def address(operand: int, storage: DType) -> Value:
             known = {"dense": WORD(storage.itemsize), "repeated": WORD(0)}
@@ -83,11 +96,16 @@ def _emit_row(module: Value, formula: Formula, accesses: Sequence[Access]) -> Va
         ):
             code.write(values[position], address(operand, storage), storage)
         for position, magnitude in zip(watched, magnitudes, strict=True):
-            code.store(code.or_(code.load(magnitude), code.magnitude(values[position])), magnitude)
+            value = values[position]
+            seen = (
+                code.icmp_signed("!=", value, value.type(0)) if is_tiled else code.magnitude(value)
+            )
+            code.store(code.or_(code.load(magnitude), seen), magnitude)
 
     for number, magnitude in enumerate(magnitudes):
         slot = code.offset(report, WORD(8 * number))
-        bits = code.resize(code.bit_length(code.load(magnitude)), 64)
+        seen = code.load(magnitude)
+        bits = code.zext(seen, WORD) if is_tiled else code.resize(code.bit_length(seen), 64)
         code.store(code.extreme(">", bits, code.load(slot, typ=WORD)), slot)
     code.ret_void()
     return row

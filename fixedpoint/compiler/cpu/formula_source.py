@@ -13,8 +13,8 @@ from fixtensor.fixedpoint.compiler.storage import magnitude_bits, to_objects, to
 from fixtensor.fixedpoint.shapes import Array
 
 # A row this long runs four interleaved vectors of 64 bytes, each shorter vector, and the tail.
-_VECTOR_ROW = 256 + 63
-_SCALAR_ROW = 67  # a wide kernel is not vectorised, and costs more
+_LONG_ROW = 256 + 63
+_SHORT_ROW = 67  # a wide kernel is not vectorised, and one for tiles is not interleaved
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,12 @@ class FormulaSource:
     plain: Formula
     lowered: Formula
     accesses: tuple[Access, ...]
+    is_tiled: bool = False
 
     @property
     def description(self) -> object:
-        return self.lowered.instructions, self.lowered.outputs, self.lowered.fault, self.accesses
+        formula = self.lowered.instructions, self.lowered.outputs, self.lowered.fault
+        return *formula, self.accesses, self.is_tiled
 
     @property
     def array_count(self) -> int:
@@ -40,31 +42,29 @@ class FormulaSource:
             emit,  # not needed once kernels are cached
         )
 
-        return emit(name, self.lowered, self.accesses)
+        return emit(name, self.lowered, self.accesses, self.is_tiled)
 
     def difference(self, call: Callable[..., None]) -> str | None:
         reads = self.accesses[: len(self.accesses) - len(self.plain.outputs)]
         samples = draw_samples(self.plain, [access == "repeated" for access in reads])
         if not samples.is_allowed.any():
             return None
-        trial = _Trial(self.lowered, reads, samples, call)
+        trial = _Trial(self, samples, call)
         return next(trial.wrong_outputs(), "") or next(trial.wrong_reports(), "")
 
 
 class _Trial:
     """Runs a kernel on rows of samples, which are given by their flat positions."""
 
-    def __init__(
-        self,
-        formula: Formula,
-        reads: tuple[Access, ...],
-        samples: Samples,
-        call: Callable[..., None],
-    ) -> None:
-        self._formula, self._reads, self._samples, self._call = formula, reads, samples, call
-        self._length = _VECTOR_ROW if formula.width <= 64 else _SCALAR_ROW
-        self._tables = [table.array for table in formula.tables]
-        self._new_report = ctypes.c_int64 * (len(formula.outputs) + 1)
+    def __init__(self, source: FormulaSource, samples: Samples, call: Callable[..., None]) -> None:
+        self._formula, self._samples, self._call = source.lowered, samples, call
+        self._reads = source.accesses[: len(samples.inputs)]
+        self._writes = source.accesses[len(samples.inputs) :]
+        is_short = source.is_tiled or source.lowered.width > 64
+        self._length = _SHORT_ROW if is_short else _LONG_ROW
+        self._tables = [table.array for table in source.lowered.tables]
+        self._measured = [] if source.is_tiled else samples.outputs
+        self._new_report = ctypes.c_int64 * (len(self._measured) + 1)
 
     def wrong_outputs(self) -> Iterator[str]:
         """Every allowed sample passes through every place of a row."""
@@ -86,13 +86,13 @@ class _Trial:
                     f"output {number} is {value} and not {wanted.flat[sample]} "
                     f"for {self._shown(sample, place)}"
                 )
-        if list(report) != (lengths := [*map(magnitude_bits, allowed), 0]):
+        if list(report) != (lengths := [*map(magnitude_bits, allowed[: len(self._measured)]), 0]):
             yield f"it reports the bit lengths and fault {list(report)} and not {lengths}"
 
     def wrong_reports(self) -> Iterator[str]:
         """One large output, or one forbidden input, is noticed in whichever place it lies."""
         allowed = _groups(self._samples.is_allowed)
-        for number, output in enumerate(self._samples.outputs):
+        for number, output in enumerate(self._measured):
             sizes = np.array([value.bit_length() for value in output.flat])
             group = max(allowed, key=lambda group: np.ptp(sizes[group]) if len(group) else -1)
             usual, odd = group[sizes[group].argmin()], group[sizes[group].argmax()]
@@ -127,10 +127,12 @@ class _Trial:
 
     def _outputs(self, rows: int) -> list[Array]:
         """Filled, so that what an earlier trial left in memory cannot pass for a result."""
-        return [
-            np.full((rows, self._length * storage.itemsize), 0x55, np.uint8).view(storage)
-            for _, storage in self._formula.outputs
-        ]
+        outputs = []
+        for (_, storage), access in zip(self._formula.outputs, self._writes, strict=True):
+            spacing = 1 if access == "dense" else 2
+            filled = np.full((rows, spacing * self._length * storage.itemsize), 0x55, np.uint8)
+            outputs.append(filled.view(storage)[:, ::spacing])
+        return outputs
 
     def _shown(self, sample: int, place: int) -> str:
         values = [to_objects(values).flat[sample] for values in self._samples.inputs]

@@ -19,6 +19,7 @@ import llvmlite
 from llvmlite import binding as llvm
 
 from fixtensor.fixedpoint.compiler.cpu.cache import Verdict, cache_folder, read_cached, write_cached
+from fixtensor.fixedpoint.compiler.cpu.launch import FOR_PYTHON
 from fixtensor.fixedpoint.compiler.cpu.targets import (
     Target,
     machine_code,
@@ -56,6 +57,8 @@ class Kernel:
     target: Target
     code: bytes
     call: Callable[..., None]
+    address: int
+    """Of the entry that other machine code calls."""
     verdict: Verdict
 
 
@@ -67,12 +70,13 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def checked_kernel(source: Source) -> Kernel | None:
+def checked_kernel(source: Source, *, is_tuned_only: bool = False) -> Kernel | None:
     """The fastest build that matches the interpreter, if any does.
 
     A check at wider bounds may yet fail, so look at the verdict before each use.
     """
-    for target in [portable_target()] if is_portable() else [tuned_target(), portable_target()]:
+    tuned = [] if is_portable() else [tuned_target()]
+    for target in tuned if is_tuned_only else [*tuned, portable_target()]:
         with _lock:
             kernel = _kernel(source, target)
             if not kernel.verdict.failure and not kernel.verdict.covers(source.bounds):
@@ -102,7 +106,8 @@ def _kernel(source: Source, target: Target) -> Kernel:
         )
         arrays = [ctypes.py_object] * source.array_count
         prototype = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, *arrays)
-        _kernels[name] = Kernel(name, target, code, prototype(_load(name, code)), verdict)
+        address, for_python = _load(name, code)
+        _kernels[name] = Kernel(name, target, code, prototype(for_python), address, verdict)
     return _kernels[name]
 
 
@@ -125,7 +130,8 @@ def _check(kernel: Kernel, source: Source) -> None:
 
 @cache
 def _own_code() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    rooms = [Path(__file__).parents[2] / room for room in ("compiler", "native", "trees")]
+    sources = sorted(source for room in rooms for source in room.rglob("*.py"))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
@@ -134,7 +140,7 @@ def _engine() -> Any:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), portable_target().machine())
 
 
-def _load(name: str, code: bytes) -> int:
+def _load(name: str, code: bytes) -> list[int]:
     _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
     _engine().finalize_object()
-    return int(_engine().get_function_address(name))
+    return [_engine().get_function_address(entry) for entry in (name, name + FOR_PYTHON)]

@@ -1,9 +1,9 @@
 """Calls a compiled kernel on broadcast, strided arrays.
 
 A kernel walks planes of rows of elements. It takes a layout, a report into which it writes the bit
-length of each output (and last, whether it met a fault), and then the array objects themselves:
-inputs, outputs, tables. A layout is int64s: the three counts, each operand's stride between
-elements, each operand's stride between rows, and each operand's offset for each plane.
+length of each output (and last, whether it met a fault), and then its arrays: inputs, outputs,
+tables. A layout is int64s: the three counts, each operand's stride between elements, each operand's
+stride between rows, and each operand's offset for each plane.
 """
 
 from __future__ import annotations
@@ -26,10 +26,12 @@ if TYPE_CHECKING:
 
 Access = Literal["dense", "repeated", "strided"]
 Geometry = tuple[Shape, Shape, int]  # an array's shape, strides and item size
+Axis = tuple[int, Shape]  # a size, and each operand's stride along it
 
 # In NumPy's C ABI the data pointer follows the object header. Kernels read it there, since
 # `array.ctypes.data` costs more than a small kernel does.
 DATA_OFFSET = object.__basicsize__
+FOR_PYTHON = "_on_objects"  # ends the name of the entry that does so
 
 # In elements times 32-bit words of steps: a few times what waking a thread costs.
 _WORK_PER_THREAD = 4_000_000
@@ -54,8 +56,8 @@ def layout_for(formula: Formula, inputs: Sequence[Array], shape: Shape) -> Layou
 
 def encoded_rows(shape: Shape, matrices: Sequence[Array]) -> bytes:
     """The layout that walks matrices row by row, even where their rows could be merged."""
-    strides = np.array([matrix.strides for matrix in matrices])
-    return _encoded(list(zip(shape, strides.T, strict=True)), np.zeros(len(matrices), np.int64))
+    strides = zip(*(matrix.strides for matrix in matrices), strict=True)
+    return encoded(list(zip(shape, strides, strict=True)))
 
 
 class Launch:
@@ -88,43 +90,47 @@ class Launch:
 
 @lru_cache(maxsize=1024)
 def _layout(shape: Shape, operands: tuple[Geometry, ...], threads: int) -> Layout:
-    axes = _merged_axes(shape, operands)
-    length, element_strides = axes[-1]
-    accesses: list[Access] = [
-        "dense" if stride == item_size or length == 1 else "strided" if stride else "repeated"
-        for stride, (_, _, item_size) in zip(element_strides, operands, strict=True)
+    moving = [
+        [0] * (len(shape) - len(sizes))
+        + [step * (n > 1) for n, step in zip(sizes, steps, strict=True)]
+        for sizes, steps, _ in operands
     ]
+    axes = merged_axes(shape, moving)
     # Threads share the outermost axis that divides about evenly, or else the longest.
     cut = max(range(len(axes)), key=lambda axis: min(axes[axis][0], 8 * threads))
-    size, stride = axes[cut]
+    size, strides = axes[cut]
     edges = sorted({size * part // threads for part in range(threads + 1)})
     parts = [
-        _encoded([*axes[:cut], (end - start, stride), *axes[cut + 1 :]], start * stride)
+        encoded([*axes[:cut], (end - start, strides), *axes[cut + 1 :]], start * np.array(strides))
         for start, end in itertools.pairwise(edges)
     ]
-    return Layout(tuple(accesses), tuple(parts))
+    return Layout(accesses_along(axes[-1], [size for _, _, size in operands]), tuple(parts))
 
 
-def _merged_axes(shape: Shape, operands: tuple[Geometry, ...]) -> list[tuple[int, Array]]:
-    """At least two sizes, each with all operands' strides, merged to make rows long."""
-    strides = np.zeros((len(shape), len(operands)), dtype=np.int64)
-    for column, (sizes, steps, _) in enumerate(operands):
-        moving = [step if size > 1 else 0 for size, step in zip(sizes, steps, strict=True)]
-        strides[len(shape) - len(sizes) :, column] = moving
-
-    axes: list[tuple[int, Array]] = []
-    for size, stride in zip(shape, strides, strict=True):
-        if axes and np.array_equal(axes[-1][1], stride * size):
-            axes[-1] = (axes[-1][0] * size, stride)
+def merged_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[Axis]:
+    """At least two axes, merged to make rows long, given each operand's strides."""
+    axes: list[Axis] = []
+    for size, steps in zip(shape, zip(*strides, strict=True), strict=True):
+        if axes and axes[-1][1] == tuple(step * size for step in steps):
+            axes[-1] = (axes[-1][0] * size, steps)
         elif size > 1:
-            axes.append((size, stride))
-    return [(1, np.zeros(len(operands), dtype=np.int64))] * (2 - len(axes)) + axes
+            axes.append((size, steps))
+    return [(1, (0,) * len(strides))] * (2 - len(axes)) + axes
 
 
-def _encoded(axes: list[tuple[int, Array]], starts: Array) -> bytes:
+def accesses_along(row: Axis, item_sizes: Sequence[int]) -> tuple[Access, ...]:
+    length, strides = row
+    return tuple(
+        "dense" if stride == item_size or length == 1 else "strided" if stride else "repeated"
+        for stride, item_size in zip(strides, item_sizes, strict=True)
+    )
+
+
+def encoded(axes: Sequence[Axis], starts: Array | None = None) -> bytes:
     *outer, (rows, row_strides), (length, element_strides) = axes
-    offsets = starts[None]
-    for size, stride in outer:
-        offsets = (offsets[:, None] + np.arange(size)[:, None] * stride).reshape(-1, len(starts))
-    words: list[Any] = [[len(offsets), rows, length], element_strides, row_strides, offsets.ravel()]
-    return np.concatenate(words, dtype=np.int64).tobytes()
+    offsets = np.zeros((1, len(row_strides)), np.int64) if starts is None else starts[None]
+    for size, strides in outer:
+        steps = np.outer(np.arange(size), strides)
+        offsets = (offsets[:, None] + steps).reshape(-1, len(strides))
+    words = [len(offsets), rows, length, *element_strides, *row_strides]
+    return np.concatenate([words, offsets.ravel()], dtype=np.int64).tobytes()

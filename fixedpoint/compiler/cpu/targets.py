@@ -50,6 +50,21 @@ def portable_target() -> Target:
     return Target(llvm.get_process_triple(), "generic", vectorizes=False)
 
 
+@cache
+def word_lanes(target: Target) -> int:
+    """How many 32-bit lanes its 16-bit dot products fill: 16 in AVX-512, 8 in AVX2, or else 0.
+
+    Only LLVM knows what a processor's name implies, so this asks it to compile a sum.
+    """
+    module = llvm.parse_assembly("""
+        define <32 x i16> @sum(<32 x i16> %a, <32 x i16> %b) "min-legal-vector-width"="512" {
+            %sum = add <32 x i16> %a, %b
+            ret <32 x i16> %sum
+        }""")
+    found = re.search(r"vpaddw.*([yz])mm", target.machine().emit_assembly(module))
+    return {"y": 8, "z": 16}[found[1]] if found else 0
+
+
 def optimized(assembly: str, target: Target) -> Any:
     """The module for the back end, which never holds a vector of integers wider than 64 bits.
 

@@ -1,7 +1,6 @@
 """BLAS products and limb sums against Python's integers, on both sides of each bound."""
 
 import itertools
-import random
 
 import numpy as np
 import pytest
@@ -10,23 +9,14 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor.fixedpoint.integers import Integers, reductions
-from fixtensor.fixedpoint.linalg import convolution, winograd
+from fixtensor.fixedpoint.linalg import convolution
 from fixtensor.fixedpoint.linalg.convolution import convolve
 from fixtensor.fixedpoint.linalg.matmul import matmul
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.window import Window
 from fixtensor.testing import formats, roundings, tensors
 from support.oracle import fractions, largest_raw, rounded_raw
-
-
-def near_limit(shape, bits, seed=0, signs=(1,)):
-    """Odd values just below 2^bits: sums of their products are large, and need every bit."""
-    rng = random.Random(seed)
-    values = [
-        rng.choice(signs) * ((1 << bits) - 1 - 2 * rng.getrandbits(max(bits - 6, 0)))
-        for _ in range(int(np.prod(shape)))
-    ]
-    return np.array(values, dtype=object).reshape(shape)
+from support.products import near_limit, plain_convolution
 
 
 def operand(values, is_constant=False):
@@ -87,23 +77,6 @@ def test_huge_terms_cancel(engine, dtype):
     assert ft.ops.conv(a[None, None], b[None, None]).raw.item() == 3
 
 
-def plain_convolution(images, weights, window, groups):
-    outputs = window.output_sizes(images.shape[2:])
-    result = np.zeros((len(images), len(weights), *outputs), dtype=object)
-    channels = weights.shape[1]
-    for number, position in itertools.product(range(len(weights)), np.ndindex(outputs)):
-        first = number // (len(weights) // groups) * channels
-        for tap in np.ndindex(window.kernel):
-            axes = zip(position, window.strides, tap, window.dilations, window.pads, strict=True)
-            source = [
-                at * stride + t * dilation - pads[0] for at, stride, t, dilation, pads in axes
-            ]
-            if all(0 <= i < size for i, size in zip(source, images.shape[2:], strict=True)):
-                pixels = images[:, first : first + channels, *source]
-                result[:, number, *position] += pixels @ weights[number, :, *tap]
-    return result
-
-
 @given(data=st.data(), bits=st.sampled_from([3, 24, 26, 40, 100]), is_constant=st.booleans())
 def test_convolution(data, bits, is_constant):
     def sizes(count, low=1, high=2):
@@ -126,20 +99,6 @@ def test_patches_in_tiles(monkeypatch, tile):
     images, weights = near_limit((5, 4, 7, 9), 20), near_limit((6, 2, 3, 2), 20, 1)
     result = convolve(operand(images), operand(weights), window, 2)
     assert result.objects().tolist() == plain_convolution(images, weights, window, 2).tolist()
-
-
-@pytest.mark.parametrize("bits", [(19, 19), (23, 22), (51, 49), (52, 50), (67, 3)])
-@pytest.mark.parametrize(("sizes", "pads"), [((12, 13), (1, 1)), ((13, 12), (0, 2))])
-def test_winograd(bits, sizes, pads):
-    window = Window((3, 3), (1, 1), (1, 1), (pads, pads))
-    signs = (1, 1, 1, -1)
-    images = near_limit((2, 32, *sizes), bits[0], signs=signs)
-    weights = near_limit((32, 32, 3, 3), bits[1], 1, signs)
-    x, w = operand(images), operand(weights, is_constant=True)
-    assert winograd.suits(x, w, window, 1) and not winograd.suits(x, operand(weights), window, 1)
-    result = convolve(x, w, window, 1).objects()
-    assert result.tolist() == convolve(x, operand(weights), window, 1).objects().tolist()
-    assert result[:, :2].tolist() == plain_convolution(images, weights[:2], window, 1).tolist()
 
 
 @pytest.mark.parametrize("bits", [31, 57, 58, 59, 60, 63, 64, 117, 128])

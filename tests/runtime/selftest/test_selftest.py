@@ -6,9 +6,10 @@ from click.testing import CliRunner
 from fixtensor.cli.main import main
 from fixtensor.fixedpoint.compiler.cpu import launch
 from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
-from fixtensor.fixedpoint.execution.schedule import Schedule
 from fixtensor.fixedpoint.functions import tabulation
-from fixtensor.fixedpoint.linalg import matmul, winograd
+from fixtensor.fixedpoint.linalg import matmul
+from fixtensor.fixedpoint.native import tape
+from fixtensor.fixedpoint.native.products import planning
 from fixtensor.runtime.selftest.cases import CASES
 from fixtensor.runtime.selftest.comparison import digest, pinned_digests, tuned_results
 from support.faulty_kernels import plant
@@ -79,14 +80,16 @@ def test_a_blas_that_loses_the_last_bit_is_found(monkeypatch):
         ("a function table", tabulation, "_look_up"),
         ("shared work", launch, "in_parallel"),
         ("products just beyond", matmul, "join"),
-        ("convolutions", winograd, "convolve"),
-        ("a network", Schedule, "run"),
+        ("convolutions", planning, "_suits"),
+        ("a network", tape.Tape, "run"),
+        ("a transformer", tape, "in_parallel"),
     ],
 )
 def test_a_case_takes_the_path_that_it_is_for(monkeypatch, name, owner, step):
     results, real = [], getattr(owner, step)
     monkeypatch.setattr(owner, step, lambda *args: results.append(real(*args)) or results[-1])
     monkeypatch.setattr(launch, "thread_count", lambda: 2)
+    monkeypatch.setattr(tape, "thread_count", lambda: 2)
     case = case_named(name)
     assert digest(tuned_results(case)) == pinned_digests()[case.name]
     assert any(result is not None for result in results)

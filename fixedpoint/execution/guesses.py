@@ -1,0 +1,40 @@
+"""How long a tape expects its values to be.
+
+A format's limits would put most products into two words. So a tape checks tighter limits than its
+program does. If one fails, the guess is widened and the run starts again; no bit depends on it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+
+from fixtensor.fixedpoint.program.steps import Variable
+
+_WHOLE_BITS, _FEWEST_BITS, _WORD_BITS = 10, 26, 31
+_LEVELS = 2  # beyond which nothing is guessed
+
+
+class Guesses:
+    """Each belongs to a kind of pass, so what one layer has shown holds for all like it."""
+
+    def __init__(self) -> None:
+        self._levels: Counter[Hashable] = Counter()
+
+    def interval(self, kind: Hashable, variable: Variable, low: int, high: int) -> tuple[int, int]:
+        """The part of [low, high] in which the variable is expected."""
+        bits = max(variable.scale.bit_length() - 1 + _WHOLE_BITS, _FEWEST_BITS)
+        if level := self._levels[kind]:
+            bits = _WORD_BITS if bits < _WORD_BITS else bits + _WHOLE_BITS
+        limit = (1 << bits) - 1
+        if level >= _LEVELS or low > limit or high < -limit:
+            return low, high
+        return max(low, -limit), min(high, limit)
+
+    def widened(self, kind: Hashable) -> Guesses:
+        wider = Guesses()
+        wider._levels = self._levels + Counter([kind])
+        return wider
+
+    def adopt(self, other: Guesses) -> None:
+        self._levels = self._levels | other._levels

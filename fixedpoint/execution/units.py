@@ -1,0 +1,156 @@
+"""Groups a program's steps into units of work.
+
+Steps on constants are done beforehand, and elementwise steps of one shape share a pass. That only
+saves trips through memory: every rounding and check is kept.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from fixtensor.fixedpoint.execution.interpreter import meaning
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.memo import mark_constant
+from fixtensor.fixedpoint.program.steps import (
+    Check,
+    Elementwise,
+    Function,
+    Operand,
+    Operation,
+    Program,
+    Round,
+    Step,
+    Variable,
+)
+
+_LONGEST_PASS = 200
+_PRODUCT = Elementwise("mul")
+
+
+class Line(NamedTuple):
+    """A step of a pass. An operand is a number, or an earlier value's position in a 1-tuple."""
+
+    operation: Operation | Callable[..., Any]
+    operands: tuple[int | tuple[int], ...]
+
+
+@dataclass(frozen=True)
+class Lines:
+    """A pass as a formula. Those of a model's like layers are equal, and so share their kernels."""
+
+    lines: tuple[Line, ...]
+    outputs: tuple[int, ...]
+
+    def __call__(self, *inputs: Ints) -> tuple[Ints, ...]:
+        values = list(inputs)
+        for operation, operands in self.lines:
+            function: Any = operation if callable(operation) else meaning(operation)
+            values.append(function(*[x if isinstance(x, int) else values[x[0]] for x in operands]))
+        return tuple(values[position] for position in self.outputs)
+
+
+class Pass(NamedTuple):
+    formula: Lines
+    inputs: list[Variable]
+    outputs: list[Variable]
+    steps: list[Step]
+
+
+class Units(NamedTuple):
+    constants: dict[Operand, Integers]
+    work: list[Pass | Step]
+    """In an order that can run."""
+
+
+def units_of(program: Program, *, with_tables: bool) -> Units:
+    constants: dict[Operand, Integers] = {}
+    steps = list(_varying(program.steps, constants))
+    uses = Counter([*program.outputs, *(x for step in steps for x in step.inputs)])
+    mark_constant(tuple(constants.values()))
+
+    def is_elementwise(step: Step) -> bool:
+        if isinstance(step.operation, Function):
+            return with_tables and step.operation.formula is not None
+        return isinstance(step.operation, Elementwise | Round | Check)
+
+    groups = _in_order(_groups(steps, is_elementwise))
+    return Units(constants, [_pass(x, uses) if is_elementwise(x[0]) else x[0] for x in groups])
+
+
+def _varying(steps: Sequence[Step], known: dict[Operand, Any]) -> Iterator[Step]:
+    def as_argument(operand: Operand) -> Operand:
+        """A kernel is the same for all factors and divisors but those that become shifts."""
+        if isinstance(operand, Variable) or operand < 0 or operand.bit_count() < 2:
+            return operand
+        known[variable := Variable((), 1, (1 << operand.bit_length()) - 1)] = Integers.of(operand)
+        return variable
+
+    for step in steps:
+        if all(isinstance(operand, int) or operand in known for operand in step.inputs):
+            known[step.output] = meaning(step.operation)(*[known.get(x, x) for x in step.inputs])
+        elif isinstance(step.operation, Round) or step.operation == _PRODUCT:
+            yield step._replace(inputs=tuple(map(as_argument, step.inputs)))
+        else:
+            yield step
+
+
+def _groups(steps: Sequence[Step], is_elementwise: Callable[[Step], bool]) -> list[list[Step]]:
+    """A step joins the passes that it reads from, of those that come last.
+
+    A group's depth exceeds that of all groups it reads from, so none comes to need itself.
+    """
+    members: dict[Operand, list[int]] = {}  # of each variable's group
+    depths: dict[Operand, int] = {}
+    for position, step in enumerate(steps):
+        sources = [x for x in step.inputs if x in members]
+        joinable = [
+            x
+            for x in sources
+            if is_elementwise(step)
+            and is_elementwise(steps[members[x][0]])
+            and len(members[x]) < _LONGEST_PASS
+            and getattr(x, "shape", None) == step.output.shape
+        ]
+        depth = max((depths[x] + (x not in joinable) for x in sources), default=0)
+        joined = {members[x][0]: members[x] for x in joinable if depths[x] == depth}
+        group, *others = *joined.values(), [position]
+        for other in others:
+            group += other
+        for member in (member for other in others or [group] for member in other):
+            members[steps[member].output] = group
+        depths[step.output] = depth
+    groups = {group[0]: sorted(group) for group in {id(x): x for x in members.values()}.values()}
+    return [[steps[i] for i in group] for group in sorted(groups.values(), key=lambda x: x[-1])]
+
+
+def _in_order(groups: list[list[Step]]) -> Iterator[list[Step]]:
+    """As given, but that each comes after those it reads from."""
+    makers = {step.output: group for group in groups for step in group}
+    pending, done = groups[::-1], set[int]()
+    while pending:
+        group = pending[-1]
+        sources = (makers.get(x, group) for step in group for x in step.inputs)  # type: ignore[arg-type]
+        if missing := [x for x in sources if x is not group and id(x) not in done]:
+            pending += reversed(missing)
+        elif id(pending.pop()) not in done:
+            done.add(id(group))
+            yield group
+
+
+def _pass(steps: list[Step], uses: Counter[Operand]) -> Pass:
+    made = {step.output for step in steps}
+    reads = Counter(operand for step in steps for operand in step.inputs)
+    inputs = [x for x in reads if isinstance(x, Variable) and x not in made]
+    outputs = [step.output for step in steps if uses[step.output] > reads[step.output]]
+    outputs = outputs or [steps[-1].output]  # a pass that only checks
+    positions = {x: position for position, x in enumerate([*inputs, *(x.output for x in steps)])}
+    lines = tuple(
+        Line(
+            getattr(operation, "formula", operation),
+            tuple([x if isinstance(x, int) else (positions[x],) for x in operands]),
+        )
+        for operation, operands, _ in steps
+    )
+    return Pass(Lines(lines, tuple(positions[x] for x in outputs)), inputs, outputs, steps)

@@ -1,0 +1,147 @@
+"""The calls that a product makes for each tile of its sums."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fixtensor.fixedpoint.compiler.cpu.jit import checked_kernel
+from fixtensor.fixedpoint.compiler.cpu.targets import tuned_target, word_lanes
+from fixtensor.fixedpoint.compiler.settings import is_portable
+from fixtensor.fixedpoint.native.places import Buffer, Place
+from fixtensor.fixedpoint.native.products.kernels import PAIR, Layout, rows_together
+from fixtensor.fixedpoint.native.products.trials import ProductSource
+from fixtensor.fixedpoint.native.products.weights import VECTORS, Run
+from fixtensor.fixedpoint.native.sweeps import tile_of
+from fixtensor.fixedpoint.native.tasks import Call, Placer, Task, required_kernel
+from fixtensor.fixedpoint.shapes import Array, Shape
+
+# A tile's weights stay in the second cache while its rows pass, and its sums until their epilogue.
+_WEIGHT_BYTES, _STREAMED_BYTES, _TILE_SUMS = 600_000, 100_000, 12_288
+_USUAL_ROWS = 48  # a whole number of tiles for either kernel
+_FEW_ROWS = 4  # fewer are not worth transposing
+
+
+class Limbs(NamedTuple):
+    planes: Place
+    rows: Array
+    """Each row's offset in a plane, in the sums' shape but for their columns."""
+    segments: Sequence[int]
+    """Each one's offset in a row."""
+    terms: int
+    """In a segment."""
+
+
+class Factor(NamedTuple):
+    """A plane of the right operand, as `weights.Plane`."""
+
+    arrays: Sequence[Place]
+    """Words of shape (*batch, panels, pairs, columns of a panel), or starts and entries."""
+    runs: Sequence[Run] | None
+    """None if it is sparse."""
+    shift: int
+    norm: int
+
+
+class Term(NamedTuple):
+    """A factor times two limbs, or the last one, added to some sums."""
+
+    factor: Factor
+    first_limb: int
+    shift: int
+    sums: Place
+
+
+def vector_lanes() -> int:
+    """How wide the micro-kernels are here; 0 if there are none that can be used."""
+    lanes = 0 if is_portable() else word_lanes(tuned_target())
+    usual = ProductSource(is_sparse=False, lanes=lanes, limbs=2, is_native=_is_native(lanes))
+    return lanes if lanes and checked_kernel(usual, is_tuned_only=True) else 0
+
+
+def _is_native(lanes: int) -> bool:
+    return 1 < lanes <= word_lanes(tuned_target())
+
+
+def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term]) -> Task:
+    shape, order = terms[0].sums.shape, terms[0].sums.buffer.order
+    lanes, columns, pairs = vector_lanes(), order[-1], -(-limbs.terms // 2)
+    row_offsets = Place.of_constant(limbs.rows)
+
+    @functools.cache
+    def transposed_rows(lanes: int) -> Place:
+        words = 2 * lanes * (len(limbs.segments) * pairs + lanes)
+        return Buffer((words,), np.dtype(np.int32)).for_tile((words,)).whole
+
+    def across(place: Place, stride: int, batch: Sequence[int] = ()) -> Place:
+        """Its strides, as it moves with the tiles."""
+        strides = [*batch, *[0] * (len(shape) - len(batch))]
+        strides[columns] = stride
+        return place._replace(shape=shape, strides=tuple(strides))
+
+    def calls(sizes: Shape, placed: Placer) -> list[Call]:
+        rows, found = math.prod(sizes) // sizes[columns], []
+        for number, (factor, first, shift, target) in enumerate(terms):
+            sums, count = placed(target), min(limbs.planes.shape[0] - first, 2)
+            operands = [across(limbs.planes.sliced((first,)), 0), row_offsets, sums]
+            if factor.runs is None:
+                width = lanes if rows >= _FEW_ROWS else 1
+                starts, entries = factor.arrays
+                operands += across(starts, 4), across(entries, 0), transposed_rows(width)
+                runs = [(offset, pairs) for offset in limbs.segments]
+            else:
+                width, (panels,) = lanes, factor.arrays
+                operands.append(across(panels, PAIR * panels.shape[-2], panels.strides[:-3]))
+                runs = [(limbs.segments[i] + PAIR * start, n) for i, start, n in factor.runs]
+            row_stride = next((sums.strides[i] for i in order[-2::-1] if sizes[i] > 1), 0)
+            is_first = number == 0 or terms[number - 1].sums != target
+            strides = limbs.planes.strides[0], row_stride
+            layout = Layout(
+                rows,
+                sizes[columns],
+                *strides,
+                limb_bits,
+                shift,
+                is_first,
+                first > 0 and not is_first,
+                len(runs),
+            )
+            source = ProductSource(factor.runs is None, width, count, _is_native(width))
+            found.append(
+                Call(required_kernel(source, is_tuned_only=True), layout.encoded(runs), operands)
+            )
+        return found
+
+    arrays = [array for term in terms for array in term.factor.arrays]
+    dense = {term.factor.arrays[0] for term in terms if term.factor.runs is not None}
+    is_batched = any(any(panels.strides[:-3]) for panels in dense)
+    column_bytes = PAIR * pairs * len(limbs.segments) * len(dense)
+    tile = _tile(shape, order, is_batched, column_bytes, lanes)
+    sums = list(dict.fromkeys(term.sums for term in terms))
+    return Task(shape, [limbs.planes, *arrays], sums, calls, tile=tile)
+
+
+def _tile(shape: Shape, order: Shape, is_batched: bool, column_bytes: int, lanes: int) -> Shape:
+    """Its rows are consecutive in the sums, and share their weights."""
+    *row_axes, columns = order
+    row_axes, width = row_axes[-1:] if is_batched else row_axes, VECTORS * lanes
+    rows = math.prod(shape[axis] for axis in row_axes)
+    room = (_WEIGHT_BYTES if rows > rows_together(lanes) else _STREAMED_BYTES) // column_bytes
+    room = max(min(room, _TILE_SUMS // min(rows, _USUAL_ROWS)) // width, 1)
+    panels = -(-shape[columns] // width)
+    across = min(-(-panels // -(-panels // room)) * width, shape[columns])
+
+    row_shape = tuple(size if axis in row_axes else 1 for axis, size in enumerate(shape))
+    most = max(_TILE_SUMS // max(across, width), 2 * _USUAL_ROWS)
+    choices = {tile_of(row_shape, order, n) for n in (most, most - most % _USUAL_ROWS)}
+    choices |= {tile_of(row_shape, order, most * eighths // 8) for eighths in (5, 6, 7)}
+
+    def cost(tile: Shape) -> tuple[float, int]:
+        """Rows beyond the last whole tile of a kernel take about twice as long."""
+        count = math.prod(tile)
+        return (count % rows_together(lanes) + (-count % lanes) / 3 + 1) / count, -count
+
+    tile = min(choices, key=cost)
+    return tuple(across if axis == columns else size for axis, size in enumerate(tile))

@@ -1,0 +1,175 @@
+"""A tape gives the interpreter's results, on any number of threads and whatever ran before."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fixtensor.fixedpoint import views
+from fixtensor.fixedpoint.compiler.cpu import jit, targets
+from fixtensor.fixedpoint.compiler.settings import forced_engine, portable_build
+from fixtensor.fixedpoint.errors import RangeError
+from fixtensor.fixedpoint.execution import lowering
+from fixtensor.fixedpoint.execution.executable import Executable
+from fixtensor.fixedpoint.execution.interpreter import interpret
+from fixtensor.fixedpoint.integers import Integers, reductions
+from fixtensor.fixedpoint.integers.intrinsics import maximum
+from fixtensor.fixedpoint.integers.movement import concatenated, gathered
+from fixtensor.fixedpoint.integers.rounding import round_quotient
+from fixtensor.fixedpoint.linalg.matmul import matmul
+from fixtensor.fixedpoint.native import memory, sweeps, tape
+from fixtensor.fixedpoint.window import Window
+from support.faulty_kernels import plant
+from support.tapes import NoGuesses, recorded
+
+LIMIT = (1 << 32) - 2
+
+
+@pytest.fixture(autouse=True)
+def compiled():
+    with forced_engine("compiled"):
+        yield
+
+
+def lists(results):
+    return [result.objects().tolist() for result in results]
+
+
+def drawn(shape, bits, seed=0):
+    return Integers.of(np.random.default_rng(seed).integers(1 - 2**bits, 2**bits, shape))
+
+
+def moves(draw, x, earlier):
+    """Steps that keep the bit length, so that few kernels serve all programs."""
+    axis, rank = draw(st.integers(0, 2)), 3
+    sizes = st.tuples(st.integers(1, 2), st.integers(1, 2))
+    window = Window((2, 2), draw(sizes), (1, 1), ((1, 0), (draw(st.integers(0, 1)), 1)))
+    alike = [
+        y
+        for y in earlier
+        if all(a == b or 1 in (a, b) for a, b in zip(x.shape, y.shape, strict=True))
+    ]
+    axes = tuple(sorted(draw(st.sets(st.integers(0, 2), min_size=1))))
+    return [
+        lambda: maximum(x, draw(st.sampled_from(alike))),
+        lambda: maximum(x, reductions.extreme("min", x, axes, keepdims=True)),
+        lambda: reductions.extreme("max", x, axes, keepdims=True),
+        lambda: reductions.reduced("max", x, window),
+        lambda: x.moved(views.Transpose(tuple(draw(st.permutations(range(rank)))))),
+        lambda: x.moved(views.Reshape(x.shape[::-1])),
+        lambda: x.moved(views.Pad(((0, 1), (2, 0)))),
+        lambda: x[*[slice(None)] * axis, :: draw(st.sampled_from([-1, 2]))],
+        lambda: concatenated([x, x[*[slice(None)] * axis, 1:]], axis),
+        lambda: gathered(x, Integers.of(np.array([-1, 0])), axis),
+    ]
+
+
+@settings(max_examples=150)
+@given(st.data(), st.sampled_from([1, 5, 64]), st.sampled_from([1, 3]))
+def test_random_programs(data, tile, threads):
+    def function(x):
+        values = [x]
+        for _ in range(data.draw(st.integers(1, 7))):
+            source = data.draw(st.sampled_from(values[-2:]))
+            steps = moves(data.draw, source, values)
+            values.append(steps[data.draw(st.integers(0, len(steps) - 1))]())
+        return values[-1], data.draw(st.sampled_from(values))
+
+    shape = data.draw(st.tuples(*[st.integers(1, 7)] * 3))
+    program, inputs = recorded(function, shape, bits=20), [drawn(shape, 20)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sweeps, "_SHARED_TILE", tile)
+        patch.setattr(sweeps, "_LONE_TILE", tile)
+        patch.setattr(tape, "_BYTES_A_THREAD", 1)
+        patch.setattr(tape, "thread_count", lambda: threads)
+        patch.setattr(memory, "_spare", [np.full(1 << 20, 0x7F, np.uint8)])
+        found = lowering.Lowered(program, NoGuesses()).run(inputs)
+    with forced_engine("interpreted"):
+        assert lists(found) == lists(interpret(program, inputs))
+
+
+def layer(x):
+    """A product, its epilogue, and the centring of its rows."""
+    weights = Integers.of(np.random.default_rng(1).integers(-9000, 9000, (x.shape[1], 40)))
+    y = x.recorder.checked(
+        round_quotient(matmul(x, weights), 1 << 12, "half_even"), -LIMIT, LIMIT, RangeError
+    )
+    return y - round_quotient(reductions.total(y, (1,), keepdims=True), 40, "floor")
+
+
+def expected(program, x):
+    with forced_engine("interpreted"):
+        return lists(interpret(program, [x]))
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    made, lowered = [], lowering.Lowered
+    monkeypatch.setattr(lowering, "Lowered", lambda *args: made.append(lowered(*args)) or made[-1])
+    return made
+
+
+def test_a_guess_that_fails_is_widened_once(plans):
+    executable = Executable(program := recorded(layer, (9, 30), bits=32))
+    for bits, count in [(10, 1), (25, 2), (25, 2), (10, 2), (27, 3), (28, 5), (28, 5)]:
+        x = drawn((9, 30), bits)
+        assert lists(executable.run([x])) == expected(program, x)
+        assert len(plans) <= count
+    assert len(plans) > 2
+
+
+def test_an_overflow_is_raised_and_widens_nothing(plans):
+    executable = Executable(program := recorded(layer, (9, 30), bits=32))
+    executable.run([x := drawn((9, 30), 10)])
+    with pytest.raises(RangeError):
+        executable.run([drawn((9, 30), 31)])
+    assert lists(executable.run([x])) == expected(program, x)
+    assert executable._tapes[False] is plans[0]
+
+
+def test_a_new_size_compiles_nothing(restart):
+    counts = []
+    for rows, terms in [(9, 30), (50, 30), (333, 31)]:
+        Executable(recorded(layer, (rows, terms), bits=32)).run([drawn((rows, terms), 10)])
+        counts.append(len(jit._kernels))
+    assert counts[0] == counts[1] == counts[2] > 0
+
+
+def test_threads_share_a_tape(monkeypatch):
+    monkeypatch.setattr(tape, "_BYTES_A_THREAD", 1)
+    monkeypatch.setattr(tape, "thread_count", lambda: 3)
+    executable = Executable(program := recorded(layer, (700, 30), bits=32))
+    inputs = [drawn((700, 30), 12, seed) for seed in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        executable.run(inputs[:1])
+        lowered = executable._tapes[False]
+        found = list(pool.map(lambda x: lowered.run([x]), inputs * 10))
+    assert list(map(lists, found)) == [expected(program, x) for x in inputs] * 10
+
+
+def test_the_portable_build_shares_no_kernel_with_the_tuned_one():
+    executable = Executable(program := recorded(layer, (9, 30), bits=32))
+    executable.run([x := drawn((9, 30), 10)])
+    with portable_build():
+        assert lists(executable.run([x])) == expected(program, x)
+    kernels = executable._tapes[True].tape._kernels.values()
+    assert {kernel.target for kernel in kernels} == {targets.portable_target()}
+
+
+@pytest.mark.parametrize("fault", ["every fourth lane", "the tail"])
+def test_a_faulty_kernel_is_replaced(restart, monkeypatch, fault):
+    program, x = recorded(lambda x: x * x, (70,), bits=20), drawn((70,), 20)
+    plant(monkeypatch, fault)
+    with pytest.warns(UserWarning, match="failed its check"):
+        assert lists(Executable(program).run([x])) == expected(program, x)
+
+
+@pytest.mark.parametrize("bits", [20, 31, 60, 63, 130])
+@pytest.mark.parametrize("how", ["sum", "min", "max"])
+def test_reductions_at_every_width(how, bits):
+    values = np.array([[(1 << bits) - 1] * 35, [1 - (1 << bits)] * 35, range(-17, 18)], object)
+    program = recorded(lambda x: reductions.reduced(how, x, (1,)), values.shape, bits=bits)
+    (found,) = lowering.Lowered(program, NoGuesses()).run([Integers.of(values)])
+    assert found.objects().tolist() == getattr(values, how)(axis=1, keepdims=True).tolist()
