@@ -83,7 +83,7 @@ def plant(monkeypatch, fault, *, in_every_build=False):
 
     def machine_code(text, target):
         is_hit = in_every_build or target != targets.portable_target()
-        return compile_soundly(text if is_hit else emitted[text], target)
+        return compile_soundly(text if is_hit else emitted.get(text, text), target)
 
     monkeypatch.setattr(FormulaSource, "assembly", assembly)
     monkeypatch.setattr(jit, "machine_code", machine_code)

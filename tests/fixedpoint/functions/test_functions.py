@@ -139,6 +139,20 @@ def test_whole_tables_change_no_bit(name, rounding, monkeypatch):
     ]
 
 
+@pytest.mark.parametrize("name", ["erf", "gelu", "gelu_tanh", "sigmoid", "tanh"])
+@pytest.mark.parametrize("rounding", ["half_even", "floor"])
+def test_beyond_its_table_a_function_rounds_as_at_the_ends(name, rounding):
+    (span,) = [span for function, span in tabulation._spans.items() if function.__name__ == name]
+    frac_bits = span.tail_bits - 1  # the finest format that relies on it
+    for end in (span.low, span.high):
+        found = {
+            mpfr.mantissa(name, x, frac_bits=frac_bits, rounding=rounding)
+            - span.is_ramp * (max(x, 0) * 2**frac_bits)
+            for x in (end * Fraction(n, 8) for n in (8, 9, 12, 16, 24))
+        }
+        assert len(found) == 1
+
+
 def test_asymptotes_and_exact_results_under_floor():
     with ft.arithmetic("floor"):
         assert ft.FP16x16(1000).tanh().raw == 65535
