@@ -11,7 +11,7 @@ from collections.abc import Hashable
 
 from fixtensor.fixedpoint.program.steps import Variable
 
-_WHOLE_BITS, _FEWEST_BITS, _WORD_BITS = 10, 26, 31
+_WHOLE_BITS, FEWEST_BITS, WORD_BITS = 10, 26, 31
 _LEVELS = 2  # beyond which nothing is guessed
 
 
@@ -23,9 +23,9 @@ class Guesses:
 
     def interval(self, kind: Hashable, variable: Variable, low: int, high: int) -> tuple[int, int]:
         """The part of [low, high] in which the variable is expected."""
-        bits = max(variable.scale.bit_length() - 1 + _WHOLE_BITS, _FEWEST_BITS)
+        bits = max(variable.scale.bit_length() - 1 + _WHOLE_BITS, FEWEST_BITS)
         if level := self._levels[kind]:
-            bits = _WORD_BITS if bits < _WORD_BITS else bits + _WHOLE_BITS
+            bits = WORD_BITS if bits < WORD_BITS else bits + _WHOLE_BITS
         limit = (1 << bits) - 1
         if level >= _LEVELS or low > limit or high < -limit:
             return low, high

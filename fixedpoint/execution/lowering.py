@@ -8,7 +8,7 @@ import numpy as np
 
 from fixtensor.fixedpoint import views
 from fixtensor.fixedpoint.compiler.storage import capacity
-from fixtensor.fixedpoint.execution.guesses import Guesses
+from fixtensor.fixedpoint.execution.guesses import FEWEST_BITS, WORD_BITS, Guesses
 from fixtensor.fixedpoint.execution.interpreter import meaning
 from fixtensor.fixedpoint.execution.units import Line, Lines, Pass, units_of
 from fixtensor.fixedpoint.integers import Integers
@@ -24,7 +24,6 @@ from fixtensor.fixedpoint.shapes import Array, DType
 from fixtensor.fixedpoint.window import Window
 
 _TRUTH = np.dtype(bool)
-_WORD_BITS = 31
 
 
 class _Entrance(NamedTuple):
@@ -57,7 +56,7 @@ class Lowered:
             arrays.append(np.ascontiguousarray(values.stored_as(storage)))
         # Beyond a word, only a measured bound tells users of the result that it is finite.
         results = [
-            Integers(array, bits) if bits <= _WORD_BITS else Integers.measured(array)
+            Integers(array, bits) if bits <= WORD_BITS else Integers.measured(array)
             for array, bits in zip(self.tape.run(arrays), self._bits, strict=True)
         ]
         for position, constant in self._constants:
@@ -90,14 +89,26 @@ class _Lowering:
         for position, (check, _, output) in enumerate(unit.steps):
             if isinstance(check, steps.Check):
                 interval = self._guesses.interval(kind, output, check.low, check.high)
-                lines[position] = Line(
-                    steps.Check(*interval, check.error), lines[position].operands
+                lines[position] = lines[position]._replace(
+                    operation=steps.Check(*interval, check.error)
                 )
-        formula = Lines(tuple(lines), unit.formula.outputs)
-        inputs, shape = list(map(self.held, unit.inputs)), unit.outputs[0].shape
-        results = self.work.elementwise(
-            formula, inputs, shape, None if formula == unit.formula else kind
-        )
+        label = None if tuple(lines) == unit.formula.lines else kind
+
+        # The bounds of inputs are rounded up here, so those that were recorded can be tighter.
+        outputs = list(unit.formula.outputs)
+        for number, output in enumerate(unit.outputs):
+            last = lines[outputs[number] - len(unit.inputs)].operation
+            if output.high - output.low > 1 and getattr(last, "op", "") != "store":
+                limit = (
+                    1 << max(output.low.bit_length(), output.high.bit_length(), FEWEST_BITS)
+                ) - 1
+                lines.append(
+                    Line(steps.Elementwise("narrow", (-limit, limit)), ((outputs[number],),))
+                )
+                outputs[number] = len(unit.inputs) + len(lines) - 1
+
+        formula, inputs = Lines(tuple(lines), tuple(outputs)), list(map(self.held, unit.inputs))
+        results = self.work.elementwise(formula, inputs, unit.outputs[0].shape, label)
         self._held.update(zip(unit.outputs, results, strict=True))
 
     def add_step(self, step: Step) -> None:
@@ -197,7 +208,7 @@ def _held_constant(values: Integers) -> Held:
     """Its bound is one of a few, so that layers share traces. A lone number keeps its sign."""
     bits = max(-(-values.bits // 4) * 4, 20)
     bottom, top = capacity(values.storage)
-    high = min((1 << (min(bits, _WORD_BITS) if values.bits <= _WORD_BITS else bits)) - 1, top)
+    high = min((1 << (min(bits, WORD_BITS) if values.bits <= WORD_BITS else bits)) - 1, top)
     low = max(-(1 << values.bits if values.bits > top.bit_length() else high), bottom)
     if math.prod(values.shape) == 1 and (number := values.objects().item()) >= 0:
         low = min(number, 1)

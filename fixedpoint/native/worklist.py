@@ -21,6 +21,7 @@ from fixtensor.fixedpoint.window import Window
 Widths = Sequence[tuple[int, int]]  # before and after each of the last axes
 
 MOST_TAPS = 49  # that one formula reads side by side
+_USUAL_TERM_BITS = 12
 
 
 class Worklist:
@@ -88,12 +89,12 @@ class Worklist:
         return place
 
     def reduced(self, how: How, x: Held, axes: Shape) -> Held:
-        terms = math.prod(x.shape[axis] for axis in axes) if how == "sum" else 1
+        terms = math.prod(x.shape[axis] for axis in axes)
         if not lie_evenly(x.place, axes):
             return functools.reduce(lambda y, axis: self.reduced(how, y, (axis,)), axes, x)
-        # Sums are few: one storage and interval for most lengths spares kernels.
-        low, high = (end << -(-(terms - 1).bit_length() // 12) * 12 for end in (x.low, x.high))
-        low, high = (min(low, 0), max(high, 0)) if how == "sum" else (low, high)
+        # One bound for all usual lengths spares kernels, unless it would take a second word.
+        room = max((terms - 1).bit_length(), min(_USUAL_TERM_BITS, 63 - x.largest.bit_length()))
+        low, high = (min(x.low, 0) << room, max(x.high, 0) << room) if how == "sum" else x[1:]
         storage = storage_of(low, high, []) if how == "sum" else x.place.storage
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
         results = Buffer(shape, storage, x.place.order).whole

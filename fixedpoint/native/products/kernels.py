@@ -33,7 +33,7 @@ class Layout(NamedTuple):
     is_first: Any
     """Whether the sums start from zero."""
     is_mostly_zero: Any
-    """Whether it pays to look for rows whose limbs are all zero."""
+    """Whether it pays to look for rows whose limbs are all zero. Never so for the first."""
     run_count: Any
 
     def encoded(self, runs: Sequence[tuple[int, int]]) -> bytes:
@@ -73,9 +73,7 @@ class Emitter:
         ):
             columns = [code.add(left, WORD(i * lanes)) for i in range(VECTORS)]
             targets = [[self._target(row, column) for column in columns] for row in rows]
-            with code.if_then(code.icmp_signed("!=", layout.is_first, WORD(0))):
-                for target in (target for row in targets for target in row):
-                    code.store(self._wide(None), target, align=8)
+            self._clear([target for row in targets for target in row])
             with self._each_run() as (offset, pairs):
                 totals = [[self._zeros(VECTORS) for _ in limbs] for limbs in starts]
                 with code.loop(pairs) as pair:
@@ -112,6 +110,12 @@ class Emitter:
                 code.load(code.offset(starts, code.mul(column, WORD(4))), typ=_LANE), WORD
             )
 
+        cleared = code.mul(layout.is_first, layout.rows)
+        with (
+            code.steps(WORD(0), cleared) as row,
+            code.steps(WORD(0), layout.columns, lanes) as left,
+        ):
+            self._clear([self._target(row, left)])
         with code.steps(WORD(0), layout.rows, lanes) as first:
             last = code.sub(layout.rows, WORD(1))
             rows = [code.add(first, WORD(i)) for i in range(lanes)]
@@ -242,6 +246,11 @@ class Emitter:
             highs = [code.ashr(x, sixteen) for x in (a, b)]
             products = code.add(code.mul(*lows), code.mul(*highs))
         code.store(code.add(code.load(total), products), total)
+
+    def _clear(self, targets: list[Value]) -> None:
+        with self._code.if_then(self._code.icmp_signed("!=", self._layout.is_first, WORD(0))):
+            for target in targets:
+                self._code.store(self._wide(None), target, align=8)
 
     def _flush(self, totals: list[Value], target: Value) -> None:
         code, layout = self._code, self._layout

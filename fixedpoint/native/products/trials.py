@@ -54,7 +54,7 @@ class ProductSource:
         for name, limbs, is_mostly_zero in self._limbs(rng):
             values = sum(limb.astype(np.int64) << i * NARROW_LIMB for i, limb in enumerate(limbs))
             products = np.einsum("rst,stc->rc", np.asarray(values)[..., :_TERMS], matrix)
-            is_first = not (self.is_sparse or is_mostly_zero)
+            is_first = name == "random"
             found = rng.integers(-(1 << 50), 1 << 50, (_ROWS + 1, 128))
             wanted = found[:, :_COLUMNS].copy()
             wanted[:_ROWS] = wanted[:_ROWS] * (not is_first) + (products[::-1] << 3)

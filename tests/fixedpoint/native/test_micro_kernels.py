@@ -80,6 +80,11 @@ def test_wide_operands(bits):
     check_product(a, weights, bits[0])
 
 
+def test_a_remainder_with_sums_of_its_own():
+    weights = np.random.default_rng(0).normal(0, 12_000, (200, 40)).astype(int)
+    check_product(near_limit((7, 200), 50, signs=MIXED), weights, 50)
+
+
 def test_wider_operands_go_to_blas():
     check_product(near_limit((2, 5), 53), near_limit((5, 3), 9), 53, is_native=False)
 
