@@ -87,13 +87,7 @@ class Manifest:
 
     @classmethod
     def decode(cls, document: Json) -> "Manifest":
-        if member(document, "format", str) != FORMAT or member(document, "version", int) < 1:
-            raise InvalidValueError(f"it does not describe {FORMAT}")
-        if document["version"] > VERSION:
-            raise UnsupportedError(
-                f"the folder has format version {document['version']}, and this fixtensor reads "
-                f"up to {VERSION}; upgrade fixtensor"
-            )
+        check_version(document, FORMAT, VERSION, "folder")
         model, field = member(document, "model", dict), optional(document, "field", dict)
         node = optional(document, "node", dict)
         return cls(
@@ -121,6 +115,16 @@ def is_vector_folder(folder: Path) -> bool:
 
 
 # Members that receipts have too
+
+
+def check_version(document: Json, name: str, newest: int, subject: str) -> None:
+    if member(document, "format", str) != name or member(document, "version", int) < 1:
+        raise InvalidValueError(f"it does not describe {name}")
+    if document["version"] > newest:
+        raise UnsupportedError(
+            f"the {subject} has format version {document['version']}, and this fixtensor reads "
+            f"up to {newest}; upgrade fixtensor"
+        )
 
 
 def encode_numbers(dtype: Format, arithmetic: Arithmetic) -> dict[str, Json]:

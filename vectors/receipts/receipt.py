@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, UnsupportedError, located
+from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
 from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.runtime.files import file_errors, staged
 from fixtensor.runtime.generation import token_ids
@@ -76,13 +76,7 @@ class Receipt:
             check_root(self)
 
     def _read(self, document: Json) -> None:
-        if member(document, "format", str) != FORMAT or member(document, "version", int) < 1:
-            raise InvalidValueError(f"it is no {FORMAT}")
-        if document["version"] > VERSION:
-            raise UnsupportedError(
-                f"the receipt has version {document['version']}, and this fixtensor reads up to "
-                f"{VERSION}; upgrade fixtensor"
-            )
+        manifest.check_version(document, FORMAT, VERSION, "receipt")
         kind = "generation" if "generation" in document else "digest"
         if unknown := document.keys() ^ {*_SETTINGS, *_LISTS, kind}:
             raise InvalidValueError(f"{min(unknown)!r} is missing, or does not belong")

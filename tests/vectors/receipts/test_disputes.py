@@ -87,7 +87,7 @@ def test_no_member_can_change_unnoticed():
     [
         (
             lambda d: d | {"version": 2, "more": 1},
-            "has version 2, and this fixtensor reads up to 1",
+            "format version 2, and this fixtensor reads up to 1",
         ),
         (lambda d: d | {"patterns": ["new"]}, "no pattern 'new'; upgrade"),
         (lambda d: resealed(d | {"more": 1}), "'more' is missing, or does not belong"),
