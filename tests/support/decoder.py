@@ -1,16 +1,18 @@
-"""A language model of one layer and twelve tokens, with Optimum's names and a key-value cache."""
+"""A language model of one layer and twelve tokens, with Optimum's names and a key-value cache.
+
+It is built under emulated Arm too, where only our own dependencies are installed.
+"""
 
 import json
 from pathlib import Path
 
 import numpy as np
-from onnx import numpy_helper
-
-from support.graphs import parsed
+from onnx import numpy_helper, parser
 
 VOCABULARY, WIDTH, POSITIONS = 12, 8, 64
 
-_GRAPH = """g (int64[B, N] input_ids, int64[B, T] attention_mask, int64[B, N] position_ids,
+_GRAPH = """<ir_version: 10, opset_import: ["": 21]>
+    g (int64[B, N] input_ids, int64[B, T] attention_mask, int64[B, N] position_ids,
         float[B, 1, P, 8] past_k, float[B, 1, P, 8] past_v)
     => (float[B, N, 12] logits, float[B, 1, T, 8] all_k, float[B, 1, T, 8] all_v)
     <int64[1] one = {1}, int64[2] middle = {1, 2}, int64[2] around = {1, 3}, int64 first = {1},
@@ -35,7 +37,7 @@ _NAMES = {
 
 
 def tiny_decoder():
-    model = parsed(_GRAPH)
+    model = parser.parse_model(_GRAPH)
     shapes = {"embeddings": (VOCABULARY, WIDTH), "positions": (POSITIONS, WIDTH), "gains": (WIDTH,)}
     shapes |= dict.fromkeys(("wq", "wk", "wv"), (WIDTH, WIDTH))
     for key, (name, shape) in enumerate(shapes.items()):
