@@ -17,6 +17,7 @@ from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import ModelSource, read_model
 from fixtensor.runtime.loading.stored_model import StoredModel
 from fixtensor.runtime.planning.feeds import converted_feeds
+from fixtensor.runtime.planning.losses import warn_of
 from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.rewrites.fusion import Fuse, Fused, fused
@@ -46,6 +47,7 @@ class Session:
             self._plan = Plan(graph, self._dtype)
         self._output_names = [output.name for output in self._plan.outputs]
         warn_of_unpromised(self._plan, self._arithmetic)
+        warn_of(self._plan.losses, format_of(self._dtype))
 
     @property
     def dtype(self) -> type[Fixed]:
@@ -90,9 +92,12 @@ class Session:
         if inner:
             self._check_intermediates(inner)
         with using(self._arithmetic):
-            inputs = converted_feeds(input_feed, self._plan.inputs, self._dtype)
+            inputs = self._converted(input_feed)
             values = self._plan.run_keeping(inputs, inner) if inner else self._plan.run(inputs)
         return [values[name] for name in names]
+
+    def _converted(self, feed: Mapping[str, Any]) -> dict[str, Value]:
+        return converted_feeds(feed, self._plan.inputs, self._dtype, self._plan.input_watch)
 
     def _check_intermediates(self, names: frozenset[str]) -> None:
         makers = {name: step for step in self._plan.steps for name in step.targets}
@@ -122,13 +127,13 @@ class Session:
     def trace(self, input_feed: Mapping[str, Any]) -> Trace:
         """Run, and keep every node's inputs, outputs and hints."""
         with using(self._arithmetic):
-            inputs = converted_feeds(input_feed, self._plan.inputs, self._dtype)
+            inputs = self._converted(input_feed)
             return traced_run(self._plan, inputs)
 
     def explain(self, input_feed: Mapping[str, Any]) -> str:
         """Run, and return the integer program that the run went through, as text for people."""
         with using(self._arithmetic):
-            inputs = converted_feeds(input_feed, self._plan.inputs, self._dtype)
+            inputs = self._converted(input_feed)
             return "\n".join(map(str, self._plan.stages(inputs)))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -38,7 +38,10 @@ from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["tree_ensemble", "tree_ensemble_classifier", "tree_ensemble_regressor"]
 
-_RECIPE = f"thresholds are rounded as inputs are; s = the exact aggregate of votes; {TRANSFORMED}"
+_RECIPE = (
+    "thresholds are rounded as inputs are, but never onto another whole number; "
+    f"s = the exact aggregate of votes; {TRANSFORMED}"
+)
 
 # In the order of TreeEnsemble's codes.
 _AGGREGATES: dict[str, Aggregate] = {"AVERAGE": "sum", "SUM": "sum", "MIN": "min", "MAX": "max"}

@@ -26,7 +26,7 @@ _FEW_ROWS = 8
 def converted(session: Runnable, feed: Feed) -> dict[str, Value]:
     """A feed as the session computes with it."""
     with arithmetic(session.arithmetic):
-        return converted_feeds(feed, session.get_inputs(), session.dtype)
+        return converted_feeds(feed, session.get_inputs(), session.dtype, session._plan.input_watch)
 
 
 class Batches:
@@ -118,7 +118,8 @@ class Batches:
     def _width_if_cut(self, names: Sequence[str]) -> int | None:
         with located("row 0"), arithmetic(self._session.arithmetic):
             try:
-                one_row = converted(self._session, self._cut(names, range(1)))
+                session, row = self._session, self._cut(names, range(1))
+                one_row = converted_feeds(row, session.get_inputs(), session.dtype)
             except InvalidValueError:  # another axis may have to be as long as the first
                 return None
             return row_width(self._session._plan, one_row, names)

@@ -8,14 +8,17 @@ import numpy as np
 
 from fixtensor.fixedpoint.errors import FixtensorError, located
 from fixtensor.fixedpoint.mantissas.conversion import is_float
+from fixtensor.fixedpoint.mapping import release_pages
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.support.arguments import dtype_of
 from fixtensor.runtime.graph import Graph
+from fixtensor.runtime.planning.losses import Loss, loss_of
 from fixtensor.runtime.planning.planned_node import PlannedNode, Value, moved_inputs
+from fixtensor.runtime.planning.value_types import ValueTypes
 from fixtensor.tensor.elements.floating import float_element
 from fixtensor.tensor.operands import data, model_weights
 from fixtensor.tensor.tensor import Tensor
@@ -38,14 +41,21 @@ class Constants:
     """
 
     def __init__(
-        self, graph: Graph, fixed: type[Fixed], floats: Collection[str], outer: Constants | None
+        self,
+        graph: Graph,
+        fixed: type[Fixed],
+        types: ValueTypes,
+        floats: Collection[str],
+        outer: Constants | None,
     ) -> None:
-        self._names, self._fixed, self._outer = graph.own_names, fixed, outer
+        self._names, self._fixed, self._outer, self.types = graph.own_names, fixed, outer, types
+        self._losses: dict[str, Loss | None] = {}
         self.in_file: dict[str, Array] = graph.visible_constants(outer.in_file if outer else {})
         self._arrays = {name: x for name, x in graph.constants.items() if name not in floats}
         self._parameters: dict[str, Exact] = {}
         self.converted: dict[str, Value] = {}
-        self.computed: dict[str, Value] = {
+        self.computed: dict[str, Value] = {}
+        self.unrounded: dict[str, Value] = {
             name: Tensor(array, float_element(array.dtype, True))
             for name, array in graph.constants.items()
             if name in floats
@@ -56,16 +66,26 @@ class Constants:
 
     def __contains__(self, name: str) -> bool:
         owner = self._owner(name)
-        return name in owner._arrays or name in owner.computed
+        return name in owner._arrays or name in owner.computed or name in owner.unrounded
 
     def __getitem__(self, name: str) -> Value:
         owner = self._owner(name)
         if name in owner.computed:
             return owner.computed[name]
+        if name in owner.unrounded:
+            return owner.unrounded[name]
         if name not in owner.converted:
             with located(f"constant {name!r}"):
                 owner.converted[name] = model_weights(owner._arrays[name], self._fixed)
         return owner.converted[name]
+
+    def loss(self, name: str) -> Loss | None:
+        """What rounding has done to a constant that is used as data."""
+        owner, floats = self._owner(name), self._floats(name)
+        if name not in owner._losses and name in owner.converted and floats is not None:
+            owner._losses[name] = loss_of(f"constant {name!r}", floats, format_of(self._fixed))
+            release_pages(floats)
+        return owner._losses.get(name)
 
     def _floats(self, name: str) -> Array | None:
         array = self._owner(name)._arrays.get(name)

@@ -1,9 +1,9 @@
 """Checks a run's inputs against what the model declares, and converts them."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,16 +21,24 @@ from fixtensor.fixedpoint.mantissas.conversion import to_mantissas
 from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES, nearest_floats
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import Fixed, format_of
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.graph import ValueInfo
+from fixtensor.runtime.planning.losses import InputWatch
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.elements.base import AnyElement
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import Tensor, without_tensors, wrap
 
+# Is shown the numbers that were given, and what they have become.
+Seen: TypeAlias = Callable[[Array, Integers], None]
+
 
 def converted_feeds(
-    feeds: Mapping[str, Any], declared: Sequence[ValueInfo], fixed: type[Fixed]
+    feeds: Mapping[str, Any],
+    declared: Sequence[ValueInfo],
+    fixed: type[Fixed],
+    watch: InputWatch | None = None,
 ) -> dict[str, Value]:
     if type(feeds) is not dict or list(feeds) != [info.name for info in declared]:
         _check_names(feeds, declared)
@@ -38,7 +46,8 @@ def converted_feeds(
     symbols: dict[str, tuple[int, str]] = {}
     for info in declared:
         try:
-            values[info.name] = value = _converted(feeds.get(info.name), info.type, fixed)
+            seen = watch and partial(watch, info.name)
+            values[info.name] = value = _converted(feeds.get(info.name), info.type, fixed, seen)
             if isinstance(value, Tensor) and info.shape not in (None, list(value.shape)):
                 _check_shape(value.shape, info.shape or [])
                 _check_symbols(value.shape, info, symbols)
@@ -76,25 +85,26 @@ def _check_names(feeds: Mapping[str, Any], declared: Sequence[ValueInfo]) -> Non
         )
 
 
-def _converted(value: Any, type_name: str, fixed: type[Fixed]) -> Value:
+def _converted(value: Any, type_name: str, fixed: type[Fixed], seen: Seen | None) -> Value:
     kind, inner = _outermost(type_name)
     if kind == "optional":
-        return None if value is None else _converted(value, inner, fixed)
+        return None if value is None else _converted(value, inner, fixed, seen)
     if kind == "seq":
         if not isinstance(value, list | tuple):
             raise InvalidTypeError(f"expected a list for {type_name}, not {type(value).__name__}")
-        return [_converted(item, inner, fixed) for item in value]
+        return [_converted(item, inner, fixed, seen) for item in value]
     if kind == "map":
         if not isinstance(value, Mapping):
             raise InvalidTypeError(f"expected a dict for {type_name}, not {type(value).__name__}")
         return {
-            key: _converted(item, inner.partition(",")[2], fixed) for key, item in value.items()
+            key: _converted(item, inner.partition(",")[2], fixed, seen)
+            for key, item in value.items()
         }
     if (wanted := declared_element(type_name, fixed)) is None:
         raise InvalidTypeError("the model declares no tensor type for it; export the model again")
     if not isinstance(value, Tensor):
         if inner in FLOAT_TYPES:
-            return wrap(wanted, _mantissas(value, FLOAT_TYPES[inner], format_of(fixed)))
+            return wrap(wanted, _mantissas(value, FLOAT_TYPES[inner], format_of(fixed), seen))
         return Tensor(value, wanted)
     if element(value) is not wanted:
         raise InvalidTypeError(
@@ -103,7 +113,7 @@ def _converted(value: Any, type_name: str, fixed: type[Fixed]) -> Value:
     return value
 
 
-def _mantissas(given: Any, declared: Any, fmt: Format) -> Integers:
+def _mantissas(given: Any, declared: Any, fmt: Format, seen: Seen | None) -> Integers:
     values, arithmetic = as_array(without_tensors(given)), current_arithmetic()
     if arithmetic.inputs == "declared" and values.dtype != declared:
         floats = nearest_floats(values, declared)
@@ -113,7 +123,10 @@ def _mantissas(given: Any, declared: Any, fmt: Format) -> Integers:
                 "or set the arithmetic's inputs to direct"
             )
         values = floats
-    return to_mantissas(values, fmt, arithmetic, declared=declared)
+    mantissas = to_mantissas(values, fmt, arithmetic, declared=declared)
+    if seen:
+        seen(values, mantissas)
+    return mantissas
 
 
 def _check_shape(shape: tuple[int, ...], declared: list[int | str | None]) -> None:

@@ -13,15 +13,15 @@ from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, located
-from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import DType
-from fixtensor.ops.registry import Operator
 from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.planning.constants import Constants
 from fixtensor.runtime.planning.discards import with_discards
 from fixtensor.runtime.planning.feeds import declared_element
 from fixtensor.runtime.planning.index_arithmetic import is_index_float, with_index_floats
 from fixtensor.runtime.planning.intermediates import WATCHER, Watcher, keeping, watched
+from fixtensor.runtime.planning.losses import InputWatch, Loss, constant_losses, with_zeros_named
 from fixtensor.runtime.planning.planned_node import (
     Observer,
     Partial,
@@ -46,24 +46,25 @@ class Plan:
     """Built and run in the current arithmetic. A run changes nothing, so threads can share it.
 
     `constants` holds the file's numbers that are used as data, in the format. A subgraph is given
-    the plan of the graph around it. `floats` are the values that are index arithmetic.
+    the constants of the graph around it. `floats` are the values that are index arithmetic, and
+    `losses` the constants to warn of.
     """
 
-    def __init__(self, graph: Graph, fixed: type[Fixed], outer: Plan | None = None) -> None:
+    def __init__(self, graph: Graph, fixed: type[Fixed], outer: Constants | None = None) -> None:
         self.inputs, self.outputs, self.fixed = graph.inputs, graph.outputs, fixed
-        self._types: ValueTypes = ValueTypes(graph, outer._types if outer else None)
+        types = ValueTypes(graph, outer.types if outer else None)
         self.floats: dict[str, DType] = {}
         is_orion = current_arithmetic().recipes == "orion"  # it has no floats, and panics at once
         if not is_orion:
-            graph, self.floats = with_index_floats(graph, self._types)
-        known = Constants(graph, fixed, self.floats, outer._known if outer else None)
-        self._known: Constants = known
+            graph, self.floats = with_index_floats(graph, types)
+        known = Constants(graph, fixed, types, self.floats, outer)
+        self.losses, self.input_watch = set[Loss](), InputWatch(format_of(fixed))
         unrounded, advice = _parameter_sources(graph), fusing_advice(graph, known.in_file)
         self._start: Values = {"": None}
         steps = []
         for node in graph.nodes:
             with located(str(node)):
-                step = self._step(node, advice.get(node.name, ""))
+                step = self._step(node, known, advice.get(node.name, ""))
                 is_given = not node.inputs and node.op_type == "Constant"
                 if is_given or (unrounded.intersection(node.outputs) and known.move(step)):
                     step = replace(step, is_constant=True, given=())
@@ -73,11 +74,13 @@ class Plan:
             steps.append(step)
         self._start.update((o.name, known[o.name]) for o in graph.outputs if o.name in known)
         self.constants = known.converted
-        del self._types, self._known  # they hold the file's own arrays
 
+        losses = {name: loss for name in graph.reads if (loss := known.loss(name))}
+        self.losses |= constant_losses(steps, losses)
+        steps = list(with_zeros_named(steps, losses, format_of(fixed)))
         if not is_orion:
             steps = with_discards(steps, [output.name for output in self.outputs])
-        self.steps = list(self._finished(steps))
+        self.steps = list(self._finished(steps, known.converted | known.unrounded))
         varying = [step for step in self.steps if not step.is_constant]
         needed = {key for step in varying for key in step.sources}
         for name in known.computed.keys() - needed - {output.name for output in self.outputs}:
@@ -85,9 +88,9 @@ class Plan:
         self._stages = Stages(varying, self._start)
         self._keeping: dict[frozenset[str], Stages] = {}
 
-    def _step(self, node: Node, advice: str) -> PlannedNode:
-        operator, known = operator_of(node), self._known
-        function, keywords = operator.bound(current_arithmetic()), self._keywords(node, operator)
+    def _step(self, node: Node, known: Constants, advice: str) -> PlannedNode:
+        operator = operator_of(node)
+        function, keywords = operator.bound(current_arithmetic()), self._keywords(node, known.types)
         found = {i: known.parameter(name) for i, name in parameter_inputs(node).items()}
         parameters = {position: value for position, value in found.items() if value is not None}
         if not node.subgraphs:
@@ -95,7 +98,9 @@ class Plan:
         subgraphs, taken = {}, list[str]()
         for key, graph in node.subgraphs.items():
             names = tuple(name for name in graph.outer_names if name not in known)
-            subgraphs[key] = functools.partial(Body, Plan(graph, self.fixed, self), names)
+            plan = Plan(graph, self.fixed, known)
+            subgraphs[key] = functools.partial(Body, plan, names)
+            self.losses |= plan.losses
             taken += names
         outer = tuple(dict.fromkeys(taken))
         node = replace(node, inputs=node.inputs + outer)
@@ -103,10 +108,11 @@ class Plan:
             node, operator, function, keywords, parameters, subgraphs=subgraphs, outer_names=outer
         )
 
-    def _keywords(self, node: Node, operator: Operator) -> dict[str, Any]:
+    def _keywords(self, node: Node, types: ValueTypes) -> dict[str, Any]:
+        operator = operator_of(node)
         supplied = {"outputs": len(node.outputs), "fixed": self.fixed}
-        for name in self._types.floats.keys() & node.inputs[:1]:
-            supplied["declared"] = self._types.floats[name]
+        for name in types.floats.keys() & node.inputs[:1]:
+            supplied["declared"] = types.floats[name]
         for name in self.floats.keys() & node.outputs:
             supplied["fixed"] = float_element(self.floats[name], True)
         wanted = operator.signature.parameters
@@ -127,7 +133,9 @@ class Plan:
                 self._start[key] = known[name]
         return not step.subgraphs and all(key in self._start for key in keys)
 
-    def _finished(self, steps: list[PlannedNode]) -> Iterator[PlannedNode]:
+    def _finished(
+        self, steps: list[PlannedNode], constants: Mapping[str, Value]
+    ) -> Iterator[PlannedNode]:
         """Fill in what depends on later steps."""
         kept = {"", *(output.name for output in self.outputs)}
         last_use = {name: step for step in steps for name in step.node.outputs + step.node.inputs}
@@ -136,12 +144,9 @@ class Plan:
             frees = tuple(name for name in names if name not in kept and last_use[name] is step)
             given = None
             if step.given is not None:
-                given = tuple(
-                    (self._start if name in self.floats else self.constants).get(name)
-                    for name in step.node.outputs
-                )
+                given = tuple(map(constants.get, step.node.outputs))
                 for name in step.node.inputs:
-                    self._start.setdefault(name, self.constants.get(name))
+                    self._start.setdefault(name, constants.get(name))
             yield replace(step, frees=frees, given=given)
 
     def run(

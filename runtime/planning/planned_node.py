@@ -79,6 +79,8 @@ class PlannedNode:
     outer_names: tuple[str, ...] = ()
     advice: str = ""
     """What else might mend an arithmetic error here."""
+    zero_advice: str = ""
+    """And what might mend a division by zero."""
 
     @cached_property
     def sources(self) -> tuple[Hashable, ...]:
@@ -91,6 +93,15 @@ class PlannedNode:
     @cached_property
     def targets(self) -> tuple[str, ...]:
         return tuple(filter(None, self.node.outputs))
+
+    @property
+    def data_inputs(self) -> list[str]:
+        return [name for i, name in enumerate(self.node.inputs) if i not in self.parameters]
+
+    def advice_for(self, error: Exception) -> str:
+        zero_advice = self.zero_advice if isinstance(error, ZeroDivisionError) else ""
+        advice = self.advice if isinstance(error, ArithmeticError) else ""
+        return "; ".join(filter(None, (zero_advice, advice)))
 
     def keep(self, results: Sequence[Value], values: Values) -> None:
         """Store its results, and drop what no later node needs."""
@@ -134,13 +145,13 @@ Observer: TypeAlias = Callable[[PlannedNode, Sequence[Value]], tuple[Value, ...]
 
 def blamed(error: Exception, origin: PlannedNode) -> Exception:
     """Have an error that a later node raises come out with the name of the one where it arose."""
-    vars(error)["_origin"] = str(origin.node), origin.advice
+    vars(error)["_origin"] = str(origin.node), origin.advice_for(error)
     return error
 
 
 def origin_of(error: Exception, node: PlannedNode) -> tuple[str, str]:
     """The node to name for an error that this one raised, and its advice. It can be asked once."""
-    place, advice = vars(error).pop("_origin", (str(node.node), node.advice))
+    place, advice = vars(error).pop("_origin", (str(node.node), node.advice_for(error)))
     return place, advice
 
 
@@ -153,7 +164,7 @@ def run_nodes(
             results = observer(node, [values[key] for key in node.sources])
         except FixtensorError as error:
             place, advice = origin_of(error, node)
-            if advice and isinstance(error, ArithmeticError):
+            if advice:
                 error.args = (f"{error}; {advice}",)
             error.locate(place)
             raise

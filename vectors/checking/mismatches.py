@@ -13,6 +13,7 @@ from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.operands import element
+from fixtensor.vectors.folder.corrections import NOTHING, Corrected
 from fixtensor.vectors.folder.encoding import as_tensor
 
 
@@ -77,15 +78,22 @@ def in_named(
 
 
 def in_traces(
-    stored: Iterable[NodeTrace], computed: Sequence[NodeTrace]
+    stored: Iterable[NodeTrace], computed: Sequence[NodeTrace], corrected: Corrected = NOTHING
 ) -> tuple[list[str], list[str]]:
     """The first difference in values and the first in hints, if any, of each stored node.
 
     These may be only some of the model's. In running order they take one pass through `computed`.
+    A node may differ if a rule for it has been `corrected`, or if an input differs for that reason.
     """
     in_values, in_hints, later = list[str](), list[str](), iter(computed)
+    unsettled = set(corrected.reached)
     for node in stored:
         other = _named(node.name, later) or _named(node.name, later := iter(computed))
+        is_excused = corrected.sources & node.outputs.keys() or unsettled & node.inputs.keys()
+        if other and unsettled and not any(in_named("output", node.outputs, other.outputs)):
+            unsettled -= node.outputs.keys()
+        if other and is_excused:
+            continue
         in_values += islice(_in_node(node, other), 1)
         other = other or replace(node, hints=(), inner_hints={})
         in_hints += islice(chain(_in_hints(node, other), _in_inner_hints(node, other)), 1)

@@ -12,12 +12,18 @@ from fixtensor.runtime.session import Session
 from fixtensor.vectors.case import ERROR_REASONS, Case, MismatchError, reason_for
 from fixtensor.vectors.checking import mismatches
 from fixtensor.vectors.folder.checksums import check_checksums
+from fixtensor.vectors.folder.corrections import NOTHING, REVISION, Corrected, corrected_values
 from fixtensor.vectors.folder.encoding import encode_parameter, member
 from fixtensor.vectors.folder.manifest import MANIFEST
 from fixtensor.vectors.folder.parameters import exact_parameters, quantised_parameters
 from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
 from fixtensor.vectors.hashing.runs import HashedRuns
 from fixtensor.vectors.runs import lazy_trace, named_outputs
+
+_OUTDATED = (
+    "if an earlier release wrote this folder, the result may have been corrected since: "
+    "see docs/upgrading.md"
+)
 
 
 def verify(
@@ -33,9 +39,16 @@ def verify(
     """
     with portable_build(not fast):
         stored = VectorFolder(folder)
-        _forbid(_in_parameters(stored))
+        is_current = stored.manifest.revision >= REVISION
+        corrected = NOTHING if is_current else corrected_values(stored.session)
+        _forbid(_in_parameters(stored, corrected))
         for case in streamed_cases(stored):
-            check_case(stored.session, case)
+            try:
+                check_case(stored.session, case, corrected)
+            except MismatchError as error:
+                if corrected.sources or (case.reject == "domain" and not is_current):
+                    error.args = (f"{error}; {_OUTDATED}",)
+                raise
             if progress:
                 progress(1)
         check_cut(stored)
@@ -58,12 +71,12 @@ def _forbid(found: Iterator[str]) -> None:
         raise MismatchError(difference)
 
 
-def _in_parameters(stored: VectorFolder) -> Iterator[str]:
+def _in_parameters(stored: VectorFolder, corrected: Corrected) -> Iterator[str]:
     # Which constants a plan keeps may change between releases; the checksums cover any others.
     quantised, exact = quantised_parameters(stored.session), exact_parameters(stored.session)
     for name, value, fraction in stored.stored_parameters():
         place = f"parameter {name!r}"
-        if fraction is None and name in quantised:
+        if fraction is None and name in quantised and name not in corrected.reached:
             yield from mismatches.in_values(place, value, quantised[name])
         elif fraction is not None and name in exact:
             for key, computed in encode_parameter(name, exact[name])["exact"].items():
@@ -71,13 +84,16 @@ def _in_parameters(stored: VectorFolder) -> Iterator[str]:
                 yield from mismatches.in_arrays(f"the {key} of {place}", a, b)
 
 
-def check_case(session: Session, case: Case) -> None:
-    """Raise a MismatchError unless the case deserves its verdict."""
+def check_case(session: Session, case: Case, corrected: Corrected = NOTHING) -> None:
+    """Raise a MismatchError unless the case deserves its verdict.
+
+    Its trace may differ where it is older than a rule that has been `corrected`.
+    """
     with located(f"case {case.id!r}"):
         if case.outputs is None and case.reject not in ERROR_REASONS:
             raise InvalidValueError("it has no outputs")
         try:
-            in_values, in_hints = _recompute(session, case)
+            in_values, in_hints = _recompute(session, case, NOTHING if case.reject else corrected)
         except FixtensorError as error:
             if not isinstance(error, ArithmeticError):
                 raise
@@ -92,11 +108,15 @@ def check_case(session: Session, case: Case) -> None:
             raise MismatchError(f"it should be rejected, but every {case.reject} is right")
 
 
-def _recompute(session: Session, case: Case) -> tuple[Iterator[str], Iterator[str]]:
+def _recompute(
+    session: Session, case: Case, corrected: Corrected
+) -> tuple[Iterator[str], Iterator[str]]:
     """The differences in the case's values, and those in its hints."""
     outputs = named_outputs(session, case.inputs)
     in_outputs = mismatches.in_named("output", case.outputs or {}, outputs)
     if case.trace is None:
         return in_outputs, iter(())
-    in_nodes, in_hints = mismatches.in_traces(case.trace, lazy_trace(session, case.inputs))
+    in_nodes, in_hints = mismatches.in_traces(
+        case.trace, lazy_trace(session, case.inputs), corrected
+    )
     return itertools.chain(in_nodes, in_outputs), iter(in_hints)

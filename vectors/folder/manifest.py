@@ -67,6 +67,8 @@ class Manifest:
     has_parameters: bool = True
     node: NodeHashes | None = None
     """Set if the model is one node, cut out of a larger one."""
+    revision: int = 0
+    """Set if the model meets a corrected rule: how many rounds of corrections the values have."""
 
     def encode(self) -> Json:
         field = self.field and {"name": self.field.name, "prime": str(self.field.prime)}
@@ -82,6 +84,7 @@ class Manifest:
             "model": {"sha256": self.model_sha256, **weights},
             **({} if self.has_parameters else {"parameters": False}),
             **({"node": self.node._asdict()} if self.node else {}),
+            **({"revision": self.revision} if self.revision else {}),
             "cases": self.cases,
         }
 
@@ -104,6 +107,7 @@ class Manifest:
             known_patterns(optional(document, "patterns", list)),
             optional(document, "parameters", bool) is not False,
             None if node is None else NodeHashes.decode(node),
+            optional(document, "revision", int) or 0,
         )
 
 

@@ -16,6 +16,7 @@ from fixtensor.runtime.session import Session, model_of
 from fixtensor.vectors.case import Case
 from fixtensor.vectors.folder import manifest
 from fixtensor.vectors.folder.checksums import inside, sha256_of, write_checksums
+from fixtensor.vectors.folder.corrections import REVISION, corrected_values
 from fixtensor.vectors.folder.encoding import encode_case, encode_parameter
 from fixtensor.vectors.folder.json_lines import write_line
 from fixtensor.vectors.folder.manifest import Manifest, NodeHashes, PrimeField, is_vector_folder
@@ -98,8 +99,16 @@ def writing(
             writer = FolderWriter(session, stage, file)
             yield writer
         settings = format_of(session.dtype), session.arithmetic, bool(session.fuse), field
+        revision = REVISION if corrected_values(session).sources else 0
         document = Manifest(
-            *settings, *hashes, writer.count, comment, session.patterns, bool(parameters), node
+            *settings,
+            *hashes,
+            writer.count,
+            comment,
+            session.patterns,
+            bool(parameters),
+            node,
+            revision,
         ).encode()
         with _new_text_file(stage / manifest.MANIFEST) as file:
             file.write(json.dumps(document, indent=2) + "\n")

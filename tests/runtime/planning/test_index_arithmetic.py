@@ -125,7 +125,9 @@ def test_a_subgraph_takes_shapes_and_constants_from_around_it():
 
 
 def test_users_see_index_arithmetic_in_the_format(tmp_path):
-    session = ft.Session(of_size("k = Mul(n, c)  f = Floor(k)  y = Cast<to = 7>(f)", c=f32(0.7)))
+    body = """a = Constant<value_float = 0.7>()  c = Abs(b)  d = Mul(a, c)
+        k = Mul(n, d)  f = Floor(k)  y = Cast<to = 7>(f)"""
+    session = ft.Session(of_size(body, b=f32(-1)))
     feed, seven = {"x": np.zeros(10)}, ft.Tensor(7, ft.FP16x16)
     assert session.run(["k"], feed)[0].identical(seven)
     assert session.trace(feed).nodes[-1].inputs["f"].identical(seven)

@@ -1,0 +1,191 @@
+"""Warns of constants and inputs that lose much to rounding, and names a format that would do.
+
+The figures are measured in floats. They decide what is said, and no bit of a result.
+"""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.errors import FixtensorWarning
+from fixtensor.fixedpoint.formats import WIDEST, Format
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.rationals.floats import nearest_float
+from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
+from fixtensor.fixedpoint.shapes import Array
+from fixtensor.ops.registry import EXACT
+from fixtensor.runtime.planning.planned_node import PlannedNode, moved_inputs
+
+# Shares of the Euclidean norm: the most that gets no warning, and the most in the advised format.
+_TOLERATED, _ADVISED = 0.01, 2.0**-12
+# A value of more bits than this loses less than is tolerated, however it is rounded.
+_SAFE_BITS = 7
+_CHANCE = 1e-3
+_FIRST_ELEMENTS, _FIRST_ROWS, _MOST_NAMED = 4096, 16, 5
+
+_DIRECTED: dict[str, Callable[[Array], Array]] = {"floor": np.floor, "trunc": np.trunc}
+
+
+@dataclass(frozen=True)
+class Loss:
+    subject: str
+    share: float
+    frac_bits: int
+    """The fewest that would do."""
+    has_zeros: bool
+    """Whether a number that is not zero has become it."""
+
+    @property
+    def is_notable(self) -> bool:
+        return self.share > _TOLERATED
+
+    @property
+    def is_total(self) -> bool:
+        return self.share == 1
+
+
+def _rounded(floats: Array) -> Array:
+    return _DIRECTED.get(current_arithmetic().conversion, np.rint)(floats)
+
+
+def _share(floats: Array, frac_bits: int) -> float:
+    scaled = np.ldexp(floats, frac_bits)
+    errors = _rounded(scaled) - scaled
+    peak = np.abs(scaled).max()  # so that no square underflows
+    return float(np.linalg.norm(errors / peak) / np.linalg.norm(scaled / peak))
+
+
+def _floats(values: Array) -> Array:
+    if values.dtype.kind in "fiu":
+        return values
+    nearest = [nearest_float(exact_number(value), np.float64) for value in values.ravel()]
+    return np.reshape(nearest, values.shape)
+
+
+def _at_risk(values: Array, fmt: Format) -> Array:
+    """Zeros lose nothing, and nor do masks."""
+    with np.errstate(invalid="ignore"):
+        floats = _floats(as_array(values)).astype(np.float64).ravel()
+    limit = 2.0 ** (fmt.magnitude_bits - fmt.frac_bits)
+    return floats[(floats != 0) & (np.abs(floats) < limit)]
+
+
+def loss_of(subject: str, values: Array, fmt: Format) -> Loss | None:
+    """None if there is nothing to say. A large array is judged by its start, if that is sound."""
+    floats = _at_risk(values.flat[:_FIRST_ELEMENTS], fmt)
+    if values.size > _FIRST_ELEMENTS:
+        if floats.size and _share(floats, fmt.frac_bits) <= _TOLERATED / 2:
+            return None
+        floats = _at_risk(values, fmt)
+    if not floats.size:
+        return None
+    share, smallest = _share(floats, fmt.frac_bits), np.abs(floats).min()
+    has_zeros = not _rounded(np.ldexp(floats, fmt.frac_bits)).all()
+    if share <= _TOLERATED and not has_zeros:
+        return None
+    # Rounding moves a value by less than a unit.
+    typical = np.abs(floats).mean() if share > _TOLERATED else smallest
+    return Loss(subject, share, int(np.ceil(-np.log2(typical) - np.log2(_ADVISED))), has_zeros)
+
+
+def remedy(losses: Sequence[Loss], fmt: Format) -> str:
+    """More fraction bits, and the range as it is."""
+    frac_bits = max(loss.frac_bits for loss in losses)
+    magnitude_bits = fmt.magnitude_bits - fmt.frac_bits + frac_bits
+    it = "it" if len(losses) == 1 else "them"
+    if magnitude_bits > WIDEST:
+        return f"no format of this range would hold {it}, so scale {it}"
+    return f"{Format(frac_bits, magnitude_bits).name} would hold {it}"
+
+
+def warn_of(losses: Iterable[Loss], fmt: Format) -> None:
+    """Give one warning, which names the worst."""
+    worst = sorted(losses, key=lambda loss: (-loss.share, loss.subject))
+    if not worst:
+        return
+    named = [f"{loss.subject} loses {loss.share:.0%}" for loss in worst[:_MOST_NAMED]]
+    others = f" (and {len(worst) - len(named)} more)" if len(worst) > len(named) else ""
+    warnings.warn(
+        f"{', '.join(named)}{others} to rounding in {fmt.name}; {remedy(worst, fmt)}",
+        FixtensorWarning,
+        stacklevel=3,
+    )
+
+
+def constant_losses(steps: Iterable[PlannedNode], losses: Mapping[str, Loss]) -> set[Loss]:
+    """Those to warn of. A constant that has become zero, as an epsilon does, moves a sum or a
+    bound by less than a unit, so it counts only where a node may magnify it."""
+    found = {loss for loss in losses.values() if loss.is_notable and not loss.is_total}
+    sources = {name: {loss} for name, loss in losses.items() if loss.is_total}
+    for step in steps:
+        taken = set[Loss]().union(*(sources.get(name, ()) for name in step.data_inputs))
+        if moved_inputs(step.node):
+            sources.update(dict.fromkeys(step.targets, taken))
+        elif step.operator.result != EXACT:
+            found |= taken
+    return found
+
+
+def with_zeros_named(
+    steps: Iterable[PlannedNode], losses: Mapping[str, Loss], fmt: Format
+) -> Iterator[PlannedNode]:
+    """Tell each node of the nearest constant that is zero, or whose zeros reach it one by one."""
+    nearest = {name: (0, loss) for name, loss in losses.items() if loss.has_zeros}
+    for step in steps:
+        found = [nearest[name] for name in step.data_inputs if name in nearest]
+        if not (step.operator.is_elementwise or moved_inputs(step.node)):
+            found = [pair for pair in found if pair[1].is_total]
+        if found:
+            distance, loss = min(found, key=lambda pair: pair[0])
+            nearest.update(dict.fromkeys(step.targets, (distance + 1, loss)))
+            _, loss = found[-1]  # a divisor comes last
+            extent = "is" if loss.is_total else "has elements that are"
+            words = f"{loss.subject} {extent} zero in {fmt.name}, and {remedy([loss], fmt)}"
+            step = replace(step, zero_advice=words)
+        yield step
+
+
+class InputWatch:
+    """Warns once of each input, and of each feature of a table.
+
+    Features are looked at in the first run, and then only in runs of many rows, beside which that
+    costs nothing.
+    """
+
+    def __init__(self, fmt: Format) -> None:
+        self._format = fmt
+        self._seen, self._told = set[str](), set[tuple[str, int | None]]()
+
+    def __call__(self, name: str, values: Array, mantissas: Integers) -> None:
+        is_first = name not in self._seen
+        self._seen.add(name)
+        if mantissas.bits <= _SAFE_BITS + 1:
+            self._judge(name, values, [None])
+        if values.ndim == 2 and values.shape[1] > 1 and (is_first or len(values) >= _FIRST_ROWS):
+            self._judge(name, values, self._faint(values if is_first else values[:_FIRST_ROWS]))
+
+    def _faint(self, rows: Array) -> list[int]:
+        """The features that have no value large enough to be safe, and are not all zero."""
+        peaks = np.fmax.reduce(np.abs(_floats(rows)), axis=0, initial=0)
+        faint = np.flatnonzero((peaks > 0) & (peaks < 2.0 ** (_SAFE_BITS - self._format.frac_bits)))
+        if not faint.size:
+            return []
+        # In a few rows of many features, some lie near zero by chance.
+        usual = peaks[np.isfinite(peaks)].mean(dtype=np.float64)
+        chances = len(peaks) * np.minimum(peaks[faint] / usual, 1) ** len(rows)
+        return list(map(int, faint[chances < _CHANCE] if len(rows) < _FIRST_ROWS else faint))
+
+    def _judge(self, name: str, values: Array, features: Iterable[int | None]) -> None:
+        """None stands for the whole input."""
+        losses = []
+        for feature in features:
+            if self._told.isdisjoint([(name, None), (name, feature)]):
+                subject = ("" if feature is None else f"feature {feature} of ") + f"input {name!r}"
+                part = values if feature is None else values[:, feature]
+                if (loss := loss_of(subject, part, self._format)) and loss.is_notable:
+                    self._told.add((name, feature))
+                    losses.append(loss)
+        warn_of(losses, self._format)

@@ -1,0 +1,55 @@
+"""An older folder verifies if its outputs were right, and otherwise points to the upgrade note."""
+
+import json
+import tarfile
+
+import pytest
+
+import fixtensor as ft
+from release.corrected import ARCHIVE, RIGHT, WRONG
+from support.shared import ROOT
+
+GUIDE = "docs/upgrading.md"
+
+
+@pytest.fixture(autouse=True)
+def _among_the_folders(tmp_path, monkeypatch):
+    with tarfile.open(ARCHIVE) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+
+
+def forge(folder, node):
+    """Change one result in the trace, and drop the checksums."""
+    case = json.loads((folder / "cases.jsonl").read_text())
+    (value,) = case["trace"][node]["outputs"].values()
+    value["raw"][0] = "12345"
+    (folder / "cases.jsonl").write_text(json.dumps(case) + "\n")
+    (folder / "SHA256SUMS").unlink()
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_right_outputs_verify_whatever_is_held_differently(name):
+    assert ft.vectors.verify(name) == 1
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_a_corrected_output_points_to_the_note(name):
+    with pytest.raises(ft.vectors.MismatchError, match=GUIDE):
+        ft.vectors.verify(name)
+    assert (ROOT / GUIDE).exists()
+
+
+def test_a_node_whose_inputs_are_as_they_were_is_still_checked(tmp_path):
+    forge(tmp_path / "right_mask", node=2)
+    with pytest.raises(ft.vectors.MismatchError, match="node 'Add_2', output 'y'"):
+        ft.vectors.verify("right_mask")
+
+
+def test_a_new_folder_is_held_to_every_value(tmp_path):
+    model, case = RIGHT["right_mask"]
+    ft.vectors.export(ft.Session(model), [case], "new", trace=True)
+    forge(tmp_path / "new", node=0)
+    with pytest.raises(ft.vectors.MismatchError, match="node 'Add_0'") as raised:
+        ft.vectors.verify("new")
+    assert GUIDE not in str(raised.value)
