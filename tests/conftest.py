@@ -1,5 +1,6 @@
 import gc
 import os
+import weakref
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -30,12 +31,10 @@ def engine(request):
 def restart(tmp_path, monkeypatch):
     """Start as a new process would, with an empty cache; and again, keeping it, when called."""
     monkeypatch.setenv("FIXTENSOR_CACHE_DIR", str(tmp_path / "cache"))
-    new_engine = jit._engine.__wrapped__
 
     def start_again():
-        engine = new_engine()
-        monkeypatch.setattr(jit, "_engine", lambda: engine)
-        monkeypatch.setattr(jit, "_kernels", {})
+        monkeypatch.setattr(jit, "_kernels", weakref.WeakValueDictionary())
+        monkeypatch.setattr(jit, "_rejected", {})
         forget_traces()
 
     start_again()

@@ -19,7 +19,7 @@ Op = (
     Literal["input", "constant", "narrow", "store", "lookup", "select", "compare"]
     | Literal["add", "sub", "mul", "floordiv", "isqrt", "abs", "min", "max"]
     | Literal["shl", "shr", "and", "or", "xor", "bit_length"]
-    | Literal["estimate_quotient", "estimate_root"]  # only after lowering
+    | Literal["estimate_quotient", "estimate_root", "argument"]  # only after lowering
 )
 RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,

@@ -29,8 +29,8 @@ def wrong_sign_where(is_hit):
 
 
 def misread_where(is_hit):
-    def read(sound, code, *args):
-        value = sound(code, *args)
+    def read(sound, code, *args, **keywords):
+        value = sound(code, *args, **keywords)
         return code.select(is_hit(code, value), code.xor(value, value.type(64)), value)
 
     return "read", read
@@ -76,7 +76,7 @@ def plant(monkeypatch, fault, *, in_every_build=False):
 
     def assembly(source, name):
         with monkeypatch.context() as patch:
-            patch.setattr(Builder, method, lambda *args: faulty(sound, *args))
+            patch.setattr(Builder, method, lambda *args, **kw: faulty(sound, *args, **kw))
             text = emit_soundly(source, name)
         emitted[text] = emit_soundly(source, name)
         return text

@@ -88,6 +88,10 @@ def _emit_row(module: Value, formula: Formula, accesses: Sequence[Access], is_ti
             elif step.op == "lookup":
                 table, storage, size = step.detail
                 value = code.look_up(pointers[count + table], storage, size, args[0], step.width)
+            elif step.op == "argument":
+                table, storage, number = step.detail
+                entry = code.offset(pointers[count + table], WORD(number * storage.itemsize))
+                value = code.read(entry, storage, step.width, is_small=False)
             else:
                 value = code.compute(step, args)
             values.append(code.resize(value, step.width))

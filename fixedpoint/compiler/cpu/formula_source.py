@@ -35,7 +35,9 @@ class FormulaSource:
 
     @property
     def bounds(self) -> list[int]:
-        return [given.high.bit_length() for _, given in sorted(self.plain.inputs.items())]
+        highs = [given.high for _, given in sorted(self.plain.inputs.items())]
+        highs += [max(sign * number, 0) for number in self.lowered.arguments for sign in (1, -1)]
+        return [high.bit_length() for high in highs]
 
     def assembly(self, name: str) -> str:
         from fixtensor.fixedpoint.compiler.cpu.emit import (

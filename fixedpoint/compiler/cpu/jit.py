@@ -9,6 +9,8 @@ import hashlib
 import os
 import threading
 import warnings
+import weakref
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -53,6 +55,8 @@ class Source(Protocol):
 
 @dataclass(frozen=True)
 class Kernel:
+    """Its code stays in memory for as long as something holds it, or its `call`."""
+
     name: str
     target: Target
     code: bytes
@@ -62,7 +66,10 @@ class Kernel:
     verdict: Verdict
 
 
-_kernels: dict[str, Kernel] = {}
+_kernels = weakref.WeakValueDictionary[str, Kernel]()
+_recent = deque[Kernel](maxlen=256)  # which need not be loaded again, though nothing holds them
+_rejected: dict[str, Kernel] = {}
+_idle_engines: list[Any] = []
 _lock = threading.Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -81,6 +88,8 @@ def checked_kernel(source: Source, *, is_tuned_only: bool = False) -> Kernel | N
             kernel = _kernel(source, target)
             if not kernel.verdict.failure and not kernel.verdict.covers(source.bounds):
                 _check(kernel, source)
+            if kernel.verdict.failure:
+                _rejected[kernel.name] = kernel
         if not kernel.verdict.failure:
             return kernel if kernel.verdict.covers(source.bounds) else None
     return None
@@ -88,7 +97,7 @@ def checked_kernel(source: Source, *, is_tuned_only: bool = False) -> Kernel | N
 
 def rejected_kernels() -> list[Kernel]:
     """Those that this process has wanted, and may not use."""
-    return [kernel for kernel in list(_kernels.values()) if kernel.verdict.failure]
+    return list(_rejected.values())
 
 
 def toolchain(target: Target) -> str:
@@ -99,16 +108,20 @@ def toolchain(target: Target) -> str:
 def _kernel(source: Source, target: Target) -> Kernel:
     described = _own_code(), toolchain(target), target, object.__basicsize__, source.description
     name = "kernel_" + hashlib.sha256(repr(described).encode()).hexdigest()[:40]
-    if name not in _kernels:
+    if (kernel := _kernels.get(name)) is None:
         code, verdict = read_cached(name) or (
             machine_code(source.assembly(name), target),
             Verdict(),
         )
         arrays = [ctypes.py_object] * source.array_count
         prototype = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, *arrays)
-        address, for_python = _load(name, code)
-        _kernels[name] = Kernel(name, target, code, prototype(for_python), address, verdict)
-    return _kernels[name]
+        engine = _engine_for(code)
+        call = prototype(engine.get_function_address(name + FOR_PYTHON))
+        weakref.finalize(call, _idle_engines.append, engine)
+        address = engine.get_function_address(name)
+        kernel = _kernels[name] = Kernel(name, target, code, call, address, verdict)
+        _recent.append(kernel)
+    return kernel
 
 
 def _check(kernel: Kernel, source: Source) -> None:
@@ -135,12 +148,14 @@ def _own_code() -> str:
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
-@cache
-def _engine() -> Any:
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), portable_target().machine())
+def _engine_for(code: bytes) -> Any:
+    """Each kernel has its own, since LLVM frees machine code only together with its engine.
 
-
-def _load(name: str, code: bytes) -> list[int]:
-    _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-    _engine().finalize_object()
-    return [_engine().get_function_address(entry) for entry in (name, name + FOR_PYTHON)]
+    Idle ones are closed here, under the lock, so that no fork can find a thread inside LLVM.
+    """
+    while _idle_engines:
+        _idle_engines.pop().close()
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), portable_target().machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine

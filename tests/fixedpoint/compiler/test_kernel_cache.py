@@ -1,9 +1,86 @@
 """Kernels are shared between constants, and do not pile up in memory or on disk."""
 
+import gc
 import os
+from collections import deque
 
-from fixtensor.fixedpoint.compiler.cpu import cache
+import numpy as np
+import pytest
+
+import fixtensor as ft
+from fixtensor import ops
+from fixtensor.fixedpoint.compiler.cpu import cache, jit
 from fixtensor.fixedpoint.compiler.cpu.cache import Verdict, read_cached, write_cached
+from fixtensor.fixedpoint.compiler.settings import forced_engine
+from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers.array import _traced
+from fixtensor.testing import assert_identical
+
+
+def ramp(*shape):
+    return ft.Tensor(np.linspace(-3, 3, np.prod(shape)).reshape(shape), ft.FP16x16)
+
+
+# The numbers of a family bring the same powers of two.
+FAMILIES = {
+    "alpha": (
+        lambda alpha: ops.leaky_relu(ramp(99), alpha=(round(alpha * 2**24) | 1) / 2**24),
+        [0.01, 0.02, 0.1, 0.123, 0.3, 0.45],
+    ),
+    "mean": (lambda n: ops.reduce_mean(ramp(3, n), axes=[1]), [99, 100, 102, 384, 385, 1000]),
+    "length": (
+        lambda n: ops.layer_normalization(ramp(3, n), ramp(n), ramp(n)),
+        [385, 387, 391, 401, 411],
+    ),
+    "size": (
+        lambda n: ops.resize(ramp(1, 2, 11), sizes=[1, 2, n], mode="linear"),
+        [37, 39, 41, 45, 47],
+    ),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_new_number_compiles_nothing(family, restart):
+    compute, (first, *others) = FAMILIES[family]
+    compute(first)
+    assert (kernels := set(jit._kernels))
+    for number in others:
+        with forced_engine("interpreted"):
+            expected = compute(number)
+        assert_identical(compute(number), expected)
+        assert set(jit._kernels) == kernels
+
+
+@fused
+def scaled(x, top, bottom):
+    return (x * top + top // 3) // bottom
+
+
+@pytest.mark.parametrize("bits", [10, 30, 62, 100])
+def test_numbers_on_both_sides_of_each_width(bits, restart):
+    values = [0, 1, -1, 2**bits - 1, 1 - 2**bits, 2 ** (bits - 1) + 12345 % 2 ** (bits - 1)]
+    edges = [
+        2 ** (width - bits) + near for width in (31, 63, 127) if width > bits for near in (-3, 3)
+    ]
+    for top in [*edges, *(-edge for edge in edges)]:
+        for bottom in (5, 1000003):
+            expected = [(x * top + top // 3) // bottom for x in values]
+            assert scaled(Integers.of(values), top, bottom).objects().tolist() == expected
+
+
+def test_code_is_freed_once_nothing_holds_it(restart, monkeypatch):
+    engines, load, x = [], jit._engine_for, Integers.of([3, -4])
+    monkeypatch.setattr(jit, "_engine_for", lambda code: engines.append(load(code)) or engines[-1])
+    monkeypatch.setattr(jit, "_recent", deque(maxlen=0))
+    x + x, x * x
+    held = list(jit._kernels.values())[1].call
+    _traced.cache_clear()
+    gc.collect()
+    x - x
+    assert [engine.closed for engine in engines] == [True, False, False]
+    del held
+    assert (x + x).objects().tolist() == [6, -8]
+    assert [engine.closed for engine in engines] == [True, True, False, False]
 
 
 def test_the_folder_keeps_what_was_used_last(tmp_path, monkeypatch):
