@@ -2,9 +2,9 @@
 
     python benchmarks/accuracy.py [MODEL...]
 
-The models are resnet18, minilm, distilgpt2, smollm2, gpt2, flan_t5 and dinov2, from Hugging Face.
-The last five are exported on first use, which needs `pip install ".[export]"`.
-Exits 1 if a figure misses its target.
+The models are resnet18, minilm, minilm_rewritten, distilgpt2, smollm2, gpt2, flan_t5 and dinov2,
+from Hugging Face. The last five are exported on first use, which needs
+`pip install ".[export]"`. Exits 1 if a figure misses its target.
 """
 
 import sys
@@ -113,15 +113,31 @@ def on_sentences(name, feeds, outputs, target, agreement):
     return Figure(name, f"{len(SENTENCES)} sentences", *figures)
 
 
-def minilm():
+def minilm_feeds():
     batches = padded_batches("Xenova/all-MiniLM-L6-v2")
-    feeds = [{**feed, "token_type_ids": 0 * feed["input_ids"]} for feed in batches]
+    return [{**feed, "token_type_ids": 0 * feed["input_ids"]} for feed in batches]
+
+
+def minilm():
+    feeds = minilm_feeds()
     for fuse, target in ((False, 7e-3), (True, 2e-3)):
         name, outputs = (
             f"MiniLM{', fused' * fuse}, hidden states",
             both_outputs(zoo.minilm(), feeds, fuse=fuse),
         )
         yield on_sentences(name, feeds, outputs, target, same_direction)
+
+
+def minilm_rewritten():
+    feeds = minilm_feeds()
+    tools = {
+        "4-bit quantiser": zoo.minilm_in_4_bits,
+        "transformer optimiser": zoo.minilm_optimized_as_bert,
+        "extended optimisation": zoo.minilm_extended,
+    }
+    for tool, path in tools.items():
+        name, outputs = f"MiniLM after the {tool}", both_outputs(path(), feeds)
+        yield on_sentences(name, feeds, outputs, 1e-2, same_direction)
 
 
 def same_direction(pairs):
@@ -204,7 +220,7 @@ def dinov2():
 
 
 def main(names):
-    everything = resnet18, minilm, distilgpt2, smollm2, gpt2, flan_t5, dinov2
+    everything = resnet18, minilm, minilm_rewritten, distilgpt2, smollm2, gpt2, flan_t5, dinov2
     models = {model.__name__: model for model in everything}
     if not models.keys() >= set(names):
         sys.exit(__doc__)

@@ -1,10 +1,12 @@
 """The models that benchmarks run. Pretrained weights come from Hugging Face, by name."""
 
 import functools
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper, numpy_helper
 from safetensors.numpy import load_file
@@ -72,6 +74,32 @@ def resnet18():
 
 def minilm():
     return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+
+
+@saved
+def minilm_in_4_bits():
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(onnx.load(minilm()))
+    quantizer.process()
+    return quantizer.model.model
+
+
+@saved
+def minilm_optimized_as_bert():
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    return optimize_model(str(minilm()), "bert", opt_level=0).model
+
+
+@saved
+def minilm_extended():
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(Path(folder, "extended.onnx"))
+        onnxruntime.InferenceSession(minilm(), options)
+        return onnx.load(options.optimized_model_filepath)
 
 
 @saved

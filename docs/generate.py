@@ -4,11 +4,21 @@ import itertools
 from pathlib import Path
 
 from fixtensor import ops
-from fixtensor.ops.registry import ALL, EXACT, ORION_DOMAIN, ROUNDED_ONCE, Operator, all_operators
+from fixtensor.ops.registry import (
+    ALL,
+    EXACT,
+    MICROSOFT_DOMAIN,
+    ORION_DOMAIN,
+    QONNX_DOMAIN,
+    ROUNDED_ONCE,
+    Operator,
+    all_operators,
+)
 from fixtensor.runtime.loading.coverage import NEWEST_OPSETS
 
 PAGE = Path(__file__).with_name("operators.md")
 MARKER = "<!-- docs/generate.py writes all that follows. -->\n"
+COLUMNS = ("Operator", "Opsets", "In `ft.ops`", "Element types", "Result")
 TITLES = {"": "ai.onnx", ORION_DOMAIN: "Operators that ONNX lacks"}
 
 
@@ -27,15 +37,19 @@ def opsets(definitions: list[Operator]) -> str:
     )
 
 
-def row(definitions: list[Operator]) -> list[str]:
+def row(definitions: list[Operator]) -> dict[str, str]:
     newest = definitions[-1]
     results = {
         d.result if d.result in (EXACT, ROUNDED_ONCE) else "[recipe](#recipes)": 0
         for d in definitions
     }
     types = "all" if newest.types == ALL else ", ".join(newest.types)
-    named = [] if newest.domain == ORION_DOMAIN else [newest.name, opsets(definitions)]
-    return [*named, functions(definitions), types, ", then ".join(results)]
+    cells = {"Element types": types, "Result": ", then ".join(results)}
+    if newest.domain != ORION_DOMAIN:
+        cells |= {"Operator": newest.name, "Opsets": opsets(definitions)}
+    if newest.domain not in (MICROSOFT_DOMAIN, QONNX_DOMAIN):
+        cells["In `ft.ops`"] = functions(definitions)
+    return cells
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
@@ -51,6 +65,8 @@ def recipes() -> str:
         has_changed = len({definition.result for definition in definitions}) > 1
         for definition in definitions:
             name = definition.name + (f" from opset {definition.since}" if has_changed else "")
+            if definition.domain and ("", definition.name) in all_operators():
+                name = f"{definition.domain}.{name}"
             users.setdefault(definition.result, []).append(name)
     rows = [
         [", ".join(dict.fromkeys(names)), f"`{recipe}`"]
@@ -63,9 +79,10 @@ def recipes() -> str:
 def page() -> str:
     sections = []
     for domain, entries in itertools.groupby(all_operators().items(), lambda entry: entry[0][0]):
-        header = ["Operator", "Opsets", "In `ft.ops`", "Element types", "Result"]
         rows = [row(definitions) for _, definitions in entries]
-        sections.append((TITLES.get(domain, domain), table(header[-len(rows[0]) :], rows)))
+        header = [column for column in COLUMNS if column in rows[0]]
+        cells = [[line[column] for column in header] for line in rows]
+        sections.append((TITLES.get(domain, domain), table(header, cells)))
     sections.append(("Recipes", recipes()))
     introduction = PAGE.read_text(encoding="utf-8").partition(MARKER)[0]
     return introduction + MARKER + "".join(f"\n## {title}\n\n{body}" for title, body in sections)

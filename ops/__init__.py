@@ -3,7 +3,8 @@
 import fixtensor.ops.nn.fused
 import fixtensor.ops.variants.ezkl
 import fixtensor.ops.variants.gemm
-import fixtensor.ops.variants.orion  # noqa: F401 (these four only register themselves)
+import fixtensor.ops.variants.orion
+import fixtensor.ops.vendors  # noqa: F401 (these only register themselves)
 from fixtensor.ops.control.flow import *
 from fixtensor.ops.control.sequences import *
 from fixtensor.ops.indexing.gather import *

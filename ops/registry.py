@@ -5,13 +5,15 @@ ONNX's attributes its keywords, so an attribute that became an input needs no se
 The runtime also fills in these keywords, if the function has them:
 
 - `outputs`: how many outputs the node has. With more than one, return a tuple.
+- `is_wanted`: for each of those, whether the node names it.
 - `fixed`: the session's format, which all of ONNX's float types mean.
 - `declared`: the float type that the model gives the first input, if it gives it one.
 """
 
 import functools
 import inspect
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
@@ -35,6 +37,8 @@ EXACT = "exact"
 ROUNDED_ONCE = "rounded once"
 
 ML_DOMAIN = "ai.onnx.ml"
+MICROSOFT_DOMAIN = "com.microsoft"  # ONNX Runtime's own operators
+QONNX_DOMAIN = "qonnx.custom_op.general"
 ORION_DOMAIN = "orion"  # operators that ONNX lacks; no model can name them
 FUSED_DOMAIN = "fixtensor"  # what `fuse` makes of a pattern; no model can name these either
 
@@ -52,6 +56,7 @@ class Options(TypedDict, total=False):
 
     since: int
     domain: str
+    is_extension: bool
     parameters: Parameters
     rows: RowRule
     hints: HintRule
@@ -70,6 +75,8 @@ class Operator:
     since: int = 1
     """The first opset with this meaning; it lasts until the next definition of the name."""
     domain: str = ""
+    is_extension: bool = False
+    """Whether a vendor added it to ONNX's own domain."""
     unrounded: Parameters = ()
     rows: RowRule | None = None
     """Where a batch's rows go. Without a rule, a model that has it is not split by rows."""
@@ -94,6 +101,11 @@ class Operator:
         return self.unrounded(current_arithmetic()) if callable(self.unrounded) else self.unrounded
 
     @property
+    def is_vendors(self) -> bool:
+        """Whether a vendor defines it, so that ONNX has no schema for it."""
+        return self.is_extension or self.domain in (MICROSOFT_DOMAIN, QONNX_DOMAIN)
+
+    @property
     def is_lookup(self) -> bool:
         """Whether a circuit takes it from a table, and so wants none of its inner divisions."""
         return self.hints is lookup
@@ -110,6 +122,13 @@ class Operator:
     @functools.cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
+
+    def roles(self) -> Iterator[inspect.Parameter]:
+        """The parameter that takes each input in turn. That of `*inputs` takes all the rest."""
+        for role in self.signature.parameters.values():
+            if role.kind is role.VAR_POSITIONAL:
+                yield from itertools.repeat(role)
+            yield role
 
     def bound(self, arithmetic: Arithmetic) -> Callable[..., Any]:
         """The function under one arithmetic's recipes."""

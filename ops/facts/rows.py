@@ -124,6 +124,14 @@ def matmul(call: Call) -> int:
     return place
 
 
+def turned_matmul(call: Call) -> int:
+    """Transposing the matrices changes nothing for rows that lie on a batch axis."""
+    require(not call.setting("transBatchA") and not call.setting("transBatchB"))
+    place = matmul(call)
+    require(place < -2 or not call.setting("transA"))
+    return place
+
+
 def gemm(call: Call) -> int:
     require(call.axis == call.setting("transA", 0))
     return 0
@@ -150,6 +158,23 @@ def normalized_and_expanded(call: Call) -> int:
     """Normalised along `axes`, and broadcast to the shape that a second input may give."""
     require(0 in call.axes and call.axes[0] not in {a % call.rank for a in call.setting("axes")})
     return expand(call) if len(call.inputs) > 1 else call.axis
+
+
+def across_last_axis(call: Call) -> int:
+    """The inputs broadcast, and then elements meet only along the last axis."""
+    require((place := broadcast(call)) < -1)
+    return place
+
+
+def batched(*positions: int) -> Rule:
+    """The first axis is the batch in the outputs, and in the inputs at these positions."""
+
+    def rule(call: Call) -> int:
+        given = (i for i, value in enumerate(call.inputs) if value is not None and i in positions)
+        require(call.axes == dict.fromkeys(given, 0) and not call.counts)
+        return 0
+
+    return rule
 
 
 def _without(call: Call, axes: Sequence[int], keeps: bool) -> int:

@@ -87,10 +87,31 @@ def tf_idf_vectorizer(
     weights: FloatAttribute = None,
     fixed: type[Fixed] = FP16x16,
 ) -> AnyTensor:
-    """How often each n-gram of the pool occurs in each row (TF), whether it does, times its weight
-    (IDF), or how often, times its weight (TFIDF)."""
+    """Count the n-grams of a pool in each row of tokens.
+
+    Args:
+        x: Strings or integers, as one row or a matrix of rows.
+        max_gram_length: The longest n-grams that are counted.
+        max_skip_count: How many tokens may lie between those of an n-gram.
+        min_gram_length: The shortest n-grams that are counted.
+        mode: "TF" for counts, "IDF" for the weights of those that occur, "TFIDF" for the products.
+        ngram_counts: Where in the pool the 1-grams start, the 2-grams, and so on.
+        ngram_indexes: The output column of each n-gram.
+        pool_int64s: The n-grams' tokens, one after another, if x holds integers.
+        pool_strings: The same, if x holds strings.
+        weights: One for each n-gram, by default 1.
+        fixed: The format of the result.
+
+    >>> import fixtensor as ft
+    >>> ft.ops.tf_idf_vectorizer(
+    ...     ft.Tensor(["to", "be", "to"], str), mode="TF", pool_strings=["to", "to", "be"],
+    ...     ngram_counts=[0, 1], ngram_indexes=[0, 1],
+    ...     min_gram_length=1, max_gram_length=2, max_skip_count=0,
+    ... )
+    Tensor([2.0, 1.0], FP16x16)
+    """
     kind = element(x)
-    pool = pool_strings if kind is STRING else pool_int64s
+    pool: Any = pool_strings if kind is STRING else pool_int64s
     if not (kind is STRING or isinstance(kind, IntegerElement)) or not is_given(pool):
         raise InvalidTypeError(
             f"give strings and pool_strings, or integers and pool_int64s; these are {kind.name}"

@@ -1,6 +1,6 @@
 """Attention and rotary position embeddings."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,11 +46,11 @@ def split_heads(x: AnyTensor, heads: int | None, name: str) -> AnyTensor:
     return x.reshape(*x.shape[:2], heads, x.shape[2] // heads)
 
 
-def _merge_heads(x: AnyTensor) -> AnyTensor:
+def merge_heads(x: AnyTensor) -> AnyTensor:
     return x.reshape(*x.shape[:2], x.shape[2] * x.shape[3])
 
 
-def _heads_first(x: AnyTensor) -> AnyTensor:
+def heads_first(x: AnyTensor) -> AnyTensor:
     """Its own inverse."""
     return x.transpose(0, 2, 1, 3)
 
@@ -62,7 +62,7 @@ def score_scale(scale: float | None, size: int, like: AnyTensor) -> Exact:
     return Exact(1, max(size, 1)).sqrt(bits).quantized(bits)
 
 
-def _after(past: AnyTensor, new: AnyTensor, name: str) -> AnyTensor:
+def appended(past: AnyTensor, new: AnyTensor, name: str) -> AnyTensor:
     if past.ndim != 4 or past.shape[:2] + past.shape[3:] != new.shape[:2] + new.shape[3:]:
         raise InvalidValueError(f"{name} of shape {past.shape} cannot precede shape {new.shape}")
     return moves.concatenated([past, new], axis=2)
@@ -92,7 +92,7 @@ def _in_window(key: Ints, query: Ints, count: Ints, left: int, right: int) -> In
     return visible & (key - query <= right) if right >= 0 else visible
 
 
-def _read_mask(mask: AnyTensor, shape: Shape) -> tuple[Exact, Integers | None]:
+def read_mask(mask: AnyTensor, shape: Shape) -> tuple[Exact, Integers | None]:
     """A mask's finite bias, and which keys it admits, unless that is all: none beyond its end."""
     missing = shape[-1] - mask.shape[-1] if mask.ndim else 0
     if missing < 0 or broadcast_shape(mask.shape[:-1], shape[:-1]) != shape[:-1]:
@@ -109,7 +109,7 @@ def _read_mask(mask: AnyTensor, shape: Shape) -> tuple[Exact, Integers | None]:
     return padded(bias), None if keep is None else padded(keep)
 
 
-def _any_in_row(keep: Integers) -> Integers:
+def any_in_row(keep: Integers) -> Integers:
     if not keep.shape:
         return keep
     counts = reductions.total(keep, (len(keep.shape) - 1,), keepdims=True)
@@ -128,6 +128,58 @@ def _grouped_product(by_query_head: Exact, by_key_head: Exact) -> Exact:
     groups = by_key_head.shape[1]
     stacked = by_query_head.reshape(batch, groups, heads // groups * rows, columns)
     return (stacked @ by_key_head).reshape(batch, heads, rows, by_key_head.shape[3])
+
+
+def check_heads(q: AnyTensor, k: AnyTensor, v: AnyTensor) -> None:
+    if not (
+        q.ndim == k.ndim == v.ndim == 4
+        and k.shape[:3] == v.shape[:3]
+        and q.shape[::3] == k.shape[::3]
+        and k.shape[1] > 0 == q.shape[1] % k.shape[1]
+    ):
+        raise InvalidValueError(
+            f"Q, K and V of shapes {q.shape}, {k.shape} and {v.shape} do not fit each other as "
+            "(batch, heads, length, size)"
+        )
+
+
+class Attended(NamedTuple):
+    """The stages of Attention's recipe. A query that keeps no key weighs them all alike."""
+
+    scaled: Exact
+    capped: Exact
+    scores: Exact
+    shares: Exact
+    means: Exact
+
+
+def attend(
+    q: AnyTensor,
+    k: AnyTensor,
+    v: AnyTensor,
+    bias: Exact,
+    keep: Integers | None,
+    scale: float | None,
+    softcap: float = 0,
+) -> Attended:
+    bits = working_bits(q.dtype)
+    products = _grouped_product(exact(q), exact(k.transpose(0, 1, 3, 2)))
+    scaled = capped = named("score", (products * score_scale(scale, q.shape[3], q)).quantized(bits))
+    if softcap > 0:
+        cap = parameter(softcap, q)
+        capped = named("softcap", approximate("tanh", scaled / cap, bits)) * cap
+    scores = capped + bias
+    shares = softmax(scores, (3,), q.dtype.frac_bits, keep)
+    means = _grouped_product(Exact(shares.numerator), exact(v)) / Exact(shares.divisor)
+    return Attended(scaled, capped, scores, shares, means)
+
+
+def masked_scores(scores: Exact, keep: Integers | None, like: AnyTensor) -> AnyTensor:
+    """Rounded once, and minus infinity where they are not kept."""
+    if keep is None:
+        return rounded(scores, like)
+    finite = mantissas(rounded(choose(keep, scores, 0), like))
+    return wrap(element(like), with_infinities(finite, keep - 1, format_of(like.dtype)))
 
 
 @operator(
@@ -167,57 +219,36 @@ def attention(
     if qk_matmul_output_mode not in range(4) or min(left_window_size, right_window_size) < -1:
         raise InvalidValueError("qk_matmul_output_mode runs from 0 to 3, and window sizes from -1")
     if is_packed := q.ndim == 3:
-        q = _heads_first(split_heads(q, q_num_heads, "Q"))
-        k = _heads_first(split_heads(k, kv_num_heads, "K"))
-        v = _heads_first(split_heads(v, kv_num_heads, "V"))
-    if not (
-        q.ndim == k.ndim == v.ndim == 4
-        and k.shape[:3] == v.shape[:3]
-        and q.shape[::3] == k.shape[::3]
-        and k.shape[1] > 0 == q.shape[1] % k.shape[1]
-    ):
-        raise InvalidValueError(
-            f"Q, K and V of shapes {q.shape}, {k.shape} and {v.shape} do not fit each other as "
-            "(batch, heads, length, size)"
-        )
+        q = heads_first(split_heads(q, q_num_heads, "Q"))
+        k = heads_first(split_heads(k, kv_num_heads, "K"))
+        v = heads_first(split_heads(v, kv_num_heads, "V"))
+    check_heads(q, k, v)
     past = 0
     if past_key is not None or past_value is not None:
         if past_key is None or past_value is None or nonpad_kv_seqlen is not None:
             raise InvalidValueError("give past_key with past_value, and without nonpad_kv_seqlen")
-        k, v = _after(past_key, k, "past_key"), _after(past_value, v, "past_value")
+        k, v = appended(past_key, k, "past_key"), appended(past_value, v, "past_value")
         past = past_key.shape[2]
 
-    shape, bits = (*q.shape[:3], k.shape[2]), working_bits(fixed)
-    check_size(shape)
+    check_size(shape := (*q.shape[:3], k.shape[2]))
     right = 0 if is_causal else right_window_size
     bias, keep = Exact(0), _visible(shape, past, nonpad_kv_seqlen, left_window_size, right)
     if attn_mask is not None:
-        bias, admitted = _read_mask(attn_mask, shape)
+        bias, admitted = read_mask(attn_mask, shape)
         if admitted is not None:
             keep = admitted if keep is None else keep & admitted
 
-    products = _grouped_product(exact(q), exact(k.transpose(0, 1, 3, 2)))
-    scaled = capped = named("score", (products * score_scale(scale, q.shape[3], q)).quantized(bits))
-    if softcap > 0:
-        cap = parameter(softcap, q)
-        capped = named("softcap", approximate("tanh", scaled / cap, bits)) * cap
-    scores = capped + bias
-    shares = softmax(scores, (3,), fixed.frac_bits, keep)
-    means = _grouped_product(Exact(shares.numerator), exact(v)) / Exact(shares.divisor)
-    y = rounded(means if keep is None else choose(_any_in_row(keep), means, 0), q)
-    y = _merge_heads(_heads_first(y)) if is_packed else y
+    scaled, capped, scores, shares, means = attend(q, k, v, bias, keep, scale, softcap)
+    y = rounded(means if keep is None else choose(any_in_row(keep), means, 0), q)
+    y = merge_heads(heads_first(y)) if is_packed else y
     if outputs < 4:
         return y if outputs == 1 else (y, k, v)[:outputs]
 
     if qk_matmul_output_mode < 2:
         return y, k, v, rounded(capped if qk_matmul_output_mode else scaled, q)
-    values = shares if qk_matmul_output_mode == 3 else scores
-    if keep is None:
-        return y, k, v, rounded(values, q)
-    stage = rounded(choose(keep, values, 0), q)
     if qk_matmul_output_mode == 2:
-        stage = wrap(element(q), with_infinities(mantissas(stage), keep - 1, format_of(fixed)))
-    return y, k, v, stage
+        return y, k, v, masked_scores(scores, keep, q)
+    return y, k, v, rounded(shares if keep is None else choose(keep, shares, 0), q)
 
 
 def _turned_first(first: Exact, second: Exact, cos: Exact, sin: Exact) -> Exact:
@@ -242,7 +273,7 @@ def rotary_embedding(
 ) -> AnyTensor:
     """Turn pairs of each head's features by the angles of their token's position."""
     format_among(x, cos_cache, sin_cache)
-    tokens = _heads_first(x) if x.ndim == 4 else split_heads(x, num_heads, "X")
+    tokens = heads_first(x) if x.ndim == 4 else split_heads(x, num_heads, "X")
     span = rotary_embedding_dim or tokens.shape[3]
     if span % 2 or not 0 <= span <= tokens.shape[3]:
         raise InvalidValueError(f"cannot pair {span} features of heads of size {tokens.shape[3]}")
@@ -274,4 +305,4 @@ def rotary_embedding(
     else:
         parts = list(halves)
     turned = moves.concatenated([*parts, tokens[..., span:]], -1)
-    return _heads_first(turned) if x.ndim == 4 else _merge_heads(turned)
+    return heads_first(turned) if x.ndim == 4 else merge_heads(turned)

@@ -18,7 +18,7 @@ from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.rationals.window_sums import window_sums
 from fixtensor.fixedpoint.recipes import normalization
 from fixtensor.fixedpoint.recipes.normalization import Moments, moments
-from fixtensor.fixedpoint.shapes import Shape, broadcast_shape
+from fixtensor.fixedpoint.shapes import broadcast_shape
 from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import KERNEL, ONE, ROW, sample
@@ -50,6 +50,9 @@ _EPSILON, _DEVIATION_EPSILON, _LRN_ALPHA = float32(1e-5), float32(1e-9), float32
 
 _FACTOR = "r = [1 / (n sqrt({} + epsilon))]_(2w-f+2+bit_length(n))"
 _STANDARDIZED = f"{_FACTOR.format('variance')}; y = round((n x - sum(x)) r scale + bias)"
+LAYER_RECIPE = (
+    f"{_STANDARDIZED}; Mean = round(sum(x) / n); InvStdDev = round(1 / sqrt(variance + epsilon))"
+)
 
 
 def _standardize(
@@ -68,14 +71,34 @@ def _standardize(
     return computed(normalization.standardized, *operands, like=x)
 
 
-def _axes_from(axis: int, x: AnyTensor) -> Shape:
+def normalized_layer(
+    x: AnyTensor,
+    scale: AnyTensor,
+    bias: AnyTensor | None,
+    axis: int,
+    epsilon: float,
+    *,
+    is_centred: bool = True,
+) -> tuple[AnyTensor, Moments]:
+    """x, standardised over the axes from `axis` on, and its moments there."""
     fixed_format_of(x)
-    return tuple(range(normalized_axis(axis, x.ndim), x.ndim))
+    axes = tuple(range(normalized_axis(axis, x.ndim), x.ndim))
+    statistics = moments(exact(x), axes, is_centred=is_centred)
+    return _standardize(x, statistics, scale, bias, epsilon), statistics
+
+
+def mean_of(statistics: Moments, like: AnyTensor) -> AnyTensor:
+    return computed(Exact.__truediv__, statistics.sums, statistics.terms, like=like)
+
+
+def inverse_deviation(statistics: Moments, epsilon: float, like: AnyTensor) -> AnyTensor:
+    operands = normalization.variance(*statistics), parameter(epsilon, like), like.dtype.frac_bits
+    return computed(normalization.over_deviation, Exact(1), *operands, like=like)
 
 
 @operator(
     "LayerNormalization",
-    f"{_STANDARDIZED}; Mean = round(sum(x) / n); InvStdDev = round(1 / sqrt(variance + epsilon))",
+    LAYER_RECIPE,
     FIXED,
     since=17,
     rows=rows.from_axis_on,
@@ -95,16 +118,12 @@ def layer_normalization(
 
     Further `outputs` are the mean and 1 / sqrt(variance + epsilon), each rounded once.
     """
-    axes = _axes_from(axis, x)
-    statistics = moments(exact(x), axes)
-    y = _standardize(x, statistics, scale, b, epsilon)
+    y, statistics = normalized_layer(x, scale, b, axis, epsilon)
     if outputs == 1:
         return y
-    mean = computed(Exact.__truediv__, statistics.sums, statistics.terms, like=x)
     if outputs == 2:
-        return y, mean
-    operands = normalization.variance(*statistics), parameter(epsilon, x), x.dtype.frac_bits
-    return y, mean, computed(normalization.over_deviation, Exact(1), *operands, like=x)
+        return y, mean_of(statistics, x)
+    return y, mean_of(statistics, x), inverse_deviation(statistics, epsilon, x)
 
 
 @operator(
@@ -124,8 +143,7 @@ def rms_normalization(
     stash_type: int = 1,
 ) -> AnyTensor:
     """Divide by the root mean square over the axes from `axis` on."""
-    axes = _axes_from(axis, x)
-    return _standardize(x, moments(exact(x), axes, is_centred=False), scale, None, epsilon)
+    return normalized_layer(x, scale, None, axis, epsilon, is_centred=False)[0]
 
 
 def _channels(x: AnyTensor) -> int:

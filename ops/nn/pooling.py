@@ -52,7 +52,7 @@ __all__ = [
 _HIGHEST_NORM = 64  # exact powers are p times as wide as the data
 
 
-def _pooling_window(
+def pooling_window(
     x: AnyTensor,
     kernel_shape: Sequence[int],
     strides: Sequence[int] | None,
@@ -79,7 +79,7 @@ def _pooling_window(
 
 
 @functools.lru_cache(maxsize=256)
-def _tap_counts(window: Window, sizes: Shape, counted_pads: Window | None = None) -> Exact:
+def tap_counts(window: Window, sizes: Shape, counted_pads: Window | None = None) -> Exact:
     """How many taps of each window fall on the image, or on it and the pads of `counted_pads`."""
     counts = np.ones((), np.int64)
     for axis, outputs in enumerate(window.output_sizes(sizes)):
@@ -116,8 +116,8 @@ def max_pool(
 
     With `outputs=2`, also where in the flattened x each window's first maximum lies.
     """
-    _, window = _pooling_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    _tap_counts(window, x.shape[2:])  # refuses windows that have no maximum
+    _, window = pooling_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    tap_counts(window, x.shape[2:])  # refuses windows that have no maximum
     values = integers(x)
     if is_fixed(x):
         forbid_nan(values, fixed_format_of(x))
@@ -152,10 +152,10 @@ def average_pool(
 ) -> AnyTensor:
     """The mean of each window. What `ceil_mode` adds beyond the pads is never counted."""
     fixed_format_of(x)
-    declared, window = _pooling_window(
+    declared, window = pooling_window(
         x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
     )
-    counts = _tap_counts(window, x.shape[2:], declared if count_include_pad else None)
+    counts = tap_counts(window, x.shape[2:], declared if count_include_pad else None)
     return computed(Exact.__truediv__, window_sums(exact(x), window), counts, like=x)
 
 
@@ -184,7 +184,7 @@ def lp_pool(
     strides: Sequence[int] | None = None,
 ) -> AnyTensor:
     """The p-norm of each window."""
-    _, window = _pooling_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    _, window = pooling_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     return _norm(x, p, lambda powers: window_sums(powers, window))
 
 

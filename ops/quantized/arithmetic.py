@@ -72,7 +72,7 @@ def _centred_matrix(codes: Exact, zero: Exact, name: str, summed: int) -> Exact:
     return codes - _per_line(zero, name, codes.shape, summed)
 
 
-def _matrix_sums(a: AnyTensor, b: AnyTensor, a_zero: ZeroPoint, b_zero: ZeroPoint) -> Exact:
+def centred_product(a: AnyTensor, b: AnyTensor, a_zero: ZeroPoint, b_zero: ZeroPoint) -> Exact:
     left = _centred_matrix(exact_codes(a), exact_zero_point(a_zero), "a_zero_point", -1)
     right = _centred_matrix(exact_codes(b), exact_zero_point(b_zero), "b_zero_point", -2)
     sums: Exact = left @ right
@@ -85,7 +85,7 @@ def matmul_integer(
     a: AnyTensor, b: AnyTensor, a_zero_point: ZeroPoint = None, b_zero_point: ZeroPoint = None
 ) -> AnyTensor:
     """(a - a_zero_point) @ (b - b_zero_point) as int32, which wraps."""
-    return rounded(_matrix_sums(a, b, a_zero_point, b_zero_point), _INT32)
+    return rounded(centred_product(a, b, a_zero_point, b_zero_point), _INT32)
 
 
 def _rescaled(sums: Exact, a_scale: Exact, b_scale: Exact, y_scale: Exact) -> Exact:
@@ -109,7 +109,7 @@ def qlinear_matmul(
     """The product of quantised matrices; a may be quantised by rows, and b by columns."""
     left, right, output = exact_scales(fixed, a_scale, b_scale, y_scale)
     left, right = _per_line(left, "a_scale", a.shape, -1), _per_line(right, "b_scale", b.shape, -2)
-    sums = _matrix_sums(a, b, a_zero_point, b_zero_point)
+    sums = centred_product(a, b, a_zero_point, b_zero_point)
     # A vector's axis drops out of the product, so it must drop out of the other's scale too.
     left = left[..., 0] if b.ndim == 1 and left.shape else left
     right = right[..., 0, :] if a.ndim == 1 and right.shape else right
@@ -189,17 +189,21 @@ def qlinear_conv(
 mat_mul_integer, q_linear_mat_mul, q_linear_conv = matmul_integer, qlinear_matmul, qlinear_conv
 
 
-# Orion's own operators, whose scales and zero points broadcast.
+def dequantized(
+    x: AnyTensor, scale: Scale, zero_point: ZeroPoint, fixed: type[Fixed] = FP16x16
+) -> Exact:
+    return real_value(exact_codes(x), exact_zero_point(zero_point), *exact_scales(fixed, scale))
 
 
-def _dequantized(x: AnyTensor, scale: Scale, zero_point: ZeroPoint) -> Exact:
-    return real_value(exact_codes(x), exact_zero_point(zero_point), *exact_scales(FP16x16, scale))
-
-
-def _requantized(value: Exact, scale: Scale, zero_point: ZeroPoint, like: AnyTensor) -> AnyTensor:
-    operands = value, *exact_scales(FP16x16, scale)
+def requantized(
+    value: Exact, scale: Scale, zero_point: ZeroPoint, like: AnyTensor, fixed: type[Fixed] = FP16x16
+) -> AnyTensor:
+    operands = value, *exact_scales(fixed, scale)
     kind = output_type(zero_point, like.dtype)
     return quantized(Exact.__truediv__, operands, exact_zero_point(zero_point), kind)
+
+
+# Orion's own operators, whose scales and zero points broadcast.
 
 
 @operator("qlinear_add", QUANTIZED, INTEGERS, domain=ORION_DOMAIN)
@@ -214,8 +218,8 @@ def qlinear_add(
     y_zero_point: ZeroPoint,
 ) -> AnyTensor:
     """The sum of quantised tensors."""
-    total = _dequantized(a, a_scale, a_zero_point) + _dequantized(b, b_scale, b_zero_point)
-    return _requantized(total, y_scale, y_zero_point, a)
+    total = dequantized(a, a_scale, a_zero_point) + dequantized(b, b_scale, b_zero_point)
+    return requantized(total, y_scale, y_zero_point, a)
 
 
 @operator("qlinear_mul", QUANTIZED, INTEGERS, domain=ORION_DOMAIN)
@@ -230,8 +234,8 @@ def qlinear_mul(
     y_zero_point: ZeroPoint,
 ) -> AnyTensor:
     """The elementwise product of quantised tensors."""
-    product = _dequantized(a, a_scale, a_zero_point) * _dequantized(b, b_scale, b_zero_point)
-    return _requantized(product, y_scale, y_zero_point, a)
+    product = dequantized(a, a_scale, a_zero_point) * dequantized(b, b_scale, b_zero_point)
+    return requantized(product, y_scale, y_zero_point, a)
 
 
 @operator("qlinear_concat", QUANTIZED, INTEGERS, domain=ORION_DOMAIN)
@@ -247,7 +251,7 @@ def qlinear_concat(
     if not 0 < len(tensors) == len(scales) == len(zero_points):
         raise InvalidValueError("give one or more tensors, and a scale and zero point for each")
     parts = [
-        _requantized(_dequantized(*quantised), y_scale, y_zero_point, tensors[0])
+        requantized(dequantized(*quantised), y_scale, y_zero_point, tensors[0])
         for quantised in zip(tensors, scales, zero_points, strict=True)
     ]
     return moves.concatenated(parts, axis)
@@ -258,8 +262,8 @@ def qlinear_leakyrelu(
     a: AnyTensor, a_scale: Scale, a_zero_point: ZeroPoint, alpha: Scale
 ) -> AnyTensor:
     """LeakyRelu of a quantised tensor; the result has the same scale and zero point."""
-    real, (_, slope) = _dequantized(a, a_scale, a_zero_point), exact_scales(FP16x16, a_scale, alpha)
-    return _requantized(choose(real < 0, real * slope, real), a_scale, a_zero_point, a)
+    real, (_, slope) = dequantized(a, a_scale, a_zero_point), exact_scales(FP16x16, a_scale, alpha)
+    return requantized(choose(real < 0, real * slope, real), a_scale, a_zero_point, a)
 
 
 @operator(

@@ -8,13 +8,19 @@ import numpy as np
 import fixtensor.ops  # noqa: F401 (fills the registry)
 from fixtensor.fixedpoint.errors import FixtensorError, UnsupportedError
 from fixtensor.fixedpoint.scalar import FP16x16
-from fixtensor.ops.registry import ML_DOMAIN, all_operators, find_operator
+from fixtensor.ops.registry import (
+    MICROSOFT_DOMAIN,
+    ML_DOMAIN,
+    QONNX_DOMAIN,
+    all_operators,
+    find_operator,
+)
 from fixtensor.ops.support.arguments import dtype_of
 from fixtensor.runtime.graph import Graph, Node
 
 # A later opset may give any operator a new meaning. These do not follow the installed onnx, so
 # that a model means the same everywhere.
-NEWEST_OPSETS = {"": 29, ML_DOMAIN: 5, "ai.onnx.preview": 1}
+NEWEST_OPSETS = {"": 29, ML_DOMAIN: 5, "ai.onnx.preview": 1, MICROSOFT_DOMAIN: 1, QONNX_DOMAIN: 2}
 
 _OUT_OF_SCOPE = {
     **dict.fromkeys(("RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"), "text"),

@@ -18,11 +18,18 @@ from fixtensor.fixedpoint.memo import ModelList
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.layout.constants import constant_array
+from fixtensor.ops.registry import QONNX_DOMAIN
 from fixtensor.runtime.graph import Graph, Node, ValueInfo, in_order
 from fixtensor.runtime.loading.coverage import NEWEST_OPSETS, check_coverage
 from fixtensor.runtime.loading.inlining import Function, Reference, inlined
 from fixtensor.runtime.loading.schemas import check_node
 from fixtensor.runtime.loading.stored_model import StoredModel
+
+_DOMAIN_ALIASES = {
+    "ai.onnx": "",
+    "finn.custom_op.general": QONNX_DOMAIN,
+    "onnx.brevitas": QONNX_DOMAIN,
+}
 
 # Weights of these types are arrays as they lie in a file, though perhaps not aligned ones.
 _READ_IN_PLACE = ("float", "float16", "bfloat16", "int8", "uint8")
@@ -80,7 +87,7 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else _text(name)
+    return _DOMAIN_ALIASES.get(name, _text(name))
 
 
 def _called(name: str, overload: str) -> str:

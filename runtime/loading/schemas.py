@@ -1,12 +1,16 @@
 """Checks nodes against ONNX's schemas, so that operators get the arguments that they expect."""
 
+import inspect
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 import numpy as np
 from onnx import AttributeProto, defs
 
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
+from fixtensor.ops.registry import Operator, find_operator
 from fixtensor.runtime.graph import Graph, Node
 
 # What the loader makes of each type of attribute. A list is a tuple of the same.
@@ -22,8 +26,34 @@ _PYTHON_TYPES = {
 
 
 def check_node(node: Node) -> None:
-    if (schema := _schema(node.domain, node.op_type, node.opset)) is None:
-        return
+    operator = find_operator(node.domain, node.op_type, node.opset)
+    if operator and operator.is_vendors:
+        _check_annotations(node, operator)
+    elif (schema := _schema(node.domain, node.op_type, node.opset)) is not None:
+        _check_schema(node, schema)
+
+
+def _check_annotations(node: Node, operator: Operator) -> None:
+    """A vendor's operator has no schema but its function. Planning checks the names and counts."""
+    for role, name in zip(operator.roles(), node.inputs, strict=False):
+        if not name and role.kind is not role.KEYWORD_ONLY and not _is_a(None, role.annotation):
+            raise InvalidValueError(f"its input {role.name} cannot be left out")
+    for name, role in operator.signature.parameters.items():
+        if name in node.attributes and not _is_a(value := node.attributes[name], role.annotation):
+            kind = inspect.formatannotation(role.annotation).removeprefix("collections.abc.")
+            raise InvalidTypeError(f"attribute {name!r} must be of type {kind}, not {value!r:.60}")
+
+
+def _is_a(value: Any, annotation: Any) -> bool:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        return any(_is_a(value, option) for option in arguments)
+    if origin is Sequence:
+        return isinstance(value, tuple) and all(_is_a(item, *arguments) for item in value)
+    return isinstance(value, origin or annotation)
+
+
+def _check_schema(node: Node, schema: defs.OpSchema) -> None:
     _check_count(len(node.inputs), schema.min_input, schema.max_input, "inputs")
     _check_count(len(node.outputs), schema.min_output, schema.max_output, "outputs")
     formals = schema.inputs

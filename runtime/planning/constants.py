@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -29,7 +30,8 @@ _LARGEST_KEPT = 2**22
 
 
 def is_worth_keeping(results: Sequence[Value], inputs: Sequence[Value]) -> bool:
-    room = max(sum(value.size for value in inputs if isinstance(value, Tensor)), _LARGEST_KEPT)
+    sizes = (math.prod(value.shape) for value in inputs if isinstance(value, Tensor | Exact))
+    room = max(sum(sizes), _LARGEST_KEPT)
     return all(isinstance(result, Tensor) and result.size <= room for result in results)
 
 

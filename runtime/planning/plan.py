@@ -111,6 +111,7 @@ class Plan:
     def _keywords(self, node: Node, types: ValueTypes) -> dict[str, Any]:
         operator = operator_of(node)
         supplied = {"outputs": len(node.outputs), "fixed": self.fixed}
+        supplied["is_wanted"] = tuple(map(bool, node.outputs))
         for name in types.floats.keys() & node.inputs[:1]:
             supplied["declared"] = types.floats[name]
         for name in self.floats.keys() & node.outputs:

@@ -45,7 +45,7 @@ def operator_of(node: Node) -> Operator:
 
 def parameter_inputs(node: Node) -> dict[int, str]:
     operator = operator_of(node)
-    roles = zip(operator.signature.parameters, node.inputs, strict=False)
+    roles = zip((role.name for role in operator.roles()), node.inputs, strict=False)
     return {i: name for i, (role, name) in enumerate(roles) if name and role in operator.parameters}
 
 

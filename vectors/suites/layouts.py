@@ -23,6 +23,10 @@ def operator_named(name: str) -> Operator:
     """The newest definition of an ONNX operator, named in any case, with or without underscores."""
     for (domain, known), versions in all_operators().items():
         if domain != ORION_DOMAIN and known.lower() == name.lower().replace("_", ""):
+            if versions[-1].is_vendors:
+                raise UnsupportedError(
+                    f"{known} has no suite, being a vendor's; export a model that uses it"
+                )
             return versions[-1]
     raise InvalidValueError(f"there is no ONNX operator {name!r}; `fixtensor ops` lists them")
 

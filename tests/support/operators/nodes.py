@@ -6,7 +6,13 @@ from onnx import helper, numpy_helper
 
 import fixtensor as ft
 import fixtensor.ops
-from fixtensor.ops.registry import ML_DOMAIN, ORION_DOMAIN, find_operator
+from fixtensor.ops.registry import (
+    MICROSOFT_DOMAIN,
+    ML_DOMAIN,
+    ORION_DOMAIN,
+    QONNX_DOMAIN,
+    find_operator,
+)
 from support.models import make_model
 from support.operators.cases import Weights, held_attributes, listed, mapped, plain
 
@@ -46,12 +52,15 @@ def one_node_model(row, case):
     node = helper.make_node(row.name, names, outputs, domain=row.domain)
     for name, value in case.attributes.items():
         value = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-        kind = onnx.defs.get_schema(row.name, row.opset, row.domain).attributes[name].type
-        is_empty = isinstance(value, list | tuple) and not value
-        node.attribute.append(
-            helper.make_attribute(name, value, attr_type=int(kind) if is_empty else None)
-        )
+        kind = None
+        if isinstance(value, list | tuple) and not value:
+            kind = int(onnx.defs.get_schema(row.name, row.opset, row.domain).attributes[name].type)
+        node.attribute.append(helper.make_attribute(name, value, attr_type=kind))
     inputs = [helper.make_value_info(name, _type_of(value)) for name, value in feeds.items()]
+    if row.domain in (MICROSOFT_DOMAIN, QONNX_DOMAIN):
+        model = make_model([node], inputs, outputs, constants)
+        model.opset_import.append(helper.make_opsetid(row.domain, row.opset))
+        return model, feeds
     opset = {"ml_opset" if row.domain == ML_DOMAIN else "opset": row.opset}
     return make_model([node], inputs, outputs, constants, **opset), feeds
 

@@ -130,7 +130,7 @@ def _as_a_program(row):
             were_recorded.add(check_program(row, _draw_case(data, row.cases), dtype, rounding))
 
     examples()
-    if row.name in RECORDED:
+    if row.name in RECORDED or find_operator(row.domain, row.name, row.opset).is_vendors:
         assert False not in were_recorded, "it was opaque"
 
 

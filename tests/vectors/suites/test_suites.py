@@ -38,7 +38,8 @@ def arithmetic_operators():
     rounding = {
         name
         for (domain, name), versions in all_operators().items()
-        if domain != ORION_DOMAIN and not versions[-1].result.startswith(EXACT)
+        if domain != ORION_DOMAIN
+        and not (versions[-1].is_vendors or versions[-1].result.startswith(EXACT))
     }
     return sorted(rounding - set(excused) | {"Add", "Sub", "Relu", "Less", "MaxPool", "ArgMax"})
 

@@ -1,0 +1,190 @@
+"""ONNX Runtime's layer normalisations, two of which it writes into ONNX's own domain."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint import moves
+from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
+from fixtensor.fixedpoint.integers import Integers, reductions
+from fixtensor.fixedpoint.integers.array import forbid
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.ops.facts import rows
+from fixtensor.ops.nn import normalization
+from fixtensor.ops.nn.normalization import inverse_deviation, mean_of, normalized_layer
+from fixtensor.ops.registry import FIXED, MICROSOFT_DOMAIN, operator
+from fixtensor.ops.support.arguments import float32, integer_values
+from fixtensor.ops.support.images import check_shapes
+from fixtensor.tensor.operands import pointwise, rounded
+from fixtensor.tensor.tensor import AnyTensor, Tensor
+
+_EPSILON, _BERT_EPSILON = float32(1e-5), float32(1e-12)
+_INT32 = Tensor(0, np.int32)
+
+
+@operator(
+    "LayerNormalization",
+    normalization.LAYER_RECIPE,
+    FIXED,
+    is_extension=True,
+    rows=rows.from_axis_on,
+)
+def layer_normalization(
+    x: AnyTensor,
+    scale: AnyTensor,
+    b: AnyTensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = _EPSILON,
+    stash_type: int = 1,
+    outputs: int = 1,
+) -> Any:
+    """What ONNX Runtime writes at opsets that lack LayerNormalization, with the same meaning."""
+    return normalization.layer_normalization(
+        x, scale, b, axis=axis, epsilon=epsilon, outputs=outputs
+    )
+
+
+@operator(
+    "SimplifiedLayerNormalization",
+    "RMSNormalization(X, scale); inv_std_var = round(1 / sqrt(mean(x^2) + epsilon))",
+    FIXED,
+    is_extension=True,
+    rows=rows.from_axis_on,
+)
+def simplified_layer_normalization(
+    x: AnyTensor,
+    scale: AnyTensor,
+    *,
+    axis: int = -1,
+    epsilon: float = _EPSILON,
+    stash_type: int = 1,
+    is_wanted: Sequence[bool] = (True,),
+) -> Any:
+    """ONNX Runtime's name for RMSNormalization."""
+    y, statistics = normalized_layer(x, scale, None, axis, epsilon, is_centred=False)
+    return (y, inverse_deviation(statistics, epsilon, x)) if any(is_wanted[1:]) else y
+
+
+def _sum(*terms: Exact) -> Exact:
+    return sum(terms[1:], terms[0])
+
+
+def _added(*terms: AnyTensor | None) -> AnyTensor:
+    first, *others = (term for term in terms if term is not None)
+    return pointwise(_sum, first, *others)
+
+
+def _after_skip(
+    total: AnyTensor,
+    gamma: AnyTensor,
+    beta: AnyTensor | None,
+    epsilon: float,
+    is_wanted: Sequence[bool],
+    is_centred: bool,
+) -> tuple[AnyTensor, ...]:
+    y, statistics = normalized_layer(total, gamma, beta, -1, epsilon, is_centred=is_centred)
+    # Models skip the statistics to get at the sum, and the inverse deviation may well overflow.
+    mean = inverse = moves.zeros(_INT32)
+    if any(is_wanted[1:2]):
+        mean = moves.broadcast(mean_of(statistics, y), statistics.squares.shape)
+    if any(is_wanted[2:3]):
+        inverse = inverse_deviation(statistics, epsilon, y)
+    return (y, mean, inverse, total)[: len(is_wanted)]
+
+
+@operator(
+    "SkipLayerNormalization",
+    "LayerNormalization(Sum(input, skip, bias), gamma, beta)",
+    FIXED,
+    domain=MICROSOFT_DOMAIN,
+    rows=rows.across_last_axis,
+)
+def skip_layer_normalization(
+    x: AnyTensor,
+    skip: AnyTensor,
+    gamma: AnyTensor,
+    beta: AnyTensor | None = None,
+    bias: AnyTensor | None = None,
+    *,
+    epsilon: float = _BERT_EPSILON,
+    is_wanted: Sequence[bool] = (True,),
+) -> tuple[AnyTensor, ...]:
+    """Standardise a sum. Further outputs are its mean, its inverse deviation and the sum itself."""
+    return _after_skip(_added(x, skip, bias), gamma, beta, epsilon, is_wanted, is_centred=True)
+
+
+@operator(
+    "SkipSimplifiedLayerNormalization",
+    "SimplifiedLayerNormalization(Sum(input, skip, bias), gamma); mean = 0",
+    FIXED,
+    domain=MICROSOFT_DOMAIN,
+    rows=rows.across_last_axis,
+)
+def skip_simplified_layer_normalization(
+    x: AnyTensor,
+    skip: AnyTensor,
+    gamma: AnyTensor,
+    bias: AnyTensor | None = None,
+    *,
+    epsilon: float = _BERT_EPSILON,
+    is_wanted: Sequence[bool] = (True,),
+) -> tuple[AnyTensor, ...]:
+    """Divide a sum by its root mean square. The outputs are those of SkipLayerNormalization."""
+    return _after_skip(_added(x, skip, bias), gamma, None, epsilon, is_wanted, is_centred=False)
+
+
+def _embedded(table: AnyTensor, ids: AnyTensor, name: str) -> AnyTensor:
+    if table.ndim != 2 or ids.ndim != 2:
+        raise InvalidValueError(
+            f"{name} and their table must be matrices, not of shapes {ids.shape} and {table.shape}"
+        )
+    picks = integer_values(ids, name)
+    forbid(
+        (picks < 0) | (picks >= len(table)),
+        lambda index: InvalidIndexError(
+            f"{name} must lie in [0, {len(table)}), but {picks.item(index)} does not"
+        ),
+    )
+    return moves.gathered(table, picks)
+
+
+@operator(
+    "EmbedLayerNormalization",
+    "LayerNormalization(Sum(the embeddings), gamma, beta)",
+    FIXED,
+    domain=MICROSOFT_DOMAIN,
+    rows=rows.batched(0, 1, 7),
+)
+def embed_layer_normalization(
+    input_ids: AnyTensor,
+    segment_ids: AnyTensor | None,
+    word_embedding: AnyTensor,
+    position_embedding: AnyTensor,
+    segment_embedding: AnyTensor | None,
+    gamma: AnyTensor,
+    beta: AnyTensor,
+    mask: AnyTensor | None = None,
+    position_ids: AnyTensor | None = None,
+    *,
+    epsilon: float = _BERT_EPSILON,
+    mask_index_type: int = 1,
+    outputs: int = 1,
+) -> tuple[AnyTensor, ...]:
+    """BERT's first layer. Further outputs count each row's ones in the mask, and give the sum."""
+    check_shapes(input_ids.shape, segment_ids=segment_ids, mask=mask)
+    terms = [_embedded(word_embedding, input_ids, "input_ids")]
+    batch, length = input_ids.shape
+    positions = Tensor(np.arange(length)[None]) if position_ids is None else position_ids
+    terms.append(_embedded(position_embedding, positions, "position_ids"))
+    if segment_ids is not None and segment_embedding is not None:
+        terms.append(_embedded(segment_embedding, segment_ids, "segment_ids"))
+    elif segment_ids is not segment_embedding:
+        raise InvalidValueError("give both segment_ids and segment_embedding, or neither")
+    total = _added(*terms)
+    counts = Integers.of(np.zeros(batch, np.int32))
+    if mask is not None:
+        counts = reductions.total(integer_values(mask, "mask") == 1, (1,), keepdims=False)
+    y, _ = normalized_layer(total, gamma, beta, -1, epsilon)
+    return (y, rounded(Exact(counts), _INT32), total)[:outputs]

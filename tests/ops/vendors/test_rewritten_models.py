@@ -1,0 +1,98 @@
+"""Whole models with vendors' operators: as ONNX Runtime's tools write them, and split by rows."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import numpy_helper
+
+import fixtensor as ft
+from fixtensor.runtime.analysis.independence import row_width
+from fixtensor.runtime.planning.feeds import converted_feeds
+from fixtensor.runtime.session import plan_of
+from fixtensor.vectors import export, verify
+from support.graphs import parsed
+
+SHAPES = {"k": (4, 1, 3, 3), "w": (16, 16), "v": (16, 16), "b": (16,), "g": (16,), "u": (16, 48)}
+NETWORK = """(float[N,1,4,4] x) => (float[N,16] y) {
+    c = Conv(x, k)  r = LeakyRelu(c)  s = Sigmoid(c)  m = Mul(r, s)  a = Add(m, c)  f = Flatten(a)
+    d = Gemm(f, w, b)  t = Tanh(d)  p = MatMul(t, v)  h = Mul(p, half)  q = Add(h, g)
+    mean = ReduceMean<axes=[-1]>(q)  e = Sub(q, mean)  e2 = Pow(e, two)
+    var = ReduceMean<axes=[-1]>(e2)  ve = Add(var, half)  sd = Sqrt(ve)  n = Div(e, sd)
+    ng = Mul(n, g)  y = Add(ng, g) }"""
+FEED = {"x": np.random.default_rng(1).uniform(-1, 1, (3, 1, 4, 4)).astype(np.float32)}
+
+
+def model_of(text, opset=13):
+    model, generator = parsed(f"g {text}", opset), np.random.default_rng(0)
+    del model.opset_import[1:]
+    arrays = {name: generator.normal(0, 0.3, shape) for name, shape in SHAPES.items()}
+    used = {name for node in model.graph.node for name in node.input}
+    for name, array in (arrays | {"half": 0.5, "two": 2}).items():
+        if name in used:
+            model.graph.initializer.append(numpy_helper.from_array(np.float32(array), name))
+    return model
+
+
+def runtime_session(model, level, path=""):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    options.optimized_model_filepath, options.intra_op_num_threads = str(path), 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def extended(path):
+    runtime_session(model_of(NETWORK), "ORT_ENABLE_EXTENDED", path)
+    return {"FusedGemm", "FusedMatMul", "LayerNormalization"}, 1e-3
+
+
+def quantized(path):
+    from onnxruntime import quantization
+
+    class Samples:
+        def __init__(self):
+            self.get_next = iter([FEED, None]).__next__
+
+    form = quantization.QuantFormat.QOperator
+    types = dict.fromkeys(["activation_type", "weight_type"], quantization.QuantType.QUInt8)
+    quantization.quantize_static(model_of(NETWORK), path, Samples(), form, **types)
+    return {"QGemm", "QLinearAdd", "QLinearLeakyRelu", "QLinearMul", "QLinearSigmoid"}, 1e-3
+
+
+@pytest.mark.parametrize("tool", [extended, quantized])
+def test_a_file_from_onnx_runtime_s_tools(tool, tmp_path):
+    operators, tolerance = tool(path := tmp_path / "model.onnx")
+    model, session = onnx.load(path), ft.Session(path)
+    assert operators <= {node.op_type for node in model.graph.node}
+    (expected,) = runtime_session(model, "ORT_DISABLE_ALL").run(None, FEED)
+    np.testing.assert_allclose(session.run(None, FEED)[0].numpy(), expected, atol=tolerance)
+    assert "opaque" not in session.explain(FEED)
+    assert splits(session, FEED)
+    export(session, FEED, tmp_path / "vectors", trace=True)
+    verify(tmp_path / "vectors")
+
+
+def splits(session, feed):
+    plan, row = plan_of(session), {name: value[:1] for name, value in feed.items()}
+    return row_width(plan, converted_feeds(row, plan.inputs, session.dtype), list(feed)) is not None
+
+
+@pytest.mark.parametrize(
+    ("node", "are_apart"),
+    [
+        ("SkipLayerNormalization(x, x, g)", True),
+        ('Attention<num_heads=2>(x, u, "", lengths)', True),
+        ('Attention<num_heads=2>(x, u, "", pair)', False),  # lengths for two rows, or one's ends
+        ('MultiHeadAttention<num_heads=2>(x, x, x, "", lengths)', True),
+        ("FusedMatMul<transB=1>(x, x)", True),
+        ("FusedMatMul<transBatchA=1>(x, w)", False),
+    ],
+)
+def test_rows_are_split_only_where_that_changes_no_bit(node, are_apart):
+    inputs = "(float[N,2,16] x, int32[N] lengths) => (y) <int32[2] pair = {2, 1}>"
+    session = ft.Session(model_of(f"{inputs} {{ y = com.microsoft.{node} }}"))
+    feed = {"x": np.random.default_rng(0).normal(size=(2, 2, 16)), "lengths": np.int32([1, 2])}
+    assert splits(session, feed) == are_apart
+    if are_apart:
+        rows = [session.run(None, {k: v[[i]] for k, v in feed.items()})[0].raw[0] for i in (0, 1)]
+        np.testing.assert_array_equal(rows, session.run(None, feed)[0].raw)
