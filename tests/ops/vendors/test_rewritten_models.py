@@ -55,7 +55,8 @@ def quantized(path):
 
     form = quantization.QuantFormat.QOperator
     types = dict.fromkeys(["activation_type", "weight_type"], quantization.QuantType.QUInt8)
-    quantization.quantize_static(model_of(NETWORK), path, Samples(), form, **types)
+    chosen = ["Add", "Conv", "Gemm", "LeakyRelu", "Mul", "Sigmoid"]
+    quantization.quantize_static(model_of(NETWORK), path, Samples(), form, chosen, **types)
     return {"QGemm", "QLinearAdd", "QLinearLeakyRelu", "QLinearMul", "QLinearSigmoid"}, 1e-3
 
 

@@ -123,10 +123,11 @@ def fused_conv(x, w, b, z, pads, activation, fmt, arithmetic, activation_params=
     return ACTIVATIONS[activation](y, *[*activation_params, None, None][:2])
 
 
-def points(draw, values=reals):
+def points(draw, values=reals, gap=9):
+    """ONNX Runtime's squares cancel in float32 unless a gap keeps the points apart."""
     n, k, m = (draw(sizes()) for _ in range(3))
     metric = draw(st.sampled_from(["euclidean", "sqeuclidean", None]))
-    return Case(draw(values((n, k))), Weights(draw(values((m, k)))), metric=metric)
+    return Case(draw(values((n, k))), Weights(draw(values((m, k))) + gap), metric=metric)
 
 
 def distances(a, b, metric="sqeuclidean"):
@@ -153,14 +154,12 @@ test_rows = table(
     microsoft("FusedMatMul", turned, units=0.5, bits=turned_product),
     microsoft("FusedGemm", any_of(dense, AFTER_GEMM), units=1.1, bits=fused_gemm, **ROOMY),
     microsoft("FusedConv", any_of(image, AFTER_CONV), units=1.3, bits=fused_conv, **ROOMY),
-    # ONNX Runtime's squares cancel in float32, which a root magnifies.
     microsoft(
         "CDist",
         points,
         units=0.5,
-        noise=1e-3,
         bits=distances,
-        bit_cases=lambda draw: points(draw, any_reals),
+        bit_cases=lambda draw: points(draw, any_reals, gap=0),
     ),
 )
 
