@@ -7,14 +7,14 @@ from weakref import WeakKeyDictionary
 from fixtensor.fixedpoint.arithmetic import arithmetic
 from fixtensor.fixedpoint.compiler.cpu.threads import in_parallel, thread_count
 from fixtensor.runtime.batching.splitting import Feed, converted
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.planning.planned_node import Partial, Value
 from fixtensor.runtime.rewrites.fusion import fused
 from fixtensor.runtime.session import Session, graph_of, plan_of
 from fixtensor.vectors.folder.manifest import NodeHashes
 from fixtensor.vectors.hashing import graphs
 from fixtensor.vectors.hashing.values import listed, summary, utf8
 
-_WORTH_A_THREAD = 2**15
+_WORTH_THREADS = 2**20  # elements
 
 
 class ModelHashes:
@@ -57,12 +57,10 @@ class NamedHashes:
 
 
 def _summaries(values: Mapping[str, Value]) -> dict[str, str]:
-    """hashlib releases the GIL, so threads share the large values."""
-    large = [name for name, value in values.items() if getattr(value, "size", 0) >= _WORTH_A_THREAD]
-    texts = {}
-    if large and thread_count() > 1:
-        texts = dict(zip(large, in_parallel(summary, [values[k] for k in large]), strict=True))
-    return {name: texts.get(name) or summary(value) for name, value in values.items()}
+    """hashlib releases the GIL, so threads share a large group."""
+    if thread_count() > 1 and sum(getattr(x, "size", 0) for x in values.values()) >= _WORTH_THREADS:
+        return dict(zip(values, in_parallel(summary, list(values.values())), strict=True))
+    return {name: summary(value) for name, value in values.items()}
 
 
 class HashedRuns:
@@ -72,12 +70,15 @@ class HashedRuns:
         self.outputs = NamedHashes([info.name for info in session.get_outputs()])
         names = [node.name for node, _, _ in self._model.nodes]
         self._given, self._results = NamedHashes(names), NamedHashes(names)
+        self.unsettled = set(plan_of(session).floats)
+        """Results that exist only for a later node: to decide a size, or to discard an element."""
 
     def run(self, feed: Feed) -> dict[str, Value]:
         inputs, constants = converted(self._session, feed), self._model.constants
         texts = dict(constants)
 
         def summarise(values: Mapping[str, Value]) -> None:
+            self.unsettled.update(k for k, v in values.items() if type(v) is Partial)
             texts.update(_summaries({k: v for k, v in values.items() if k not in constants}))
 
         summarise(inputs)

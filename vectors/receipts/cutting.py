@@ -10,7 +10,7 @@ from fixtensor.runtime.graph import Graph, Node, ValueInfo
 from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.loading.to_onnx import to_model
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.session import Session, graph_of, plan_of
+from fixtensor.runtime.session import Session, graph_of
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element
 from fixtensor.vectors.exporting import NodeCases
@@ -55,7 +55,7 @@ def cut_node(
     for feed in batches:
         whole.run(feed)
     hashes = whole.nodes()[name]
-    reads, outputs = _ends(node, model, plan_of(session).floats)
+    reads, outputs = _ends(node, model, whole.unsettled)
     for edge in _edges(reads, model):
         cases = [_values(session, feed, [*edge, *outputs]) for feed in batches]
         part = _between(graph, edge, outputs, cases)
@@ -77,14 +77,16 @@ def _named(name: str, model: ModelHashes) -> Node:
     return nodes[name]
 
 
-def _ends(node: Node, model: ModelHashes, floats: Collection[str]) -> tuple[list[str], list[str]]:
-    """What the cut reads and returns. Index arithmetic is such only up to what it decides."""
+def _ends(
+    node: Node, model: ModelHashes, unsettled: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """What the cut reads and returns. It follows an unsettled result until it is settled."""
     reads, made = list(node.reads), list(filter(None, node.outputs))
     for later, _, _ in model.nodes:
-        if any(name in floats and name in made for name in later.reads):
+        if any(name in unsettled and name in made for name in later.reads):
             reads += [name for name in later.reads if name not in made]
             made += filter(None, later.outputs)
-    return reads, [name for name in made if name not in floats]
+    return reads, [name for name in made if name not in unsettled]
 
 
 def _edges(edge: Sequence[str], model: ModelHashes) -> Iterator[list[str]]:

@@ -67,15 +67,16 @@ class Receipt:
     """
 
     def __init__(self, document: Mapping[str, Any]) -> None:
-        self.document: Json = document
         try:
             self._read(document)
+            self.nodes = list(map(NodeHashes.decode, member(document, "nodes", list)))
         except InvalidValueError as error:
             raise _damaged(str(error)) from None
         if self.generated is None:  # else a wrong token is to be named first
             check_root(self)
 
     def _read(self, document: Json) -> None:
+        self.document = document
         manifest.check_version(document, FORMAT, VERSION, "receipt")
         kind = "generation" if "generation" in document else "digest"
         if unknown := document.keys() ^ {*_SETTINGS, *_LISTS, kind}:
@@ -88,7 +89,6 @@ class Receipt:
         if self.batch_size is not None and not whole_number("batch_size", self.batch_size):
             raise InvalidValueError("a batch has at least one row")
         self.inputs, self.outputs = _hashes(document, "inputs"), _hashes(document, "outputs")
-        self.nodes = list(map(NodeHashes.decode, member(document, "nodes", list)))
         self.digest = sha256_member(document, kind) if kind == "digest" else None
         self.generated = None if self.digest else Generated.decode(document[kind])
 
@@ -136,7 +136,7 @@ class Receipt:
 
 def issued(session: Session, runs: HashedRuns, batch_size: int | None, **outcome: Json) -> Receipt:
     """The `outcome` is the `digest` or the `generation`."""
-    head = {"format": FORMAT, "version": VERSION}
+    head, nodes = {"format": FORMAT, "version": VERSION}, list(runs.nodes().values())
     body = {
         "model": model_hashes(session).model,
         **manifest.encode_numbers(format_of(session.dtype), session.arithmetic),
@@ -145,9 +145,12 @@ def issued(session: Session, runs: HashedRuns, batch_size: int | None, **outcome
         **outcome,
         "inputs": [{"name": k, "sha256": v} for k, v in runs.inputs.hashes().items()],
         "outputs": [{"name": k, "sha256": v} for k, v in runs.outputs.hashes().items()],
-        "nodes": [node._asdict() for node in runs.nodes().values()],
+        "nodes": [node._asdict() for node in nodes],
     }
-    return Receipt({**head, "root": json_hash(head | body), **body})
+    receipt = Receipt.__new__(Receipt)  # checking our own nodes would take as long as a short run
+    receipt._read({**head, "root": json_hash(head | body), **body})
+    receipt.nodes = nodes
+    return receipt
 
 
 def check_root(receipt: Receipt) -> None:

@@ -171,7 +171,7 @@ def test_the_digest_of_a_long_output(largest):
 
 
 def test_threads_that_share_the_hashing_change_nothing(monkeypatch):
-    monkeypatch.setattr(runs, "_WORTH_A_THREAD", 5)
+    monkeypatch.setattr(runs, "_WORTH_THREADS", 5)
     monkeypatch.setattr(runs, "thread_count", lambda: 2)
     receipts.verify(STORED / "run.json", parsed(MIXED), MIXED_FEED)
 
@@ -200,9 +200,18 @@ def test_stored_receipts_of_version_1_verify_and_are_written_alike(name, tmp_pat
     assert (tmp_path / name).read_text() == (STORED / name).read_text()
 
 
-@pytest.mark.parametrize("fuse", [False, True])
-def test_every_node_can_be_cut_out(fuse, tmp_path):
-    session = ft.Session(parsed(MIXED), fuse=fuse)
+DISCARDING = """g (float[2,4] x, bool flag) => (float[2,4] y) <float zero = {0}> {
+    logs = Log(x)  twice = Add(logs, logs)  positive = Greater(x, zero)
+    chosen = Where(positive, twice, x)  y = Relu(chosen) }"""
+
+
+@pytest.mark.parametrize(
+    ("text", "fuse"),
+    [(MIXED, False), (MIXED, True), (DISCARDING, False)],
+    ids=["plain", "fused", "discarding"],
+)
+def test_every_node_can_be_cut_out(text, fuse, tmp_path):
+    session = ft.Session(parsed(text), fuse=fuse)
     _, receipt = receipts.run(session, MIXED_FEED)
     for node in receipt.document["nodes"]:
         folder = tmp_path / node["name"]
