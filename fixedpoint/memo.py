@@ -37,7 +37,7 @@ def once_per_constant(function: Function) -> Function:
     @functools.wraps(function)
     def remembered(*args: Any) -> Any:
         arrays: list[Integers] = []
-        key = function, _identify(args, arrays)
+        key = remembered, _identify(args, arrays)
         memos = [array.memo for array in arrays if array.memo is not None]
         if not memos or len(memos) < len(arrays):
             return function(*args)
@@ -49,6 +49,14 @@ def once_per_constant(function: Function) -> Function:
         return entry[0]
 
     return cast(Function, remembered)
+
+
+def forget(values: Integers, *functions: Callable[..., Any]) -> None:
+    """Drop what these functions have remembered with a constant."""
+    memo = values.memo or {}
+    for key in list(memo):
+        if isinstance(key, tuple) and key[0] in functions:
+            memo.pop(key, None)
 
 
 def _identify(value: Any, arrays: list[Integers]) -> Any:

@@ -20,11 +20,12 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
 from fixtensor.fixedpoint.integers.reductions import total
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.memo import forget, once_per_constant
 from fixtensor.fixedpoint.program.steps import Contract
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 
 _DOUBLE = np.dtype(np.float64)
+_PASSING_VISITS = 4
 
 
 def bilinear(
@@ -33,6 +34,8 @@ def bilinear(
     """Make a float64 `product` exact. Each of its outputs sums over the axes `b_axes` of b."""
     if is_portable():
         product = partial(_without_blas, product)
+    if b.memo and (visits := b.memo.get(give_up_doubles)):
+        b.memo[give_up_doubles], b = visits - 1, b[...]  # which is no constant, so nothing is kept
     terms = math.prod(b.shape[axis] for axis in b_axes)
     bound = terms << (a.bits + b.bits)
     if b.memo is not None:
@@ -41,7 +44,8 @@ def bilinear(
         sums = product(as_doubles(a), as_doubles(b))
         return Integers(np.asarray(sums), max(bound - 1, 0).bit_length())
 
-    a_count, b_count = _limb_counts(a.bits, b.bits, terms, a.array.size <= b.array.size)
+    a_is_smaller = math.prod(a.shape) <= math.prod(b.shape)
+    a_count, b_count = _limb_counts(a.bits, b.bits, terms, a_is_smaller)
     parts, shifts = [], []
     for (x, x_shift), (y, y_shift) in itertools.product(_limbs(a, a_count), _limbs(b, b_count)):
         bits = min((terms << (x.bits + y.bits)).bit_length(), FLOAT_BITS + 1)
@@ -49,6 +53,14 @@ def bilinear(
         shifts.append(x_shift + y_shift)
     joined: Integers = join(tuple(parts), tuple(shifts))
     return joined
+
+
+def give_up_doubles(weights: Integers) -> None:
+    """For weights that are now held in another form. They may still come here to word an error,
+    and only if they keep coming are their doubles kept again."""
+    if weights.memo is not None:
+        forget(weights, as_doubles, _limbs)
+        weights.memo[give_up_doubles] = _PASSING_VISITS
 
 
 def _without_blas(product: Callable[[Array, Array], Any], a: Array, b: Array) -> Any:
@@ -59,12 +71,12 @@ def _without_blas(product: Callable[[Array, Array], Any], a: Array, b: Array) ->
 @once_per_constant
 def largest_norm(values: Integers, axes: Shape) -> int:
     """The largest sum of magnitudes along the axes: for weights, far below count times maximum."""
-    return int(total(abs(values), axes, keepdims=True).objects().max(initial=0))
+    return int(total(abs(values[...]), axes, keepdims=True).objects().max(initial=0))
 
 
 @once_per_constant
 def as_doubles(values: Integers) -> Array:
-    return values.stored_as(_DOUBLE)
+    return values[...].stored_as(_DOUBLE)
 
 
 @lru_cache(maxsize=1024)
@@ -84,7 +96,7 @@ def _limbs(values: Integers, count: int) -> tuple[tuple[Integers, int], ...]:
     if count == 1:
         return ((Integers(as_doubles(values), values.bits), 0),)
     spacing = limb_spacing(values.bits, count)
-    limbs = split(values, count, spacing, _DOUBLE)
+    limbs = split(values[...], count, spacing, _DOUBLE)
     return tuple((limb, number * spacing) for number, limb in enumerate(limbs))
 
 

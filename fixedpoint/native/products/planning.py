@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.compiler.symbol import lift
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
+from fixtensor.fixedpoint.linalg.matmul import give_up_doubles
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.native.formulas import Function
 from fixtensor.fixedpoint.native.places import Buffer, Held, Place
@@ -156,14 +157,20 @@ def _cutting(count: int, limb_bits: int) -> Function:
 
 @once_per_constant
 def _packed_matrix(matrix: Integers, lanes: int) -> Packed:
-    return packed(matrix.stored_as(storage_for(matrix.bits))[None], matrix.bits, lanes)
+    return packed(_for_packing(matrix)[None], matrix.bits, lanes)
 
 
 @once_per_constant
 def _packed_filters(filters: Integers, together: int, lanes: int) -> Packed:
     count, channels, *_ = filters.shape
-    by_tap = np.moveaxis(filters.stored_as(storage_for(filters.bits)), (0, 1), (-1, -2))
+    by_tap = np.moveaxis(_for_packing(filters), (0, 1), (-1, -2))
     return packed(by_tap.reshape(-1, together * channels, count), filters.bits, lanes)
+
+
+def _for_packing(weights: Integers) -> Array:
+    """The packed form is to be the only one that stays in memory."""
+    give_up_doubles(weights)
+    return weights[...].stored_as(storage_for(weights.bits))
 
 
 def _constant_right(weights: Packed) -> Right:
