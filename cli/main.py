@@ -17,7 +17,18 @@ from fixtensor.cli.output.terminal import complain
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning
 
 # Each is the object `command` of the module with its name, imported only when it is needed.
-COMMANDS = ("run", "generate", "inspect", "vectors", "verify", "diff", "bounds", "ops", "selftest")
+COMMANDS = (
+    "run",
+    "generate",
+    "inspect",
+    "vectors",
+    "verify",
+    "diff",
+    "bounds",
+    "circuit",
+    "ops",
+    "selftest",
+)
 
 MISMATCH, BAD_INPUT, INTERRUPTED = 1, 2, 130
 

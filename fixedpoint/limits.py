@@ -20,6 +20,12 @@ class Limits:
     nesting: int = 32
     """Of subgraphs and functions."""
 
+    constraints: int = 2**20
+    """Of a circuit that is written."""
+
+    table_rows: int = 2**17
+    """Of one function in such a circuit."""
+
 
 _current: ContextVar[Limits] = ContextVar("limits", default=Limits())  # noqa: B039 (it is frozen)
 current_limits = _current.get
@@ -27,7 +33,7 @@ current_limits = _current.get
 
 @contextmanager
 def limits(**changes: int) -> Iterator[Limits]:
-    """Change `elements`, `iterations` or `nesting` within the block."""
+    """Change any of the fields of `Limits` within the block."""
     known = asdict(current_limits())
     for name, value in changes.items():
         if name not in known or not isinstance(value, int) or value < 1:

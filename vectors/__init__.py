@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from fixtensor.vectors.folder.digest import digest
     from fixtensor.vectors.folder.reader import VectorFolder
     from fixtensor.vectors.suites import lookup_table, operator_suite
+    from fixtensor.vectors.synthesis.writing import Circuit, write_circuit
 
 __all__ = [
     "Bounds",
     "Case",
+    "Circuit",
     "Field",
     "MismatchError",
     "VectorFolder",
@@ -30,12 +32,14 @@ __all__ = [
     "prime_field",
     "prove_bounds",
     "verify",
+    "write_circuit",
 ]
 
 # Loaded on first use: `fixtensor run` needs this package only for its digest.
 _MODULES = {
     "Bounds": "bounds.proof",
     "Case": "case",
+    "Circuit": "synthesis.writing",
     "Field": "circuits.fields",
     "MismatchError": "case",
     "VectorFolder": "folder.reader",
@@ -48,6 +52,7 @@ _MODULES = {
     "prime_field": "circuits.fields",
     "prove_bounds": "bounds.proof",
     "verify": "checking.verification",
+    "write_circuit": "synthesis.writing",
 }
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from fixtensor.cli.readers.documents import json_documents
+from fixtensor.cli.readers.lines import Text
 from fixtensor.fixedpoint.errors import InvalidValueError, located
-from fixtensor.runtime.files import file_errors
 from fixtensor.vectors.bounds.boxes import Ranges
 
 Command = Callable[..., Any]
@@ -56,8 +56,8 @@ def required(ranges: Ranges | None) -> Ranges:
 
 
 def _read_ranges(path: Path) -> Ranges:
-    with file_errors(f"read {path}"), located(str(path)):
-        document, *others = json_documents(path.read_text("utf-8-sig", errors="replace"))
+    with located(str(path)):
+        document, *others = json_documents("".join(Text(path, None)))
         if others:
             raise InvalidValueError("it holds several JSON documents; keep one")
         if isinstance(document, dict) and document.keys() != {"low", "high"}:

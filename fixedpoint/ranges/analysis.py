@@ -32,7 +32,10 @@ class Finding(NamedTuple):
 
 
 def analysed(program: Program, box: Mapping[Variable, Interval]) -> Iterator[Finding]:
-    """A finding for each step, for all inputs in the box."""
+    """A finding for each step, for all inputs in the box.
+
+    The box may hold other variables too, with intervals that are proved already.
+    """
     analysis = _Analysis(program, box)
     last_reader = {operand: step for step in program.steps for operand in step.inputs}
     done: list[Operand] = []
@@ -44,6 +47,7 @@ def analysed(program: Program, box: Mapping[Variable, Interval]) -> Iterator[Fin
                 analysis.known.pop(done.pop(), None)
         with located(node):
             finding = analysis.finding(step)
+        finding = finding._replace(interval=box.get(step.output, finding.interval))
         analysis.known[step.output] = finding.interval
         done += [operand for operand in step.inputs if last_reader[operand] is step]
         yield finding

@@ -19,8 +19,9 @@ SURFACE = {
     "fixtensor.receipts": "Receipt cut_node diff of_generation run verify",
     "fixtensor.testing": """assert_close assert_identical formats mantissas roundings scalars
         tensors""",
-    "fixtensor.vectors": """Bounds Case Field MismatchError VectorFolder diff_witness digest
-        export lookup_table node_widths operator_suite prime_field prove_bounds verify""",
+    "fixtensor.vectors": """Bounds Case Circuit Field MismatchError VectorFolder diff_witness
+        digest export lookup_table node_widths operator_suite prime_field prove_bounds verify
+        write_circuit""",
 }
 
 

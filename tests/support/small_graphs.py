@@ -2,10 +2,11 @@
 
 import numpy as np
 from hypothesis import strategies as st
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 import fixtensor as ft
 from fixtensor.fixedpoint.integers.rounding import ROUNDINGS
+from support.graphs import parsed
 from support.models import make_model
 
 SHAPE = (1, 2, 3, 3)
@@ -119,3 +120,26 @@ def forest(kind, trees=4, depth=3, targets=2, seed=0, modes=("LEQ",), **attribut
 
 def _ml_node(*args, **attributes):
     return helper.make_node(*args, domain="ai.onnx.ml", **attributes)
+
+
+def with_random_weights(graph, **shapes):
+    model, random = parsed(graph), np.random.default_rng(0)
+    for name, shape in shapes.items():
+        weights = random.uniform(-1, 1, shape).astype(np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(weights, name))
+    return model
+
+
+def perceptron():
+    graph = """g (float[n, 6] x) => (float[n, 3] y, int64[n] label) {
+        h = Gemm(x, w1, b1) r = Relu(h) z = Gemm(r, w2, b2) y = Softmax(z)
+        label = ArgMax<axis = 1, keepdims = 0>(y) }"""
+    return with_random_weights(graph, w1=(6, 5), b1=5, w2=(5, 3), b2=3)
+
+
+def attention_block():
+    graph = """g (float[n, 3, 4] x) => (float[n, 3, 4] y) <float root = {2}> {
+        q = MatMul(x, wq) k = MatMul(x, wk) v = MatMul(x, wv) t = Transpose<perm = [0, 2, 1]>(k)
+        s = MatMul(q, t) scaled = Div(s, root) p = Softmax(scaled) mixed = MatMul(p, v)
+        sum = Add(x, mixed) normal = LayerNormalization(sum, gain, bias) y = Gelu(normal) }"""
+    return with_random_weights(graph, wq=(4, 4), wk=(4, 4), wv=(4, 4), gain=4, bias=4)

@@ -120,11 +120,8 @@ class Bounds:
     def _with_bits(self, bits: int) -> Bounds | None:
         """The bounds in a format of this width, if that cannot overflow."""
         given = self._session
-        dtype = fixed_format(format_of(given.dtype).frac_bits, bits)
-        arithmetic = given.arithmetic.amended(overflow="error")
         try:
-            with warnings.catch_warnings(action="ignore", category=FixtensorWarning):
-                session = Session(model_of(given), dtype, arithmetic, fuse=given.fuse)
+            session = in_format(given, format_of(given.dtype).frac_bits, bits, overflow="error")
             bounds = prove_bounds(session, self._ranges, shapes=self.shapes)
         except RangeError:  # a weight does not fit
             return None
@@ -152,6 +149,16 @@ class Bounds:
             "nodes": [width.encode() for width in self.nodes],
         }
         return json.dumps(document, indent=2)
+
+
+def in_format(session: Session, frac_bits: int, magnitude_bits: int, **choices: str) -> Session:
+    """The same model again. Its warnings have been given once already."""
+    dtype, arithmetic = (
+        fixed_format(frac_bits, magnitude_bits),
+        session.arithmetic.amended(**choices),
+    )
+    with warnings.catch_warnings(action="ignore", category=FixtensorWarning):
+        return Session(model_of(session), dtype, arithmetic, fuse=session.fuse)
 
 
 def prove_bounds(

@@ -1,0 +1,48 @@
+"""`fixtensor circuit`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fixtensor.cli import options
+from fixtensor.cli.output.terminal import aligned, printable
+from fixtensor.cli.readers.boxes import range_options, required, shape_option
+from fixtensor.runtime.session import Session
+from fixtensor.vectors.bounds.boxes import Ranges
+from fixtensor.vectors.synthesis.languages import LANGUAGES
+from fixtensor.vectors.synthesis.writing import write_circuit
+
+
+@click.command("circuit")
+@click.argument("model", type=click.Path(path_type=Path))
+@range_options
+@shape_option
+@click.option("--target", type=click.Choice(list(LANGUAGES)), default="circom", show_default=True)
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    required=True,
+    help="The folder for circuit.circom, or for Noir's package.",
+)
+@click.option("--field", default="bn254", show_default=True, help="The field to compile it for.")
+@click.option(
+    "--public", metavar="INPUT", multiple=True, help="An input that the verifier sees. Repeatable."
+)
+@click.option("--force", is_flag=True, help="Replace files that differ.")
+@options.session_options
+def command(model: Path, ranges: Ranges | None, folder: Path, **given: Any) -> None:
+    """Write a circuit that computes the model's bits, for inputs in a box.
+
+    \b
+      fixtensor circuit model.onnx --range 0 1 --arithmetic floor --target circom -o DIR
+    """
+    settings = {name: given.pop(name) for name in ("dtype", "arithmetic", "fuse")}
+    circuit = write_circuit(Session(model, **settings), required(ranges), folder, **given)
+    counts = {**circuit.constraints, "in all": sum(circuit.constraints.values())}
+    rows = [[place, f"{count:,}"] for place, count in counts.items()]
+    click.echo("\n".join(aligned([["", "R1CS constraints, at most"], *rows], "<>")))
+    click.echo(printable(f"wrote {', '.join(map(str, circuit.files))}"))

@@ -1,0 +1,93 @@
+"""circom and Noir reproduce our outputs on the circuits that we write."""
+
+import re
+
+import numpy as np
+import pytest
+
+import fixtensor as ft
+from fixtensor.vectors.synthesis.languages import circom
+from support.circuits import needs_node, outcomes, run
+from support.cli import DIGITS, SAMPLES
+from support.graphs import parsed
+from support.small_graphs import attention_block, forest, perceptron
+
+pytestmark = [pytest.mark.circuits, needs_node]
+each_target = pytest.mark.parametrize("target", ["circom", "noir"])
+
+
+def reproduce(folder, target, session, ranges, feed, **options):
+    """Run the files of `export`, unchanged. Return circom's count of constraints."""
+    circuit = ft.vectors.write_circuit(session, ranges, folder / "c", target=target, **options)
+    ft.vectors.export(session, feed, folder / "v", target=target, ranges=ranges)
+    command, count = ["noir/execute.mjs", folder / "c"], None
+    if target == "circom":
+        printed = run("circom2", "circuit.circom", "--r1cs", "--wasm", "--O2", cwd=folder / "c")
+        count = sum(map(int, re.findall(r"linear constraints: (\d+)", printed.stdout)))
+        assert 0.9 <= count / sum(circuit.constraints.values()) <= 1
+        files = folder / "c/circuit.r1cs", folder / "c/circuit_js/circuit.wasm"
+        command = ["circom/check.mjs", *files]
+    assert set(outcomes(command, folder / "v", target).values()) == {"accept"}
+    return count
+
+
+def rows(*shape, reach=1):
+    random = np.random.default_rng(0)
+    return reach * np.vstack(
+        [random.uniform(-1, 1, (3, *shape)), random.choice([-1, 1], (2, *shape))]
+    )
+
+
+@each_target
+def test_the_demo(tmp_path, target):
+    session = ft.Session(DIGITS, ft.FP16x16, "floor")
+    count = reproduce(tmp_path, target, session, (0, 1), {"image": np.load(SAMPLES)[:2]})
+    assert target == "noir" or count <= 18_000
+
+
+@each_target
+def test_a_perceptron_that_ends_in_softmax(tmp_path, target, monkeypatch):
+    monkeypatch.setattr(circom, "_NUMBERS_A_FUNCTION", 1000)  # so its table comes in pieces
+    reproduce(tmp_path, target, ft.Session(perceptron(), "f7w16"), (-1, 1), {"x": rows(6)})
+
+
+@each_target
+def test_a_boosted_tree_classifier(tmp_path, target):
+    options = {"classlabels_int64s": [3, -1], "post_transform": "LOGISTIC", "base_values": [0.1]}
+    session = ft.Session(forest("Classifier", trees=8, targets=1, **options), "f10w16")
+    reproduce(tmp_path, target, session, (-2, 2), {"x": rows(3, reach=2)}, public=["x"])
+
+
+@each_target
+def test_an_attention_block_with_layer_normalization(tmp_path, target):
+    session = ft.Session(attention_block(), "f5w12")
+    reproduce(tmp_path, target, session, (-1, 1), {"x": rows(3, 4)})
+
+
+@pytest.mark.parametrize(
+    ("target", "rounding"),
+    [("circom", "trunc"), ("circom", "half_up"), ("circom", "half_away"), ("noir", "half_away")],
+)
+def test_the_other_roundings_at_ties(tmp_path, target, rounding):
+    model = parsed("""g (float[n, 9] x, float[n, 1] d) => (float[n, 9] y, float[n, 9] z)
+        <float half = {0.5}> { y = Mul(x, half) z = Div(x, d) }""")
+    with ft.arithmetic(rounding=rounding):
+        session = ft.Session(model, "f2w8")
+    feed = {"x": np.tile(np.arange(-4, 5) / 4, (2, 1)), "d": np.array([[2], [3]])}
+    reproduce(tmp_path, target, session, {"x": (-1, 1), "d": (1, 3)}, feed)
+
+
+@each_target
+def test_names_stay_names(tmp_path, target):
+    names = ["signal", "Field", "n", "block_1_inputs", "a */ b\n}", "Model", "std", "u32", "Sign"]
+    inputs = ", ".join(f"float[{'2' * (i > 0)}] x{i}".replace("[]", "") for i in range(len(names)))
+    model = parsed(
+        f"g ({inputs}) => (float[2] y) {{ y = Max({', '.join(re.findall('x.', inputs))}) }}"
+    )
+    (node,) = model.graph.node
+    for i, name in enumerate(names):
+        model.graph.input[i].name = node.input[i] = name
+    node.name, node.output[0] = "x\n} assert(0); /*\u2028", "fn"
+    model.graph.output[0].name = "fn"
+    feed = {name: np.array([i / 8, 1 - i / 8]) for i, name in enumerate(names)} | {"signal": 0.5}
+    reproduce(tmp_path, target, ft.Session(model), (0, 1), [feed])

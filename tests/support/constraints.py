@@ -1,0 +1,150 @@
+"""Gadgets and netlists in Python: every solution in a small field, and an honest prover."""
+
+import bisect
+import functools
+import math
+
+import numpy as np
+
+from fixtensor.vectors.synthesis import gadgets
+from fixtensor.vectors.synthesis.statements import Assignment
+
+CONSTRAINTS = gadgets.Product, gadgets.Vanishes, gadgets.Fits, gadgets.Entry
+
+
+class Rejected(Exception):
+    pass
+
+
+@functools.cache
+def _compiled(expression):
+    return compile(expression.replace("/", "//"), "gadget", "eval")  # it only halves a power of 2
+
+
+def _value(expression, names):
+    return eval(_compiled(expression), {}, names)
+
+
+def flattened(gadget):
+    """Its lines, with those of the gadgets that it uses in place. Each has a scope of names."""
+    for line in gadget.lines:
+        if not isinstance(line, gadgets.Use):
+            yield "", line
+            continue
+        yield line.name, line  # enter
+        yield from ((line.name, inner) for inner in line.gadget.lines)
+        yield "", ("leave", line)
+
+
+def solutions(gadget, given, prime, without=None):
+    """The outputs of every assignment that satisfies the constraints, but for line `without`."""
+    lines = list(flattened(gadget))
+
+    def extend(position, names, outer):
+        if position == len(lines):
+            yield tuple(names[name] for name in gadget.outputs)
+            return
+        line, is_dropped = lines[position][1], position == without
+
+        def at(expression):
+            return _value(expression, names) % prime
+
+        options = [{}]
+        match line:
+            case gadgets.Use(_, part, arguments):
+                inner = dict(zip(part.inputs, map(at, arguments), strict=True))
+                names, outer = {name: names[name] for name in part.widths} | inner, names
+            case "leave", gadgets.Use(name, part):
+                names = outer | {name: names[part.outputs[0]]}
+            case gadgets.Hint(name):
+                options = ({name: value} for value in range(prime))
+            case gadgets.Product(name) | gadgets.Entry(name) if is_dropped:
+                options = ({name: value} for value in range(prime))
+            case gadgets.Sum(name, value):
+                options = [{name: at(value)}]
+            case gadgets.Product(name, left, right):
+                options = [{name: at(left) * at(right) % prime}]
+            case gadgets.Entry(name, index):
+                options = [{name: entry % prime} for entry in names["table"][at(index) :][:1]]
+            case gadgets.Vanishes(left, right) if not is_dropped and at(left) * at(right) % prime:
+                return
+            case gadgets.Fits(value, width) if not is_dropped and at(value) >> names[width]:
+                return
+        for option in options:
+            yield from extend(position + 1, names | option, outer)
+
+    return extend(0, given, None)
+
+
+def honest_outputs(gadget, names, prime):
+    """On signed integers, with hints that are computed as the languages compute them."""
+
+    def at(expression):
+        return (_value(expression, names) + prime // 2) % prime - prime // 2
+
+    for line in gadget.lines:
+        match line:
+            case gadgets.Hint(name, "stair"):
+                names[name] = bisect.bisect_right(names["table"], names["x"]) - 1
+            case gadgets.Hint(name, function, arguments):
+                names[name] = {
+                    "quotient": lambda n, d: n // d,
+                    "inverse": lambda x: x and pow(x, -1, prime),
+                    "root": math.isqrt,
+                }[function](*map(at, arguments))
+            case gadgets.Sum(name, value):
+                names[name] = at(value)
+            case gadgets.Product(name, left, right):
+                names[name] = at(f"({left}) * ({right})")
+            case gadgets.Entry(name, index):
+                assert 0 <= at(index) < len(names["table"])
+                names[name] = names["table"][at(index)]
+            case gadgets.Use(name, part, arguments):
+                inner = names | dict(zip(part.inputs, map(at, arguments), strict=True))
+                (names[name],) = honest_outputs(part, inner, prime)
+            case gadgets.Vanishes(left, right) if at(f"({left}) * ({right})"):
+                raise Rejected(gadget.name)
+            case gadgets.Fits(value, width) if not 0 <= at(value) < 1 << names[width]:
+                raise Rejected(gadget.name)
+    return [names[name] for name in gadget.outputs]
+
+
+def proved_outputs(netlist, inputs, prime):
+    """Only a check of a range may reject; any other gadget must admit all that reaches it."""
+    wires = {}
+
+    def read(x):
+        total = np.full(x.shape, x.offset, object)
+        for factor, wire, positions in x.terms:
+            values = wires[wire] if wire.values is None else wire.values
+            total = total + factor * np.asarray(values[positions], object)
+        return np.asarray(total, object)
+
+    def write(x, values, summed=0):
+        ((_, wire, positions),) = x.terms
+        wires.setdefault(wire, np.full(wire.size, None))[positions[..., *[0] * summed]] = values
+
+    for name, x in netlist.inputs.items():
+        write(x, np.asarray(inputs[name]).astype(object) * 1)
+    for statement in (statement for block in netlist.blocks for statement in block.statements):
+        if isinstance(statement, Assignment):
+            left, right, rest = map(read, statement.reads)
+            values = np.asarray(left * right + rest, object)
+            write(
+                statement.target, values.sum(tuple(range(-statement.summed, 0))), statement.summed
+            )
+            continue
+        gadget, table = statement.gadget, statement.table and statement.table.values.tolist()
+        columns = [x.ravel().tolist() for x in (*statement.widths, *map(read, statement.reads))]
+        keys = gadget.widths + gadget.inputs
+        try:
+            rows = [
+                honest_outputs(gadget, dict(zip(keys, row, strict=True), table=table), prime)
+                for row in zip(*columns, strict=True)
+            ]
+        except Rejected:
+            assert not gadget.outputs, f"{gadget.name} is too narrow"
+            return None
+        for x, values in zip(statement.writes, np.array(rows, object).T, strict=True):
+            write(x, values.reshape(x.shape))
+    return {name: read(x) for name, x in netlist.outputs.items()}

@@ -1,0 +1,297 @@
+"""The few gadgets that every circuit is made of, each with the argument for its soundness.
+
+A gadget is sound if, for inputs in the range that it states, its constraints allow exactly one
+value of each output. That must hold in any field whose prime is at least 2^`reach`.
+
+Expressions are text that Circom, Noir and Python read alike. Capitals are widths in bits, fixed
+when the circuit is compiled.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from fixtensor.fixedpoint.integers.rounding import ROUNDINGS, Rounding
+
+
+class Hint(NamedTuple):
+    """The prover computes it, and nothing binds it but the constraints that follow."""
+
+    name: str
+    function: Literal["quotient", "inverse", "root", "stair"]
+    arguments: tuple[str, ...]
+
+
+class Sum(NamedTuple):
+    """A name for a linear expression."""
+
+    name: str
+    value: str
+
+
+class Product(NamedTuple):
+    name: str
+    left: str
+    right: str
+
+
+class Vanishes(NamedTuple):
+    """left * right = 0."""
+
+    left: str
+    right: str
+
+
+class Fits(NamedTuple):
+    """0 <= value < 2^width."""
+
+    value: str
+    width: str
+
+
+class Entry(NamedTuple):
+    """The table's entry at an index, which must lie within the table."""
+
+    name: str
+    position: str
+
+
+class Use(NamedTuple):
+    """Another gadget, which shares this one's widths."""
+
+    name: str
+    gadget: Gadget
+    arguments: tuple[str, ...]
+
+
+Line: TypeAlias = Hint | Sum | Product | Vanishes | Fits | Entry | Use
+
+
+@dataclass(frozen=True, eq=False)
+class Gadget:
+    name: str
+    widths: tuple[str, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    claim: str
+    lines: tuple[Line, ...]
+    reach: Callable[..., int] = lambda *widths: 0
+    """Of the widths, in their order."""
+
+    @property
+    def has_table(self) -> bool:
+        return any(isinstance(line, Entry) for line in self.lines)
+
+    def with_parts(self) -> Iterator[Gadget]:
+        for line in self.lines:
+            if isinstance(line, Use):
+                yield from line.gadget.with_parts()
+        yield self
+
+    def constraints(self, widths: dict[str, Any], rows: int = 0) -> Any:
+        """In R1CS, where linear ones are free. Widths may be arrays."""
+        total: Any = 0
+        for line in self.lines:
+            match line:
+                case Product() | Vanishes():
+                    total = total + 1
+                case Fits(_, width):
+                    total = total + widths[width]
+                case Entry():
+                    height, length = table_layout(rows)
+                    total = total + length + 2 * height
+                case Use(_, gadget):
+                    total = total + gadget.constraints(widths)
+        return total
+
+
+def table_layout(rows: int) -> tuple[int, int]:
+    """R1CS has no memory, so a table is a rectangle: choosing a column costs a constraint for each,
+    and choosing a line two for each."""
+    length = math.isqrt(2 * rows)
+    return -(-rows // length), length
+
+
+def _bit(name: str) -> Vanishes:
+    return Vanishes(name, f"{name} - 1")
+
+
+SIGN = Gadget(
+    "Sign",
+    ("B",),
+    ("x",),
+    ("s",),
+    "Admits only -2^B <= x < 2^B, and gives s = 1 if x >= 0, else 0. With s = 1 the range check "
+    "says 0 <= x < 2^B, and with s = 0 it says -2^B <= x < 0. No x is both, not even zero.",
+    (
+        Hint("s", "quotient", ("x + 2 ** B", "2 ** B")),
+        _bit("s"),
+        Fits("x + (1 - s) * 2 ** B", "B"),
+    ),
+    reach=lambda bits: bits + 2,
+)
+
+IS_ZERO = Gadget(
+    "IsZero",
+    (),
+    ("x",),
+    ("z",),
+    "Gives z = 1 if x = 0, else 0. For x = 0 the product is 0, whatever the hint. For any other x, "
+    "x z = 0 leaves only z = 0.",
+    (Hint("v", "inverse", ("x",)), Product("p", "x", "v"), Sum("z", "1 - p"), Vanishes("x", "z")),
+)
+
+BETWEEN = Gadget(
+    "Between",
+    ("B",),
+    ("x", "span"),
+    (),
+    "Admits only 0 <= x <= span, for 0 <= span < 2^B. Both x and span - x are small and not "
+    "negative, and their sum cannot wrap.",
+    (Fits("x", "B"), Fits("span - x", "B")),
+    reach=lambda bits: bits + 1,
+)
+
+WITHIN = Gadget(
+    "Within",
+    ("B",),
+    ("x", "span"),
+    (),
+    "Admits only 0 <= x <= span, for 2^B <= span < 2^(B+1), at half the cost of Between. With "
+    "t = 0 that is the lowest 2^B of those numbers, and with t = 1 the highest.",
+    (
+        Hint("t", "quotient", ("x", "2 ** B")),
+        _bit("t"),
+        Product("shift", "t", "span + 1 - 2 ** B"),
+        Fits("x - shift", "B"),
+    ),
+    reach=lambda bits: bits + 2,
+)
+
+LARGER = Gadget(
+    "Larger",
+    ("B",),
+    ("a", "b"),
+    ("m",),
+    "Gives the larger of a and b, for -2^B <= a - b < 2^B. Sign decides which it is.",
+    (Use("s", SIGN, ("a - b",)), Product("p", "s", "a - b"), Sum("m", "b + p")),
+    reach=SIGN.reach,
+)
+
+SMALLER = Gadget(
+    "Smaller",
+    ("B",),
+    ("a", "b"),
+    ("m",),
+    "Gives the smaller of a and b, for -2^B <= a - b < 2^B. Sign decides which it is.",
+    (*LARGER.lines[:2], Sum("m", "a - p")),
+    reach=SIGN.reach,
+)
+
+ROOT = Gadget(
+    "SquareRoot",
+    ("S",),
+    ("x",),
+    ("r",),
+    "Gives the floor of the square root, for 0 <= x < 4^(S-1). The two ranges add up to a small "
+    "2r, whose square cannot wrap and is a multiple of 4. So r is a whole number, and only one has "
+    "r^2 <= x <= r^2 + 2r.",
+    (
+        Hint("r", "root", ("x",)),
+        Product("square", "r", "r"),
+        Fits("x - square", "S"),
+        Fits("square + 2 * r - x", "S"),
+    ),
+    reach=lambda bits: 2 * bits + 3,
+)
+
+LOOKUP = Gadget(
+    "Lookup",
+    (),
+    ("k",),
+    ("y",),
+    "Gives entry k of the table.",
+    (Entry("y", "k"),),
+)
+
+STAIRCASE = Gadget(
+    "Staircase",
+    ("B",),
+    ("x",),
+    ("k",),
+    "Gives the k with table[k] <= x < table[k + 1], for a table that never falls, and whose ends "
+    "lie around x and at most 2^B apart. Those stretches do not overlap, so x lies in one.",
+    (
+        Hint("k", "stair", ("table", "x")),
+        Entry("first", "k"),
+        Entry("next", "k + 1"),
+        Fits("x - first", "B"),
+        Fits("next - 1 - x", "B"),
+    ),
+    reach=lambda bits: bits + 1,
+)
+
+# For each rounding: what Sign bounds, how q follows from the floor u, and why.
+_FINISHES: dict[Rounding, tuple[str, tuple[Line, ...], str]] = {
+    "floor": ("u", (Sum("q", "u"),), ""),
+    "half_up": ("u", (Sum("q", "u"),), ""),
+    "trunc": (
+        "u",
+        (Product("up", "1 - s", "1 - z"), Sum("q", "u + up")),
+        " A negative quotient that is not whole goes up by one.",
+    ),
+    "half_away": (
+        "u - 1",
+        (Product("down", "1 - s", "z"), Sum("q", "u - down")),
+        " A tie leaves r = 0, and goes down by one if it is negative.",
+    ),
+    "half_even": (
+        "h",
+        (Product("down", "u - 2 * h", "z"), Sum("q", "u - down")),
+        " A tie leaves r = 0, and goes down by one if u is odd.",
+    ),
+}
+
+
+def _rounder(rounding: Rounding, is_shift: bool) -> Gadget:
+    """Every rounding is the floor of some top / bottom, and then perhaps one unit more or less."""
+    if is_shift:
+        top, bottom = "n + 2 ** S / 2" if "half" in rounding else "n", "2 ** S"
+        remainder: list[Line] = [Sum("r", f"{top} - u * 2 ** S"), Fits("r", "S")]
+    else:
+        top, bottom = ("2 * n + d", "2 * d") if "half" in rounding else ("n", "d")
+        remainder = [Product("m", "u", bottom), Sum("r", f"{top} - m"), Fits("r", "S")]
+        remainder.append(Fits(f"{bottom} - 1 - r", "S"))
+    bounded, finish, reason = _FINISHES[rounding]
+    lines = [Hint("u", "quotient", (top, bottom)), *remainder]
+    if bounded == "h":
+        lines += [Hint("h", "quotient", ("u", "2")), Sum("odd", "u - 2 * h"), _bit("odd")]
+    lines.append(Use("s", SIGN, (bounded,)))
+    if reason:
+        lines.append(Use("z", IS_ZERO, ("r",)))
+    divisor = "2^S" if is_shift else f"d, for 0 < {bottom} <= 2^S"
+    return Gadget(
+        ("Rescale" if is_shift else "Divide") + rounding.title().replace("_", ""),
+        ("S", "B"),
+        ("n",) if is_shift else ("n", "d"),
+        ("q", "s"),
+        f"Gives q = n / {divisor}, rounded {rounding}; q >= 0 if s = 1, and q <= 0 if s = 0. Sign "
+        f"keeps {bounded} small, so nothing wraps, and only one integer u leaves a remainder "
+        f"0 <= r < {bottom}.{reason}".replace(" ** ", "^"),
+        (*lines, *finish),
+        reach=lambda shift, bits: shift + bits + 3,
+    )
+
+
+RESCALES = {rounding: _rounder(rounding, is_shift=True) for rounding in ROUNDINGS}
+DIVIDES = {rounding: _rounder(rounding, is_shift=False) for rounding in ROUNDINGS}
+
+
+def bounded_part(rounding: Rounding, low: Any, high: Any) -> tuple[Any, Any]:
+    """The range of what a rounding gives to Sign, if its results lie in [low, high]."""
+    if rounding == "half_even":
+        return low >> 1, high >> 1
+    return low - (rounding in ("trunc", "half_away")), high
