@@ -104,7 +104,8 @@ def _at_least(x: Pattern, label: str) -> Pattern:
     return [Op("Max", x, bound), Op("Clip", x, bound), Op("Clip", x)]
 
 
-_SQUARES = Op("ReduceSum", _square(["x", Op("Abs", "x")])), Op("ReduceSumSquare", "x")
+_SUM = Op("ReduceSum", _perhaps_cast(_square(["x", Op("Abs", "x")])))
+_SQUARES: Pattern = [_perhaps_cast(_SUM), Op("ReduceSumSquare", "x")]
 _NORM: Pattern = [Op("ReduceL2", "x"), _root(_SQUARES)]
 _GUARDED_NORM = [_at_least(_NORM, "least_norm"), Op("Add", _NORM, Constant("margin")), _NORM]
 _L2_NORM: Pattern = [
@@ -119,6 +120,8 @@ _GUARDS = "least_norm", "least_square", "margin", "epsilon"
 
 def _as_l2_norm(last: Node, match: Match, matcher: Matcher) -> Node | None:
     (reduction,) = match.of("ReduceL2", "ReduceSum", "ReduceSumSquare")
+    if not _casts_only_to_floats(match):
+        return None
     guards = {key: matcher.scalar(name) for key, name in match.values.items() if key in _GUARDS}
     for node in match.of("Max", "Clip"):
         if any(node.inputs[2:]) or "max" in node.attributes:

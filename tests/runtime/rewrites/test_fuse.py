@@ -3,6 +3,7 @@ import pickle
 from fractions import Fraction
 
 import numpy as np
+import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
@@ -10,9 +11,10 @@ import fixtensor as ft
 from fixtensor.runtime.session import plan_of
 from fixtensor.vectors import VectorFolder, export, verify
 from support import mpfr
+from support.cli import fixtensor
 from support.graphs import parsed
 from support.oracle import fractions, rationals, rounded_raw
-from support.recipes import assert_rounds_from, layer_normalization
+from support.recipes import assert_rounds_from, function, layer_normalization
 
 CONSTANTS = """float half = {0.5}, float one = {1}, float two = {2}, float three = {3},
     float minus_half = {-0.5},
@@ -79,6 +81,10 @@ FUSED = {
         model(L2 + "l = Add(n, half)  y = Div(x, l)"),
         model(SQUARES + "l = Max(u, three)  s = Sqrt(l)  i = Reciprocal(s)  y = Mul(x, i)"),
         model(SQUARES + "l = Add(u, half)  s = Sqrt(l)  y = Div(x, s)"),
+        model(
+            "q = Pow(x, two)  t = Cast<to = 11>(q)  u = ReduceSum(t, last)  v = Cast<to = 1>(u)"
+            "  s = Pow(v, half)  y = Div(x, s)"
+        ),
         model(L2 + "l = Clip<min = 5.0>(n)  y = Div(x, l)", opset=10),
         model(
             "u = ReduceSumSquare<axes = [1]>(x)  l = Clip<min = 9.0>(u)  s = Sqrt(l)"
@@ -129,6 +135,11 @@ def layer_norm_along(axis, scale, bias=0, is_centred=True):
     return recipe
 
 
+def over_norm_and_a_half(x, fmt):
+    norms = function("sqrt", (x * x).sum(-1, keepdims=True), 2 * fmt.frac_bits + 2)
+    return x / (norms + Fraction(1, 2))
+
+
 def unit_rows(x, _):
     return np.sign(x) * mpfr.values("sqrt", x * x / (x * x).sum(-1, keepdims=True))
 
@@ -142,6 +153,7 @@ def unit_rows(x, _):
         (model(LLAMA), layer_norm_along(2, [1, -2, 0.5, 3], is_centred=False)),
         (model(LOGISTIC), lambda x, _: mpfr.values("sigmoid", -x)),
         (model(NORMALIZE), unit_rows),
+        (model(L2 + "l = Add(n, half)  y = Div(x, l)"), over_norm_and_a_half),
         (FUSED["Gelu"][0], lambda x, _: mpfr.values("gelu", x)),
         (model(GPT_GELU), lambda x, _: mpfr.values("gelu_tanh", x)),
     ],
@@ -251,6 +263,19 @@ def test_patterns_can_be_named_and_a_pickle_keeps_them(fuse, patterns, plainest)
     for each in (session, pickle.loads(pickle.dumps(session))):
         assert (each.patterns, each.fuse) == (patterns, plainest)
         assert ("L2Normalization" in operators(each)) == ("l2_norm" in patterns)
+
+
+def test_the_command_line_names_patterns(tmp_path):
+    onnx.save(BOTH, tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", X)
+    files = tmp_path / "m.onnx", tmp_path / "x.npy"
+    fixtensor("vectors", *files, "--fuse-only", "gelu,l2_norm", "--trace", "-o", tmp_path / "v")
+    assert VectorFolder(tmp_path / "v").manifest.patterns == ("l2_norm",)
+    assert verify(tmp_path / "v")
+    assert (
+        "FP16x16 --fuse-only l2_norm, "
+        in fixtensor("inspect", *files, "--fuse-only", "l2_norm").stdout
+    )
 
 
 def test_an_unknown_pattern_is_refused():
