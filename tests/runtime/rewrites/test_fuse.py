@@ -231,6 +231,7 @@ def test_other_failures_do_not_suggest_it():
     assert "fuse" not in str(caught.value)
 
 
+@pytest.mark.filterwarnings("ignore:constant 'scales' loses")  # unfused, they are rounded
 @pytest.mark.parametrize("scaling", ["s = Mul(live, scales)  y = Mul(f, s)", "y = Mul(scales, f)"])
 def test_an_integer_product_is_rescaled_with_exact_scales(scaling):
     quantized = parsed(f"""g (uint8[1,3] a, float live) => (y) <
