@@ -129,6 +129,35 @@ def session_options(command: Command) -> Command:
     return dtype_option(arithmetic_options(fuse_options(limit_option(command))))
 
 
+def ezkl_option(command: Command) -> Command:
+    """Add --ezkl-settings, which sets the `dtype` and `arithmetic` of `session_options`."""
+
+    @click.option(
+        "--ezkl-settings",
+        metavar="FILE",
+        type=click.Path(path_type=Path),
+        help="Give the bits of the ezkl circuit with this settings.json, or say why not.",
+    )
+    @functools.wraps(command)
+    def with_settings(*args: Any, ezkl_settings: Path | None, **given: Any) -> Any:
+        if ezkl_settings is None:
+            return command(*args, **given)
+        from fixtensor.vectors import ezkl_session
+
+        if given["model"] is None:
+            raise click.UsageError("--ezkl-settings goes with the MODEL that it was made for")
+        context, default = click.get_current_context(), click.core.ParameterSource.DEFAULT
+        for name in ("dtype", "arithmetic", "fuse", "fuse_only", *(f"choice_{x}" for x in CHOICES)):
+            agrees = name == "arithmetic" and context.params[name] == "ezkl"
+            if context.get_parameter_source(name) != default and not agrees:
+                flag = name.removeprefix("choice_").replace("_", "-")
+                raise click.UsageError(f"--ezkl-settings decides --{flag}; leave that out")
+        session = ezkl_session(given["model"], ezkl_settings)
+        return command(*args, **given | {"dtype": session.dtype, "arithmetic": session.arithmetic})
+
+    return with_settings
+
+
 def _checked_encoding(ctx: click.Context, param: click.Parameter, name: str | None) -> str | None:
     try:
         "".encode(name or "utf-8")

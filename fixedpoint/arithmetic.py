@@ -37,7 +37,7 @@ class Arithmetic:
     inputs: Literal["direct", "declared"] = "direct"
     """Whether an input is first rounded to the float type that the model declares for it."""
 
-    recipes: Literal["standard", "orion", "ezkl"] = "standard"
+    recipes: Literal["standard", "orion", "ezkl", "circomlib-ml"] = "standard"
     """Whose functions and composite operators are used."""
 
     def __post_init__(self) -> None:
@@ -69,6 +69,10 @@ CHOICES: dict[str, tuple[str, ...]] = {
     field.name: get_args(field.type) for field in fields(Arithmetic)
 }
 
+_TRUNCATED_WIDE = Arithmetic(
+    conversion="trunc", rounding="floor", gemm_bias="wide", conv_bias="wide"
+)
+
 PRESETS = {
     "nearest": Arithmetic(),
     "floor": Arithmetic(rounding="floor"),
@@ -89,6 +93,8 @@ PRESETS = {
         parameters="converted",
         recipes="orion",
     ),
+    "jstprove": _TRUNCATED_WIDE,
+    "circomlib-ml": _TRUNCATED_WIDE.amended(recipes="circomlib-ml"),
 }
 
 _current: ContextVar[Arithmetic] = ContextVar("arithmetic", default=PRESETS["nearest"])

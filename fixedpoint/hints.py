@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.views import Broadcast
 
-HintKind = Literal["division", "sign", "lookup", "bias", "extreme", "root"]
+HintKind = Literal["division", "sign", "lookup", "bias", "line", "extreme", "root"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +25,7 @@ class Hint:
     - sign: is_negative and is_zero, of the input or of the first input minus the second.
     - lookup: the input and output mantissas of a function, and any further input, as input_2.
     - bias: the value of a bias that was converted from the model's floats, as it enters the sum.
+    - line: the gain and offset of each channel, whose numerator is input * gain + offset.
     - extreme: the value of a maximum or minimum, and the index at which it is found.
     - root: square = root * root + remainder.
     """

@@ -119,6 +119,11 @@ class Operator:
         """Whether it can return floats without being given any."""
         return "fixed" in self.signature.parameters
 
+    @property
+    def has_inner_hints(self) -> bool:
+        """Its own hints say all of an operator that rounds once at most, but not of a recipe."""
+        return self.hints is None or self.result not in (EXACT, ROUNDED_ONCE)
+
     @functools.cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)

@@ -137,7 +137,7 @@ def _recorded_with_hints(
     if results is None:
         return None
     with recorded_in(None), recorder.node("hints"):
-        return _HintedProgram(recorder, given, results, divisions, not node.operator.hints)
+        return _HintedProgram(recorder, given, results, divisions, node.operator.has_inner_hints)
 
 
 class _Parts(NamedTuple):

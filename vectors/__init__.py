@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from fixtensor.vectors.bounds.proof import Bounds, prove_bounds
     from fixtensor.vectors.case import Case, MismatchError
     from fixtensor.vectors.checking.verification import verify
+    from fixtensor.vectors.circuits.ezkl_settings import ezkl_session
     from fixtensor.vectors.circuits.fields import Field, prime_field
     from fixtensor.vectors.circuits.widths import node_widths
     from fixtensor.vectors.diagnosis.witness_diff import diff_witness
@@ -26,6 +27,7 @@ __all__ = [
     "diff_witness",
     "digest",
     "export",
+    "ezkl_session",
     "lookup_table",
     "node_widths",
     "operator_suite",
@@ -46,6 +48,7 @@ _MODULES = {
     "diff_witness": "diagnosis.witness_diff",
     "digest": "folder.digest",
     "export": "exporting",
+    "ezkl_session": "circuits.ezkl_settings",
     "lookup_table": "suites",
     "node_widths": "circuits.widths",
     "operator_suite": "suites",

@@ -26,6 +26,7 @@ from fixtensor.vectors.circuits.fields import FIELDS
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the ranges as JSON, in mantissas.")
 @options.session_options
+@options.ezkl_option
 def command(
     model: Path,
     ranges: Ranges | None,

@@ -44,6 +44,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--html", type=_FILE, help="Write the report, with plots, as one page.")
 @click.option("--csv", "table", type=_FILE, help="Write a row for each format and node.")
 @options.session_options
+@options.ezkl_option
 @options.table_options
 @options.batch_size_option
 def command(

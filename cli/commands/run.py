@@ -32,6 +32,7 @@ from fixtensor.vectors.receipts.issuing import ReceiptedRun, receipt_batches
 @click.option("--json", "as_json", is_flag=True, help="Print the mantissas and digest as JSON.")
 @options.receipt_option
 @options.session_options
+@options.ezkl_option
 @options.table_options
 @options.batch_size_option
 @options.scheduler_option

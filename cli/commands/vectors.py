@@ -85,8 +85,8 @@ _EXCLUDES = {
     "--signal",
     metavar="[NAME=]SOURCE",
     multiple=True,
-    help="An input of the circuit: a tensor, TENSOR.T, or a hint such as NODE.remainder or "
-    "NODE.peak.value. Repeat it for each. By default the model's inputs.",
+    help="An input of the circuit: a tensor, or a hint such as NODE.remainder, perhaps followed by "
+    ".T, .NHWC, .T0231 or another order of axes. Repeat it for each. Default: the model's inputs.",
 )
 @click.option(
     "--expect",
@@ -113,6 +113,7 @@ _EXCLUDES = {
     "--step", type=click.IntRange(min=1), default=1, metavar="N", help="Units between table rows."
 )
 @options.session_options
+@options.ezkl_option
 @options.table_options
 @options.batch_size_option
 @options.scheduler_option

@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint import functions
+from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.hints import Hint, make_hint
 from fixtensor.fixedpoint.integers.recording import is_described
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
@@ -21,8 +24,9 @@ from fixtensor.fixedpoint.recipes.normalization import Moments, moments
 from fixtensor.fixedpoint.shapes import broadcast_shape
 from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.hints import Keywords, Values
 from fixtensor.ops.facts.samples import KERNEL, ONE, ROW, sample
-from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
+from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator, varies
 from fixtensor.ops.support.arguments import float32, int_list
 from fixtensor.ops.support.images import check_shapes, spatial_sizes
 from fixtensor.tensor.indices import normalized_axes, normalized_axis
@@ -198,12 +202,44 @@ def instance_normalization(
     return group_normalization(x, scale, b, num_groups=_channels(x), epsilon=epsilon)
 
 
+@varies
+def folded(
+    scale: Exact, bias: Exact, mean: Exact, variance: Exact, epsilon: Exact, fmt: Format
+) -> tuple[Exact, Exact]:
+    """BatchNormalization's gain and offset for each channel."""
+    return normalization.gain_and_offset(scale, bias, mean, variance, epsilon, fmt)
+
+
+def _line(
+    x: AnyTensor, scale: Any, b: Any, input_mean: Any, input_var: Any, epsilon: float, spatial: int
+) -> tuple[Exact, Exact]:
+    element(x, scale, b, input_mean, input_var)
+    fmt, mean, variance = fixed_format_of(x), parameter(input_mean, x), parameter(input_var, x)
+    shape = (x.shape[1:2] if spatial else x.shape[1:]) or (1,)
+    check_shapes(shape, scale=scale, bias=b, input_mean=mean, input_var=variance)
+    return folded(exact(scale), exact(b), mean, variance, parameter(epsilon, x), fmt)
+
+
+def _line_hints(inputs: Values, keywords: Keywords, outputs: Values) -> list[Hint]:
+    x, scale, b, mean, variance = inputs
+    epsilon, spatial = keywords.get("epsilon", _EPSILON), keywords.get("spatial", 1)
+    gain, offset = _line(x, scale, b, mean, variance, epsilon, spatial)
+    return [make_hint("line", gain=gain.numerator, offset=offset.numerator)]
+
+
+def _folded_inputs(arithmetic: Arithmetic) -> tuple[str, ...]:
+    """circomlib-ml's users fold all four in floats."""
+    statistics = "input_mean", "input_var"
+    return ("scale", "b", *statistics) if arithmetic.recipes == "circomlib-ml" else statistics
+
+
 @operator(
     "BatchNormalization",
     "s = scale / sqrt(variance + epsilon); y = round(x [s]_(w+1) - [mean s]_(w+1) + bias)",
     FIXED,
     since=7,
-    parameters=("input_mean", "input_var"),
+    parameters=_folded_inputs,
+    hints=_line_hints,
     rows=rows.images,
 )
 @sample((1, 1), ONE, ONE, np.array([0.25], np.float32), np.array([4], np.float32))
@@ -225,13 +261,8 @@ def batch_normalization(
         raise UnsupportedError(
             "BatchNormalization in training mode is not supported; export the model for inference"
         )
-    element(x, scale, b, input_mean, input_var)
-    fmt, mean, variance = fixed_format_of(x), parameter(input_mean, x), parameter(input_var, x)
-    shape = (x.shape[1:2] if spatial else x.shape[1:]) or (1,)
-    check_shapes(shape, scale=scale, bias=b, input_mean=mean, input_var=variance)
-    line = normalization.gain_and_offset(
-        exact(scale), exact(b), mean, variance, parameter(epsilon, x), fmt
-    )
+    line = _line(x, scale, b, input_mean, input_var, epsilon, spatial)
+    shape = line[0].shape
     spread = *shape, *[1] * (x.ndim - 1 - len(shape))
     gain, offset = (part.reshape(*spread) for part in line)
     return computed(normalization.on_line, exact(x), gain, offset, like=x)

@@ -1,7 +1,7 @@
-"""What operators compute where the `orion` or `ezkl` recipes depart from the standard ones.
+"""What operators compute where another tool's recipes depart from the standard ones.
 
-`orion`, `ezkl` and `gemm` hold those variants. The other files are the tools' own tables: for which
-operators we promise their bits, and how Cairo calls Orion's.
+`orion`, `ezkl`, `circomlib` and `gemm` hold those variants. The other files are the tools' own
+tables: for which operators we promise their bits, and how Cairo calls Orion's.
 """
 
 import functools

@@ -18,9 +18,19 @@ _TOOLS = {"orion": ORION, "ezkl": EZKL}
 
 
 def warn_of_unpromised(plan: Plan, arithmetic: Arithmetic) -> None:
-    """Give one warning that names each operator whose bits may not be those of the tool."""
+    if doubts := unpromised(plan, arithmetic):
+        warnings.warn(
+            f"fixtensor does not promise {arithmetic.recipes}'s bits for "
+            f"{', '.join(doubts)}; check the result against the tool itself",
+            FixtensorWarning,
+            stacklevel=3,
+        )
+
+
+def unpromised(plan: Plan, arithmetic: Arithmetic) -> list[str]:
+    """Each operator, or use of one, whose bits may not be those of the tool."""
     if (promises := _TOOLS.get(arithmetic.recipes)) is None:
-        return
+        return []
     flow, doubts = _Flow(plan), set[str]()
     for step in plan.steps:
         node, operator = step.node, step.operator
@@ -30,13 +40,7 @@ def warn_of_unpromised(plan: Plan, arithmetic: Arithmetic) -> None:
             (operator.key, flow.constants.issuperset(node.outputs)), ()
         ):
             doubts.update(f"{operator.name} {form}" for form in doubt(_Use(node, flow)))
-    if doubts:
-        warnings.warn(
-            f"fixtensor does not promise {arithmetic.recipes}'s bits for "
-            f"{', '.join(sorted(doubts))}; check the result against the tool itself",
-            FixtensorWarning,
-            stacklevel=3,
-        )
+    return sorted(doubts)
 
 
 class _Flow:

@@ -20,8 +20,8 @@ SURFACE = {
     "fixtensor.testing": """assert_close assert_identical formats mantissas roundings scalars
         tensors""",
     "fixtensor.vectors": """Bounds Case Circuit Field MismatchError VectorFolder diff_witness
-        digest export lookup_table node_widths operator_suite prime_field prove_bounds verify
-        write_circuit""",
+        digest export ezkl_session lookup_table node_widths operator_suite prime_field prove_bounds
+        verify write_circuit""",
 }
 
 

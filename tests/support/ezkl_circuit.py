@@ -23,14 +23,23 @@ class Circuit:
         import ezkl
 
         self._ezkl, self._folder = ezkl, folder
-        source, settings = folder / "model.onnx", folder / "settings.json"
-        source.write_bytes(shape_inference.infer_shapes(model).SerializeToString())
+        self._source, self.settings = str(folder / "model.onnx"), str(folder / "settings.json")
+        (folder / "model.onnx").write_bytes(shape_inference.infer_shapes(model).SerializeToString())
         options = ezkl.PyRunArgs()
         options.input_scale = options.param_scale = scale
         options.decomp_base, options.decomp_legs, options.logrows = 1024, 5, 15
         self._compiled = str(folder / "model.compiled")
-        ezkl.gen_settings(str(source), str(settings), py_run_args=options)
-        ezkl.compile_circuit(str(source), self._compiled, str(settings))
+        ezkl.gen_settings(self._source, self.settings, py_run_args=options)
+        ezkl.compile_circuit(self._source, self._compiled, self.settings)
+
+    def calibrate(self, feeds, **options):
+        data = self._input(feeds)
+        self._ezkl.calibrate_settings(data, self._source, self.settings, "resources", **options)
+        self._ezkl.compile_circuit(self._source, self._compiled, self.settings)
+
+    def _input(self, feeds):
+        inputs = {"input_data": [array.ravel().tolist() for array in feeds.values()]}
+        return self._file("input.json", inputs)
 
     def _file(self, name, content):
         (path := self._folder / name).write_text(json.dumps(content))
@@ -38,9 +47,8 @@ class Circuit:
 
     def outputs(self, feeds):
         """The flat mantissas of each output in ezkl's witness, for float inputs."""
-        inputs = {"input_data": [array.ravel().tolist() for array in feeds.values()]}
         witness = self._folder / "witness.json"
-        self._ezkl.gen_witness(self._file("input.json", inputs), self._compiled, str(witness))
+        self._ezkl.gen_witness(self._input(feeds), self._compiled, str(witness))
         return [list(map(_signed, row)) for row in json.loads(witness.read_text())["outputs"]]
 
     def accepts(self, inputs, outputs):

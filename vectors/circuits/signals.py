@@ -10,7 +10,13 @@ from typing import TypeAlias
 import numpy as np
 
 from fixtensor.fixedpoint import moves
-from fixtensor.fixedpoint.errors import DomainError, InvalidValueError, UnsupportedError, at_index
+from fixtensor.fixedpoint.errors import (
+    DomainError,
+    InvalidValueError,
+    UnsupportedError,
+    at_index,
+    located,
+)
 from fixtensor.fixedpoint.hints import Hint, raw_part, shape_of
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.runtime.graph import ValueInfo
@@ -18,9 +24,9 @@ from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.trace import NodeTrace, Trace
 from fixtensor.tensor.operands import data, element
 from fixtensor.tensor.tensor import AnyTensor, Tensor
+from fixtensor.vectors.circuits.layouts import split_layout
 
 HINT = "hint"  # the dtype of a hint, which is a plain integer of any size
-_TRANSPOSED = ".T"
 _IDENTIFIER = r"[A-Za-z_][A-Za-z0-9_]{0,63}"
 
 # Either sources by their names in the circuit, or a list of "NAME=SOURCE" and "SOURCE".
@@ -81,10 +87,10 @@ def chosen_values(
     Where names clash, a tensor goes before a hint, and any other hint before an inner one.
     """
     values, inner = dict(inputs), set[str]()
+    read = {name for source in sources or () for name in (source, split_layout(source)[0])}
 
     def put(name: str, value: Value) -> None:
-        is_read = sources is None or name in sources or name + _TRANSPOSED in sources
-        values[name] = value if is_read else None
+        values[name] = value if sources is None or name in read else None
         (inner.add if isinstance(value, HintPart) and value.is_inner else inner.discard)(name)
 
     for node in nodes:
@@ -99,8 +105,8 @@ def chosen_values(
 
 
 def stored_name(source: str, known: Collection[str]) -> str:
-    """The value that a source reads, with any `.T` taken off."""
-    name = source if source in known else source.removesuffix(_TRANSPOSED)
+    """The value that a source reads, with any layout taken off."""
+    name = source if source in known else split_layout(source)[0]
     if name not in known:
         listed = difflib.get_close_matches(name, list(known), 8, 0) if len(known) > 24 else known
         raise InvalidValueError(
@@ -122,7 +128,10 @@ def signal_from(source: str, values: Mapping[str, Value]) -> Signal:
             f"{name!r} is not a tensor of real numbers, so it cannot be a signal; "
             "choose others with --signal and --expect"
         )
-    return Signal(source, dtype, (integers if name == source else integers.T).astype(object))
+    if name != source and (layout := split_layout(source)[1]):
+        with located(repr(source)):
+            integers = layout.applied(integers)
+    return Signal(source, dtype, integers.astype(object))
 
 
 def as_table(value: Value) -> Value:

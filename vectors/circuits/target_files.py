@@ -98,7 +98,7 @@ class TargetExport(FieldExport):
         self._inputs = chosen_sources(signals, session.get_inputs(), keywords)
         self._outputs = chosen_sources(expect, session.get_outputs(), keywords)
         self._sources = {*self._inputs.values(), *self._outputs.values()}
-        self._setting = Setting(self.field, signed, self._operator())
+        self._setting = Setting(self.field, session.dtype.frac_bits, signed, self._operator())
         self._latest: _Values = {}
 
     def _operator(self) -> str | None:

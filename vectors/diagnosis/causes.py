@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import FixtensorError
+from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
 from fixtensor.runtime.session import Session, model_of, plan_of
@@ -13,17 +14,11 @@ from fixtensor.runtime.trace import Trace, traced_run
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.circuits.signals import named_hints, named_values, signal_from, stored_name
 from fixtensor.vectors.diagnosis import usual_mistakes
+from fixtensor.vectors.diagnosis.biases import unshifted_biases
 from fixtensor.vectors.diagnosis.observed import Observed
+from fixtensor.vectors.diagnosis.scales import Scale, other_scale
 from fixtensor.vectors.diagnosis.usual_mistakes import Alternative
 from fixtensor.vectors.folder.parameters import quantised_parameters
-
-# From the simplest explanation on; the first kind that fits is the one reported.
-_KINDS = (
-    usual_mistakes.other_choices,
-    usual_mistakes.other_presets,
-    usual_mistakes.other_layouts,
-    usual_mistakes.other_choices_in_one_node,
-)
 
 # Work is counted in elements that are loaded, read or written, and not by the clock, so that every
 # machine stops at the same place. A step has a cost of its own, and so has a Python integer.
@@ -65,8 +60,19 @@ class CauseSearch:
     def explanations(self) -> tuple[str, ...]:
         if transposed := _transposed_signals(self._observed, self._values):
             return (transposed,)
+        wrong = (signal for signal in self._observed if signal.mismatches_in(self._values))
+        scales = {signal.source: other_scale(signal, self._values) for signal in wrong}
         fitting: list[str] = []
-        for kind in _KINDS:
+        # From the simplest explanation on; the first kind that fits is the one reported.
+        for kind in (
+            usual_mistakes.other_choices,
+            usual_mistakes.other_presets,
+            functools.partial(usual_mistakes.other_formats, scales.values()),
+            usual_mistakes.other_layouts,
+            usual_mistakes.other_flattenings,
+            unshifted_biases,
+            usual_mistakes.other_choices_in_one_node,
+        ):
             try:
                 for alternative in kind(self._session, self._suspects):
                     if self._fits(alternative):
@@ -75,14 +81,15 @@ class CauseSearch:
                 break
             if fitting:
                 break
-        return tuple(fitting)
+        return tuple(fitting) or _rescaled_signals(scales)
 
     def _fits(self, alternative: Alternative) -> bool:
         pending = dict(self._signals)
         watch = functools.partial(self._watch, alternative, pending)
         try:
             with using(alternative.arithmetic), warnings.catch_warnings(action="ignore"):
-                trace = traced_run(_WatchedPlan(self._plan(alternative), watch), self._inputs)
+                plan = _WatchedPlan(self._plan(alternative), watch)
+                trace = traced_run(plan, self._inputs_in(plan.fixed))
             self._check(pending, named_values(trace))
         except (_Refuted, FixtensorError):  # the latter if it cannot compute the case
             return False
@@ -90,12 +97,18 @@ class CauseSearch:
 
     def _plan(self, alternative: Alternative) -> Plan:
         session = self._session
-        if alternative.arithmetic != session.arithmetic:
+        if alternative.arithmetic != session.arithmetic or alternative.dtype:
             self._spend(_elements(quantised_parameters(session).values()))
-            session = Session(
-                model_of(session), session.dtype, alternative.arithmetic, fuse=session.fuse
-            )
+            dtype = alternative.dtype or session.dtype
+            session = Session(model_of(session), dtype, alternative.arithmetic, fuse=session.fuse)
         return plan_of(session)
+
+    def _inputs_in(self, fixed: type[Fixed]) -> dict[str, Value]:
+        own = self._session.dtype
+        return {
+            name: x.astype(fixed) if isinstance(x, Tensor) and x.dtype is own else x
+            for name, x in self._inputs.items()
+        }
 
     def _watch(
         self,
@@ -156,3 +169,11 @@ def _transposed_signals(observed: Sequence[Observed], values: Mapping[str, Value
                 return None
             words.append(f"{signal.source!r} {usual_mistakes.layout_words(expected.shape, axes)}")
     return " and ".join(words)
+
+
+def _rescaled_signals(scales: Mapping[str, Scale | None]) -> tuple[str, ...]:
+    """Words for a witness whose wrong signals are all about right at some other scale."""
+    if None in scales.values() or not any(x and x.is_telling for x in scales.values()):
+        return ()
+    words = " and ".join(f"{source!r} at a scale of {scale}" for source, scale in scales.items())
+    return (f"{words}, but only roughly",)

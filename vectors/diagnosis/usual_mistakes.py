@@ -2,19 +2,24 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import CHOICES, PRESETS, Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
+from fixtensor.fixedpoint.formats import WIDEST
+from fixtensor.fixedpoint.scalar import Fixed, fixed_format
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.session import Session, plan_of
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.tensor import AnyTensor, Tensor
+from fixtensor.vectors.diagnosis.scales import Scale
 from fixtensor.vectors.folder.parameters import quantised_parameters
 
 _HIGHEST_RANK = 4
@@ -33,6 +38,8 @@ class Alternative:
     """What the model is loaded and run in."""
     alter: _Alteration = _unaltered
     """Runs each step through an observer, with any change."""
+    dtype: type[Fixed] | None = None
+    """The format, if it is another."""
 
 
 def other_choices(session: Session, suspects: Sequence[NodeTrace]) -> Iterator[Alternative]:
@@ -45,6 +52,16 @@ def other_presets(session: Session, suspects: Sequence[NodeTrace]) -> Iterator[A
             yield Alternative(f"arithmetic={name}", arithmetic)
 
 
+def other_formats(
+    scales: Iterable[Scale | None], session: Session, suspects: Sequence[NodeTrace]
+) -> Iterator[Alternative]:
+    """The binary scales that the witness seems to have, with as many whole bits as ours."""
+    whole_bits = session.dtype.magnitude_bits - session.dtype.frac_bits
+    for bits in sorted({x.exponent for x in scales if x and x.base == 2 and x.exponent < WIDEST}):
+        dtype = fixed_format(bits, min(max(bits + whole_bits, 2), WIDEST))
+        yield Alternative(f"dtype={dtype.__name__}", session.arithmetic, dtype=dtype)
+
+
 def other_choices_in_one_node(
     session: Session, suspects: Sequence[NodeTrace]
 ) -> Iterator[Alternative]:
@@ -55,14 +72,45 @@ def other_choices_in_one_node(
 
 
 def other_layouts(session: Session, suspects: Sequence[NodeTrace]) -> Iterator[Alternative]:
-    """The circuit takes an input's or a weight's elements to lie in another order of axes."""
-    given = {*(info.name for info in session.get_inputs()), *quantised_parameters(session)}
-    read = {name: value for node in suspects for name, value in node.inputs.items()}
-    for name, tensor in read.items():
-        for axes in orders(tensor.shape) if name in given and isinstance(tensor, Tensor) else ():
+    """The circuit takes an input's or a weight's elements to lie in another order."""
+    weights = quantised_parameters(session)
+    given = {*(info.name for info in session.get_inputs()), *weights}
+    read = {name: x for node in suspects for name, x in node.inputs.items() if name in given}
+    tensors = {name: x for name, x in read.items() if isinstance(x, Tensor)}
+    for name, tensor in tensors.items():
+        for axes in orders(tensor.shape):
             words = f"{name!r} read as if {layout_words(tensor.shape, axes)}"
-            alter = functools.partial(_with_value, name, _misread(tensor, axes))
+            alter = functools.partial(_with_values, {name: _misread(tensor, axes)})
             yield Alternative(words, session.arithmetic, alter)
+    # ONNX's convolution slides its kernel as it stands, and that of mathematics reversed.
+    kernels = {name: x for name, x in tensors.items() if math.prod(x.shape[2:]) > 1}
+    groups = alone_and_together([name for name in kernels if name in weights])
+    for names in groups + [[name] for name in kernels if name not in weights]:
+        flipped = {x: kernels[x][:, :, *[np.s_[::-1]] * (kernels[x].ndim - 2)] for x in names}
+        words = f"{quoted(names)} flipped along the spatial axes"
+        yield Alternative(words, session.arithmetic, functools.partial(_with_values, flipped))
+
+
+def other_flattenings(session: Session, suspects: Sequence[NodeTrace]) -> Iterator[Alternative]:
+    """The circuit holds an image's channels at the other end when it makes a row of it."""
+    moving = {step.node.name for step in plan_of(session).steps if step.operator.moves}
+    for node in (node for node in suspects if node.name in moving):
+        image, row = (next(iter(side.values()), None) for side in (node.inputs, node.outputs))
+        if not (isinstance(image, Tensor) and isinstance(row, Tensor) and image.size == row.size):
+            continue
+        ends = {"last": (1, -1)} | ({"first": (-1, 1)} if image.ndim > 3 else {})
+        for end, move in ends.items() if image.ndim > 2 >= row.ndim else ():
+            words = f"node {node.name!r} flattened with the channels {end}"
+            alter = functools.partial(_with_moved_axis, node.name, *move)
+            yield Alternative(words, session.arithmetic, alter)
+
+
+def alone_and_together(names: list[str]) -> list[list[str]]:
+    return [names] * (len(names) > 1) + [[name] for name in names]
+
+
+def quoted(names: Iterable[str]) -> str:
+    return " and ".join(map(repr, names))
 
 
 def orders(shape: Shape) -> Iterator[Shape]:
@@ -103,8 +151,22 @@ def _in_arithmetic(
         return observer(replace(step, function=step.operator.bound(arithmetic)), inputs)
 
 
-def _with_value(
-    name: str, value: Value, observer: Observer, step: PlannedNode, inputs: Sequence[Value]
+def _with_values(
+    values: Mapping[str, Value], observer: Observer, step: PlannedNode, inputs: Sequence[Value]
 ) -> tuple[Value, ...]:
     named = zip(step.node.inputs, inputs, strict=True)
-    return observer(step, [value if key == name else given for key, given in named])
+    return observer(step, [values.get(name, given) for name, given in named])
+
+
+def _with_moved_axis(
+    node: str,
+    source: int,
+    target: int,
+    observer: Observer,
+    step: PlannedNode,
+    inputs: Sequence[Value],
+) -> tuple[Value, ...]:
+    if step.node.name == node:
+        image, *others = inputs
+        inputs = [moves.move_axis(image, source, target).reshape(image.shape), *others]
+    return observer(step, inputs)

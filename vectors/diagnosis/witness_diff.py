@@ -16,6 +16,7 @@ from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.trace import Trace
 from fixtensor.vectors.case import ERROR_REASONS
 from fixtensor.vectors.circuits.fields import Field, prime_field
+from fixtensor.vectors.circuits.layouts import split_layout
 from fixtensor.vectors.circuits.signals import (
     HintPart,
     Selection,
@@ -30,6 +31,7 @@ from fixtensor.vectors.circuits.target_files import SIGNALS
 from fixtensor.vectors.circuits.targets import target_names
 from fixtensor.vectors.diagnosis.causes import CauseSearch
 from fixtensor.vectors.diagnosis.observed import Observed
+from fixtensor.vectors.diagnosis.scales import other_scale
 from fixtensor.vectors.diagnosis.witnesses import Witness, read_witness
 from fixtensor.vectors.folder.encoding import member
 from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
@@ -265,20 +267,30 @@ def _unchecked(
 
 
 def _distance_in_inputs(observed: Sequence[Observed], inputs: Mapping[str, Value]) -> int:
-    held = [x for x in observed if x.source in inputs or x.source.removesuffix(".T") in inputs]
+    held = [x for x in observed if x.source in inputs or split_layout(x.source)[0] in inputs]
     return sum(_count(signal, inputs) for signal in held)
+
+
+def _is_rescaled(signal: Observed, values: Mapping[str, Value]) -> bool:
+    return (scale := other_scale(signal, values)) is not None and scale.is_telling
 
 
 def _count(signal: Observed, values: Mapping[str, Value]) -> int:
     """A case of another shape is as far off as can be."""
+    if _is_rescaled(signal, values):
+        return 1
     expected = signal_from(signal.source, values).values
     return len(signal.mismatches(expected) if expected.size == len(signal.found) else signal.found)
 
 
 def _distance(observed: Sequence[Observed], trace: Trace) -> tuple[int, int]:
-    """How many inputs differ, and by how many bits all values do. Rounding faults count little."""
+    """How many inputs differ, and by how many bits all values do. Rounding faults count little,
+    and so does another scale."""
     values, bits = named_values(trace), 0
     for signal in observed:
+        if _is_rescaled(signal, values):
+            bits += len(signal.found)
+            continue
         expected, prime = signal_from(signal.source, values).values, signal.field.prime
         bits += abs(expected.size - len(signal.found)) * prime.bit_length()
         for a, b in zip(expected.flat, signal.found, strict=False):

@@ -46,6 +46,21 @@ def test_a_random_network_gives_ezkls_witness_and_passes_its_mock(seed, scale, t
         assert not circuit.accepts([x], [y + y.dtype.from_raw(1)])
 
 
+@pytest.mark.circuits
+def test_calibrated_settings_are_refused_and_the_advice_makes_them_match(tmp_path):
+    model, feeds = network(1)
+    circuit = Circuit(model, 7, tmp_path)
+    circuit.calibrate(feeds, scales=[7], scale_rebase_multiplier=[2])
+    ours = ft.Session(model, "f7w64", "ezkl").run(None, feeds)[0]
+    assert circuit.outputs(feeds) != [ours.raw.ravel().tolist()]
+    with pytest.raises(ft.FixtensorError, match=r"scale_rebase_multiplier is 2.*scales=\[7\]"):
+        ft.vectors.ezkl_session(model, circuit.settings)
+    for scale in (7, 13):
+        circuit.calibrate(feeds, scales=[scale], scale_rebase_multiplier=[1])
+        (ours,) = ft.vectors.ezkl_session(model, circuit.settings).run(None, feeds)
+        assert circuit.outputs(feeds) == [ours.raw.ravel().tolist()]
+
+
 @pytest.mark.parametrize(
     ("attributes", "expected"),
     [({}, 2), ({"pads": [0, 1]}, 1), ({"auto_pad": "SAME_UPPER", "strides": [2]}, 1)],

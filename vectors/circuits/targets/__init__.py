@@ -33,6 +33,7 @@ class Setting:
     """What all cases of an export share."""
 
     field: Field
+    frac_bits: int
     signed: bool
     """Whether decimals keep their sign, in place of becoming residues."""
     operator: str | None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from fixtensor.vectors.circuits.ezkl_settings import run_arguments
 from fixtensor.vectors.circuits.signals import Signal
 from fixtensor.vectors.circuits.targets import Assignment, Files, Setting, Target, json_line
 
@@ -9,6 +10,7 @@ _NO_LOOKUPS = {"max_lookup_inputs": 0, "min_lookup_inputs": 0, "max_range_size":
 
 
 def _files(cases: Iterable[Assignment], setting: Setting) -> Files:
+    yield "run_args.json", json_line(run_arguments(setting.frac_bits))
     for case in cases:
         inputs = _felts(case.inputs.values(), setting)
         yield f"{case.name}/input.json", json_line({"input_data": inputs})
