@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, located
-from fixtensor.fixedpoint.scalar import fixed_format
+from fixtensor.fixedpoint.scalar import Fixed, fixed_format
 from fixtensor.runtime.analysis.compatibility import unpromised
 from fixtensor.runtime.files import file_errors
+from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.loading.model_file import ModelSource
+from fixtensor.runtime.planning.feeds import declared_element
 from fixtensor.runtime.session import Session, plan_of
 from fixtensor.vectors.folder.encoding import member
 
@@ -60,8 +62,8 @@ def ezkl_session(model: ModelSource, settings: str | os.PathLike[str]) -> Sessio
             f"close, give --arithmetic ezkl --dtype {session.dtype.__name__} in place of the file"
         )
     with located(str(settings)):
-        _check_scales(document, "model_input_scales", len(session.get_inputs()), scale)
-        _check_scales(document, "model_output_scales", len(session.get_outputs()), scale)
+        _check_scales(document, "model_input_scales", session.get_inputs(), session.dtype)
+        _check_scales(document, "model_output_scales", session.get_outputs(), session.dtype)
     return session
 
 
@@ -92,11 +94,15 @@ def _scale(given: Mapping[str, Any]) -> int:
     return scale
 
 
-def _check_scales(document: Mapping[str, Any], key: str, count: int, scale: int) -> None:
+def _check_scales(document: Any, key: str, infos: list[ValueInfo], fixed: type[Fixed]) -> None:
     """ezkl states the scale that it arrived at for each input and output. Integers have 0."""
-    stated = member(document, key, list) if key in document else [scale] * count
-    if len(stated) != count or any(x not in (0, scale) for x in stated):
+    kinds = [declared_element(info.type, fixed) for info in infos]
+    ours = [fixed.frac_bits if kind is None or kind.dtype is fixed else 0 for kind in kinds]
+    theirs = member(document, key, list) if key in document else ours
+    for place, kind in enumerate(kinds):
+        if kind is None and theirs[place : place + 1] == [0]:  # the model leaves its type open
+            ours[place] = 0
+    if theirs != ours:
         raise UnsupportedError(
-            f"{key} is {stated}, but fixtensor has {count} at scale {scale}; make the settings "
-            "again, from this model"
+            f"{key} is {theirs}, but fixtensor's are {ours}; make the settings from this model"
         )

@@ -62,7 +62,7 @@ def _unshifted(
     node, bits = step.node, plan.fixed.frac_bits
 
     def shrunk(bias: Value) -> Exact:
-        return exact(bias).quantized(bits, current_arithmetic().conversion) / 2**bits
+        return Exact(exact(bias).mantissas(bits, current_arithmetic().conversion), 4**bits)
 
     if node.name not in nodes:
         moved = {added[name] for name in nodes if name in added}  # these are in their sums now

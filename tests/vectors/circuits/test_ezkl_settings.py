@@ -38,7 +38,8 @@ def test_the_file_gives_the_scale_and_the_arithmetic(tmp_path):
         ({"rebase_frac_zero_constants": True}, "rebase_frac_zero_constants is true"),
         ({"input_scale": 32, "param_scale": 32}, r"input_scale is 32.*scales=\[23\]"),
         ({"input_scale": "7"}, "input_scale"),
-        ({"outputs": [8, 0]}, r"model_output_scales is \[8, 0\], but .* scale 4"),
+        ({"outputs": [8, 0]}, r"model_output_scales is \[8, 0\], but .* \[4, 0\]"),
+        ({"outputs": [0, 0]}, "model_output_scales"),
         ({"graph": SQUARE.replace("Mul", "Div")}, "cannot match ezkl's bits for Div"),
     ],
 )
