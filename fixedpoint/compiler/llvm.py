@@ -47,7 +47,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
 
     def word(self, words: Value, position: Value | int, kind: Value = WORD) -> Value:
         index = WORD(position) if isinstance(position, int) else position
-        return self.load(self.offset(words, self.mul(index, WORD(8))), typ=kind)
+        return self.load(self.element(words, index, 8), typ=kind)
 
     def fields(self, count: int) -> list[Value]:
         """The first words of the kernel's layout."""
@@ -127,6 +127,9 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
 
     def offset(self, pointer: Value, size: Value) -> Value:
         return self.gep(pointer, [size], inbounds=True, source_etype=BYTE)
+
+    def element(self, start: Value, index: Value, size: int) -> Value:
+        return self.offset(start, self.mul(index, WORD(size)))
 
     def resize(self, value: Value, width: int) -> Value:
         if value.type.width == width:

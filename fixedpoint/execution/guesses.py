@@ -35,6 +35,3 @@ class Guesses:
         wider = Guesses()
         wider._levels = self._levels + Counter([kind])
         return wider
-
-    def adopt(self, other: Guesses) -> None:
-        self._levels = self._levels | other._levels

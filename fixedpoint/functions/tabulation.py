@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.formula import Table
 from fixtensor.fixedpoint.compiler.settings import is_portable
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
-from fixtensor.fixedpoint.integers.intrinsics import clamp, lookup, maximum
+from fixtensor.fixedpoint.integers.curves import Curve
+from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum
 from fixtensor.fixedpoint.rationals import Exact
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -33,7 +33,7 @@ class _Span(NamedTuple):
 
 _spans: dict[Callable[..., Any], _Span] = {}
 _elements_seen: Counter[Hashable] = Counter()
-_tables: dict[Hashable, Table] = {}
+_tables: dict[Hashable, Curve] = {}
 
 
 def tabulated(
@@ -67,7 +67,7 @@ class Tabulation:
     def __call__(self, numerator: Ints) -> Ints:
         if (key := (self.key, is_portable())) not in _tables:
             results = self.compute(Integers.of(np.arange(self.first, self.last + 1)))
-            _tables.setdefault(key, Table(results.stored_as(np.dtype(np.int64))))
+            _tables.setdefault(key, Curve(results.stored_as(np.dtype(np.int64))))
         return _look_up(_tables[key], numerator, self.first, self.last, self.is_ramp)
 
     def pays(self, elements: int) -> bool:
@@ -103,6 +103,6 @@ def tabulation(
 
 
 @fused
-def _look_up(table: Table, numerator: Ints, first: int, last: int, is_ramp: bool) -> Ints:
-    found = lookup(table, clamp(numerator, first, last) - first)
+def _look_up(curve: Curve, numerator: Ints, first: int, last: int, is_ramp: bool) -> Ints:
+    found = curve.at(clamp(numerator, first, last) - first)
     return found + maximum(numerator - last, 0) if is_ramp else found

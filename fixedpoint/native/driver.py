@@ -115,15 +115,15 @@ def _make_call(code: Builder, at: Value, addresses: Value, fault: Value) -> Valu
     """Make the call that the cursor `at` points to, and move past it. Returns its layout."""
     calls, own = code.arrays(2)
     slots = code.offset(code.function.args[1], WORD(8 * State.SLOTS))
-    record = code.offset(calls, code.mul(code.load(at), WORD(8)))
+    record = code.element(calls, code.load(at), 8)
     count, layout = code.word(record, 2), code.word(record, 1, POINTER)
     with code.loop(count) as operand:
-        pair = code.offset(record, code.mul(operand, WORD(16)))
+        pair = code.element(record, operand, 16)
         slot = code.word(pair, 3)
         given = code.data_of(code.word(slots, slot, POINTER))
         start = code.select(code.icmp_signed("==", slot, WORD(0)), own, given)
         address = code.gep(start, [code.word(pair, 4)], source_etype=ir.IntType(8))
-        code.store(address, code.offset(addresses, code.mul(operand, WORD(8))))
+        code.store(address, code.element(addresses, operand, 8))
     signature = ir.FunctionType(ir.VoidType(), [POINTER] * 3)
     kernel = code.inttoptr(code.word(record, 0), signature.as_pointer())
     code.call(kernel, [layout, fault, addresses])

@@ -16,6 +16,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError, located
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import DType
 from fixtensor.runtime.graph import Graph, Node
+from fixtensor.runtime.planning.blocks import Blocks
 from fixtensor.runtime.planning.constants import Constants
 from fixtensor.runtime.planning.discards import with_discards
 from fixtensor.runtime.planning.feeds import declared_element
@@ -85,7 +86,7 @@ class Plan:
         needed = {key for step in varying for key in step.sources}
         for name in known.computed.keys() - needed - {output.name for output in self.outputs}:
             self._start.pop(name, None)  # a run with an observer computes it again
-        self._stages = Stages(varying, self._start)
+        self._stages = Blocks(varying, self._start)
         self._keeping: dict[frozenset[str], Stages] = {}
 
     def _step(self, node: Node, known: Constants, advice: str) -> PlannedNode:

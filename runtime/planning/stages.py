@@ -10,8 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from fixtensor.fixedpoint.errors import FixtensorError
-from fixtensor.fixedpoint.execution.executable import Executable
-from fixtensor.fixedpoint.execution.guesses import Guesses
+from fixtensor.fixedpoint.execution.executable import Executable, History
 from fixtensor.fixedpoint.integers.recording import Recorder
 from fixtensor.fixedpoint.limits import current_limits
 from fixtensor.fixedpoint.program.text import program_text
@@ -21,8 +20,8 @@ from fixtensor.tensor.operands import element, integers
 from fixtensor.tensor.tensor import wrap
 
 # A recording costs about what a small run does, and serves one set of shapes. Past the first few,
-# shapes must recur to earn one: a language model's cache has a new length at every token.
-_RECORDED_AT_FIRST_SIGHT, _STAGES_KEPT, _SIGHTINGS_KEPT = 4, 16, 1024
+# shapes must recur to earn one.
+_RECORDED_AT_FIRST_SIGHT, _STAGES_KEPT, _SIGHTINGS_KEPT = 4, 64, 1024
 
 
 class Stage:
@@ -34,7 +33,8 @@ class Stage:
         start: int,
         forms: Mapping[Hashable, Form | None],
         constants: Mapping[Hashable, Value],
-        guesses: Guesses,
+        history: History,
+        repeats: int,
     ) -> None:
         recorder = Recorder()
         given = {key: form.symbolic(recorder, str(key)) for key, form in forms.items() if form}
@@ -60,7 +60,7 @@ class Stage:
         self._folded = {key: value for key, value in made.items() if key not in outputs}
         freed = {name for node in self._nodes for name in node.frees}
         self._frees = [key for key in forms if key in freed]
-        self._executable = Executable(self.program, guesses)
+        self._executable = Executable(self.program, history, repeats)
 
         # What the next stage may rely on, whichever run it is recorded in.
         self.constants = {key: value for key, value in known.items() if not is_symbolic(value)}
@@ -94,13 +94,22 @@ def _name_results(recorder: Recorder, node: PlannedNode, results: Sequence[Value
 
 
 class Stages:
-    """Records and keeps a graph's stages. Threads may share it: a race only records twice."""
+    """Records and keeps a graph's stages. Threads may share it: a race only records twice.
 
-    def __init__(self, nodes: Sequence[PlannedNode], constants: Values) -> None:
+    `repeats` is how often each set of shapes is known to come.
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[PlannedNode],
+        constants: Values,
+        history: History | None = None,
+        repeats: int = 1,
+    ) -> None:
         self.nodes, self._constants = nodes, constants
         self._kept: defaultdict[int, dict[Hashable, Stage]] = defaultdict(dict)
         self._seen: set[int] = set()
-        self._guesses = Guesses()
+        self._history, self._repeats = history or History(), repeats
 
     def run(
         self, inputs: Mapping[str, Value], watch: Callable[[Stage], object] | None = None
@@ -139,7 +148,8 @@ class Stages:
         kept, key = self._kept[start], (previous, current_limits().elements, news, *forms)
         if stage := kept.get(key):
             return stage
-        if len(kept) >= _RECORDED_AT_FIRST_SIGHT and not (is_required or self._recurs(key)):
+        is_sure = len(kept) < _RECORDED_AT_FIRST_SIGHT or is_required or self._repeats > 1
+        if not (is_sure or self._recurs(key)):
             return None
         if len(kept) >= _STAGES_KEPT:
             kept.clear()
@@ -147,7 +157,7 @@ class Stages:
         known = {key: form for key, form in earlier.items() if key in values}
         known.update(zip(news, forms, strict=True))
         constants = previous.constants if previous else self._constants
-        stage = kept[key] = Stage(self.nodes, start, known, constants, self._guesses)
+        stage = kept[key] = Stage(self.nodes, start, known, constants, self._history, self._repeats)
         return stage
 
     def _recurs(self, key: Hashable) -> bool:

@@ -1,5 +1,6 @@
 """Exact sums of products on the processor's 16-bit dot products.
 
 `weights` packs the right operand into planes of int16. `planning` cuts the left one into limbs, and
-`tiling` has `kernels` multiply each plane by each pair of limbs. `trials` checks those kernels.
+`tiling` has each plane multiplied by each pair of limbs, in `kernels` or `remainders`. `trials`
+checks those.
 """

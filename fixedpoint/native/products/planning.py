@@ -111,16 +111,18 @@ def _sums(work: Worklist, a: Held, limbs: Limbs, right: Right, shape: Shape, ord
     shifts = tuple(factor.shift + first * right.limb_bits for factor, first in pairs)
     largest = a.largest * sum(factor.norm << factor.shift for factor in right.factors)
 
+    lanes = vector_lanes()
+
     def new_sums() -> Place:
-        return Buffer(shape, _SUM, order, VECTORS * vector_lanes()).whole
+        return Buffer(shape, _SUM, order, VECTORS * lanes).whole
 
     if largest < 1 << 63:
         sums = new_sums()
         terms = [Term(*pair, shift, sums) for pair, shift in zip(pairs, shifts, strict=True)]
-        work.tasks.append(product_task(limbs, right.limb_bits, terms))
+        work.tasks.append(product_task(limbs, right.limb_bits, terms, lanes))
         return _within(sums, largest)
     terms = [Term(*pair, 0, new_sums()) for pair in pairs]
-    work.tasks.append(product_task(limbs, right.limb_bits, terms))
+    work.tasks.append(product_task(limbs, right.limb_bits, terms, lanes))
     parts = [_within(term.sums, term.factor.norm << 2 * right.limb_bits) for term in terms]
     return _within(work.elementwise(_joining(shifts), parts, shape)[0].place, largest)
 

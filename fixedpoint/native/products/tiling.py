@@ -11,7 +11,14 @@ from fixtensor.fixedpoint.compiler.cpu.jit import checked_kernel
 from fixtensor.fixedpoint.compiler.cpu.targets import tuned_target, word_lanes
 from fixtensor.fixedpoint.compiler.settings import is_portable
 from fixtensor.fixedpoint.native.places import Buffer, Place
-from fixtensor.fixedpoint.native.products.kernels import PAIR, Layout, rows_together
+from fixtensor.fixedpoint.native.products.kernels import (
+    PAIR,
+    DenseEmitter,
+    Emitter,
+    Layout,
+    rows_together,
+)
+from fixtensor.fixedpoint.native.products.remainders import FewRowsEmitter, ManyRowsEmitter
 from fixtensor.fixedpoint.native.products.trials import ProductSource
 from fixtensor.fixedpoint.native.products.weights import VECTORS, Run
 from fixtensor.fixedpoint.native.sweeps import tile_of
@@ -19,9 +26,11 @@ from fixtensor.fixedpoint.native.tasks import Call, Placer, Task, required_kerne
 from fixtensor.fixedpoint.shapes import Array, Shape
 
 # A tile's weights stay in the second cache while its rows pass, and its sums until their epilogue.
-_WEIGHT_BYTES, _STREAMED_BYTES, _TILE_SUMS = 600_000, 100_000, 12_288
+_WEIGHT_BYTES, _STREAMED_BYTES, _TILE_SUMS = 600_000, 160_000, 12_288
 _USUAL_ROWS = 48  # a whole number of tiles for either kernel
 _FEW_ROWS = 4  # fewer are not worth transposing
+
+Runs = list[tuple[int, int]]  # as in a layout
 
 
 class Limbs(NamedTuple):
@@ -57,61 +66,66 @@ class Term(NamedTuple):
 def vector_lanes() -> int:
     """How wide the micro-kernels are here; 0 if there are none that can be used."""
     lanes = 0 if is_portable() else word_lanes(tuned_target())
-    usual = ProductSource(is_sparse=False, lanes=lanes, limbs=2, is_native=_is_native(lanes))
-    return lanes if lanes and checked_kernel(usual, is_tuned_only=True) else 0
+    return (
+        lanes
+        if lanes and checked_kernel(source_of(DenseEmitter, lanes, 2), is_tuned_only=True)
+        else 0
+    )
 
 
-def _is_native(lanes: int) -> bool:
-    return 1 < lanes <= word_lanes(tuned_target())
+def source_of(emitter: type[Emitter], lanes: int, limbs: int) -> ProductSource:
+    return ProductSource(emitter, lanes, limbs, is_native=lanes <= word_lanes(tuned_target()))
 
 
-def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term]) -> Task:
+def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], lanes: int) -> Task:
     shape, order = terms[0].sums.shape, terms[0].sums.buffer.order
-    lanes, columns, pairs = vector_lanes(), order[-1], -(-limbs.terms // 2)
+    columns, pairs = order[-1], -(-limbs.terms // 2)
     row_offsets = Place.of_constant(limbs.rows)
+    private = functools.cache(_private_bytes)
 
-    @functools.cache
-    def transposed_rows(lanes: int) -> Place:
-        words = 2 * lanes * (len(limbs.segments) * pairs + lanes)
-        return Buffer((words,), np.dtype(np.int32)).for_tile((words,)).whole
-
-    def across(place: Place, stride: int, batch: Sequence[int] = ()) -> Place:
+    def across(place: Place, stride: int = 0, batch: Sequence[int] = ()) -> Place:
         """Its strides, as it moves with the tiles."""
         strides = [*batch, *[0] * (len(shape) - len(batch))]
         strides[columns] = stride
-        return place._replace(shape=shape, strides=tuple(strides))
+        return Place(place.buffer, place.offset, shape, tuple(strides))
+
+    def kernel_for(factor: Factor, rows: int) -> tuple[type[Emitter], Runs, list[Place]]:
+        if factor.runs is not None:
+            (panels,) = factor.arrays
+            runs = [(limbs.segments[i] + PAIR * start, n) for i, start, n in factor.runs]
+            return (
+                DenseEmitter,
+                runs,
+                [across(panels, PAIR * panels.shape[-2], panels.strides[:-3])],
+            )
+        emitter = FewRowsEmitter if rows < _FEW_ROWS else ManyRowsEmitter
+        starts, entries = factor.arrays
+        memory = private(
+            emitter.private_bytes(lanes, pairs * len(limbs.segments), entries.shape[0])
+        )
+        runs = [(offset, pairs) for offset in limbs.segments]
+        return emitter, runs, [across(starts, 4), across(entries), memory]
 
     def calls(sizes: Shape, placed: Placer) -> list[Call]:
         rows, found = math.prod(sizes) // sizes[columns], []
         for number, (factor, first, shift, target) in enumerate(terms):
-            sums, count = placed(target), min(limbs.planes.shape[0] - first, 2)
-            operands = [across(limbs.planes.sliced((first,)), 0), row_offsets, sums]
-            if factor.runs is None:
-                width = lanes if rows >= _FEW_ROWS else 1
-                starts, entries = factor.arrays
-                operands += across(starts, 4), across(entries, 0), transposed_rows(width)
-                runs = [(offset, pairs) for offset in limbs.segments]
-            else:
-                width, (panels,) = lanes, factor.arrays
-                operands.append(across(panels, PAIR * panels.shape[-2], panels.strides[:-3]))
-                runs = [(limbs.segments[i] + PAIR * start, n) for i, start, n in factor.runs]
-            row_stride = next((sums.strides[i] for i in order[-2::-1] if sizes[i] > 1), 0)
-            is_first = number == 0 or terms[number - 1].sums != target
-            strides = limbs.planes.strides[0], row_stride
+            emitter, runs, arrays = kernel_for(factor, rows)
+            sums, is_first = placed(target), number == 0 or terms[number - 1].sums != target
             layout = Layout(
                 rows,
                 sizes[columns],
-                *strides,
-                limb_bits,
-                shift,
-                is_first,
-                first > 0 and not is_first,
-                len(runs),
+                limb_stride=limbs.planes.strides[0],
+                sums_stride=next((sums.strides[i] for i in order[-2::-1] if sizes[i] > 1), 0),
+                limb_bits=limb_bits,
+                shift=shift,
+                is_first=is_first,
+                is_mostly_zero=first > 0 and not is_first,
+                run_count=len(runs),
             )
-            source = ProductSource(factor.runs is None, width, count, _is_native(width))
-            found.append(
-                Call(required_kernel(source, is_tuned_only=True), layout.encoded(runs), operands)
-            )
+            source = source_of(emitter, lanes, min(limbs.planes.shape[0] - first, 2))
+            operands = [across(limbs.planes.sliced((first,))), row_offsets, sums, *arrays]
+            kernel = required_kernel(source, is_tuned_only=True)
+            found.append(Call(kernel, layout.encoded(runs), operands))
         return found
 
     arrays = [array for term in terms for array in term.factor.arrays]
@@ -121,6 +135,10 @@ def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term]) -> Task:
     tile = _tile(shape, order, is_batched, column_bytes, lanes)
     sums = list(dict.fromkeys(term.sums for term in terms))
     return Task(shape, [limbs.planes, *arrays], sums, calls, tile=tile)
+
+
+def _private_bytes(size: int) -> Place:
+    return Buffer((size,), np.dtype(np.uint8)).for_tile((size,)).whole
 
 
 def _tile(shape: Shape, order: Shape, is_batched: bool, column_bytes: int, lanes: int) -> Shape:

@@ -7,10 +7,9 @@ import numpy as np
 
 from fixtensor.fixedpoint.compiler.llvm import Builder
 from fixtensor.fixedpoint.native.memory import LINE
-from fixtensor.fixedpoint.native.products.kernels import PAIR, Emitter, Layout
+from fixtensor.fixedpoint.native.products.kernels import PAIR, DenseEmitter, Emitter, Layout
 from fixtensor.fixedpoint.native.products.weights import (
     NARROW_LIMB,
-    VECTORS,
     Dense,
     Sparse,
     largest_sum,
@@ -24,7 +23,7 @@ _GAP = 160  # elements from one segment of a row to the next
 
 @dataclass(frozen=True)
 class ProductSource:
-    is_sparse: bool
+    emitter: type[Emitter]
     lanes: int
     limbs: int
     is_native: bool
@@ -35,7 +34,7 @@ class ProductSource:
 
     @property
     def array_count(self) -> int:
-        return 6 if self.is_sparse else 4
+        return self.emitter.array_count
 
     @property
     def bounds(self) -> list[int]:
@@ -43,8 +42,8 @@ class ProductSource:
 
     def assembly(self, name: str) -> str:
         code = Builder.for_kernel(name, self.array_count)
-        emitter = Emitter(code, self.lanes, self.limbs, self.is_native)
-        emitter.sparse() if self.is_sparse else emitter.dense()
+        self.emitter(code, self.lanes, self.limbs, self.is_native).emit()
+        code.ret_void()
         return str(code.module)
 
     def difference(self, call: Callable[..., None]) -> str:
@@ -66,7 +65,7 @@ class ProductSource:
     def _weights(self, rng: np.random.Generator) -> tuple[Array, Dense | Sparse]:
         """Some columns are as large as a sum allows."""
         shape = _SEGMENTS, _TERMS, _COLUMNS
-        if not self.is_sparse:
+        if self.emitter is DenseEmitter:
             matrix = rng.integers(-(1 << 15), 1 << 15, shape)
             matrix[..., 5], matrix[..., 40] = -(1 << 15), (1 << 15) - 1
             return matrix, packed(matrix, 15, self.lanes).planes[0].weights
@@ -100,7 +99,8 @@ class ProductSource:
             arrays = [plane.panels]
         else:
             runs = [(2 * _GAP * segment, pairs) for segment in range(_SEGMENTS)]
-            arrays = [*plane, np.empty(LINE * VECTORS * (_SEGMENTS * pairs + self.lanes), np.uint8)]
+            size = self.emitter.private_bytes(self.lanes, _SEGMENTS * pairs, len(plane.entries))
+            arrays = [*plane, np.empty(size, np.uint8)]
         strides = 2 * limbs[0].size, sums.strides[0]
         layout = Layout(
             _ROWS, _COLUMNS, *strides, NARROW_LIMB, 3, is_first, is_mostly_zero, len(runs)

@@ -39,7 +39,7 @@ class Sparse(NamedTuple):
     starts: Array
     """int32: each column's first entry, and the last one's end."""
     entries: Array
-    """int32: the number of a pair, and its two int16 weights, of which one is zero."""
+    """int32: the number of a term, and the two int16 weights of its pair. The other is zero."""
 
 
 class Plane(NamedTuple):
@@ -102,8 +102,8 @@ def _remainder(matrix: Array, low: Array, width: int) -> Plane | None:
     np.add.at(norms, column, np.abs(high))
     if norms.max() > largest_sum(NARROW_LIMB):
         return None
-    pair = segment * -(-matrix.shape[1] // 2) + term // 2
-    entries = np.stack([pair, (high & 0xFFFF) << 16 * (term % 2)], axis=1).astype(np.int32)
+    term = term + segment * (matrix.shape[1] + matrix.shape[1] % 2)
+    entries = np.stack([term, (high & 0xFFFF) << 16 * (term % 2)], axis=1).astype(np.int32)
     starts = np.searchsorted(column, np.arange(columns + 1)).astype(np.int32)
     return Plane(Sparse(starts, entries), 16, int(norms.max()))
 

@@ -9,7 +9,7 @@ from fixtensor.fixedpoint.compiler.cpu import jit, targets
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.linalg.convolution import convolve
 from fixtensor.fixedpoint.linalg.matmul import matmul
-from fixtensor.fixedpoint.native.products import kernels, planning, tiling
+from fixtensor.fixedpoint.native.products import kernels, planning, remainders, tiling
 from fixtensor.fixedpoint.native.products.trials import ProductSource
 from fixtensor.fixedpoint.native.products.weights import Dense, Sparse, packed
 from fixtensor.fixedpoint.window import Window
@@ -23,8 +23,7 @@ MIXED = (1, -1)
 def lanes(request):
     """A machine that lacks a width runs the same description in plain instructions."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in (planning, tiling):
-            patch.setattr(module, "vector_lanes", lambda: request.param)
+        patch.setattr(planning, "vector_lanes", lambda: request.param)
         yield request.param
 
 
@@ -144,21 +143,29 @@ def test_convolution(data, weight_bits, is_depthwise):
 
 
 def wrong_lane(sound, emitter, totals, target):
-    code, first = emitter._code, totals[0]
+    code, first = emitter.code, totals[0]
     places = [*range(first.type.count - 1), 0]
     sound(emitter, [code.picked(first, first, places), *totals[1:]], target)
 
 
-def last_rows_unseen(sound, emitter, starts):
-    return sound(emitter, starts[:-1] or starts)
+def last_row_unseen(sound, emitter, starts):
+    return sound(emitter, starts[:-1])
 
 
-@pytest.mark.parametrize("is_sparse", [False, True])
-@pytest.mark.parametrize("fault", [("_flush", wrong_lane), ("_unless_zero", last_rows_unseen)])
-def test_a_faulty_kernel_fails_its_check(restart, monkeypatch, lanes, is_sparse, fault):
-    sound = getattr(kernels.Emitter, fault[0])
-    monkeypatch.setattr(kernels.Emitter, fault[0], lambda *args: fault[1](sound, *args))
-    source = ProductSource(is_sparse, lanes, limbs=1, is_native=tiling._is_native(lanes))
+@pytest.mark.parametrize(
+    ("emitter", "method", "fault"),
+    [
+        (kernels.DenseEmitter, "flush", wrong_lane),
+        (kernels.DenseEmitter, "unless_zero", last_row_unseen),
+        (remainders.ManyRowsEmitter, "flush", wrong_lane),
+        (remainders.ManyRowsEmitter, "unless_zero", last_row_unseen),
+        (remainders.FewRowsEmitter, "clear", lambda *_: None),
+    ],
+)
+def test_a_faulty_kernel_fails_its_check(restart, monkeypatch, lanes, emitter, method, fault):
+    sound = getattr(kernels.Emitter, method)
+    monkeypatch.setattr(kernels.Emitter, method, lambda *args: fault(sound, *args))
+    source = tiling.source_of(emitter, lanes, limbs=1)
     with pytest.warns(UserWarning, match="failed its check"):
         assert jit.checked_kernel(source, is_tuned_only=True) is None
 
@@ -168,7 +175,7 @@ def test_each_processor_gets_its_widest_dot_product(lanes, cpu):
     target = targets.Target("x86_64-unknown-linux-gnu", cpu)
     assert targets.word_lanes(target) == (8 if cpu == "haswell" else 16)
     if targets.word_lanes(target) == lanes:
-        assembly = ProductSource(False, lanes, 2, is_native=True).assembly("kernel")
+        assembly = ProductSource(kernels.DenseEmitter, lanes, 2, is_native=True).assembly("kernel")
         text = target.machine().emit_assembly(targets.optimized(assembly, target))
         assert ("vpmaddwd" if cpu == "haswell" else "vpdpwssd") in text
         assert ("zmm" in text) == (lanes == 16)

@@ -1,0 +1,84 @@
+"""A graph that is cut where its sizes vary gives the bits and errors of its nodes."""
+
+import numpy as np
+import pytest
+from onnx import numpy_helper, parser
+
+import fixtensor as ft
+from fixtensor.runtime.planning import stages
+from fixtensor.runtime.planning.planned_node import PlannedNode
+from fixtensor.runtime.session import plan_of
+
+WIDTH = 64
+
+# A size is read in the block with the weights, and used in the one with the cache.
+LAYER = """
+    q{n} = MatMul(x{n}, w{n})  size{n} = Shape(x{n})
+    all{n} = Concat<axis = 0>(past{n}, q{n})  across{n} = Transpose(all{n})
+    scores{n} = MatMul(q{n}, across{n})  scaled{n} = Mul(scores{n}, scale{n})
+    odds{n} = Softmax<axis = {axis}>(scaled{n})  mixed{n} = MatMul(odds{n}, all{n})
+    x{next} = Reshape(mixed{n}, size{n})
+"""
+
+
+def decoder(scales=(0.5, 0.5, 0.5), axes=(1, 1, 1)):
+    layers = range(len(scales))
+    inputs = "".join(f", float[P, {WIDTH}] past{n}" for n in layers)
+    outputs = "".join(f", float[T, {WIDTH}] all{n}" for n in layers)
+    body = "".join(LAYER.format(n=n, next=n + 1, axis=axes[n]) for n in layers)
+    model = parser.parse_model(
+        f"""<ir_version: 10, opset_import: ["": 21]>
+        g (float[N, {WIDTH}] x0{inputs}) => (float[N, {WIDTH}] x{len(scales)}{outputs}) {{{body}}}"""
+    )
+    for n, scale in enumerate(scales):
+        weights = np.random.default_rng(n).normal(0, 0.1, (WIDTH, WIDTH))
+        for name, value in ((f"w{n}", weights), (f"scale{n}", scale)):
+            model.graph.initializer.append(numpy_helper.from_array(np.float32(value), name))
+    return ft.Session(model)
+
+
+def feeds(rows, past, seed=0):
+    rng = np.random.default_rng(seed)
+    shapes = {"x0": rows, **{f"past{n}": past for n in range(3)}}
+    return {k: ft.Tensor(rng.normal(size=(n, WIDTH)), ft.FP16x16) for k, n in shapes.items()}
+
+
+def check(session, inputs):
+    direct = plan_of(session).run(inputs, PlannedNode.run).values()
+    assert [x.raw.tolist() for x in session.run(None, inputs)] == [x.raw.tolist() for x in direct]
+
+
+def grown(session):
+    for past in range(4):
+        check(session, feeds(1, past))
+    return session
+
+
+@pytest.mark.parametrize("options", [{}, {"scales": (0.5, 0.25, 0.5)}, {"axes": (1, 0, 1)}])
+def test_like_layers_share_one_new_program_for_each_length(monkeypatch, options):
+    session, recorded, stage = grown(decoder(**options)), [], stages.Stage
+    monkeypatch.setattr(
+        stages, "Stage", lambda *args: recorded.append(stage(*args)) or recorded[-1]
+    )
+    for past in range(4, 24):
+        check(session, feeds(1, past))
+    blocks = plan_of(session)._stages._blocks
+    assert max(block._body.users for block in blocks) == (2 if options else 3)
+    assert len(recorded) == 20
+
+
+def test_a_cut_graph_serves_other_sizes_too():
+    session = grown(decoder())
+    for rows, past in [(5, 0), (2, 3), (1, 3), (5, 3), (0, 2)]:
+        check(session, feeds(rows, past, seed=rows))
+
+
+def test_an_error_names_the_node_of_its_own_layer():
+    session, inputs = grown(decoder()), feeds(1, 9)
+    inputs["past2"] = ft.Tensor(np.resize([[60_000], [-60_000]], (WIDTH, 9)).T, ft.FP16x16)
+    with pytest.raises(OverflowError) as direct:
+        plan_of(session).run(inputs, PlannedNode.run)
+    with pytest.raises(OverflowError) as cut:
+        session.run(None, inputs)
+    assert str(cut.value) == str(direct.value)
+    assert "MatMul_22" in str(cut.value)
