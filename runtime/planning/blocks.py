@@ -152,7 +152,7 @@ class _Body:
 
     def run(self, given: list[Value]) -> list[Value] | None:
         """None if anything fails, or has an element that failed."""
-        first, inputs, sizes = self._first, {}, {}
+        first, inputs, sizes = self._first, dict[str, Value](), dict[Hashable, Value]()
         for key, is_folded, value in zip(first.reads, first.folded, given, strict=True):
             if type(value) is not Tensor:
                 return None
@@ -180,5 +180,5 @@ def _identity(value: Any) -> Hashable:
         return array.shape, array.dtype, repr(array) if array.dtype.hasobject else array.tobytes()
     if isinstance(value, tuple | list | Composite):
         parts = value.parts() if isinstance(value, Composite) else value
-        return type(value), *map(_identity, parts)
+        return type(value).__name__, *map(_identity, parts)
     return repr(value) if isinstance(value, int | float | str | bytes | None) else ("at", id(value))

@@ -15,20 +15,21 @@ WIDTH = 64
 LAYER = """
     q{n} = MatMul(x{n}, w{n})  size{n} = Shape(x{n})
     all{n} = Concat<axis = 0>(past{n}, q{n})  across{n} = Transpose(all{n})
-    scores{n} = MatMul(q{n}, across{n})  scaled{n} = Mul(scores{n}, scale{n})
+    query{n} = Reshape(q{n}, size{n})  scores{n} = MatMul(query{n}, across{n})
+    scaled{n} = Mul(scores{n}, scale{n})
     odds{n} = Softmax<axis = {axis}>(scaled{n})  mixed{n} = MatMul(odds{n}, all{n})
-    x{next} = Reshape(mixed{n}, size{n})
+    x{next} = MatMul(mixed{n}, w{n})
 """
 
 
 def decoder(scales=(0.5, 0.5, 0.5), axes=(1, 1, 1)):
-    layers = range(len(scales))
+    layers = range(3)
     inputs = "".join(f", float[P, {WIDTH}] past{n}" for n in layers)
     outputs = "".join(f", float[T, {WIDTH}] all{n}" for n in layers)
     body = "".join(LAYER.format(n=n, next=n + 1, axis=axes[n]) for n in layers)
     model = parser.parse_model(
         f"""<ir_version: 10, opset_import: ["": 21]>
-        g (float[N, {WIDTH}] x0{inputs}) => (float[N, {WIDTH}] x{len(scales)}{outputs}) {{{body}}}"""
+        g (float[N, {WIDTH}] x0{inputs}) => (float[N, {WIDTH}] x3{outputs}) {{{body}}}"""
     )
     for n, scale in enumerate(scales):
         weights = np.random.default_rng(n).normal(0, 0.1, (WIDTH, WIDTH))
@@ -49,7 +50,7 @@ def check(session, inputs):
 
 
 def grown(session):
-    for past in range(4):
+    for past in range(8):
         check(session, feeds(1, past))
     return session
 
@@ -60,7 +61,7 @@ def test_like_layers_share_one_new_program_for_each_length(monkeypatch, options)
     monkeypatch.setattr(
         stages, "Stage", lambda *args: recorded.append(stage(*args)) or recorded[-1]
     )
-    for past in range(4, 24):
+    for past in range(8, 28):
         check(session, feeds(1, past))
     blocks = plan_of(session)._stages._blocks
     assert max(block._body.users for block in blocks) == (2 if options else 3)
@@ -75,10 +76,10 @@ def test_a_cut_graph_serves_other_sizes_too():
 
 def test_an_error_names_the_node_of_its_own_layer():
     session, inputs = grown(decoder()), feeds(1, 9)
-    inputs["past2"] = ft.Tensor(np.resize([[60_000], [-60_000]], (WIDTH, 9)).T, ft.FP16x16)
+    inputs["past2"] = ft.Tensor(np.sign(inputs["past2"].numpy()) * 60_000, ft.FP16x16)
     with pytest.raises(OverflowError) as direct:
         plan_of(session).run(inputs, PlannedNode.run)
     with pytest.raises(OverflowError) as cut:
         session.run(None, inputs)
     assert str(cut.value) == str(direct.value)
-    assert "MatMul_22" in str(cut.value)
+    assert "MatMul_25" in str(cut.value)
