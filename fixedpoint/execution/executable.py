@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from fixtensor.fixedpoint.compiler.settings import current_engine, is_portable
+from fixtensor.fixedpoint.errors import LimitError
 from fixtensor.fixedpoint.execution.guesses import Guesses
 from fixtensor.fixedpoint.execution.schedule import Schedule
 from fixtensor.fixedpoint.integers import Integers
@@ -77,7 +78,7 @@ def _lowered(program: Program, guesses: Guesses) -> "Lowered | None":
 
     try:
         return Lowered(program, guesses)
-    except NoKernelError:
+    except (NoKernelError, LimitError):  # a schedule may need less room, or else says so
         return None
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import Array, DType, Shape
 from fixtensor.fixedpoint.views import BasicIndex
 from fixtensor.fixedpoint.window import Window
@@ -24,6 +25,7 @@ class Buffer:
     def __init__(
         self, shape: Shape, storage: DType, order: Sequence[int] | None = None, padding: int = 1
     ) -> None:
+        check_size(shape)
         self.storage, self.padding = storage, padding
         self.order = tuple(range(len(shape)) if order is None else order)
         self.constant: Array | None = None

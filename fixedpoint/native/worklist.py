@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.compiler.storage import storage_for
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.reductions import PAIRWISE
+from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.native.formulas import Function, traced
 from fixtensor.fixedpoint.native.places import Buffer, Held, Place
 from fixtensor.fixedpoint.native.reductions import How, lie_evenly, reduction_task
@@ -90,6 +91,7 @@ class Worklist:
 
     def reduced(self, how: How, x: Held, axes: Shape) -> Held:
         terms = math.prod(x.shape[axis] for axis in axes)
+        check_size(x.shape)  # a broadcast takes no memory, but its tiles do
         if not lie_evenly(x.place, axes):
             return functools.reduce(lambda y, axis: self.reduced(how, y, (axis,)), axes, x)
         # One bound for all usual lengths spares kernels, unless it would take a second word.
