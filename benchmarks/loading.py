@@ -30,34 +30,39 @@ def opener(runtime):
     return lambda path: onnxruntime.InferenceSession(path, options)
 
 
-def steps(session):
-    """Run the prompt and then each new token, yielding after each run."""
+def feed(session, tokens, cache=None):
     import numpy as np
 
     pasts = [info for info in session.get_inputs() if info.name.startswith("past")]
-    cache = [np.zeros((1, info.shape[1], 0, info.shape[3]), np.float32) for info in pasts]
-    tokens, seen = np.arange(1000, 1000 + PROMPT)[None], 0
-    for _ in range(1 + NEW_TOKENS):
-        first, seen = seen, seen + tokens.size
-        feed = {
-            "input_ids": tokens,
-            "attention_mask": np.ones((1, seen), np.int64),
-            "position_ids": np.arange(first, seen)[None],
-        }
-        feed |= {info.name: value for info, value in zip(pasts, cache, strict=True)}
-        logits, *cache = session.run(None, feed)
+    cache = cache or [np.zeros((1, x.shape[1], 0, x.shape[3]), np.float32) for x in pasts]
+    first = cache[0].shape[2]
+    return {
+        "input_ids": tokens,
+        "attention_mask": np.ones((1, first + tokens.size), np.int64),
+        "position_ids": np.arange(first, first + tokens.size)[None],
+        **{info.name: value for info, value in zip(pasts, cache, strict=True)},
+    }
+
+
+def steps(session, prompt):
+    """Run the prompt and then each likeliest token, yielding after each run."""
+    import numpy as np
+
+    tokens, cache = np.array(prompt), None
+    while True:
+        logits, *cache = session.run(None, feed(session, tokens, cache))
         tokens = np.array([[int(logits[0, -1].argmax())]])
         yield
 
 
 def figures_here(runtime, path):
     load, start = opener(runtime), time.perf_counter()
-    runs = steps(load(path))
+    runs = steps(load(path), [range(1000, 1000 + PROMPT)])
     loaded = time.perf_counter()
     next(runs)
     answered = time.perf_counter()
-    for _ in runs:
-        pass
+    for _ in range(NEW_TOKENS):
+        next(runs)
     unit = 2**20 if sys.platform == "darwin" else 2**10
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
     return loaded - start, answered - start, peak

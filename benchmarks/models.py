@@ -1,4 +1,4 @@
-"""Whole models in FP16x16, beside ONNX Runtime in float32 and ezkl."""
+"""What a model costs besides its runs: starting, loading, memory, and a witness beside ezkl's."""
 
 import json
 import os
@@ -8,46 +8,16 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import exports
 import ezkl
+import loading
 import numpy as np
-import onnxruntime
 import zoo
-from measure import THREADS, Row, best_times
+from measure import Row, best_times
 
 import fixtensor as ft
 
 DIGITS = Path(__file__).resolve().parents[1] / "examples" / "digits"
-WORK = {
-    zoo.resnet18: ("ResNet-18, one image", 4.5),
-    zoo.minilm: ("MiniLM, 128 tokens", 5),
-    zoo.mlp: ("MLP, one row", 4),
-    zoo.forest: ("500 trees, 10,000 rows", 2),
-}
-
-
-def beside_onnxruntime(model):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    ours, theirs = ft.Session(model()), onnxruntime.InferenceSession(model(), options)
-    feeds, (work, at_most) = zoo.feeds(model), WORK[model]
-    error = np.abs(ours.run(None, feeds)[0].numpy() - theirs.run(None, feeds)[0])
-    assert np.median(error) < 5e-3, f"{work} is far from the float model"
-    times = best_times(lambda: ours.run(None, feeds), lambda: theirs.run(None, feeds), seconds=3)
-    return Row(work, "ONNX Runtime", *times, at_most)
-
-
-def inference():
-    return map(beside_onnxruntime, WORK)
-
-
-def scaled(model):
-    session, small, large = ft.Session(model()), zoo.feeds(model), zoo.feeds(model, batch=10)
-    times = best_times(lambda: session.run(None, large), lambda: session.run(None, small))
-    return Row(f"10 x {WORK[model][0]}", "ten of the plain size", times[0], 10 * times[1])
-
-
-def model_scaling():
-    return map(scaled, [zoo.resnet18, zoo.minilm, zoo.forest])
 
 
 def witness():
@@ -107,6 +77,36 @@ def startup():
     yield Row("`fixtensor run`, first time", "`import onnxruntime`", first, imports)
 
 
+FIRST_RUN = """
+import sys, time, numpy, fixtensor
+session, feeds = fixtensor.Session(sys.argv[1], fuse=len(sys.argv) > 3), dict(numpy.load(sys.argv[2]))
+start = time.perf_counter()
+session.run(None, feeds)
+print(time.perf_counter() - start)
+"""
+
+
+def first_runs():
+    """Compiling and checking every kernel, packing the weights, and running once."""
+    prompt = loading.feed(ft.Session(exports.smollm2()), np.arange(1000, 1128)[None])
+    for name, model, feeds, options, seconds in [
+        ("MiniLM", zoo.minilm(), zoo.feeds(zoo.minilm), [], 10),
+        ("SmolLM2-135M", exports.smollm2(), prompt, ["fuse"], 20),
+    ]:
+        with tempfile.TemporaryDirectory() as scratch:
+            np.savez(file := Path(scratch, "feeds.npz"), **feeds)
+            settings = {**os.environ, "FIXTENSOR_CACHE_DIR": scratch}
+            for state in ("an empty kernel cache", "kernels cached"):
+                time = float(python("-c", FIRST_RUN, model, file, *options, env=settings).stdout)
+                yield Row(
+                    f"{name}, first run, {state}", f"a limit of {seconds} s", time, seconds, 1
+                )
+
+
+def large_model():
+    return loading.rows(exports.smollm2())
+
+
 # VmHWM, unlike getrusage's peak, starts afresh in a child process.
 PEAK = """
 import re, sys, numpy
@@ -129,4 +129,4 @@ def memory():
             np.savez(feeds := Path(scratch, "feeds.npz"), **zoo.feeds(model))
             runs = [python("-c", PEAK.format(load=load), model(), feeds) for load in LOADERS]
         peaks = [int(run.stdout) * 1024 for run in runs]
-        yield Row(f"peak memory, {WORK[model][0]}", "ONNX Runtime", *peaks, 3, unit="B")
+        yield Row(f"peak memory, {zoo.NAMES[model]}", "ONNX Runtime", *peaks, 3, unit="B")

@@ -13,16 +13,21 @@ import sys
 import publish
 from measure import Row
 
+# Each group's module, and the table of the page that it goes into.
 GROUPS = {
-    "matmul": "kernels",
-    "multiply": "kernels",
-    "functions": "kernels",
-    "inference": "models",
-    "witness": "models",
-    "startup": "models",
-    "memory": "models",
-    "scaling": "kernels",
-    "model_scaling": "models",
+    "networks": ("inference", "models"),
+    "language": ("inference", "models"),
+    "wide_formats": ("inference", "models"),
+    "startup": ("models", "starting"),
+    "first_runs": ("models", "starting"),
+    "large_model": ("models", "starting"),
+    "memory": ("models", "starting"),
+    "witness": ("models", "starting"),
+    "model_scaling": ("inference", "scaling"),
+    "scaling": ("kernels", "scaling"),
+    "matmul": ("kernels", "tensors"),
+    "multiply": ("kernels", "tensors"),
+    "functions": ("kernels", "tensors"),
 }
 THREAD_SETTINGS = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"]
 
@@ -36,7 +41,7 @@ def measured(group, threads):
 
 def main(groups):
     for group in groups:
-        for row in getattr(importlib.import_module(GROUPS[group]), group)():
+        for row in getattr(importlib.import_module(GROUPS[group][0]), group)():
             print(f"{row.work}, beside {row.peer}: {publish.verdict(row)}", file=sys.stderr)
             print(json.dumps(dataclasses.asdict(row)), flush=True)
     if not groups:

@@ -102,6 +102,17 @@ def minilm_extended():
         return onnx.load(options.optimized_model_filepath)
 
 
+def minilm_int8():
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
+
+
+@saved
+def product():
+    weights = {"w": np.random.default_rng(0).normal(0, 0.05, (384, 1536))}
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
+    return assembled(nodes, weights, [128, 384], [128, 1536])
+
+
 @saved
 def mlp():
     rng = np.random.default_rng(0)
@@ -142,11 +153,15 @@ def forest():
     return assembled([ensemble], {}, ["N", 30], ["N", 1])
 
 
+NAMES = {resnet18: "ResNet-18", minilm: "MiniLM", forest: "500 trees"}
+
+
 def feeds(model, batch=1):
     """Seeded inputs for the model that a function of this module builds."""
     rng = np.random.default_rng(0)
     if model is minilm:
         tokens = rng.integers(1000, 30000, (batch, 128))
         return {"input_ids": tokens, "attention_mask": 0 * tokens + 1, "token_type_ids": 0 * tokens}
-    shape = {resnet18: (batch, 3, 224, 224), mlp: (batch, 784), forest: (10_000 * batch, 30)}[model]
-    return {"x": rng.standard_normal(shape, dtype=np.float32)}
+    shapes = {resnet18: (1, 3, 224, 224), product: (128, 384), mlp: (1, 784), forest: (10_000, 30)}
+    rows, *others = shapes[model]
+    return {"x": rng.standard_normal((batch * rows, *others), dtype=np.float32)}

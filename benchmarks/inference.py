@@ -1,0 +1,81 @@
+"""`Session.run` beside ONNX Runtime's float32, on the same threads."""
+
+import time
+
+import exports
+import loading
+import numpy as np
+import onnxruntime
+import zoo
+from measure import THREADS, Row, best_times
+
+import fixtensor as ft
+
+PEER = "ONNX Runtime"
+PROMPT, ROUNDS, TOKENS_A_ROUND = 128, 5, 12
+
+
+def float_session(path):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    return onnxruntime.InferenceSession(path, options)
+
+
+def compared(work, at_most, ours, theirs, feeds, tolerance=5e-3):
+    error = np.abs(ours.run(None, feeds)[0].numpy() - theirs.run(None, feeds)[0])
+    assert np.median(error) < tolerance, f"{work} is far from the float model"
+    times = best_times(lambda: ours.run(None, feeds), lambda: theirs.run(None, feeds), seconds=3)
+    return Row(work, PEER, *times, at_most)
+
+
+def plain(model, work, at_most):
+    return compared(work, at_most, ft.Session(model()), float_session(model()), zoo.feeds(model))
+
+
+def networks():
+    yield plain(zoo.product, "MatMul 128 x 384 x 1536", 1.25)
+    yield plain(zoo.minilm, "MiniLM, 128 tokens", 1.5)
+    ours, theirs = ft.Session(zoo.minilm_int8(), fuse=True), float_session(zoo.minilm())
+    work = "MiniLM's int8 file, fused, beside the float32 file"
+    yield compared(work, 2, ours, theirs, zoo.feeds(zoo.minilm), tolerance=0.1)
+    yield plain(zoo.resnet18, "ResNet-18, one image", 1.6)
+    yield plain(zoo.mlp, "784-128-10 MLP, one row", 1.5)
+    yield plain(zoo.forest, "500 trees, 10,000 rows", 1)
+
+
+def wide_formats():
+    theirs = float_session(exports.dinov2())
+    feeds = {theirs.get_inputs()[0].name: zoo.feeds(zoo.resnet18)["x"]}
+    for dtype, at_most in [("f20w40", 3), ("FP32x32", 16)]:
+        ours = ft.Session(exports.dinov2(), dtype)
+        yield compared(f"dinov2-small in {dtype}", at_most, ours, theirs, feeds)
+
+
+def language():
+    sessions = ft.Session(exports.smollm2(), fuse=True), float_session(exports.smollm2())
+    prompt = np.random.default_rng(0).integers(1000, 30000, (1, PROMPT))
+    yield compared(
+        f"SmolLM2-135M, a prompt of {PROMPT} tokens",
+        1.6,
+        *sessions,
+        loading.feed(sessions[1], prompt),
+    )
+
+    # The cache grows all the while, so no length is seen twice.
+    loops, best = [loading.steps(session, prompt) for session in sessions], [np.inf, np.inf]
+    for _ in range(ROUNDS):
+        for side, loop in enumerate(loops):
+            time.sleep(0.15)
+            start = time.perf_counter()
+            for _ in range(TOKENS_A_ROUND):
+                next(loop)
+            best[side] = min(best[side], (time.perf_counter() - start) / TOKENS_A_ROUND)
+    yield Row("SmolLM2-135M, a token", PEER, *best, 1)
+
+
+def model_scaling():
+    for model in (zoo.resnet18, zoo.minilm, zoo.forest):
+        session, small, large = ft.Session(model()), zoo.feeds(model), zoo.feeds(model, batch=10)
+        calls = [lambda feeds=feeds, run=session.run: run(None, feeds) for feeds in (large, small)]
+        ten, one = best_times(*calls, seconds=3)
+        yield Row(f"10 x {zoo.NAMES[model]}", "ten of the plain size", ten, 10 * one)
