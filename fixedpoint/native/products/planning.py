@@ -196,8 +196,8 @@ def _varying_right(work: Worklist, b: Held) -> Right:
         Buffer((*batch, -(-columns // width), pairs, width), _WORD).whole for _ in range(count)
     ]
     whole_panels, rank = columns // width, len(batch)
+    *outer, down, (_, across) = b.place.axes
     for first, panels, size in [(0, whole_panels, width), (whole_panels, 1, columns % width)]:
-        *outer, down, (_, across) = b.place.along(rank + 1, first * width, columns).axes
         source = b.place.viewed(
             [*outer, (panels, width * across), down, (size, across)], first * width * across
         )
