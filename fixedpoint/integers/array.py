@@ -158,6 +158,10 @@ class Integers:
     def __getitem__(self, index: Any) -> Integers:
         return Integers(np.asarray(self.array[index]), self.bits)
 
+    def whole(self) -> Integers:
+        """The same integers for one use: a constant that is held in another form stays so."""
+        return Integers(self.array, self.bits)
+
     def taken(self, picks: Array, axis: int) -> Integers:
         return Integers(np.asarray(self.array.take(picks, axis)), self.bits)
 

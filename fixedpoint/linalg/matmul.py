@@ -35,7 +35,7 @@ def bilinear(
     if is_portable():
         product = partial(_without_blas, product)
     if b.memo and (visits := b.memo.get(give_up_doubles)):
-        b.memo[give_up_doubles], b = visits - 1, b[...]  # which is no constant, so nothing is kept
+        b.memo[give_up_doubles], b = visits - 1, b.whole()  # which keeps no work
     terms = math.prod(b.shape[axis] for axis in b_axes)
     bound = terms << (a.bits + b.bits)
     if b.memo is not None:
@@ -71,12 +71,12 @@ def _without_blas(product: Callable[[Array, Array], Any], a: Array, b: Array) ->
 @once_per_constant
 def largest_norm(values: Integers, axes: Shape) -> int:
     """The largest sum of magnitudes along the axes: for weights, far below count times maximum."""
-    return int(total(abs(values[...]), axes, keepdims=True).objects().max(initial=0))
+    return int(total(abs(values.whole()), axes, keepdims=True).objects().max(initial=0))
 
 
 @once_per_constant
 def as_doubles(values: Integers) -> Array:
-    return values[...].stored_as(_DOUBLE)
+    return values.whole().stored_as(_DOUBLE)
 
 
 @lru_cache(maxsize=1024)
@@ -96,7 +96,7 @@ def _limbs(values: Integers, count: int) -> tuple[tuple[Integers, int], ...]:
     if count == 1:
         return ((Integers(as_doubles(values), values.bits), 0),)
     spacing = limb_spacing(values.bits, count)
-    limbs = split(values[...], count, spacing, _DOUBLE)
+    limbs = split(values.whole(), count, spacing, _DOUBLE)
     return tuple((limb, number * spacing) for number, limb in enumerate(limbs))
 
 

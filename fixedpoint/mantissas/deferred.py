@@ -72,6 +72,9 @@ class Deferred(Integers):
         picked = np.asarray(self.source[index])
         return Integers(_converted(picked, self._convert, self._storage), self.bits)
 
+    def whole(self) -> Integers:
+        return self[...]
+
     def taken(self, picks: Array, axis: int) -> Integers:
         # NumPy's `take` would first copy a source that is transposed or not aligned.
         return self[(*[slice(None)] * (axis % self.source.ndim), picks)]

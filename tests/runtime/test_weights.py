@@ -2,14 +2,17 @@
 
 import gc
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
 from onnx.helper import make_node
 
 import fixtensor as ft
-from fixtensor.fixedpoint import mapping
+from fixtensor.fixedpoint import mapping, memo
 from fixtensor.fixedpoint.compiler.settings import forced_engine
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.native.products import planning
 from fixtensor.fixedpoint.native.products.tiling import vector_lanes
 from support.models import make_model, value_info
 
@@ -34,7 +37,19 @@ def tied(head):
     )
 
 
-def use(session):
+def held_by(action):
+    """The bytes that what it returns keeps in use, once all that is compiled once has been."""
+    action()
+    tracemalloc.start()
+    try:
+        _result = action()
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+
+
+def used(session):
     """From Python, from a tape, and node by node to word an error."""
     expected = np.rint(RAW[TOKENS] @ RAW.T / 2**16)
     for engine in ("automatic", "compiled"):
@@ -42,18 +57,45 @@ def use(session):
             assert (session.run(None, {"tokens": TOKENS, "gain": 1})[0].raw == expected).all()
     with forced_engine("compiled"), pytest.raises(OverflowError, match=r"\((Gemm|MatMul)\)"):
         session.run(None, {"tokens": TOKENS, "gain": 9000})
+    return session
 
 
 @pytest.mark.parametrize("head", HEADS)
 def test_tied_weights_take_two_bytes_each(head, monkeypatch):
     monkeypatch.setattr(mapping, "_SMALLEST_ON_DISK", 2**12)
     model = tied(head).SerializeToString()
-    use(ft.Session(model))  # compiles what is compiled once
-    tracemalloc.start()
-    try:
-        session = ft.Session(model)
-        use(session)
-        gc.collect()
-        assert tracemalloc.get_traced_memory()[0] < 2.5 * RAW.size
-    finally:
-        tracemalloc.stop()
+    assert held_by(lambda: used(ft.Session(model))) < 2.5 * RAW.size
+
+
+def test_dequantised_weights_keep_only_their_codes_and_their_packed_form(monkeypatch):
+    monkeypatch.setattr(mapping, "_SMALLEST_ON_DISK", 2**12)
+    codes, x = (RAW.T % 251 - 125).astype(np.int8), np.ones((1, 256), np.float32)
+    nodes = [make_node("DequantizeLinear", "cs", "w"), make_node("MatMul", "xw", "y")]
+    model = make_model(nodes, {"x": x}, ["y"], {"c": codes, "s": np.float32(2**-10)})
+
+    def run():
+        with forced_engine("compiled"):
+            (y,) = (session := ft.Session(model)).run(None, {"x": x})
+        assert (y.raw == 64 * codes.sum(axis=0)).all()
+        return session
+
+    assert held_by(run) < 3.5 * RAW.size
+
+
+@pytest.mark.parametrize(("usual", "rare"), [(7, 7), (15, 15), (12, 29), (20, 20), (45, 50)])
+@pytest.mark.parametrize("shape", [(33, 35), (2, 64), (19, 5, 3, 3), (16, 4, 1, 2)])
+def test_a_shed_array_comes_back_from_its_packed_form(usual, rare, shape, monkeypatch):
+    monkeypatch.setattr(memo, "_FEWEST_SHED", 1)
+    rng = np.random.default_rng(usual)
+    raw = rng.integers(1 - 2**usual, 2**usual, shape)
+    raw.flat[[0, shape[-1], -1]] = 1 - 2**rare, 2**rare - 1, -(2 ** (rare - 1))
+    given = raw.copy()
+    memo.mark_constant(weights := Integers.of(given))
+    array, given = weakref.ref(given), None
+    if len(shape) == 2:
+        planning._packed_matrix(weights, vector_lanes())
+    else:
+        planning._packed_filters(weights, shape[-1], vector_lanes())
+    assert array() is None
+    assert weights.shape == shape
+    assert weights.whole().array.tolist() == (weights + 0).array.tolist() == raw.tolist()

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
 from fixtensor.fixedpoint.linalg.matmul import give_up_doubles
-from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.memo import once_per_constant, shed
 from fixtensor.fixedpoint.native.formulas import Function
 from fixtensor.fixedpoint.native.places import Buffer, Held, Place
 from fixtensor.fixedpoint.native.products.tiling import (
@@ -30,6 +31,7 @@ from fixtensor.fixedpoint.native.products.weights import (
     Run,
     largest_sum,
     packed,
+    unpacked,
 )
 from fixtensor.fixedpoint.native.worklist import MOST_TAPS, Widths, Worklist, padded_shape
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
@@ -38,6 +40,8 @@ from fixtensor.fixedpoint.window import Window
 _HALF, _WORD, _SUM = np.dtype(np.int16), np.dtype(np.int32), np.dtype(np.int64)
 _WIDEST_PLANE = 14  # bits, for a right operand that varies
 _WIDEST_OPERAND = 52  # bits; beyond it, BLAS's longer limbs take fewer products
+
+_Move = Callable[[Array], Array]
 
 
 class Right(NamedTuple):
@@ -159,20 +163,28 @@ def _cutting(count: int, limb_bits: int) -> Function:
 
 @once_per_constant
 def _packed_matrix(matrix: Integers, lanes: int) -> Packed:
-    return packed(_for_packing(matrix)[None], matrix.bits, lanes)
+    shape = matrix.shape
+    return _held_packed(matrix, lambda x: x[None], lambda x: x.reshape(shape), lanes)
 
 
 @once_per_constant
 def _packed_filters(filters: Integers, together: int, lanes: int) -> Packed:
-    count, channels, *_ = filters.shape
-    by_tap = np.moveaxis(_for_packing(filters), (0, 1), (-1, -2))
-    return packed(by_tap.reshape(-1, together * channels, count), filters.bits, lanes)
+    count, channels, *kernel = filters.shape
+    return _held_packed(
+        filters,
+        lambda x: np.moveaxis(x, (0, 1), (-1, -2)).reshape(-1, together * channels, count),
+        lambda x: np.moveaxis(x.reshape(*kernel, channels, count), (-1, -2), (0, 1)),
+        lanes,
+    )
 
 
-def _for_packing(weights: Integers) -> Array:
-    """The packed form is to be the only one that stays in memory."""
+def _held_packed(weights: Integers, arrange: _Move, restore: _Move, lanes: int) -> Packed:
+    """Pack weights, and let go of their other forms."""
     give_up_doubles(weights)
-    return weights[...].stored_as(storage_for(weights.bits))
+    segments = arrange(weights.whole().stored_as(storage_for(weights.bits)))
+    result, shape = packed(segments, weights.bits, lanes), segments.shape
+    shed(weights, lambda: restore(unpacked(result, shape)))
+    return result
 
 
 def _constant_right(weights: Packed) -> Right:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fixtensor.fixedpoint.native.memory import aligned_bytes
-from fixtensor.fixedpoint.shapes import Array
+from fixtensor.fixedpoint.shapes import Array, Shape
 
 VECTORS = 2  # across a panel
 NARROW_LIMB, _WIDE_LIMB = 11, 15
@@ -86,6 +86,21 @@ def packed(matrix: Array, bits: int, lanes: int) -> Packed:
     ]
     upper = [plane for plane in (*planes[1:], remainder) if plane and plane.norm]
     return Packed((planes[0], *upper), limb_bits)
+
+
+def unpacked(weights: Packed, shape: Shape) -> Array:
+    """The matrix that was packed, as int64."""
+    segments, terms, columns = shape
+    matrix = np.zeros((segments * (terms + terms % 2), columns), np.int64)
+    for plane, shift, _ in weights.planes:
+        if isinstance(plane, Dense):
+            rows = plane.panels.transpose(1, 3, 0, 2).reshape(len(matrix), -1)
+            matrix += rows[:, :columns].astype(np.int64) << shift
+        else:
+            column = np.repeat(np.arange(len(plane.starts) - 1), np.diff(plane.starts))
+            weight = plane.entries.view(np.int16)[:, 2:].sum(axis=1, dtype=np.int64)
+            matrix[plane.entries[:, 0], column] += weight << shift
+    return matrix.reshape(segments, -1, columns)[:, :terms]
 
 
 def _remainder(matrix: Array, low: Array, width: int) -> Plane | None:
