@@ -122,7 +122,7 @@ def matmul_n_bits(
     bits: int = 4,
     weight_prepacked: int = 0,
 ) -> AnyTensor:
-    """a times a K by N matrix, whose columns b packs in blocks. At no accuracy_level is a cut."""
+    """a times a K by N matrix, whose columns b packs in blocks. `accuracy_level` is ignored."""
     _check_blocks(bits, block_size)
     if weight_prepacked:
         raise UnsupportedError("B is laid out for a GPU; quantise without weight_prepacked")

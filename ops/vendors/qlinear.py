@@ -38,7 +38,7 @@ from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 # Results here are integers, so no format says how precise a function must be.
 _BITS = 48
-_SCALES = ("a_scale", "b_scale", "x_scale", "y_scale", "parts")
+_SCALES = ("a_scale", "b_scale", "x_scale", "w_scale", "y_scale", "parts")
 
 
 def _member(name: str, steps: str = "", **facts: Any) -> Callable[[Function], Function]:
@@ -128,11 +128,11 @@ def qlinear_softmax(
     y_zero_point: ZeroPoint,
     *,
     opset: int,
-    axis: int | None = None,
+    axis: int = -1,
     fixed: type[Fixed] = FP16x16,
 ) -> AnyTensor:
     """Softmax of a quantised tensor, with the axes that it has at `opset`."""
-    first = normalized_axis((-1 if opset >= 13 else 1) if axis is None else axis, x.ndim)
+    first = normalized_axis(axis, x.ndim)
     axes = (first,) if opset >= 13 else tuple(range(first, x.ndim))
     shares = softmax(dequantized(x, x_scale, x_zero_point, fixed), axes, _BITS - EXTRA_BITS)
     return requantized(shares, y_scale, y_zero_point, x, fixed)
@@ -202,10 +202,10 @@ def qlinear_average_pool(
     strides: Sequence[int] | None = None,
     fixed: type[Fixed] = FP16x16,
 ) -> AnyTensor:
-    """AveragePool of a quantised tensor."""
+    """AveragePool of a quantised tensor. With the pads, what `ceil_mode` adds counts too."""
     x = _channels_first(x, channels_last)
-    declared, window = pooling_window(x, kernel_shape, strides, None, pads, auto_pad, ceil_mode)
-    counts = tap_counts(window, x.shape[2:], declared if count_include_pad else None)
+    _, window = pooling_window(x, kernel_shape, strides, None, pads, auto_pad, ceil_mode)
+    counts = tap_counts(window, x.shape[2:], window if count_include_pad else None)
     means = window_sums(dequantized(x, x_scale, x_zero_point, fixed), window) / counts
     return _as_given(requantized(means, y_scale, y_zero_point, x, fixed), channels_last)
 
@@ -253,14 +253,23 @@ def qlinear_reduce_mean(
 @_member("QLinearConv", rows=rows.images)
 def qlinear_conv(
     x: AnyTensor,
-    *parts: Scale | None,
+    x_scale: Scale,
+    x_zero_point: ZeroPoint,
+    w: AnyTensor,
+    w_scale: Scale,
+    w_zero_point: ZeroPoint,
+    y_scale: Scale,
+    y_zero_point: ZeroPoint,
+    b: AnyTensor | None = None,
+    *,
     channels_last: int = 0,
     fixed: type[Fixed] = FP16x16,
     **attributes: Any,
 ) -> AnyTensor:
     """ONNX's QLinearConv, whose images may have their channels last."""
-    convolve: Callable[..., AnyTensor] = arithmetic.qlinear_conv
-    y = convolve(_channels_first(x, channels_last), *parts, fixed=fixed, **attributes)
+    others = x_scale, x_zero_point, w, w_scale, w_zero_point, y_scale, y_zero_point, b
+    x = _channels_first(x, channels_last)
+    y = arithmetic.qlinear_conv(x, *others, fixed=fixed, **attributes)
     return _as_given(y, channels_last)
 
 

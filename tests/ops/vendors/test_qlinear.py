@@ -16,6 +16,7 @@ from support.operators import (
     axes_of,
     booleans,
     broadcastable,
+    check_floats,
     integers,
     one_node_model,
     reals,
@@ -115,10 +116,10 @@ def scores(draw, q):
         y_scale.array = np.float32(1 / 256)
     lowest = Weights(q.dtype(np.iinfo(q.dtype).min))
     opset = draw(st.sampled_from([13, 11]))
-    return Case(*x, y_scale, lowest, axis=draw(axes_of(x[0].ndim)), opset=opset)
+    return Case(*x, y_scale, lowest, axis=maybe(draw, axes_of(x[0].ndim)), opset=opset)
 
 
-def softmax(x, axis, opset):
+def softmax(x, opset, axis=-1):
     axes = axis if opset >= 13 else tuple(range(axis % x.ndim, x.ndim))
     e = weights(x, 32, axes)
     return e / e.sum(axes, keepdims=True)
@@ -294,6 +295,21 @@ def test_weights_reach_the_product_as_a_constant(name, case):
     (product,) = (line for line in lines if "contract(" in line)
     right = product.split(", ")[1].split(")")[0]
     assert any(line.split()[:3] == [right, "=", "constant"] for line in lines)
+
+
+@pytest.mark.parametrize("count_include_pad", [0, 1])
+def test_a_window_that_ceil_mode_adds_is_counted_as_in_onnx_runtime(count_include_pad):
+    x, window = np.uint8([[[10, 50, 90, 200]]]), {"kernel_shape": [3], "strides": [2]}
+    case = Case(
+        x, ONE, SEVEN, ONE, SEVEN, ceil_mode=1, count_include_pad=count_include_pad, **window
+    )
+    check_floats(microsoft("QLinearAveragePool", None, units=0), case, ft.FP16x16)
+
+
+def test_a_sum_that_is_halfway_goes_to_the_even_step():
+    a, two = np.uint8([8, 10, 12]), Weights(np.float32(2))
+    (y,) = run_node("QLinearAdd", Case(a, ONE, SEVEN, a * 0 + 7, ONE, SEVEN, two, SEVEN))
+    assert y.tolist() == [7 + 0, 7 + 2, 7 + 2]
 
 
 def test_scales_among_a_list_of_inputs_are_not_rounded():

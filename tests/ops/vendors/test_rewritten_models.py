@@ -14,6 +14,7 @@ from fixtensor.vectors import export, verify
 from support.graphs import parsed
 
 SHAPES = {"k": (4, 1, 3, 3), "w": (16, 16), "v": (16, 16), "b": (16,), "g": (16,), "u": (16, 48)}
+SHAPES |= {"cos": (5, 8), "sin": (5, 8)}
 NETWORK = """(float[N,1,4,4] x) => (float[N,16] y) {
     c = Conv(x, k)  r = LeakyRelu(c)  s = Sigmoid(c)  m = Mul(r, s)  a = Add(m, c)  f = Flatten(a)
     d = Gemm(f, w, b)  t = Tanh(d)  p = MatMul(t, v)  h = Mul(p, half)  q = Add(h, g)
@@ -71,6 +72,29 @@ def test_a_file_from_onnx_runtime_s_tools(tool, tmp_path):
     assert splits(session, FEED)
     export(session, FEED, tmp_path / "vectors", trace=True)
     verify(tmp_path / "vectors")
+
+
+DECODER = """(float[N,S,48] x, int32[N,T] mask, float[N,1,P,16] keys, float[N,1,P,16] values)
+    => (float[N,S,16] y, float[N,1,T,16] new_keys, float[N,1,T,16] new_values)
+    <int64[1] axes = {1}, int32 one = {1}, int64 second = {1}> {
+    counts = ReduceSum<keepdims=0>(mask, axes)  last = Sub(counts, one)
+    sizes = Shape(mask)  length = Gather(sizes, second)  total = Cast<to=6>(length)
+    y, new_keys, new_values = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1,
+        do_rotary=1>(x, "", "", keys, values, last, total, cos, sin) }"""
+
+
+def test_a_decoder_is_one_program_though_its_samples_differ_in_length():
+    model, generator = model_of(DECODER), np.random.default_rng(0)
+    sessions = ft.Session(model), runtime_session(model, "ORT_DISABLE_ALL")
+    caches, mask = [[np.zeros((2, 1, 0, 16), np.float32)] * 2] * 2, np.int32([[1, 1, 1], [1, 1, 0]])
+    for tokens in (3, 1, 1):
+        x = generator.uniform(-1, 1, (2, tokens, 48)).astype(np.float32)
+        feeds = [{"x": x, "mask": mask, "keys": keys, "values": values} for keys, values in caches]
+        ours, theirs = (each.run(None, feed) for each, feed in zip(sessions, feeds, strict=True))
+        assert "opaque" not in sessions[0].explain(feeds[0])
+        is_token = mask[:, -tokens:] == 1
+        np.testing.assert_allclose(ours[0].numpy()[is_token], theirs[0][is_token], atol=1e-4)
+        caches, mask = [ours[1:], theirs[1:]], np.pad(mask, [(0, 0), (0, 1)], constant_values=1)
 
 
 def splits(session, feed):
