@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from fixtensor import ops
     from fixtensor.runtime.generation import generate
     from fixtensor.runtime.report import inspect
-    from fixtensor.runtime.session import Session
+    from fixtensor.runtime.sessions import Session
 
 __all__ = [
     "Arithmetic",
@@ -65,7 +65,7 @@ numpy_table.register()
 # Loaded on first use, so that `import fixtensor` loads neither onnx nor any extra.
 _LAZY_MODULES = {"backend", "ops", "receipts", "testing", "vectors"}
 _LAZY_NAMES = {
-    "Session": "fixtensor.runtime.session",
+    "Session": "fixtensor.runtime.sessions",
     "generate": "fixtensor.runtime.generation",
     "inspect": "fixtensor.runtime.report",
 }

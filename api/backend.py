@@ -16,7 +16,7 @@ from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, Unsup
 from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.runtime.loading.coverage import NEWEST_OPSETS
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.tensor.tensor import Tensor
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]

@@ -7,6 +7,7 @@ from typing import Any
 
 _MOVED = {
     "fixedpoint.complex_arrays": "fixedpoint.operations.complex_elementwise",
+    "runtime.session": "runtime.first_session",
     "vectors.diff": "vectors.diagnosis.witness_diff",
     "vectors.fields": "vectors.circuits.fields",
     "vectors.manifest": "vectors.folder.manifest",

@@ -18,7 +18,7 @@ from fixtensor.fixedpoint.formats import BUILT_IN, format_named
 from fixtensor.fixedpoint.limits import Limits, limits
 from fixtensor.fixedpoint.scalar import Fixed, class_of
 from fixtensor.runtime.rewrites.patterns import PATTERNS
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 
 Command = Callable[..., Any]
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidTypeError, InvalidValueError, located
 from fixtensor.runtime.batching.executors import answered, in_batch
 from fixtensor.runtime.batching.splitting import Batches, Feed, converted
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.bounds.boxes import Ranges
 from fixtensor.vectors.bounds.widths import ProvedWidths
 from fixtensor.vectors.case import Case

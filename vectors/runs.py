@@ -5,7 +5,7 @@ from typing import Any
 
 from fixtensor.runtime.batching.splitting import Feed, converted
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.session import Session, plan_of
+from fixtensor.runtime.sessions import Session, plan_of
 from fixtensor.runtime.trace import NodeTrace, node_traces
 
 

@@ -11,7 +11,7 @@ from fixtensor.cli.main import MISMATCH
 from fixtensor.cli.output.terminal import aligned, complain, printable
 from fixtensor.cli.readers.boxes import range_options, required, shape_option
 from fixtensor.fixedpoint.scalar import format_of
-from fixtensor.runtime.session import Session, plan_of
+from fixtensor.runtime.sessions import Session, plan_of
 from fixtensor.vectors.bounds.boxes import Ranges, Shapes
 from fixtensor.vectors.bounds.proof import Bounds, prove_bounds
 from fixtensor.vectors.circuits.fields import FIELDS

@@ -8,7 +8,7 @@ import click
 from fixtensor.cli import options
 from fixtensor.cli.output.terminal import aligned, printable
 from fixtensor.cli.readers.boxes import range_options, required, shape_option
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.bounds.boxes import Ranges
 from fixtensor.vectors.synthesis.languages import LANGUAGES
 from fixtensor.vectors.synthesis.writing import write_circuit

@@ -11,7 +11,7 @@ from fixtensor.cli import options
 from fixtensor.cli.output.terminal import printable
 from fixtensor.cli.readers.tokenizer import Vocabulary
 from fixtensor.runtime.generation import generate
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.receipts.issuing import of_generation
 
 

@@ -16,7 +16,7 @@ from fixtensor.cli.output.terminal import progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.runtime.batching.executors import answered
 from fixtensor.runtime.batching.splitting import Batches
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.receipts.issuing import ReceiptedRun, receipt_batches
 
 

@@ -13,7 +13,7 @@ from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.cli.readers.boxes import range_options
 from fixtensor.fixedpoint.arithmetic import CHOICES
 from fixtensor.runtime.batching.splitting import Batches
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.vectors import export, lookup_table, operator_suite
 from fixtensor.vectors.circuits.fields import FIELDS
 from fixtensor.vectors.circuits.target_files import SIGNALS, WIDTHS

@@ -21,7 +21,7 @@ from fixtensor.fixedpoint.errors import FileError, FixtensorWarning, InvalidValu
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.graph import ValueInfo
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.runtime.tensor_files import are_saved_tensors, saved_tensors
 
 __all__ = ["TableStyle", "read_inputs"]

@@ -7,7 +7,7 @@ from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, loc
 from fixtensor.runtime.generation.decoder import Decoder
 from fixtensor.runtime.generation.sampling import Sampling, whole_number
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 
 
 class Generation(Iterator[int]):

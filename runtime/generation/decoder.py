@@ -8,7 +8,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.tensor.tensor import AnyTensor
 
 _PAST, _PRESENT = "past_key_values", "present"

@@ -22,7 +22,7 @@ from fixtensor.runtime.report.results import Report
 from fixtensor.runtime.report.search import Search, cost
 from fixtensor.runtime.report.trial import Trial
 from fixtensor.runtime.rewrites.fusion import Fuse, Fused, fused
-from fixtensor.runtime.session import Session, model_of
+from fixtensor.runtime.sessions import Session, model_of
 
 USUAL_FORMATS = ("FP8x23", "FP16x16", "FP32x32")
 

@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.scalar import Fixed, FP8x23, FP16x16, FP32x32, FP64x64, fixed_format
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.runtime.selftest.inputs import Inputs
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 Results: TypeAlias = Iterator[AnyTensor]

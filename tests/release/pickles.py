@@ -24,6 +24,15 @@ MODEL = models.parsed(
     }""",
     opset=17,
 )
+# Version 0.1.0 fused the Gelu of this model, and had no pattern for its L2 normalisation.
+PARTLY_FUSED = models.parsed(
+    """(float[N, 2] x) => (float[N, 2] y)
+    <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+        a = Div(x, root)  e = Erf(a)  s = Add(e, one)  p = Mul(x, s)  g = Mul(p, half)
+        n = ReduceL2<axes = [-1]>(g)  y = Div(g, n)
+    }""",
+    opset=17,
+)
 FEED = {"x": models.seeded("pickles", (2, 2), 2)}
 CUSTOM = ft.fixed_format(12, 30)
 FORMATS = [ft.FP8x23, ft.FP16x16, ft.FP32x32, ft.FP8x23W, ft.FP16x16W, ft.FP64x64, CUSTOM]
@@ -179,6 +188,10 @@ SAMPLES = {
     "arithmetics": (_arithmetics, _each(lambda loaded: [_choices(loaded), _halved(loaded)])),
     "session": (session, _use_session),
     "fused_session": (lambda: ft.Session(MODEL, CUSTOM, fuse=True), _use_session),
+    "partly_fused_session": (
+        lambda: ft.Session(PARTLY_FUSED, fuse=True),
+        lambda loaded: plain(loaded.run(None, FEED)),
+    ),
     "backend": (lambda: ft.backend.prepare(MODEL), lambda loaded: loaded.run(FEED)[0].tolist()),
     "value_info": (lambda: session().get_inputs(), _each(_attributes("name type shape"))),
     "trace": (lambda: session().trace(FEED), _use_trace),

@@ -8,7 +8,7 @@ from onnx.helper import make_node
 
 import fixtensor as ft
 from fixtensor.runtime.planning.planned_node import PlannedNode
-from fixtensor.runtime.session import plan_of
+from fixtensor.runtime.sessions import plan_of
 from fixtensor.testing import assert_identical, formats, roundings
 from support.graphs import parsed
 from support.models import make_model, value_info

@@ -9,7 +9,7 @@ import pytest
 import fixtensor as ft
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.planning.feeds import converted_feeds
-from fixtensor.runtime.session import plan_of
+from fixtensor.runtime.sessions import plan_of
 from fixtensor.tensor.operands import mantissas
 from support.graphs import parsed, run_text
 

@@ -17,7 +17,7 @@ from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.planning.feeds import converted_feeds, declared_element
 from fixtensor.runtime.planning.recording import Form
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.elements.integer import IntegerElement
 from fixtensor.tensor.operands import integers

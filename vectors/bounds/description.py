@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.program.steps import Program, Variable
 from fixtensor.ops.ml.scores import LabelPositions
 from fixtensor.runtime.graph import Node
 from fixtensor.runtime.planning.planned_node import PlannedNode, Value
-from fixtensor.runtime.session import Session, plan_of
+from fixtensor.runtime.sessions import Session, plan_of
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element, integers
 from fixtensor.vectors.bounds.boxes import Box

@@ -19,7 +19,7 @@ from fixtensor.fixedpoint.ranges.analysis import Danger, analysed
 from fixtensor.fixedpoint.scalar import Fixed, fixed_format, format_of
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.runtime.graph import Node
-from fixtensor.runtime.session import Session, model_of
+from fixtensor.runtime.sessions import Session, model_of
 from fixtensor.vectors.bounds.boxes import Ranges, Shapes, input_boxes
 from fixtensor.vectors.bounds.description import Description, described
 from fixtensor.vectors.circuits.fields import Field, prime_field

@@ -7,7 +7,7 @@ from fixtensor.fixedpoint.errors import (
     located,
 )
 from fixtensor.fixedpoint.integers.array import first_true
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.tensor.operands import integers
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.bounds.boxes import Box, Ranges, input_boxes

@@ -8,7 +8,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.compiler.settings import portable_build
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.case import ERROR_REASONS, Case, MismatchError, reason_for
 from fixtensor.vectors.checking import mismatches
 from fixtensor.vectors.folder.checksums import check_checksums

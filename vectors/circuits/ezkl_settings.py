@@ -14,7 +14,7 @@ from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.planning.feeds import declared_element
-from fixtensor.runtime.session import Session, plan_of
+from fixtensor.runtime.sessions import Session, plan_of
 from fixtensor.vectors.folder.encoding import member
 
 # ezkl divides in float64. A result and a bias below 2^w make a sum below 2^(w + scale + 1), so

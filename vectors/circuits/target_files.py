@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.formats import WIDEST
 from fixtensor.fixedpoint.hints import make_hint
 from fixtensor.fixedpoint.scalar import fixed_format, format_of
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.session import Session, model_of, plan_of
+from fixtensor.runtime.sessions import Session, model_of, plan_of
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import Tensor

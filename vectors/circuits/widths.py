@@ -7,7 +7,7 @@ from typing import Any
 
 from fixtensor.fixedpoint.errors import RangeError, located
 from fixtensor.fixedpoint.hints import raw_part
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.vectors.circuits.fields import Field
 from fixtensor.vectors.circuits.signals import integers_of, is_real_tensor, largest_magnitude

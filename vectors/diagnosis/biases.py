@@ -11,7 +11,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.ops.registry import key_of
 from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value, parameter_inputs
-from fixtensor.runtime.session import Session, plan_of
+from fixtensor.runtime.sessions import Session, plan_of
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.operands import element, exact, rounded
 from fixtensor.tensor.tensor import AnyTensor

@@ -9,7 +9,7 @@ from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
-from fixtensor.runtime.session import Session, model_of, plan_of
+from fixtensor.runtime.sessions import Session, model_of, plan_of
 from fixtensor.runtime.trace import Trace, traced_run
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.circuits.signals import named_hints, named_values, signal_from, stored_name

@@ -16,7 +16,7 @@ from fixtensor.fixedpoint.formats import WIDEST
 from fixtensor.fixedpoint.scalar import Fixed, fixed_format
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
-from fixtensor.runtime.session import Session, plan_of
+from fixtensor.runtime.sessions import Session, plan_of
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.diagnosis.scales import Scale

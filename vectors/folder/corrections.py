@@ -18,7 +18,7 @@ from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.planning.index_arithmetic import with_index_floats
 from fixtensor.runtime.planning.planned_node import operator_of
 from fixtensor.runtime.planning.value_types import ValueTypes
-from fixtensor.runtime.session import Session, graph_of
+from fixtensor.runtime.sessions import Session, graph_of
 
 # A manifest has this if its model meets a correction, and the folder was written with them all.
 REVISION = 1

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.session import Session, plan_of
+from fixtensor.runtime.sessions import Session, plan_of
 
 
 def quantised_parameters(session: Session) -> dict[str, Value]:

@@ -20,7 +20,7 @@ from fixtensor.fixedpoint.errors import (
 from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.vectors.case import Case, MismatchError
 from fixtensor.vectors.folder import manifest

@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.errors import FileError, InvalidValueError
 from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.runtime.files import file_errors, staged
 from fixtensor.runtime.loading.stored_model import StoredModel
-from fixtensor.runtime.session import Session, model_of
+from fixtensor.runtime.sessions import Session, model_of
 from fixtensor.vectors.case import Case
 from fixtensor.vectors.folder import manifest
 from fixtensor.vectors.folder.checksums import inside, sha256_of, write_checksums

@@ -9,7 +9,7 @@ from fixtensor.fixedpoint.compiler.cpu.threads import in_parallel, thread_count
 from fixtensor.runtime.batching.splitting import Feed, converted
 from fixtensor.runtime.planning.planned_node import Partial, Value
 from fixtensor.runtime.rewrites.fusion import fused
-from fixtensor.runtime.session import Session, graph_of, plan_of
+from fixtensor.runtime.sessions import Session, graph_of, plan_of
 from fixtensor.vectors.folder.manifest import NodeHashes
 from fixtensor.vectors.hashing import graphs
 from fixtensor.vectors.hashing.values import listed, summary, utf8

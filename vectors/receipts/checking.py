@@ -9,7 +9,7 @@ from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning, Invali
 from fixtensor.fixedpoint.scalar import class_of, format_of
 from fixtensor.runtime.batching.splitting import Batches, Feed, converted
 from fixtensor.runtime.loading.model_file import ModelSource
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.case import MismatchError
 from fixtensor.vectors.folder.digest import RunDigest
 from fixtensor.vectors.hashing.runs import NamedHashes, model_hashes

@@ -10,7 +10,7 @@ from fixtensor.runtime.graph import Graph, Node, ValueInfo
 from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.loading.to_onnx import to_model
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.session import Session, graph_of
+from fixtensor.runtime.sessions import Session, graph_of
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element
 from fixtensor.vectors.exporting import NodeCases

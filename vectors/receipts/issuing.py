@@ -14,7 +14,7 @@ from fixtensor.runtime.batching.splitting import Batches, Feed
 from fixtensor.runtime.generation import Generation
 from fixtensor.runtime.generation.decoder import Decoder, logit_rows
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.folder.digest import RunDigest
 from fixtensor.vectors.hashing.runs import HashedRuns
 from fixtensor.vectors.receipts.receipt import Generated, Receipt, issued

@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.runtime.files import file_errors, staged
 from fixtensor.runtime.generation import token_ids
 from fixtensor.runtime.generation.sampling import Sampling, whole_number
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.folder import manifest
 from fixtensor.vectors.folder.encoding import member, optional, sha256_member
 from fixtensor.vectors.folder.json_lines import Json, compact

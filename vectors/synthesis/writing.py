@@ -26,7 +26,7 @@ from fixtensor.fixedpoint.program.steps import Program, Step, Variable, needed_s
 from fixtensor.fixedpoint.ranges.analysis import Finding, analysed
 from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.runtime.files import file_errors, staged
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.bounds.boxes import Ranges, Shapes, input_boxes
 from fixtensor.vectors.bounds.description import described
 from fixtensor.vectors.bounds.proof import DANGERS, in_format, prove_bounds

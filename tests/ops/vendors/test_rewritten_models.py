@@ -9,7 +9,7 @@ from onnx import numpy_helper
 import fixtensor as ft
 from fixtensor.runtime.analysis.independence import row_width
 from fixtensor.runtime.planning.feeds import converted_feeds
-from fixtensor.runtime.session import plan_of
+from fixtensor.runtime.sessions import plan_of
 from fixtensor.vectors import export, verify
 from support.graphs import parsed
 

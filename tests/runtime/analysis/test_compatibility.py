@@ -9,7 +9,7 @@ from onnx import helper
 import fixtensor as ft
 from fixtensor.ops.variants.ezkl_promises import EZKL
 from fixtensor.runtime.analysis.compatibility import warn_of_unpromised
-from fixtensor.runtime.session import plan_of
+from fixtensor.runtime.sessions import plan_of
 from support.ezkl_circuit import Circuit
 from support.models import make_model
 

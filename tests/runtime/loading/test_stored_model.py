@@ -20,7 +20,7 @@ from fixtensor.runtime.loading import model_file, stored_model
 from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import read_model
 from fixtensor.runtime.loading.wire import with_raw_data_swapped
-from fixtensor.runtime.session import model_of
+from fixtensor.runtime.sessions import model_of
 from fixtensor.vectors import export, verify
 from support.models import make_model
 from support.mutations import mutated_bytes

@@ -7,7 +7,7 @@ from onnx import numpy_helper, parser
 import fixtensor as ft
 from fixtensor.runtime.planning import stages
 from fixtensor.runtime.planning.planned_node import PlannedNode
-from fixtensor.runtime.session import plan_of
+from fixtensor.runtime.sessions import plan_of
 
 WIDTH = 64
 

@@ -8,7 +8,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import fixtensor as ft
-from fixtensor.runtime.session import plan_of
+from fixtensor.runtime.sessions import plan_of
 from fixtensor.vectors import VectorFolder, export, verify
 from support import mpfr
 from support.cli import fixtensor

@@ -6,7 +6,7 @@ import fixtensor as ft
 from fixtensor.fixedpoint.execution.interpreter import interpret
 from fixtensor.runtime.planning.feeds import converted_feeds
 from fixtensor.runtime.planning.planned_node import PlannedNode
-from fixtensor.runtime.session import plan_of
+from fixtensor.runtime.sessions import plan_of
 from fixtensor.tensor.operands import data
 from support.operators.cases import Case, Weights
 from support.operators.nodes import one_node_model

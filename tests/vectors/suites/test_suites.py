@@ -10,7 +10,7 @@ import pytest
 import fixtensor as ft
 from fixtensor.fixedpoint.integers.rounding import ROUNDINGS
 from fixtensor.ops.registry import EXACT, ORION_DOMAIN, all_operators
-from fixtensor.runtime.session import model_of
+from fixtensor.runtime.sessions import model_of
 from fixtensor.vectors import VectorFolder, export, lookup_table, operator_suite, verify
 from fixtensor.vectors.checking.verification import check_case
 from fixtensor.vectors.suites.draws import Draws

@@ -14,7 +14,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.fixedpoint.shapes import Array, Shape
-from fixtensor.runtime.session import Session
+from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.circuits.fields import Field
 from fixtensor.vectors.circuits.signals import chosen_sources, new_identifier
 from fixtensor.vectors.circuits.targets import find_target
