@@ -46,7 +46,7 @@ def converted_feeds(
     symbols: dict[str, tuple[int, str]] = {}
     for info in declared:
         try:
-            seen = watch and partial(watch, info.name)
+            seen = partial(watch, info.name) if watch else None
             values[info.name] = value = _converted(feeds.get(info.name), info.type, fixed, seen)
             if isinstance(value, Tensor) and info.shape not in (None, list(value.shape)):
                 _check_shape(value.shape, info.shape or [])

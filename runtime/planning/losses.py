@@ -70,7 +70,7 @@ def _at_risk(values: Array, fmt: Format) -> Array:
     with np.errstate(invalid="ignore"):
         floats = _floats(as_array(values)).astype(np.float64).ravel()
     limit = 2.0 ** (fmt.magnitude_bits - fmt.frac_bits)
-    return floats[(floats != 0) & (np.abs(floats) < limit)]
+    return floats.compress((floats != 0) & (np.abs(floats) < limit))
 
 
 def loss_of(subject: str, values: Array, fmt: Format) -> Loss | None:
