@@ -37,6 +37,7 @@ def float_states(path, embedder):
     return onnxruntime.InferenceSession(path).run(None, embedder.feed(SENTENCES))[0]
 
 
+@pytest.mark.filterwarnings("error:.* to rounding in FP16x16")
 @pytest.mark.parametrize("fuse", [False, True])
 def test_it_is_one_program(path, embedder, fuse):
     assert "opaque" not in ft.Session(path, fuse=fuse).explain(embedder.feed(SENTENCES[:1]))
