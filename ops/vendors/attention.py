@@ -45,7 +45,7 @@ def cut(packed: AnyTensor, widths: Sequence[int], name: str) -> list[AnyTensor]:
     return [packed[..., start:end] for start, end in pairwise(accumulate(widths, initial=0))]
 
 
-def both(keep: Integers | None, other: Integers | None) -> Integers | None:
+def _both(keep: Integers | None, other: Integers | None) -> Integers | None:
     """What two masks keep. None keeps all."""
     if keep is None or other is None:
         return other if keep is None else keep
@@ -111,13 +111,13 @@ def _attention(
         bias, keep = standard.read_mask(attention_bias, shape)
     if mask is not None and (is_real := _real_keys(mask, shape)) is not None:
         if mask_filter_value <= -MASK_MAGNITUDE:
-            keep = both(keep, is_real)
+            keep = _both(keep, is_real)
         else:
             bias += choose(is_real, 0, exact(mask_filter_value))
     if unidirectional and shape[2] > 1:
         # The last query sees all keys, even where there are more new keys than queries.
         last_seen = np.append(np.arange(shape[2] - 1) + total - new, total)
-        keep = both(keep, Integers.of(np.arange(total) <= last_seen[:, None]))
+        keep = _both(keep, Integers.of(np.arange(total) <= last_seen[:, None]))
 
     stages = standard.attend(q, k, v, bias, keep, scale or None)
     results = merge_heads(heads_first(rounded(stages.means, q))), *present
