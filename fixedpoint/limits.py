@@ -23,7 +23,7 @@ class Limits:
     constraints: int = 2**20
     """Of a circuit that is written."""
 
-    table_rows: int = 2**17
+    table_rows: int = 100_000
     """Of one function in such a circuit."""
 
 

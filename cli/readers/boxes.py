@@ -67,9 +67,12 @@ def _read_ranges(path: Path) -> Ranges:
 
 def _pair(entry: Any) -> list[Any]:
     match entry:
-        case {"low": low, "high": high} | [low, high] if len(entry) == 2:
+        case {"low": low, "high": high} if len(entry) == 2:
             return [low, high]
-    raise InvalidValueError('write a range as {"low": 0, "high": 1} or as [0, 1]')
+        # Two lists might be the ends, or the ranges of two features.
+        case [low, high] if not isinstance(low, list) and not isinstance(high, list):
+            return [low, high]
+    raise InvalidValueError('write a range as [0, 1], or as {"low": [0, 0], "high": [1, 5]}')
 
 
 def _named_shape(text: str) -> tuple[str, list[int]]:

@@ -1,4 +1,5 @@
 """Proves a range for every element of a program's variables, given one for each of its inputs.
 
-`intervals` has the arithmetic, and `analysis` takes a program through it.
+`intervals` has the arithmetic, `shares` knows what a softmax sums to, and
+`analysis` takes a program through it.
 """

@@ -15,7 +15,7 @@ from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, minimum, where
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.steps import Operand, Program, Step, Variable
-from fixtensor.fixedpoint.ranges import intervals
+from fixtensor.fixedpoint.ranges import intervals, shares
 from fixtensor.fixedpoint.ranges.intervals import Interval, at_corners, hull, is_anywhere
 
 Danger = Literal["overflow", "zero divisor", "domain", "index", "unbounded"]
@@ -57,6 +57,7 @@ class _Analysis:
     def __init__(self, program: Program, box: Mapping[Variable, Interval]) -> None:
         self.known: dict[Operand, Interval] = {x: box[x].spread(x.shape) for x in program.inputs}
         self._source: dict[Operand, Step] = {step.output: step for step in program.steps}
+        self._row_totals: dict[Operand, int] = {}
 
     def of(self, operand: Operand) -> Interval:
         return Interval(operand, operand) if isinstance(operand, int) else self.known[operand]
@@ -64,6 +65,8 @@ class _Analysis:
     def finding(self, step: Step) -> Finding:
         operands, output = [self.of(x) for x in step.inputs], step.output
         danger: Danger | None = None
+        if total := shares.row_total(step, self._source, self.known):
+            self._row_totals[output] = total
         match step.operation:
             case steps.Check(low, high, error):
                 interval = operands[0].within(low, high)
@@ -108,8 +111,11 @@ class _Analysis:
                 return intervals.selected(condition, *branches)
             case steps.Elementwise(), _:
                 return _cut(_elementwise(step, operands), step.output)
-            case steps.Contract(), [a, b]:
-                return intervals.contracted(function, a, b)
+            case steps.Contract(window), [a, b]:
+                sums = intervals.contracted(function, a, b)
+                total = self._row_totals.get(shares.unchanged(step.inputs[0], self._source))
+                is_mixture = not window and min(len(x.low.shape) for x in operands) > 1
+                return sums.within(*shares.mixed(total, b)) if total and is_mixture else sums
             case steps.Reduce("argmin" | "argmax"), _:
                 return Interval(step.output.low, step.output.high)
         # What is left moves, adds or takes extremes, so it rises with every element.
@@ -117,9 +123,8 @@ class _Analysis:
 
     def _branch(self, select: Step, answer: bool, of: Callable[[Operand], Interval]) -> Interval:
         """A branch's interval, given that it is taken: x < 0 narrows what is made of x."""
-        branch, test = select.inputs[1 if answer else 2], self._source.get(select.inputs[0])
-        if test and isinstance(test.operation, steps.Elementwise) and test.operation.op == "store":
-            test = self._source.get(test.inputs[0])
+        branch = select.inputs[1 if answer else 2]
+        test = self._source.get(shares.unchanged(select.inputs[0], self._source))
         match test:
             case Step(steps.Elementwise("compare", relation), (x, int(edge)), output) if (
                 relation in _OPPOSITE and output.node == select.output.node

@@ -4,10 +4,13 @@ import math
 
 import numpy as np
 
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.recording import is_described
 from fixtensor.fixedpoint.integers.reductions import reduced, summed
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals.array import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.views import Pad
 from fixtensor.fixedpoint.window import Window
 
 
@@ -33,6 +36,15 @@ def overlap_added(taps: Exact, window: Window, sizes: Shape) -> Exact:
     ends = zip(kept, reached(tuple(size - 1 for size in window.kernel)), strict=True)
     shape = *taps.shape[:2], *[max(image.stop, last.stop) for image, last in ends]
     check_size(shape)
+
+    if is_described(taps):  # each pixel gathers what each tap sends it, or else a zero
+        sources = np.arange(count := math.prod(taps.shape[2:])).reshape(taps.shape[2:])
+        picks = np.full((*window.kernel, *shape[2:]), count)
+        for tap in np.ndindex(window.kernel):
+            picks[tap][reached(tap)] = sources[tap]
+        flat = taps.reshape(*shape[:2], count).moved(Pad(((0, 1),)))
+        parts = flat.gathered(Integers.of(picks[..., *kept]), 2)
+        return parts.sum(tuple(range(2, 2 + len(sizes))))
 
     def add_up(array: Array) -> Array:
         canvas = np.zeros(shape, np.int64)

@@ -6,6 +6,8 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.recording import is_described
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.conversion import is_float
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
@@ -25,6 +27,7 @@ from fixtensor.ops.ml.attributes import (
 )
 from fixtensor.ops.registry import EXACT, ML_DOMAIN, operator
 from fixtensor.ops.support.recipes import format_among, is_fixed
+from fixtensor.tensor import operands
 from fixtensor.tensor.dtypes import STRING, element_of
 from fixtensor.tensor.elements.integer import IntegerElement
 from fixtensor.tensor.operands import element, model_constant
@@ -54,6 +57,13 @@ class Keys:
         # Reversed, so that the last of equal keys wins.
         self._sorted, firsts = np.unique(keys[::-1], return_index=True)
         self._places = places[::-1][firsts]
+
+    def matches(self, x: AnyTensor) -> Integers:
+        """Whether each element of a tensor of real numbers is a key."""
+        values = operands.integers(x)
+        if not is_described(values):
+            return Integers(np.asarray(self.positions(x) < self.count), 1)
+        return sum((values == key for key in self._sorted.tolist()), values * 0)
 
     def positions(self, x: AnyTensor) -> Array:
         """Each element's position among the keys, or their count if it is none of them."""

@@ -160,8 +160,7 @@ def imputer(
             f"give one imputed value, or {_feature_count(x)}: as floats for fixed-point inputs, "
             "and as int64s for integers"
         )
-    is_replaced = keys.positions(x) == 0
-    return moves.where(is_replaced, imputed, x)
+    return moves.where(keys.matches(x), imputed, x)
 
 
 @operator("ArrayFeatureExtractor", EXACT, ALL, domain=ML_DOMAIN, rows=rows.features)

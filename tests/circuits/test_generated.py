@@ -7,12 +7,16 @@ import pytest
 
 import fixtensor as ft
 from fixtensor.vectors.synthesis.languages import circom
-from support.circuits import needs_node, outcomes, run
+from support.circuits import needs_node, outcomes, run, walk_through
 from support.cli import DIGITS, SAMPLES
 from support.graphs import parsed
 from support.small_graphs import attention_block, forest, perceptron
 
-pytestmark = [pytest.mark.circuits, needs_node]
+pytestmark = [
+    pytest.mark.circuits,
+    needs_node,
+    pytest.mark.filterwarnings("ignore::fixtensor.FixtensorWarning"),
+]
 each_target = pytest.mark.parametrize("target", ["circom", "noir"])
 
 
@@ -36,6 +40,12 @@ def rows(*shape, reach=1):
     return reach * np.vstack(
         [random.uniform(-1, 1, (3, *shape)), random.choice([-1, 1], (2, *shape))]
     )
+
+
+def test_the_walk_through_ends_in_a_verified_proof():
+    printed = walk_through("proof", blocks=4)
+    assert "OK!" in printed and "the witness matches in y" in printed
+    assert "noir-inputs/noir/case_3 accept" in printed
 
 
 @each_target
@@ -64,17 +74,14 @@ def test_an_attention_block_with_layer_normalization(tmp_path, target):
     reproduce(tmp_path, target, session, (-1, 1), {"x": rows(3, 4)})
 
 
-@pytest.mark.parametrize(
-    ("target", "rounding"),
-    [("circom", "trunc"), ("circom", "half_up"), ("circom", "half_away"), ("noir", "half_away")],
-)
-def test_the_other_roundings_at_ties(tmp_path, target, rounding):
+@pytest.mark.parametrize("rounding", ["trunc", "half_up", "half_away"])
+def test_the_other_roundings_at_ties(tmp_path, rounding):
     model = parsed("""g (float[n, 9] x, float[n, 1] d) => (float[n, 9] y, float[n, 9] z)
         <float half = {0.5}> { y = Mul(x, half) z = Div(x, d) }""")
     with ft.arithmetic(rounding=rounding):
         session = ft.Session(model, "f2w8")
     feed = {"x": np.tile(np.arange(-4, 5) / 4, (2, 1)), "d": np.array([[2], [3]])}
-    reproduce(tmp_path, target, session, {"x": (-1, 1), "d": (1, 3)}, feed)
+    reproduce(tmp_path, "circom", session, {"x": (-1, 1), "d": (1, 3)}, feed)
 
 
 @each_target

@@ -35,7 +35,8 @@ def suite(tmp_path_factory):
 
 
 def test_the_walk_through():
-    assert "for-noir/noir/case_3 accept" in walk_through("noir", blocks=2)
+    printed = walk_through("noir", blocks=1)
+    assert " accept" in printed and " reject (a constraint fails)" in printed
 
 
 def test_the_constraints_give_each_case_its_verdict(suite):

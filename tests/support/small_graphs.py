@@ -108,17 +108,17 @@ def forest(kind, trees=4, depth=3, targets=2, seed=0, modes=("LEQ",), **attribut
     attributes |= {name: array.tolist() for name, array in arrays.items()}
     rows = [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["n", 3])]
     if kind == "Regressor":
-        node = _ml_node("TreeEnsembleRegressor", ["x"], ["y"], n_targets=targets, **attributes)
+        node = ml_node("TreeEnsembleRegressor", ["x"], ["y"], n_targets=targets, **attributes)
         return make_model([node], rows, ["y"])
     labels = {name: value for name, value in attributes.items() if name.startswith("classlabels")}
     nodes = [
-        _ml_node("TreeEnsembleClassifier", ["x"], ["label", "scores"], **attributes),
-        _ml_node("ZipMap", ["scores"], ["y"], **labels),
+        ml_node("TreeEnsembleClassifier", ["x"], ["label", "scores"], **attributes),
+        ml_node("ZipMap", ["scores"], ["y"], **labels),
     ]
     return make_model(nodes, rows, ["label", "y"])
 
 
-def _ml_node(*args, **attributes):
+def ml_node(*args, **attributes):
     return helper.make_node(*args, domain="ai.onnx.ml", **attributes)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
+from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.fixedpoint.integers.array import NotRecordableError
 from fixtensor.fixedpoint.integers.recording import Recorder
 from fixtensor.fixedpoint.program.steps import Program, Variable
@@ -59,7 +60,8 @@ def described(session: Session, boxes: Mapping[str, Box]) -> Description:
     inputs = {name: box.form.symbolic(recorder, name) for name, box in boxes.items()}
     note(list(inputs), list(inputs.values()))
     known, outputs = dict(values), None
-    with using(session.arithmetic), suppress(NotRecordableError):
+    # With no values at hand, a RangeError says only that a recurrence's bounds ran away.
+    with using(session.arithmetic), suppress(NotRecordableError, RangeError):
         outputs = plan_of(session).run(inputs, record)
     obstacle = nodes.pop() if outputs is None else None
     note(list(outputs or ()), list((outputs or {}).values()))

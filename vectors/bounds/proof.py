@@ -78,9 +78,9 @@ class Bounds:
         field: The field that everything was checked against, if any.
 
     >>> import fixtensor as ft
-    >>> bounds = ft.vectors.prove_bounds(ft.Session("model.onnx", "f8w12"), (0, 1))
+    >>> bounds = ft.vectors.prove_bounds(ft.Session("model.onnx", "f16w20"), (0, 1))
     >>> bounds.is_safe, bounds.risks[0].kind, bounds.narrowest_format.__name__
-    (False, 'overflow', 'f8w14')
+    (False, 'overflow', 'f16w22')
     """
 
     values: Mapping[str, Range]
@@ -101,9 +101,9 @@ class Bounds:
     def narrowest_format(self) -> type[Fixed] | None:
         """The narrowest format with these fraction bits that is proved not to overflow, or None."""
         own = format_of(self._session.dtype)
-        if any(risk.kind == "unbounded" for risk in self.risks):
+        if self._has("unbounded"):
             return None
-        is_whole = self._session.arithmetic.overflow == "error" and not self._overflows
+        is_whole = self._session.arithmetic.overflow == "error" and not self._has("overflow")
         roomy = self if is_whole else self._with_bits(WIDEST)
         if roomy is None:
             return None
@@ -113,9 +113,8 @@ class Bounds:
                 return fixed_format(own.frac_bits, bits)
         return None
 
-    @property
-    def _overflows(self) -> bool:
-        return any(risk.kind == "overflow" for risk in self.risks)
+    def _has(self, kind: Danger) -> bool:
+        return any(risk.kind == kind for risk in self.risks)
 
     def _with_bits(self, bits: int) -> Bounds | None:
         """The bounds in a format of this width, if that cannot overflow."""
@@ -125,7 +124,7 @@ class Bounds:
             bounds = prove_bounds(session, self._ranges, shapes=self.shapes)
         except RangeError:  # a weight does not fit
             return None
-        return None if bounds._overflows else bounds
+        return None if bounds._has("overflow") or bounds._has("unbounded") else bounds
 
     def to_json(self) -> str:
         """All of this as JSON, in which mantissas are decimal strings.

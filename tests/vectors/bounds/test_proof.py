@@ -14,6 +14,8 @@ from support.cli import DIGITS, SAMPLES, fixtensor
 from support.graphs import parsed
 from support.small_graphs import forest
 
+pytestmark = pytest.mark.filterwarnings("ignore::fixtensor.FixtensorWarning")  # of coarse formats
+
 
 def session_of(body, constants="", shape="[n, 4]", dtype="f8w16", **options):
     model = parsed(f"g (float{shape} x) => (float[] y) {constants} {{ {body} }}")
@@ -53,6 +55,11 @@ def test_a_dense_layers_ends_are_reached_at_corners():
 def test_what_a_recipe_guarantees(body, expected):
     bounds = prove_bounds(session_of(body, "<float[4] one = {1, 1, 1, 1}>"), (-10, 10))
     assert (ends(bounds), bounds.risks) == (expected, ())
+
+
+def test_attention_mixes_its_values():
+    session = session_of("p = Softmax(x) y = MatMul(p, x)", shape="[4, 4]")
+    assert ends(prove_bounds(session, (-10, 10))) == (-10 * 258 / 256, 10 * 258 / 256)
 
 
 @pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE", "MIN", "MAX"])
@@ -132,6 +139,8 @@ def test_the_command_exits_1_and_names_the_first_node(tmp_path):
     (tmp_path / "box.json").write_text('{"image": {"low": -0.5, "high": [1, 1, 1, 1, 1, 1, 1, 2]}}')
     printed = fixtensor("bounds", DIGITS, "--ranges", tmp_path / "box.json", "--json")
     assert json.loads(printed.stdout)["values"]["image"] == {"low": "-32768", "high": "131072"}
+    (tmp_path / "box.json").write_text('{"image": [[0, 1], [0, 5]]}')  # or is it a pair for each?
+    fixtensor("bounds", DIGITS, "--ranges", tmp_path / "box.json", status=2)
     assert "--range LOW HIGH" in fixtensor("bounds", DIGITS, status=2).stderr
 
 

@@ -16,6 +16,8 @@ from support.small_graphs import (
     sessions_and_boxes,
 )
 
+pytestmark = pytest.mark.filterwarnings("ignore::fixtensor.FixtensorWarning")  # of coarse formats
+
 
 def search(session, box, rounds):
     """From random corners, keep each change that takes the last output further out."""
@@ -49,6 +51,13 @@ def test_small_graphs(drawn):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_each_layer(layer):
     search(ft.Session(chain(["scale", layer]), "f4w12"), random_box(1), rounds=8)
+
+
+@pytest.mark.parametrize("rounding", ["half_up", "floor"])
+def test_a_mixture(rounding):
+    with ft.arithmetic(rounding=rounding):
+        session = ft.Session(chain(["Softmax", "MatMul"]), "f2w12")
+    search(session, random_box(1) // 4, rounds=40)
 
 
 FUNCTIONS = """Exp Log Sin Cos Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Erf Sigmoid Softplus

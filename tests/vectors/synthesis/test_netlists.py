@@ -1,7 +1,5 @@
 """An honest prover gets the session's bits from a netlist, and nothing outside the box."""
 
-import warnings
-
 import numpy as np
 import pytest
 from hypothesis import given, reject
@@ -13,15 +11,17 @@ from fixtensor.vectors.circuits.signals import as_table
 from fixtensor.vectors.synthesis.writing import synthesised
 from support.constraints import proved_outputs
 from support.graphs import parsed
-from support.small_graphs import LAYERS, chain, forest, random_box, sessions_and_boxes
+from support.models import make_model
+from support.small_graphs import LAYERS, chain, forest, ml_node, random_box, sessions_and_boxes
+
+pytestmark = pytest.mark.filterwarnings("ignore::fixtensor.FixtensorWarning")  # of coarse formats
 
 BN254 = prime_field("bn254")
 
 
 def check(session, box, cases=4):
-    with warnings.catch_warnings(action="ignore", category=ft.FixtensorWarning):
-        ranges, shapes = tuple(box / 2**session.dtype.frac_bits), {"x": box.shape[1:]}
-        netlist, _ = synthesised(session, ranges, shapes, BN254)
+    ranges, shapes = tuple(box / 2**session.dtype.frac_bits), {"x": box.shape[1:]}
+    netlist, _ = synthesised(session, ranges, shapes, BN254)
     random, (low, high) = np.random.default_rng(0), box
     corner = np.where(random.random(low.shape) < 0.5, low, high)
     for x in [low, high, corner, *(random.integers(low, high + 1) for _ in range(cases))]:
@@ -62,6 +62,7 @@ y = CumSum(x, two)
 y = GlobalAveragePool(x)
 p, y = MaxPool<kernel_shape = [2, 2], pads = [1, 1, 1, 1]>(x)
 c = Conv(x, w) r = Relu(c) y = MaxPool<kernel_shape = [2, 2]>(r)
+t = Transpose<perm = [1, 0, 2, 3]>(x) y = ConvTranspose<strides = [2, 1], pads = [1,0,0,1]>(x, t)
 c = Conv(x, x) y = Flatten(c)
 t = Transpose(x) f = Flatten(t) y = Gemm<transB = 1, alpha = 0.3>(f, f)
 p = Pad(x, pads) y = Concat<axis = 1>(p, p)
@@ -85,6 +86,33 @@ def test_other_arithmetics(choices):
     with ft.arithmetic("floor", **choices):
         session = ft.Session(chain(["Conv", "Relu", "MatMul", "Mul"]))
     check(session, random_box(3) * 4001, cases=1)
+
+
+@pytest.mark.parametrize("replaced", [0.5, float("nan")])
+def test_a_linear_pipeline(replaced):
+    nodes = [
+        ml_node("Imputer", ["x"], ["a"], imputed_value_floats=[1.0], replaced_value_float=replaced),
+        ml_node("Scaler", ["a"], ["b"], offset=[0.1], scale=[1.7]),
+        ml_node(
+            "LinearClassifier",
+            ["b"],
+            ["label", "y"],
+            coefficients=[0.3, -1.1],
+            classlabels_ints=[4, 9],
+            post_transform="LOGISTIC",
+        ),
+    ]
+    model = make_model(nodes, {"x": np.zeros((1, 2), np.float32)}, ["label", "y"])
+    check(ft.Session(model, "f3w12"), np.array([[[3, -4]], [[4, 4]]]))
+
+
+def test_a_label_that_is_text_becomes_its_position():
+    session = ft.Session(forest("Classifier", targets=3, classlabels_strings=["a", "b", "c"]))
+    netlist, _ = synthesised(session, (-2, 2), None, BN254)
+    for x in np.random.default_rng(0).integers(-(2**17), 2**17, (10, 1, 3)):
+        (label,) = session.run(["label"], {"x": x / 2**16})
+        (position,) = proved_outputs(netlist, {"x": x}, BN254.prime)["label"]
+        assert label.tolist() == ["abc"[position]]
 
 
 @pytest.mark.parametrize(
