@@ -27,12 +27,14 @@ from fixtensor.ops.facts.hints import lookup
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.facts.rows import Rule as RowRule
 from fixtensor.ops.facts.rows import broadcast
+from fixtensor.ops.specifications import Recipe
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Key: TypeAlias = tuple[str, str]  # a domain and a name, which all opsets of an operator share
 Parameters: TypeAlias = tuple[str, ...] | Callable[[Arithmetic], tuple[str, ...]]
 
-# How results are defined. Any other text is a recipe, given as its formulas.
+# How a result is defined: by one of the two words below, or by a recipe.
+Result: TypeAlias = str | Recipe
 EXACT = "exact"
 ROUNDED_ONCE = "rounded once"
 
@@ -70,7 +72,7 @@ class Operator:
     name: str
     function: Callable[..., Any]
     """It follows the current arithmetic."""
-    result: str
+    result: Result
     types: tuple[str, ...]
     since: int = 1
     """The first opset with this meaning; it lasts until the next definition of the name."""
@@ -122,7 +124,7 @@ class Operator:
     @property
     def has_inner_hints(self) -> bool:
         """Its own hints say all of an operator that rounds once at most, but not of a recipe."""
-        return self.hints is None or self.result not in (EXACT, ROUNDED_ONCE)
+        return self.hints is None or isinstance(self.result, Recipe)
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -146,7 +148,7 @@ _variants: dict[tuple[str, Callable[..., Any]], Callable[..., Any]] = {}
 
 
 def operator(
-    name: str, result: str, types: tuple[str, ...], **options: Unpack[Options]
+    name: str, result: Result, types: tuple[str, ...], **options: Unpack[Options]
 ) -> Callable[[Function], Function]:
     """Register a function as the operator `name`."""
     fields: dict[str, Any] = {**options}

@@ -10,7 +10,8 @@ import click
 
 import fixtensor.ops  # noqa: F401 (fills the registry)
 from fixtensor.cli.output.terminal import aligned, counted
-from fixtensor.ops.registry import EXACT, ROUNDED_ONCE, Operator, all_operators
+from fixtensor.ops.registry import Operator, all_operators
+from fixtensor.ops.specifications import NOTATION, Recipe
 
 
 @click.command("ops")
@@ -43,23 +44,23 @@ def _facts(operator: Operator) -> dict[str, Any]:
         "domain": operator.domain or "ai.onnx",
         "since": operator.since,
         "types": list(operator.types),
-        "result": operator.result,
+        "result": str(operator.result),
     }
 
 
 def _row(operator: Operator) -> list[str]:
-    result = operator.result if operator.result in (EXACT, ROUNDED_ONCE) else "by recipe"
+    result = "by recipe" if isinstance(operator.result, Recipe) else operator.result
     return [operator.name, _facts(operator)["domain"], result, ", ".join(operator.types)]
 
 
 def _details(operator: Operator) -> str:
     title = "{name} ({domain}, from opset {since})".format_map(_facts(operator))
     summary = inspect.getdoc(operator.function) or ""
-    parts = (
-        *summary.split("\n\n"),
-        f"Types: {', '.join(operator.types)}",
-        f"Result: {operator.result}",
-    )
+    parts = [*summary.split("\n\n"), f"Types: {', '.join(operator.types)}"]
+    if isinstance(operator.result, Recipe):
+        parts += [f"Result: by recipe. {NOTATION}", *str(operator.result).splitlines()]
+    else:
+        parts.append(f"Result: {operator.result}")
     width = min(shutil.get_terminal_size().columns, 100) - 2
     filled = (textwrap.fill(" ".join(part.split()), width) for part in parts if part)
     return title + "\n" + textwrap.indent("\n".join(filled), "  ")

@@ -15,15 +15,14 @@ from fixtensor.ops.ml.attributes import (
     offsets,
     once_per_model,
 )
-from fixtensor.ops.ml.scores import TRANSFORMED, both_classes, labels_at, top, transformed
+from fixtensor.ops.ml.scores import both_classes, labels_at, top, transformed
 from fixtensor.ops.registry import ML_DOMAIN, REALS, operator
+from fixtensor.ops.specifications.classical import LINEAR_MODEL
 from fixtensor.ops.support.recipes import format_among
 from fixtensor.tensor.operands import exact
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["linear_classifier", "linear_regressor"]
-
-_RECIPE = f"s = x @ coefficients + intercepts, exactly; {TRANSFORMED}"
 
 
 @once_per_model
@@ -52,7 +51,7 @@ def _scores(
     return scores
 
 
-@operator("LinearRegressor", _RECIPE, REALS, domain=ML_DOMAIN, rows=rows.records)
+@operator("LinearRegressor", LINEAR_MODEL, REALS, domain=ML_DOMAIN, rows=rows.records)
 @sample((1, 2), coefficients=[0.5, -1.25], intercepts=[0.25])
 def linear_regressor(
     x: AnyTensor,
@@ -69,7 +68,7 @@ def linear_regressor(
     return transformed(scores, post_transform, fixed)
 
 
-@operator("LinearClassifier", _RECIPE, REALS, domain=ML_DOMAIN, rows=rows.records)
+@operator("LinearClassifier", LINEAR_MODEL, REALS, domain=ML_DOMAIN, rows=rows.records)
 @sample((1, 1), coefficients=[-0.5, 0.5], classlabels_ints=[0, 1])
 def linear_classifier(
     x: AnyTensor,

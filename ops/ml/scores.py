@@ -24,11 +24,6 @@ from fixtensor.tensor.tensor import AnyTensor, Tensor
 # In the order of TreeEnsemble's codes.
 POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 
-TRANSFORMED = (
-    "post_transform(s), rounded once, where LOGISTIC is first taken to p = f + 16 bits, the "
-    "softmaxes follow Softmax, and PROBIT is sqrt(2) t, signed, for the largest multiple t of 2^-p "
-    "with erf(t) <= |2s - 1|, erf and sqrt(2) to 2p bits"
-)
 
 # erf(16) rounds to 1 at the bits of any format.
 _PROBIT_WHOLE_BITS = 4

@@ -30,8 +30,9 @@ from fixtensor.ops.ml.attributes import (
     once_per_model,
     parameters,
 )
-from fixtensor.ops.ml.scores import TRANSFORMED, both_classes, top, transformed
+from fixtensor.ops.ml.scores import both_classes, top, transformed
 from fixtensor.ops.registry import ML_DOMAIN, REALS, operator
+from fixtensor.ops.specifications.classical import SUPPORT_VECTORS
 from fixtensor.ops.support.arguments import one_of
 from fixtensor.ops.support.recipes import format_among, working_bits
 from fixtensor.tensor.operands import exact
@@ -39,16 +40,6 @@ from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["svm_classifier", "svm_regressor"]
 
-_DECISION = (
-    "K = each kernel value, to f + 32 bits unless linear; s = K @ coefficients + rho, exactly"
-)
-_COUPLING = (
-    "the label comes from these s; with prob_a, k classes and b = f + 16: r_ij = "
-    "[sigmoid(-(prob_a s + prob_b))]_b, kept 1e-7 (rounded up to b bits) from 0 and 1; "
-    "r_ji = 1 - r_ij; Q_ii = sum_j r_ji^2 and Q_ij = -r_ij r_ji; v = [1/k]_b; while "
-    "max |Qv - v'Qv| >= 0.005/k, at most 100 times, for each i: v_i += [(v'Qv - (Qv)_i) / Q_ii]_b, "
-    "then v = [v / sum(v)]_b; s = v"
-)
 
 # Coefficients reach the thousands and there are many, so kernels get more bits than other steps.
 _KERNEL_GUARD_BITS = 32
@@ -138,7 +129,7 @@ _SAMPLE_MACHINE: dict[str, Any] = {
 }
 
 
-@operator("SVMRegressor", f"{_DECISION}; {TRANSFORMED}", REALS, domain=ML_DOMAIN, rows=rows.records)
+@operator("SVMRegressor", SUPPORT_VECTORS, REALS, domain=ML_DOMAIN, rows=rows.records)
 @sample((1, 1), **_SAMPLE_MACHINE, n_supports=2)
 def svm_regressor(
     x: AnyTensor,
@@ -188,13 +179,7 @@ def _classifier(
     return _Machine(vectors, parameters(weights, fixed), parameters(biases, fixed))
 
 
-@operator(
-    "SVMClassifier",
-    f"{_DECISION}; {_COUPLING}; {TRANSFORMED}",
-    REALS,
-    domain=ML_DOMAIN,
-    rows=rows.records,
-)
+@operator("SVMClassifier", SUPPORT_VECTORS, REALS, domain=ML_DOMAIN, rows=rows.records)
 @sample((1, 1), **_SAMPLE_MACHINE, vectors_per_class=[1, 1], classlabels_ints=[0, 1])
 def svm_classifier(
     x: AnyTensor,

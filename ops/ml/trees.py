@@ -28,9 +28,10 @@ from fixtensor.ops.ml.attributes import (
     once_per_model,
     parameters,
 )
-from fixtensor.ops.ml.scores import POST_TRANSFORMS, TRANSFORMED, both_classes, top, transformed
+from fixtensor.ops.ml.scores import POST_TRANSFORMS, both_classes, top, transformed
 from fixtensor.ops.ml.tree_encodings import Trees, indexed_trees, list_or_tensor, named_trees
 from fixtensor.ops.registry import FIXED, ML_DOMAIN, REALS, operator
+from fixtensor.ops.specifications.classical import TREES
 from fixtensor.ops.support.arguments import one_of
 from fixtensor.ops.support.recipes import format_among, is_fixed
 from fixtensor.tensor.operands import mantissas
@@ -38,10 +39,6 @@ from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["tree_ensemble", "tree_ensemble_classifier", "tree_ensemble_regressor"]
 
-_RECIPE = (
-    "thresholds are rounded as inputs are, but never onto another whole number; "
-    f"s = the exact aggregate of votes; {TRANSFORMED}"
-)
 
 # In the order of TreeEnsemble's codes.
 _AGGREGATES: dict[str, Aggregate] = {"AVERAGE": "sum", "SUM": "sum", "MIN": "min", "MAX": "max"}
@@ -104,7 +101,7 @@ def _no_sample(attributes: object) -> NoReturn:
 
 @operator(
     "TreeEnsemble",
-    _RECIPE,
+    TREES,
     FIXED,
     since=5,
     domain=ML_DOMAIN,
@@ -123,7 +120,7 @@ def tree_ensemble(
 
 @operator(
     "TreeEnsembleRegressor",
-    _RECIPE,
+    TREES,
     REALS,
     domain=ML_DOMAIN,
     rows=rows.records,
@@ -145,7 +142,7 @@ def tree_ensemble_regressor(
 
 @operator(
     "TreeEnsembleClassifier",
-    _RECIPE,
+    TREES,
     REALS,
     domain=ML_DOMAIN,
     rows=rows.records,

@@ -20,6 +20,7 @@ from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.fixedpoint.shapes import Shape, broadcast_shape
 from fixtensor.ops.facts.samples import KERNEL, sample
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
+from fixtensor.ops.specifications.sequences import ATTENTION
 from fixtensor.ops.support.arguments import IntList, integer_values
 from fixtensor.ops.support.recipes import format_among, is_fixed, masked_values, working_bits
 from fixtensor.tensor.dtypes import BOOL
@@ -35,8 +36,6 @@ from fixtensor.tensor.operands import (
 from fixtensor.tensor.tensor import AnyTensor, wrap
 
 __all__ = ["attention", "rotary_embedding"]
-
-PRECISION = "p = f + 16 bits, half to even; the default scale is 1/sqrt(d) to 2p bits"
 
 
 def split_heads(x: AnyTensor, heads: int | None, name: str) -> AnyTensor:
@@ -182,16 +181,7 @@ def masked_scores(scores: Exact, keep: Integers | None, like: AnyTensor) -> AnyT
     return wrap(element(like), with_infinities(finite, keep - 1, format_of(like.dtype)))
 
 
-@operator(
-    "Attention",
-    f"{PRECISION}; s = scale Q K' to p bits; with a softcap, s = softcap tanh(s / softcap), "
-    "the tanh to p bits; s += mask; e = exp(s - max s) to p bits, 0 where masked; "
-    "Y = (e @ V) / sum(e), rounded once, or 0 if all is masked; qk_matmul_output, rounded once, "
-    "is in mode 0 the first s, in 1 s after the softcap, in 2 s after the mask, -inf where masked, "
-    "and in 3 e / sum(e), 0 where masked",
-    FIXED,
-    since=23,
-)
+@operator("Attention", ATTENTION, FIXED, since=23)
 @sample(KERNEL, KERNEL, KERNEL)
 def attention(
     q: AnyTensor,

@@ -22,6 +22,7 @@ from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.hints import Keywords, Values
 from fixtensor.ops.facts.samples import IMAGE, KERNEL, ONE, sample
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator, varies
+from fixtensor.ops.specifications.sequences import CAUSAL_CONVOLUTION
 from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis, sliding_window
 from fixtensor.ops.support.biases import bias_values, wide_bias_hints, with_bias
 from fixtensor.ops.support.images import check_shapes, spatial_sizes
@@ -263,12 +264,7 @@ def deform_conv(
     )
 
 
-@operator(
-    "CausalConvWithState",
-    "rounded once; with silu, y = round(z [sigmoid(z)]_(w+2)) for the exact sum z",
-    FIXED,
-    since=27,
-)
+@operator("CausalConvWithState", CAUSAL_CONVOLUTION, FIXED, since=27)
 @sample((1, 1, 4), (1, 1, 2), ONE)
 def causal_conv_with_state(
     x: AnyTensor,

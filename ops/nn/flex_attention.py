@@ -13,6 +13,7 @@ from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.ops.facts.samples import KERNEL, sample
 from fixtensor.ops.nn.softmax import softmax
 from fixtensor.ops.registry import FIXED, operator
+from fixtensor.ops.specifications.sequences import FLEX_ATTENTION
 from fixtensor.tensor.operands import (
     computed,
     element,
@@ -24,13 +25,8 @@ from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["flex_attention"]
 
-_RECIPE = (
-    "s = round(scale Q K^T), where scale is by default exactly 1 / sqrt(head size); "
-    "p = Softmax(score_mod(s)); y = round(prob_mod(p) V)"
-)
 
-
-@operator("FlexAttention", _RECIPE, FIXED, domain="ai.onnx.preview")
+@operator("FlexAttention", FLEX_ATTENTION, FIXED, domain="ai.onnx.preview")
 @sample(KERNEL, KERNEL, KERNEL)
 def flex_attention(
     q: AnyTensor,

@@ -16,13 +16,16 @@ from fixtensor.ops.layout.shapes import expand
 from fixtensor.ops.nn.activations import sigmoid
 from fixtensor.ops.nn.normalization import layer_normalization, rms_normalization
 from fixtensor.ops.registry import FIXED, FUSED_DOMAIN, ROUNDED_ONCE, operator
+from fixtensor.ops.specifications.normalization import (
+    L2_NORMALIZATION,
+    LAYER_NORMALIZATION,
+    RMS_NORMALIZATION,
+)
 from fixtensor.tensor.indices import normalized_axes
 from fixtensor.tensor.operands import computed, exact, fixed_format_of, parameter
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__: list[str] = []
-
-_AS_ONNX = "as ONNX's operator"
 
 
 def _along(
@@ -43,7 +46,9 @@ def _along(
     return moves.move_axes(normalize(*moved, axis=last[0], epsilon=epsilon), last, ends)
 
 
-@operator("LayerNormalization", _AS_ONNX, FIXED, domain=FUSED_DOMAIN, rows=rows.from_axis_on)
+@operator(
+    "LayerNormalization", LAYER_NORMALIZATION, FIXED, domain=FUSED_DOMAIN, rows=rows.from_axis_on
+)
 def _layer_norm(
     x: AnyTensor,
     scale: AnyTensor | None,
@@ -56,7 +61,7 @@ def _layer_norm(
     return _along(axes, layer_normalization, x, scale, *biases, epsilon=epsilon)
 
 
-@operator("RMSNormalization", _AS_ONNX, FIXED, domain=FUSED_DOMAIN, rows=rows.from_axis_on)
+@operator("RMSNormalization", RMS_NORMALIZATION, FIXED, domain=FUSED_DOMAIN, rows=rows.from_axis_on)
 def _rms_norm(
     x: AnyTensor,
     scale: AnyTensor | None,
@@ -71,7 +76,7 @@ def _rms_norm(
 
 @operator(
     "L2Normalization",
-    "rounded once; with a margin, y = round(x / ([norm]_(2f+2) + margin))",
+    L2_NORMALIZATION,
     FIXED,
     domain=FUSED_DOMAIN,
     rows=rows.normalized_and_expanded,

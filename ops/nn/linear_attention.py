@@ -12,8 +12,9 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.ops.facts.samples import sample
-from fixtensor.ops.nn.attention import PRECISION, score_scale, split_heads
+from fixtensor.ops.nn.attention import score_scale, split_heads
 from fixtensor.ops.registry import FIXED, operator
+from fixtensor.ops.specifications.sequences import LINEAR_ATTENTION
 from fixtensor.ops.support.arguments import one_of
 from fixtensor.ops.support.recipes import (
     carried,
@@ -46,13 +47,7 @@ def _decay_factors(decay: AnyTensor, bits: int) -> Exact:
     return choose(1 if keep is None else keep, approximate("exp", logs, bits), 0)
 
 
-@operator(
-    "LinearAttention",
-    f"{PRECISION}; for each token, D = exp(decay) S with the exp to p bits; u = beta (v - D'k); "
-    "S = D + k u' to p bits; the output scale q'S and the states S are rounded once",
-    FIXED,
-    since=27,
-)
+@operator("LinearAttention", LINEAR_ATTENTION, FIXED, since=27)
 @sample(*[(1, 2, 1)] * 3, q_num_heads=1, kv_num_heads=1, update_rule="linear")
 def linear_attention(
     query: AnyTensor,

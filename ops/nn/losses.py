@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.recipes.softmax import log_sum_exp
 from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.nn.softmax import log_softmax
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
+from fixtensor.ops.specifications.softmaxes import LOG_SOFTMAX
 from fixtensor.ops.support.arguments import one_of
 from fixtensor.ops.support.images import check_shapes, index_array, spatial_sizes
 from fixtensor.ops.support.recipes import masked_values
@@ -61,12 +62,7 @@ def negative_log_likelihood_loss(
     return _loss(*_targets(x, target, weight, ignore_index), reduction, x)
 
 
-@operator(
-    "SoftmaxCrossEntropyLoss",
-    "LogSoftmax without its last rounding, then NegativeLogLikelihoodLoss",
-    FIXED,
-    since=12,
-)
+@operator("SoftmaxCrossEntropyLoss", LOG_SOFTMAX, FIXED, since=12)
 @sample((2, 2), np.array([0, 1]))
 def softmax_cross_entropy_loss(
     scores: AnyTensor,

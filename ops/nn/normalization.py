@@ -1,8 +1,4 @@
-"""Normalisations.
-
-In the recipes, the format has f fraction bits in a magnitude of w, [v]_k is v rounded half-even to
-k fraction bits, and round is the arithmetic's. All else is exact.
-"""
+"""Normalisations."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,6 +23,13 @@ from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.hints import Keywords, Values
 from fixtensor.ops.facts.samples import KERNEL, ONE, ROW, sample
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator, varies
+from fixtensor.ops.specifications.normalization import (
+    BATCH_NORMALIZATION,
+    LAYER_NORMALIZATION,
+    LOCAL_RESPONSE,
+    MEAN_VARIANCE_NORMALIZATION,
+    RMS_NORMALIZATION,
+)
 from fixtensor.ops.support.arguments import float32, int_list
 from fixtensor.ops.support.images import check_shapes, spatial_sizes
 from fixtensor.tensor.indices import normalized_axes, normalized_axis
@@ -51,12 +54,6 @@ __all__ = [
 ]
 
 _EPSILON, _DEVIATION_EPSILON, _LRN_ALPHA = float32(1e-5), float32(1e-9), float32(1e-4)
-
-_FACTOR = "r = [1 / (n sqrt({} + epsilon))]_(2w-f+2+bit_length(n))"
-_STANDARDIZED = f"{_FACTOR.format('variance')}; y = round((n x - sum(x)) r scale + bias)"
-LAYER_RECIPE = (
-    f"{_STANDARDIZED}; Mean = round(sum(x) / n); InvStdDev = round(1 / sqrt(variance + epsilon))"
-)
 
 
 def _standardize(
@@ -100,13 +97,7 @@ def inverse_deviation(statistics: Moments, epsilon: float, like: AnyTensor) -> A
     return computed(normalization.over_deviation, Exact(1), *operands, like=like)
 
 
-@operator(
-    "LayerNormalization",
-    LAYER_RECIPE,
-    FIXED,
-    since=17,
-    rows=rows.from_axis_on,
-)
+@operator("LayerNormalization", LAYER_NORMALIZATION, FIXED, since=17, rows=rows.from_axis_on)
 @sample(ROW, (4,), (4,))
 def layer_normalization(
     x: AnyTensor,
@@ -130,13 +121,7 @@ def layer_normalization(
     return y, mean_of(statistics, x), inverse_deviation(statistics, epsilon, x)
 
 
-@operator(
-    "RMSNormalization",
-    f"{_FACTOR.format('mean(x^2)')}; y = round(n x r scale)",
-    FIXED,
-    since=23,
-    rows=rows.from_axis_on,
-)
+@operator("RMSNormalization", RMS_NORMALIZATION, FIXED, since=23, rows=rows.from_axis_on)
 @sample(ROW, (4,))
 def rms_normalization(
     x: AnyTensor,
@@ -169,7 +154,7 @@ def _standardize_groups(
     return y.reshape(x.shape)
 
 
-@operator("GroupNormalization", _STANDARDIZED, FIXED, since=21, rows=rows.images)
+@operator("GroupNormalization", LAYER_NORMALIZATION, FIXED, since=21, rows=rows.images)
 @sample((1, 2, 2), (2,), (2,), num_groups=1)
 def group_normalization(
     x: AnyTensor,
@@ -185,7 +170,7 @@ def group_normalization(
     return _standardize_groups(x, scale, bias, num_groups, epsilon)
 
 
-@operator("GroupNormalization", _STANDARDIZED, FIXED, since=18, rows=rows.images)
+@operator("GroupNormalization", LAYER_NORMALIZATION, FIXED, since=18, rows=rows.images)
 def _group_normalization_18(
     x: AnyTensor, scale: AnyTensor, bias: AnyTensor, *, num_groups: int, epsilon: float = _EPSILON
 ) -> AnyTensor:
@@ -193,7 +178,7 @@ def _group_normalization_18(
     return _standardize_groups(x, scale, bias, num_groups, epsilon)
 
 
-@operator("InstanceNormalization", _STANDARDIZED, FIXED, since=6, rows=rows.images)
+@operator("InstanceNormalization", LAYER_NORMALIZATION, FIXED, since=6, rows=rows.images)
 @sample((1, 1, 4), ONE, ONE)
 def instance_normalization(
     x: AnyTensor, scale: AnyTensor, b: AnyTensor, *, epsilon: float = _EPSILON
@@ -235,7 +220,7 @@ def _folded_inputs(arithmetic: Arithmetic) -> tuple[str, ...]:
 
 @operator(
     "BatchNormalization",
-    "s = scale / sqrt(variance + epsilon); y = round(x [s]_(w+1) - [mean s]_(w+1) + bias)",
+    BATCH_NORMALIZATION,
     FIXED,
     since=7,
     parameters=_folded_inputs,
@@ -272,12 +257,7 @@ def _deviations_over(x: Exact, terms: int, sums: Exact, divisor: Exact) -> Exact
     return (x - sums / terms) / divisor
 
 
-@operator(
-    "MeanVarianceNormalization",
-    "y = round((x - mean) / ([sqrt(variance)]_(2f+2+bit_length(n)) + epsilon))",
-    FIXED,
-    since=9,
-)
+@operator("MeanVarianceNormalization", MEAN_VARIANCE_NORMALIZATION, FIXED, since=9)
 @sample(KERNEL)
 def mean_variance_normalization(
     x: AnyTensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = _DEVIATION_EPSILON
@@ -309,13 +289,7 @@ def lp_normalization(x: AnyTensor, *, axis: int = -1, p: int = 2) -> AnyTensor:
     return computed(over_root, values, sums, frac_bits, like=x)
 
 
-@operator(
-    "LRN",
-    "t = [log(bias + alpha / size * sum(x^2))]_(w+4+bit_length(floor(|beta|))); "
-    "y = round(x [exp(-beta t)]_(w+2))",
-    FIXED,
-    rows=rows.images,
-)
+@operator("LRN", LOCAL_RESPONSE, FIXED, rows=rows.images)
 @sample((1, 3, 1, 1), size=3)
 def lrn(
     x: AnyTensor, *, size: int, alpha: float = _LRN_ALPHA, beta: float = 0.75, bias: float = 1

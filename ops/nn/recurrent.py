@@ -18,6 +18,11 @@ from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.registry import FIXED, operator
+from fixtensor.ops.specifications.sequences import (
+    GATED_RECURRENCE,
+    LONG_SHORT_TERM_MEMORY,
+    RECURRENCE,
+)
 from fixtensor.ops.support.arguments import IntList, float32, int_list, one_of
 from fixtensor.ops.support.recipes import carried, format_among, working_bits, zeros
 from fixtensor.tensor.operands import exact, parameter, rounded
@@ -25,16 +30,6 @@ from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["gru", "lstm", "rnn"]
 
-_RECIPE = (
-    "ONNX's equations, exactly, except that each activation (and any tanh or expm1 within it) and "
-    "each new state is rounded half to even to f + 16 bits; clip bounds every activation's "
-    "argument; beyond its sequence_lens a row keeps its states and Y is 0, but a row of length 0 "
-    "ends with states of 0; the outputs are those states, rounded"
-)
-_CELL_STATE = (
-    "the output gate's peephole and h see the new cell state after its rounding to f + 16 bits; "
-    "clip bounds it as h's argument, but not as the state that is kept"
-)
 
 Activation: TypeAlias = Callable[[Exact], Exact]
 States: TypeAlias = tuple[Exact, ...]
@@ -212,7 +207,7 @@ def _layer(
     return wanted[0] if outputs == 1 else wanted
 
 
-@operator("RNN", _RECIPE, FIXED, since=7, rows=rows.recurrent)
+@operator("RNN", RECURRENCE, FIXED, since=7, rows=rows.recurrent)
 @sample((2, 1, 1), (1, 1, 1), (1, 1, 1), hidden_size=1)
 def rnn(
     x: AnyTensor,
@@ -238,7 +233,7 @@ def rnn(
     return _layer(cell, 1, ("Tanh",), inputs, sequence_lens, (initial_h,), outputs, **attributes)
 
 
-@operator("GRU", _RECIPE, FIXED, since=7, rows=rows.recurrent)
+@operator("GRU", GATED_RECURRENCE, FIXED, since=7, rows=rows.recurrent)
 @sample((2, 1, 1), (1, 3, 1), (1, 3, 1), hidden_size=1)
 def gru(
     x: AnyTensor,
@@ -268,7 +263,7 @@ def gru(
     return _layer(cell, 3, defaults, inputs, sequence_lens, (initial_h,), outputs, **attributes)
 
 
-@operator("LSTM", f"{_RECIPE}; {_CELL_STATE}", FIXED, since=7, rows=rows.recurrent)
+@operator("LSTM", LONG_SHORT_TERM_MEMORY, FIXED, since=7, rows=rows.recurrent)
 @sample((2, 1, 1), (1, 4, 1), (1, 4, 1), hidden_size=1)
 def lstm(
     x: AnyTensor,

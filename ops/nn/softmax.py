@@ -21,6 +21,7 @@ from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import ROW, sample
 from fixtensor.ops.numeric.reductions import kept_shape, reduction
 from fixtensor.ops.registry import EXACT, FIXED, ORION_DOMAIN, ROUNDED_ONCE, operator
+from fixtensor.ops.specifications.softmaxes import LOG_CUM_SUM_EXP, LOG_SOFTMAX, SOFTMAX
 from fixtensor.ops.support.arguments import checked
 from fixtensor.ops.support.recipes import masked_values
 from fixtensor.tensor.indices import normalized_axis
@@ -37,11 +38,6 @@ __all__ = [
     "softmax",
     "softmax_zero",
 ]
-
-_WEIGHTS = "m = max x; e = exp(x - m) at f + 16 bits, half even"
-_SOFTMAX = f"{_WEIGHTS}; e / sum(e), rounded once"
-_LOGARITHM = f"{_WEIGHTS}; l = log(sum(e)) likewise"
-_LOG_SOFTMAX = f"{_LOGARITHM}; x - m - l, rounded once"
 
 
 def _one_axis(x: AnyTensor, axis: int) -> Shape:
@@ -73,19 +69,19 @@ def _softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
     return computed(softmaxes.share, weights, sums, like=x)
 
 
-@operator("Softmax", _SOFTMAX, FIXED, since=13, rows=rows.along_axis)
+@operator("Softmax", SOFTMAX, FIXED, since=13, rows=rows.along_axis)
 @sample(ROW)
 def softmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
     """exp(x) / sum(exp(x)) along an axis. A row of nothing but minus infinity is uniform."""
     return _softmax(x, _one_axis(x, axis))
 
 
-@operator("Softmax", _SOFTMAX, FIXED, rows=rows.as_matrix)
+@operator("Softmax", SOFTMAX, FIXED, rows=rows.as_matrix)
 def softmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
     return _softmax(x, _axes_from(x, axis))
 
 
-@operator("softmax_zero", f"as Softmax over x != 0: {_SOFTMAX}", FIXED, domain=ORION_DOMAIN)
+@operator("softmax_zero", SOFTMAX, FIXED, domain=ORION_DOMAIN)
 def softmax_zero(x: AnyTensor, axis: int = -1) -> AnyTensor:
     """A softmax that leaves out the zeros, which stay zero."""
     scores, _ = masked_values(x)
@@ -109,14 +105,14 @@ def _has_weight(is_finite: Ints, any_finite: Ints) -> Ints:
     return named("has_weight", is_finite == any_finite)
 
 
-@operator("LogSoftmax", _LOG_SOFTMAX, FIXED, since=13, rows=rows.along_axis)
+@operator("LogSoftmax", LOG_SOFTMAX, FIXED, since=13, rows=rows.along_axis)
 @sample(ROW)
 def log_softmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
     """The logarithm of softmax, without its underflow."""
     return _log_softmax(x, _one_axis(x, axis))
 
 
-@operator("LogSoftmax", _LOG_SOFTMAX, FIXED, rows=rows.as_matrix)
+@operator("LogSoftmax", LOG_SOFTMAX, FIXED, rows=rows.as_matrix)
 def log_softmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
     return _log_softmax(x, _axes_from(x, axis))
 
@@ -156,7 +152,7 @@ def reduce_log_sum(x: AnyTensor, axes: Shape) -> AnyTensor:
     return wrap(element(x), rounded_function(elementary.log, (sums,), fmt, current_arithmetic()))
 
 
-@reduction("ReduceLogSumExp", f"{_LOGARITHM}; m + l, rounded once", FIXED)
+@reduction("ReduceLogSumExp", LOG_SOFTMAX, FIXED)
 def reduce_log_sum_exp(x: AnyTensor, axes: Shape) -> AnyTensor:
     """log(sum(exp(x))). No elements but minus infinity give minus infinity."""
     scores, keep = masked_values(x)
@@ -167,13 +163,7 @@ def reduce_log_sum_exp(x: AnyTensor, axes: Shape) -> AnyTensor:
     return _rounded_logarithms(value, is_finite, x)
 
 
-@operator(
-    "LogCumSumExp",
-    "y = x; for d = 1, 2, 4 ...: all y[j >= d] = max(y[j], y[j - d]) + s, with "
-    "s = softplus(-|y[j] - y[j - d]|) at f + 16 bits, half even; y, rounded once",
-    FIXED,
-    since=29,
-)
+@operator("LogCumSumExp", LOG_CUM_SUM_EXP, FIXED, since=29)
 @sample(ROW)
 def log_cum_sum_exp(x: AnyTensor, *, axis: int = 0) -> AnyTensor:
     """log(cumsum(exp(x))) along an axis."""

@@ -1,9 +1,4 @@
-"""Random operators, whose results depend on nothing but their arguments.
-
-Element i, in row-major order, gets block i + 1 of Philox4x64-10 (Salmon and others, 2011). The key
-is the seed's bit pattern as a float64; no seed means 0. The block's words w0 to w3 give two uniform
-fractions: u = (w0 2^64 + w1) / 2^128, and v likewise from w2 and w3.
-"""
+"""Random operators, whose results depend on nothing but their arguments."""
 
 import math
 from collections.abc import Sequence
@@ -24,6 +19,7 @@ from fixtensor.fixedpoint.recipes.softmax import softmax
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.ops.registry import ALL, FIXED, operator
+from fixtensor.ops.specifications.random_numbers import BERNOULLI, MULTINOMIAL, NORMAL, UNIFORM
 from fixtensor.ops.support.arguments import dtype_of, int_list
 from fixtensor.ops.support.recipes import format_among, masked_values, working_bits, zero_of
 from fixtensor.tensor.operands import exact, parameter, rounded
@@ -37,16 +33,6 @@ __all__ = [
     "random_uniform",
     "random_uniform_like",
 ]
-
-_DRAW = (
-    "element i takes u and v in [0, 1), high word first, from the halves of Philox4x64-10's block "
-    "i + 1 under the seed's float64 bits"
-)
-_UNIFORM = f"{_DRAW}; raw = a + floor(u (b - a)), with a = ceil(low 2^f) and b = ceil(high 2^f)"
-_NORMAL = (
-    f"{_DRAW}; mean + scale sqrt(-2 log(1 - u)) cos(2 pi v), rounded once, with the log to 2p bits "
-    "and the root, pi and the cosine to p = f + 16 bits"
-)
 
 
 def uniform_fractions(shape: Shape, seed: float, first: int = 0) -> tuple[Exact, Exact]:
@@ -70,7 +56,7 @@ def _format(dtype: Any, fixed: type[Fixed]) -> type[Fixed]:
     return chosen
 
 
-@operator("RandomUniform", _UNIFORM, FIXED)
+@operator("RandomUniform", UNIFORM, FIXED)
 def random_uniform(
     *,
     dtype: Any = None,
@@ -90,7 +76,7 @@ def random_uniform(
     return rounded(Exact((u * (end - first)).mantissas(0, "floor") + first, one), like)
 
 
-@operator("RandomUniformLike", _UNIFORM, ALL)
+@operator("RandomUniformLike", UNIFORM, ALL)
 def random_uniform_like(
     x: AnyTensor,
     *,
@@ -105,7 +91,7 @@ def random_uniform_like(
     return random_uniform(dtype=dtype, high=high, low=low, seed=seed, shape=x.shape, fixed=fixed)
 
 
-@operator("RandomNormal", _NORMAL, FIXED)
+@operator("RandomNormal", NORMAL, FIXED)
 def random_normal(
     *,
     dtype: Any = None,
@@ -125,7 +111,7 @@ def random_normal(
     return rounded(normal * parameter(scale, like) + parameter(mean, like), like)
 
 
-@operator("RandomNormalLike", _NORMAL, ALL)
+@operator("RandomNormalLike", NORMAL, ALL)
 def random_normal_like(
     x: AnyTensor,
     *,
@@ -140,7 +126,7 @@ def random_normal_like(
     return random_normal(dtype=dtype, mean=mean, scale=scale, seed=seed, shape=x.shape, fixed=fixed)
 
 
-@operator("Bernoulli", f"{_DRAW}; 1 if u < x, else 0", FIXED, since=15)
+@operator("Bernoulli", BERNOULLI, FIXED, since=15)
 def bernoulli(x: AnyTensor, *, dtype: Any = None, seed: float = 0) -> AnyTensor:
     """1 with the probability x, and else 0."""
     fixed, chances = format_among(x), exact(x)
@@ -152,12 +138,7 @@ def bernoulli(x: AnyTensor, *, dtype: Any = None, seed: float = 0) -> AnyTensor:
     return Tensor((u < chances).array).astype(fixed if dtype is None else dtype_of(dtype, fixed))
 
 
-@operator(
-    "Multinomial",
-    f"{_DRAW}; e = Softmax's weights; the first class whose running sum of e is above u sum(e)",
-    FIXED,
-    since=7,
-)
+@operator("Multinomial", MULTINOMIAL, FIXED, since=7)
 def multinomial(
     x: AnyTensor, *, dtype: Any = np.int32, sample_size: int = 1, seed: float = 0
 ) -> AnyTensor:

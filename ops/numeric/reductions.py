@@ -18,7 +18,16 @@ from fixtensor.ops.layout.joining import stacked
 from fixtensor.ops.layout.padding import pad
 from fixtensor.ops.layout.shapes import expand
 from fixtensor.ops.numeric.complex_parts import imag, real
-from fixtensor.ops.registry import BOOLS, EXACT, NUMBERS, REALS, ROUNDED_ONCE, Options, operator
+from fixtensor.ops.registry import (
+    BOOLS,
+    EXACT,
+    NUMBERS,
+    REALS,
+    ROUNDED_ONCE,
+    Options,
+    Result,
+    operator,
+)
 from fixtensor.ops.support.arguments import IntList, checked, one_int, reduced_axes
 from fixtensor.tensor.dtypes import COMPLEX
 from fixtensor.tensor.indices import normalized_axis
@@ -48,7 +57,7 @@ Kernel = Callable[[AnyTensor, Shape], AnyTensor]
 
 def reduction(
     name: str,
-    result: str,
+    result: Result,
     types: tuple[str, ...],
     has_sums: bool = False,
     **options: Unpack[Options],

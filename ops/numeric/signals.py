@@ -19,22 +19,13 @@ from fixtensor.fixedpoint.recipes import fourier
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.registry import FIXED, REALS, operator
+from fixtensor.ops.specifications.signals import FOURIER_TRANSFORM, MEL_WEIGHTS, WINDOW
 from fixtensor.ops.support.arguments import IntList, dtype_of, float32, one_int
 from fixtensor.tensor.indices import normalized_axis
 from fixtensor.tensor.operands import computed, element, exact, fixed_format_of, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["blackman_window", "dft", "hamming_window", "hann_window", "mel_weight_matrix", "stft"]
-
-_COSINES = "D = size if periodic, else size - 1; c = cos(2 pi n / D) at f + 32 bits, half even"
-_TRANSFORM = (
-    "cos and sin(2 pi k n / N) at f + 32 bits, half even; the sum of products, rounded once"
-)
-_DFT = (
-    f"x is cut or filled with zeros to N = dft_length; {_TRANSFORM}; the inverse divides by N "
-    "before that rounding; onesided gives the bins k <= N / 2; the onesided inverse takes those, "
-    "doubles each but k = 0 and k = N / 2, and gives the real part"
-)
 
 
 def _count(value: IntList, name: str, least: int = 1) -> int:
@@ -63,7 +54,7 @@ def _window(size: IntList, periodic: int, like: AnyTensor, *coefficients: Fracti
     return computed(_polynomial, cosines, coefficients, like=like)
 
 
-@operator("HannWindow", f"{_COSINES}; (1 - c) / 2, rounded once", REALS, since=17)
+@operator("HannWindow", WINDOW, REALS, since=17)
 def hann_window(
     size: IntList, *, periodic: int = 1, output_datatype: Any = 1, fixed: type[Fixed] = FP16x16
 ) -> AnyTensor:
@@ -72,7 +63,7 @@ def hann_window(
     return _window(size, periodic, like, Fraction(1, 2), Fraction(-1, 2))
 
 
-@operator("HammingWindow", f"{_COSINES}; alpha - beta c, rounded once", REALS, since=29)
+@operator("HammingWindow", WINDOW, REALS, since=29)
 def hamming_window(
     size: IntList,
     *,
@@ -88,7 +79,7 @@ def hamming_window(
     return _window(size, periodic, like, constant, -amplitude)
 
 
-@operator("HammingWindow", f"{_COSINES}; (25 - 21 c) / 46, rounded once", REALS, since=17)
+@operator("HammingWindow", WINDOW, REALS, since=17)
 def hamming_window_17(
     size: IntList, *, periodic: int = 1, output_datatype: Any = 1, fixed: type[Fixed] = FP16x16
 ) -> AnyTensor:
@@ -96,7 +87,7 @@ def hamming_window_17(
     return _window(size, periodic, like, Fraction(25, 46), Fraction(-21, 46))
 
 
-@operator("BlackmanWindow", f"{_COSINES}; 0.34 - 0.5 c + 0.16 c^2, rounded once", REALS, since=17)
+@operator("BlackmanWindow", WINDOW, REALS, since=17)
 def blackman_window(
     size: IntList, *, periodic: int = 1, output_datatype: Any = 1, fixed: type[Fixed] = FP16x16
 ) -> AnyTensor:
@@ -115,7 +106,7 @@ def _check_signal(x: AnyTensor, *, must_be_real: bool) -> None:
         raise InvalidValueError("a complex signal has no one-sided spectrum; set onesided to 0")
 
 
-@operator("DFT", _DFT, FIXED, since=20)
+@operator("DFT", FOURIER_TRANSFORM, FIXED, since=20)
 @sample((1, 4, 1))
 def dft(
     x: AnyTensor,
@@ -140,7 +131,7 @@ def dft(
     return rounded(moves.move_axis(result, -2, along), x)
 
 
-@operator("DFT", _DFT, FIXED, since=17)
+@operator("DFT", FOURIER_TRANSFORM, FIXED, since=17)
 def dft_17(
     x: AnyTensor,
     dft_length: IntList | None = None,
@@ -152,7 +143,7 @@ def dft_17(
     return dft(x, dft_length, axis, inverse=inverse, onesided=onesided)
 
 
-@operator("STFT", f"frame times window, exact; {_TRANSFORM}", FIXED, since=17)
+@operator("STFT", FOURIER_TRANSFORM, FIXED, since=17)
 @sample((1, 4, 1), np.array(2), None, np.array(4))
 def stft(
     signal: AnyTensor,
@@ -189,10 +180,7 @@ def _triangle(point: Exact, left: Exact, center: Exact, right: Exact) -> Exact:
 
 @operator(
     "MelWeightMatrix",
-    "for i from 0 to bins + 1, r = ((700 + upper) / (700 + lower))^(i / (bins + 2)) at 64 bits, "
-    "half even, and corner c_i = floor(((700 + lower) r - 700) (dft_length + 1) / sample_rate); "
-    "row k of column j is max(0, 1 - |k - c_(j+1)| / max(d, 1)), rounded once, where "
-    "d = c_(j+1) - c_j if k < c_(j+1), else c_(j+2) - c_(j+1)",
+    MEL_WEIGHTS,
     REALS,
     since=17,
     parameters=("lower_edge_hertz", "upper_edge_hertz"),

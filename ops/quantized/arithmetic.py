@@ -17,7 +17,6 @@ from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import IMAGE, KERNEL, SCALING, Int8, sample
 from fixtensor.ops.nn.convolution import conv_window
 from fixtensor.ops.quantized.linear import (
-    QUANTIZED,
     Scale,
     ZeroPoint,
     along_axis,
@@ -36,6 +35,7 @@ from fixtensor.ops.registry import (
     ROUNDED_ONCE,
     operator,
 )
+from fixtensor.ops.specifications.quantization import QUANTIZED
 from fixtensor.tensor.operands import computed, exact, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 

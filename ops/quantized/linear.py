@@ -25,6 +25,7 @@ from fixtensor.ops.registry import (
     ROUNDED_ONCE,
     operator,
 )
+from fixtensor.ops.specifications.quantization import DYNAMICALLY_QUANTIZED, QUANTIZED
 from fixtensor.ops.support.arguments import dtype_of
 from fixtensor.ops.support.recipes import format_among, is_fixed, zero_of
 from fixtensor.tensor.dtypes import element_of
@@ -37,8 +38,6 @@ __all__ = ["dequantize_linear", "dynamic_quantize_linear", "quantize_linear"]
 
 Scale: TypeAlias = AnyTensor | Exact | float
 ZeroPoint: TypeAlias = AnyTensor | int | None
-
-QUANTIZED = "y = the exact result over y_scale, rounded half to even, plus y_zero_point, saturated"
 
 
 def exact_scales(fixed: type[Fixed], *scales: Scale) -> list[Exact]:
@@ -173,13 +172,7 @@ def dequantize_linear(
     return computed(real_value, exact_codes(x), zero, scale, like=zero_of(fixed))
 
 
-@operator(
-    "DynamicQuantizeLinear",
-    "y_scale = (max(x, 0) - min(x, 0)) / 255, rounded once but at least one unit, or 1 if x is all "
-    "zero; then y_zero_point and y are QuantizeLinear of -min(x, 0) and x with that scale",
-    FIXED,
-    since=11,
-)
+@operator("DynamicQuantizeLinear", DYNAMICALLY_QUANTIZED, FIXED, since=11)
 @sample(ROW)
 def dynamic_quantize_linear(x: AnyTensor) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
     """x as uint8, with the scale and zero point that span its values and zero."""

@@ -7,6 +7,7 @@ from fixtensor.ops.nn import activations
 from fixtensor.ops.numeric.arithmetic import add, clip, relu
 from fixtensor.ops.numeric.elementary import tanh
 from fixtensor.ops.registry import FIXED, MICROSOFT_DOMAIN, ROUNDED_ONCE, operator
+from fixtensor.ops.specifications.vendors import BIASED_GELU
 from fixtensor.ops.support.arguments import float32, one_of
 from fixtensor.tensor.tensor import AnyTensor
 
@@ -45,19 +46,13 @@ def gelu(x: AnyTensor) -> AnyTensor:
     return activations.gelu(x)
 
 
-@operator("BiasGelu", "Gelu(Add(A, B))", FIXED, domain=MICROSOFT_DOMAIN, rows=rows.broadcast)
+@operator("BiasGelu", BIASED_GELU, FIXED, domain=MICROSOFT_DOMAIN, rows=rows.broadcast)
 def bias_gelu(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """Gelu of a sum."""
     return activations.gelu(add(a, b))
 
 
-@operator(
-    "FastGelu",
-    "Gelu(Add(X, bias)), in its tanh form",
-    FIXED,
-    domain=MICROSOFT_DOMAIN,
-    rows=rows.broadcast,
-)
+@operator("FastGelu", BIASED_GELU, FIXED, domain=MICROSOFT_DOMAIN, rows=rows.broadcast)
 def fast_gelu(x: AnyTensor, bias: AnyTensor | None = None) -> AnyTensor:
     """Gelu's approximation by tanh, after any bias."""
     return activations.gelu(x if bias is None else add(x, bias), approximate="tanh")

@@ -19,16 +19,12 @@ from fixtensor.ops.nn import attention as standard
 from fixtensor.ops.nn.attention import heads_first, merge_heads, split_heads
 from fixtensor.ops.numeric.arithmetic import add
 from fixtensor.ops.registry import FIXED, MICROSOFT_DOMAIN, ROUNDED_ONCE, operator
+from fixtensor.ops.specifications.vendors import PADDED_ATTENTION
 from fixtensor.ops.support.arguments import integer_values, one_int
 from fixtensor.ops.support.recipes import format_among
 from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.operands import exact, rounded
 from fixtensor.tensor.tensor import AnyTensor, wrap
-
-_FILTERED = (
-    "Attention, where a padding key's score has mask_filter_value added, exactly; from -1e9 down, "
-    "that is minus infinity; a query with all keys masked weighs them alike"
-)
 
 
 def by_head(x: AnyTensor, heads: int, name: str) -> AnyTensor:
@@ -124,13 +120,7 @@ def _attention(
     return (*results, standard.masked_scores(stages.scores, keep, q)) if wants_scores else results
 
 
-@operator(
-    "Attention",
-    f"Q, K, V = Gemm(input, weights, bias); {_FILTERED}",
-    FIXED,
-    domain=MICROSOFT_DOMAIN,
-    rows=rows.batched(0, 3),
-)
+@operator("Attention", PADDED_ATTENTION, FIXED, domain=MICROSOFT_DOMAIN, rows=rows.batched(0, 3))
 def attention(
     x: AnyTensor,
     weights: AnyTensor,
@@ -186,7 +176,7 @@ def _unpacked(packed: AnyTensor, count: int, name: str) -> list[AnyTensor]:
 
 @operator(
     "MultiHeadAttention",
-    f"Q, K, V = Add(query, key and value, bias); {_FILTERED}",
+    PADDED_ATTENTION,
     FIXED,
     domain=MICROSOFT_DOMAIN,
     rows=rows.batched(0, 1, 2, 4, 6, 7),

@@ -25,6 +25,7 @@ from fixtensor.ops.facts import rows
 from fixtensor.ops.linalg.matmul import gemm
 from fixtensor.ops.quantized.linear import Scale, exact_codes, exact_scales, real_value
 from fixtensor.ops.registry import FIXED, INTEGERS, MICROSOFT_DOMAIN, ROUNDED_ONCE, operator
+from fixtensor.ops.specifications.vendors import BLOCK_QUANTIZED_PRODUCT
 from fixtensor.ops.support.arguments import integer_values
 from fixtensor.ops.support.images import check_shapes
 from fixtensor.ops.support.recipes import format_among, zero_of
@@ -101,7 +102,7 @@ def _weights(
 
 @operator(
     "MatMulNBits",
-    "Gemm(A, DequantizeLinear(B, scales, zero_points), bias)",
+    BLOCK_QUANTIZED_PRODUCT,
     FIXED,
     domain=MICROSOFT_DOMAIN,
     parameters=("scales", "zero_points"),

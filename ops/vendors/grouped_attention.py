@@ -16,6 +16,7 @@ from fixtensor.ops.nn import attention as standard
 from fixtensor.ops.nn.attention import heads_first, merge_heads
 from fixtensor.ops.nn.normalization import rms_normalization
 from fixtensor.ops.registry import FIXED, MICROSOFT_DOMAIN, operator
+from fixtensor.ops.specifications.vendors import GROUPED_ATTENTION
 from fixtensor.ops.support.arguments import float32, integer_values, one_int
 from fixtensor.ops.support.images import check_shapes
 from fixtensor.ops.support.recipes import format_among
@@ -94,13 +95,7 @@ def _rotated(
     return standard.rotary_embedding(x, cos, sin, wrap(INT64, ids), **options) if x.size else x
 
 
-@operator(
-    "GroupQueryAttention",
-    "Q, K = RotaryEmbedding(RMSNormalization(query and key)), each if asked for; Attention, where "
-    "a head's sink, or 0 under smooth_softmax, is the score of one more key, whose value is 0",
-    FIXED,
-    domain=MICROSOFT_DOMAIN,
-)
+@operator("GroupQueryAttention", GROUPED_ATTENTION, FIXED, domain=MICROSOFT_DOMAIN)
 def group_query_attention(
     query: AnyTensor,
     key: AnyTensor | None,

@@ -14,6 +14,8 @@ from fixtensor.ops.facts import rows
 from fixtensor.ops.nn import normalization
 from fixtensor.ops.nn.normalization import inverse_deviation, mean_of, normalized_layer
 from fixtensor.ops.registry import FIXED, MICROSOFT_DOMAIN, operator
+from fixtensor.ops.specifications.normalization import LAYER_NORMALIZATION, RMS_NORMALIZATION
+from fixtensor.ops.specifications.vendors import NORMALIZED_SUM
 from fixtensor.ops.support.arguments import float32, integer_values
 from fixtensor.ops.support.images import check_shapes
 from fixtensor.tensor.operands import pointwise, rounded
@@ -24,11 +26,7 @@ _INT32 = Tensor(0, np.int32)
 
 
 @operator(
-    "LayerNormalization",
-    normalization.LAYER_RECIPE,
-    FIXED,
-    is_extension=True,
-    rows=rows.from_axis_on,
+    "LayerNormalization", LAYER_NORMALIZATION, FIXED, is_extension=True, rows=rows.from_axis_on
 )
 def layer_normalization(
     x: AnyTensor,
@@ -48,7 +46,7 @@ def layer_normalization(
 
 @operator(
     "SimplifiedLayerNormalization",
-    "RMSNormalization(X, scale); inv_std_var = round(1 / sqrt(mean(x^2) + epsilon))",
+    RMS_NORMALIZATION,
     FIXED,
     is_extension=True,
     rows=rows.from_axis_on,
@@ -96,7 +94,7 @@ def _after_skip(
 
 @operator(
     "SkipLayerNormalization",
-    "LayerNormalization(Sum(input, skip, bias), gamma, beta)",
+    NORMALIZED_SUM,
     FIXED,
     domain=MICROSOFT_DOMAIN,
     rows=rows.across_last_axis,
@@ -117,7 +115,7 @@ def skip_layer_normalization(
 
 @operator(
     "SkipSimplifiedLayerNormalization",
-    "SimplifiedLayerNormalization(Sum(input, skip, bias), gamma); mean = 0",
+    NORMALIZED_SUM,
     FIXED,
     domain=MICROSOFT_DOMAIN,
     rows=rows.across_last_axis,
@@ -152,7 +150,7 @@ def _embedded(table: AnyTensor, ids: AnyTensor, name: str) -> AnyTensor:
 
 @operator(
     "EmbedLayerNormalization",
-    "LayerNormalization(Sum(the embeddings), gamma, beta)",
+    NORMALIZED_SUM,
     FIXED,
     domain=MICROSOFT_DOMAIN,
     rows=rows.batched(0, 1, 7),

@@ -13,6 +13,7 @@ from fixtensor.ops.linalg.matmul import gemm, transposed
 from fixtensor.ops.nn.convolution import conv
 from fixtensor.ops.numeric.arithmetic import add
 from fixtensor.ops.registry import FIXED, MICROSOFT_DOMAIN, ROUNDED_ONCE, operator
+from fixtensor.ops.specifications.vendors import ACTIVATED_PRODUCT
 from fixtensor.ops.support.arguments import one_of
 from fixtensor.ops.support.recipes import format_among
 from fixtensor.ops.vendors.activations import activated
@@ -46,7 +47,7 @@ def fused_matmul(
     return computed(Exact.__mul__, sums, parameter(alpha, a), like=a)
 
 
-@operator("FusedGemm", "activation(Gemm(A, B, C))", FIXED, domain=MICROSOFT_DOMAIN, rows=rows.gemm)
+@operator("FusedGemm", ACTIVATED_PRODUCT, FIXED, domain=MICROSOFT_DOMAIN, rows=rows.gemm)
 def fused_gemm(
     a: AnyTensor,
     b: AnyTensor,
@@ -65,13 +66,7 @@ def fused_gemm(
     )
 
 
-@operator(
-    "FusedConv",
-    "activation(Add(Conv(X, W, B), Z))",
-    FIXED,
-    domain=MICROSOFT_DOMAIN,
-    rows=rows.batched(0, 3),
-)
+@operator("FusedConv", ACTIVATED_PRODUCT, FIXED, domain=MICROSOFT_DOMAIN, rows=rows.batched(0, 3))
 def fused_conv(
     x: AnyTensor,
     w: AnyTensor,

@@ -21,7 +21,7 @@ from fixtensor.ops.nn.pooling import pooling_window, tap_counts
 from fixtensor.ops.numeric.logic import where
 from fixtensor.ops.quantized import arithmetic, linear
 from fixtensor.ops.quantized.arithmetic import dequantized, requantized
-from fixtensor.ops.quantized.linear import QUANTIZED, Scale, ZeroPoint, exact_scales
+from fixtensor.ops.quantized.linear import Scale, ZeroPoint, exact_scales
 from fixtensor.ops.registry import (
     INTEGERS,
     MICROSOFT_DOMAIN,
@@ -30,6 +30,8 @@ from fixtensor.ops.registry import (
     Function,
     operator,
 )
+from fixtensor.ops.specifications import Recipe
+from fixtensor.ops.specifications.quantization import QUANTIZED, QUANTIZED_FUNCTION
 from fixtensor.ops.support.arguments import float32, reduced_axes
 from fixtensor.ops.support.images import spatial_sizes
 from fixtensor.tensor.indices import normalized_axis
@@ -41,8 +43,7 @@ _BITS = 48
 _SCALES = ("a_scale", "b_scale", "x_scale", "w_scale", "y_scale", "parts")
 
 
-def _member(name: str, steps: str = "", **facts: Any) -> Callable[[Function], Function]:
-    recipe = f"{steps}; then {QUANTIZED}" if steps else QUANTIZED
+def _member(name: str, recipe: Recipe = QUANTIZED, **facts: Any) -> Callable[[Function], Function]:
     return operator(name, recipe, INTEGERS, domain=MICROSOFT_DOMAIN, parameters=_SCALES, **facts)
 
 
@@ -100,7 +101,7 @@ def qlinear_leaky_relu(
     return requantized(choose(real < 0, real * slope, real), y_scale, y_zero_point, x, fixed)
 
 
-@_member("QLinearSigmoid", f"sigmoid(x) to {_BITS} bits", hints=hints.lookup, rows=rows.broadcast)
+@_member("QLinearSigmoid", QUANTIZED_FUNCTION, hints=hints.lookup, rows=rows.broadcast)
 def qlinear_sigmoid(
     x: AnyTensor,
     x_scale: Scale,
@@ -119,7 +120,7 @@ def qlinear_sigmoid(
     return moves.gathered(requantized(results, y_scale, y_zero_point, x, fixed), integers(x))
 
 
-@_member("QLinearSoftmax", f"e = exp(x - max x) to {_BITS} bits; e / sum(e)")
+@_member("QLinearSoftmax", QUANTIZED_FUNCTION)
 def qlinear_softmax(
     x: AnyTensor,
     x_scale: Scale,

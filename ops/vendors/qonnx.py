@@ -17,6 +17,7 @@ from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.facts import rows
 from fixtensor.ops.quantized.linear import Scale, exact_scales, real_value
 from fixtensor.ops.registry import FIXED, QONNX_DOMAIN, ROUNDED_ONCE, operator
+from fixtensor.ops.specifications.quantization import QONNX_QUANTIZED
 from fixtensor.ops.support.arguments import one_of
 from fixtensor.ops.support.recipes import format_among, zero_of
 from fixtensor.tensor.operands import computed, exact
@@ -83,8 +84,7 @@ def int_quant(
 for _name in ("IntQuant", "Quant"):
     operator(
         _name,
-        "q = X / scale + zeropt, rounded by rounding_mode and clipped to bitwidth bits; "
-        "Y = round((q - zeropt) scale)",
+        QONNX_QUANTIZED,
         FIXED,
         domain=QONNX_DOMAIN,
         parameters=("x", "scale", "zeropt", "bitwidth"),

@@ -7,7 +7,6 @@ from fixtensor.ops.facts import rows
 from fixtensor.ops.linalg.matmul import transposed
 from fixtensor.ops.quantized.arithmetic import centred_product, requantized
 from fixtensor.ops.quantized.linear import (
-    QUANTIZED,
     Scale,
     ZeroPoint,
     along_axis,
@@ -16,6 +15,8 @@ from fixtensor.ops.quantized.linear import (
     exact_scales,
 )
 from fixtensor.ops.registry import FIXED, INTEGERS, MICROSOFT_DOMAIN, ROUNDED_ONCE, operator
+from fixtensor.ops.specifications.quantization import QUANTIZED
+from fixtensor.ops.specifications.vendors import DYNAMICALLY_QUANTIZED_PRODUCT
 from fixtensor.ops.support.biases import check_bias_shape
 from fixtensor.ops.support.recipes import format_among, zero_of
 from fixtensor.tensor.operands import computed, element, exact, integers, rounded
@@ -63,7 +64,7 @@ def matmul_integer_to_float(
 
 @operator(
     "DynamicQuantizeMatMul",
-    "MatMulIntegerToFloat(DynamicQuantizeLinear(A), B)",
+    DYNAMICALLY_QUANTIZED_PRODUCT,
     FIXED,
     domain=MICROSOFT_DOMAIN,
     parameters=("b_scale",),
@@ -88,7 +89,7 @@ def _matrix(codes: AnyTensor, is_transposed: int) -> AnyTensor:
 
 @operator(
     "QGemm",
-    f"{QUANTIZED}; without y_scale, the exact result, rounded once",
+    QUANTIZED,
     INTEGERS,
     domain=MICROSOFT_DOMAIN,
     parameters=("a_scale", "b_scale", "y_scale"),

@@ -21,6 +21,7 @@ from fixtensor.fixedpoint.rationals.interpolation import Taps, neighbours, sampl
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.facts.samples import KERNEL, sample
 from fixtensor.ops.registry import EXACT, FIXED, ROUNDED_ONCE, operator
+from fixtensor.ops.specifications.vision import SUPPRESSION
 from fixtensor.ops.support.arguments import IntList, one_int, one_of, per_axis
 from fixtensor.ops.support.images import check_shapes, gathered_rows, index_array, spatial_sizes
 from fixtensor.tensor.operands import (
@@ -174,12 +175,7 @@ def _box_edges(boxes: Exact, is_centred: bool) -> tuple[Exact, ...]:
     return low[..., 0], low[..., 1], high[..., 0], high[..., 1]
 
 
-@operator(
-    "NonMaxSuppression",
-    "exact, but that intersection / union is rounded as inputs are, and so as the threshold is",
-    FIXED,
-    since=10,
-)
+@operator("NonMaxSuppression", SUPPRESSION, FIXED, since=10)
 def non_max_suppression(
     boxes: AnyTensor,
     scores: AnyTensor,

@@ -24,6 +24,7 @@ from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.registry import REALS, operator
+from fixtensor.ops.specifications.vision import RESIZING
 from fixtensor.ops.support.arguments import IntList, int_list, one_of
 from fixtensor.tensor.indices import normalized_axes
 from fixtensor.tensor.operands import (
@@ -37,7 +38,6 @@ from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["resize", "upsample"]
 
-_RESULT = "nearest: exact, with pixels chosen in float32; linear and cubic: rounded once"
 
 _TRANSFORMATIONS = (
     *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners"),
@@ -238,7 +238,7 @@ def _resized(
     return moves.where(is_outside, Tensor(extrapolation, x.dtype), y)
 
 
-@operator("Resize", _RESULT, REALS, since=11, parameters=("roi", "scales"), floats=Floats.SCALES)
+@operator("Resize", RESIZING, REALS, since=11, parameters=("roi", "scales"), floats=Floats.SCALES)
 @sample((1, 2), None, None, np.array([1, 4]), mode="linear")
 def resize(
     x: AnyTensor,
@@ -275,7 +275,7 @@ def resize(
     return _resized(x, plan, method, extrapolation_value)
 
 
-@operator("Upsample", _RESULT, REALS, since=7, parameters=("scales",), floats=Floats.SCALES)
+@operator("Upsample", RESIZING, REALS, since=7, parameters=("scales",), floats=Floats.SCALES)
 def upsample(x: AnyTensor, scales: Any, *, mode: str = "nearest") -> AnyTensor:
     """Resize as it was before opset 11: the first pixels of input and output coincide."""
     plan = _plan(x, None, None, scales, None, "asymmetric", "stretch")
@@ -283,4 +283,6 @@ def upsample(x: AnyTensor, scales: Any, *, mode: str = "nearest") -> AnyTensor:
     return _resized(x, plan, _Filter() if is_linear else None)
 
 
-operator("Resize", _RESULT, REALS, since=10, parameters=("scales",), floats=Floats.SCALES)(upsample)
+operator("Resize", RESIZING, REALS, since=10, parameters=("scales",), floats=Floats.SCALES)(
+    upsample
+)

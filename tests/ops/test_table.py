@@ -3,7 +3,7 @@ import runpy
 from support.shared import ROOT
 
 
-def test_the_operator_table_is_current():
-    script = runpy.run_path(str(ROOT / "docs" / "generate.py"))
-    written = script["PAGE"].read_text(encoding="utf-8")
-    assert written == script["page"](), "run `python docs/generate.py`"
+def test_the_operator_table_and_the_recipes_are_current():
+    for path, rewritten in runpy.run_path(str(ROOT / "docs" / "generate.py"))["PAGES"].items():
+        written = path.read_text(encoding="utf-8")
+        assert written == rewritten(written), "run `python docs/generate.py`"

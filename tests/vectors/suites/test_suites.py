@@ -10,6 +10,7 @@ import pytest
 import fixtensor as ft
 from fixtensor.fixedpoint.integers.rounding import ROUNDINGS
 from fixtensor.ops.registry import EXACT, ORION_DOMAIN, all_operators
+from fixtensor.ops.specifications.vision import SUPPRESSION
 from fixtensor.runtime.sessions import model_of
 from fixtensor.vectors import VectorFolder, export, lookup_table, operator_suite, verify
 from fixtensor.vectors.checking.verification import check_case
@@ -39,7 +40,7 @@ def arithmetic_operators():
         name
         for (domain, name), versions in all_operators().items()
         if domain != ORION_DOMAIN
-        and not (versions[-1].is_vendors or versions[-1].result.startswith(EXACT))
+        and not (versions[-1].is_vendors or versions[-1].result in (EXACT, SUPPRESSION))
     }
     return sorted(rounding - set(excused) | {"Add", "Sub", "Relu", "Less", "MaxPool", "ArgMax"})
 
