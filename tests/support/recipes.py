@@ -1,4 +1,4 @@
-"""Steps that the recipes of docs/operators.md share, in Fractions, and ways to see their last bits.
+"""Steps that the recipes of docs/recipes.md share, in Fractions, and ways to see their last bits.
 
 A recipe's intermediates have 16 or 32 bits more than its result, so ordinary data hardly ever show
 how they were rounded. Tests either magnify them, with huge factors in the format `ROOMY`, or put
