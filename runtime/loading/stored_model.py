@@ -1,11 +1,9 @@
 """A model as its file gave it, with the weights kept out of protobuf and out of memory."""
 
 import copy
-import hashlib
 import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
 from pathlib import Path
 
 import onnx
@@ -62,13 +60,6 @@ class StoredModel:
         joined = io.BytesIO()  # unlike `join`, this needs only one chunk in memory at a time
         joined.writelines(self.chunks())
         return joined.getvalue()
-
-    @cached_property
-    def sha256(self) -> str:
-        digest = hashlib.sha256()
-        for chunk in self.chunks():
-            digest.update(chunk)
-        return digest.hexdigest()
 
     @property
     def fits_protobuf(self) -> bool:

@@ -37,7 +37,7 @@ class FixedElement(RealElement[Operand]):
     def raw(self, data: Integers) -> Array:
         if self.format.magnitude_bits >= 64:
             return data.objects()
-        return data.stored_as(np.dtype(np.int64))
+        return data.whole().stored_as(np.dtype(np.int64))
 
     def numpy(self, data: Integers) -> Array:
         return conversion.to_floats(data, self.format)

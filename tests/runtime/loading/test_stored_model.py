@@ -1,6 +1,5 @@
 """A session keeps its model whole, outside protobuf and apart from the user's files."""
 
-import hashlib
 import mmap
 import os
 import pickle
@@ -20,7 +19,6 @@ from fixtensor.runtime.loading import model_file, stored_model
 from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import read_model
 from fixtensor.runtime.loading.wire import with_raw_data_swapped
-from fixtensor.runtime.sessions import model_of
 from fixtensor.vectors import export, verify
 from support.models import make_model
 from support.mutations import mutated_bytes
@@ -60,7 +58,6 @@ def test_it_serialises_as_protobuf_would(kind, tmp_path):
     model = read_model({"message": layered(), "bytes": whole, "path": path}[kind])
     assert model.outline.ByteSize() < WEIGHTS[0].nbytes
     assert model.serialised() == whole
-    assert model.sha256 == hashlib.sha256(whole).hexdigest()
     assert output_of(ft.Session(model)) == PRODUCT
 
 
@@ -87,16 +84,15 @@ def test_damage_is_judged_as_protobuf_judges_it(monkeypatch):
 def test_a_session_outlives_its_files(fate, is_external, tmp_path):
     (folder := tmp_path / "source").mkdir()
     onnx.save(layered(), folder / "m.onnx", save_as_external_data=is_external, location="m.data")
-    session, digest = ft.Session(folder / "m.onnx"), read_model(folder / "m.onnx").sha256
+    session, whole = ft.Session(folder / "m.onnx"), read_model(folder / "m.onnx").serialised()
     for path in folder.iterdir():
         if fate == "deleted":
             path.unlink()
         else:
             path.write_bytes(bytes(path.stat().st_size if fate == "overwritten" else 0))
     assert output_of(session) == output_of(pickle.loads(pickle.dumps(session))) == PRODUCT
-    assert model_of(session).sha256 == digest
     assert export(session, [{"x": ROW}], tmp_path / "v") == verify(tmp_path / "v") == 1
-    assert hashlib.sha256((tmp_path / "v/model.onnx").read_bytes()).hexdigest() == digest
+    assert (tmp_path / "v/model.onnx").read_bytes() == whole
 
 
 def test_weights_are_read_where_they_lie():
