@@ -67,6 +67,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         block = self.block
         self.position_at_start(self.function.entry_basic_block)
         cell = self.alloca(initial.type)
+        cell.type = POINTER  # older llvmlite cannot parse its own pointer to a pointer
         self.position_at_end(block)
         self.store(initial, cell)
         return cell

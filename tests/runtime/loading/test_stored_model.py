@@ -85,12 +85,14 @@ def test_a_session_outlives_its_files(fate, is_external, tmp_path):
     (folder := tmp_path / "source").mkdir()
     onnx.save(layered(), folder / "m.onnx", save_as_external_data=is_external, location="m.data")
     session, whole = ft.Session(folder / "m.onnx"), read_model(folder / "m.onnx").serialised()
+    root = ft.receipts.run(ft.Session(folder / "m.onnx"), {"x": ROW})[1].root
     for path in folder.iterdir():
         if fate == "deleted":
             path.unlink()
         else:
             path.write_bytes(bytes(path.stat().st_size if fate == "overwritten" else 0))
     assert output_of(session) == output_of(pickle.loads(pickle.dumps(session))) == PRODUCT
+    assert ft.receipts.run(session, {"x": ROW})[1].root == root
     assert export(session, [{"x": ROW}], tmp_path / "v") == verify(tmp_path / "v") == 1
     assert (tmp_path / "v/model.onnx").read_bytes() == whole
 
