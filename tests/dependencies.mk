@@ -6,7 +6,7 @@ LOWEST := build/lowest
 DEPENDENCIES := tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]
 
 test-lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/python -m pytest -q tests/release/test_releases.py
+	$(LOWEST)/bin/python -m pytest -q tests/release/test_releases.py tests/runtime/test_weights.py
 
 $(LOWEST)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(LOWEST)
