@@ -14,7 +14,7 @@ SOFTMAX = recipe(
 
 LOG_SOFTMAX = recipe(
     "LogSoftmax",
-    "Find the peak m and the weights e, as Softmax does.",
+    "As Softmax does, find the peak `m = max(x)` and the weights `e = [exp(x - m)]_p`.",
     "Take the logarithm `l = [log(sum(e))]_p`.",
     "LogSoftmax is `round(x - m - l)`, or minus infinity for an element with no weight. "
     "ReduceLogSumExp is `round(m + l)`, or minus infinity if all its elements are.",
