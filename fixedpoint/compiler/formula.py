@@ -25,12 +25,10 @@ MODULAR = ("add", "sub", "mul", "and", "or", "xor")  # the low words depend only
 class Table:
     """Constant integers that a formula can index. Tables are told apart by identity."""
 
-    def __init__(self, values: Sequence[int] | Array, storage: DType | None = None) -> None:
+    def __init__(self, values: Sequence[int] | Array) -> None:
         entries = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
         self.low, self.high = int(entries.min()), int(entries.max())
-        self.array = to_storage(
-            entries, storage or storage_for(max(-self.low, self.high).bit_length())
-        )
+        self.array = to_storage(entries, storage_for(max(-self.low, self.high).bit_length()))
 
 
 class Instruction(NamedTuple):

@@ -54,7 +54,7 @@ def _values(rng: random.Random, given: Input, constants: list[int], count: int) 
     bits = high.bit_length()
     shifts = [shift for shift in constants if 0 < shift <= bits] or [1]
     edges = [edge for edge in constants if low <= edge <= high] or [high]
-    values = [max(low, 0), high, low, min(1, high), *rng.sample(edges, min(len(edges), count // 8))]
+    values = [0, high, low, 1, *rng.sample(edges, min(len(edges), count // 8))]
     while len(values) < count:
         length = rng.randint(0, bits)
         magnitude = rng.choice(
@@ -67,8 +67,6 @@ def _values(rng: random.Random, given: Input, constants: list[int], count: int) 
                 rng.choice([0, high, 1 << length, rng.choice(edges)]) + rng.randint(-1, 1),
             ]
         )
-        values.append(
-            min(max(rng.choice([-1, 1]) * magnitude if low < 0 else magnitude, low), high)
-        )
+        values.append(rng.choice([-1, 1]) * magnitude if low < 0 else low + magnitude)
     rng.shuffle(values)
-    return values
+    return [min(max(value, low), high) for value in values]

@@ -1,7 +1,8 @@
 """Turns a program's units into the tasks of a tape. A step with no kernel calls back to Python."""
 
+import functools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from fixtensor.fixedpoint.execution.guesses import FEWEST_BITS, WORD_BITS, Guess
 from fixtensor.fixedpoint.execution.interpreter import meaning
 from fixtensor.fixedpoint.execution.units import Line, Lines, Pass, units_of
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.native.exits import FaultError
 from fixtensor.fixedpoint.native.places import Buffer, Held, Place
 from fixtensor.fixedpoint.native.products import planning as products
@@ -35,7 +37,7 @@ class _Entrance(NamedTuple):
 
 class Lowered:
     def __init__(self, program: Program, guesses: Guesses) -> None:
-        constants, units = units_of(program, with_tables=True)
+        constants, units = units_of(program)
         lowering = _Lowering(constants, guesses)
         self._entrances = list(map(lowering.entrance, program.inputs))
         for unit in units:
@@ -121,7 +123,7 @@ class _Lowering:
     def _native(self, step: Step) -> Held | None:
         work, shape = self.work, step.output.shape
         match step.operation:
-            case steps.Gather() | steps.Function():
+            case steps.Gather() | steps.Function(formula=None):
                 return None
             case steps.Contract(window, groups):
                 return self._convolution(step, window, groups) if window else self._product(step)
@@ -129,6 +131,8 @@ class _Lowering:
                 return work.joined(list(map(self.held, step.inputs)), axis, shape)
         x = self.held(step.inputs[0])
         match step.operation:
+            case steps.Function(formula=formula):
+                return work.elementwise(_listed(formula), [x], shape)[0]
             case steps.Reduce("sum" | "min" | "max" as how, Window() as window):
                 parts = window.separated if math.prod(window.kernel) > 9 else [window]
                 if any(math.prod(part.kernel) > MOST_TAPS for part in parts):
@@ -202,6 +206,11 @@ class _Lowering:
         place = Buffer(output.shape, storage).whole
         self.work.tasks.append(PythonTask(compute, [x.place for x in sources], place))
         return Held(place, low, high)
+
+
+@functools.lru_cache(maxsize=64)
+def _listed(formula: Callable[[Ints], Ints]) -> Callable[[Ints], list[Ints]]:
+    return lambda values: [formula(values)]
 
 
 def _held_constant(values: Integers) -> Held:

@@ -24,7 +24,7 @@ class _Task(NamedTuple):
 
 class Schedule:
     def __init__(self, program: Program) -> None:
-        constants, units = units_of(program, with_tables=False)
+        constants, units = units_of(program)
         tasks = list(map(_task, units))
 
         slots = {variable: slot for slot, variable in enumerate(program.inputs)}

@@ -5,7 +5,7 @@ saves trips through memory: every rounding and check is kept.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +16,6 @@ from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.program.steps import (
     Check,
     Elementwise,
-    Function,
     Operand,
     Operation,
     Program,
@@ -32,7 +31,7 @@ _PRODUCT = Elementwise("mul")
 class Line(NamedTuple):
     """A step of a pass. An operand is a number, or an earlier value's position in a 1-tuple."""
 
-    operation: Operation | Callable[..., Any]
+    operation: Operation
     operands: tuple[int | tuple[int], ...]
 
 
@@ -46,8 +45,8 @@ class Lines:
     def __call__(self, *inputs: Ints) -> tuple[Ints, ...]:
         values = list(inputs)
         for operation, operands in self.lines:
-            function: Any = operation if callable(operation) else meaning(operation)
-            values.append(function(*[x if isinstance(x, int) else values[x[0]] for x in operands]))
+            given = [x if isinstance(x, int) else values[x[0]] for x in operands]
+            values.append(meaning(operation)(*given))
         return tuple(values[position] for position in self.outputs)
 
 
@@ -64,19 +63,13 @@ class Units(NamedTuple):
     """In an order that can run."""
 
 
-def units_of(program: Program, *, with_tables: bool) -> Units:
+def units_of(program: Program) -> Units:
     constants: dict[Operand, Integers] = {}
     steps = list(_varying(program.steps, constants))
     uses = Counter([*program.outputs, *(x for step in steps for x in step.inputs)])
     mark_constant(tuple(constants.values()))
-
-    def is_elementwise(step: Step) -> bool:
-        if isinstance(step.operation, Function):
-            return with_tables and step.operation.formula is not None
-        return isinstance(step.operation, Elementwise | Round | Check)
-
-    groups = _in_order(_groups(steps, is_elementwise))
-    return Units(constants, [_pass(x, uses) if is_elementwise(x[0]) else x[0] for x in groups])
+    groups = _in_order(_groups(steps))
+    return Units(constants, [_pass(x, uses) if _is_elementwise(x[0]) else x[0] for x in groups])
 
 
 def _varying(steps: Sequence[Step], known: dict[Operand, Any]) -> Iterator[Step]:
@@ -96,7 +89,11 @@ def _varying(steps: Sequence[Step], known: dict[Operand, Any]) -> Iterator[Step]
             yield step
 
 
-def _groups(steps: Sequence[Step], is_elementwise: Callable[[Step], bool]) -> list[list[Step]]:
+def _is_elementwise(step: Step) -> bool:
+    return isinstance(step.operation, Elementwise | Round | Check)
+
+
+def _groups(steps: Sequence[Step]) -> list[list[Step]]:
     """A step joins the passes that it reads from, of those that come last.
 
     A group's depth exceeds that of all groups it reads from, so none comes to need itself.
@@ -108,8 +105,8 @@ def _groups(steps: Sequence[Step], is_elementwise: Callable[[Step], bool]) -> li
         joinable = [
             x
             for x in sources
-            if is_elementwise(step)
-            and is_elementwise(steps[members[x][0]])
+            if _is_elementwise(step)
+            and _is_elementwise(steps[members[x][0]])
             and len(members[x]) < _LONGEST_PASS
             and getattr(x, "shape", None) == step.output.shape
         ]
@@ -148,7 +145,7 @@ def _pass(steps: list[Step], uses: Counter[Operand]) -> Pass:
     positions = {x: position for position, x in enumerate([*inputs, *(x.output for x in steps)])}
     lines = tuple(
         Line(
-            getattr(operation, "formula", operation),
+            operation,
             tuple([x if isinstance(x, int) else (positions[x],) for x in operands]),
         )
         for operation, operands, _ in steps

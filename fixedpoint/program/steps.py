@@ -89,7 +89,7 @@ class Function:
     evaluate: Callable[..., Integers]
     course: Course | None = None
     formula: Callable[..., Any] | None = None
-    """The same results from a table, for use within a pass."""
+    """The same results from a table, as an elementwise formula."""
 
 
 @dataclass(frozen=True)

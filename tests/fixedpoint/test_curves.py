@@ -6,21 +6,21 @@ import pytest
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.curves import Curve
 
-ROWS = np.arange(5001)
+ROWS = np.arange((1 << 17) + 1)
 
 
 @pytest.mark.parametrize(
-    ("values", "is_compressed"),
+    ("values", "most_bytes"),
     [
-        (np.rint(2**32 * np.exp(-ROWS / 2**16)), True),
-        (np.rint(2**16 * np.tanh((ROWS - 2500) / 300)), True),
-        (ROWS * 0, True),
-        (ROWS % 2 * 127, True),
-        (ROWS % 2 * 128, False),
-        (ROWS * -(2**40), False),
+        (np.rint(2**32 * np.exp(-ROWS / 2**16)), 1.1),
+        (np.rint(2**16 * np.tanh((ROWS - 2**16) / 2**16)), 0.6),
+        (ROWS * 0, 0.3),
+        (ROWS % 3 * 2**12, 2.1),
+        (ROWS % 3 * 2**30, 8),
+        (ROWS * -(2**40), 8),
     ],
 )
-def test_every_entry(engine, values, is_compressed):
+def test_every_entry(engine, values, most_bytes):
     curve = Curve(values.astype(np.int64))
-    assert (curve._shift > 0) == is_compressed
-    assert fused(curve.at)(Integers.of(ROWS)).array.tolist() == values.tolist()
+    assert sum(table.array.nbytes for table in curve.tables) <= most_bytes * len(ROWS)
+    assert np.array_equal(fused(curve.at)(Integers.of(ROWS)).array, values)
