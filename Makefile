@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LAYERS := fixedpoint tensor ops runtime vectors cli
 
-.PHONY: demo test test-tunings test-arm test-circuits lint format bench clean
+.PHONY: demo test test-tunings test-arm test-circuits reference lint format bench clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/digits/demo.py
@@ -20,6 +20,9 @@ test-arm: $(VENV)/installed
 bench: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable ".[bench]"
 	$(BIN)/python benchmarks/run.py
+
+reference: $(VENV)/installed
+	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning docs/reference build/reference
 
 # mypy and import-linter cannot follow the package-dir mapping, so they read an assembled copy.
 lint: $(VENV)/installed

@@ -25,11 +25,22 @@ _OPTIONS = ("dtype", "arithmetic", "fuse")
 
 
 class BackendRep(base.BackendRep):
+    """What `prepare` returns. Its `session` is the model's `Session`."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """`inputs` is a dict, a list in the model's order, or one array."""
+        """Compute the outputs, as arrays that can be taken by position or by name.
+
+        Args:
+            inputs: A dict, a list in the model's order, or one array.
+            **kwargs: Ignored.
+
+        >>> import numpy as np, fixtensor as ft
+        >>> ft.backend.prepare(onnx.load("model.onnx")).run(np.load("samples.npy"))["logits"].shape
+        (20, 10)
+        """
         feeds = _named(inputs, [info.name for info in self.session.get_inputs()])
         values, declared = self.session.run(None, feeds), self.session.get_outputs()
         outputs = base.namedtupledict("Outputs", [info.name for info in declared])
@@ -37,14 +48,32 @@ class BackendRep(base.BackendRep):
 
 
 class Backend(base.Backend):
-    """Each method takes Session's `dtype`, `arithmetic` and `fuse`, and ignores other keywords."""
-
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Whether a device is the CPU.
+
+        Args:
+            device: Its name in ONNX, such as `CPU` or `CUDA:1`.
+
+        >>> import fixtensor as ft
+        >>> ft.backend.supports_device("CUDA")
+        False
+        """
         return device.partition(":")[0] == "CPU"
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """Whether `prepare` would accept a model.
+
+        Args:
+            model: The model.
+            device: As for `prepare`.
+            **kwargs: As for `prepare`.
+
+        >>> import fixtensor as ft
+        >>> ft.backend.is_compatible(onnx.load("model.onnx"))
+        True
+        """
         try:
             cls.prepare(model, device, **kwargs)
         except FixtensorError:
@@ -53,9 +82,38 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
+        """Load a model, to run it many times.
+
+        Args:
+            model: The model.
+            device: It must be `CPU`.
+            **kwargs: A session's `dtype`, `arithmetic` and `fuse`. Others are ignored.
+
+        >>> import fixtensor as ft
+        >>> ft.backend.prepare(onnx.load("model.onnx"), dtype=ft.FP32x32).session.dtype
+        FP32x32
+        """
         if not cls.supports_device(device):
             raise UnsupportedError(f"fixtensor runs on the device 'CPU', not on {device!r}")
         return BackendRep(Session(model, **{key: kwargs[key] for key in _OPTIONS if key in kwargs}))
+
+    @classmethod
+    def run_model(
+        cls, model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any
+    ) -> tuple[Any, ...]:
+        """Load a model and run it once.
+
+        Args:
+            model: The model.
+            inputs: A dict, a list in the model's order, or one array.
+            device: As for `prepare`.
+            **kwargs: As for `prepare`.
+
+        >>> import numpy as np, fixtensor as ft
+        >>> ft.backend.run_model(onnx.load("model.onnx"), np.load("samples.npy"))["logits"].dtype
+        dtype('float32')
+        """
+        return cls.prepare(model, device, **kwargs).run(inputs)
 
     @classmethod
     def run_node(
@@ -66,7 +124,19 @@ class Backend(base.Backend):
         outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
-        """Run one node on arrays, at `opset_version` or else at the newest."""
+        """Run one node on arrays.
+
+        Args:
+            node: The node.
+            inputs: A dict, a list in the node's order, or one array.
+            device: As for `prepare`.
+            outputs_info: The dtype and shape of each output. By default they are inferred.
+            **kwargs: As for `prepare`, and `opset_version`, which is by default the newest.
+
+        >>> import numpy as np, fixtensor as ft
+        >>> ft.backend.run_node(onnx.helper.make_node("Relu", ["x"], ["y"]), np.float32([-1, 2]))[0]
+        array([0., 2.], dtype=float32)
+        """
         named = _named(inputs, [name for name in node.input if name])
         feeds = {name: plain_array(value) for name, value in named.items()}
         graph = helper.make_graph(

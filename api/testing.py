@@ -24,7 +24,15 @@ __all__ = [
 
 
 def assert_identical(actual: AnyTensor | Fixed, expected: AnyTensor | Fixed) -> None:
-    """Require the same element type, shape and bits, and name the first element that differs."""
+    """Require the same element type, shape and bits, and name the first element that differs.
+
+    Args:
+        actual: A tensor or a scalar.
+        expected: Another.
+
+    >>> import fixtensor as ft
+    >>> assert_identical(ft.ones(2) + 1, ft.full(2, 2, ft.FP16x16))
+    """
     a, b = Tensor(actual), Tensor(expected)
     if a.dtype is not b.dtype and str(a.dtype) != str(b.dtype):
         raise AssertionError(f"the dtype is {a.dtype}, not {b.dtype}")
@@ -35,9 +43,16 @@ def assert_identical(actual: AnyTensor | Fixed, expected: AnyTensor | Fixed) -> 
 def assert_close(
     actual: AnyTensor | Fixed, expected: Any, *, rtol: float | None = None, units: float = 1
 ) -> None:
-    """Require |actual - expected| <= rtol * |expected| + `units` in the last place.
+    """Require that `|actual - expected|` is at most `rtol * |expected|` plus some units.
 
-    `expected` is floats or a tensor. `rtol` is by default the format's relative precision.
+    Args:
+        actual: A tensor or a scalar.
+        expected: Floats, or a tensor.
+        rtol: By default the format's relative precision, which is 0.009 for FP16x16.
+        units: The absolute tolerance, in units of the last place.
+
+    >>> import fixtensor as ft
+    >>> assert_close(ft.FP16x16(1) / 3, 1 / 3, rtol=0, units=0.5)
     """
     tensor = Tensor(actual)
     wanted = Tensor(expected).numpy() if isinstance(expected, Tensor | Fixed) else expected
@@ -64,7 +79,17 @@ def _require_none(differs: Any, noun: str, actual: Any, expected: Any) -> None:
 
 
 def formats(*, custom: bool = False) -> st.SearchStrategy[type[Fixed]]:
-    """The built-in formats and, with `custom`, all others too."""
+    """A strategy for formats.
+
+    Args:
+        custom: Whether to draw from all formats, and not only from the built-in ones.
+
+    >>> from hypothesis import given
+    >>> @given(formats(custom=True))
+    ... def test_widths(dtype):
+    ...     assert dtype.frac_bits <= dtype.magnitude_bits
+    >>> test_widths()
+    """
     built_in = st.sampled_from([class_of(fmt) for fmt in BUILT_IN.values()])
     others = st.integers(2, WIDEST).flatmap(
         lambda width: st.builds(fixed_format, st.integers(0, width), st.just(width))
@@ -73,11 +98,33 @@ def formats(*, custom: bool = False) -> st.SearchStrategy[type[Fixed]]:
 
 
 def roundings() -> st.SearchStrategy[Rounding]:
+    """A strategy for the names of roundings.
+
+    >>> import fixtensor as ft
+    >>> from hypothesis import given
+    >>> @given(roundings())
+    ... def test_exact_halves(rounding):
+    ...     with ft.arithmetic(rounding=rounding):
+    ...         assert ft.FP16x16(3) / 2 == 1.5
+    >>> test_exact_halves()
+    """
     return st.sampled_from(ROUNDINGS)
 
 
 def mantissas(dtype: type[Fixed], *, max_value: float | None = None) -> st.SearchStrategy[int]:
-    """Finite mantissas of every width, with many ties, neighbours of zero and range limits."""
+    """A strategy for finite mantissas of every width, with many ties, small ones and range limits.
+
+    Args:
+        dtype: The format.
+        max_value: The largest magnitude, as a real number.
+
+    >>> import fixtensor as ft
+    >>> from hypothesis import given
+    >>> @given(mantissas(ft.FP16x16, max_value=1))
+    ... def test_range(raw):
+    ...     assert abs(raw) <= 65536
+    >>> test_range()
+    """
     fmt = format_of(dtype)
     limit = fmt.largest if max_value is None else min(fmt.largest, int(max_value * fmt.one))
     widths = st.integers(0, limit.bit_length())
@@ -89,6 +136,19 @@ def mantissas(dtype: type[Fixed], *, max_value: float | None = None) -> st.Searc
 
 
 def scalars(dtype: type[Fixed], *, max_value: float | None = None) -> st.SearchStrategy[Fixed]:
+    """A strategy for scalars that have such `mantissas`.
+
+    Args:
+        dtype: The format.
+        max_value: The largest magnitude.
+
+    >>> import fixtensor as ft
+    >>> from hypothesis import given
+    >>> @given(scalars(ft.FP16x16))
+    ... def test_text(x):
+    ...     assert ft.FP16x16(str(x)) == x
+    >>> test_text()
+    """
     return mantissas(dtype, max_value=max_value).map(dtype.from_raw)
 
 
@@ -100,7 +160,20 @@ def tensors(
     *,
     max_value: float | None = None,
 ) -> AnyTensor:
-    """Tensors of `mantissas`; by default of any small shape, 0-d and empty ones included."""
+    """A strategy for tensors that have such `mantissas`.
+
+    Args:
+        dtype: The format.
+        shape: A shape, or a strategy for one. By default any small one, 0-d and empty ones too.
+        max_value: The largest magnitude.
+
+    >>> import fixtensor as ft
+    >>> from hypothesis import given
+    >>> @given(tensors(ft.FP16x16, (2, 3)))
+    ... def test_negation(x):
+    ...     assert_identical(x + -x, ft.zeros((2, 3)))
+    >>> test_negation()
+    """
     if shape is None:
         shape = array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4)
     sizes = shape if isinstance(shape, tuple) else draw(shape)

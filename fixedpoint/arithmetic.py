@@ -12,31 +12,44 @@ BiasPlace = Literal["before", "wide", "after"]
 
 @dataclass(frozen=True, kw_only=True)
 class Arithmetic:
-    """A frozen set of choices. The defaults are the preset `nearest`."""
+    """A frozen set of choices that decide a result's bits. The defaults are the preset `nearest`.
+
+    A rounding is `half_even`, `half_away`, `half_up`, `floor` or `trunc`.
+
+    Args:
+        conversion: How inputs and weights are rounded to the format.
+        rounding: How results are rounded.
+        overflow: Whether a result that does not fit is an `error`, or is to `saturate`.
+        products: Whether products enter a sum `exact`, or each `rounded`.
+        gemm_bias: Gemm's bias enters `before` the sum is rounded, `after` it, or `wide`: before,
+            with twice the fraction bits.
+        conv_bias: The same for Conv.
+        parameters: Whether epsilon, alpha and the like stay `exact`, or are `converted` as
+            weights are.
+        inputs: Whether an input is rounded `direct` to the format, or first to the float type that
+            the model has `declared` for it.
+        recipes: Whose functions and composite operators are used: the `standard` ones, or those of
+            `orion`, `ezkl` or `circomlib-ml`.
+
+    >>> import fixtensor as ft
+    >>> ft.Arithmetic(rounding="floor").preset
+    'floor'
+    """
 
     conversion: Rounding = "half_even"
-    """How inputs and weights are rounded to the format."""
-
     rounding: Rounding = "half_even"
     """How results are rounded."""
 
     overflow: Literal["error", "saturate"] = "error"
-
     products: Literal["exact", "rounded"] = "exact"
-    """Whether each product is rounded before it enters a sum."""
-
     gemm_bias: BiasPlace = "before"
     """Gemm's bias enters `before` the sum is rounded, `after` it, or `wide`: before, at 2f bits."""
 
     conv_bias: BiasPlace = "before"
-    """The same for Conv."""
-
     parameters: Literal["exact", "converted"] = "exact"
     """Whether epsilon, alpha and the like stay exact, or are converted as weights are."""
 
     inputs: Literal["direct", "declared"] = "direct"
-    """Whether an input is first rounded to the float type that the model declares for it."""
-
     recipes: Literal["standard", "orion", "ezkl", "circomlib-ml"] = "standard"
     """Whose functions and composite operators are used."""
 
@@ -48,6 +61,15 @@ class Arithmetic:
                 )
 
     def amended(self, **choices: Any) -> "Arithmetic":
+        """A copy with some choices changed.
+
+        Args:
+            **choices: Any of the class's keywords.
+
+        >>> import fixtensor as ft
+        >>> ft.Arithmetic().amended(overflow="saturate").overflow
+        'saturate'
+        """
         if unknown := sorted(choices.keys() - CHOICES.keys()):
             raise InvalidValueError(
                 f"an arithmetic has no choice {unknown[0]!r}; it has {', '.join(CHOICES)}"
@@ -112,7 +134,18 @@ def resolve_arithmetic(base: str | Arithmetic | None) -> Arithmetic:
 
 
 class arithmetic:  # not a generator: sessions enter one on every run
-    """Compute in a preset, or in the current arithmetic, amended by any keywords."""
+    """A context in which to compute in a preset, or in the current arithmetic, with amendments.
+
+    Args:
+        base: An `Arithmetic`, or the preset `nearest`, `floor`, `ezkl`, `orion`, `jstprove` or
+            `circomlib-ml`. By default, the current arithmetic.
+        **choices: Keywords of `Arithmetic` to change in it.
+
+    >>> import fixtensor as ft
+    >>> with ft.arithmetic("floor", overflow="saturate"):
+    ...     print((ft.FP16x16(2) / 3).raw, ft.FP16x16(60000) * 2)
+    43690 65535.99997
+    """
 
     def __init__(self, base: str | Arithmetic | None = None, /, **choices: str) -> None:
         self._base, self._choices = base, choices

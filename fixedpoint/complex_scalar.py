@@ -19,10 +19,18 @@ from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed, FP64x64
 
 
 class Complex64(NumberMethods):
-    """Two FP64x64. Takes a real and an imaginary part, or one complex number.
+    """Orion's complex number: two FP64x64.
 
     Each part of a sum, product, quotient or reciprocal is rounded once. The other functions round a
     value that is within 2^-96 of the true one.
+
+    Args:
+        real: The real part, or a whole complex number.
+        imag: The imaginary part.
+
+    >>> import fixtensor as ft
+    >>> ft.Complex64(1, 2) * ft.Complex64(3 - 1j)
+    Complex64('5.0', '5.0')
     """
 
     __slots__ = ("_imag", "_real")
@@ -35,22 +43,53 @@ class Complex64(NumberMethods):
 
     @classmethod
     def from_raw(cls, real: int, imag: int) -> Self:
-        """The number with these signed mantissas."""
+        """The number with these signed mantissas.
+
+        Args:
+            real: The real part times 2^64.
+            imag: The imaginary part times 2^64.
+
+        >>> import fixtensor as ft
+        >>> ft.Complex64.from_raw(2**64, -(2**63))
+        Complex64('1.0', '-0.5')
+        """
         number = object.__new__(cls)
         number._real, number._imag = FP64x64.from_raw(real), FP64x64.from_raw(imag)
         return number
 
     @classmethod
     def from_polar(cls, mag: Any, arg: Any) -> Self:
+        """The number with this magnitude and angle.
+
+        Args:
+            mag: The magnitude.
+            arg: The angle in radians.
+
+        >>> import fixtensor as ft
+        >>> print(ft.Complex64.from_polar(2, 1))
+        (1.08060461173627943483+1.68294196961579301333j)
+        """
         value = from_polar(Exact.of(exact_number(mag)), Exact.of(exact_number(arg)))
         return cls._from_parts(complex_elementwise.rounded_recipe(value, current_arithmetic()))
 
     @classmethod
     def zero(cls) -> Self:
+        """0, by Orion's name for it.
+
+        >>> import fixtensor as ft
+        >>> ft.Complex64.zero()
+        Complex64('0.0', '0.0')
+        """
         return cls(0)
 
     @classmethod
     def one(cls) -> Self:
+        """1, by Orion's name for it.
+
+        >>> import fixtensor as ft
+        >>> ft.Complex64.one()
+        Complex64('1.0', '0.0')
+        """
         return cls(1)
 
     @classmethod
@@ -67,30 +106,54 @@ class Complex64(NumberMethods):
 
     @property
     def real(self) -> FP64x64:
+        """The real part."""
         return self._real
 
     @property
     def imag(self) -> FP64x64:
+        """The imaginary part."""
         return self._imag
 
     img = imag  # Orion's name
 
     def mag(self) -> FP64x64:
-        """The magnitude, rounded once."""
+        """The magnitude, rounded once.
+
+        >>> import fixtensor as ft
+        >>> ft.Complex64(3, 4).mag()
+        FP64x64('5.0')
+        """
         return self._unary("abs").real
 
     __abs__ = abs = mag  # type: ignore[assignment]
 
     def arg(self) -> FP64x64:
-        """The angle in (-pi, pi], rounded once. Zero has none."""
+        """The angle in (-pi, pi], rounded once. Zero has none.
+
+        >>> import fixtensor as ft
+        >>> print(ft.Complex64(-1).arg())
+        3.14159265358979323846
+        """
         return FP64x64.from_raw(
             complex_elementwise.argument(self._parts(), current_arithmetic()).item()
         )
 
     def to_polar(self) -> tuple[FP64x64, FP64x64]:
+        """The magnitude and the angle.
+
+        >>> import fixtensor as ft
+        >>> print(*ft.Complex64(0, 2).to_polar())
+        2.0 1.57079632679489661926
+        """
         return self.mag(), self.arg()
 
     def conjugate(self) -> Self:
+        """The number with its imaginary part negated.
+
+        >>> import fixtensor as ft
+        >>> ft.Complex64(1, 2).conjugate()
+        Complex64('1.0', '-2.0')
+        """
         return self._unary("conjugate")
 
     def _unary(self, name: str) -> Self:

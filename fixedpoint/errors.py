@@ -8,14 +8,32 @@ from contextlib import contextmanager
 
 
 class FixtensorError(Exception):
-    """The base of all fixtensor errors."""
+    """The base of all fixtensor errors. Each also derives from the builtin error that fits.
+
+    >>> import fixtensor as ft
+    >>> try:
+    ...     ft.FP8x23(600)
+    ... except ft.FixtensorError as error:
+    ...     isinstance(error, OverflowError)
+    True
+    """
 
     # Set where a catch-all made this error of one that no check foresaw, and so perhaps of a bug
     # of ours. Users get it like any other; the fault tests fail on it.
     _is_unforeseen = False
 
     def locate(self, place: str) -> None:
-        """Put the place where the error arose in front of its message."""
+        """Put the place where the error arose in front of its message.
+
+        Args:
+            place: Such as a node or a row.
+
+        >>> import fixtensor as ft
+        >>> error = ft.FixtensorError("division by zero")
+        >>> error.locate("row 7")
+        >>> print(error)
+        row 7: division by zero
+        """
         self.args = (f"{place}: {self}",)
 
 
@@ -63,7 +81,13 @@ class FileError(FixtensorError, OSError):
 
 
 class FixtensorWarning(UserWarning):
-    """The result is well defined, but may not be what was meant."""
+    """The result is well defined, but may not be what was meant.
+
+    >>> import fixtensor as ft
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=ft.FixtensorWarning):
+    ...     session = ft.Session("model.onnx")  # would raise if rounding spoiled a weight
+    """
 
 
 @contextmanager

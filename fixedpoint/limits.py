@@ -33,7 +33,17 @@ current_limits = _current.get
 
 @contextmanager
 def limits(**changes: int) -> Iterator[Limits]:
-    """Change any of the fields of `Limits` within the block."""
+    """A context with other limits on size and work. Put both loading and running inside it.
+
+    Args:
+        **changes: The most `elements` in a tensor, `iterations` of a loop, `nesting` of subgraphs,
+            `constraints` of a circuit, or `table_rows` of a function in one.
+
+    >>> import fixtensor as ft
+    >>> with ft.limits(iterations=10**7) as chosen:
+    ...     chosen.iterations, chosen.elements
+    (10000000, 1073741824)
+    """
     known = asdict(current_limits())
     for name, value in changes.items():
         if name not in known or not isinstance(value, int) or value < 1:

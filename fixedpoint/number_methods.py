@@ -7,11 +7,15 @@ from typing import Any, Self, TypeVar
 _Number = TypeVar("_Number", bound="NumberMethods")
 
 
-def _function(name: str, summary: str) -> Callable[[_Number], _Number]:
+def _function(name: str, summary: str, x: float, y: float) -> Callable[[_Number], _Number]:
+    """A method whose docstring has the example that it takes x to y."""
+
     def method(self: _Number) -> _Number:
         return self._unary(name)
 
-    method.__doc__ = summary
+    method.__doc__ = (
+        f"{summary}\n\n>>> import fixtensor as ft\n>>> print(ft.FP16x16({x}).{name}())\n{y}"
+    )
     return method
 
 
@@ -59,42 +63,52 @@ class NumberMethods:
     __rmod__ = _operator("mod", is_reflected=True)
     __pow__ = _operator("pow")
     __rpow__ = _operator("pow", is_reflected=True)
-    __neg__ = _function("neg", "-x.")
-    abs = __abs__ = _function("abs", "The magnitude.")
+    abs = __abs__ = _function("abs", "The magnitude.", -1.5, 1.5)
+
+    def __neg__(self) -> Self:
+        return self._unary("neg")
 
     def __pos__(self) -> Self:
         return self
 
     def pow(self, exponent: Any) -> Self:
-        """This value to a power."""
+        """This value to a power, as `**` gives it.
+
+        Args:
+            exponent: A number, or a value of the same type.
+
+        >>> import fixtensor as ft
+        >>> print(ft.FP16x16(2).pow(1.5))
+        2.82843
+        """
         return self.__pow__(exponent)
 
-    floor = _function("floor", "The largest whole number that is not larger.")
-    ceil = _function("ceil", "The smallest whole number that is not smaller.")
-    round = _function("round", "The nearest whole number; ties go to the even one.")
-    sign = _function("sign", "-1, 0 or 1.")
-    reciprocal = _function("reciprocal", "1 / x.")
-    sqrt = _function("sqrt", "The square root.")
-    exp = _function("exp", "e^x.")
-    exp2 = _function("exp2", "2^x.")
-    expm1 = _function("expm1", "e^x - 1.")
-    log = _function("log", "The natural logarithm.")
-    log2 = _function("log2", "The logarithm to base 2.")
-    log10 = _function("log10", "The logarithm to base 10.")
-    log1p = _function("log1p", "log(1 + x).")
-    sin = _function("sin", "The sine of an angle in radians.")
-    cos = _function("cos", "The cosine of an angle in radians.")
-    tan = _function("tan", "The tangent of an angle in radians.")
-    asin = _function("asin", "The inverse sine, in radians.")
-    acos = _function("acos", "The inverse cosine, in radians.")
-    atan = _function("atan", "The inverse tangent, in radians.")
-    sinh = _function("sinh", "The hyperbolic sine.")
-    cosh = _function("cosh", "The hyperbolic cosine.")
-    tanh = _function("tanh", "The hyperbolic tangent.")
-    asinh = _function("asinh", "The inverse hyperbolic sine.")
-    acosh = _function("acosh", "The inverse hyperbolic cosine.")
-    atanh = _function("atanh", "The inverse hyperbolic tangent.")
-    erf = _function("erf", "The error function.")
-    sigmoid = _function("sigmoid", "1 / (1 + e^-x).")
-    softplus = _function("softplus", "log(1 + e^x).")
-    gelu = _function("gelu", "x (1 + erf(x / sqrt 2)) / 2.")
+    floor = _function("floor", "The largest whole number that is not larger.", -1.5, -2.0)
+    ceil = _function("ceil", "The smallest whole number that is not smaller.", -1.5, -1.0)
+    round = _function("round", "The nearest whole number; ties go to the even one.", 2.5, 2.0)
+    sign = _function("sign", "-1, 0 or 1.", -1.5, -1.0)
+    reciprocal = _function("reciprocal", "1 / x.", 3, 0.33333)
+    sqrt = _function("sqrt", "The square root.", 2, 1.41422)
+    exp = _function("exp", "e^x.", 1, 2.71828)
+    exp2 = _function("exp2", "2^x.", 0.5, 1.41422)
+    expm1 = _function("expm1", "e^x - 1.", 0.5, 0.64873)
+    log = _function("log", "The natural logarithm.", 2, 0.69315)
+    log2 = _function("log2", "The logarithm to base 2.", 10, 3.32193)
+    log10 = _function("log10", "The logarithm to base 10.", 2, 0.30103)
+    log1p = _function("log1p", "log(1 + x).", 0.5, 0.40547)
+    sin = _function("sin", "The sine of an angle in radians.", 0.5, 0.47943)
+    cos = _function("cos", "The cosine of an angle in radians.", 0.5, 0.87758)
+    tan = _function("tan", "The tangent of an angle in radians.", 0.5, 0.5463)
+    asin = _function("asin", "The inverse sine, in radians.", 0.5, 0.5236)
+    acos = _function("acos", "The inverse cosine, in radians.", 0.5, 1.0472)
+    atan = _function("atan", "The inverse tangent, in radians.", 1, 0.7854)
+    sinh = _function("sinh", "The hyperbolic sine.", 0.5, 0.5211)
+    cosh = _function("cosh", "The hyperbolic cosine.", 0.5, 1.12762)
+    tanh = _function("tanh", "The hyperbolic tangent.", 0.5, 0.46211)
+    asinh = _function("asinh", "The inverse hyperbolic sine.", 0.5, 0.48122)
+    acosh = _function("acosh", "The inverse hyperbolic cosine.", 2, 1.31696)
+    atanh = _function("atanh", "The inverse hyperbolic tangent.", 0.5, 0.5493)
+    erf = _function("erf", "The error function.", 0.5, 0.5205)
+    sigmoid = _function("sigmoid", "1 / (1 + e^-x).", 0.5, 0.62245)
+    softplus = _function("softplus", "log(1 + e^x).", 0.5, 0.97408)
+    gelu = _function("gelu", "x (1 + erf(x / sqrt 2)) / 2.", 0.5, 0.34573)

@@ -69,7 +69,22 @@ def _comparison(relation: str) -> Callable[[Fixed, Any], bool]:
 
 
 class Fixed(NumberMethods, metaclass=_FixedType):
-    """The base of all formats. Takes an int, float, decimal string, Fraction or Decimal."""
+    """The base of all formats. A format is a class, whose instances behave like Python's numbers.
+
+    Args:
+        value: An int, float, decimal string, Fraction or Decimal. It is rounded once.
+
+    Attributes:
+        frac_bits: The format's fraction bits.
+        magnitude_bits: The bits of its magnitude, which include those.
+
+    Each format has the constants `ZERO`, `HALF`, `ONE`, `MAX`, `INF` and `NAN`.
+
+    >>> import fixtensor as ft
+    >>> x = ft.FP16x16("0.1")
+    >>> isinstance(x, ft.Fixed), x.raw, x * 3
+    (True, 6554, FP16x16('0.300018310546875'))
+    """
 
     __slots__ = ("_raw",)
     __array_ufunc__ = None
@@ -96,7 +111,15 @@ class Fixed(NumberMethods, metaclass=_FixedType):
 
     @classmethod
     def from_raw(cls, raw: int) -> Self:
-        """The number with this signed mantissa: raw / 2^frac_bits."""
+        """The number with this signed mantissa.
+
+        Args:
+            raw: The value times 2^frac_bits.
+
+        >>> import fixtensor as ft
+        >>> ft.FP16x16.from_raw(-98304)
+        FP16x16('-1.5')
+        """
         return cls._from_array(checked_raw(raw, format_of(cls)))
 
     @classmethod
@@ -127,17 +150,46 @@ class Fixed(NumberMethods, metaclass=_FixedType):
         return self._raw < 0
 
     def is_nan(self) -> bool:
+        """Whether this is the missing value.
+
+        >>> import fixtensor as ft
+        >>> ft.FP16x16("nan").is_nan()
+        True
+        """
         return self._raw == self._format.nan
 
     def is_inf(self) -> bool:
+        """Whether this is plus or minus infinity.
+
+        >>> import fixtensor as ft
+        >>> ft.FP16x16.INF.is_inf(), ft.FP16x16.MAX.is_inf()
+        (True, False)
+        """
         return self.mag == self._format.infinity
 
     def identical(self, other: object) -> bool:
-        """Whether the format and the bits are the same."""
+        """Whether the format and the bits are the same.
+
+        Args:
+            other: Any object.
+
+        >>> import fixtensor as ft
+        >>> ft.FP16x16(1) == ft.FP8x23(1), ft.FP16x16(1).identical(ft.FP8x23(1))
+        (True, False)
+        """
         return isinstance(other, Fixed) and (self._format, self._raw) == (other._format, other._raw)
 
     def relative_eq(self, other: Any, precision: Any = None) -> bool:
-        """Orion's test: |self - other| / |self| is at most the format's precision, or this one."""
+        """Orion's test, that `|self - other| / |self|` is at most a precision.
+
+        Args:
+            other: A number.
+            precision: By default the format's, which is 0.009 for FP16x16.
+
+        >>> import fixtensor as ft
+        >>> ft.FP16x16(100).relative_eq(100.5), ft.FP16x16(100).relative_eq(100.5, 0.001)
+        (True, False)
+        """
         if not isinstance(other, Fixed):
             other = type(self)(other)
         operands = Integers.of(self._raw), self._mantissas_of(other)
@@ -190,6 +242,12 @@ class Fixed(NumberMethods, metaclass=_FixedType):
         return 0 if self.is_nan() else hash(exact_number(self))
 
     def as_integer_ratio(self) -> tuple[int, int]:
+        """The exact value as a numerator and a denominator, in lowest terms.
+
+        >>> import fixtensor as ft
+        >>> ft.FP16x16(-1.25).as_integer_ratio()
+        (-5, 4)
+        """
         if self.is_nan() or self.is_inf():
             self._refuse_special()
         return Fraction(self._raw, self._format.one).as_integer_ratio()
@@ -237,43 +295,100 @@ class Fixed(NumberMethods, metaclass=_FixedType):
 
 
 class FP8x23(Fixed, fmt=BUILT_IN["FP8x23"]):
-    """23 fraction bits in 32: values below 512."""
+    """23 fraction bits in 32: values below 512.
+
+    Args:
+        value: As for `Fixed`.
+
+    >>> import fixtensor as ft
+    >>> ft.FP8x23(1).raw
+    8388608
+    """
 
     __slots__ = ()
 
 
 class FP16x16(Fixed, fmt=BUILT_IN["FP16x16"]):
-    """16 fraction bits in 32: values below 65536."""
+    """16 fraction bits in 32: values below 65536.
+
+    Args:
+        value: As for `Fixed`.
+
+    >>> import fixtensor as ft
+    >>> ft.FP16x16(1).raw
+    65536
+    """
 
     __slots__ = ()
 
 
 class FP32x32(Fixed, fmt=BUILT_IN["FP32x32"]):
-    """32 fraction bits in 64: values below 2^32."""
+    """32 fraction bits in 64: values below 2^32.
+
+    Args:
+        value: As for `Fixed`.
+
+    >>> import fixtensor as ft
+    >>> ft.FP32x32(1).raw
+    4294967296
+    """
 
     __slots__ = ()
 
 
 class FP8x23W(Fixed, fmt=BUILT_IN["FP8x23W"]):
-    """23 fraction bits in 64: values below 2^41."""
+    """23 fraction bits in 64: values below 2^41.
+
+    Args:
+        value: As for `Fixed`.
+
+    >>> import fixtensor as ft
+    >>> ft.FP8x23W(1).raw
+    8388608
+    """
 
     __slots__ = ()
 
 
 class FP16x16W(Fixed, fmt=BUILT_IN["FP16x16W"]):
-    """16 fraction bits in 64: values below 2^48."""
+    """16 fraction bits in 64: values below 2^48.
+
+    Args:
+        value: As for `Fixed`.
+
+    >>> import fixtensor as ft
+    >>> ft.FP16x16W(1).raw
+    65536
+    """
 
     __slots__ = ()
 
 
 class FP64x64(Fixed, fmt=BUILT_IN["FP64x64"]):
-    """64 fraction bits in 128: values below 2^64."""
+    """64 fraction bits in 128: values below 2^64.
+
+    Args:
+        value: As for `Fixed`.
+
+    >>> import fixtensor as ft
+    >>> ft.FP64x64(1).raw
+    18446744073709551616
+    """
 
     __slots__ = ()
 
 
 def fixed_format(frac_bits: int, magnitude_bits: int) -> type[Fixed]:
-    """The class of numbers with `frac_bits` fraction bits in a magnitude of `magnitude_bits`."""
+    """The class of a custom format. Its name is such as `f12w30`.
+
+    Args:
+        frac_bits: The fraction bits, from 0 to `magnitude_bits`.
+        magnitude_bits: All bits but the sign, from 2 to 128.
+
+    >>> import fixtensor as ft
+    >>> ft.fixed_format(4, 12)(0.3)
+    fixed_format(4, 12)('0.3125')
+    """
     return class_of(Format(frac_bits, magnitude_bits))
 
 

@@ -25,10 +25,19 @@ from fixtensor.runtime.trace import Trace, traced_run
 
 
 class Session:
-    """Runs an ONNX model, given as a path, bytes or a ModelProto, in one format and arithmetic.
+    """Runs an ONNX model in one format and arithmetic. Threads may share a session, and it pickles.
 
-    The arithmetic is by default the current one, and is fixed from here on. Threads may share a
-    session. `fuse` is True for all patterns, or names some.
+    Args:
+        model: A path, bytes or a ModelProto.
+        dtype: The format that stands for all of the model's float types, or its name.
+        arithmetic: An `Arithmetic` or a preset's name. By default, the current one. It is fixed
+            from here on.
+        fuse: True to run every known pattern of nodes as one operator, or the names of some.
+
+    >>> import fixtensor as ft
+    >>> session = ft.Session("model.onnx", ft.FP32x32, "floor")
+    >>> session.dtype, session.arithmetic.rounding
+    (FP32x32, 'floor')
     """
 
     def __init__(
@@ -51,10 +60,12 @@ class Session:
 
     @property
     def dtype(self) -> type[Fixed]:
+        """The format."""
         return self._dtype
 
     @property
     def arithmetic(self) -> Arithmetic:
+        """The choices that decide the bits."""
         return self._arithmetic
 
     @property
@@ -75,15 +86,35 @@ class Session:
         return self._patterns
 
     def get_inputs(self) -> list[ValueInfo]:
+        """The name, type and shape of each value that must be fed.
+
+        >>> import fixtensor as ft
+        >>> ft.Session("model.onnx").get_inputs()
+        [ValueInfo(name='image', type='tensor(float)', shape=['N', 1, 8, 8])]
+        """
         return list(self._plan.inputs)
 
     def get_outputs(self) -> list[ValueInfo]:
+        """The name, type and shape of each output, in order.
+
+        >>> import fixtensor as ft
+        >>> ft.Session("model.onnx").get_outputs()
+        [ValueInfo(name='logits', type='tensor(float)', shape=['N', 10])]
+        """
         return list(self._plan.outputs)
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Value]:
-        """Compute the named values, or all outputs. A sequence comes as a list, a map as a dict.
+        """Compute a list of values. A sequence comes as a list, and a map as a dict.
 
-        A name may be that of any node's result, and asking for one changes no bit.
+        Args:
+            output_names: None for all outputs. A name may be that of any node's result, and asking
+                for one changes no bit.
+            input_feed: For each input's name an array, nested lists or a Tensor.
+
+        >>> import numpy as np, fixtensor as ft
+        >>> (logits,) = ft.Session("model.onnx").run(None, {"image": np.load("samples.npy")})
+        >>> logits[0, :3]
+        Tensor([3.56439, -2.82442, -1.35443], FP16x16)
         """
         if isinstance(output_names, str):
             raise InvalidTypeError(f"give the outputs' names as a list: [{output_names!r}]")
@@ -121,17 +152,47 @@ class Session:
         batch_size: int | None = None,
         executor: Executor | None = None,
     ) -> Iterator[list[Value]]:
-        """Yield all outputs for each batch, in order: of one feed cut by rows, or of many feeds."""
+        """Yield all outputs for each batch, in order.
+
+        Args:
+            input_feed: One feed, which is cut by rows, or an iterable of feeds.
+            batch_size: The rows in a batch. By default, a feed is cut only if its rows are proved
+                independent, so that about a million elements are in the largest tensor.
+            executor: Any `concurrent.futures` executor on which to run the batches.
+
+        >>> import numpy as np, fixtensor as ft
+        >>> feed = {"image": np.load("samples.npy")}
+        >>> [len(logits) for logits, in ft.Session("model.onnx").run_batches(feed, batch_size=8)]
+        [8, 8, 4]
+        """
         return run_batches(self, input_feed, batch_size=batch_size, executor=executor)
 
     def trace(self, input_feed: Mapping[str, Any]) -> Trace:
-        """Run, and keep every node's inputs, outputs and hints."""
+        """Run, and keep every node's inputs, outputs and hints.
+
+        Args:
+            input_feed: As for `run`.
+
+        >>> import numpy as np, fixtensor as ft
+        >>> first = ft.Session("model.onnx").trace({"image": np.load("samples.npy")}).nodes[0]
+        >>> first.op_type, first.hints[0].kind, first.accumulator_bits
+        ('Conv', 'division', 35)
+        """
         with using(self._arithmetic):
             inputs = self._converted(input_feed)
             return traced_run(self._plan, inputs)
 
     def explain(self, input_feed: Mapping[str, Any]) -> str:
-        """Run, and return the integer program that the run went through, as text for people."""
+        """Run, and return the integer program that the run went through, as text for people.
+
+        Args:
+            input_feed: As for `run`.
+
+        >>> import numpy as np, fixtensor as ft
+        >>> text = ft.Session("model.onnx").explain({"image": np.load("samples.npy")})
+        >>> "round(" in text
+        True
+        """
         with using(self._arithmetic):
             inputs = self._converted(input_feed)
             return "\n".join(map(str, self._plan.stages(inputs)))

@@ -38,6 +38,8 @@ class NodeTrace:
 
 @dataclass(frozen=True, eq=False)
 class Trace:
+    """What `Session.trace` returns: the inputs and outputs by name, and the nodes in order."""
+
     inputs: Mapping[str, Value]
     outputs: Mapping[str, Value]
     nodes: tuple[NodeTrace, ...]

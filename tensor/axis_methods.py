@@ -33,10 +33,12 @@ class AxisMethods:
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return self._data.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     def _with(self, data: Data) -> Self:
@@ -64,12 +66,30 @@ class AxisMethods:
     # Sums and products
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any]:
-        """The exact sum. Truth values are counted."""
+        """The exact sum. Truth values are counted.
+
+        Args:
+            axis: The axis or axes to reduce. By default, all.
+            keepdims: Whether those axes stay, with size 1.
+
+        >>> import fixtensor as ft
+        >>> ft.Tensor([60000, 60000, -60000], ft.FP16x16).sum()
+        Tensor(60000.0, FP16x16)
+        """
         total: Tensor[Any] = self._counted()._total(normalized_axes(axis, self.ndim), keepdims, 1)
         return total
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Self:
-        """The exact mean, rounded once; the sum need not fit."""
+        """The exact mean, rounded once; the sum need not fit.
+
+        Args:
+            axis: The axis or axes to reduce. By default, all.
+            keepdims: Whether those axes stay, with size 1.
+
+        >>> import fixtensor as ft
+        >>> ft.Tensor([[50000, 1], [60000, 2]], ft.FP16x16).mean(0)
+        Tensor([55000.0, 1.5], FP16x16)
+        """
         axes = normalized_axes(axis, self.ndim)
         return self._total(axes, keepdims, math.prod(self.shape[i] for i in axes))
 
@@ -159,9 +179,29 @@ class AxisMethods:
     # Order
 
     def min(self, axis: Axes = None, keepdims: bool = False) -> Self:
+        """The smallest value.
+
+        Args:
+            axis: The axis or axes to reduce. By default, all.
+            keepdims: Whether those axes stay, with size 1.
+
+        >>> import fixtensor as ft
+        >>> ft.Tensor([[1, 5], [3, 2]], ft.FP16x16).min(1)
+        Tensor([1.0, 2.0], FP16x16)
+        """
         return self._extreme("min", axis, keepdims)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Self:
+        """The largest value.
+
+        Args:
+            axis: The axis or axes to reduce. By default, all.
+            keepdims: Whether those axes stay, with size 1.
+
+        >>> import fixtensor as ft
+        >>> ft.Tensor([[1, 5], [3, 2]], ft.FP16x16).max(1)
+        Tensor([5.0, 3.0], FP16x16)
+        """
         return self._extreme("max", axis, keepdims)
 
     def _extreme(self, which: Extreme, axis: Axes, keepdims: bool) -> Self:
@@ -169,11 +209,29 @@ class AxisMethods:
         return self._with(self._element.extreme(which, self._data, axes, keepdims))
 
     def argmin(self, axis: int | None = None, keepdims: bool = False) -> Tensor[int]:
-        """The index of the first minimum; with no axis, in the flattened tensor."""
+        """The index of the first minimum.
+
+        Args:
+            axis: The axis to search along. By default, the flattened tensor.
+            keepdims: Whether that axis stays, with size 1.
+
+        >>> import fixtensor as ft
+        >>> ft.Tensor([[1, 5], [3, 2]], ft.FP16x16).argmin(1)
+        Tensor([0, 1], int64)
+        """
         return self._position_of("min", axis, keepdims)
 
     def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor[int]:
-        """The index of the first maximum; with no axis, in the flattened tensor."""
+        """The index of the first maximum.
+
+        Args:
+            axis: The axis to search along. By default, the flattened tensor.
+            keepdims: Whether that axis stays, with size 1.
+
+        >>> import fixtensor as ft
+        >>> ft.Tensor([[1, 5], [3, 2]], ft.FP16x16).argmax(1)
+        Tensor([1, 0], int64)
+        """
         return self._position_of("max", axis, keepdims)
 
     def _position_of(self, which: Extreme, axis: int | None, keepdims: bool) -> Tensor[int]:

@@ -44,8 +44,15 @@ def _bitwise(name: str) -> Callable[[Tensor[E], Any], Tensor[E]]:
 class Tensor(NumberMethods, AxisMethods, Generic[E]):
     """An immutable array of one element type, with NumPy's broadcasting and indexing.
 
-    `values` is a number, nested lists, an array or a tensor, and is copied. `dtype` may be left out
-    unless the values are floats.
+    Args:
+        values: A number, nested lists, an array or a tensor. It is copied, and rounded once.
+        dtype: A format, an integer type, bool, str or `Complex64`. It may be left out unless the
+            values are floats.
+
+    >>> import fixtensor as ft
+    >>> t = ft.Tensor([[1.5, -0.25]], ft.FP16x16)
+    >>> t @ t.T + 1
+    Tensor([[3.3125]], FP16x16)
     """
 
     __slots__ = ()
@@ -65,7 +72,16 @@ class Tensor(NumberMethods, AxisMethods, Generic[E]):
 
     @staticmethod
     def from_raw(raw: Any, dtype: Any) -> AnyTensor:
-        """The tensor with these signed mantissas."""
+        """The tensor with these signed mantissas.
+
+        Args:
+            raw: Integers, in an array or in nested lists.
+            dtype: Their format.
+
+        >>> import fixtensor as ft
+        >>> ft.Tensor.from_raw([98304, -16384], ft.FP16x16)
+        Tensor([1.5, -0.25], FP16x16)
+        """
         element = element_of(dtype)
         return wrap(element, element.from_raw(raw))
 
@@ -76,6 +92,7 @@ class Tensor(NumberMethods, AxisMethods, Generic[E]):
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
@@ -86,15 +103,30 @@ class Tensor(NumberMethods, AxisMethods, Generic[E]):
         return array
 
     def numpy(self) -> Array:
-        """A new array: the nearest float64s for fixed point, else the values themselves."""
+        """A new array: the nearest float64s for fixed point, else the values themselves.
+
+        >>> import fixtensor as ft
+        >>> ft.Tensor([0.1, 2], ft.FP16x16).numpy().tolist()
+        [0.100006103515625, 2.0]
+        """
         return self._element.numpy(self._data)
 
     def tolist(self) -> Any:
-        """Nested lists of exact scalars."""
+        """Nested lists of exact scalars.
+
+        >>> import fixtensor as ft
+        >>> ft.Tensor([0.1, 2], ft.FP16x16).tolist()
+        [FP16x16('0.100006103515625'), FP16x16('2.0')]
+        """
         return self._element.scalars(self._data).tolist()
 
     def item(self) -> E:
-        """The only element, as a scalar."""
+        """The only element, as a scalar.
+
+        >>> import fixtensor as ft
+        >>> ft.Tensor([1.5, 2], ft.FP16x16).sum().item()
+        FP16x16('3.5')
+        """
         if self.size != 1:
             raise InvalidValueError(f"a tensor of shape {self.shape} is not one value; index it")
         scalar: E = self._element.scalars(self._data).item()
@@ -105,7 +137,15 @@ class Tensor(NumberMethods, AxisMethods, Generic[E]):
     @overload
     def astype(self, dtype: Any) -> AnyTensor: ...
     def astype(self, dtype: Any) -> AnyTensor:
-        """Convert the values. To a format they round, to integers they truncate."""
+        """Convert the values. To a format they round, and to integers they truncate.
+
+        Args:
+            dtype: The new element type.
+
+        >>> import fixtensor as ft
+        >>> ft.Tensor([1.75, -1.75], ft.FP16x16).astype("int32")
+        Tensor([1, -1], int32)
+        """
         if (element := element_of(dtype)) is self._element:
             return self
         return wrap(element, element.cast(self._element, self._data, current_arithmetic()))
@@ -137,15 +177,34 @@ class Tensor(NumberMethods, AxisMethods, Generic[E]):
         return self._checked(self._element.indexed, self._data, _plain_index(index))
 
     def reshape(self, *shape: int | Sequence[int]) -> Self:
+        """The same elements, in row-major order, in another shape.
+
+        Args:
+            *shape: The sizes, one by one or as a sequence. One may be -1, for whatever is left.
+
+        >>> import fixtensor as ft
+        >>> ft.zeros(6).reshape(2, -1).shape
+        (2, 3)
+        """
         sizes = _listed(shape)
         return self._moved(Reshape(self.shape if sizes is None else sizes))
 
     def transpose(self, *axes: int | Sequence[int]) -> Self:
+        """Reorder the axes.
+
+        Args:
+            *axes: The new order, one by one or as a sequence. By default, the reverse.
+
+        >>> import fixtensor as ft
+        >>> ft.zeros((2, 3, 4)).transpose(2, 0, 1).shape
+        (4, 2, 3)
+        """
         order = _listed(axes or (None,))
         return self._moved(Transpose(tuple(range(self.ndim))[::-1] if order is None else order))
 
     @property
     def T(self) -> Self:
+        """The tensor with its axes reversed."""
         return self.transpose()
 
     def flatten(self) -> Self:
@@ -218,19 +277,48 @@ class Tensor(NumberMethods, AxisMethods, Generic[E]):
         return (self[row] for row in range(len(self)))
 
     def at(self, index: Sequence[int]) -> Any:
-        """The element with one index for each axis, as a scalar."""
+        """One element, as a scalar.
+
+        Args:
+            index: Its position on each axis.
+
+        >>> import fixtensor as ft
+        >>> ft.Tensor([[1, 2], [3, 4]], ft.FP16x16).at([1, 0])
+        FP16x16('3.0')
+        """
         return self[self.unravel_index(self.ravel_index(index))].item()
 
     def stride(self) -> Shape:
-        """How many elements lie between neighbours along each axis, in row-major order."""
+        """How many elements lie between neighbours along each axis, in row-major order.
+
+        >>> import fixtensor as ft
+        >>> ft.zeros((2, 3, 4)).stride()
+        (12, 4, 1)
+        """
         return indices.strides(self.shape)
 
     def ravel_index(self, index: Sequence[int]) -> int:
-        """The row-major position of an element."""
+        """The row-major position of an element.
+
+        Args:
+            index: Its position on each axis.
+
+        >>> import fixtensor as ft
+        >>> ft.zeros((2, 3)).ravel_index([1, 2])
+        5
+        """
         return indices.ravel(index, self.shape)
 
     def unravel_index(self, position: int) -> Shape:
-        """The index of the element at a row-major position."""
+        """The position on each axis of an element.
+
+        Args:
+            position: Its row-major position.
+
+        >>> import fixtensor as ft
+        >>> ft.zeros((2, 3)).unravel_index(5)
+        (1, 2)
+        """
         return indices.unravel(position, self.shape)
 
     # Elementwise work
@@ -307,13 +395,33 @@ class Tensor(NumberMethods, AxisMethods, Generic[E]):
     # Whole tensors
 
     def all(self) -> bool:
+        """Whether no element is zero or false.
+
+        >>> import fixtensor as ft
+        >>> (ft.Tensor([1, -2], ft.FP16x16) > 0).all()
+        False
+        """
         return bool(self.astype(BOOL).raw.all())
 
     def any(self) -> bool:
+        """Whether some element is not zero or false.
+
+        >>> import fixtensor as ft
+        >>> (ft.Tensor([1, -2], ft.FP16x16) > 0).any()
+        True
+        """
         return bool(self.astype(BOOL).raw.any())
 
     def identical(self, other: object) -> bool:
-        """Whether the element type, the shape and every bit are the same."""
+        """Whether the element type, the shape and every bit are the same.
+
+        Args:
+            other: Any object.
+
+        >>> import fixtensor as ft
+        >>> ft.ones(2).identical(ft.ones(2)), ft.ones(2).identical(ft.ones(2, ft.FP8x23))
+        (True, False)
+        """
         return (
             isinstance(other, Tensor)
             and (self._element, self.shape) == (other._element, other.shape)
@@ -321,14 +429,31 @@ class Tensor(NumberMethods, AxisMethods, Generic[E]):
         )
 
     def relative_eq(self, other: Tensor[E], precision: Any = None) -> bool:
-        """Orion's `==`: equal shapes, and |self - other| / |self| within the precision."""
+        """Orion's `==`: the shapes are equal, and `|self - other| / |self|` is within a precision.
+
+        Args:
+            other: A tensor of the same element type.
+            precision: By default the format's, which is 0.009 for FP16x16.
+
+        >>> import fixtensor as ft
+        >>> ft.ones(2).relative_eq(ft.ones(2) * 1.005)
+        True
+        """
         operand = self._comparable(other)
         return self.shape == other.shape and self._element.relatively_equal(
             self._data, operand, precision, current_arithmetic()
         )
 
     def compare(self, other: Tensor[E]) -> int:
-        """-1, 0 or 1 as the elements, in row-major order, come before or after the other's."""
+        """-1, 0 or 1 as the elements, in row-major order, come before or after the other's.
+
+        Args:
+            other: A tensor of the same element type.
+
+        >>> import fixtensor as ft
+        >>> ft.Tensor([1, 2, 9]).compare(ft.Tensor([1, 3]))
+        -1
+        """
         self._comparable(other)
         common = min(self.size, other.size)
         a, b = self.reshape(-1)[:common], other.reshape(-1)[:common]

@@ -13,14 +13,36 @@ ERROR_REASONS = ("overflow", "domain")
 
 
 class MismatchError(FixtensorError, AssertionError):
-    """Stored values are not those that are computed."""
+    """Stored values are not those that are computed. It is also an AssertionError.
+
+    >>> import numpy as np, fixtensor as ft
+    >>> feed, wrong = {"image": np.ones((1, 1, 8, 8))}, {"logits": ft.zeros((1, 10))}
+    >>> try:
+    ...     ft.vectors.export(ft.Session("model.onnx"), [ft.vectors.Case(feed, wrong)], "wrong")
+    ... except ft.vectors.MismatchError as error:
+    ...     "'logits' at index [0, 0]" in str(error)
+    True
+    """
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
     """A model's inputs, and what a circuit must make of them.
 
-    `export` numbers a case that has no id, and computes the outputs of a valid one that has none.
+    Args:
+        inputs: A value for each input's name.
+        outputs: The same for the outputs. `export` computes them if a valid case has none.
+        id: Its name in the folder. `export` numbers a case that has none.
+        comment: Any text.
+        flags: The mistakes that the case hunts.
+        reject: Why a circuit must reject it: the inputs lead to an `overflow` or a `domain` error,
+            or an `output` or a `hint` of the trace is forged. None for a valid case.
+        trace: Every node's values and hints.
+
+    >>> import numpy as np, fixtensor as ft
+    >>> blank = ft.vectors.Case({"image": np.zeros((1, 1, 8, 8))}, id="blank", flags=["zero"])
+    >>> ft.vectors.export(ft.Session("model.onnx"), [blank], "blank")
+    1
     """
 
     inputs: Mapping[str, Any]
@@ -28,7 +50,6 @@ class Case:
     id: str = ""
     comment: str = ""
     flags: Sequence[str] = ()
-    """The mistakes that the case hunts."""
     reject: Reason | None = None
     """Why a circuit must reject it: the inputs lead to an `overflow` or a `domain` error, or an
     `output` or a `hint` of the trace is forged. None for a valid case."""

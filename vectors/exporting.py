@@ -53,15 +53,31 @@ def export(
 ) -> int:
     """Write a folder of test vectors, and return the number of cases.
 
-    `cases` is one feed, whose samples each become a case, or an iterable with a feed or a `Case`
-    for each. `force` lets it replace an earlier vector folder. `progress` is told of each further
-    case done. `weights_as_text` says whether parameters.jsonl is filled; by default it is, for up
-    to about a million weights.
+    With a target or a field, a value or an accumulator that would wrap is an error.
 
-    A `target` adds the files that its tool reads. `signals` and `expect` choose the circuit's
-    inputs and outputs, by default the model's; `signed` writes them with a sign, not as residues.
-    With a target or a `field`, a value or accumulator that would wrap is an error. `ranges`, as
-    for `prove_bounds`, makes the folder's widths hold for all inputs in that box.
+    Args:
+        session: The model, with its format and arithmetic.
+        cases: One feed, whose samples each become a case, or a feed or a `Case` for each.
+        folder: Where to write. It appears only when it is complete.
+        target: `circom`, `noir`, `ezkl` or `cairo` adds the files that this tool reads.
+        field: The prime field, as for `prime_field`. By default, the target's.
+        ranges: As for `prove_bounds`. The folder's widths then hold for all inputs in that box.
+        signals: The circuit's inputs. By default, the model's.
+        expect: The circuit's outputs. By default, the model's.
+        signed: Whether to write signals with a sign, and not as residues.
+        trace: Whether each case keeps every node's values and hints.
+        weights_as_text: Whether parameters.jsonl is filled. By default it is, for up to about a
+            million weights.
+        comment: Any text, for the manifest.
+        force: Whether to replace an earlier vector folder.
+        batch_size: The rows of one feed to run at a time.
+        executor: Where to run those batches, as for `Session.run_batches`.
+        progress: A function that is told of each further case done.
+
+    >>> import numpy as np, fixtensor as ft
+    >>> feed = {"image": np.load("samples.npy")[:3]}
+    >>> ft.vectors.export(ft.Session("model.onnx"), feed, "vectors", target="circom")
+    3
     """
     chosen = None if field is None else prime_field(field)
     extra: FieldExport | None

@@ -129,7 +129,7 @@ def _softsign(x: Exact) -> Exact:
 
 @operator("Softsign", ROUNDED_ONCE, FIXED, rows=rows.broadcast)
 def softsign(x: AnyTensor) -> AnyTensor:
-    """x / (1 + |x|)."""
+    """x / (1 + abs(x))."""
     fixed_format_of(x)
     return pointwise(_softsign, x)
 

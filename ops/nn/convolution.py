@@ -76,7 +76,7 @@ def conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> AnyTensor:
-    """Correlate x (batch, channels, *sizes) with w (filters, channels / group, *kernel)."""
+    """Correlate x `(batch, channels, *sizes)` with w `(filters, channels / group, *kernel)`."""
     window = conv_window(x, w, b, auto_pad, dilations, group, kernel_shape, pads, strides)
     arithmetic, one = current_arithmetic(), exact(1)
     sums = element(x).convolution_sums(exact(x), exact(w), window, group, arithmetic)
@@ -159,7 +159,7 @@ def conv_transpose(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> AnyTensor:
-    """The adjoint of Conv; w is (channels, filters / group, *kernel)."""
+    """The adjoint of Conv; w is `(channels, filters / group, *kernel)`."""
     kind, sizes = element(x, w, b), spatial_sizes(x)
     fixed_format_of(x)
     if w.ndim != x.ndim or len(w) != x.shape[1] or group < 1 or len(w) % group:

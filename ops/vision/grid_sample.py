@@ -31,7 +31,7 @@ def grid_sample(
     mode: str = "linear",
     padding_mode: str = "zeros",
 ) -> AnyTensor:
-    """Sample x (batch, channels, *sizes) at grid (batch, *outputs, rank).
+    """Sample x `(batch, channels, *sizes)` at grid `(batch, *outputs, rank)`.
 
     The grid's coordinates run from -1 to 1, and list the last axis first.
     """

@@ -31,8 +31,22 @@ def inspect(
 ) -> Report:
     """Run a model on samples, in fixed point and in ONNX Runtime, and compare every node.
 
-    `compare` names the formats to put beside `dtype`, by default FP8x23, FP16x16 and FP32x32. With
-    a `tolerance`, the report recommends the cheapest format whose outputs are within it, and says
-    where the error comes from.
+    It needs the `report` extra.
+
+    Args:
+        model: As for `Session`.
+        input_feed: The samples, for each input's name.
+        dtype: The main format.
+        arithmetic: As for `Session`.
+        fuse: As for `Session`.
+        compare: The formats to put beside `dtype`. By default FP8x23, FP16x16 and FP32x32.
+        tolerance: The largest error allowed in an output. With it, the report recommends the
+            cheapest format that meets it, and says where the error comes from.
+        batch_size: The samples to run at a time.
+
+    >>> import numpy as np, fixtensor as ft
+    >>> report = ft.inspect("model.onnx", {"image": np.load("samples.npy")}, compare=[])
+    >>> report.main.top1, report.main.error < 1e-3
+    (1.0, True)
     """
     return Survey(model, dtype, arithmetic, fuse).report(input_feed, compare, tolerance, batch_size)

@@ -43,6 +43,8 @@ class WeightReport:
 
 @dataclass(frozen=True)
 class OutputReport:
+    """How close one of the model's outputs is to the float model's."""
+
     name: str
     error: float | None
     """None for labels, indices and the like."""
@@ -53,6 +55,8 @@ class OutputReport:
 
 @dataclass(frozen=True)
 class FormatReport:
+    """How the model fares in one format."""
+
     dtype: str
     fuse: Fused
     runs: bool
@@ -77,18 +81,30 @@ class FormatReport:
 
     @property
     def bits_left(self) -> int | None:
+        """The fewest unused bits before the point, at any node."""
         return min((n.bits_left for n in self.nodes if n.bits_left is not None), default=None)
 
     @property
     def first_jump(self) -> NodeReport | None:
+        """The first node whose error is far above that of its inputs."""
         return next((node for node in self.nodes if node.jumps), None)
 
     @property
     def overflows(self) -> tuple[NodeReport, ...]:
+        """The nodes that overflow."""
         return tuple(node for node in self.nodes if node.overflows)
 
     def meets(self, tolerance: float) -> bool:
-        """Whether it runs, with numbers within the tolerance and all other outputs equal."""
+        """Whether it runs, with numbers within a tolerance and all other outputs equal.
+
+        Args:
+            tolerance: The largest absolute error.
+
+        >>> import numpy as np, fixtensor as ft
+        >>> report = ft.inspect("model.onnx", {"image": np.load("samples.npy")}, compare=[])
+        >>> report.main.meets(1e-3), report.main.meets(1e-6)
+        (True, False)
+        """
         return self.runs and all(
             out.agreeing == out.compared if out.error is None else out.error <= tolerance
             for out in self.outputs
@@ -122,4 +138,5 @@ class Measurements:
 
     @property
     def main(self) -> FormatReport:
+        """The run in the format that was asked for."""
         return self.formats[0]

@@ -19,8 +19,17 @@ __all__ = ["FormatReport", "NodeReport", "OutputReport", "Report", "WeightReport
 
 @dataclass(frozen=True, repr=False)
 class Report(Measurements):
+    """What `inspect` returns."""
+
     def to_json(self) -> str:
-        """An infinite error is the string "inf"."""
+        """The whole report as JSON, in which an infinite error is the string "inf".
+
+        >>> import numpy as np, fixtensor as ft
+        >>> import json
+        >>> report = ft.inspect("model.onnx", {"image": np.load("samples.npy")}, compare=[])
+        >>> json.loads(report.to_json())["samples"]
+        20
+        """
         best = self.recommended
         document = {
             "samples": self.samples,
@@ -34,7 +43,16 @@ class Report(Measurements):
         return json.dumps(_finite(document), allow_nan=False)
 
     def to_html(self, title: str = "model") -> str:
-        """One page that needs no other file."""
+        """The report as one page that needs no other file.
+
+        Args:
+            title: What the page calls the model.
+
+        >>> import numpy as np, fixtensor as ft
+        >>> report = ft.inspect("model.onnx", {"image": np.load("samples.npy")}, compare=[])
+        >>> "digits" in report.to_html("digits")
+        True
+        """
         from fixtensor.runtime.report.page import page  # imports matplotlib
 
         return page(self, title)

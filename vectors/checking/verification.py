@@ -32,10 +32,20 @@ def verify(
     progress: Callable[[int], object] | None = None,
     fast: bool = False,
 ) -> int:
-    """Recompute the parameters and every case, and return the number of cases.
+    """Recompute a folder's parameters and every case, and return the number of cases.
 
-    The first difference raises a MismatchError. `progress` is told of each further case done.
-    Unless `fast`, none of the tuned code runs that may have written the folder.
+    The first difference raises a `MismatchError`.
+
+    Args:
+        folder: What `export` wrote.
+        progress: A function that is told of each further case done.
+        fast: Whether to use the code that is tuned for this machine. By default none of it runs,
+            since it may have written the folder.
+
+    >>> import fixtensor as ft
+    >>> _ = ft.vectors.export(*ft.vectors.lookup_table("Tanh", 0, 0.001), "table")
+    >>> ft.vectors.verify("table")
+    1
     """
     with portable_build(not fast):
         stored = VectorFolder(folder)

@@ -12,7 +12,18 @@ _WIDEST = 4096
 
 @dataclass(frozen=True)
 class Field:
-    """The integers modulo an odd prime. The upper half of the residues stand for negatives."""
+    """The integers modulo an odd prime. The upper half of the residues stand for negatives.
+
+    `prime_field` makes one, and checks the prime.
+
+    Args:
+        name: What messages and folders call it.
+        prime: The modulus.
+
+    >>> import fixtensor as ft
+    >>> ft.vectors.prime_field("mersenne31")
+    Field(name='mersenne31', prime=2147483647)
+    """
 
     name: str
     prime: int
@@ -23,11 +34,29 @@ class Field:
         return self.prime // 2
 
     def encode(self, value: int) -> int:
+        """The residue that stands for an integer. One that would wrap is an error.
+
+        Args:
+            value: A signed integer, such as a mantissa.
+
+        >>> import fixtensor as ft
+        >>> ft.vectors.prime_field(101).encode(-3)
+        98
+        """
         if abs(value) > self.largest:
             raise self.wrap_error("a value", value)
         return value % self.prime
 
     def decode(self, residue: int) -> int:
+        """The signed integer that a residue stands for.
+
+        Args:
+            residue: An integer from 0 to below the prime.
+
+        >>> import fixtensor as ft
+        >>> ft.vectors.prime_field(101).decode(98)
+        -3
+        """
         if not 0 <= residue < self.prime:
             raise InvalidValueError(
                 f"{residue} is no element of {self.name}; name the field that it belongs to"
@@ -35,6 +64,16 @@ class Field:
         return residue - self.prime if residue > self.largest else residue
 
     def wrap_error(self, what: str, value: int) -> RangeError:
+        """The error to raise for an integer that would wrap in this field.
+
+        Args:
+            what: What the message calls the integer.
+            value: The integer.
+
+        >>> import fixtensor as ft
+        >>> str(ft.vectors.prime_field(101).wrap_error("a sum", 60)).split(";")[0]
+        'a sum of 6 bits and a sign would wrap in the 7-bit field 101'
+        """
         return RangeError(
             f"{what} of {value.bit_length()} bits and a sign would wrap in the "
             f"{self.prime.bit_length()}-bit field {self.name}; "
@@ -59,7 +98,16 @@ _ALIASES = {"bn128": "bn254", "bls12381": "bls12-381", "m31": "mersenne31"}
 
 
 def prime_field(field: Field | str | int) -> Field:
-    """The field with this name, or with this odd prime: an int, or its decimal or 0x digits."""
+    """The field with this name or this odd prime.
+
+    Args:
+        field: `bn254`, `bls12-381`, `stark252`, `goldilocks`, `babybear`, `koalabear`,
+            `mersenne31`, `pallas` or `vesta`; or a prime, as an int or in decimal or 0x digits.
+
+    >>> import fixtensor as ft
+    >>> ft.vectors.prime_field("babybear").prime
+    2013265921
+    """
     if isinstance(field, Field):
         return field
     if isinstance(field, str):

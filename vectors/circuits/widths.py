@@ -44,10 +44,12 @@ class NodeWidth:
 
     @property
     def value_bits(self) -> int:
+        """The bit length of `largest_value`."""
         return self.largest_value.bit_length()
 
     @property
     def accumulator_bits(self) -> int:
+        """The bit length of `largest_accumulator`."""
         return self.largest_accumulator.bit_length()
 
     def joined(self, other: "NodeWidth") -> "NodeWidth":
@@ -96,7 +98,20 @@ class Widths:
 def node_widths(
     session: Session, feeds: Mapping[str, Any] | Iterable[Mapping[str, Any]]
 ) -> list[NodeWidth]:
-    """The bits that each node's values and accumulators need on one feed, or on several."""
+    """The bits that each node's values and accumulators need on the given inputs.
+
+    For widths that hold for all inputs, see `prove_bounds`.
+
+    Args:
+        session: The model, with its format and arithmetic.
+        feeds: One feed, or several.
+
+    >>> import numpy as np, fixtensor as ft
+    >>> feed = {"image": np.load("samples.npy")}
+    >>> first = ft.vectors.node_widths(ft.Session("model.onnx"), feed)[0]
+    >>> first.op_type, first.value_bits, first.accumulator_bits
+    ('Conv', 19, 35)
+    """
     widths = Widths()
     for feed in [feeds] if isinstance(feeds, Mapping) else feeds:
         for node in lazy_trace(session, feed):

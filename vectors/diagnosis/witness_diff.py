@@ -58,6 +58,8 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `diff_witness` returns. Its `str` is the finding in words."""
+
     case: str
     sources: tuple[str, ...]
     """The tensors and hints that the witness holds."""
@@ -109,10 +111,25 @@ def diff_witness(
     signals: Selection = (),
     field: Field | str | int | None = None,
 ) -> Comparison:
-    """Compare a snarkjs witness (with its `sym`), public.json, ezkl witness or plain JSON.
+    """Find where a circuit's witness first departs from a folder's case, and what would explain it.
 
-    Without `case`, the one that agrees best is taken. `signals` adds to the names that the folder
-    was exported with. A witness that agrees as far as it goes, but lacks an output, gets a warning.
+    A witness that agrees as far as it goes, but lacks an output, gets a warning.
+
+    Args:
+        folder: What `export` wrote.
+        witness: A snarkjs witness, a public.json, an ezkl witness, or JSON with values by name.
+        sym: Circom's .sym file, which names the signals of a snarkjs witness.
+        case: The id of the case. By default, the one that agrees best.
+        signals: Names to add to those that the folder was exported with.
+        field: The witness's field, if neither it nor the folder says. By default, bn254.
+
+    >>> import fixtensor as ft
+    >>> import json, pathlib
+    >>> _ = ft.vectors.export(*ft.vectors.lookup_table("Exp", 0, 1, "f2w8"), "exp")
+    >>> _ = pathlib.Path("witness.json").write_text(json.dumps({"y": [4, 5, 6, 8, 10]}))
+    >>> first = ft.vectors.diff_witness("exp", "witness.json").difference
+    >>> first.index, first.expected, first.found, first.explanations[0]
+    ((2,), 7, 6, 'rounding=floor')
     """
     diff = Diff(folder, witness, sym=sym, case=case, signals=signals, field=field)
     if first := diff.comparison.difference:

@@ -54,7 +54,17 @@ def _damaged(error: Exception) -> InvalidValueError:
 
 
 class VectorFolder:
-    """A stored folder. Opening it reads only the manifest."""
+    """A stored folder. Opening it reads only the manifest, and iterating over it gives each `Case`.
+
+    Args:
+        folder: What `export` wrote.
+
+    >>> import numpy as np, fixtensor as ft
+    >>> _ = ft.vectors.export(ft.Session("model.onnx"), {"image": np.load("samples.npy")}, "all")
+    >>> stored = ft.vectors.VectorFolder("all")
+    >>> len(stored), next(iter(stored)).outputs["logits"].shape
+    (20, (1, 10))
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.path = Path(folder)
@@ -100,7 +110,14 @@ class VectorFolder:
                     yield place, document
 
     def stored_parameters(self) -> Iterator[tuple[str, Value, Json]]:
-        """Each parameter's name with its quantised value, or with its exact one as JSON."""
+        """Yield each parameter's name, its rounded value or None, and its exact JSON or None.
+
+        >>> import numpy as np, fixtensor as ft
+        >>> _ = ft.vectors.export(ft.Session("model.onnx"), {"image": np.ones((1, 1, 8, 8))}, "one")
+        >>> name, value, exact = next(ft.vectors.VectorFolder("one").stored_parameters())
+        >>> name, value.shape, exact
+        ('filters', (8, 1, 3, 3), None)
+        """
         for place, document in self._lines(manifest.PARAMETERS):
             with _reading(place):
                 name = member(document, "name", str)

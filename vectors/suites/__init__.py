@@ -54,7 +54,21 @@ def operator_suite(
     seed: int = 0,
     random_cases: int = 12,
 ) -> Suite:
-    """Valid cases, each flagged with the mistake that it hunts, and then cases to be rejected."""
+    """Valid cases for one operator, each flagged with the mistake that it hunts, then invalid ones.
+
+    Args:
+        name: The operator's name in ONNX.
+        dtype: As for `Session`.
+        arithmetic: As for `Session`.
+        attributes: The node's attributes.
+        seed: The seed of the random cases.
+        random_cases: How many of those there are.
+
+    >>> import fixtensor as ft
+    >>> session, cases = ft.vectors.operator_suite("Mul", arithmetic="floor")
+    >>> sorted({case.reject for case in cases if case.reject})
+    ['hint', 'output', 'overflow']
+    """
     if type(seed) is not int or type(random_cases) is not int or random_cases < 0:
         raise InvalidValueError("seed must be an integer, and random_cases a count")
     operator = operator_named(name)
@@ -119,7 +133,22 @@ def lookup_table(
     attributes: Mapping[str, Any] | None = None,
     step: int = 1,
 ) -> Suite:
-    """One case whose input `a` holds every `step`-th mantissa from the value `low` to `high`."""
+    """One case, whose input `a` and output `y` are the columns of a function's table.
+
+    Args:
+        name: The name in ONNX of an elementwise operator.
+        low: The lowest argument, as a real number.
+        high: The highest.
+        dtype: As for `Session`.
+        arithmetic: As for `Session`.
+        attributes: The node's attributes.
+        step: The distance between rows, in mantissas.
+
+    >>> import fixtensor as ft
+    >>> (table,) = ft.vectors.lookup_table("Exp", 0, 1, "f2w8").cases
+    >>> table.inputs["a"].raw, table.outputs["y"].raw
+    (array([0, 1, 2, 3, 4]), array([ 4,  5,  7,  8, 11]))
+    """
     fixed = class_of(format_named(dtype)) if isinstance(dtype, str) else dtype
     one = format_of(fixed).one
     first, last = math.ceil(_bound(low) * one), math.floor(_bound(high) * one)
