@@ -6,10 +6,10 @@ Usage: receipts.py [LANGUAGE_MODEL.onnx [TOKENS]]
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import zoo
-from measure import best_times
 
 import fixtensor as ft
 from fixtensor import receipts
@@ -27,7 +27,9 @@ def minilm(tokens, fuse):
     session = ft.Session(zoo.minilm(), fuse=fuse)
     feed = {name: ids[:, :tokens] for name, ids in zoo.feeds(zoo.minilm).items()}
     calls = (lambda: session.run(None, feed)), (lambda: receipts.run(session, feed))
-    plain, receipted = best_times(*calls, seconds=6)
+    plain, receipted = (
+        min(timeit.repeat(call, timer=time.process_time, number=1, repeat=40)) for call in calls
+    )
     times = f"{plain * 1000:.1f} | {receipted * 1000:.1f} | {receipted / plain:.1f}"
     print(f"| {tokens} tokens{', fused' * fuse} | {times} | {size(calls[1]()[1])} |")
 

@@ -205,6 +205,7 @@ DISCARDING = """g (float[2,4] x, bool flag) => (float[2,4] y) <float zero = {0}>
     chosen = Where(positive, twice, x)  y = Relu(chosen) }"""
 
 
+@pytest.mark.filterwarnings("ignore:constant 'small' loses")
 @pytest.mark.parametrize(
     ("text", "fuse"),
     [(MIXED, False), (MIXED, True), (DISCARDING, False)],
