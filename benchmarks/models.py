@@ -79,7 +79,8 @@ def startup():
 
 FIRST_RUN = """
 import sys, time, numpy, fixtensor
-session, feeds = fixtensor.Session(sys.argv[1], fuse=len(sys.argv) > 3), dict(numpy.load(sys.argv[2]))
+session = fixtensor.Session(sys.argv[1], fuse=len(sys.argv) > 3)
+feeds = dict(numpy.load(sys.argv[2]))
 start = time.perf_counter()
 session.run(None, feeds)
 print(time.perf_counter() - start)

@@ -1,6 +1,7 @@
 """Exact sums over a sliding window, and the reverse: adding taps back into an image."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,8 @@ def overlap_added(taps: Exact, window: Window, sizes: Shape) -> Exact:
         for tap in np.ndindex(window.kernel):
             picks[tap][reached(tap)] = sources[tap]
         flat = taps.reshape(*shape[:2], count).moved(Pad(((0, 1),)))
-        parts = flat.gathered(Integers.of(picks[..., *kept]), 2)
+        inside: Any = (..., *kept)
+        parts = flat.gathered(Integers.of(picks[inside]), 2)
         return parts.sum(tuple(range(2, 2 + len(sizes))))
 
     def add_up(array: Array) -> Array:
