@@ -197,8 +197,8 @@ def test_whole_pixels_overflow_fp8x23_and_name_a_format_that_fits(tmp_path):
         np.save(tmp_path / "x.npy", data["pixels"][:3])
     arguments = ("run", SHARED / "models" / "mnist.onnx", tmp_path / "x.npy", "--dtype")
     message = fixtensor(*arguments, "FP8x23", status=1).stderr
-    assert "node 'Convolution28' (Conv)" in message and "FP16x16" in message
-    fixtensor(*arguments, "FP16x16")
+    assert "node 'Convolution28' (Conv)" in message and "FP8x23W would hold it" in message
+    fixtensor(*arguments, "FP8x23W")
 
 
 def test_the_digest_depends_on_neither_threads_nor_processor(tmp_path):
