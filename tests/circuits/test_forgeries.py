@@ -23,8 +23,8 @@ X = np.array([[0, 0.4375]])
 FORGERIES = {
     "q + 1, r - 2^S": ("RescaleFloor", "{} + 1"),
     "q - 1, r + d": ("DivideFloor", "{} - 1"),
-    "a negative zero": ("Sign", "x == 0 ? 0 : {}"),
-    "a wrong maximum": ("Sign", "x == -7 ? 1 : {}"),
+    "a negative zero": ("NonNegative", "x == 0 ? 0 : {}"),
+    "a wrong maximum": ("NonNegative", "x == -7 ? 1 : {}"),
 }
 
 

@@ -86,7 +86,7 @@ def test_the_other_roundings_at_ties(tmp_path, rounding):
 
 @each_target
 def test_names_stay_names(tmp_path, target):
-    names = ["signal", "Field", "n", "block_1_inputs", "a */ b\n}", "Model", "std", "u32", "Sign"]
+    names = ["signal", "Field", "n", "block_1_inputs", "a */ b\n}", "Model", "std", "u32", "Larger"]
     inputs = ", ".join(f"float[{'2' * (i > 0)}] x{i}".replace("[]", "") for i in range(len(names)))
     model = parsed(
         f"g ({inputs}) => (float[2] y) {{ y = Max({', '.join(re.findall('x.', inputs))}) }}"

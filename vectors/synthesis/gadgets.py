@@ -119,8 +119,8 @@ def _bit(name: str) -> Vanishes:
     return Vanishes(name, f"{name} - 1")
 
 
-SIGN = Gadget(
-    "Sign",
+NON_NEGATIVE = Gadget(
+    "NonNegative",
     ("B",),
     ("x",),
     ("s",),
@@ -176,9 +176,9 @@ LARGER = Gadget(
     ("B",),
     ("a", "b"),
     ("m",),
-    "Gives the larger of a and b, for -2^B <= a - b < 2^B. Sign decides which it is.",
-    (Use("s", SIGN, ("a - b",)), Product("p", "s", "a - b"), Sum("m", "b + p")),
-    reach=SIGN.reach,
+    "Gives the larger of a and b, for -2^B <= a - b < 2^B. NonNegative decides which it is.",
+    (Use("s", NON_NEGATIVE, ("a - b",)), Product("p", "s", "a - b"), Sum("m", "b + p")),
+    reach=NON_NEGATIVE.reach,
 )
 
 SMALLER = Gadget(
@@ -186,9 +186,9 @@ SMALLER = Gadget(
     ("B",),
     ("a", "b"),
     ("m",),
-    "Gives the smaller of a and b, for -2^B <= a - b < 2^B. Sign decides which it is.",
+    "Gives the smaller of a and b, for -2^B <= a - b < 2^B. NonNegative decides which it is.",
     (*LARGER.lines[:2], Sum("m", "a - p")),
-    reach=SIGN.reach,
+    reach=NON_NEGATIVE.reach,
 )
 
 ROOT = Gadget(
@@ -234,7 +234,7 @@ STAIRCASE = Gadget(
     reach=lambda bits: bits + 1,
 )
 
-# For each rounding: what Sign bounds, how q follows from the floor u, and why.
+# For each rounding: what NonNegative bounds, how q follows from the floor u, and why.
 _FINISHES: dict[Rounding, tuple[str, tuple[Line, ...], str]] = {
     "floor": ("u", (Sum("q", "u"),), ""),
     "half_up": ("u", (Sum("q", "u"),), ""),
@@ -269,7 +269,7 @@ def _rounder(rounding: Rounding, is_shift: bool) -> Gadget:
     lines = [Hint("u", "quotient", (top, bottom)), *remainder]
     if bounded == "h":
         lines += [Hint("h", "quotient", ("u", "2")), Sum("odd", "u - 2 * h"), _bit("odd")]
-    lines.append(Use("s", SIGN, (bounded,)))
+    lines.append(Use("s", NON_NEGATIVE, (bounded,)))
     if reason:
         lines.append(Use("z", IS_ZERO, ("r",)))
     divisor = "2^S" if is_shift else f"d, for 0 < {bottom} <= 2^S"
@@ -278,9 +278,9 @@ def _rounder(rounding: Rounding, is_shift: bool) -> Gadget:
         ("S", "B"),
         ("n",) if is_shift else ("n", "d"),
         ("q", "s"),
-        f"Gives q = n / {divisor}, rounded {rounding}; q >= 0 if s = 1, and q <= 0 if s = 0. Sign "
-        f"keeps {bounded} small, so nothing wraps, and only one integer u leaves a remainder "
-        f"0 <= r < {bottom}.{reason}".replace(" ** ", "^"),
+        f"Gives q = n / {divisor}, rounded {rounding}; q >= 0 if s = 1, and q <= 0 if s = 0. "
+        f"NonNegative keeps {bounded} small, so nothing wraps, and only one integer u leaves a "
+        f"remainder 0 <= r < {bottom}.{reason}".replace(" ** ", "^"),
         (*lines, *finish),
         reach=lambda shift, bits: shift + bits + 3,
     )
@@ -291,7 +291,7 @@ DIVIDES = {rounding: _rounder(rounding, is_shift=False) for rounding in ROUNDING
 
 
 def bounded_part(rounding: Rounding, low: Any, high: Any) -> tuple[Any, Any]:
-    """The range of what a rounding gives to Sign, if its results lie in [low, high]."""
+    """The range of what a rounding gives to NonNegative, if its results lie in [low, high]."""
     if rounding == "half_even":
         return low >> 1, high >> 1
     return low - (rounding in ("trunc", "half_away")), high

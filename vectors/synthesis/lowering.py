@@ -212,7 +212,9 @@ class _Lowering:
         if relation in ("==", "!="):
             (answer,) = self.make.apply(gadgets.IS_ZERO, [], difference)
         else:
-            (answer,) = self.make.apply(gadgets.SIGN, [signed_widths(*self._gap(a, b))], difference)
+            (answer,) = self.make.apply(
+                gadgets.NON_NEGATIVE, [signed_widths(*self._gap(a, b))], difference
+            )
             if a != 0 == b:
                 self._signs[self._value(a)] = answer
         return answer if relation in ("==", ">=", "<=") else 1 - answer

@@ -47,7 +47,11 @@ def range_claim(gadget, width, spans):
 PAIRS = [(a, b) for a, b in product(range(-3, 4), repeat=2) if -4 <= a - b < 4]
 STAIRS = [-3, -1, -1, 0, 4, 5]
 CLAIMS = [
-    Claim(gadgets.SIGN, (2,), {(x,): int(x >= 0) if -4 <= x < 4 else None for x in range(-8, 9)}),
+    Claim(
+        gadgets.NON_NEGATIVE,
+        (2,),
+        {(x,): int(x >= 0) if -4 <= x < 4 else None for x in range(-8, 9)},
+    ),
     Claim(gadgets.IS_ZERO, (), {(x,): int(x == 0) for x in range(-8, 9)}),
     range_claim(gadgets.BETWEEN, 3, range(8)),
     range_claim(gadgets.WITHIN, 2, range(4, 8)),
