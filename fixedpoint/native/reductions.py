@@ -11,7 +11,7 @@ from llvmlite import ir
 from fixtensor.fixedpoint.compiler.cpu.emit import SHORT_ROW_LANES, each_row
 from fixtensor.fixedpoint.compiler.cpu.launch import encoded, merged_axes
 from fixtensor.fixedpoint.compiler.llvm import WORD, Builder
-from fixtensor.fixedpoint.compiler.storage import capacity, to_objects, to_storage
+from fixtensor.fixedpoint.compiler.storage import capacity, to_objects, to_storage, width_for
 from fixtensor.fixedpoint.native.places import Place
 from fixtensor.fixedpoint.native.tasks import Call, Placer, Task, required_kernel
 from fixtensor.fixedpoint.shapes import DType, Shape
@@ -76,7 +76,7 @@ class RowSource:
     def assembly(self, name: str) -> str:
         code = Builder.for_kernel(name, 2)
         code.allow_wide_vectors()
-        width = max(8 * self.result.itemsize, 32)
+        width = width_for(capacity(self.result)[1].bit_length())  # with room for a sign
         kind, half = ir.IntType(width), 1 << (width - 1)
         with each_row(code, 2) as (length, (stride, _), (source, target)):
             so_far = code.variable(kind({"sum": 0, "min": half - 1, "max": -half}[self.how]))

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import storage_for
+from fixtensor.fixedpoint.compiler.storage import capacity, storage_for
+from fixtensor.fixedpoint.compiler.symbol import Symbol
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.reductions import PAIRWISE
@@ -43,9 +44,7 @@ class Worklist:
         trace = traced(function, inputs, None)
         full = (x.place for x in inputs if x.shape == shape and _fills(x.place))
         order = next((place.order for place in full), None)
-        results = [
-            Held(Buffer(shape, y.storage, order).whole, y.low, y.high) for y in trace.outputs
-        ]
+        results = [_held(y, Buffer(shape, y.storage, order).whole) for y in trace.outputs]
         if 0 not in shape:
             self.tasks.append(
                 trace.task([x.place for x in inputs], [y.place for y in results], label)
@@ -126,6 +125,12 @@ def padded_shape(shape: Shape, widths: Widths) -> Shape:
     leading = len(shape) - len(widths)
     grown = (size + sum(pads) for size, pads in zip(shape[leading:], widths, strict=True))
     return (*shape[:leading], *grown)
+
+
+def _held(result: Symbol, place: Place) -> Held:
+    """A trace's bounds are loose, and may exceed a chosen storage. Pooling pads with them."""
+    bottom, top = capacity(place.storage)
+    return Held(place, max(result.low, bottom), min(result.high, top))
 
 
 def _fills(place: Place) -> bool:

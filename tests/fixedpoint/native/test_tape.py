@@ -15,6 +15,7 @@ from fixtensor.fixedpoint.execution import lowering
 from fixtensor.fixedpoint.execution.executable import Executable
 from fixtensor.fixedpoint.execution.interpreter import interpret
 from fixtensor.fixedpoint.integers import Integers, reductions
+from fixtensor.fixedpoint.integers.array import stored
 from fixtensor.fixedpoint.integers.intrinsics import maximum
 from fixtensor.fixedpoint.integers.movement import concatenated, gathered
 from fixtensor.fixedpoint.integers.rounding import round_quotient
@@ -22,7 +23,7 @@ from fixtensor.fixedpoint.linalg.matmul import matmul
 from fixtensor.fixedpoint.native import memory, sweeps, tape
 from fixtensor.fixedpoint.window import Window
 from support.faulty_kernels import plant
-from support.tapes import NoGuesses, recorded
+from support.tapes import NoGuesses, on_tape, recorded
 
 LIMIT = (1 << 32) - 2
 
@@ -173,3 +174,18 @@ def test_reductions_at_every_width(how, bits):
     program = recorded(lambda x: reductions.reduced(how, x, (1,)), values.shape, bits=bits)
     (found,) = lowering.Lowered(program, NoGuesses()).run([Integers.of(values)])
     assert found.objects().tolist() == getattr(values, how)(axis=1, keepdims=True).tolist()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("storage", ["i1", "u1", "i2", "i4", "u4", "i8", "u8"])
+@pytest.mark.parametrize("over", [(1,), Window((2,), (1,), (1,), ((1, 1),))])
+def test_maxima_of_the_whole_range_of_a_chosen_storage(storage, over):
+    low, high = int(np.iinfo(storage).min), int(np.iinfo(storage).max)
+    row = [low + 1, low, high, low + 2]
+
+    def function(x):
+        checked = x.recorder.checked(x, low, high, RangeError)[:, ::-1]
+        return reductions.reduced("max", stored(checked, np.dtype(storage)), over)
+
+    found = on_tape(function, np.array([row], object), bits=64)
+    assert found.tolist() == [[high] if over == (1,) else [low + 2, high, high, low + 1, low + 1]]
