@@ -12,6 +12,7 @@ from collections.abc import Hashable
 from fixtensor.fixedpoint.program.steps import Variable
 
 _WHOLE_BITS, FEWEST_BITS, WORD_BITS = 10, 26, 31
+FACTOR, _FACTOR_BITS, _FACTOR_WHOLE_BITS = "factor", 27, 6
 _LEVELS = 2  # beyond which nothing is guessed
 
 
@@ -26,12 +27,23 @@ class Guesses:
         bits = max(variable.scale.bit_length() - 1 + _WHOLE_BITS, FEWEST_BITS)
         if level := self._levels[kind]:
             bits = WORD_BITS if bits < WORD_BITS else bits + _WHOLE_BITS
-        limit = (1 << bits) - 1
-        if level >= _LEVELS or low > limit or high < -limit:
-            return low, high
-        return max(low, -limit), min(high, limit)
+        return _within(bits, low, high) if level < _LEVELS else (low, high)
+
+    def factor_interval(self, variable: Variable, low: int, high: int) -> tuple[int, int]:
+        """Where both operands of a product vary, short ones spare it a plane and a second word."""
+        is_likely = variable.scale << _FACTOR_WHOLE_BITS <= 1 << _FACTOR_BITS
+        return (
+            _within(_FACTOR_BITS, low, high)
+            if is_likely and not self._levels[FACTOR]
+            else (low, high)
+        )
 
     def widened(self, kind: Hashable) -> Guesses:
         wider = Guesses()
         wider._levels = self._levels + Counter([kind])
         return wider
+
+
+def _within(bits: int, low: int, high: int) -> tuple[int, int]:
+    limit = (1 << bits) - 1
+    return (low, high) if low > limit or high < -limit else (max(low, -limit), min(high, limit))

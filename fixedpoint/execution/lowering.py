@@ -9,7 +9,8 @@ import numpy as np
 
 from fixtensor.fixedpoint import views
 from fixtensor.fixedpoint.compiler.storage import capacity
-from fixtensor.fixedpoint.execution.guesses import FEWEST_BITS, WORD_BITS, Guesses
+from fixtensor.fixedpoint.errors import RangeError
+from fixtensor.fixedpoint.execution.guesses import FACTOR, FEWEST_BITS, WORD_BITS, Guesses
 from fixtensor.fixedpoint.execution.interpreter import meaning
 from fixtensor.fixedpoint.execution.units import Line, Lines, Pass, units_of
 from fixtensor.fixedpoint.integers import Integers
@@ -158,17 +159,26 @@ class _Lowering:
         return None
 
     def _product(self, step: Step) -> Held | None:
-        left, right = step.inputs
+        left, right = (x for x in step.inputs if isinstance(x, Variable))
         if left in self._constants:
             return None
-        a, weights = self.held(left), self._constants.get(right)
-        b: Held | Integers = (
-            weights if weights is not None and len(weights.shape) == 2 else self.held(right)
-        )
-        if isinstance(b, Held) and len(b.shape) == 1:
-            b = b.at(b.place.sliced((..., None)))
+        b: Held | Integers
+        if len(right.shape) == 2 and right in self._constants:
+            a, b = self.held(left), self._constants[right]
+        else:
+            a, b = self._factor(left), self._factor(right)
+            b = b.at(b.place.sliced((..., None))) if len(b.shape) == 1 else b
         sums = products.matrix_product(self.work, a.at(a.place.with_rank(max(len(a.shape), 2))), b)
         return sums and self.work.reshaped(sums, step.output.shape)
+
+    def _factor(self, variable: Variable) -> Held:
+        """An operand of a product in which both vary."""
+        x = self.held(variable)
+        low, high = self._guesses.factor_interval(variable, x.low, x.high)
+        if (low, high) == (x.low, x.high):
+            return x
+        guard = Lines((Line(steps.Check(low, high, RangeError), ((0,),)),), (1,))
+        return self.work.elementwise(guard, [x], x.shape, FACTOR)[0]
 
     def _convolution(self, step: Step, window: Window, groups: int) -> Held | None:
         images, filters = step.inputs

@@ -77,7 +77,7 @@ def correctly_rounded(
                 function, operands, frac_bits, rounding, ceiling, rational_case
             )
 
-        formula = table if table and table.is_whole else None
+        formula = table if table and table.is_quick else None
         name, course = function.__name__, course_of(function, operands, frac_bits)
         return recorder.function(
             name, frac_bits, rounding, ceiling, compute, operands, course, formula

@@ -1,7 +1,8 @@
 """Whole tables of results for the functions that networks use most, in formats coarse enough.
 
-A table is filled by the ordinary path, so it changes no bit. Outside a compiled plan, that waits
-until the path has seen as many elements as the table has rows, so it at most doubles the cost.
+A table is filled by the ordinary path, so it changes no bit. Unless it is small and a compiled plan
+wants it, that waits until the path has seen as many elements as the table has rows, so it at most
+doubles the cost.
 """
 
 from collections import Counter
@@ -17,11 +18,12 @@ from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.curves import Curve
 from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.shapes import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_MOST_ROWS = 1 << 21
-_MOST_FRAC_BITS = 32  # so that results fit a word
+_MOST_ROWS, _QUICK_ROWS = 1 << 26, 1 << 21
+_MOST_FRAC_BITS = 39  # so that results fit a curve
 
 
 class _Span(NamedTuple):
@@ -39,7 +41,7 @@ _tables: dict[Hashable, Curve] = {}
 def tabulated(
     low: int, high: int, tail_bits: int = 0, *, is_ramp: bool = False
 ) -> Callable[[Function], Function]:
-    """Mark a function as worth a table on [low, high], where it must stay below 2^30.
+    """Mark a function as worth a table on [low, high], where it must stay below 2^12.
 
     From each end outward, it stays within 2^-tail_bits of a whole number, and on one side of it. So
     in a coarser format all those results round alike. For a ramp, that holds of f(x) - max(x, 0).
@@ -66,9 +68,16 @@ class Tabulation:
 
     def __call__(self, numerator: Ints) -> Ints:
         if (key := (self.key, is_portable())) not in _tables:
-            results = self.compute(Integers.of(np.arange(self.first, self.last + 1)))
-            _tables.setdefault(key, Curve(results.stored_as(np.dtype(np.int64))))
+            _tables.setdefault(key, Curve(self._results, self.last - self.first + 1))
         return _look_up(_tables[key], numerator, self.first, self.last, self.is_ramp)
+
+    def _results(self, rows: Array) -> Array:
+        return self.compute(Integers.of(rows + self.first)).stored_as(np.dtype(np.int64))
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether it can stand for the function, and costs less to fill than a plan to compile."""
+        return self.is_whole and self.last - self.first <= _QUICK_ROWS
 
     def pays(self, elements: int) -> bool:
         """Count these elements as seen."""

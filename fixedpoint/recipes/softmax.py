@@ -83,7 +83,7 @@ def _gaps(x: Exact, peak: Exact, bits: int) -> Exact:
     return gaps
 
 
-@tabulated(0, 24, tail_bits=34)  # no gap is negative
+@tabulated(0, 28, tail_bits=40)  # no gap is negative
 @monotonic
 def _weight(goal: Goal, gap: Exact) -> Enclosure:
     # Rounding to nearest has no boundary at 0 or 1, so neither needs stating.

@@ -6,21 +6,21 @@ import pytest
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.curves import Curve
 
-ROWS = np.arange((1 << 17) + 1)
+ROWS = np.arange(300_001)
 
 
 @pytest.mark.parametrize(
-    ("values", "most_bytes"),
+    ("function", "most_bytes"),
     [
-        (np.rint(2**32 * np.exp(-ROWS / 2**16)), 1.1),
-        (np.rint(2**16 * np.tanh((ROWS - 2**16) / 2**16)), 0.6),
-        (ROWS * 0, 0.3),
-        (ROWS % 3 * 2**12, 2.1),
-        (ROWS % 3 * 2**30, 8),
-        (ROWS * -(2**40), 8),
+        (lambda rows: np.rint(2**32 * np.exp(-rows / 2**16)), 0.7),
+        (lambda rows: np.rint(2**16 * np.tanh((rows - 2**16) / 2**16)), 0.4),
+        (lambda rows: rows * 0, 0.3),
+        (lambda rows: rows % 3 * 2**11, 2.1),
+        (lambda rows: rows % 3 * 2**30, 8),
+        (lambda rows: rows * -(2**33), 8),
     ],
 )
-def test_every_entry(engine, values, most_bytes):
-    curve = Curve(values.astype(np.int64))
+def test_every_entry(engine, function, most_bytes):
+    curve = Curve(lambda rows: function(rows).astype(np.int64), len(ROWS))
     assert sum(table.array.nbytes for table in curve.tables) <= most_bytes * len(ROWS)
-    assert np.array_equal(fused(curve.at)(Integers.of(ROWS)).array, values)
+    assert np.array_equal(fused(curve.at)(Integers.of(ROWS)).array, function(ROWS))

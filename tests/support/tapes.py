@@ -12,6 +12,9 @@ class NoGuesses(Guesses):
     def interval(self, kind, variable, low, high):
         return low, high
 
+    def factor_interval(self, variable, low, high):
+        return low, high
+
 
 def recorded(function, *shapes, bits):
     recorder, limit = Recorder(), (1 << bits) - 1

@@ -121,6 +121,14 @@ def test_a_guess_that_fails_is_widened_once(plans):
     assert len(plans) > 2
 
 
+def test_the_factors_of_a_product_may_outgrow_their_guess(plans):
+    program = recorded(lambda x: matmul(x * 8, x), (5, 5), bits=26)
+    executable = Executable(program)
+    for bits, count in [(23, 1), (25, 2), (23, 2)]:
+        assert lists(executable.run([x := drawn((5, 5), bits)])) == expected(program, x)
+        assert len(plans) == count
+
+
 def test_an_overflow_is_raised_and_widens_nothing(plans):
     executable = Executable(program := recorded(layer, (9, 30), bits=32))
     executable.run([x := drawn((9, 30), 10)])
