@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, TypeGuard
 
 from fixtensor.fixedpoint.errors import InvalidValueError, LimitError, located
 from fixtensor.fixedpoint.limits import current_limits
@@ -23,6 +23,29 @@ class ValueInfo:
     """As in "tensor(float)" or "seq(tensor(int64))"."""
     shape: list[int | str | None] | None
     """Each size is a number, a symbol or unknown; None if even the rank is unknown."""
+
+
+@lru_cache(maxsize=256)
+def outermost(type_name: str) -> tuple[str, str]:
+    """The kind of a `ValueInfo.type`, such as "seq", and what stands in its parentheses."""
+    kind, _, inner = type_name.removesuffix(")").partition("(")
+    return kind, inner
+
+
+def fits(shape: Sequence[int], declared: Sequence[int | str | None] | None) -> bool:
+    return declared is None or (
+        len(shape) == len(declared)
+        and all(got == n for got, n in zip(shape, declared, strict=True) if isinstance(n, int))
+    )
+
+
+def shape_error(shape: Sequence[int], declared: Sequence[int | str | None]) -> InvalidValueError:
+    return InvalidValueError(f"the model expects shape {declared}, but got {list(shape)}")
+
+
+def is_symbol(size: int | str | None) -> TypeGuard[str]:
+    """Some exporters write "?" or "None" for each size that they do not know."""
+    return isinstance(size, str) and size.isidentifier() and size != "None"
 
 
 @dataclass(frozen=True)

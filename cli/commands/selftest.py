@@ -2,6 +2,7 @@
 
 import click
 
+from fixtensor.cli.main import MISMATCH
 from fixtensor.cli.output.terminal import aligned, counted, progress_bar
 from fixtensor.fixedpoint.compiler.cpu.jit import rejected_kernels
 from fixtensor.runtime.selftest.cases import CASES
@@ -28,5 +29,5 @@ def command(context: click.Context) -> None:
         click.echo(fault)
     if faults:
         click.echo(f"{counted(len(faults), 'difference')}; please report all of this output")
-        context.exit(1)
+        context.exit(MISMATCH)
     click.echo(f"{counted(len(CASES), 'case')} give the pinned bits, tuned and interpreted")

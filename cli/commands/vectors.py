@@ -38,7 +38,15 @@ _NEEDS = {
 _EXCLUDES = {
     "op": ("fuse", "fuse_only", "batch_size", "scheduler", "node", *_TABLE_OPTIONS),
     "node": ("scheduler",),
-    "receipt": ("dtype", "arithmetic", "fuse", "fuse_only", "batch_size", *_CHOICES),
+    "receipt": (
+        "dtype",
+        "arithmetic",
+        "fuse",
+        "fuse_only",
+        "ezkl_settings",
+        "batch_size",
+        *_CHOICES,
+    ),
     "table": ("seed", "random"),
     "trace": ("scheduler",),
 }

@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, at_in
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array, Shape
-from fixtensor.runtime.graph import ValueInfo
+from fixtensor.runtime.graph import ValueInfo, outermost
 from fixtensor.tensor.tensor import Tensor
 
 EZKL_KEY = "input_data"
@@ -99,7 +99,7 @@ def json_value(document: Any, info: ValueInfo) -> Any:
 
 
 def _structure(document: Any, type_name: str) -> Any:
-    kind, _, inner = type_name.removesuffix(")").partition("(")
+    kind, inner = outermost(type_name)
     if kind == "tensor":
         return _array(document, inner == "string")
     if kind == "optional":

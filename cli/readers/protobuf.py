@@ -11,7 +11,7 @@ from onnx import numpy_helper
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, FixtensorError, InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.runtime.files import file_errors
-from fixtensor.runtime.graph import ValueInfo
+from fixtensor.runtime.graph import ValueInfo, outermost
 
 _KINDS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "tensor": (onnx.TensorProto, numpy_helper.to_array),
@@ -45,7 +45,7 @@ def _check_tensors(message: Any) -> None:
 
 
 def read_protobuf(path: Path, info: ValueInfo) -> Any:
-    proto, convert = _KINDS.get(info.type.partition("(")[0], _KINDS["tensor"])
+    proto, convert = _KINDS.get(outermost(info.type)[0], _KINDS["tensor"])
     with file_errors(f"read {path}"):
         data = path.read_bytes()
     try:

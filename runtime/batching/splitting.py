@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError, loc
 from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.runtime.analysis.independence import row_width
 from fixtensor.runtime.batching.runnable import Runnable
-from fixtensor.runtime.graph import ValueInfo
+from fixtensor.runtime.graph import ValueInfo, fits, is_symbol, shape_error
 from fixtensor.runtime.planning.feeds import converted_feeds
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.tensor.tensor import Tensor
@@ -68,7 +68,7 @@ class Batches:
                     value = self._feed[info.name] = as_array(value)
                 if not (shape := tuple(getattr(value, "shape", ()))):
                     continue
-                if _fits(shape, info.shape):
+                if fits(shape, info.shape):
                     if not isinstance(length := info.shape[0] if info.shape else None, int):
                         open_rows[info.name] = length
                 else:
@@ -79,12 +79,12 @@ class Batches:
         declared = info.shape or []
         rows = declared[0] if declared else 0
         if shape[0] and isinstance(rows, int):
-            if _fits(shape[1:], declared):
+            if fits(shape[1:], declared):
                 self._stacked.add(info.name)
                 return 1
-            if rows and shape[0] % rows == 0 and _fits(shape[1:], declared[1:]):
+            if rows and shape[0] % rows == 0 and fits(shape[1:], declared[1:]):
                 return rows
-        raise InvalidValueError(f"the model expects shape {declared}, but got {list(shape)}")
+        raise shape_error(shape, declared)
 
     def _open_size(self, asked: int | None) -> int:
         if self.rows <= (asked or _FEW_ROWS):
@@ -166,8 +166,7 @@ class Batches:
 def _on_first_axis(lengths: Mapping[str, str | None]) -> list[str]:
     """The first input, and those that the model declares to be as long."""
     first = next(iter(lengths.values()), None)
-    # Some exporters write "?" or "None" for each size that they do not know.
-    if first is None or first == "None" or not first.isidentifier():
+    if not is_symbol(first):
         return list(lengths)[:1]
     return [name for name, length in lengths.items() if length == first]
 
@@ -175,10 +174,3 @@ def _on_first_axis(lengths: Mapping[str, str | None]) -> list[str]:
 def _holds_tensors(value: Any) -> bool:
     is_list = isinstance(value, list | tuple)
     return isinstance(value, Tensor) or (is_list and any(map(_holds_tensors, value)))
-
-
-def _fits(shape: Sequence[int], declared: Sequence[int | str | None] | None) -> bool:
-    return declared is None or (
-        len(shape) == len(declared)
-        and all(got == n for got, n in zip(shape, declared, strict=True) if isinstance(n, int))
-    )

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
-from fixtensor.runtime.graph import Graph, Node, ValueInfo
+from fixtensor.runtime.graph import Graph, Node, ValueInfo, outermost
 from fixtensor.runtime.loading.schemas import attribute_type
 
 _IR_VERSION = 10
@@ -64,7 +64,7 @@ def _value_info(info: ValueInfo) -> onnx.ValueInfoProto:
 
 
 def _type(name: str, shape: list[int | str | None] | None) -> onnx.TypeProto:
-    kind, _, inner = name.removesuffix(")").partition("(")
+    kind, inner = outermost(name)
     match kind:
         case "tensor":
             return helper.make_tensor_type_proto(TensorProto.DataType.Value(inner.upper()), shape)

@@ -177,7 +177,8 @@ def _identity(value: Any) -> Hashable:
         return element(value), _identity(data(value))
     if isinstance(value, Integers | np.ndarray) and math.prod(value.shape) <= _FEW_ELEMENTS:
         array = value.array if isinstance(value, Integers) else value
-        return array.shape, array.dtype, repr(array) if array.dtype.hasobject else array.tobytes()
+        content = repr(array.tolist()) if array.dtype.hasobject else array.tobytes()
+        return array.shape, array.dtype, content
     if isinstance(value, tuple | list | Composite):
         parts = value.parts() if isinstance(value, Composite) else value
         return type(value).__name__, *map(_identity, parts)

@@ -22,7 +22,7 @@ from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES, nearest_floats
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.runtime.graph import ValueInfo
+from fixtensor.runtime.graph import ValueInfo, fits, is_symbol, outermost, shape_error
 from fixtensor.runtime.planning.losses import InputWatch
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.tensor.dtypes import element_of
@@ -49,7 +49,8 @@ def converted_feeds(
             seen = partial(watch, info.name) if watch else None
             values[info.name] = value = _converted(feeds.get(info.name), info.type, fixed, seen)
             if isinstance(value, Tensor) and info.shape not in (None, list(value.shape)):
-                _check_shape(value.shape, info.shape or [])
+                if not fits(value.shape, info.shape):
+                    raise shape_error(value.shape, info.shape or [])
                 _check_symbols(value.shape, info, symbols)
         except FixtensorError as error:  # as `located` does, at less cost to a small model
             error.locate(f"input {info.name!r}")
@@ -60,16 +61,10 @@ def converted_feeds(
 @lru_cache(maxsize=256)
 def declared_element(type_name: str, fixed: type[Fixed]) -> AnyElement | None:
     """The element type of a declared tensor; None for any other value, or an untyped one."""
-    kind, inner = _outermost(type_name)
+    kind, inner = outermost(type_name)
     if kind != "tensor" or inner == "undefined":
         return None
     return element_of(fixed if inner in FLOAT_TYPES else inner.replace("complex128", "complex64"))
-
-
-@lru_cache(maxsize=256)
-def _outermost(type_name: str) -> tuple[str, str]:
-    kind, _, inner = type_name.removesuffix(")").partition("(")
-    return kind, inner
 
 
 def _check_names(feeds: Mapping[str, Any], declared: Sequence[ValueInfo]) -> None:
@@ -86,7 +81,7 @@ def _check_names(feeds: Mapping[str, Any], declared: Sequence[ValueInfo]) -> Non
 
 
 def _converted(value: Any, type_name: str, fixed: type[Fixed], seen: Seen | None) -> Value:
-    kind, inner = _outermost(type_name)
+    kind, inner = outermost(type_name)
     if kind == "optional":
         return None if value is None else _converted(value, inner, fixed, seen)
     if kind == "seq":
@@ -129,19 +124,11 @@ def _mantissas(given: Any, declared: Any, fmt: Format, seen: Seen | None) -> Int
     return mantissas
 
 
-def _check_shape(shape: tuple[int, ...], declared: list[int | str | None]) -> None:
-    if len(shape) != len(declared) or any(
-        got != size for got, size in zip(shape, declared, strict=True) if isinstance(size, int)
-    ):
-        raise InvalidValueError(f"the model expects shape {declared}, but got {list(shape)}")
-
-
 def _check_symbols(
     shape: tuple[int, ...], info: ValueInfo, seen: dict[str, tuple[int, str]]
 ) -> None:
     for got, symbol in zip(shape, info.shape or (), strict=True):
-        # Some exporters write "?" or "None" for each size that they do not know.
-        if isinstance(symbol, str) and symbol.isidentifier() and symbol != "None":
+        if is_symbol(symbol):
             size, source = seen.setdefault(symbol, (got, info.name))
             if got != size:
                 # Exporters reuse names carelessly. Without the sizes, Python shows this only once.

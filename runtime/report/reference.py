@@ -17,7 +17,7 @@ from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.files import file_errors
-from fixtensor.runtime.graph import ValueInfo
+from fixtensor.runtime.graph import ValueInfo, outermost
 from fixtensor.runtime.loading.stored_model import StoredModel
 from fixtensor.tensor.tensor import Tensor
 
@@ -112,7 +112,7 @@ def _readable(model: StoredModel) -> Iterator[bytes | Path]:
 
 
 def _as_declared(value: Any, type_name: str) -> Any:
-    kind, _, inner = type_name.removesuffix(")").partition("(")
+    kind, inner = outermost(type_name)
     if kind == "optional":
         return _as_declared(value, inner)
     if kind == "seq":

@@ -20,6 +20,7 @@ from fixtensor.vectors.circuits.layouts import split_layout
 from fixtensor.vectors.circuits.signals import (
     HintPart,
     Selection,
+    as_table,
     chosen_sources,
     is_real_tensor,
     named_hints,
@@ -279,8 +280,8 @@ def _unchecked(
     values = named_values(trace)
     whole = {stored_name(x.source, values) for x in observed if None not in x.found}
     names = dict.fromkeys(stored_name(source, values) for source in outputs)
-    numeric = (x for x in names if isinstance(values[x], HintPart) or is_real_tensor(values[x]))
-    return tuple(name for name in numeric if name not in whole)
+    lacking = {name: as_table(values[name]) for name in names if name not in whole}
+    return tuple(k for k, x in lacking.items() if isinstance(x, HintPart) or is_real_tensor(x))
 
 
 def _distance_in_inputs(observed: Sequence[Observed], inputs: Mapping[str, Value]) -> int:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fixtensor.fixedpoint.errors import FileError, InvalidValueError, located
+from fixtensor.fixedpoint.errors import InvalidValueError, located
+from fixtensor.runtime.files import file_errors
 
 _SYMBOL = re.compile(r"\d+,(-?\d+),\d+,main\.(.+?)(?:\[\d+\])*")
 _INTEGER = re.compile(r"-?(?:(0x)[0-9a-fA-F]{1,1024}|[0-9]{1,1300})")
@@ -45,10 +46,8 @@ def read_witness(path: Path, symbols: Path | None = None) -> Witness:
 
 
 def _read(path: Path) -> bytes:
-    try:
+    with file_errors(f"read {path}"):
         return path.read_bytes()
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror}") from error
 
 
 def _json(content: bytes) -> Any:

@@ -5,7 +5,7 @@ import pytest
 from onnx import numpy_helper, parser
 
 import fixtensor as ft
-from fixtensor.runtime.planning import stages
+from fixtensor.runtime.planning import blocks, stages
 from fixtensor.runtime.planning.planned_node import PlannedNode
 from fixtensor.runtime.sessions import plan_of
 
@@ -63,8 +63,8 @@ def test_like_layers_share_one_new_program_for_each_length(monkeypatch, options)
     )
     for past in range(8, 28):
         check(session, feeds(1, past))
-    blocks = plan_of(session)._stages._blocks
-    assert max(block._body.users for block in blocks) == (2 if options else 3)
+    cut = plan_of(session)._stages._blocks
+    assert max(block._body.users for block in cut) == (2 if options else 3)
     assert len(recorded) == 20
 
 
@@ -83,3 +83,10 @@ def test_an_error_names_the_node_of_its_own_layer():
         session.run(None, inputs)
     assert str(cut.value) == str(direct.value)
     assert "MatMul_25" in str(cut.value)
+
+
+def test_texts_are_told_apart_whatever_numpy_prints():
+    texts = [ft.Tensor(["a", middle, "z"], "string") for middle in "bcb"]
+    with np.printoptions(threshold=1, edgeitems=1):
+        first, other, same = map(blocks._identity, texts)
+    assert first == same != other

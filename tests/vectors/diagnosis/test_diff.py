@@ -186,6 +186,16 @@ def test_a_witness_without_an_output_does_not_pass(two_outputs, document, unchec
     assert f"the output {unchecked[0]!r}" in result.stderr
 
 
+def test_a_witness_without_a_table_of_maps_does_not_pass(tmp_path):
+    model = parsed(
+        "g (float[1, 2] x) => (y) { y = ai.onnx.ml.ZipMap<classlabels_int64s = [3, 4]>(x) }"
+    )
+    export(ft.Session(model, "f0w16"), [{"x": [[1, 2]]}], tmp_path / "v")
+    assert compared(tmp_path / "v", {"y": [1, 2]}).unchecked == ()
+    with pytest.warns(ft.FixtensorWarning, match="cannot pass"):
+        assert compared(tmp_path / "v", {"x": [1, 2]}).unchecked == ("y",)
+
+
 @pytest.mark.parametrize("document", [{"y": [1, 2], "z": []}, [1, 2]])
 def test_an_empty_output_has_the_wrong_size(two_outputs, document):
     with pytest.raises(ft.FixtensorError, match=r"'z' has shape .2., but the witness has 0"):
