@@ -4,6 +4,7 @@ A run would do better to walk them, but this is what ranges are proved of and ci
 No feature may be NaN.
 """
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.views import Broadcast
 
 Aggregate = Literal["sum", "min", "max"]
-_COMBINED = {"sum": sum, "min": min, "max": max}
+_COMBINED: dict[Aggregate, Callable[[list[int]], int]] = {"sum": sum, "min": min, "max": max}
 
 
 class Tests(NamedTuple):
@@ -41,7 +42,7 @@ def described_totals(
     cast: dict[tuple[int, int], list[int]] = {}
     for leaf, target, weight in votes:
         cast.setdefault((len(tests.features) + leaf, target), []).append(weight)
-    weights = {key: _COMBINED[aggregate](each) for key, each in cast.items()}  # type: ignore[operator]
+    weights = {key: _COMBINED[aggregate](each) for key, each in cast.items()}
     beyond = max(map(abs, weights.values()), default=0) + 1
     no_vote = {"sum": 0, "min": beyond, "max": -beyond}[aggregate]
 
@@ -93,7 +94,8 @@ def _outcomes(rows: Integers, tests: Tests) -> Integers:
         features, limits = zip(*edges, strict=True)
         answers = concatenated([answers, _at(rows, np.array(features)) <= Integers.of(limits)], 1)
     upper, lower = np.array(pairs, np.int64).reshape(-1, 2).T
-    return within(_at(answers, upper) - _at(answers, lower), 0, 1)  # type: ignore[no-any-return]
+    is_inside: Integers = within(_at(answers, upper) - _at(answers, lower), 0, 1)
+    return is_inside
 
 
 def _levels(tests: Tests) -> list[Array]:

@@ -66,9 +66,9 @@ class Builder:
     ) -> Linear:
         shape = np.broadcast_shapes(target.shape + (1,) * summed, left.shape, right.shape)
         inner = target.moved(lambda positions: positions[..., *[None] * summed])
-        parts = (x.spread(shape) for x in (inner, left, right, rest))
+        inner, left, right, rest = (x.spread(shape) for x in (inner, left, right, rest))
         if math.prod(shape):
-            self._add(Assignment(*parts, summed, self.comment))  # type: ignore[call-arg, arg-type]
+            self._add(Assignment(inner, left, right, rest, summed, self.comment))
         return target
 
     def stored(self, value: Linear) -> Linear:

@@ -25,7 +25,7 @@ from fixtensor.vectors.synthesis.languages.loops import is_separable
 from fixtensor.vectors.synthesis.statements import Linear, Netlist, Wire
 from fixtensor.vectors.synthesis.tables import Table
 
-INPUTS, OUTPUTS = "inputs", "outputs"
+INPUTS, _OUTPUTS = "inputs", "outputs"
 _MOST_TERMS = 4  # a longer sum gets a wire, so that lines stay short
 
 
@@ -76,7 +76,7 @@ class _Lowering:
         return value
 
     def output(self, name: str, variable: Variable) -> Linear:
-        self.make.enter(OUTPUTS)
+        self.make.enter(_OUTPUTS)
         self.make.label, self.make.comment = name, ""
         return self.make.stored(self._value(variable))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import accumulate
 from typing import ClassVar, NamedTuple
@@ -76,8 +76,10 @@ def factor(expression: str) -> str:
     return f"({expression})" if is_sum else expression
 
 
-def _is_one(value: Linear) -> bool:
-    return not value.terms and value.offset == 1
+def _right_side(assignment: Assignment, spelled: Callable[[Linear], str]) -> str:
+    left, right, rest = map(spelled, assignment.reads)
+    product = left if right == "1" else f"{factor(left)} * {factor(right)}"
+    return product if rest == "0" else f"{product} + {factor(rest)}"
 
 
 class Language(ABC):
@@ -126,9 +128,8 @@ class Language(ABC):
             made = list(block.wires("writes"))
             read = [wire for wire in block.wires("reads") if wire.values is None]
             kept = [x for x in made if x in results or last_reader.get(x, block) is not block]
-            name = self.identifier(
-                f"block_{number}_{block.place.removeprefix('node ').split(' (')[0]}"
-            )
+            title = block.place.removeprefix("node ").split(" (")[0]
+            name = self.identifier(f"block_{number}_{title}")
             yield Part(name, block, [wire for wire in read if wire not in made], kept)
 
     def text(self, opening: Iterable[str], closing: Iterable[str] = ()) -> str:
@@ -159,41 +160,33 @@ class Language(ABC):
         tensors = [*statement.writes, *statement.reads, *widths]
         rank = len(tensors[0].shape)
         outer = rank - (statement.summed if isinstance(statement, Assignment) else 0)
-        arrays = [term.positions for x in tensors for term in x.terms] or [
-            np.zeros(tensors[0].shape)
-        ]
+        arrays = [term.positions for x in tensors for term in x.terms]
+        arrays = arrays or [np.zeros(tensors[0].shape)]
         sizes, inner_sizes = loop_sizes(arrays, 0, outer), loop_sizes(arrays, outer, rank)
         counters = [f"i{n}" for n in range(len(sizes))]
         inner_counters = [f"k{n}" for n in range(len(inner_sizes))]
 
         def spelled(x: Linear) -> str:
             terms = []
-            for factor, wire, positions in x.terms:
+            for multiple, wire, positions in x.terms:
                 nest = positions.reshape(sizes + inner_sizes)
                 index = index_text(nest, counters + inner_counters, self._list)
-                terms.append((factor, f"{self.name(wire)}[{index}]"))
+                terms.append((multiple, f"{self.name(wire)}[{index}]"))
             return sum_text(terms, x.offset)
 
         if isinstance(statement, Application):
             texts = ([*map(spelled, x)] for x in (widths, statement.reads, statement.writes))
             body = self.application(statement.gadget, statement.table, *texts)
         else:
-            value = spelled(statement.left)
-            if not _is_one(statement.right):
-                value = f"{factor(value)} * {factor(spelled(statement.right))}"
-            if statement.rest.terms or statement.rest.offset:
-                value += f" + {factor(spelled(statement.rest))}"
-            target = spelled(statement.target)
-            if inner_sizes:
-                terms = self.nest(inner_counters, inner_sizes, [f"sum += {value};"])
-                body = self.summation(target, terms)
-            else:
-                body = [self.assignment(target, value)]
+            value, target = _right_side(statement, spelled), spelled(statement.target)
+            loops = self.nest(inner_counters, inner_sizes, [f"sum += {value};"])
+            body = (
+                self.summation(target, loops) if inner_sizes else [self.assignment(target, value)]
+            )
         if not sizes and len(body) > 1:  # its locals need a scope
-            body = ["{", *indented(body), "}"]
-        return ["", *comment(statement.comment), *self.nest(counters, sizes, body)][
-            not statement.comment :
-        ]
+            counters, sizes = ["once"], (1,)
+        heading = ["", *comment(statement.comment)] if statement.comment else []
+        return heading + self.nest(counters, sizes, body)
 
     def _widths(self, statement: Application) -> list[Linear]:
         if self.has_varying_widths:
