@@ -3,18 +3,26 @@
 import doctest
 import importlib
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
+from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
+import fixtensor as ft
 from fixtensor.cli.main import main
+from support import pages
 from support.shared import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PYTORCH_TUTORIAL = ROOT / "docs" / "tutorial-pytorch.md"
+EXPORTED = ROOT / "tests" / "support" / "tutorial"  # what its script writes, less the notes
 MODULES = [
     ".".join(["fixtensor", *path.relative_to(ROOT).with_suffix("").parts])
     .replace(".api", "")
@@ -34,12 +42,20 @@ def run_python(block, namespace, page):
     assert runner.run(example, clear_globs=False).failed == 0
 
 
+def run_script(name):
+    if "import torch" in Path(name).read_text():
+        shutil.copytree(EXPORTED, ".", dirs_exist_ok=True)
+    else:
+        runpy.run_path(name)
+
+
 def run_console(block):
     """What a page shows after a command must be what it prints, with ... for what is left out."""
-    for command, shown in re.findall(
-        r"^\$ (.*)\n((?:[^$].*\n|\n)*)", block.replace("\\\n", ""), re.M
-    ):
+    for command, shown in pages.commands(block):
         program, *arguments = shlex.split(command, comments=True)
+        if program == "python":
+            run_script(*arguments)
+            continue
         assert program == "fixtensor", f"put this in an sh block: {command}"
         result = CliRunner().invoke(main, arguments)
         status = re.search(r"# exits (\d+)$", command)
@@ -56,13 +72,25 @@ def test_examples_run(page, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     namespace = {}
-    for language, block in re.findall(
-        r"^```(python|console)\n(.*?)^```", page.read_text(), re.M | re.S
-    ):
-        if language == "python":
+    for language, block in pages.blocks(page):
+        if language == "python" and not pages.saved_as_script(block):
             run_python(block, namespace, page)
-        else:
+        elif language == "console":
             run_console(block)
+
+
+@pytest.mark.skipif(
+    not all(map(find_spec, ["torch", "onnxscript"])),
+    reason="needs the `export` extra; the rest of the tutorial runs on a stored export",
+)
+def test_pytorch_exports_what_the_tutorial_goes_on_with(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert any(pages.saved_as_script(text) for _, text in pages.blocks(PYTORCH_TUTORIAL))
+    subprocess.run([sys.executable, "export.py"], check=True)
+    for folder in (tmp_path, EXPORTED):
+        session = ft.Session(folder / "net.onnx", "f20w32")
+        (scores,) = session.run(None, {"features": np.load(folder / "features.npy")})
+        assert ft.vectors.digest({"scores": scores}) in PYTORCH_TUTORIAL.read_text()
 
 
 @pytest.mark.parametrize("name", MODULES)
@@ -74,10 +102,17 @@ def test_examples_in_docstrings_run(name, tmp_path, monkeypatch):
     assert results.attempted and not results.failed
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @each_page
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:)([\w./-]+)(?:#[\w-]*)?\)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for name, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)#?([\w-]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
 
 def test_the_readme_lists_every_page():
