@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any, TypeGuard
+from typing import Any, TypeAlias, TypeGuard
 
 from fixtensor.fixedpoint.errors import InvalidValueError, LimitError, located
 from fixtensor.fixedpoint.limits import current_limits
 from fixtensor.fixedpoint.shapes import Array
+
+DeclaredShape: TypeAlias = Sequence[int | str | None] | None
 
 
 @dataclass(frozen=True)
@@ -32,14 +34,14 @@ def outermost(type_name: str) -> tuple[str, str]:
     return kind, inner
 
 
-def fits(shape: Sequence[int], declared: Sequence[int | str | None] | None) -> bool:
+def fits(shape: Sequence[int], declared: DeclaredShape) -> bool:
     return declared is None or (
         len(shape) == len(declared)
         and all(got == n for got, n in zip(shape, declared, strict=True) if isinstance(n, int))
     )
 
 
-def shape_error(shape: Sequence[int], declared: Sequence[int | str | None]) -> InvalidValueError:
+def shape_error(shape: Sequence[int], declared: DeclaredShape) -> InvalidValueError:
     return InvalidValueError(f"the model expects shape {declared}, but got {list(shape)}")
 
 

@@ -1,13 +1,14 @@
 """A loaded model, with ONNX Runtime's interface."""
 
 import functools
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic, resolve_arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
-from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
+from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.formats import format_named
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
 from fixtensor.runtime.analysis.compatibility import warn_of_unpromised
@@ -204,6 +205,12 @@ class Session:
 
 def model_of(session: Session) -> StoredModel:
     return session._model
+
+
+def reloaded(session: Session, dtype: type[Fixed], arithmetic: Arithmetic) -> Session:
+    """The same model in other numbers, for our own use: its warnings would mislead the user."""
+    with warnings.catch_warnings(action="ignore", category=FixtensorWarning):
+        return Session(session._model, dtype, arithmetic, fuse=session.fuse)
 
 
 def graph_of(session: Session) -> Graph:

@@ -50,7 +50,7 @@ def converted_feeds(
             values[info.name] = value = _converted(feeds.get(info.name), info.type, fixed, seen)
             if isinstance(value, Tensor) and info.shape not in (None, list(value.shape)):
                 if not fits(value.shape, info.shape):
-                    raise shape_error(value.shape, info.shape or [])
+                    raise shape_error(value.shape, info.shape)
                 _check_symbols(value.shape, info, symbols)
         except FixtensorError as error:  # as `located` does, at less cost to a small model
             error.locate(f"input {info.name!r}")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
+from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,9 +13,10 @@ from fixtensor.fixedpoint.errors import InvalidValueError, RangeError, Unsupport
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.ranges.intervals import Interval
+from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES, layout_of, nearest_float
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.shapes import Array, Shape
-from fixtensor.runtime.graph import ValueInfo
+from fixtensor.runtime.graph import ValueInfo, fits, outermost, shape_error
 from fixtensor.runtime.planning.feeds import converted_feeds, declared_element
 from fixtensor.runtime.planning.recording import Form
 from fixtensor.runtime.sessions import Session
@@ -58,9 +60,12 @@ def _box(session: Session, info: ValueInfo, pair: Any, given: Sequence[int] | No
     if isinstance(kind, FixedElement):
         form = Form(kind, shape, -kind.format.largest, kind.format.largest)
         try:
-            return Box(form, _mantissas(session, info, low, high, "error"), False)
+            interval = _mantissas(session, info, low, high, "error")
         except RangeError:
             return Box(form, _mantissas(session, info, low, high, "saturate"), True)
+        if session.arithmetic.has_infinity:
+            _forbid_masks(info, low)
+        return Box(form, interval, False)
     least, most = (kind.low, kind.high) if isinstance(kind, IntegerElement) else (0, 1)
     low, high = (
         _each(low, lambda x: max(math.ceil(x), least)),
@@ -69,6 +74,16 @@ def _box(session: Session, info: ValueInfo, pair: Any, given: Sequence[int] | No
     if (low > high).any():
         raise InvalidValueError(f"its range holds no {kind.name}")
     return Box(Form(kind, shape, least, most), Interval(Integers.of(low), Integers.of(high)), False)
+
+
+def _forbid_masks(info: ValueInfo, low: Array) -> None:
+    """Such an end converts without an overflow, which says nothing of the values above it."""
+    declared = FLOAT_TYPES[outermost(info.type)[1]]
+    if nearest_float(low.min(), declared) <= (lowest := float(layout_of(declared).min)):
+        raise InvalidValueError(
+            f"its range reaches {lowest:g}, the lowest value of its type, which stands for minus "
+            "infinity; give a higher low end"
+        )
 
 
 def _shape(info: ValueInfo, given: Sequence[int] | None) -> Shape:
@@ -85,12 +100,8 @@ def _shape(info: ValueInfo, given: Sequence[int] | None) -> Shape:
             f"holds for one shape; give it with --shape {info.name}=N,N,... (shapes=)"
         )
     shape = tuple(given)
-    fits = declared is None or (
-        len(shape) == len(declared)
-        and all(n == size for n, size in zip(shape, declared, strict=True) if type(size) is int)
-    )
-    if not fits or not all(isinstance(n, int | np.integer) and n > 0 for n in shape):
-        raise InvalidValueError(f"the model expects shape {declared}, but got {list(shape)}")
+    if not (fits(shape, declared) and all(isinstance(n, Integral) and n > 0 for n in shape)):
+        raise shape_error(shape, declared)
     check_size(shape)
     return tuple(map(int, shape))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from fixtensor.fixedpoint.errors import FixtensorWarning, RangeError
+from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.fixedpoint.formats import WIDEST
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.steps import Operand, Step, needed_steps
@@ -19,7 +18,7 @@ from fixtensor.fixedpoint.ranges.analysis import Danger, analysed
 from fixtensor.fixedpoint.scalar import Fixed, fixed_format, format_of
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.runtime.graph import Node
-from fixtensor.runtime.sessions import Session, model_of
+from fixtensor.runtime.sessions import Session, reloaded
 from fixtensor.vectors.bounds.boxes import Ranges, Shapes, input_boxes
 from fixtensor.vectors.bounds.description import Description, described
 from fixtensor.vectors.circuits.fields import Field, prime_field
@@ -151,13 +150,8 @@ class Bounds:
 
 
 def in_format(session: Session, frac_bits: int, magnitude_bits: int, **choices: str) -> Session:
-    """The same model again. Its warnings have been given once already."""
-    dtype, arithmetic = (
-        fixed_format(frac_bits, magnitude_bits),
-        session.arithmetic.amended(**choices),
-    )
-    with warnings.catch_warnings(action="ignore", category=FixtensorWarning):
-        return Session(model_of(session), dtype, arithmetic, fuse=session.fuse)
+    dtype = fixed_format(frac_bits, magnitude_bits)
+    return reloaded(session, dtype, session.arithmetic.amended(**choices))
 
 
 def prove_bounds(

@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.formats import WIDEST
 from fixtensor.fixedpoint.hints import make_hint
 from fixtensor.fixedpoint.scalar import fixed_format, format_of
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.sessions import Session, model_of, plan_of
+from fixtensor.runtime.sessions import Session, plan_of, reloaded
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import Tensor
@@ -193,7 +193,7 @@ class TargetExport(FieldExport):
         widest = fixed_format(format_of(session.dtype).frac_bits, WIDEST)
         dtypes = [session.dtype] if self._target.has_typed_values else [widest, session.dtype]
         arithmetic = session.arithmetic.amended(recipes="standard", overflow="saturate")
-        return [Session(model_of(session), t, arithmetic, fuse=session.fuse) for t in dtypes]
+        return [reloaded(session, dtype, arithmetic) for dtype in dtypes]
 
 
 def _recast(value: Value, source: Session, target: Session) -> Value:

@@ -9,7 +9,7 @@ from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
-from fixtensor.runtime.sessions import Session, model_of, plan_of
+from fixtensor.runtime.sessions import Session, plan_of, reloaded
 from fixtensor.runtime.trace import Trace, traced_run
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.circuits.signals import named_hints, named_values, signal_from, stored_name
@@ -99,8 +99,7 @@ class CauseSearch:
         session = self._session
         if alternative.arithmetic != session.arithmetic or alternative.dtype:
             self._spend(_elements(quantised_parameters(session).values()))
-            dtype = alternative.dtype or session.dtype
-            session = Session(model_of(session), dtype, alternative.arithmetic, fuse=session.fuse)
+            session = reloaded(session, alternative.dtype or session.dtype, alternative.arithmetic)
         return plan_of(session)
 
     def _inputs_in(self, fixed: type[Fixed]) -> dict[str, Value]:

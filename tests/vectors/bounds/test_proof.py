@@ -151,3 +151,17 @@ def test_a_folders_widths_say_whether_they_are_proved(tmp_path):
         assert (last["kind"], last["value_bits"]) == (kind, bits)
     with pytest.raises(ft.FixtensorError, match="outside its range"):
         export(ft.Session(DIGITS), {"image": np.load(SAMPLES)}, tmp_path / "v", ranges=(0, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("declared", "dtype", "low"),
+    [
+        ("float", "FP16x16", np.finfo(np.float32).min),
+        ("float16", "FP16x16", -65500),
+        ("float16", "FP32x32", -70000),
+    ],
+)
+def test_a_box_that_reaches_minus_infinity_is_refused(declared, dtype, low):
+    session = ft.Session(parsed(f"g ({declared}[2] x) => (y) {{ y = Sub(x, x) }}"), dtype)
+    with pytest.raises(ValueError, match="stands for minus infinity"):
+        ft.vectors.prove_bounds(session, ([0, low], 0))
