@@ -18,7 +18,7 @@ test-arm: $(VENV)/installed
 	PYTHON=$(BIN)/python tests/machines/arm.sh "-m fixtensor selftest" tests/machines/same_text.py
 
 bench: $(VENV)/installed
-	$(BIN)/python -m pip install --quiet --editable ".[bench]"
+	$(BIN)/python -m pip install --quiet --editable ".[bench,export]"
 	$(BIN)/python benchmarks/run.py
 
 reference: $(VENV)/installed

@@ -1,7 +1,5 @@
 """Time to load a language model, and peak memory of loading and running it, beside ONNX Runtime.
 
-    python benchmarks/loading.py MODEL.onnx
-
 The model has a key-value cache, with the input names that Optimum gives. Each measurement is a
 fresh process that loads it, reads a prompt and generates some tokens; the best of three counts.
 A first round, which does not count, fills the kernel cache and the system's file cache.
@@ -63,34 +61,24 @@ def figures_here(runtime, path):
     answered = time.perf_counter()
     for _ in range(NEW_TOKENS):
         next(runs)
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+    unit = 1 if sys.platform == "darwin" else 2**10
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
     return loaded - start, answered - start, peak
 
 
 def figures(runtime, path):
     """Call this from a small process: a child starts with its parent's peak memory as its own."""
-    return json.loads(subprocess.check_output([sys.executable, __file__, path, runtime]))
+    return json.loads(subprocess.check_output([sys.executable, __file__, runtime, path]))
 
 
-def rows(path, name="SmolLM2-135M"):
+def rows(path, name):
     rounds = [(figures("fixtensor", path), figures("onnxruntime", path)) for _ in range(1 + ROUNDS)]
     ours, theirs = (map(min, zip(*side, strict=True)) for side in zip(*rounds[1:], strict=True))
     load, first, peak = zip(ours, theirs, strict=True)
     yield Row(f"{name}, time to load", "ONNX Runtime", *load, at_most=2)
     yield Row(f"{name}, time to load and read {PROMPT} tokens", "ONNX Runtime", *first)
-    yield Row(f"{name}, peak memory", "ONNX Runtime", *peak, at_most=1.3, unit="MiB")
-
-
-def main(path, runtime=None):
-    if runtime:
-        print(json.dumps(figures_here(runtime, path)))
-        return
-    print("| Work | fixtensor | ONNX Runtime | Ratio |\n|---|---|---|---|")
-    for row in rows(path, "The model"):
-        ours, theirs = (f"{value:.4g} {row.unit}" for value in (row.ours, row.theirs))
-        print(f"| {row.work} | {ours} | {theirs} | {row.ours / row.theirs:.2f} |")
+    yield Row(f"{name}, peak memory", "ONNX Runtime", *peak, at_most=1.3, unit="B")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    print(json.dumps(figures_here(*sys.argv[1:])))

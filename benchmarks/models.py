@@ -105,7 +105,7 @@ def first_runs():
 
 
 def large_model():
-    return loading.rows(exports.smollm2())
+    return loading.rows(exports.smollm2(), "SmolLM2-135M")
 
 
 # VmHWM, unlike getrusage's peak, starts afresh in a child process.

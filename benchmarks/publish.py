@@ -28,7 +28,7 @@ def amount(value, unit):
 def factor(ratio):
     """Our cost as a multiple of the peer's, or as a fraction of it."""
     value = max(ratio, 1 / ratio)
-    digits = f"{value:.0f}" if value >= 10 else f"{value:.2g}"
+    digits = f"{value:.0f}" if value >= 10 else f"{value:.{3 if value < 2 else 2}g}"
     return f"{digits}x" if ratio >= 1 or digits == "1" else f"1/{digits}"
 
 
@@ -42,10 +42,18 @@ def verdict(row):
     return f"{amount(row.ours, row.unit)} / {amount(row.theirs, row.unit)} = {shown}"
 
 
-def processor():
-    info = Path("/proc/cpuinfo")
+def machine():
+    from fixtensor.fixedpoint.compiler.cpu.targets import tuned_target, word_lanes
+
+    info, target = Path("/proc/cpuinfo"), tuned_target()
     named = info.exists() and re.search(r"model name\s*: (.*)", info.read_text())
-    return named[1] if named else platform.processor()
+    vnni = " VNNI" * ("+avx512vnni" in target.features)
+    instructions = {16: f"AVX-512{vnni}", 8: "AVX2", 0: "no micro-kernels"}[word_lanes(target)]
+    versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
+    return (
+        f"{named[1] if named else platform.processor()} (`{target.cpu}`, {instructions}), "
+        f"{platform.system()}, Python {platform.python_version()}; {versions}."
+    )
 
 
 def table(results):
@@ -54,32 +62,34 @@ def table(results):
     for rows in zip(*results.values(), strict=True):
         target = factor(rows[0].at_most) if rows[0].at_most else ""
         lines.append([rows[0].work, rows[0].peer, target, *map(verdict, rows)])
-    versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
-    machine = f"{processor()}, {platform.system()}, Python {platform.python_version()}; {versions}."
-    return "\n".join([machine, "", *(f"| {' | '.join(line)} |" for line in lines)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def chart(rows):
     from matplotlib.figure import Figure
 
     rows = [row for row in reversed(rows) if row.at_most]
-    figure = Figure(figsize=(9, 1 + 0.22 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(9, 1 + 0.28 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    labels = [f"{row.work}  |  {row.peer}".replace("`", "") for row in rows]
+    labels = [row.work for row in rows]
     colours = [RED if misses(row) else BLUE for row in rows]
     axes.barh(labels, [row.ours / row.theirs - 1 for row in rows], left=1, color=colours)
     axes.scatter([row.at_most for row in rows], labels, marker="|", color="black", label="target")
-    axes.set(xscale="log", xlabel="fixtensor / peer, on one thread (left is better)", ymargin=0.01)
+    axes.set(xscale="log", xlabel="our time / ONNX Runtime's, on one thread", ymargin=0.01)
     axes.xaxis.set_major_formatter(lambda ratio, _: factor(ratio))
     axes.axvline(1, color="black", linewidth=0.6)
     axes.tick_params(axis="y", labelsize=8)
-    axes.legend(loc="lower left")
+    axes.legend(loc="upper right")
     figure.savefig(DOCS / "performance.png", dpi=100)
 
 
-def write(results):
+def write(name, results):
     page = DOCS / "performance.md"
-    before, start, rest = page.read_text().partition("<!-- measured -->\n")
-    _, end, after = rest.partition("\n<!-- end -->")
-    page.write_text(before + start + table(results) + end + after)
-    chart(results[1])
+    parts = {name: table(results), "machine": machine()}
+    text = page.read_text()
+    for marker, content in parts.items():
+        before, start, rest = text.partition(f"<!-- measured {marker} -->\n")
+        text = before + start + content + "\n" + rest[rest.index("<!-- end -->") :]
+    page.write_text(text)
+    if name == "models":
+        chart(results[1])

@@ -1,6 +1,7 @@
 """Run the benchmarks on one thread and on all, and write the results into docs/performance.md.
 
-With names of groups as arguments, only print those, at the current thread settings.
+With names of tables as arguments, write only those. With names of groups, only print those, at the
+current thread settings.
 """
 
 import dataclasses
@@ -23,8 +24,8 @@ GROUPS = {
     "large_model": ("models", "starting"),
     "memory": ("models", "starting"),
     "witness": ("models", "starting"),
-    "model_scaling": ("inference", "scaling"),
-    "scaling": ("kernels", "scaling"),
+    "model_scaling": ("inference", "growth"),
+    "scaling": ("kernels", "growth"),
     "matmul": ("kernels", "tensors"),
     "multiply": ("kernels", "tensors"),
     "functions": ("kernels", "tensors"),
@@ -39,14 +40,17 @@ def measured(group, threads):
     return [Row(**json.loads(line)) for line in output.splitlines()]
 
 
-def main(groups):
-    for group in groups:
-        for row in getattr(importlib.import_module(GROUPS[group][0]), group)():
+def main(names):
+    tables = dict.fromkeys(table for _, table in GROUPS.values())
+    for name in names or tables:
+        if name in tables:
+            groups = [group for group, (_, table) in GROUPS.items() if table == name]
+            counts = [1, os.cpu_count()]
+            publish.write(name, {n: [r for x in groups for r in measured(x, n)] for n in counts})
+            continue
+        for row in getattr(importlib.import_module(GROUPS[name][0]), name)():
             print(f"{row.work}, beside {row.peer}: {publish.verdict(row)}", file=sys.stderr)
             print(json.dumps(dataclasses.asdict(row)), flush=True)
-    if not groups:
-        counts = [1, os.cpu_count()]
-        publish.write({n: [row for group in GROUPS for row in measured(group, n)] for n in counts})
 
 
 if __name__ == "__main__":
