@@ -71,6 +71,8 @@ def fused(formula: Function) -> Function:
             return formula(*args)  # step by step, to reach the error with real values
         if template is _ONE_ARRAY:
             return Integers(outputs[0][0], outputs[1][0])
+        if template == _TWO_ARRAYS:
+            return tuple(map(Integers, *outputs))
         return _build(template, map(Integers, *outputs))
 
     return cast(Function, run)
@@ -270,6 +272,7 @@ def arrays_in(value: Any) -> Iterator[Integers]:
 
 
 _ONE_ARRAY = (Integers,)
+_TWO_ARRAYS = tuple, _ONE_ARRAY, _ONE_ARRAY
 
 
 def _describe(values: tuple[Any, ...], leaves: list[Array], container: type = tuple) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.cpu.jit import Kernel
+from fixtensor.fixedpoint.compiler.cpu.jit import Kernel, rejected_kernels
 from fixtensor.fixedpoint.compiler.cpu.threads import in_parallel, thread_count
 from fixtensor.fixedpoint.native.driver import MOST_OPERANDS, DriverSource, State, Stretch
 from fixtensor.fixedpoint.native.exits import FaultError, NoKernelError
@@ -38,9 +38,7 @@ class Tape:
         self._outputs = [(place, homes.slot(place.buffer)) for place in outputs]
         self._driver = required_kernel(DriverSource())
         self._kernels: dict[str, Kernel] = {self._driver.name: self._driver}
-        self._layouts: dict[
-            int, tuple[Array, Hashable]
-        ] = {}  # by address, with their tasks' labels
+        self._layouts: dict[int, tuple[Array, Hashable]] = {}  # and labels, by address
         self._own_size = 0
         self._script: list[Stretch | _Detour] = []
         start = 0
@@ -60,7 +58,7 @@ class Tape:
     @property
     def is_trusted(self) -> bool:
         """A kernel that passed its check here may since have failed one at wider bounds."""
-        return not any(kernel.verdict.failure for kernel in self._kernels.values())
+        return not any(kernel.name in self._kernels for kernel in rejected_kernels())
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         homes, state = self._homes, self._new_state.from_buffer_copy(self._first_state)
