@@ -12,6 +12,7 @@ from fixtensor.fixedpoint.integers.recording import Recorder
 from fixtensor.fixedpoint.program.steps import Program, Variable
 from fixtensor.ops.ml.scores import LabelPositions
 from fixtensor.runtime.graph import Node
+from fixtensor.runtime.planning.index_arithmetic import is_index_float
 from fixtensor.runtime.planning.planned_node import PlannedNode, Value
 from fixtensor.runtime.sessions import Session, plan_of
 from fixtensor.tensor.elements.fixed import FixedElement
@@ -24,7 +25,7 @@ class Description(NamedTuple):
     program: Program
     """It takes all of the model's inputs, and gives all of `values`."""
     values: dict[str, Variable]
-    """Each tensor of real numbers, weights included, by its name in the model."""
+    """Each tensor of real numbers, by its name: weights too, but no index arithmetic."""
     in_format: set[str]
     """Those that are fixed-point numbers."""
     nodes: list[Node]
@@ -40,7 +41,7 @@ def described(session: Session, boxes: Mapping[str, Box]) -> Description:
 
     def note(names: Sequence[str], given: Sequence[Value]) -> None:
         for name, value in zip(names, given, strict=False):
-            if not name or name in values:
+            if not name or name in values or is_index_float(value):
                 continue
             tensor = value.positions if isinstance(value, LabelPositions) else as_table(value)
             if is_real_tensor(tensor):

@@ -165,3 +165,12 @@ def test_a_box_that_reaches_minus_infinity_is_refused(declared, dtype, low):
     session = ft.Session(parsed(f"g ({declared}[2] x) => (y) {{ y = Sub(x, x) }}"), dtype)
     with pytest.raises(ValueError, match="stands for minus infinity"):
         ft.vectors.prove_bounds(session, ([0, low], 0))
+
+
+def test_sizes_may_be_computed_in_floats(tmp_path):
+    body = "s = Shape(x)  f = Cast<to=1>(s)  h = Mul(f, k)  i = Cast<to=7>(h)  y = Reshape(x, i)"
+    session = session_of(body, "<float[2] k = {2, 0.5}>")
+    bounds = prove_bounds(session, (-1, 3))
+    assert bounds.is_safe
+    assert (ends(bounds), ends(bounds, "i")) == ((-1, 3), (2, 2))
+    assert ft.vectors.write_circuit(session, (-1, 3), tmp_path).files[0].is_file()
