@@ -26,6 +26,7 @@ _COMPILING, _PLANNING_A_STEP = 20_000_000, 5 * _STEP_WORK
 class History:
     """What the programs of one model have in common. It changes no bit."""
 
+    weights: int = 0
     guesses: Guesses = field(default_factory=Guesses)
     work: int = 0
 

@@ -36,7 +36,8 @@ class Blocks:
     """Runs a graph whole, until two runs show where to cut it. Threads may share it."""
 
     def __init__(self, nodes: Sequence[PlannedNode], constants: Values) -> None:
-        self.nodes, self._constants, self._history = nodes, constants, History()
+        self.nodes, self._constants = nodes, constants
+        self._history = History(weights=sum(map(_size, constants.values())))
         self._whole = Stages(nodes, constants, self._history)
         self._blocks: list[_Block] = []
         self._last: Forms = {}
@@ -90,7 +91,7 @@ class Blocks:
 
         def has_weights(nodes: Sequence[PlannedNode]) -> bool:
             constants = (self._constants.get(key) for node in nodes for key in node.sources)
-            return any(math.prod(getattr(x, "shape", ())) >= _MANY_ELEMENTS for x in constants)
+            return any(_size(x) >= _MANY_ELEMENTS for x in constants)
 
         start = end = 0
         for steady, run in itertools.groupby(is_steady):
@@ -169,6 +170,10 @@ class _Body:
             return None
         results = [values[name] for name in first.writes]
         return results if all(type(result) is Tensor for result in results) else None
+
+
+def _size(value: Value) -> int:
+    return math.prod(getattr(value, "shape", ()))
 
 
 def _identity(value: Any) -> Hashable:

@@ -22,6 +22,7 @@ from fixtensor.tensor.tensor import wrap
 # A recording costs about what a small run does, and serves one set of shapes. Past the first few,
 # shapes must recur to earn one.
 _RECORDED_AT_FIRST_SIGHT, _STAGES_KEPT, _SIGHTINGS_KEPT = 4, 64, 1024
+_MOST_DIRECT_WEIGHTS = 2**26  # nodes that run directly keep their weights again, in float64
 
 
 class Stage:
@@ -148,8 +149,8 @@ class Stages:
         kept, key = self._kept[start], (previous, current_limits().elements, news, *forms)
         if stage := kept.get(key):
             return stage
-        is_sure = len(kept) < _RECORDED_AT_FIRST_SIGHT or is_required or self._repeats > 1
-        if not (is_sure or self._recurs(key)):
+        is_sure = is_required or self._repeats > 1 or self._history.weights > _MOST_DIRECT_WEIGHTS
+        if not (is_sure or len(kept) < _RECORDED_AT_FIRST_SIGHT or self._recurs(key)):
             return None
         if len(kept) >= _STAGES_KEPT:
             kept.clear()

@@ -74,6 +74,14 @@ def test_a_cut_graph_serves_other_sizes_too():
         check(session, feeds(rows, past, seed=rows))
 
 
+def test_a_large_model_never_runs_node_by_node(monkeypatch):
+    monkeypatch.setattr(stages, "_MOST_DIRECT_WEIGHTS", WIDTH**2)
+    monkeypatch.setattr(stages, "run_nodes", lambda *_: pytest.fail("it ran directly"))
+    session = decoder()
+    for rows in range(1, 9):
+        check(session, feeds(rows, rows))
+
+
 def test_an_error_names_the_node_of_its_own_layer():
     session, inputs = grown(decoder()), feeds(1, 9)
     inputs["past2"] = ft.Tensor(np.sign(inputs["past2"].numpy()) * 60_000, ft.FP16x16)
