@@ -27,6 +27,9 @@ many, or - for standard input.
 For a model with several inputs, give a .npz or .json file with their names, or NAME=FILE for each.
 """
 
+# The parameters of `session_options` that decide bits.
+SETTINGS = ("dtype", "arithmetic", "fuse", "fuse_only", *(f"choice_{name}" for name in CHOICES))
+
 _CHOICE_HELP = {
     "conversion": "How inputs and weights are rounded.",
     "rounding": "How results are rounded.",
@@ -38,6 +41,16 @@ _CHOICE_HELP = {
     "inputs": "Whether inputs pass through the float type that the model declares.",
     "recipes": "Whose functions and composite operators are used.",
 }
+
+
+def used_options() -> dict[str, Any]:
+    """The running command's parameters, but for those that are left at their defaults."""
+    context, default = click.get_current_context(), click.core.ParameterSource.DEFAULT
+    return {k: v for k, v in context.params.items() if context.get_parameter_source(k) != default}
+
+
+def flag_of(parameter: str) -> str:
+    return f"--{parameter.removeprefix('choice_').replace('_', '-')}"
 
 
 class FormatType(click.ParamType):  # type: ignore[type-arg]
@@ -89,7 +102,7 @@ def arithmetic_options(command: Command) -> Command:
         return command(*args, arithmetic=amended, **given)
 
     for name, options in reversed(CHOICES.items()):
-        flag, kind = f"--{name.replace('_', '-')}", click.Choice(options)
+        flag, kind = flag_of(name), click.Choice(options)
         click.option(flag, f"choice_{name}", type=kind, help=_CHOICE_HELP.get(name))(
             with_arithmetic
         )
@@ -146,12 +159,10 @@ def ezkl_option(command: Command) -> Command:
 
         if given["model"] is None:
             raise click.UsageError("--ezkl-settings goes with the MODEL that it was made for")
-        context, default = click.get_current_context(), click.core.ParameterSource.DEFAULT
-        for name in ("dtype", "arithmetic", "fuse", "fuse_only", *(f"choice_{x}" for x in CHOICES)):
-            agrees = name == "arithmetic" and context.params[name] == "ezkl"
-            if context.get_parameter_source(name) != default and not agrees:
-                flag = name.removeprefix("choice_").replace("_", "-")
-                raise click.UsageError(f"--ezkl-settings decides --{flag}; leave that out")
+        used = used_options()
+        for name in SETTINGS:
+            if name in used and (name, used[name]) != ("arithmetic", "ezkl"):
+                raise click.UsageError(f"--ezkl-settings decides {flag_of(name)}; leave that out")
         session = ezkl_session(given["model"], ezkl_settings)
         return command(*args, **given | {"dtype": session.dtype, "arithmetic": session.arithmetic})
 

@@ -11,7 +11,6 @@ from fixtensor.cli import options
 from fixtensor.cli.output.terminal import counted, printable, progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.cli.readers.boxes import range_options
-from fixtensor.fixedpoint.arithmetic import CHOICES
 from fixtensor.runtime.batching.splitting import Batches
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors import export, lookup_table, operator_suite
@@ -25,7 +24,6 @@ from fixtensor.vectors.receipts.issuing import receipt_batches
 from fixtensor.vectors.receipts.receipt import Receipt
 
 _TABLE_OPTIONS = ("columns", "encoding", "decimal", "header")
-_CHOICES = tuple(f"choice_{name}" for name in CHOICES)
 # Options that mean something only beside another, or only without it.
 _NEEDS = {
     "attribute": "op",
@@ -38,15 +36,7 @@ _NEEDS = {
 _EXCLUDES = {
     "op": ("fuse", "fuse_only", "batch_size", "scheduler", "node", *_TABLE_OPTIONS),
     "node": ("scheduler",),
-    "receipt": (
-        "dtype",
-        "arithmetic",
-        "fuse",
-        "fuse_only",
-        "ezkl_settings",
-        "batch_size",
-        *_CHOICES,
-    ),
+    "receipt": (*options.SETTINGS, "ezkl_settings", "batch_size"),
     "table": ("seed", "random"),
     "trace": ("scheduler",),
 }
@@ -135,7 +125,7 @@ def command(model: Path | None, files: tuple[str, ...], folder: Path, **given: A
     """
     if (model is None) == (given["op"] is None):
         raise click.UsageError("give either a MODEL and its INPUT, or --op NAME")
-    _check_combination(click.get_current_context())
+    _check_combination(set(options.used_options()))
     if given["ranges"] is not None and model is None:
         raise click.UsageError("leave out --op or the range")
     cases: Any
@@ -169,15 +159,12 @@ def command(model: Path | None, files: tuple[str, ...], folder: Path, **given: A
     _summarise(folder, given["target"])
 
 
-def _check_combination(context: click.Context) -> None:
-    default = click.core.ParameterSource.DEFAULT
-    used = {name for name in context.params if context.get_parameter_source(name) != default}
+def _check_combination(used: set[str]) -> None:
     for name in sorted(used):
         if _NEEDS.get(name, name) not in used:
             raise click.UsageError(f"--{name} goes with --{_NEEDS[name]}")
         for other in used.intersection(_EXCLUDES.get(name, ())):
-            flag = other.removeprefix("choice_").replace("_", "-")
-            raise click.UsageError(f"leave out --{name} or --{flag}")
+            raise click.UsageError(f"leave out --{name} or {options.flag_of(other)}")
 
 
 def _of_receipt(

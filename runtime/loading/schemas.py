@@ -26,11 +26,16 @@ _PYTHON_TYPES = {
 
 
 def check_node(node: Node) -> None:
-    operator = find_operator(node.domain, node.op_type, node.opset)
-    if operator and operator.is_vendors:
+    if operator := _vendors_operator(node):
         _check_annotations(node, operator)
     elif (schema := _schema(node.domain, node.op_type, node.opset)) is not None:
         _check_schema(node, schema)
+
+
+def _vendors_operator(node: Node) -> Operator | None:
+    """Some of these lie in ONNX's own domain."""
+    operator = find_operator(node.domain, node.op_type, node.opset)
+    return operator if operator and operator.is_vendors else None
 
 
 def _check_annotations(node: Node, operator: Operator) -> None:
@@ -78,7 +83,7 @@ def _check_schema(node: Node, schema: defs.OpSchema) -> None:
 
 def attribute_type(node: Node, name: str) -> Any:
     """Its code in `AttributeProto`; None where the operator has no schema."""
-    schema = _schema(node.domain, node.op_type, node.opset)
+    schema = None if _vendors_operator(node) else _schema(node.domain, node.op_type, node.opset)
     return None if schema is None else int(schema.attributes[name].type)  # type: ignore[call-overload]
 
 

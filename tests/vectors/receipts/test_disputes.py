@@ -174,7 +174,12 @@ def test_a_referee_tells_who_miscomputed_and_trusts_no_manifest(tmp_path):
     document = loaded("a.json")
     document["nodes"][0]["result"] = "0" * 64
     stored(resealed(document))
-    fixtensor("vectors", "a.onnx", "x.npy", "--node", "first", "--receipt", "a.json", "-o", "cut")
+    cut = "vectors", "a.onnx", "x.npy", "--node", "first", "--receipt", "a.json", "-o", "cut"
+    assert (
+        "leave out --receipt or --gemm-bias"
+        in fixtensor(*cut, "--gemm-bias", "after", status=2).output
+    )
+    fixtensor(*cut)
     found = fixtensor("diff", "edited.json", "cut", status=1).output
     assert "is given the same, and has another result" in found
     stored(loaded("cut/manifest.json") | {"node": document["nodes"][0]}, "cut/manifest.json")

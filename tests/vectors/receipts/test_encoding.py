@@ -203,13 +203,15 @@ def test_stored_receipts_of_version_1_verify_and_are_written_alike(name, tmp_pat
 DISCARDING = """g (float[2,4] x, bool flag) => (float[2,4] y) <float zero = {0}> {
     logs = Log(x)  twice = Add(logs, logs)  positive = Greater(x, zero)
     chosen = Where(positive, twice, x)  y = Relu(chosen) }"""
+VENDORS = """g (float[2,4] x, bool flag) => (y) <float[1] scale = {2}> {
+    y = SimplifiedLayerNormalization<epsilon = 0.001>(x, scale) }"""
 
 
 @pytest.mark.filterwarnings("ignore:constant 'small' loses")
 @pytest.mark.parametrize(
     ("text", "fuse"),
-    [(MIXED, False), (MIXED, True), (DISCARDING, False)],
-    ids=["plain", "fused", "discarding"],
+    [(MIXED, False), (MIXED, True), (DISCARDING, False), (VENDORS, False)],
+    ids=["plain", "fused", "discarding", "vendors"],
 )
 def test_every_node_can_be_cut_out(text, fuse, tmp_path):
     session = ft.Session(parsed(text), fuse=fuse)
