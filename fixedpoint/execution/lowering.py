@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fixtensor.fixedpoint import views
+from fixtensor.fixedpoint.compiler.settings import is_portable
 from fixtensor.fixedpoint.compiler.storage import capacity
 from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.fixedpoint.execution.guesses import FACTOR, FEWEST_BITS, WORD_BITS, Guesses
@@ -133,7 +134,7 @@ class _Lowering:
         x = self.held(step.inputs[0])
         match step.operation:
             case steps.Function(formula=formula):
-                return work.elementwise(_listed(formula), [x], shape)[0]
+                return work.elementwise(_listed(formula, is_portable()), [x], shape)[0]
             case steps.Reduce("sum" | "min" | "max" as how, Window() as window):
                 parts = window.separated if math.prod(window.kernel) > 9 else [window]
                 if any(math.prod(part.kernel) > MOST_TAPS for part in parts):
@@ -219,7 +220,8 @@ class _Lowering:
 
 
 @functools.lru_cache(maxsize=64)
-def _listed(formula: Callable[[Ints], Ints]) -> Callable[[Ints], list[Ints]]:
+def _listed(formula: Callable[[Ints], Ints], build: bool) -> Callable[[Ints], list[Ints]]:
+    """One for each build, since a trace keeps the table that its build has filled."""
     return lambda values: [formula(values)]
 
 

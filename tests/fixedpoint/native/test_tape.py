@@ -14,6 +14,9 @@ from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.fixedpoint.execution import lowering
 from fixtensor.fixedpoint.execution.executable import Executable
 from fixtensor.fixedpoint.execution.interpreter import interpret
+from fixtensor.fixedpoint.functions import tabulation
+from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
+from fixtensor.fixedpoint.functions.elementary import tanh
 from fixtensor.fixedpoint.integers import Integers, reductions
 from fixtensor.fixedpoint.integers.array import stored
 from fixtensor.fixedpoint.integers.intrinsics import maximum
@@ -21,6 +24,7 @@ from fixtensor.fixedpoint.integers.movement import concatenated, gathered
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.linalg.matmul import matmul
 from fixtensor.fixedpoint.native import memory, sweeps, tape
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.window import Window
 from support.faulty_kernels import plant
 from support.tapes import NoGuesses, on_tape, recorded
@@ -197,3 +201,13 @@ def test_maxima_of_the_whole_range_of_a_chosen_storage(storage, over):
 
     found = on_tape(function, np.array([row], object), bits=64)
     assert found.tolist() == [[high] if over == (1,) else [low + 2, high, high, low + 1, low + 1]]
+
+
+def test_the_portable_build_fills_its_own_table_of_a_function(monkeypatch):
+    monkeypatch.setattr(tabulation, "_tables", {})
+    program = recorded(lambda x: correctly_rounded(tanh, (Exact(x, 8),), 5), (9,), bits=7)
+    executable, x = Executable(program), drawn((9,), 7)
+    tuned = lists(executable.run([x]))
+    with portable_build():
+        assert lists(executable.run([x])) == tuned
+    assert sorted(is_portable for _, is_portable in tabulation._tables) == [False, True]
