@@ -12,7 +12,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.integers import Integers, intrinsics, movement
 from fixtensor.fixedpoint.rationals.array import Exact, choose
-from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.shapes import Array, Shape, Widths
 from fixtensor.fixedpoint.views import Broadcast, Pad, Reshape, Transpose, View
 
 
@@ -29,7 +29,6 @@ class _Tensor(Protocol):
 
 
 Values = TypeVar("Values", bound=Integers | Exact | _Tensor)
-Widths = Sequence[tuple[int, int]]
 
 
 def moved(x: Values, view: View) -> Values:

@@ -1,5 +1,6 @@
 """NumPy's arrays, and their shapes."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -11,6 +12,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
+Widths: TypeAlias = Sequence[tuple[int, int]]  # before and after each of the last axes
 
 
 @lru_cache(maxsize=1024)

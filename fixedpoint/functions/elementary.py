@@ -46,9 +46,8 @@ def exp2(goal: Goal, x: Exact) -> Enclosure:
 
 @monotonic
 def expm1(goal: Goal, x: Exact) -> Enclosure:
-    return _through_zero(goal, x, argument_reduction.exp(x, goal.bits, goal.ceiling + 2) - 1).above(
-        -1
-    )
+    value = argument_reduction.exp(x, goal.bits, goal.ceiling + 2) - 1
+    return _through_zero(goal, x, value).above(-1)
 
 
 @monotonic

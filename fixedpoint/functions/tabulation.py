@@ -82,9 +82,8 @@ class Tabulation:
     def pays(self, elements: int) -> bool:
         """Count these elements as seen."""
         _elements_seen[self.key] += elements
-        return (self.key, is_portable()) in _tables or _elements_seen[
-            self.key
-        ] > self.last - self.first
+        is_filled = (self.key, is_portable()) in _tables
+        return is_filled or _elements_seen[self.key] > self.last - self.first
 
 
 def tabulation(

@@ -1,7 +1,8 @@
 """Arrays of unbounded integers.
 
-`array` has the class and `fused`; `intrinsics` and `rounding` are what formulas are made of;
-`limbs` and `reductions` add up; `recording` has the symbolic arrays that leave a program behind.
+`array` has the class and `fused`; `intrinsics`, `rounding` and `curves` are what formulas are made
+of; `limbs` and `reductions` add up; `movement`, `scatter` and `sorting` rearrange; `recording` has
+the symbolic arrays that leave a program behind.
 """
 
 from fixtensor.fixedpoint.integers.array import Integers, fused

@@ -36,12 +36,11 @@ class Factors:
 
     @classmethod
     def of_matrices(cls, a: Exact, b: Exact) -> Self:
-        check_matmul_shapes(a.shape, b.shape)
-        batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
-        shape = (*batch, *a.shape[-2:-1], *(b.shape[-1:] if len(b.shape) > 1 else ()))
+        shape = check_matmul_shapes(a.shape, b.shape)
+        rank = max(len(a.shape), len(b.shape), 2)
 
         def terms_first(x: Exact, axis: int) -> Exact:
-            return moves.move_axis(x[(None,) * (len(batch) + 2 - len(x.shape))], axis, 0)
+            return moves.move_axis(x[(None,) * (rank - len(x.shape))], axis, 0)
 
         columns = b if len(b.shape) > 1 else b[:, None]
         return cls(terms_first(a, -1)[..., None], terms_first(columns, -2)[..., None, :], shape)

@@ -17,10 +17,8 @@ from fixtensor.fixedpoint.native.formulas import Function, traced
 from fixtensor.fixedpoint.native.places import Buffer, Held, Place
 from fixtensor.fixedpoint.native.reductions import How, lie_evenly, reduction_task
 from fixtensor.fixedpoint.native.tasks import PythonTask, Task
-from fixtensor.fixedpoint.shapes import DType, Shape
+from fixtensor.fixedpoint.shapes import DType, Shape, Widths
 from fixtensor.fixedpoint.window import Window
-
-Widths = Sequence[tuple[int, int]]  # before and after each of the last axes
 
 MOST_TAPS = 49  # that one formula reads side by side
 _USUAL_TERM_BITS = 12

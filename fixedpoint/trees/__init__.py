@@ -1,5 +1,6 @@
 """Decision trees.
 
-`ensemble` prepares them for a format. `walk` says in NumPy how rows go down them, `kernel` says it
-in LLVM, and `walker` picks between the two.
+`ensemble` prepares them for a format, with its `thresholds`. `walk` says in NumPy how rows go down
+them, `kernel` says it in LLVM, and `walker` picks between the two. `description` turns them into
+steps, for proofs and circuits.
 """

@@ -13,6 +13,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.ops.support.recipes import zero_of
 from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.operands import parameter
 from fixtensor.tensor.tensor import AnyTensor, Tensor
@@ -93,7 +94,7 @@ def check_indices(indices: Array, name: str, limit: int) -> Array:
 
 def parameters(values: Array, fixed: type[Fixed]) -> Exact:
     """Coefficients and the like, as they enter a computation."""
-    entered = parameter(values, Tensor(0, fixed))
+    entered = parameter(values, zero_of(fixed))
     mark_constant(entered)
     return entered
 

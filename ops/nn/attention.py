@@ -76,15 +76,15 @@ def _visible(
         return None
     keys, rows = Integers.of(np.arange(total)), np.arange(queries)[:, None]
     if lengths is None:
-        return _in_window(keys, Integers.of(rows + past), Integers.of(total), left, right)
+        return in_window(keys, Integers.of(rows + past), Integers.of(total), left, right)
     counts = moves.reshape(integer_values(lengths, "nonpad_kv_seqlen"), -1, 1, 1, 1)
     if counts.shape[0] != batch:
         raise InvalidValueError(f"nonpad_kv_seqlen must have {batch} entries")
-    return _in_window(keys, counts + Integers.of(rows - queries), counts, left, right)
+    return in_window(keys, counts + Integers.of(rows - queries), counts, left, right)
 
 
 @fused
-def _in_window(key: Ints, query: Ints, count: Ints, left: int, right: int) -> Integers:
+def in_window(key: Ints, query: Ints, count: Ints, left: int, right: int) -> Integers:
     """Both are positions in the sequence. A `left` or `right` of -1 is no bound."""
     visible: Integers = key < count
     visible = visible & (query - key <= left) if left >= 0 else visible
@@ -106,6 +106,13 @@ def read_mask(mask: AnyTensor, shape: Shape) -> tuple[Exact, Integers | None]:
     if keep is None and missing:
         keep = Integers.of(np.ones(mask.shape[-1], bool))
     return padded(bias), None if keep is None else padded(keep)
+
+
+def both_masks(keep: Integers | None, other: Integers | None) -> Integers | None:
+    """What two masks keep. None keeps all."""
+    if keep is None or other is None:
+        return other if keep is None else keep
+    return keep & other
 
 
 def any_in_row(keep: Integers) -> Integers:
@@ -225,8 +232,7 @@ def attention(
     bias, keep = Exact(0), _visible(shape, past, nonpad_kv_seqlen, left_window_size, right)
     if attn_mask is not None:
         bias, admitted = read_mask(attn_mask, shape)
-        if admitted is not None:
-            keep = admitted if keep is None else keep & admitted
+        keep = both_masks(keep, admitted)
 
     scaled, capped, scores, shares, means = attend(q, k, v, bias, keep, scale, softcap)
     y = rounded(means if keep is None else choose(any_in_row(keep), means, 0), q)

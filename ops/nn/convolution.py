@@ -105,9 +105,15 @@ def conv_window(
         )
     if len(w) % group or (b is not None and b.shape != (len(w),)):
         raise InvalidValueError(f"{len(w)} filters need whole groups, and one bias each")
+    return sliding_window(
+        x.shape[2:], _kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad
+    )
+
+
+def _kernel_of(w: AnyTensor, kernel_shape: Sequence[int] | None) -> Shape:
     if kernel_shape is not None and tuple(kernel_shape) != w.shape[2:]:
         raise InvalidValueError(f"kernel_shape {kernel_shape} is not that of weights {w.shape}")
-    return sliding_window(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    return w.shape[2:]
 
 
 def _channel_bias(bias: AnyTensor | None, rank: int) -> Exact:
@@ -166,10 +172,8 @@ def conv_transpose(
         raise InvalidValueError(
             f"weights of shape {w.shape} in {group} group(s) do not fit an input of shape {x.shape}"
         )
-    filters, kernel = w.shape[1] * group, w.shape[2:]
-    check_shapes((filters,), bias=b)
-    if kernel_shape is not None and tuple(kernel_shape) != kernel:
-        raise InvalidValueError(f"kernel_shape {kernel_shape} is not that of weights {w.shape}")
+    check_shapes((filters := w.shape[1] * group,), bias=b)
+    kernel = _kernel_of(w, kernel_shape)
     window, outputs = _transposed_geometry(
         sizes,
         sliding_window(sizes, kernel, strides, dilations, pads, auto_pad),

@@ -9,8 +9,9 @@ from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.ops.facts.samples import KERNEL, sample
+from fixtensor.ops.nn.attention import check_heads
 from fixtensor.ops.nn.softmax import softmax
 from fixtensor.ops.registry import FIXED, operator
 from fixtensor.ops.specifications.sequences import FLEX_ATTENTION
@@ -40,29 +41,15 @@ def flex_attention(
 ) -> AnyTensor:
     """Each input is (batch, heads, length, size); neighbouring query heads may share a key head."""
     kind, frac_bits = element(q, k, v), fixed_format_of(q).frac_bits
-    if not (
-        q.ndim == k.ndim == v.ndim == 4
-        and k.shape[:3] == v.shape[:3]
-        and (q.shape[0], q.shape[3]) == (k.shape[0], k.shape[3])
-        and k.shape[1] > 0 == q.shape[1] % k.shape[1]
-    ):
-        raise InvalidValueError(
-            f"queries {q.shape}, keys {k.shape} and values {v.shape} do not fit; each is (batch, "
-            "heads, length, size), with a whole number of query heads for each key head"
-        )
+    check_heads(q, k, v)
     if (group := q.shape[1] // k.shape[1]) != 1:
         k, v = (moves.gathered(x, np.arange(q.shape[1]) // group, axis=1) for x in (k, v))
     sums = kind.matrix_sums(exact(q), exact(k.transpose(0, 1, 3, 2)), current_arithmetic())
     if scale is None:
-        scores = computed(_over_root, sums, q.shape[3], frac_bits, like=q)
+        scores = computed(over_root, sums, Exact(q.shape[3]), frac_bits, like=q)
     else:
         scores = computed(Exact.__mul__, sums, parameter(scale, q), like=q)
     return _modified(softmax(_modified(scores, score_mod)), prob_mod) @ v
-
-
-def _over_root(value: Exact, size: int, frac_bits: int) -> Exact:
-    magnitude = (value * value / size).sqrt(frac_bits)
-    return choose(value < 0, -magnitude, magnitude)
 
 
 def _modified(values: AnyTensor, modifier: Callable[[AnyTensor], Any] | None) -> AnyTensor:

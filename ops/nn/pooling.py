@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError, LimitError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import stored
@@ -20,7 +21,6 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.roots import root, whole_power
 from fixtensor.fixedpoint.rationals.window_sums import window_sums
 from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.fixedpoint.views import Pad
 from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import IMAGE, sample
@@ -239,5 +239,5 @@ def max_unpool(
     sources = np.zeros(math.prod(shape), np.intp)
     np.maximum.at(sources, targets.ravel(), np.arange(1, x.size + 1))
 
-    after_a_zero = x.reshape(-1)._moved(Pad(((1, 0),)))
+    after_a_zero = moves.pad(x.reshape(-1), [(1, 0)])
     return after_a_zero[sources.reshape(shape)]

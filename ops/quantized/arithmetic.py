@@ -36,6 +36,7 @@ from fixtensor.ops.registry import (
     operator,
 )
 from fixtensor.ops.specifications.quantization import QUANTIZED
+from fixtensor.ops.support.recipes import zero_of
 from fixtensor.tensor.operands import computed, exact, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
@@ -270,6 +271,6 @@ def qlinear_leakyrelu(
     "Rescale", ROUNDED_ONCE, INTEGERS, domain=FUSED_DOMAIN, parameters=("scale", "other_scale")
 )
 def _rescale(sums: AnyTensor, scale: Any, other_scale: Any = 1, *, fixed: type[Fixed]) -> AnyTensor:
-    like = Tensor(0, fixed)
+    like = zero_of(fixed)
     scales = parameter(scale, like) * parameter(other_scale, like)
     return computed(Exact.__mul__, exact(sums), scales, like=like)

@@ -16,7 +16,7 @@ def _bias_place(x: AnyTensor, w: AnyTensor, **attributes: Any) -> BiasPlace:
     """ezkl turns a convolution with one tap, one group and no padding into a Gemm."""
     window, chosen = conv_window(x, w, **attributes), current_arithmetic()
     may_pad = attributes.get("auto_pad", "").startswith("SAME") and max(window.strides) > 1
-    is_padded = may_pad or any(map(any, window.pads))
+    is_padded = may_pad or window.is_padded
     is_gemm = math.prod(window.kernel) == attributes.get("group", 1) == 1 and not is_padded
     return chosen.gemm_bias if is_gemm else chosen.conv_bias
 

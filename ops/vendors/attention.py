@@ -16,7 +16,7 @@ from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.ops.facts import rows
 from fixtensor.ops.linalg.matmul import gemm
 from fixtensor.ops.nn import attention as standard
-from fixtensor.ops.nn.attention import heads_first, merge_heads, split_heads
+from fixtensor.ops.nn.attention import both_masks, heads_first, merge_heads, split_heads
 from fixtensor.ops.numeric.arithmetic import add
 from fixtensor.ops.registry import FIXED, MICROSOFT_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.ops.specifications.vendors import PADDED_ATTENTION
@@ -39,13 +39,6 @@ def cut(packed: AnyTensor, widths: Sequence[int], name: str) -> list[AnyTensor]:
             f"{name} of shape {packed.shape} cannot be cut into Q, K and V of widths {list(widths)}"
         )
     return [packed[..., start:end] for start, end in pairwise(accumulate(widths, initial=0))]
-
-
-def _both(keep: Integers | None, other: Integers | None) -> Integers | None:
-    """What two masks keep. None keeps all."""
-    if keep is None or other is None:
-        return other if keep is None else keep
-    return keep & other
 
 
 def _real_keys(mask: AnyTensor, shape: Shape) -> Integers | None:
@@ -107,13 +100,13 @@ def _attention(
         bias, keep = standard.read_mask(attention_bias, shape)
     if mask is not None and (is_real := _real_keys(mask, shape)) is not None:
         if mask_filter_value <= -MASK_MAGNITUDE:
-            keep = _both(keep, is_real)
+            keep = both_masks(keep, is_real)
         else:
             bias += choose(is_real, 0, exact(mask_filter_value))
     if unidirectional and shape[2] > 1:
         # The last query sees all keys, even where there are more new keys than queries.
         last_seen = np.append(np.arange(shape[2] - 1) + total - new, total)
-        keep = _both(keep, Integers.of(np.arange(total) <= last_seen[:, None]))
+        keep = both_masks(keep, Integers.of(np.arange(total) <= last_seen[:, None]))
 
     stages = standard.attend(q, k, v, bias, keep, scale or None)
     results = merge_heads(heads_first(rounded(stages.means, q))), *present

@@ -80,12 +80,6 @@ def _rows_of(past: AnyTensor, new: AnyTensor, picks: Integers, name: str) -> Any
     return moves.gathered(pool.reshape(batch * heads * length, size), picks + starts)
 
 
-@fused
-def _is_visible(key: Ints, query: Ints, count: Ints, is_causal: int, window: int) -> Integers:
-    visible: Integers = (key < count) & (key <= query) if is_causal else key < count
-    return visible & (query - key < window) if window > 0 else visible
-
-
 def _rotated(
     x: AnyTensor, cos: AnyTensor | None, sin: AnyTensor | None, ids: Integers, interleaved: int
 ) -> AnyTensor:
@@ -168,7 +162,8 @@ def group_query_attention(
     v, present_value = _cache(past_value, v, cached, lengths.after, total, window, "past_value")
 
     keys, counts = Integers.of(np.arange(total)), lengths.after[:, None]
-    keep = _is_visible(keys, positions[:, None, :, None], counts, causal, local_window_size)
+    reach = max(local_window_size, 0) - 1, 0 if causal else -1
+    keep = standard.in_window(keys, positions[:, None, :, None], counts, *reach)
     bias = Exact(0)
     if attention_bias is not None:
         bias, admitted = standard.read_mask(attention_bias[..., :total], shape)

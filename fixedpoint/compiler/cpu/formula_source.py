@@ -40,9 +40,7 @@ class FormulaSource:
         return [high.bit_length() for high in highs]
 
     def assembly(self, name: str) -> str:
-        from fixtensor.fixedpoint.compiler.cpu.emit import (
-            emit,  # not needed once kernels are cached
-        )
+        from fixtensor.fixedpoint.compiler.cpu.emit import emit  # a cached kernel needs none
 
         return emit(name, self.lowered, self.accesses, self.is_tiled)
 

@@ -33,8 +33,8 @@ from fixtensor.fixedpoint.native.products.weights import (
     packed,
     unpacked,
 )
-from fixtensor.fixedpoint.native.worklist import MOST_TAPS, Widths, Worklist, padded_shape
-from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
+from fixtensor.fixedpoint.native.worklist import MOST_TAPS, Worklist, padded_shape
+from fixtensor.fixedpoint.shapes import Array, Shape, Widths, broadcast_shape
 from fixtensor.fixedpoint.window import Window
 
 _HALF, _WORD, _SUM = np.dtype(np.int16), np.dtype(np.int32), np.dtype(np.int64)
