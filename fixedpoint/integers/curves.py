@@ -44,7 +44,7 @@ class Curve:
         ):
             return False
 
-        errors, ends = np.empty(length, np.int16), []
+        errors, ends = np.empty(length, np.int16), list[int]()
         for first in range(0, length, _PIECE):
             values = values_at(np.arange(first, min(first + _PIECE, length))).reshape(-1, _ARC)
             own = [part[first // _ARC :][: len(values)] for part in arcs]
@@ -69,7 +69,8 @@ class Curve:
         (words, *arcs), fields = self.tables, _WORD // self._field
         *others, shared = (lookup(table, row >> _ARC_BITS) for table in arcs)
         upper, lower = divmod(shared, 1 << self._lower_bits)
-        point = _on_arc(row % _ARC, *others, upper, lower - (1 << self._lower_bits - 1))
+        arc = [*others, upper, lower - (1 << self._lower_bits - 1)]
+        point = _on_arc(row % _ARC, *arc)
         error = lookup(words, row // fields) >> row % fields * self._field & (1 << self._field) - 1
         return within(point + error + self._least_error, *self._interval)
 
