@@ -30,6 +30,11 @@ class Format:
         custom = f"f{self.frac_bits}w{self.magnitude_bits}"
         return next((name for name, known in BUILT_IN.items() if known == self), custom)
 
+    @property
+    def whole_bits(self) -> int:
+        """Those before the point."""
+        return self.magnitude_bits - self.frac_bits
+
     @cached_property
     def one(self) -> int:
         return 1 << self.frac_bits

@@ -166,7 +166,7 @@ def rounded_function(
             function, operands, fmt.frac_bits, arithmetic.rounding, ceiling, rational_case
         )
 
-    mantissas = mantissas_below(fmt.magnitude_bits - fmt.frac_bits, operands)
+    mantissas = mantissas_below(fmt.whole_bits, operands)
     may_be_capped = mantissas.bits > fmt.magnitude_bits and not mantissas.recorder
     if arithmetic.overflow == "error" and may_be_capped:
         capped = np.flatnonzero((abs(mantissas) > fmt.infinity).array)

@@ -94,7 +94,7 @@ def _from_floats(
     if not is_larger.bits:
         return fitted(mantissas, fmt, arithmetic)
 
-    floats, limit = as_float64(floats), 2.0 ** (fmt.magnitude_bits - fmt.frac_bits)
+    floats, limit = as_float64(floats), 2.0**fmt.whole_bits
     is_special = ~np.isfinite(floats)
     if declared is not None:
         is_special |= is_lowest(floats, declared)

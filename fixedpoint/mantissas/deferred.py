@@ -102,7 +102,7 @@ def pieces(source: Array) -> Iterator[Array]:
 def deferred_mantissas(floats: Array, fmt: Format, arithmetic: Arithmetic) -> Deferred | None:
     """None unless every float lies well within the format, so that none is special or overflows."""
     ends = _ends(floats)
-    if not (np.abs(ends) < 2.0 ** (fmt.magnitude_bits - fmt.frac_bits - 1)).all():
+    if not (np.abs(ends) < 2.0 ** (fmt.whole_bits - 1)).all():
         return None
     if is_lowest(ends, floats.dtype).any():
         return None

@@ -85,7 +85,7 @@ def _saturated(mantissas: Ints, limit: int) -> Ints:
 def overflow_error(value: Fraction, index: Shape, fmt: Format) -> RangeError:
     fitting = format_holding(value, fmt)
     remedy = f"{fitting.name} would hold it" if fitting else "no built-in format would hold it"
-    limit = 1 << (fmt.magnitude_bits - fmt.frac_bits)
+    limit = 1 << fmt.whole_bits
     return RangeError(
         f"{approximately(value)}{at_index(index)} overflows {fmt.name}, whose values lie below "
         f"{limit}; {remedy} (or scale the data, or set overflow to saturate)"

@@ -32,6 +32,6 @@ def as_panics() -> Iterator[None]:
 def beyond_range(step: str, mantissa: int, fmt: Format) -> str:
     return (
         f"{step} reaches {approximately(Fraction(mantissa, fmt.one))}, but the values of "
-        f"{fmt.name} lie below {1 << (fmt.magnitude_bits - fmt.frac_bits)}; scale or clip the "
+        f"{fmt.name} lie below {1 << fmt.whole_bits}; scale or clip the "
         "data, or use a format with more range"
     )

@@ -53,7 +53,7 @@ def _last_rounding_to(floats: Array, fmt: Format, dtype: DType) -> Integers:
 
 
 def _within_reach(floats: Array, fmt: Format) -> Exact:
-    reach = 2.0 ** (fmt.magnitude_bits - fmt.frac_bits + 1)
+    reach = 2.0 ** (fmt.whole_bits + 1)
     return Exact.of(np.nan_to_num(floats.astype(np.float64)).clip(-reach, reach))
 
 

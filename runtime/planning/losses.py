@@ -69,7 +69,7 @@ def _at_risk(values: Array, fmt: Format) -> Array:
     """Zeros lose nothing, and nor do masks."""
     with np.errstate(invalid="ignore"):
         floats = _floats(as_array(values)).astype(np.float64).ravel()
-    limit = 2.0 ** (fmt.magnitude_bits - fmt.frac_bits)
+    limit = 2.0**fmt.whole_bits
     return floats.compress((floats != 0) & (np.abs(floats) < limit))
 
 
@@ -94,7 +94,7 @@ def loss_of(subject: str, values: Array, fmt: Format) -> Loss | None:
 def remedy(losses: Sequence[Loss], fmt: Format) -> str:
     """More fraction bits, and the range as it is."""
     frac_bits = max(loss.frac_bits for loss in losses)
-    magnitude_bits = fmt.magnitude_bits - fmt.frac_bits + frac_bits
+    magnitude_bits = fmt.whole_bits + frac_bits
     it = "it" if len(losses) == 1 else "them"
     if magnitude_bits > WIDEST:
         return f"no format of this range would hold {it}, so scale {it}"

@@ -48,7 +48,7 @@ class Trial:
     def __init__(self, graph: Graph, dtype: type[Fixed], arithmetic: Arithmetic, fuse: Fused):
         self._graph = fused(graph, fuse).graph
         self._dtype, self._arithmetic, self._fuse = dtype, arithmetic, fuse
-        self._whole_bits = format_of(dtype).magnitude_bits - dtype.frac_bits
+        self._whole_bits = format_of(dtype).whole_bits
         self._tallies = defaultdict[str, Tally](partial(Tally, 2.0**self._whole_bits))
         self._faults: dict[str, str] = {}
         self._overflows = set[str]()

@@ -185,8 +185,7 @@ def peak(node: NodeReport) -> float:
 
 
 def whole_bits(dtype: str) -> int:
-    fmt = format_named(dtype)
-    return fmt.magnitude_bits - fmt.frac_bits
+    return format_named(dtype).whole_bits
 
 
 def _place(node: NodeReport) -> str:

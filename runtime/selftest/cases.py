@@ -11,7 +11,15 @@ from onnx import numpy_helper, parser
 from fixtensor import ops
 from fixtensor.fixedpoint.arithmetic import arithmetic
 from fixtensor.fixedpoint.integers.rounding import Rounding
-from fixtensor.fixedpoint.scalar import Fixed, FP8x23, FP16x16, FP32x32, FP64x64, fixed_format
+from fixtensor.fixedpoint.scalar import (
+    Fixed,
+    FP8x23,
+    FP16x16,
+    FP32x32,
+    FP64x64,
+    fixed_format,
+    format_of,
+)
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.runtime.selftest.inputs import Inputs
 from fixtensor.runtime.sessions import Session
@@ -43,19 +51,15 @@ def _reals(draw: Inputs, dtype: type[Fixed], exponent: int, shape: Shape = _ROW)
     return Tensor.from_raw(draw.integers(dtype.frac_bits + exponent, shape), dtype)
 
 
-def _whole_bits(dtype: type[Fixed]) -> int:
-    return dtype.magnitude_bits - dtype.frac_bits
-
-
 def _arithmetic(draw: Inputs, dtype: type[Fixed]) -> Results:
-    exponent = _whole_bits(dtype) // 2 - 1
+    exponent = format_of(dtype).whole_bits // 2 - 1
     a, b = _reals(draw, dtype, exponent), _reals(draw, dtype, exponent)
     yield a * b
     yield a / (abs(b) + 0.5)
 
 
 def _conversion(draw: Inputs, dtype: type[Fixed]) -> Results:
-    x = Tensor(draw.floats(_whole_bits(dtype) - 1, _ROW), dtype)
+    x = Tensor(draw.floats(format_of(dtype).whole_bits - 1, _ROW), dtype)
     yield x
     yield Tensor(x.numpy().view(np.int64))
     yield Tensor(draw.floats(-dtype.frac_bits // 2, _ROW), dtype)

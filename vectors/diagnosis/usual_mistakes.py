@@ -13,7 +13,7 @@ from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import CHOICES, PRESETS, Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.formats import WIDEST
-from fixtensor.fixedpoint.scalar import Fixed, fixed_format
+from fixtensor.fixedpoint.scalar import Fixed, fixed_format, format_of
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
 from fixtensor.runtime.sessions import Session, plan_of
@@ -56,7 +56,7 @@ def other_formats(
     scales: Iterable[Scale | None], session: Session, suspects: Sequence[NodeTrace]
 ) -> Iterator[Alternative]:
     """The binary scales that the witness seems to have, with as many whole bits as ours."""
-    whole_bits = session.dtype.magnitude_bits - session.dtype.frac_bits
+    whole_bits = format_of(session.dtype).whole_bits
     for bits in sorted({x.exponent for x in scales if x and x.base == 2 and x.exponent < WIDEST}):
         dtype = fixed_format(bits, min(max(bits + whole_bits, 2), WIDEST))
         yield Alternative(f"dtype={dtype.__name__}", session.arithmetic, dtype=dtype)
