@@ -119,7 +119,8 @@ class Batches:
         with located("row 0"), arithmetic(self._session.arithmetic):
             try:
                 session, row = self._session, self._cut(names, range(1))
-                one_row = converted_feeds(row, session.get_inputs(), session.dtype)
+                with warnings.catch_warnings(action="ignore"):  # this cut is ours, not the user's
+                    one_row = converted_feeds(row, session.get_inputs(), session.dtype)
             except InvalidValueError:  # another axis may have to be as long as the first
                 return None
             return row_width(self._session._plan, one_row, names)

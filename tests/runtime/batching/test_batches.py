@@ -91,6 +91,7 @@ def test_an_input_as_long_as_a_batch_does_not_pass_for_all_samples():
         session.run_batches({"a": samples(8), "b": samples(4)}, batch_size=4)
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_square_input_is_not_split():
     session = ft.Session(one_node("Relu", declared("x", ["N", "N"])))
     assert [y.shape for (y,) in session.run_batches({"x": samples(20, 20)})] == [(20, 20)]
