@@ -22,6 +22,7 @@ from fixtensor.runtime.planning.losses import warn_of
 from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.rewrites.fusion import Fuse, Fused, fused
+from fixtensor.runtime.shortcut import RUNS_BEFORE, Shortcut, shortcut_for
 from fixtensor.runtime.trace import Trace, traced_run
 
 
@@ -56,6 +57,8 @@ class Session:
         with using(self._arithmetic):
             self._plan = Plan(graph, self._dtype)
         self._output_names = [output.name for output in self._plan.outputs]
+        self._shortcut: Shortcut | None = None
+        self._runs = 0
         warn_of_unpromised(self._plan, self._arithmetic)
         warn_of(self._plan.losses, format_of(self._dtype))
 
@@ -117,6 +120,9 @@ class Session:
         >>> logits[0, :3]
         Tensor([3.56439, -2.82442, -1.35443], FP16x16)
         """
+        is_all = output_names is None or output_names == self._output_names
+        if is_all and self._shortcut and (outputs := self._shortcut.run(input_feed)):
+            return outputs
         if isinstance(output_names, str):
             raise InvalidTypeError(f"give the outputs' names as a list: [{output_names!r}]")
         names = output_names or self._output_names
@@ -126,6 +132,9 @@ class Session:
         with using(self._arithmetic):
             inputs = self._converted(input_feed)
             values = self._plan.run_keeping(inputs, inner) if inner else self._plan.run(inputs)
+            self._runs += 1
+            if self._runs >= RUNS_BEFORE and self._runs.bit_count() == 1:  # ever more rarely
+                self._shortcut = shortcut_for(self._plan, input_feed) or self._shortcut
         return [values[name] for name in names]
 
     def _converted(self, feed: Mapping[str, Any]) -> dict[str, Value]:

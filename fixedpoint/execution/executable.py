@@ -1,12 +1,13 @@
 """A program that is ready to run: from Python at first, and as a tape once that pays."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from fixtensor.fixedpoint.compiler.settings import current_engine, is_portable
-from fixtensor.fixedpoint.errors import LimitError
+from fixtensor.fixedpoint.errors import FixtensorError, LimitError
 from fixtensor.fixedpoint.execution.guesses import Guesses
 from fixtensor.fixedpoint.execution.schedule import Schedule
 from fixtensor.fixedpoint.integers import Integers
@@ -51,6 +52,13 @@ class Executable:
         pays = is_worth_it if engine == "automatic" else engine == "compiled"
         results = self._run_on_tape(inputs) if pays else None
         return self._schedule.run(inputs) if results is None else results
+
+    def compiled_for(self, inputs: list[Integers]) -> "Lowered | None":
+        """Its tape, if these inputs get through one."""
+        with suppress(FixtensorError):
+            if self._run_on_tape(inputs) is not None:
+                return self._tapes[is_portable()]
+        return None
 
     def _run_on_tape(self, inputs: list[Integers]) -> list[Integers] | None:
         """None if there is no tape, or if one of the program's own checks fails."""

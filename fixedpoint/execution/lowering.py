@@ -27,7 +27,7 @@ from fixtensor.fixedpoint.program.steps import Operand, Program, Step, Variable
 from fixtensor.fixedpoint.shapes import Array, DType
 from fixtensor.fixedpoint.window import Window
 
-_TRUTH = np.dtype(bool)
+_TRUTH, _WORD = np.dtype(bool), np.dtype(np.int32)
 
 
 class _Entrance(NamedTuple):
@@ -58,6 +58,10 @@ class Lowered:
             if values.bits > bits and Integers.measured(values.array).bits > bits:
                 raise FaultError(kind)
             arrays.append(np.ascontiguousarray(values.stored_as(storage)))
+        return self.results_for(arrays)
+
+    def results_for(self, arrays: Sequence[Array]) -> list[Integers]:
+        """Their bytes must be as `run` would make them."""
         # Beyond a word, only a measured bound tells users of the result that it is finite.
         results = [
             Integers(array, bits) if bits <= WORD_BITS else Integers.measured(array)
@@ -80,8 +84,12 @@ class _Lowering:
 
     def entrance(self, variable: Variable) -> _Entrance:
         kind, proved = ("input", variable.name), (variable.low, variable.high)
-        low, high = self._guesses.interval(kind, variable, *proved)
-        storage = _TRUTH if proved == (0, 1) else storage_of(low, high, [])
+        storage: DType
+        if proved == capacity(_WORD):
+            storage, (low, high) = _WORD, proved
+        else:
+            low, high = self._guesses.interval(kind, variable, *proved)
+            storage = _TRUTH if proved == (0, 1) else storage_of(low, high, [])
         held = self._held[variable] = Held(Buffer(variable.shape, storage).whole, low, high)
         return _Entrance(
             storage, math.inf if (low, high) == proved else held.largest.bit_length(), kind

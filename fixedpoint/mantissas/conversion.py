@@ -111,6 +111,17 @@ def _from_floats(
     return _with_specials(fitted(mantissas, fmt, arithmetic), specials, fmt)
 
 
+def from_usual_singles(patterns: Integers, fmt: Format, arithmetic: Arithmetic) -> Integers:
+    """As `to_mantissas`, for the bits of float32s, in steps that a program can hold.
+
+    It refuses the large and special ones, which that takes a second look at.
+    """
+    options = 4, _USUAL_WHOLE_BITS, fmt.frac_bits, arithmetic.conversion
+    mantissas, is_larger = _round_floats(patterns, *options)
+    forbid(is_larger, lambda index: RangeError(f"the float{at_index(index)} is large or special"))
+    return fitted(mantissas, fmt, arithmetic)
+
+
 @fused
 def _round_floats(
     pattern: Ints, size: int, whole_bits: int, frac_bits: int, rounding: Rounding

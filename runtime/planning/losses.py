@@ -10,9 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.errors import FixtensorWarning
+from fixtensor.fixedpoint.errors import DomainError, FixtensorWarning
 from fixtensor.fixedpoint.formats import WIDEST, Format
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import forbid
+from fixtensor.fixedpoint.integers.reductions import extreme
 from fixtensor.fixedpoint.rationals.floats import nearest_float
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array
@@ -148,6 +150,16 @@ def with_zeros_named(
         yield step
 
 
+def has_watched_features(values: Array, is_first: bool = False) -> bool:
+    return values.ndim == 2 and values.shape[1] > 1 and (is_first or len(values) >= _FIRST_ROWS)
+
+
+def forbid_faint(mantissas: Integers) -> None:
+    """Have a program stop at an input that `InputWatch` would judge as a whole."""
+    largest = extreme("max", abs(mantissas), tuple(range(len(mantissas.shape))), keepdims=True)
+    forbid(largest >> _SAFE_BITS + 1 == 0, lambda _: DomainError("the input is faint"))
+
+
 class InputWatch:
     """Warns once of each input, and of each feature of a table.
 
@@ -164,7 +176,7 @@ class InputWatch:
         self._seen.add(name)
         if mantissas.bits <= _SAFE_BITS + 1:
             self._judge(name, values, [None])
-        if values.ndim == 2 and values.shape[1] > 1 and (is_first or len(values) >= _FIRST_ROWS):
+        if has_watched_features(values, is_first):
             self._judge(name, values, self._faint(values if is_first else values[:_FIRST_ROWS]))
 
     def _faint(self, rows: Array) -> list[int]:
