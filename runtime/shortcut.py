@@ -6,7 +6,7 @@ error or a faint value, is left to the ordinary way, which gives the same bits.
 """
 
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -80,7 +80,7 @@ class Shortcut:
         return [wrap(kind, results[position]) for position, kind in self._outputs]
 
 
-def _is_plain(array: Any) -> bool:
+def _is_plain(array: Any) -> TypeGuard[Array]:
     return type(array) is np.ndarray and array.dtype == _SINGLE and array.flags.c_contiguous
 
 
