@@ -96,7 +96,7 @@ def orions_names(trait):
     return re.findall(r"\w+", bare)
 
 
-# Where Python has a spelling of its own; docs/from-orion.md lists the same.
+# Where Python has a spelling of its own; docs/orion.md lists the same.
 RESPELLED = {
     "new": "__init__",
     "new_unscaled": "__init__",

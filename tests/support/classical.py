@@ -1,6 +1,6 @@
 """The recipes of linear models and SVMs, and the scores of all classical models, in Fractions.
 
-They follow docs/recipes.md and docs/classical-models.md.
+They follow docs/recipes.md and docs/operators.md.
 """
 
 import math
