@@ -129,15 +129,15 @@ def test_a_model_too_large_for_protobuf_is_saved_and_inspected_as_two_files(monk
 def test_lengths_beyond_protobuf_are_written_and_read():
     """No page of the large map is ever touched, so this takes no memory."""
     size, model = 2**32 + 5, make_model([], [], ["y"], {"y": np.uint8([7])})
+    whole, at = memoryview(mmap.mmap(-1, size + 1024)), 0
     chunks = with_raw_data_swapped(
-        memoryview(model.SerializeToString()), lambda *_: True, lambda _: memoryview(bytes(size))
+        memoryview(model.SerializeToString()), lambda *_: True, lambda _: whole[:size]
     )
-    whole, at = mmap.mmap(-1, sum(map(len, chunks))), 0
     for chunk in chunks:
         if len(chunk) < size:
             whole[at : at + len(chunk)] = chunk
         at += len(chunk)
     back = with_raw_data_swapped(
-        memoryview(whole), lambda *_: True, lambda data: memoryview(bytes([len(data) - size + 7]))
+        whole[:at], lambda *_: True, lambda data: memoryview(bytes([len(data) - size + 7]))
     )
     assert b"".join(back) == model.SerializeToString()
