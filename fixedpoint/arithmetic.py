@@ -38,20 +38,13 @@ class Arithmetic:
 
     conversion: Rounding = "half_even"
     rounding: Rounding = "half_even"
-    """How results are rounded."""
-
     overflow: Literal["error", "saturate"] = "error"
     products: Literal["exact", "rounded"] = "exact"
     gemm_bias: BiasPlace = "before"
-    """Gemm's bias enters `before` the sum is rounded, `after` it, or `wide`: before, at 2f bits."""
-
     conv_bias: BiasPlace = "before"
     parameters: Literal["exact", "converted"] = "exact"
-    """Whether epsilon, alpha and the like stay exact, or are converted as weights are."""
-
     inputs: Literal["direct", "declared"] = "direct"
     recipes: Literal["standard", "orion", "ezkl", "circomlib-ml"] = "standard"
-    """Whose functions and composite operators are used."""
 
     def __post_init__(self) -> None:
         for name, options in CHOICES.items():

@@ -141,7 +141,7 @@ class Fixed(NumberMethods, metaclass=_FixedType):
 
     @property
     def mag(self) -> int:
-        """The magnitude of the mantissa: Orion's `mag`."""
+        """The magnitude of the mantissa, which is Orion's `mag`."""
         return abs(self._raw)
 
     @property

@@ -97,7 +97,7 @@ class Tensor(NumberMethods, AxisMethods, Generic[E]):
 
     @property
     def raw(self) -> Array:
-        """The signed mantissas, read-only: int64, or Python ints from 64 magnitude bits."""
+        """The signed mantissas, read-only, as int64, or as Python ints from 64 magnitude bits."""
         array = self._element.raw(self._data).view()
         array.flags.writeable = False
         return array

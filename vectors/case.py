@@ -51,8 +51,6 @@ class Case:
     comment: str = ""
     flags: Sequence[str] = ()
     reject: Reason | None = None
-    """Why a circuit must reject it: the inputs lead to an `overflow` or a `domain` error, or an
-    `output` or a `hint` of the trace is forged. None for a valid case."""
     trace: Sequence[NodeTrace] | None = None
 
     def __post_init__(self) -> None:

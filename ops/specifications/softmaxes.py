@@ -14,7 +14,8 @@ SOFTMAX = recipe(
 
 LOG_SOFTMAX = recipe(
     "LogSoftmax",
-    "As Softmax does, find the peak `m = max(x)` and the weights `e = [exp(x - m)]_p`.",
+    "As Softmax does, find the peak `m = max(x)` and the weights `e = [exp(x - m)]_p`. A row "
+    "of nothing but minus infinity has `x - m = 0`.",
     "Take the logarithm `l = [log(sum(e))]_p`.",
     "LogSoftmax is `round(x - m - l)`, or minus infinity for an element with no weight. "
     "ReduceLogSumExp is `round(m + l)`, or minus infinity if all its elements are.",

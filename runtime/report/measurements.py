@@ -132,9 +132,9 @@ class Measurements:
     tolerance: float | None
     recommended: FormatReport | None
     sources: ErrorSources | None = None
-    """With a tolerance: for the main format or, if that does not run, the recommended one."""
+    """With a tolerance, for the main format or, if that does not run, the recommended one."""
     float_spread: float | None = None
-    """With a tolerance: how far ONNX Runtime differs from itself when its optimisations are on."""
+    """With a tolerance, how far ONNX Runtime differs from itself when its optimisations are on."""
 
     @property
     def main(self) -> FormatReport:
