@@ -81,7 +81,9 @@ class Shortcut:
 
 
 def _is_plain(array: Any) -> TypeGuard[Array]:
-    return type(array) is np.ndarray and array.dtype == _SINGLE and array.flags.c_contiguous
+    if type(array) is not np.ndarray or array.dtype != _SINGLE:
+        return False
+    return (flags := array.flags).c_contiguous and flags.aligned
 
 
 def shortcut_for(plan: Plan, feeds: Mapping[str, Any]) -> Shortcut | None:

@@ -57,6 +57,7 @@ def test_usual_floats(monkeypatch, options):
         {**feeds([1, 2, 3]), "x": np.array([[1, 2, 3]], ">f4")},
         {**feeds([1, 2, 3]), "x": np.float32([[1, 2, 3]])[:, ::-1]},
         {**feeds([1, 2, 3]), "x": np.float32([1, 2, 3])},
+        {**feeds([1, 2, 3]), "x": np.ndarray((1, 3), "f4", b"." + np.float32([1, 2, 3]).data, 1)},
         {**feeds([1, 2, 3]), "more": 1},
         {"x": np.float32([[1, 2, 3]]), "other": np.float32([[1, 2, 3]])},
     ],
