@@ -61,9 +61,10 @@ def test_memory_does_not_grow_with_depth(tmp_path, compiled):
         session.trace(FEED)
         return np.array(list(map(peak, actions)))
 
-    peaks(2)  # loads what is loaded once
+    # The first session of each depth also compiles a kernel for the whole chain.
+    shallow, deep = (np.minimum(peaks(depth), peaks(depth)) for depth in (4, 12))
     # To keep any one array of a node would take four bytes an element, or more.
-    assert ((peaks(12) - peaks(4)) / 8 < 4 * WIDTH).all()
+    assert ((deep - shallow) / 8 < 4 * WIDTH).all()
 
 
 def test_a_hint_makes_python_ints_only_when_asked(compiled):
