@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LAYERS := fixedpoint tensor ops runtime vectors cli
 
-.PHONY: demo test test-tunings test-arm test-circuits reference lint format bench clean
+.PHONY: demo test test-tunings test-arm circuit-tools test-circuits reference lint format bench clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/digits/demo.py

@@ -1,6 +1,8 @@
 # Real circuit tools check our vectors. Needs Node 20 or newer.
 
-test-circuits: examples/node_modules/.installed $(VENV)/ezkl-installed
+circuit-tools: examples/node_modules/.installed $(VENV)/ezkl-installed
+
+test-circuits: circuit-tools
 	$(BIN)/python -m pytest -q -m circuits
 
 examples/node_modules/.installed: examples/package.json
