@@ -202,7 +202,9 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         if op == "estimate_root":
             sqrt = self.module.declare_intrinsic("llvm.sqrt", [_DOUBLE])
             return self.nearest_integer(self.call(sqrt, floats))
-        return self.nearest_integer(self.fmul(self.fdiv(*floats), _DOUBLE(2.0**-shift)))
+        # A divisor is often the same along a row, and LLVM then takes its reciprocal only once.
+        numerator, divisor = floats
+        return self.nearest_integer(self.fmul(numerator, self.fdiv(_DOUBLE(2.0**-shift), divisor)))
 
     def nearest_integer(self, value: Value) -> Value:
         pattern = self.bitcast(self.fadd(value, _DOUBLE(_MAGIC)), WORD)

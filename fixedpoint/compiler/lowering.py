@@ -1,7 +1,8 @@
 """Division and square roots for compiled kernels: a float guess, then an integer correction.
 
 An estimate is the float result rounded to a whole number. Each operand reaches float64 with a
-relative error below 3 * 2^-53, so an estimate of at most 2^48 is less than 3/4 from the truth.
+relative error below 3 * 2^-53, and the float steps add at most 2 * 2^-53. So an estimate of at most
+2^48 is less than 4/5 from the truth.
 """
 
 from fixtensor.fixedpoint.compiler.formula import Lowerings
