@@ -72,7 +72,8 @@ class UnsupportedError(FixtensorError, NotImplementedError):
     """A valid request that fixtensor does not cover."""
 
 
-class LimitError(FixtensorError, MemoryError):
+# With MemoryError second, Python refuses `LimitError.__new__`, by which dask unpickles errors.
+class LimitError(MemoryError, FixtensorError):
     """A request exceeds a limit on size or work."""
 
 
