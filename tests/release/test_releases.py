@@ -3,6 +3,7 @@
 `pin.py` made the expected values, with each release itself. These tests use only public names.
 """
 
+import copyreg
 import json
 import pickle
 import re
@@ -10,6 +11,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from numpy.exceptions import AxisError
 
 import fixtensor as ft
 from release import pickles, runs, surface
@@ -85,7 +87,9 @@ def test_scripts_keep_working(release):
 
 
 @pytest.mark.parametrize(("release", "name", "expected"), entries("pickles"))
-def test_pickles_load_and_work(release, name, expected):
+def test_pickles_load_and_work(release, name, expected, monkeypatch):
+    # Importing Dask registers a reducer that loses the fields of NumPy's own error.
+    monkeypatch.delitem(copyreg.dispatch_table, AxisError, raising=False)
     _, use = pickles.SAMPLES[name]
     loaded = pickle.loads((release / "pickles" / f"{name}.pickle").read_bytes())
     assert use(loaded) == expected
