@@ -12,7 +12,7 @@ from measure import THREADS, Row, best_times
 import fixtensor as ft
 
 PEER = "ONNX Runtime"
-PROMPT, ROUNDS, TOKENS_A_ROUND = 128, 5, 12
+PROMPT, ROUNDS, TOKENS_A_ROUND = 128, 8, 12
 
 
 def float_session(path):
@@ -24,8 +24,8 @@ def float_session(path):
 def compared(work, at_most, ours, theirs, feeds, tolerance=5e-3):
     error = np.abs(ours.run(None, feeds)[0].numpy() - theirs.run(None, feeds)[0])
     assert np.median(error) < tolerance, f"{work} is far from the float model"
-    times = best_times(lambda: ours.run(None, feeds), lambda: theirs.run(None, feeds), seconds=3)
-    return Row(work, PEER, *times, at_most)
+    calls = lambda: ours.run(None, feeds), lambda: theirs.run(None, feeds)
+    return Row(work, PEER, *best_times(*calls, seconds=4, turns=8), at_most)
 
 
 def plain(model, work, at_most):

@@ -19,15 +19,15 @@ class Row:
     unit: str = "s"
 
 
-def best_times(*calls, seconds=1.0):
+def best_times(*calls, seconds=1.0, turns=3):
     """The shortest time of each call. They take turns, so that noise meets all of them alike."""
     best = [float("inf")] * len(calls)
-    for _ in range(3):
+    for _ in range(turns):
         for number, call in enumerate(calls):
             if LONG < best[number] < float("inf"):
                 continue
             time.sleep(0.15)  # lets the last call's worker threads stop spinning
-            end = time.perf_counter() + seconds / 3
+            end = time.perf_counter() + seconds / turns
             while (start := time.perf_counter()) < end:
                 call()
                 best[number] = min(best[number], time.perf_counter() - start)
