@@ -214,7 +214,7 @@ def test_infinity_and_nan(tmp_path):
         ("1,2\n3,4\n", r"expects shape \['N', 3\] .* but got \[2, 2\]"),
         ("a,b,c\n", "row 1, column 1: 'a' is not a number"),
         ("", "no rows of numbers"),
-        ("\x89PNG\r\n\x1a\n\0\0\0\r", "not .*text; .*--encoding"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\r", "not .*text; .*--encoding"),
     ],
 )
 def test_a_faulty_table_names_its_row_and_column(tmp_path, text, message):
