@@ -15,7 +15,7 @@ import numpy as np
 import onnxruntime
 import zoo
 from sklearn.datasets import load_sample_images
-from tokenizers import Padding, Tokenizer
+from tokenizers import Tokenizer
 
 import fixtensor as ft
 
@@ -88,9 +88,10 @@ def photos():
 
 
 def padded_batches(repository, size=8):
-    tokenizer = Tokenizer.from_pretrained(repository).compile()
+    tokenizer = Tokenizer.from_pretrained(repository)
+    tokenizer.enable_padding()
     for start in range(0, len(SENTENCES), size):
-        rows = tokenizer.encode_batch(SENTENCES[start : start + size], padding=Padding())
+        rows = tokenizer.encode_batch(SENTENCES[start : start + size])
         yield {
             "input_ids": np.int64([row.ids for row in rows]),
             "attention_mask": np.int64([row.attention_mask for row in rows]),
@@ -157,8 +158,7 @@ def distilgpt2():
 
 
 def token_ids(repository, text):
-    (row,) = Tokenizer.from_pretrained(repository).compile().encode_batch([text])
-    return np.int64([row.ids])
+    return np.int64([Tokenizer.from_pretrained(repository).encode(text).ids])
 
 
 def greedy_logits(session, tokens):

@@ -1,6 +1,6 @@
 """Sentence embeddings with the same bits on every machine, whatever else is in the batch.
 
-    pip install huggingface_hub "tokenizers>=1"
+    pip install huggingface_hub "tokenizers<1"
     python examples/embeddings.py "A cat sat on the mat." "A kitten lay on the rug."
 
 The first run downloads all-MiniLM-L6-v2 (90 MB, Apache-2.0) from Hugging Face.
@@ -11,7 +11,7 @@ import sys
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Padding, Tokenizer
+from tokenizers import Tokenizer
 
 import fixtensor as ft
 
@@ -25,11 +25,12 @@ SENTENCES = [
 
 class Embedder:
     def __init__(self):
-        self.tokenizer = Tokenizer.from_pretrained(MODEL).compile()
+        self.tokenizer = Tokenizer.from_pretrained(MODEL)
+        self.tokenizer.enable_padding()
         self.session = ft.Session(hf_hub_download(MODEL, "onnx/model.onnx"), fuse=True)
 
     def feed(self, sentences):
-        rows = self.tokenizer.encode_batch(sentences, padding=Padding())
+        rows = self.tokenizer.encode_batch(sentences)
         return {
             "input_ids": np.int64([row.ids for row in rows]),
             "attention_mask": np.int64([row.attention_mask for row in rows]),

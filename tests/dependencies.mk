@@ -17,4 +17,4 @@ $(LOWEST)/installed: pyproject.toml
 	touch $@
 
 test-torch: $(VENV)/installed
-	$(BIN)/python -m pip install --quiet --dry-run --ignore-installed . torch==2.13.0
+	$(BIN)/python -m pip install --quiet --dry-run --ignore-installed ".[generate,export]" torch==2.13.0

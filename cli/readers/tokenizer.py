@@ -33,14 +33,16 @@ class Vocabulary:
         with file_errors(f"read {path}"):
             self._path, content = path, path.read_bytes()
         try:
-            self._tokenizer = Tokenizer.from_str(content.decode("utf-8-sig")).compile()
-        except ValueError as error:
+            self._tokenizer = Tokenizer.from_str(content.decode("utf-8-sig"))
+        except Exception as error:  # the library raises nothing narrower
             raise InvalidValueError(f"{path} is not a tokenizer.json ({error})") from None
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
 
     def encode(self, text: str) -> list[int]:
         try:
-            return self._tokenizer.encode(text, padding=None, truncation=None).ids
-        except (ValueError, TypeError) as error:
+            return list(self._tokenizer.encode(text).ids)
+        except Exception as error:
             raise InvalidValueError(f"the tokenizer cannot read the prompt ({error})") from None
 
     def end_tokens(self, model: Path) -> tuple[int, ...]:
@@ -48,7 +50,7 @@ class Vocabulary:
         for path in (file.parent / name for name in _CONFIGS for file in (model, self._path)):
             if path.is_file() and (ends := _configured_ends(path)):
                 return ends
-        added = self._tokenizer.added_tokens
+        added = self._tokenizer.get_added_tokens_decoder()
         return tuple(number for number, token in added.items() if token.content in _USUAL_ENDS)
 
     def pieces(self, prompt: Sequence[int], tokens: Iterable[int]) -> Iterator[str]:

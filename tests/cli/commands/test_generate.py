@@ -3,6 +3,7 @@ import sys
 
 import onnx
 import pytest
+from tokenizers import Tokenizer
 
 import fixtensor as ft
 from fixtensor.cli.readers.tokenizer import Vocabulary
@@ -44,6 +45,15 @@ def test_the_end_token_comes_from_an_option_or_a_configuration(generate, tmp_pat
     assert json.loads(generate("--json", "--end-token", 2))["tokens"][-1] == 2
     (tmp_path / "config.json").write_text("[")
     assert "config.json: it is no JSON object" in generate(status=2)
+
+
+def test_a_prompt_is_neither_cut_nor_padded(tmp_path):
+    path = write_tokenizer(tmp_path / "tokenizer.json")
+    tokenizer = Tokenizer.from_file(str(path))
+    tokenizer.enable_truncation(2)
+    tokenizer.enable_padding(length=8)
+    tokenizer.save(str(path))
+    assert Vocabulary(path).encode("cad") == [3, 1, 4]
 
 
 def test_a_letter_is_held_back_until_it_is_whole(tmp_path):
