@@ -119,8 +119,16 @@ class _Emitter:
             with code.loop(count) as place:
                 row = queue[place]
                 reached[row] = child = self._child(reached[row], keys.row(row, self._features))
-                queue[queued[0]] = row  # the next row overwrites it, unless it is counted
                 queued[0] = code.add(queued[0], self._is_branch(child))
+            # A loop of its own, since loads may have to wait for the addresses of earlier stores.
+            with code.if_then(code.icmp_signed("<", queued[0], count)):
+                self._drop_finished(count)
+
+    def _drop_finished(self, count: Value) -> None:
+        code, queue, kept = self._code, self._queue, self._code.variable(WORD(0))
+        with code.loop(count) as place:
+            queue[code.load(kept)] = row = queue[place]  # the next overwrites it, unless it counts
+            code.store(code.add(code.load(kept), self._is_branch(self._reached[row])), kept)
 
     def _child(self, branch: Value, keys: _Cells) -> Value:
         code, test, links = self._code, self._tests.row(branch, 2), self._links.row(branch, 4)
