@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fixtensor.fixedpoint.execution.interpreter import meaning
+from fixtensor.fixedpoint.execution.repeats import without_repeats
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.memo import mark_constant
@@ -65,7 +66,7 @@ class Units(NamedTuple):
 
 def units_of(program: Program) -> Units:
     constants: dict[Operand, Integers] = {}
-    steps = list(_varying(program.steps, constants))
+    steps = list(_varying(without_repeats(program).steps, constants))
     uses = Counter([*program.outputs, *(x for step in steps for x in step.inputs)])
     mark_constant(tuple(constants.values()))
     groups = _in_order(_groups(steps))
