@@ -43,4 +43,10 @@ def _quotient(numerator: Ints, divisor: Ints, rounding: Rounding) -> Ints:
             return (numerator + ((divisor - (numerator < 0)) >> 1)) // divisor
         case "half_even":
             quotient, remainder = divmod(numerator, divisor)
+            is_shift = isinstance(divisor, int) and divisor.bit_count() == 1
+            if is_shift and isinstance(numerator, Symbol):
+                # In SIMD, a second shift costs less than a comparison.
+                biased = numerator + (divisor // 2 - 1) + (quotient & 1)
+                if biased.width == numerator.width:
+                    return biased // divisor
             return quotient + (remainder + (quotient & 1) > divisor - remainder)

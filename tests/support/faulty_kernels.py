@@ -47,8 +47,9 @@ def unreported_where(is_hit, op):
 
 
 def ties_go_up(sound, code, step, args):
-    is_tie_break = step.op == "compare" and step.detail == ">"
-    return sound(code, step._replace(detail=">=") if is_tie_break else step, args)
+    """Every quotient passes for odd."""
+    is_parity = step.op == "and" and getattr(args[1], "constant", None) == 1
+    return args[1] if is_parity else sound(code, step, args)
 
 
 def is_flag(value):

@@ -1,0 +1,21 @@
+"""Rounding by a shift takes other steps where a word has room for them, and gives the same."""
+
+from fractions import Fraction
+
+import pytest
+
+from fixtensor.fixedpoint.compiler.settings import forced_engine
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.rounding import round_quotient
+
+
+@pytest.mark.parametrize("engine", ["interpreted", "compiled"])
+@pytest.mark.parametrize("bits", [30, 31, 62, 63, 126, 127])
+@pytest.mark.parametrize("divisor", [2, 1 << 16])
+def test_ties_go_to_even_up_to_the_limits_of_a_word(engine, bits, divisor):
+    offsets = [halves * divisor // 2 + near for halves in range(6) for near in (-1, 0, 1)]
+    sizes = [size for offset in offsets for size in (offset, (1 << bits) - abs(offset))]
+    numerators = [sign * size for size in sizes if size < 1 << bits for sign in (1, -1)]
+    with forced_engine(engine):
+        found = round_quotient(Integers.of(numerators), divisor, "half_even")
+    assert found.objects().tolist() == [round(Fraction(x, divisor)) for x in numerators]
