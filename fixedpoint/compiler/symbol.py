@@ -245,6 +245,12 @@ def narrow(value: Symbol, low: int, high: int) -> Symbol:
     )
 
 
+def normalized(value: Symbol) -> Symbol:
+    """A positive value, shifted left until it has as many bits as its bound."""
+    top = 1 << value.bits - 1
+    return Symbol("shl", (value, value.bits - value.bit_length()), top, 2 * top - 1)
+
+
 def _is_constant(value: Symbol | int, number: int) -> bool:
     return isinstance(value, int) and value == number
 

@@ -6,12 +6,12 @@ Each function returns a ball that holds the true value, and is a few units of 2^
 import math
 from fractions import Fraction
 
-from fixtensor.fixedpoint.compiler.symbol import lift
+from fixtensor.fixedpoint.compiler.symbol import lift, normalized
 from fixtensor.fixedpoint.functions import series
 from fixtensor.fixedpoint.functions.balls import Ball, Real, either, largest, unit, whole_bits
 from fixtensor.fixedpoint.functions.series import constant
 from fixtensor.fixedpoint.integers.array import Ints
-from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, within
+from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum
 from fixtensor.fixedpoint.rationals import Exact
 
 HALF = Fraction(1, 2)
@@ -58,7 +58,7 @@ def _log_of_integer(n: Ints, point: int, bits: int) -> Ball:
     """log(n / 2^point), for n >= 1."""
     n = maximum(lift(n), 1)
     length, top = n.bit_length(), n.bits - 1
-    fraction = within(n << (n.bits - length), 1 << top, (2 << top) - 1) - (1 << top)
+    fraction = normalized(n) - (1 << top)
     octaves = times_constant(Exact(length - (1 + point)), "log(2)", bits)
     return series.LOG1P(Ball(Exact(fraction, 1 << top)), bits) + octaves
 

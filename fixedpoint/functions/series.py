@@ -14,6 +14,7 @@ from fixtensor.fixedpoint.compiler.formula import Table
 from fixtensor.fixedpoint.compiler.symbol import lift
 from fixtensor.fixedpoint.errors import LimitError
 from fixtensor.fixedpoint.functions.balls import Ball, unit
+from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, lookup
 from fixtensor.fixedpoint.rationals import Exact
 
@@ -92,8 +93,17 @@ class Series:
         total = lookup(highest, row)
         for column in reversed(columns):
             kept = min(offset_bits, max(lift(total).bits, 1))
-            total = lookup(column, row) + (total * (offset >> (offset_bits - kept)) >> kept)
+            total = lookup(column, row) + _share(total, offset >> (offset_bits - kept), kept)
         return Ball(Exact(total, 1 << bits), 8 * unit(bits) + self.bound(1) * t.radius)
+
+
+def _share(whole: Ints, fraction: Ints, bits: int) -> Ints:
+    """whole * fraction >> bits, in two halves if that keeps it within a word, and so in SIMD."""
+    upper, lower = divmod(whole, 1 << bits)
+    product, halves = whole * fraction, (upper * fraction, lower * fraction)
+    if lift(product).width > 64 >= max(lift(half).width for half in halves):
+        return halves[0] + (halves[1] >> bits)
+    return product >> bits
 
 
 @lru_cache(maxsize=256)
