@@ -124,6 +124,10 @@ def unforeseen(error: FixtensorError) -> FixtensorError:
     return error
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def at_index(index: tuple[int, ...]) -> str:
     """Describe where an element lies; a scalar needs no words."""
     return f" at index {list(index)}" if index else ""

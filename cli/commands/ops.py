@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 import fixtensor.ops  # noqa: F401 (fills the registry)
-from fixtensor.cli.output.terminal import aligned, counted
+from fixtensor.cli.output.terminal import aligned
+from fixtensor.fixedpoint.errors import counted
 from fixtensor.ops.registry import Operator, all_operators
 from fixtensor.ops.specifications import NOTATION, Recipe
 

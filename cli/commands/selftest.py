@@ -3,8 +3,9 @@
 import click
 
 from fixtensor.cli.main import MISMATCH
-from fixtensor.cli.output.terminal import aligned, counted, progress_bar
+from fixtensor.cli.output.terminal import aligned, progress_bar
 from fixtensor.fixedpoint.compiler.cpu.jit import rejected_kernels
+from fixtensor.fixedpoint.errors import counted
 from fixtensor.runtime.selftest.cases import CASES
 from fixtensor.runtime.selftest.comparison import differences
 from fixtensor.runtime.selftest.machine import machine_facts

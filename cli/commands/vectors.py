@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 from fixtensor.cli import options
-from fixtensor.cli.output.terminal import counted, printable, progress_bar
+from fixtensor.cli.output.terminal import printable, progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.cli.readers.boxes import range_options
+from fixtensor.fixedpoint.errors import counted
 from fixtensor.runtime.batching.splitting import Batches
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors import export, lookup_table, operator_suite

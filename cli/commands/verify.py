@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from fixtensor.cli import options
-from fixtensor.cli.output.terminal import counted, printable, progress_bar
+from fixtensor.cli.output.terminal import printable, progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.fixedpoint.compiler.settings import portable_build
-from fixtensor.fixedpoint.errors import FixtensorError
+from fixtensor.fixedpoint.errors import FixtensorError, counted
 from fixtensor.vectors.checking.verification import verify
 from fixtensor.vectors.folder.manifest import CASES, MANIFEST
 from fixtensor.vectors.folder.reader import VectorFolder

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from fixtensor.cli.output.results import Piece, Results, as_grid
-from fixtensor.cli.output.terminal import aligned, counted, printable
+from fixtensor.cli.output.terminal import aligned, printable
+from fixtensor.fixedpoint.errors import counted
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.folder.json_lines import Json

@@ -17,10 +17,6 @@ def complain(kind: str, message: str) -> None:
     click.echo(f"{kind}: {printable(' '.join(message.splitlines()))}", err=True)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def aligned(rows: Sequence[Sequence[str]], align: str = ">") -> Iterator[str]:
     """The lines of a table. `align` is that of `format`: one for all columns, or one for each."""
     cells = [[printable(cell) for cell in row] for row in rows]

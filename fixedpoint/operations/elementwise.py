@@ -168,7 +168,6 @@ _SIGN_OPERATIONS: dict[str, Callable[[Integers], Integers]] = {"neg": operator.n
 _ALGEBRAIC: dict[str, Callable[[Exact, int], Exact]] = {
     "floor": lambda x, _: x.quantized(0, "floor"),
     "ceil": lambda x, _: -(-x).quantized(0, "floor"),
-    "trunc": lambda x, _: x.quantized(0, "trunc"),
     "round": lambda x, _: x.quantized(0, "half_even"),
     "sign": lambda x, _: Exact(sign(x.numerator)),
     "reciprocal": lambda x, _: 1 / x,

@@ -14,7 +14,7 @@ from fixtensor.runtime.graph import Graph
 from fixtensor.runtime.planning.feeds import converted_feeds
 from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.report.measurements import ErrorSources, FormatReport
-from fixtensor.runtime.report.reference import FloatModel, without_tensors
+from fixtensor.runtime.report.reference import FloatModel, as_floats
 from fixtensor.runtime.report.tally import Tally, flattened
 
 Feeds = Iterable[Mapping[str, Any]]
@@ -36,7 +36,7 @@ def error_sources(
     errors = np.zeros(3)
     for feed in feeds:
         inputs = converted_feeds(feed, plan.inputs, plan.fixed)
-        steps = floats.run(feed), rounded.run(feed), rounded.run(without_tensors(inputs))
+        steps = floats.run(feed), rounded.run(feed), rounded.run(as_floats(inputs))
         pairs = zip((*steps[1:], plan.run(inputs)), steps, strict=True)
         errors = np.maximum(errors, [_distance(*pair, graph) for pair in pairs])
     if errors.max() > _CANCELLING * (run.error or 0):

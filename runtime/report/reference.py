@@ -68,12 +68,12 @@ class FloatModel:
             return inputs | dict(zip(self._names, self._session.run(None, inputs), strict=True))
 
 
-def without_tensors(value: Any) -> Any:
+def as_floats(value: Any) -> Any:
     """Samples must serve in every format, and in floats."""
     if isinstance(value, Mapping):
-        return {key: without_tensors(item) for key, item in value.items()}
+        return {key: as_floats(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(without_tensors, value))
+        return list(map(as_floats, value))
     return value.numpy() if isinstance(value, Tensor) else value
 
 

@@ -17,7 +17,7 @@ from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.report.attribution import error_sources, float_spread
 from fixtensor.runtime.report.measurements import ErrorSources, FormatReport
-from fixtensor.runtime.report.reference import FloatModel, without_tensors
+from fixtensor.runtime.report.reference import FloatModel, as_floats
 from fixtensor.runtime.report.results import Report
 from fixtensor.runtime.report.search import Search, cost
 from fixtensor.runtime.report.trial import Trial
@@ -116,7 +116,7 @@ class Survey:
         if not isinstance(feed, Mapping):
             names = [info.name for info in self.session.get_inputs()]
             raise InvalidTypeError(f"give the inputs as a dict with the keys {names}")
-        batches = _Batches(self.session, without_tensors(feed), batch_size)
+        batches = _Batches(self.session, as_floats(feed), batch_size)
         if not batches.rows:
             raise InvalidValueError("there are no samples to inspect; give at least one")
         return batches

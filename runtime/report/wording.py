@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from fixtensor.fixedpoint.errors import counted
 from fixtensor.fixedpoint.formats import format_named
 from fixtensor.runtime.report.measurements import (
     ErrorSources,
@@ -34,7 +35,7 @@ def label(run: FormatReport | ErrorSources) -> str:
 
 def subject(report: Measurements) -> str:
     arithmetic = report.arithmetic.preset or "amended"
-    return f"{label(report.main)}, {arithmetic} arithmetic, {_counted(report.samples, 'sample')}"
+    return f"{label(report.main)}, {arithmetic} arithmetic, {counted(report.samples, 'sample')}"
 
 
 def remark(node: NodeReport) -> str:
@@ -126,7 +127,7 @@ def findings(report: Measurements) -> Iterator[str]:
     run = report.main
     if places := len(list(faults(run))):
         outcome = "runs, but leaves its range" if run.runs else "overflows or fails"
-        yield f"{label(run)} {outcome} in {_counted(places, 'place')}."
+        yield f"{label(run)} {outcome} in {counted(places, 'place')}."
     if not run.complete:
         yield "The run could not go on past a fault, so later nodes lack some or all samples."
     sized = [node for node in run.nodes if node.bits_left is not None]
@@ -190,10 +191,6 @@ def whole_bits(dtype: str) -> int:
 
 def _place(node: NodeReport) -> str:
     return f"{node.name} ({node.op_type})"
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _number(value: float | None, spec: str = "") -> str:

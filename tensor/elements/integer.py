@@ -135,7 +135,7 @@ class IntegerElement(WholeElement[Operand]):
         return _operate(name, self, a, b)
 
     def unary(self, name: str, data: Integers, arithmetic: Arithmetic) -> Integers:
-        if name in ("floor", "ceil", "round", "trunc"):
+        if name in ("floor", "ceil", "round"):
             return data
         if name not in _OPERATIONS:
             raise self.lacks(name)
