@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from onnx.backend import base
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, UnsupportedError
-from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES
+from fixtensor.fixedpoint.rationals.floats import FLOAT_NAMES, float_type
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.runtime.loading.coverage import NEWEST_OPSETS
 from fixtensor.runtime.sessions import Session
@@ -179,8 +179,8 @@ def _exported(value: Any, type_name: str) -> Any:
     if not isinstance(value, Tensor):
         return value
     array, element_name = value.numpy(), type_name.rpartition("(")[2].rstrip(")")
-    if array.dtype == np.float64 and element_name in FLOAT_TYPES:
-        return array.astype(FLOAT_TYPES[element_name])
+    if array.dtype == np.float64 and element_name in FLOAT_NAMES:
+        return array.astype(float_type(element_name))
     return array
 
 

@@ -1,25 +1,32 @@
 """Rounding to IEEE 754's types: once, with ties to even, and to infinity beyond the largest."""
 
 import math
+import sys
 from fractions import Fraction
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array
 
-FLOAT_TYPES: dict[str, Any] = {
-    "float": np.float32,
-    "double": np.float64,
-    "float16": np.float16,
-    "bfloat16": ml_dtypes.bfloat16,
+FLOAT_NAMES = {
+    "float": "float32",
+    "double": "float64",
+    "float16": "float16",
+    "bfloat16": "bfloat16",
 }
 
 
+def float_type(name: str) -> Any:
+    """NumPy's type for ONNX's name of a float type, and None for any other name."""
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401 (teaches NumPy this name, and takes a second to load)
+    return np.dtype(FLOAT_NAMES[name]).type if name in FLOAT_NAMES else None
+
+
 def layout_of(dtype: Any) -> Any:
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    return sys.modules.get("ml_dtypes", np).finfo(dtype)  # whoever has a bfloat16 has loaded it
 
 
 def nearest_float(value: Fraction | float, dtype: Any) -> float:
@@ -41,7 +48,8 @@ def nearest_floats(given: Any, dtype: Any) -> Array:
     if values.dtype.kind in "biu" and np.abs(values.astype(np.float64)).max(initial=0) < 2**24:
         values = values.astype(np.float32)
     # NumPy would take the others through float64, or to bfloat16 through float32, and round twice.
-    if values.dtype.kind == "f" and values.itemsize <= (4 if dtype == ml_dtypes.bfloat16 else 8):
+    widest = 8 if issubclass(np.dtype(dtype).type, np.floating) else 4
+    if values.dtype.kind == "f" and values.itemsize <= widest:
         with np.errstate(over="ignore"):
             return values.astype(dtype, copy=False)
     nearest = [nearest_float(exact_number(value), dtype) for value in values.ravel()]

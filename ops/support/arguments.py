@@ -9,7 +9,7 @@ import numpy as np
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE
-from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES
+from fixtensor.fixedpoint.rationals.floats import FLOAT_NAMES
 from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array, Shape
@@ -46,7 +46,7 @@ def dtype_of(code: Any, fixed: type[Fixed]) -> Any:
         return element_of(code).dtype
     if (name := type_name(int(code))) == "undefined":
         raise InvalidValueError(f"{code} is not the code of an ONNX element type")
-    if name in FLOAT_TYPES:
+    if name in FLOAT_NAMES:
         return fixed
     if name.startswith("float"):
         raise UnsupportedError(

@@ -18,7 +18,7 @@ from fixtensor.fixedpoint.errors import (
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas.conversion import to_mantissas
-from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES, nearest_floats
+from fixtensor.fixedpoint.rationals.floats import FLOAT_NAMES, float_type, nearest_floats
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
@@ -64,7 +64,7 @@ def declared_element(type_name: str, fixed: type[Fixed]) -> AnyElement | None:
     kind, inner = outermost(type_name)
     if kind != "tensor" or inner == "undefined":
         return None
-    return element_of(fixed if inner in FLOAT_TYPES else inner.replace("complex128", "complex64"))
+    return element_of(fixed if inner in FLOAT_NAMES else inner.replace("complex128", "complex64"))
 
 
 def _check_names(feeds: Mapping[str, Any], declared: Sequence[ValueInfo]) -> None:
@@ -98,8 +98,8 @@ def _converted(value: Any, type_name: str, fixed: type[Fixed], seen: Seen | None
     if (wanted := declared_element(type_name, fixed)) is None:
         raise InvalidTypeError("the model declares no tensor type for it; export the model again")
     if not isinstance(value, Tensor):
-        if inner in FLOAT_TYPES:
-            return wrap(wanted, _mantissas(value, FLOAT_TYPES[inner], format_of(fixed), seen))
+        if inner in FLOAT_NAMES:
+            return wrap(wanted, _mantissas(value, float_type(inner), format_of(fixed), seen))
         return Tensor(value, wanted)
     if element(value) is not wanted:
         raise InvalidTypeError(

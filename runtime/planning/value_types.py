@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.mantissas.conversion import is_float
-from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES
+from fixtensor.fixedpoint.rationals.floats import float_type
 from fixtensor.fixedpoint.shapes import Array, DType
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.moves import Moves
@@ -38,7 +38,7 @@ class ValueTypes:
             self._note(name, array.dtype)
             self.static.add(name)
         for info in graph.inputs:
-            self._note(info.name, FLOAT_TYPES.get(info.type.removeprefix("tensor(")[:-1]))
+            self._note(info.name, float_type(info.type.removeprefix("tensor(")[:-1]))
         for node in graph.nodes:
             dtype, is_static = self._result_type(node), self._is_static(node)
             for name in filter(None, node.outputs):
@@ -54,7 +54,7 @@ class ValueTypes:
         operator = operator_of(node)
         if operator.moves is Moves.CAST:
             if "to" in node.attributes:
-                return FLOAT_TYPES.get(type_name(node.attributes["to"]))
+                return float_type(type_name(node.attributes["to"]))
             return self.floats.get(node.inputs[-1])
         if operator.floats is Floats.FILLS:
             return getattr(node.attributes.get("value"), "dtype", np.float32)

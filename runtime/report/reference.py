@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 from fixtensor.fixedpoint.errors import UnsupportedError
-from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES
+from fixtensor.fixedpoint.rationals.floats import float_type
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.files import file_errors
@@ -126,4 +126,4 @@ def _as_declared(value: Any, type_name: str) -> Any:
     if array.dtype.kind == "U":  # decimal text, such as "3.0" for an integer
         array = array.astype(np.float64)
     with np.errstate(over="ignore"):
-        return array.astype(FLOAT_TYPES.get(inner, inner))
+        return array.astype(float_type(inner) or inner)

@@ -48,6 +48,7 @@ def test_importing_loads_nothing_heavy():
         "onnx",
         "onnxruntime",
         "llvmlite",
+        "ml_dtypes",
         "mpmath",
         "matplotlib",
         "dask",

@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError, RangeError, Unsupport
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.ranges.intervals import Interval
-from fixtensor.fixedpoint.rationals.floats import FLOAT_TYPES, layout_of, nearest_float
+from fixtensor.fixedpoint.rationals.floats import float_type, layout_of, nearest_float
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.runtime.graph import ValueInfo, fits, outermost, shape_error
@@ -78,7 +78,7 @@ def _box(session: Session, info: ValueInfo, pair: Any, given: Sequence[int] | No
 
 def _forbid_masks(info: ValueInfo, low: Array) -> None:
     """Such an end converts without an overflow, which says nothing of the values above it."""
-    declared = FLOAT_TYPES[outermost(info.type)[1]]
+    declared = float_type(outermost(info.type)[1])
     if nearest_float(low.min(), declared) <= (lowest := float(layout_of(declared).min)):
         raise InvalidValueError(
             f"its range reaches {lowest:g}, the lowest value of its type, which stands for minus "
