@@ -1,4 +1,4 @@
-"""NumPy's arrays, and their shapes."""
+"""NumPy's arrays, their dtypes and their shapes."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -13,6 +13,13 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 Widths: TypeAlias = Sequence[tuple[int, int]]  # before and after each of the last axes
+
+
+def dtype_named(name: str) -> DType:
+    """One of NumPy's, or one that ml_dtypes adds, such as bfloat16 or int4."""
+    if name not in np.sctypeDict:
+        import ml_dtypes  # noqa: F401 (it takes a second to load, so only those types pay)
+    return np.dtype(name)
 
 
 @lru_cache(maxsize=1024)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
-from fixtensor.fixedpoint.shapes import Array
+from fixtensor.fixedpoint.shapes import Array, dtype_named
 
 FLOAT_NAMES = {
     "float": "float32",
@@ -20,9 +20,7 @@ FLOAT_NAMES = {
 
 def float_type(name: str) -> Any:
     """NumPy's type for ONNX's name of a float type, and None for any other name."""
-    if name == "bfloat16":
-        import ml_dtypes  # noqa: F401 (teaches NumPy this name, and takes a second to load)
-    return np.dtype(FLOAT_NAMES[name]).type if name in FLOAT_NAMES else None
+    return dtype_named(FLOAT_NAMES[name]).type if name in FLOAT_NAMES else None
 
 
 def layout_of(dtype: Any) -> Any:
@@ -48,7 +46,7 @@ def nearest_floats(given: Any, dtype: Any) -> Array:
     if values.dtype.kind in "biu" and np.abs(values.astype(np.float64)).max(initial=0) < 2**24:
         values = values.astype(np.float32)
     # NumPy would take the others through float64, or to bfloat16 through float32, and round twice.
-    widest = 8 if issubclass(np.dtype(dtype).type, np.floating) else 4
+    widest = 4 if np.dtype(dtype).name == "bfloat16" else 8
     if values.dtype.kind == "f" and values.itemsize <= widest:
         with np.errstate(over="ignore"):
             return values.astype(dtype, copy=False)

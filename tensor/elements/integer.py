@@ -26,7 +26,7 @@ from fixtensor.fixedpoint.linalg.convolution import convolve
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
-from fixtensor.fixedpoint.shapes import Array, broadcast_shape
+from fixtensor.fixedpoint.shapes import Array, broadcast_shape, dtype_named
 from fixtensor.fixedpoint.views import Reshape
 from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.elements.base import AnyElement, Data
@@ -93,9 +93,7 @@ class IntegerElement(WholeElement[Operand]):
         self.low = -(1 << (bits - 1)) if is_signed else 0
         self.high = self.low + (1 << bits) - 1
         self.storage = np.dtype(f"{'i' if is_signed else 'u'}{max(bits // 8, 1)}")
-        if bits < 8:
-            import ml_dtypes  # noqa: F401 (teaches NumPy these names)
-        self.dtype = np.dtype(self.name)
+        self.dtype = dtype_named(self.name)
 
     def convert(self, values: Any, arithmetic: Arithmetic) -> Integers:
         array = as_array(values)
