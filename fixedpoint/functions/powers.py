@@ -7,10 +7,11 @@ from operator import mul
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import DivisionByZeroError, DomainError, at_index
-from fixtensor.fixedpoint.formats import WIDEST, Format
+from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.functions import argument_reduction
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal, whole_bits
 from fixtensor.fixedpoint.functions.correct_rounding import rounded_function
+from fixtensor.fixedpoint.functions.series import MOST_BITS
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.integers.intrinsics import where
@@ -66,11 +67,11 @@ def any_power(goal: Goal, x: Exact, y: Exact) -> Enclosure:
 
 @lru_cache(maxsize=4096)
 def rational_power(x: Fraction, y: Fraction) -> Fraction | None:
-    """x^y, unless it is irrational, or too long a fraction to be a boundary in any format."""
+    """x^y, unless it is irrational, or too long a fraction to be a boundary at any precision."""
     top, bottom = (_whole_root(abs(part), y.denominator) for part in x.as_integer_ratio())
     if top is None or bottom is None:
         return None
-    if (max(top, bottom).bit_length() - 1) * abs(y.numerator) > 4 * WIDEST:
+    if (max(top, bottom).bit_length() - 1) * abs(y.numerator) > MOST_BITS:
         return None
     return Fraction(top if x > 0 else -top, bottom) ** y.numerator
 

@@ -37,10 +37,11 @@ _ALGEBRAIC: dict[str, Callable[..., Any]] = {
     "sqrt": np.sqrt,
 }
 
-# NumPy's functions only say where a result is special, and what it is there.
+# NumPy's functions only give what IEEE 754 lays down: signs, NaNs, poles, exact zeros, and the
+# results for infinite arguments.
 _SPECIAL_CASES: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("pow", *FUNCTIONS) if hasattr(np, name)},
-    "erf": np.sign,
+    "erf": lambda x: np.clip(x, -1, 1),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "softplus": partial(np.logaddexp, 0),
 }
@@ -48,7 +49,7 @@ _SPECIAL_CASES: dict[str, Callable[..., Any]] = {
 OPERATIONS = frozenset([*_ALGEBRAIC, *_SPECIAL_CASES])
 
 _USUAL_FRAC_BITS = 64
-_GUARD_BITS = 128  # a result that lies within this many bits above a tie is taken for the tie
+_GUARD_BITS = 128  # a result that lies within this many bits of a tie is taken for the tie
 
 
 def evaluate(name: str, *operands: Array) -> Array:
@@ -59,10 +60,13 @@ def evaluate(name: str, *operands: Array) -> Array:
             return np.asarray(_ALGEBRAIC[name](*operands), dtype)
         wide = np.stack(np.broadcast_arrays(*operands), axis=-1).astype(np.float64)
         results = np.array(_SPECIAL_CASES[name](*np.moveaxis(wide, -1, 0)))
-        is_regular = np.isfinite(wide).all(axis=-1) & np.isfinite(results) & (results != 0)
+        # Every pole and every zero lies at 0, 1 or -1. Elsewhere it is an overflow or an underflow.
+        is_exact = np.isin(wide[..., 0], (-1, 0, 1)) & (np.isinf(results) | (results == 0))
+        is_regular = np.isfinite(wide).all(axis=-1) & ~np.isnan(results) & ~is_exact
         if is_regular.any():
             distinct, places = _distinct_rows(wide[is_regular])
-            results[is_regular] = _function(name, distinct, dtype)[places]
+            magnitudes = _magnitudes(name, distinct, dtype)[places]
+            results[is_regular] = np.copysign(magnitudes, results[is_regular])
         return results.astype(dtype)
 
 
@@ -74,25 +78,25 @@ def _distinct_rows(rows: Array) -> tuple[Array, Array]:
     return rows[first], places
 
 
-def _function(name: str, arguments: Array, dtype: Any) -> Array:
-    """Each row of `arguments` has a finite result."""
-    nearest = partial(_nearest, name, dtype=dtype)
-    results, above = nearest(arguments, _USUAL_FRAC_BITS)
-    if (is_open := results != above).any():
-        layout = layout_of(dtype)
-        results[is_open], _ = nearest(
-            arguments[is_open], layout.nmant - layout.minexp + _GUARD_BITS
-        )
-    return results
+def _magnitudes(name: str, arguments: Array, dtype: Any) -> Array:
+    """Each row of `arguments` has a real result, which may lie beyond the type's range."""
+
+    def nearest(values: Array, frac_bits: int) -> Array:
+        return np.array([nearest_float(Fraction(x, 1 << frac_bits), dtype) for x in values])
+
+    layout = layout_of(dtype)
+    rough = _mantissas(name, arguments, _USUAL_FRAC_BITS, layout.maxexp)
+    below, above = (nearest(end, _USUAL_FRAC_BITS) for end in (rough - 1, rough + 1))
+    if (is_open := below != above).any():
+        frac_bits = layout.nmant - layout.minexp + _GUARD_BITS
+        fine = _mantissas(name, arguments[is_open], frac_bits, layout.maxexp)
+        above[is_open] = nearest(fine, frac_bits)
+    return above
 
 
-def _nearest(name: str, arguments: Array, frac_bits: int, dtype: Any) -> tuple[Array, Array]:
-    """The floats nearest to the multiples of 2^-frac_bits on either side of each result."""
+def _mantissas(name: str, arguments: Array, frac_bits: int, ceiling: int) -> Array:
+    """Of the magnitudes. Rounding to nearest settles at once a result that is nearly whole."""
     function, case = (any_power, rational_power) if name == "pow" else (FUNCTIONS[name], None)
-    operands, ceiling = tuple(map(Exact.of, arguments.T)), layout_of(dtype).maxexp
-    floors = correctly_rounded(function, operands, frac_bits, "floor", ceiling, case).objects()
-    below, above = (
-        np.array([nearest_float(Fraction(end, 1 << frac_bits), dtype) for end in ends])
-        for ends in (floors, floors + 1)
-    )
-    return below, above
+    operands = tuple(map(Exact.of, arguments.T))
+    mantissas = correctly_rounded(function, operands, frac_bits, "half_even", ceiling, case)
+    return np.abs(mantissas.objects())

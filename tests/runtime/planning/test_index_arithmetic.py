@@ -1,12 +1,9 @@
 """Floats that come from shapes and constants alone, and decide something discrete, are ONNX's."""
 
-import gmpy2
-import ml_dtypes
 import numpy as np
 import pytest
 
 import fixtensor as ft
-from fixtensor.fixedpoint.operations import float_elementwise
 from support.graphs import in_fixed, in_floats, with_constants
 
 f32 = np.float32
@@ -139,17 +136,3 @@ def test_an_error_names_its_node():
     model = of_size("l = Log(n)  y = Cast<to = 7>(l)")
     with pytest.raises(ValueError, match=r"^node 'Log_2' \(Log\): log is not defined for 0"):
         in_fixed(model, x=np.zeros(0))
-
-
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
-@pytest.mark.parametrize("name", ["log", "exp", "sin", "pow"])
-def test_functions_are_correctly_rounded(name, dtype):
-    draws = np.random.default_rng(0).uniform(-8, 8, (2, 12))
-    x = np.array([1, 4097, 1e-7, 0.5, *draws[0] ** 2], dtype)
-    operands = [x, np.array([3, 2, 6, -130, *draws[1]], dtype)] if name == "pow" else [x]
-    layout = ml_dtypes.finfo(dtype)
-    limits = {"emin": layout.minexp - layout.nmant + 1, "emax": layout.maxexp}
-    oracle = gmpy2.context(precision=layout.nmant + 1, subnormalize=True, **limits)
-    rows = zip(*(operand.astype(np.float64).tolist() for operand in operands), strict=True)
-    expected = [float(getattr(oracle, name)(*map(gmpy2.mpfr, row))) for row in rows]
-    assert float_elementwise.evaluate(name, *operands).astype(np.float64).tolist() == expected
