@@ -11,7 +11,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
-from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 from fixtensor.fixedpoint.views import Broadcast
 
 HintKind = Literal["division", "sign", "lookup", "bias", "line", "extreme", "root"]
@@ -45,8 +45,9 @@ class _Parts(UserDict[str, Any]):
 
 def make_hint(kind: HintKind, /, **values: Ints) -> Hint:
     parts = {name: x if isinstance(x, Integers) else Integers.of(x) for name, x in values.items()}
-    shape = np.broadcast_shapes(*(part.shape for part in parts.values()))
-    return Hint(kind, _Parts({name: x.moved(Broadcast(shape)) for name, x in parts.items()}))
+    spread = Broadcast(broadcast_shape(*[part.shape for part in parts.values()]))
+    whole = {name: x if x.shape == spread.shape else x.moved(spread) for name, x in parts.items()}
+    return Hint(kind, _Parts(whole))
 
 
 def _held_parts(hint: Hint) -> Mapping[str, Any]:

@@ -40,8 +40,8 @@ class Hinted(NamedTuple):
 
 
 def hinted_run(node: PlannedNode, arguments: Sequence[Value]) -> Hinted:
-    """An opaque node has no inner hints; its operator reports its divisions as it makes them."""
-    if program := _program_for(node, arguments):
+    """Only inner hints need a program. Without one, the operator reports its divisions itself."""
+    if node.operator.has_inner_hints and (program := _program_for(node, arguments)):
         with suppress(FixtensorError):  # then the operator words its error, or hands it on
             return program.run(arguments)
     divisions: list[Division] = []
@@ -57,13 +57,12 @@ class _HintedProgram:
         arguments: Sequence[Value],
         results: tuple[Value, ...],
         divisions: list[Division],
-        has_inner_hints: bool,
     ) -> None:
         made = tuple(integers(result) for result in results if is_symbolic(result))
         quotients = [division.quotient for division in divisions]
         hinted = {x.variable for x in quotients if isinstance(x, Symbolic)}
         ends = [recorder.variable_of(values) for values in made]
-        inner = dict(_inner_hints(recorder, ends, hinted)) if has_inner_hints else {}
+        inner = dict(_inner_hints(recorder, ends, hinted))
         self._results, self._inner = results, inner
         self._wanted = made, tuple(map(tuple, divisions)), tuple(x.values for x in inner.values())
         program = recorder.program(arrays_in(self._wanted))
@@ -137,7 +136,7 @@ def _recorded_with_hints(
     if results is None:
         return None
     with recorded_in(None), recorder.node("hints"):
-        return _HintedProgram(recorder, given, results, divisions, node.operator.has_inner_hints)
+        return _HintedProgram(recorder, given, results, divisions)
 
 
 class _Parts(NamedTuple):

@@ -24,7 +24,7 @@ from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.elements.floating import FloatElement
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
-_FEWEST_DEFERRED = 2**16
+_FEWEST_DEFERRED = 2**17
 
 
 def element(first: AnyTensor, *others: Any) -> AnyElement:

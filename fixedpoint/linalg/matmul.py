@@ -38,7 +38,7 @@ def bilinear(
         b.memo[give_up_doubles], b = visits - 1, b.whole()  # which keeps no work
     terms = math.prod(b.shape[axis] for axis in b_axes)
     bound = terms << (a.bits + b.bits)
-    if b.memo is not None:
+    if bound > 1 << FLOAT_BITS and b.memo is not None:
         bound = largest_norm(b, b_axes) << a.bits
     if bound <= 1 << FLOAT_BITS and max(a.bits, b.bits) <= FLOAT_BITS:
         sums = product(as_doubles(a), as_doubles(b))

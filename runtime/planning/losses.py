@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.compiler.storage import as_float64
 from fixtensor.fixedpoint.errors import DomainError, FixtensorWarning
 from fixtensor.fixedpoint.formats import WIDEST, Format
 from fixtensor.fixedpoint.integers import Integers
@@ -69,22 +70,29 @@ def _floats(values: Array) -> Array:
 
 def _at_risk(values: Array, fmt: Format) -> Array:
     """Zeros lose nothing, and nor do masks."""
-    with np.errstate(invalid="ignore"):
-        floats = _floats(as_array(values)).astype(np.float64).ravel()
+    floats = as_float64(_floats(as_array(values))).ravel()
     limit = 2.0**fmt.whole_bits
     return floats.compress((floats != 0) & (np.abs(floats) < limit))
+
+
+def _is_safe(floats: Array, fmt: Format) -> bool:
+    """Each loses less than a unit, so together they lose well under what is tolerated."""
+    return bool(floats @ floats >= floats.size * 4.0 ** (_SAFE_BITS + 1 - fmt.frac_bits))
 
 
 def loss_of(subject: str, values: Array, fmt: Format) -> Loss | None:
     """None if there is nothing to say. A large array is judged by its start, if that is sound."""
     floats = _at_risk(values.flat[:_FIRST_ELEMENTS], fmt)
     if values.size > _FIRST_ELEMENTS:
-        if floats.size and _share(floats, fmt.frac_bits) <= _TOLERATED / 2:
+        if floats.size and (
+            _is_safe(floats, fmt) or _share(floats, fmt.frac_bits) <= _TOLERATED / 2
+        ):
             return None
         floats = _at_risk(values, fmt)
-    if not floats.size:
+    smallest = np.abs(floats).min(initial=np.inf)
+    if not floats.size or (smallest >= 1 / fmt.one and _is_safe(floats, fmt)):
         return None
-    share, smallest = _share(floats, fmt.frac_bits), np.abs(floats).min()
+    share = _share(floats, fmt.frac_bits)
     has_zeros = not _rounded(np.ldexp(floats, fmt.frac_bits)).all()
     if share <= _TOLERATED and not has_zeros:
         return None
