@@ -58,19 +58,28 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         return [self.word(self.function.args[2], position, POINTER) for position in range(count)]
 
     def local_memory(self, size: int) -> Value:
-        memory = self.alloca(BYTE, max(size, 1))
-        memory.type, memory.align = POINTER, 64
+        memory = self._allocated(BYTE, max(size, 1))
+        memory.align = 64
         return memory
 
     def variable(self, initial: Value) -> Value:
         """A cell that LLVM will keep in a register."""
+        self.store(initial, cell := self._allocated(initial.type))
+        return cell
+
+    def _allocated(self, kind: Value, count: int | None = None) -> Value:
+        """Once for the function, though this may be within a loop."""
         block = self.block
         self.position_at_start(self.function.entry_basic_block)
-        cell = self.alloca(initial.type)
-        cell.type = POINTER  # older llvmlite cannot parse its own pointer to a pointer
+        memory = self.alloca(kind, count)
+        memory.type = POINTER  # older llvmlite cannot parse its own pointer to a pointer
         self.position_at_end(block)
-        self.store(initial, cell)
-        return cell
+        return memory
+
+    def prefetch(self, pointer: Value, ahead: int) -> None:
+        """For reading, into the nearest cache. The address may lie outside any array."""
+        address, flag = self.gep(pointer, [WORD(ahead)], source_etype=BYTE), ir.IntType(32)
+        self.intrinsic("llvm.prefetch.p0", ir.VoidType(), address, flag(0), flag(3), flag(1))
 
     def splat(self, value: Value, lanes: int) -> Value:
         vector, places = ir.VectorType(value.type, lanes), ir.VectorType(ir.IntType(32), lanes)

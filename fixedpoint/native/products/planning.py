@@ -29,6 +29,7 @@ from fixtensor.fixedpoint.native.products.weights import (
     Dense,
     Packed,
     Run,
+    largest_joined_sum,
     largest_sum,
     packed,
     unpacked,
@@ -111,8 +112,9 @@ def _offsets(place: Place) -> Array:
 
 def _sums(work: Worklist, a: Held, limbs: Limbs, right: Right, shape: Shape, order: Shape) -> Held:
     """One array of int64 takes all terms if their total fits, even should it wrap on the way."""
-    pairs = [(x, first) for x in right.factors for first in range(0, limbs.planes.shape[0], 2)]
-    shifts = tuple(factor.shift + first * right.limb_bits for factor, first in pairs)
+    count = limbs.planes.shape[0]
+    pairs = [(x, taken) for x in right.factors for taken in _together(x, count, right.limb_bits)]
+    shifts = tuple(factor.shift + taken.start * right.limb_bits for factor, taken in pairs)
     largest = a.largest * sum(factor.norm << factor.shift for factor in right.factors)
 
     lanes = vector_lanes()
@@ -129,6 +131,12 @@ def _sums(work: Worklist, a: Held, limbs: Limbs, right: Right, shape: Shape, ord
     work.tasks.append(product_task(limbs, right.limb_bits, terms, lanes))
     parts = [_within(term.sums, term.factor.norm << 2 * right.limb_bits) for term in terms]
     return _within(work.elementwise(_joining(shifts), parts, shape)[0].place, largest)
+
+
+def _together(factor: Factor, count: int, limb_bits: int) -> list[range]:
+    """The limbs that each call takes: two, unless a sparse plane's sums of them might not fit."""
+    step = 2 if factor.runs is not None or factor.norm <= largest_joined_sum(limb_bits) else 1
+    return [range(count)[first : first + step] for first in range(0, count, step)]
 
 
 def _within(place: Place, largest: int) -> Held:

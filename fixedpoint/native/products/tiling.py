@@ -11,13 +11,8 @@ from fixtensor.fixedpoint.compiler.cpu.jit import checked_kernel
 from fixtensor.fixedpoint.compiler.cpu.targets import tuned_target, word_lanes
 from fixtensor.fixedpoint.compiler.settings import is_portable
 from fixtensor.fixedpoint.native.places import Buffer, Place
-from fixtensor.fixedpoint.native.products.kernels import (
-    PAIR,
-    DenseEmitter,
-    Emitter,
-    Layout,
-    rows_together,
-)
+from fixtensor.fixedpoint.native.products.dense import DenseEmitter, OutliersEmitter, rows_together
+from fixtensor.fixedpoint.native.products.kernels import PAIR, Emitter, Layout
 from fixtensor.fixedpoint.native.products.remainders import FewRowsEmitter, ManyRowsEmitter
 from fixtensor.fixedpoint.native.products.trials import ProductSource
 from fixtensor.fixedpoint.native.products.weights import VECTORS, Run
@@ -55,10 +50,10 @@ class Factor(NamedTuple):
 
 
 class Term(NamedTuple):
-    """A factor times two limbs, or the last one, added to some sums."""
+    """A factor times one limb or two, added to some sums."""
 
     factor: Factor
-    first_limb: int
+    limbs: range
     shift: int
     sums: Place
 
@@ -89,12 +84,14 @@ def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], lanes: int
         strides[columns] = stride
         return Place(place.buffer, place.offset, shape, tuple(strides))
 
-    def kernel_for(factor: Factor, rows: int) -> tuple[type[Emitter], Runs, list[Place]]:
+    def kernel_for(
+        factor: Factor, first: int, rows: int
+    ) -> tuple[type[Emitter], Runs, list[Place]]:
         if factor.runs is not None:
             (panels,) = factor.arrays
             runs = [(limbs.segments[i] + PAIR * start, n) for i, start, n in factor.runs]
             return (
-                DenseEmitter,
+                OutliersEmitter if first >= 2 else DenseEmitter,
                 runs,
                 [across(panels, PAIR * panels.shape[-2], panels.strides[:-3])],
             )
@@ -108,8 +105,8 @@ def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], lanes: int
 
     def calls(sizes: Shape, placed: Placer) -> list[Call]:
         rows, found = math.prod(sizes) // sizes[columns], []
-        for number, (factor, first, shift, target) in enumerate(terms):
-            emitter, runs, arrays = kernel_for(factor, rows)
+        for number, (factor, taken, shift, target) in enumerate(terms):
+            emitter, runs, arrays = kernel_for(factor, taken.start, rows)
             sums, is_first = placed(target), number == 0 or terms[number - 1].sums != target
             layout = Layout(
                 rows,
@@ -119,11 +116,10 @@ def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], lanes: int
                 limb_bits=limb_bits,
                 shift=shift,
                 is_first=is_first,
-                is_mostly_zero=first > 0 and not is_first,
                 run_count=len(runs),
             )
-            source = source_of(emitter, lanes, min(limbs.planes.shape[0] - first, 2))
-            operands = [across(limbs.planes.sliced((first,))), row_offsets, sums, *arrays]
+            source = source_of(emitter, lanes, len(taken))
+            operands = [across(limbs.planes.sliced((taken.start,))), row_offsets, sums, *arrays]
             kernel = required_kernel(source, is_tuned_only=True)
             found.append(Call(kernel, layout.encoded(runs), operands))
         return found

@@ -7,11 +7,13 @@ import numpy as np
 
 from fixtensor.fixedpoint.compiler.llvm import Builder
 from fixtensor.fixedpoint.native.memory import LINE
-from fixtensor.fixedpoint.native.products.kernels import PAIR, DenseEmitter, Emitter, Layout
+from fixtensor.fixedpoint.native.products.dense import DenseEmitter
+from fixtensor.fixedpoint.native.products.kernels import PAIR, Emitter, Layout
 from fixtensor.fixedpoint.native.products.weights import (
     NARROW_LIMB,
     Dense,
     Sparse,
+    largest_joined_sum,
     largest_sum,
     packed,
 )
@@ -50,14 +52,14 @@ class ProductSource:
         """NumPy multiplies integer matrices in a plain loop, which shares nothing with ours."""
         rng = np.random.default_rng(0)
         matrix, plane = self._weights(rng)
-        for name, limbs, is_mostly_zero in self._limbs(rng):
+        for name, limbs in self._limbs(rng):
             values = sum(limb.astype(np.int64) << i * NARROW_LIMB for i, limb in enumerate(limbs))
             products = np.einsum("rst,stc->rc", np.asarray(values)[..., :_TERMS], matrix)
             is_first = name == "random"
             found = rng.integers(-(1 << 50), 1 << 50, (_ROWS + 1, 128))
             wanted = found[:, :_COLUMNS].copy()
             wanted[:_ROWS] = wanted[:_ROWS] * (not is_first) + (products[::-1] << 3)
-            self._run(call, limbs, plane, found, is_first, is_mostly_zero)
+            self._run(call, limbs, plane, found, is_first)
             if len(wrong := np.argwhere(found[:, :_COLUMNS] != wanted)):
                 return f"a product of {name} limbs is wrong at row and column {wrong[0].tolist()}"
         return ""
@@ -65,23 +67,24 @@ class ProductSource:
     def _weights(self, rng: np.random.Generator) -> tuple[Array, Dense | Sparse]:
         """Some columns are as large as a sum allows."""
         shape = _SEGMENTS, _TERMS, _COLUMNS
-        if self.emitter is DenseEmitter:
+        if issubclass(self.emitter, DenseEmitter):
             matrix = rng.integers(-(1 << 15), 1 << 15, shape)
             matrix[..., 5], matrix[..., 40] = -(1 << 15), (1 << 15) - 1
             return matrix, packed(matrix, 15, self.lanes).planes[0].weights
-        matrix = rng.integers(-(1 << 13), 1 << 13, shape) * (rng.random(shape) < 0.05)
-        matrix[..., 16:32], matrix[..., 5] = 0, largest_sum(NARROW_LIMB) // (_SEGMENTS * _TERMS)
+        limit = (largest_sum if self.limbs == 1 else largest_joined_sum)(NARROW_LIMB)
+        matrix = rng.integers(-limit >> 8, limit >> 8, shape) * (rng.random(shape) < 0.05)
+        matrix[..., 16:32], matrix[..., 5] = 0, limit // (_SEGMENTS * _TERMS)
         return matrix, packed(matrix << 16, 30, 16).planes[1].weights
 
-    def _limbs(self, rng: np.random.Generator) -> Iterator[tuple[str, Array, bool]]:
+    def _limbs(self, rng: np.random.Generator) -> Iterator[tuple[str, Array]]:
         shape, half = (self.limbs, _ROWS, _SEGMENTS, _GAP), 1 << (NARROW_LIMB - 1)
-        yield "random", rng.integers(-half, half + 1, shape), False
-        yield "the largest", np.broadcast_to(rng.choice([-half, half], (_ROWS, 1, 1)), shape), False
-        for _ in range(2 * _ROWS):
-            lone = np.zeros(shape, np.int64)
-            lone.flat[rng.integers(lone.size, size=2)] = -1
-            lone[-1, rng.integers(_ROWS), -1, _TERMS - 1] = rng.integers(2)
-            yield "nearly zero", lone, True
+        yield "random", rng.integers(-half, half + 1, shape)
+        yield "the largest", np.broadcast_to(rng.choice([-half, half], (_ROWS, 1, 1)), shape)
+        for row in range(_ROWS):
+            for place in (rng.integers((self.limbs, _SEGMENTS, _TERMS)), (-1, -1, _TERMS - 1)):
+                lone = np.zeros(shape, np.int64)
+                lone[:, row][tuple(place)] = -1
+                yield "nearly zero", lone
 
     def _run(
         self,
@@ -90,7 +93,6 @@ class ProductSource:
         plane: Dense | Sparse,
         sums: Array,
         is_first: bool,
-        is_mostly_zero: bool,
     ) -> None:
         left = np.concatenate([limbs.ravel(), np.zeros(LINE)], dtype=np.int16, casting="unsafe")
         pairs, offsets = -(-_TERMS // 2), 2 * _SEGMENTS * _GAP * np.arange(_ROWS)[::-1].copy()
@@ -102,7 +104,5 @@ class ProductSource:
             size = self.emitter.private_bytes(self.lanes, _SEGMENTS * pairs, len(plane.entries))
             arrays = [*plane, np.empty(size, np.uint8)]
         strides = 2 * limbs[0].size, sums.strides[0]
-        layout = Layout(
-            _ROWS, _COLUMNS, *strides, NARROW_LIMB, 3, is_first, is_mostly_zero, len(runs)
-        )
+        layout = Layout(_ROWS, _COLUMNS, *strides, NARROW_LIMB, 3, is_first, len(runs))
         call(layout.encoded(runs), None, left, offsets, sums, *arrays)

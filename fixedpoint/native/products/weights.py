@@ -1,8 +1,8 @@
 """Constant matrices, packed once into the planes that the kernels read.
 
 A matrix is the sum of its planes, each shifted left. A limb of b bits has a magnitude of at most
-2^(b - 1), so a sum of products fits int32 while its weights' magnitudes add up to less than
-2^(32 - b). A dense plane is cut into runs of terms that keep to that; a sparse one does so whole.
+2^(b - 1), so a sum of products fits int32 while its weights' magnitudes add up to a little less
+than 2^(32 - b). A dense plane is cut into runs that keep to that; a sparse one does so whole.
 
 Terms come in segments, which lie together in the left operand. Each is padded to whole pairs.
 """
@@ -17,6 +17,7 @@ from fixtensor.fixedpoint.shapes import Array, Shape
 
 VECTORS = 2  # across a panel
 NARROW_LIMB, _WIDE_LIMB = 11, 15
+UNCARRIED_BITS = 10  # of the second limb's sum, between runs
 _BLOCK = 8  # pairs. Any int16 weights allow a run this long, with narrow limbs.
 _SHORTEST_USUAL_RUN = 48  # pairs; with shorter ones, wide limbs lose what they gain
 _SPARSE_SHARE = 1 / 8  # beyond this, a dense plane is faster
@@ -39,7 +40,7 @@ class Sparse(NamedTuple):
     starts: Array
     """int32: each column's first entry, and the last one's end."""
     entries: Array
-    """int32: the number of a term, and the two int16 weights of its pair. The other is zero."""
+    """int32: the number of a term, and its weight."""
 
 
 class Plane(NamedTuple):
@@ -55,7 +56,13 @@ class Packed(NamedTuple):
 
 
 def largest_sum(limb_bits: int) -> int:
-    return (1 << (32 - limb_bits)) - 1
+    """Of a run's weights. It leaves room for what a carry leaves of the earlier runs."""
+    return (1 << 32 - limb_bits) - (2 << UNCARRIED_BITS)
+
+
+def largest_joined_sum(limb_bits: int) -> int:
+    """As `largest_sum`, where two limbs are multiplied as one number."""
+    return ((1 << 31) - 1) // ((1 << 2 * limb_bits - 1) + (1 << limb_bits - 1))
 
 
 def packed(matrix: Array, bits: int, lanes: int) -> Packed:
@@ -98,8 +105,8 @@ def unpacked(weights: Packed, shape: Shape) -> Array:
             matrix += rows[:, :columns].astype(np.int64) << shift
         else:
             column = np.repeat(np.arange(len(plane.starts) - 1), np.diff(plane.starts))
-            weight = plane.entries.view(np.int16)[:, 2:].sum(axis=1, dtype=np.int64)
-            matrix[plane.entries[:, 0], column] += weight << shift
+            term, weight = plane.entries.T
+            matrix[term, column] += weight.astype(np.int64) << shift
     return matrix.reshape(segments, -1, columns)[:, :terms]
 
 
@@ -118,7 +125,7 @@ def _remainder(matrix: Array, low: Array, width: int) -> Plane | None:
     if norms.max() > largest_sum(NARROW_LIMB):
         return None
     term = term + segment * (matrix.shape[1] + matrix.shape[1] % 2)
-    entries = np.stack([term, (high & 0xFFFF) << 16 * (term % 2)], axis=1).astype(np.int32)
+    entries = np.stack([term, high], axis=1).astype(np.int32)
     starts = np.searchsorted(column, np.arange(columns + 1)).astype(np.int32)
     return Plane(Sparse(starts, entries), 16, int(norms.max()))
 

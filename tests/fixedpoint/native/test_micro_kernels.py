@@ -9,7 +9,7 @@ from fixtensor.fixedpoint.compiler.cpu import jit, targets
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.linalg.convolution import convolve
 from fixtensor.fixedpoint.linalg.matmul import matmul
-from fixtensor.fixedpoint.native.products import kernels, planning, remainders, tiling
+from fixtensor.fixedpoint.native.products import dense, kernels, planning, remainders, tiling
 from fixtensor.fixedpoint.native.products.trials import ProductSource
 from fixtensor.fixedpoint.native.products.weights import Dense, Sparse, packed
 from fixtensor.fixedpoint.window import Window
@@ -51,7 +51,7 @@ def test_a_run_ends_before_int32_would_wrap(lanes, terms, runs):
     check_product(with_extreme_limbs(7, terms, 11), weights, bits=21)
 
 
-@pytest.mark.parametrize(("weight", "limb_bits"), [(-1365, 15), (-1366, 11)])
+@pytest.mark.parametrize(("weight", "limb_bits"), [(-1344, 15), (-1345, 11)])
 def test_small_weights_get_wide_limbs(lanes, weight, limb_bits):
     weights = np.full((320, 33), weight)
     assert planes_of(weights, lanes).limb_bits == limb_bits
@@ -59,12 +59,48 @@ def test_small_weights_get_wide_limbs(lanes, weight, limb_bits):
 
 
 @pytest.mark.parametrize("rows", [1, 3, 4, 17])
-@pytest.mark.parametrize(("large", "second"), [(128, Sparse), (129, Dense)])
+@pytest.mark.parametrize(("large", "second"), [(127, Sparse), (128, Dense)])
 def test_a_remainder_is_sparse_while_its_sums_fit(lanes, rows, large, second):
     weights = np.random.default_rng(0).integers(-99, 99, (131, 40))
     weights[:large, 37] = -(1 << 30) + (1 << 16)
     assert isinstance(planes_of(weights, lanes).planes[1].weights, second)
     check_product(with_extreme_limbs(rows, 131, 11), weights, bits=21)
+
+
+@pytest.mark.parametrize("rows", [1, 4, 33])
+@pytest.mark.parametrize("norm", [1023, 1024, 1025, 5000])
+def test_a_remainder_takes_two_limbs_at_once_while_their_sums_fit(rows, norm):
+    weights = np.random.default_rng(0).integers(-30_000, 30_000, (131, 40))
+    weights[:2, 37] = -(norm - 1 << 16), -(1 << 16)
+    check_product(with_extreme_limbs(rows, 131, 11), weights, bits=21)
+
+
+@pytest.mark.parametrize("weight", [-(1 << 15), (1 << 15) - 1])
+def test_more_runs_than_a_word_could_carry(weight):
+    check_product(with_extreme_limbs(2, 70_001, 11), np.full((70_001, 1), weight), bits=21)
+
+
+def test_what_a_carry_leaves_fits_beside_the_next_run():
+    weights = np.resize([-(1 << 15) + 32] * 63 + [-(1 << 15) + 33], (640, 1)).repeat(2, axis=1)
+    weights[::64, 1] += np.arange(10)
+    a = with_extreme_limbs(6, 640, 11)
+    a[2:, ::64] += np.arange(1, 5)[:, None] * [[1], [-1], [1], [-1]]
+    check_product(a, weights, bits=21)
+
+
+def test_a_carry_beyond_the_sums_is_dropped():
+    rng = np.random.default_rng(0)
+    a, weights = rng.integers(-1, 2, (3, 2000)), rng.integers(-(1 << 48), 1 << 48, (2000, 3))
+    check_product(a, weights, bits=1)
+
+
+@pytest.mark.parametrize("share", [0.001, 0.2, 1])
+def test_outliers_in_long_runs(share):
+    rng = np.random.default_rng(0)
+    a = rng.integers(-999, 999, (8, 1501)) << 21 * (rng.random((8, 1501)) < share)
+    check_product(
+        a, rng.integers(-3000, 3000, (1501, 40)) * (np.arange(1501) < 150)[:, None] + 7, 31
+    )
 
 
 @pytest.mark.parametrize("weight", [(1 << 15) - 1, 1 << 15, -(1 << 15), -(1 << 15) - 1])
@@ -143,23 +179,23 @@ def test_convolution(data, weight_bits, is_depthwise):
     assert found.tolist() == plain_convolution(images, weights, window, groups).tolist()
 
 
-def wrong_lane(sound, emitter, totals, target):
+def wrong_lane(sound, emitter, totals, *place):
     code, first = emitter.code, totals[0]
     places = [*range(first.type.count - 1), 0]
-    sound(emitter, [code.picked(first, first, places), *totals[1:]], target)
+    sound(emitter, [code.picked(first, first, places), *totals[1:]], *place)
 
 
-def last_row_unseen(sound, emitter, starts):
-    return sound(emitter, starts[:-1])
+def last_row_unseen(sound, emitter, starts, offset):
+    return sound(emitter, starts[:-1] or starts, offset)
 
 
 @pytest.mark.parametrize(
     ("emitter", "method", "fault"),
     [
-        (kernels.DenseEmitter, "flush", wrong_lane),
-        (kernels.DenseEmitter, "unless_zero", last_row_unseen),
+        (dense.DenseEmitter, "flush", wrong_lane),
+        (dense.OutliersEmitter, "nonzero_pairs", last_row_unseen),
         (remainders.ManyRowsEmitter, "flush", wrong_lane),
-        (remainders.ManyRowsEmitter, "unless_zero", last_row_unseen),
+        (remainders.ManyRowsEmitter, "nonzero_pairs", last_row_unseen),
         (remainders.FewRowsEmitter, "clear", lambda *_: None),
     ],
 )
@@ -176,7 +212,7 @@ def test_each_processor_gets_its_widest_dot_product(lanes, cpu):
     target = targets.Target("x86_64-unknown-linux-gnu", cpu)
     assert targets.word_lanes(target) == (8 if cpu == "haswell" else 16)
     if targets.word_lanes(target) == lanes:
-        assembly = ProductSource(kernels.DenseEmitter, lanes, 2, is_native=True).assembly("kernel")
+        assembly = ProductSource(dense.DenseEmitter, lanes, 2, is_native=True).assembly("kernel")
         text = target.machine().emit_assembly(targets.optimized(assembly, target))
         assert ("vpmaddwd" if cpu == "haswell" else "vpdpwssd") in text
         assert ("zmm" in text) == (lanes == 16)
