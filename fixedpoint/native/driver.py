@@ -26,21 +26,24 @@ _SPINS = 100_000  # then a waiting thread lets others have its core
 class State:
     """Positions in the report. The counters have cache lines of their own."""
 
-    NEXT, DONE, FAULT, SLOTS = 0, 8, 16, 24
-    """`FAULT` holds the layout of a call that met one. `SLOTS` are the ids of arrays."""
+    NEXT, DONE, FAULT, PAUSES, SLOTS = 0, 8, 16, 17, 24
+    """`FAULT` holds the layout of a call that met one. `PAUSES` counts how often the driver has
+    returned from a long wait, with the work unfinished. `SLOTS` are the ids of arrays."""
 
 
 class Stretch:
     """Sweeps with no Python between them."""
 
     def __init__(self, parts: Sequence[tuple[int, int, int]], calls: Array, threads: int) -> None:
-        self._layout = np.append(len(parts), parts).astype(np.int64).tobytes()
-        self._count, self.calls, self.threads = len(parts), calls, threads
+        never = len(parts) + 1, 0, 0  # where threads wait for the last parts to be done
+        self._layout = np.append(len(parts), [*parts, never]).astype(np.int64).tobytes()
+        self.calls, self.threads = calls, threads
 
     def drive(self, driver: Callable[..., None], state: Any, own: Array) -> None:
-        """Return once all parts have been taken. Other threads may still be working on theirs."""
+        """Return once all parts are done, or at a fault, when other threads may still be at work."""
+        pauses = state[State.PAUSES]
         driver(self._layout, state, self.calls, own)
-        while state[State.NEXT] < self._count:
+        while pauses != (pauses := state[State.PAUSES]):
             time.sleep(0)
             driver(self._layout, state, self.calls, own)
 
@@ -71,12 +74,13 @@ class DriverSource:
 
         with code.loop_while(lambda: code.icmp_signed("<", code.load(spins), WORD(_SPINS))):
             code.store(code.add(code.load(spins), WORD(1)), spins)
-            part = shared(cursor)
-            with code.if_then(code.icmp_signed(">=", part, count)):
-                code.ret_void()
+            part, finished = shared(cursor), shared(done)
             first = code.mul(part, WORD(3))
             needed, start, end = (code.word(parts, code.add(first, WORD(i))) for i in (1, 2, 3))
-            with code.if_then(code.icmp_signed(">=", shared(done), needed)):
+            has_failed = code.icmp_signed("!=", shared(culprit), WORD(0))
+            with code.if_then(code.or_(code.icmp_signed(">=", finished, count), has_failed)):
+                code.ret_void()
+            with code.if_then(code.icmp_signed(">=", finished, needed)):
                 claim = code.cmpxchg(cursor, part, code.add(part, WORD(1)), "acq_rel", "acquire")
                 with code.if_then(code.extract_value(claim, 1)):
                     at = code.variable(start)
@@ -84,10 +88,10 @@ class DriverSource:
                         layout = _make_call(code, at, addresses, fault)
                         with code.if_then(code.icmp_signed("!=", code.load(fault), WORD(0))):
                             code.atomic_rmw("xchg", culprit, code.ptrtoint(layout, WORD), "release")
-                            code.atomic_rmw("xchg", cursor, count, "release")
                             code.ret_void()
                     code.atomic_rmw("add", done, WORD(1), "acq_rel")
                     code.store(WORD(0), spins)
+        code.atomic_rmw("add", code.offset(state, WORD(8 * State.PAUSES)), WORD(1), "monotonic")
         code.ret_void()
         return str(code.module)
 
@@ -103,7 +107,7 @@ class DriverSource:
         own, other = np.zeros(8, np.uint8), np.zeros(8, np.uint8)
         address = ctypes.cast(probe, ctypes.c_void_p).value
         calls = np.array([[address, n, 2, 0, n, 1, 7 - n] for n in range(1, 6)], np.int64)
-        parts = np.array([4, 0, 0, 14, 0, 14, 21, 2, 21, 28, 3, 28, 35], np.int64)
+        parts = np.array([4, 0, 0, 14, 0, 14, 21, 2, 21, 28, 3, 28, 35, 5, 0, 0], np.int64)
         state = (ctypes.c_int64 * (State.SLOTS + 2))(*[0] * State.SLOTS, id(own), id(other))
         call(parts.tobytes(), state, calls, own)
         wanted = [(n, own.ctypes.data + n, other.ctypes.data + 7 - n) for n in range(1, 5)]

@@ -72,7 +72,7 @@ class Place(NamedTuple):
 
     def viewed(self, axes: Sequence[tuple[int, int]], skipped: int = 0) -> Place:
         """The view with these sizes and strides that begins so many bytes further on."""
-        strides = tuple([stride * (size > 1) for size, stride in axes])
+        strides = tuple([stride if size > 1 else 0 for size, stride in axes])
         return Place(self.buffer, self.offset + skipped, tuple([n for n, _ in axes]), strides)
 
     def within(self, memory: Array, start: int = 0) -> Array:
@@ -91,7 +91,7 @@ class Place(NamedTuple):
 
     def sliced(self, index: BasicIndex) -> Place:
         remaining, axes, skipped = iter(self.axes), [], 0
-        unnamed = len(self.shape) - sum(isinstance(part, int | slice) for part in index)
+        unnamed = len(self.shape) - len(index) + index.count(None) + 1  # beside an ellipsis
         for part in index:
             if part is None:
                 axes.append((1, 0))

@@ -91,10 +91,11 @@ class Sweep:
         order = list(dict.fromkeys(order))
         for cuts in itertools.product(*map(_cuts, self._shape, tile)):
             sizes = tuple(size for size, _ in cuts)
-            counts = [len(cuts[axis][1]) for axis in order]
-            origins = np.empty((math.prod(counts), len(order)), np.int64)
-            origins[:, order] = np.indices(counts).reshape(len(order), len(origins)).T
-            origins = origins * tile + np.array([starts[0] for _, starts in cuts], np.int64)
+            origins = np.array([[starts[0] for _, starts in cuts]], np.int64)
+            for axis in (axis for axis in order if len(cuts[axis][1]) > 1):
+                starts, outer = cuts[axis][1], len(origins)
+                origins = origins.repeat(len(starts), axis=0)
+                origins[:, axis] = np.tile(np.arange(starts.start, starts.stop, starts.step), outer)
             calls = [
                 (task, call)
                 for task in self.tasks

@@ -2,13 +2,12 @@
 
 import ctypes
 from collections.abc import Hashable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fixtensor.fixedpoint.compiler.cpu.jit import Kernel, rejected_kernels
-from fixtensor.fixedpoint.compiler.cpu.threads import in_parallel, thread_count
+from fixtensor.fixedpoint.compiler.cpu.threads import offer, thread_count
 from fixtensor.fixedpoint.native.driver import MOST_OPERANDS, DriverSource, State, Stretch
 from fixtensor.fixedpoint.native.exits import FaultError, NoKernelError
 from fixtensor.fixedpoint.native.memory import ARENA, OWN, Homes, borrowed, give_back, lines_for
@@ -70,13 +69,14 @@ class Tape:
             if isinstance(entry, _Detour):
                 self._call_python(entry, state, arrays)
                 continue
-            state[State.NEXT] = state[State.DONE] = 0
-            if entry.threads == 1:
-                self._drive(entry, state, arrays, 0)
-            else:  # each thread holds on to the arrays, even if the run is interrupted
-                in_parallel(partial(self._drive, entry, state, arrays), range(entry.threads))
-            if state[State.FAULT]:
-                raise FaultError(self._layouts[state[State.FAULT]][1])
+            # A helper may come after the work is done, so each stretch has counters of its own.
+            # Helpers hold on to the arrays, in case the run ends early.
+            shared = self._new_state.from_buffer_copy(state)
+            for thread in range(1, entry.threads):
+                offer(self._drive, entry, shared, arrays, thread)
+            self._drive(entry, shared, arrays, 0)
+            if shared[State.FAULT]:
+                raise FaultError(self._layouts[shared[State.FAULT]][1])
         give_back(arena)
         return [place.within(arrays[slot]) for place, slot in self._outputs]
 

@@ -106,7 +106,7 @@ def toolchain(target: Target) -> str:
 
 
 def _kernel(source: Source, target: Target) -> Kernel:
-    described = _own_code(), toolchain(target), target, object.__basicsize__, source.description
+    described = _setting(target), source.description
     name = "kernel_" + hashlib.sha256(repr(described).encode()).hexdigest()[:40]
     if (kernel := _kernels.get(name)) is None:
         code, verdict = read_cached(name) or (
@@ -142,10 +142,12 @@ def _check(kernel: Kernel, source: Source) -> None:
 
 
 @cache
-def _own_code() -> str:
+def _setting(target: Target) -> str:
+    """A digest of all but the source that decides a kernel's code."""
     rooms = [Path(__file__).parents[2] / room for room in ("compiler", "native", "trees")]
     sources = sorted(source for room in rooms for source in room.rglob("*.py"))
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    tools = repr((toolchain(target), target, object.__basicsize__)).encode()
+    return hashlib.sha256(b"".join([tools, *(path.read_bytes() for path in sources)])).hexdigest()
 
 
 def _engine_for(code: bytes) -> Any:

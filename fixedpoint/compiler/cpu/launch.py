@@ -128,9 +128,9 @@ def accesses_along(row: Axis, item_sizes: Sequence[int]) -> tuple[Access, ...]:
 
 def encoded(axes: Sequence[Axis], starts: Array | None = None) -> bytes:
     *outer, (rows, row_strides), (length, element_strides) = axes
-    offsets = np.zeros((1, len(row_strides)), np.int64) if starts is None else starts[None]
+    planes = math.prod(size for size, _ in outer)
+    head = np.array([planes, rows, length, *element_strides, *row_strides], np.int64)
+    offsets = np.zeros(len(row_strides), np.int64) if starts is None else starts
     for size, strides in outer:
-        steps = np.outer(np.arange(size), strides)
-        offsets = (offsets[:, None] + steps).reshape(-1, len(strides))
-    words = [len(offsets), rows, length, *element_strides, *row_strides]
-    return np.concatenate([words, offsets.ravel()], dtype=np.int64).tobytes()
+        offsets = offsets[..., None, :] + np.arange(size)[:, None] * strides
+    return head.tobytes() + offsets.tobytes()

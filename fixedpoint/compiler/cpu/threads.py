@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
@@ -32,6 +33,12 @@ def _workers() -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_workers.cache_clear)  # threads do not survive a fork
+
+
+def offer(work: Callable[..., object], *arguments: object) -> None:
+    """Have a worker join in work that the caller can finish alone. Nobody waits for it."""
+    with suppress(RuntimeError):  # the interpreter is shutting down
+        _workers().submit(work, *arguments)
 
 
 def in_parallel(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:

@@ -82,7 +82,7 @@ def test_a_blas_that_loses_the_last_bit_is_found(monkeypatch):
         ("products just beyond", matmul, "join"),
         ("convolutions", planning, "_suits"),
         ("a network", tape.Tape, "run"),
-        ("a transformer", tape, "in_parallel"),
+        ("a transformer", tape, "offer"),
     ],
 )
 def test_a_case_takes_the_path_that_it_is_for(monkeypatch, name, owner, step):
@@ -92,4 +92,4 @@ def test_a_case_takes_the_path_that_it_is_for(monkeypatch, name, owner, step):
     monkeypatch.setattr(tape, "thread_count", lambda: 2)
     case = case_named(name)
     assert digest(tuned_results(case)) == pinned_digests()[case.name]
-    assert any(result is not None for result in results)
+    assert results if step == "offer" else any(result is not None for result in results)
