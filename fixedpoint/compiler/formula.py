@@ -94,6 +94,9 @@ def linearize(outputs: Sequence[Symbol], fault: Symbol | None, lowerings: Loweri
         elif symbol.op == "narrow" and not lowerings:
             detail = (symbol.low, symbol.high)
         placed = tuple(positions[id(arg)] for arg in args)
+        if symbol.op == "lookup" and lowerings:
+            row = Instruction("row", placed, 32, detail[-1])
+            placed = (instructions.setdefault(row, len(instructions)),)
         instruction = Instruction(symbol.op, placed, symbol.width, detail)
         positions[id(symbol)] = instructions.setdefault(instruction, len(instructions))
 
@@ -155,6 +158,7 @@ def _shortened(steps: list[Instruction], results: Sequence[int]) -> tuple[Instru
 def _stand_in(symbol: Symbol, lowerings: Lowerings) -> Symbol | None:
     if symbol.low == symbol.high and symbol.op not in ("constant", "narrow"):
         return lift(symbol.low)
-    if symbol.op in lowerings:
-        return narrow(lowerings[symbol.op](*symbol.args), symbol.low, symbol.high)
+    op, args = ("remainder", symbol.remains) if symbol.remains else (symbol.op, symbol.args)
+    if op in lowerings:
+        return narrow(lowerings[op](*args), symbol.low, symbol.high)
     return symbol.equivalent()

@@ -160,14 +160,6 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         else:
             self.store(self.resize(value, 8 * storage.itemsize), address, align=1)
 
-    def look_up(self, table: Value, storage: DType, size: int, row: Value, width: int) -> Value:
-        # Lanes that a formula forbids or discards may hold any index.
-        last = row.type(size - 1)
-        row = self.select(self.icmp_unsigned("<", row, last), row, last)
-        entry = ir.ArrayType(BYTE, storage.itemsize)
-        address = self.gep(table, [self.resize(row, 64)], inbounds=True, source_etype=entry)
-        return self.read(address, storage, width, is_small=False)
-
     def compute(self, step: Instruction, args: list[Value]) -> Value:
         op, kind = step.op, ir.IntType(step.width)
         if op == "constant":
@@ -178,8 +170,11 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
             method = getattr(self, op + "_" * keyword.iskeyword(op))
             return method(*(self.resize(arg, step.width) for arg in args))
         if op == "select":
-            condition = self.icmp_signed("!=", args[0], args[0].type(0))
+            condition = self.is_nonzero(args[0])
             return self.select(condition, *(self.resize(arg, step.width) for arg in args[1:]))
+        if op == "row":  # lanes that a formula forbids or discards may hold any index
+            last = args[0].type(step.detail - 1)
+            return self.select(self.icmp_unsigned("<", args[0], last), args[0], last)
         if op == "abs":
             return self.magnitude(args[0])
         if op == "bit_length":
@@ -195,6 +190,9 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         # LLVM leaves a shift by the whole width undefined.
         amount = self.resize(self.extreme("<", args[1], args[1].type(width - 1)), width)
         return {"shl": self.shl, "shr": self.ashr}[op](a, amount)
+
+    def is_nonzero(self, value: Value) -> Value:
+        return self.icmp_signed("!=", value, value.type(0))
 
     def extreme(self, relation: str, a: Value, b: Value) -> Value:
         return self.select(self.icmp_signed(relation, a, b), a, b)
@@ -213,7 +211,8 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
             return self.nearest_integer(self.call(sqrt, floats))
         # A divisor is often the same along a row, and LLVM then takes its reciprocal only once.
         numerator, divisor = floats
-        return self.nearest_integer(self.fmul(numerator, self.fdiv(_DOUBLE(2.0**-shift), divisor)))
+        scaled = self.fmul(numerator, _DOUBLE(2.0**-shift))
+        return self.nearest_integer(self.fmul(scaled, self.fdiv(_DOUBLE(1.0), divisor)))
 
     def nearest_integer(self, value: Value) -> Value:
         pattern = self.bitcast(self.fadd(value, _DOUBLE(_MAGIC)), WORD)

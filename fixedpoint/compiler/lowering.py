@@ -2,11 +2,11 @@
 
 An estimate is the float result rounded to a whole number. Each operand reaches float64 with a
 relative error below 3 * 2^-53, and the float steps add at most 2 * 2^-53. So an estimate of at most
-2^48 is less than 4/5 from the truth.
+2^48 is less than 4/5 from the truth, even if a numerator's dropped bits move it by 2^-8.
 """
 
 from fixtensor.fixedpoint.compiler.formula import Lowerings
-from fixtensor.fixedpoint.compiler.symbol import Op, Symbol, at_least, lift, narrow
+from fixtensor.fixedpoint.compiler.symbol import Op, Symbol, at_least, lift, narrow, select
 
 _DIGIT_BITS = 48
 _LOW_BITS = 30  # times a 32-bit mantissa, with room for an offset
@@ -19,16 +19,27 @@ def _estimate(op: Op, shift: int, bits: int, *args: Symbol) -> Symbol:
     return Symbol(op, args, -limit, limit, detail)
 
 
-def _divide(numerator: Symbol, divisor: Symbol) -> Symbol:
-    """Long division in signed 48-bit digits; each leaves |remainder| < divisor << shift."""
+def _leading(value: Symbol, idle_bits: int) -> tuple[Symbol, int]:
+    """Its top word and that word's place, if only idle bits lie below. A word converts at once."""
+    cut = value.bits - 62
+    return (value >> cut, cut) if value.width > 64 and cut <= idle_bits else (value, 0)
+
+
+def _long_division(numerator: Symbol, divisor: Symbol) -> tuple[Symbol, Symbol]:
+    """In signed 48-bit digits; each leaves |remainder| < divisor << shift."""
+    octave = divisor.low.bit_length() - 1
+    bottom, bottom_cut = _leading(divisor, octave - 53)
     quotient_bits = (max(-numerator.low, numerator.high) // divisor.low).bit_length()
     quotient, remainder = lift(0), numerator
     for shift in reversed(range(0, max(quotient_bits, 1), _DIGIT_BITS)):
-        digit = _estimate("estimate_quotient", shift, quotient_bits - shift, remainder, divisor)
+        top, top_cut = _leading(remainder, octave + shift - 8)
+        scaling = shift + bottom_cut - top_cut
+        digit = _estimate("estimate_quotient", scaling, quotient_bits - shift, top, bottom)
         quotient += digit << shift
         limit = divisor.high << shift
         remainder = narrow(remainder - (digit * divisor << shift), -limit, limit)
-    return quotient - (remainder < 0)
+    is_over = remainder < 0
+    return quotient - is_over, remainder + select(is_over, divisor, 0)
 
 
 def _square_root(square: Symbol) -> Symbol:
@@ -67,4 +78,8 @@ def narrower_ratio(numerator: Symbol, divisor: int) -> tuple[Symbol, int]:
     return numerator, divisor
 
 
-LOWERINGS: Lowerings = {"floordiv": _divide, "isqrt": _square_root}
+LOWERINGS: Lowerings = {
+    "floordiv": lambda *operands: _long_division(*operands)[0],
+    "remainder": lambda *operands: _long_division(*operands)[1],
+    "isqrt": _square_root,
+}

@@ -19,7 +19,7 @@ Op = (
     Literal["input", "constant", "narrow", "store", "lookup", "select", "compare"]
     | Literal["add", "sub", "mul", "floordiv", "isqrt", "abs", "min", "max"]
     | Literal["shl", "shr", "and", "or", "xor", "bit_length"]
-    | Literal["estimate_quotient", "estimate_root", "argument"]  # only after lowering
+    | Literal["estimate_quotient", "estimate_root", "argument", "row"]  # only after lowering
 )
 RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
@@ -34,16 +34,18 @@ RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
 class Symbol:
     """One instruction of a traced formula, whose value lies in [low, high].
 
-    `rounds`, `scale` and `name` change no value. They let a program keep a rounding whole.
+    `rounds`, `scale` and `name` change no value. They let a program keep a rounding whole. Nor does
+    `remains`, which lets a kernel take a remainder from the division that has found it.
     """
 
-    __slots__ = ("args", "detail", "high", "low", "name", "op", "rounds", "scale")
+    __slots__ = ("args", "detail", "high", "low", "name", "op", "remains", "rounds", "scale")
 
     def __init__(
         self, op: Op, args: tuple[Symbol, ...], low: int, high: int, detail: Any = None
     ) -> None:
         self.op, self.args, self.low, self.high, self.detail = op, args, low, high, detail
         self.rounds: tuple[Symbol, Symbol, Any] | None = None  # numerator, divisor and rounding
+        self.remains: tuple[Symbol, Symbol] | None = None  # numerator and divisor
         self.scale, self.name = 1, ""
 
     @property
@@ -148,7 +150,9 @@ class Symbol:
             return self >> exponent, self & mask
         divisor = at_least(divisor, 1)
         quotient = _monotonic("floordiv", int.__floordiv__, self, divisor)
-        return quotient, narrow(self - quotient * divisor, 0, divisor.high - 1)
+        remainder = narrow(self - quotient * divisor, 0, divisor.high - 1)
+        remainder.remains = self, divisor
+        return quotient, remainder
 
     def __rdivmod__(self, value: int) -> tuple[Symbol, Symbol]:
         return divmod(lift(value), self)

@@ -234,11 +234,13 @@ def _listed(formula: Callable[[Ints], Ints], build: bool) -> Callable[[Ints], li
 
 
 def _held_constant(values: Integers) -> Held:
-    """Its bound is one of a few, so that layers share traces. A lone number keeps its sign."""
+    """Its bound is one of a few, so that layers share traces. A lone number keeps its sign and
+    its order of magnitude, which bounds what is divided by it."""
     bits = max(-(-values.bits // 4) * 4, 20)
     bottom, top = capacity(values.storage)
     high = min((1 << (min(bits, WORD_BITS) if values.bits <= WORD_BITS else bits)) - 1, top)
     low = max(-(1 << values.bits if values.bits > top.bit_length() else high), bottom)
     if math.prod(values.shape) == 1 and (number := values.objects().item()) >= 0:
-        low = min(number, 1)
+        low = number and 1 << (number.bit_length() - 1) // 8 * 8
+        high = number if values.storage == _TRUTH else high
     return Held(Place.of_constant(values.array), low, high)

@@ -80,7 +80,7 @@ class RowSource:
         kind, half = ir.IntType(width), 1 << (width - 1)
         with each_row(code, 2) as (length, (stride, _), (source, target)):
             so_far = code.variable(kind({"sum": 0, "min": half - 1, "max": -half}[self.how]))
-            with code.loop(length, SHORT_ROW_LANES) as index:
+            with code.loop(length, SHORT_ROW_LANES if width <= 64 else 1) as index:
                 step = WORD(self.storage.itemsize) if self.is_dense else stride
                 address = code.offset(source, code.mul(index, step))
                 value = code.resize(code.read(address, self.storage, width, is_small=False), width)

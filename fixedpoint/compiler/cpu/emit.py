@@ -1,4 +1,4 @@
-"""Turns a formula into an LLVM loop over arrays.
+"""Turns a formula into LLVM loops over arrays.
 
 LLVM has integers of every width, so one emitter serves 32-bit mantissas, which it vectorises, and
 512-bit intermediates alike.
@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from fixtensor.fixedpoint.compiler.cpu.launch import Access
+from fixtensor.fixedpoint.compiler.cpu.stages import BLOCK, stages_of
 from fixtensor.fixedpoint.compiler.formula import Formula
 from fixtensor.fixedpoint.compiler.llvm import POINTER, WORD, Builder, Value
 from fixtensor.fixedpoint.shapes import DType
@@ -26,7 +27,7 @@ def emit(name: str, formula: Formula, accesses: Sequence[Access], is_tiled: bool
     code = Builder.for_kernel(name, count + len(formula.tables))
     if is_tiled:
         code.allow_wide_vectors()
-    row = _emit_row(code.module, formula, accesses, is_tiled)
+    row = _Row(code.module, formula, accesses, is_tiled).function
     report, tables = code.function.args[1], code.arrays(count + len(formula.tables))[count:]
     with each_row(code, count) as (length, strides, starts):
         code.call(row, [length, *strides, report, *starts, *tables])
@@ -52,64 +53,103 @@ def each_row(code: Builder, count: int) -> Iterator[tuple[Value, list[Value], li
             yield length, strides[:count], starts
 
 
-def _emit_row(module: Value, formula: Formula, accesses: Sequence[Access], is_tiled: bool) -> Value:
-    """The innermost loop, in a function of its own so that its pointers can be `noalias`."""
-    count = len(accesses)
-    parameters = [WORD] * (1 + count) + [POINTER] * (1 + count + len(formula.tables))
-    row = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), "row")
-    row.linkage = "internal"
-    row.attributes.add("alwaysinline" if is_tiled else "noinline")
-    length, *strides = row.args[: 1 + count]
-    report, *pointers = row.args[1 + count :]
-    for pointer in (report, *pointers):
-        pointer.add_attribute("noalias")
-    code = Builder(row.append_basic_block())
+class _Row:
+    """The innermost loops, in a function of their own so that its pointers can be `noalias`."""
 
-    watched = [] if is_tiled else [position for position, _ in formula.outputs]
-    watched += [] if formula.fault is None else [formula.fault]
-    kinds = [ir.IntType(1 if is_tiled else formula.instructions[i].width) for i in watched]
-    magnitudes = [code.alloca(kind) for kind in kinds]
-    for kind, magnitude in zip(kinds, magnitudes, strict=True):
-        code.store(kind(0), magnitude)
+    def __init__(
+        self, module: Value, formula: Formula, accesses: Sequence[Access], is_tiled: bool
+    ) -> None:
+        self._formula, self._accesses, self._is_tiled = formula, accesses, is_tiled
+        count = len(accesses)
+        parameters = [WORD] * (1 + count) + [POINTER] * (1 + count + len(formula.tables))
+        self.function = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), "row")
+        self.function.linkage = "internal"
+        self.function.attributes.add("alwaysinline" if is_tiled else "noinline")
+        length, *self._strides = self.function.args[: 1 + count]
+        report, *self._pointers = self.function.args[1 + count :]
+        for pointer in (report, *self._pointers):
+            pointer.add_attribute("noalias")
+        code = self._code = Builder(self.function.append_basic_block())
 
-    with code.loop(length, SHORT_ROW_LANES if is_tiled else None) as index:
+        watched = [] if is_tiled else [position for position, _ in formula.outputs]
+        watched += [] if formula.fault is None else [formula.fault]
+        self._magnitudes = [
+            (position, code.variable(ir.IntType(1 if is_tiled else self._width(position))(0)))
+            for position in watched
+        ]
+        self._walk(length)
+        for number, (_, magnitude) in enumerate(self._magnitudes):
+            slot, seen = code.element(report, WORD(number), 8), code.load(magnitude)
+            bits = code.zext(seen, WORD) if is_tiled else code.resize(code.bit_length(seen), 64)
+            code.store(code.extreme(">", bits, code.load(slot, typ=WORD)), slot)
+        code.ret_void()
 
-        def address(operand: int, storage: DType) -> Value:
-            known = {"dense": WORD(storage.itemsize), "repeated": WORD(0)}
-            stride = known.get(accesses[operand], strides[operand])
-            return code.offset(pointers[operand], code.mul(index, stride))
+    def _walk(self, length: Value) -> None:
+        code, (once, stages) = self._code, stages_of(self._formula, self._accesses)
+        values: dict[int, Value] = {}
+        self._compute(once, values, WORD(0))
+        handed_on: dict[int, Value] = {}
 
-        values: list[Value] = []
-        for step in formula.instructions:
+        def spot(position: int, place: Value) -> Value:
+            return code.element(handed_on[position], place, self._width(position) // 8)
+
+        with self._blocks(length, is_cut=len(stages) > 1) as (first, size):
+            for stage in stages:
+                is_short = self._is_tiled or len(stages) > 1
+                lanes = (SHORT_ROW_LANES if is_short else None) if stage.is_vectorized else 1
+                with code.loop(size, lanes) as place:
+                    for position in handed_on:
+                        kind = ir.IntType(self._width(position))
+                        values[position] = code.load(spot(position, place), typ=kind)
+                    self._compute(stage.steps, values, index := code.add(first, place))
+                    for position in stage.kept:
+                        handed_on[position] = code.local_memory(self._width(position) // 8 * BLOCK)
+                        code.store(values[position], spot(position, place))
+                    self._deliver(stage.steps + once * (stage is stages[-1]), values, index)
+
+    @contextmanager
+    def _blocks(self, length: Value, is_cut: bool) -> Iterator[tuple[Value, Value]]:
+        """Yields where each begins, and its size."""
+        if not is_cut:
+            yield WORD(0), length
+            return
+        with self._code.steps(WORD(0), length, BLOCK) as first:
+            yield first, self._code.extreme("<", self._code.sub(length, first), WORD(BLOCK))
+
+    def _compute(self, positions: Sequence[int], values: dict[int, Value], index: Value) -> None:
+        code, tables = self._code, self._pointers[len(self._accesses) :]
+        for position in positions:
+            step = self._formula.instructions[position]
             args = [values[arg] for arg in step.args]
             if step.op == "input":
                 operand, storage, is_small = step.detail
-                value = code.read(address(operand, storage), storage, step.width, is_small)
-            elif step.op == "lookup":
-                table, storage, size = step.detail
-                value = code.look_up(pointers[count + table], storage, size, args[0], step.width)
-            elif step.op == "argument":
+                address = self._address(operand, storage, index)
+                value = code.read(address, storage, step.width, is_small)
+            elif step.op in ("lookup", "argument"):
                 table, storage, number = step.detail
-                entry = code.offset(pointers[count + table], WORD(number * storage.itemsize))
+                row = code.zext(args[0], WORD) if args else WORD(number)
+                entry = code.element(tables[table], row, storage.itemsize)
                 value = code.read(entry, storage, step.width, is_small=False)
             else:
                 value = code.compute(step, args)
-            values.append(code.resize(value, step.width))
-        for operand, (position, storage) in enumerate(
-            formula.outputs, count - len(formula.outputs)
-        ):
-            code.write(values[position], address(operand, storage), storage)
-        for position, magnitude in zip(watched, magnitudes, strict=True):
-            value = values[position]
-            seen = (
-                code.icmp_signed("!=", value, value.type(0)) if is_tiled else code.magnitude(value)
-            )
-            code.store(code.or_(code.load(magnitude), seen), magnitude)
+            values[position] = code.resize(value, step.width)
 
-    for number, magnitude in enumerate(magnitudes):
-        slot = code.offset(report, WORD(8 * number))
-        seen = code.load(magnitude)
-        bits = code.zext(seen, WORD) if is_tiled else code.resize(code.bit_length(seen), 64)
-        code.store(code.extreme(">", bits, code.load(slot, typ=WORD)), slot)
-    code.ret_void()
-    return row
+    def _deliver(self, positions: Sequence[int], values: dict[int, Value], index: Value) -> None:
+        """Write the outputs among these steps, and note what the report tells of them."""
+        code, outputs = self._code, self._formula.outputs
+        for operand, (position, storage) in enumerate(outputs, len(self._accesses) - len(outputs)):
+            if position in positions:
+                code.write(values[position], self._address(operand, storage, index), storage)
+        for position, magnitude in self._magnitudes:
+            if position in positions:
+                value = values[position]
+                seen = code.is_nonzero(value) if self._is_tiled else code.magnitude(value)
+                code.store(code.or_(code.load(magnitude), seen), magnitude)
+
+    def _address(self, operand: int, storage: DType, index: Value) -> Value:
+        known = {"dense": WORD(storage.itemsize), "repeated": WORD(0)}
+        stride = known.get(self._accesses[operand], self._strides[operand])
+        return self._code.offset(self._pointers[operand], self._code.mul(index, stride))
+
+    def _width(self, position: int) -> int:
+        return self._formula.instructions[position].width

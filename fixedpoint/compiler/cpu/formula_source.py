@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fixtensor.fixedpoint.compiler.cpu.launch import Access, encoded_rows
+from fixtensor.fixedpoint.compiler.cpu.stages import BLOCK, stages_of
 from fixtensor.fixedpoint.compiler.formula import Formula
 from fixtensor.fixedpoint.compiler.samples import GROUP_SIZE, Samples, draw_samples
 from fixtensor.fixedpoint.compiler.storage import magnitude_bits, to_objects, to_storage
@@ -14,7 +15,7 @@ from fixtensor.fixedpoint.shapes import Array
 
 # A row this long runs four interleaved vectors of 64 bytes, each shorter vector, and the tail.
 _LONG_ROW = 256 + 63
-_SHORT_ROW = 67  # a wide kernel is not vectorised, and one for tiles is not interleaved
+_SHORT_ROW = BLOCK + 3  # for tiles or in stages, vectors are not interleaved
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ class _Trial:
         self._formula, self._samples, self._call = source.lowered, samples, call
         self._reads = source.accesses[: len(samples.inputs)]
         self._writes = source.accesses[len(samples.inputs) :]
-        is_short = source.is_tiled or source.lowered.width > 64
+        _, stages = stages_of(source.lowered, source.accesses)
+        is_short = source.is_tiled or not all(stage.is_vectorized for stage in stages)
         self._length = _SHORT_ROW if is_short else _LONG_ROW
         self._tables = [table.array for table in source.lowered.tables]
         self._measured = [] if source.is_tiled else samples.outputs

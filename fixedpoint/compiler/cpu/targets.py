@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding as llvm
 
-_INTEGER = re.compile(r"\bi(\d+)\b")
 _VECTOR_OF_INTEGERS = re.compile(r"\d x i(\d+)>")
 
 
@@ -70,22 +69,17 @@ def optimized(assembly: str, target: Target) -> Any:
 
     LLVM 22 forms <4 x i128> when it tunes for Zen 4 or 5, and then gets one of its lanes wrong.
     """
-    vectorizes = target.vectorizes and _widest(_INTEGER, assembly) <= 64
     machine, module = target.machine(), llvm.parse_assembly(assembly)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = options.loop_interleaving = vectorizes
+    options.loop_vectorization = options.loop_interleaving = target.vectorizes
     options.slp_vectorization = options.loop_unrolling = False
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
-    if vectorizes and _widest(_VECTOR_OF_INTEGERS, str(module)) > 64:  # a pass widened a type
+    if target.vectorizes and any(int(n) > 64 for n in _VECTOR_OF_INTEGERS.findall(str(module))):
         return optimized(assembly, target._replace(vectorizes=False))
     return module
 
 
 def machine_code(assembly: str, target: Target) -> bytes:
     return bytes(target.machine().emit_object(optimized(assembly, target)))
-
-
-def _widest(pattern: re.Pattern[str], assembly: str) -> int:
-    return max(map(int, pattern.findall(assembly)), default=0)

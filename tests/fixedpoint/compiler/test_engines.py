@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor.fixedpoint.compiler.cpu import launch
+from fixtensor.fixedpoint.compiler.cpu.stages import BLOCK
 from fixtensor.fixedpoint.compiler.formula import Table
 from fixtensor.fixedpoint.compiler.settings import forced_engine
 from fixtensor.fixedpoint.errors import DomainError, InvalidValueError
@@ -77,6 +78,42 @@ def test_division_is_exact_next_to_multiples(engine, bits):
             multiple = numerators[i] // divisors[i] * divisors[i] + i % 3 - 1
             numerators[i] = max(min(multiple, 2**bits - 1), 1 - 2**bits)
         check(divmod, numerators, divisors)
+
+
+@pytest.mark.parametrize("spread", [1, 5, 6, 7, 8, 9, 10, 20])
+@pytest.mark.parametrize(
+    ("divisor_bits", "quotient_bits"), [(40, 48), (70, 48), (83, 96), (130, 5)]
+)
+def test_division_by_the_top_words(engine, spread, divisor_bits, quotient_bits):
+    """A divisor that is known to within a few octaves is guessed at by its top word alone."""
+    low, high = 1 << divisor_bits - spread, (1 << divisor_bits) - 1
+    top, rng = (low << quotient_bits) - 1, random.Random(spread)
+    divisors = [low + rng.getrandbits(rng.randint(0, divisor_bits - 1)) for _ in range(300)]
+    divisors[:62] = high, *(low + (1 << n) - 1 for n in range(divisor_bits - 1)[-61:])
+    numerators = [
+        rng.choice([1, -1]) * ((top - rng.getrandbits(top.bit_length() - 3)) // d * d - i % 3)
+        for i, d in enumerate(divisors)
+    ]
+    check(lambda n, d: divmod(n, within(d, low, high)), numerators, divisors)
+
+
+@pytest.mark.parametrize("length", [1, BLOCK - 1, BLOCK, BLOCK + 1, 3 * BLOCK + 17])
+def test_every_stage_hands_on_its_values_and_writes_its_outputs(length):
+    entries = samples(40, 64)
+    table = Table(entries)
+
+    def formula(x, y, gain):
+        row = (x * 3 + (y >> 2) ^ y) & 63
+        found = entries[row] if isinstance(row, int) else lookup(table, row)
+        wide = (found + x) * found * (gain + 1)
+        top = wide >> 70
+        return row, wide, where(top > y, top - row, x) + abs(top), gain * 5, x
+
+    x, y = (samples(20, 400, seed)[:length] for seed in (1, 2))
+    with forced_engine("compiled"):
+        results = fused(formula)(Integers.of(x), Integers.of(y), Integers.of([77]))
+    wanted = zip(*(formula(*pair, 77) for pair in zip(x, y, strict=True)), strict=True)
+    assert [result.objects().tolist() for result in results] == list(map(list, wanted))
 
 
 @pytest.mark.parametrize("bits", [*WIDTHS, 95, 180, 181, 400, 740, 1100])

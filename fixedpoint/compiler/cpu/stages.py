@@ -1,0 +1,59 @@
+"""Cuts a formula into loops, so that a step with no vector form does not hold back the others.
+
+Those are lookups and steps beyond 64 bits. They get a plain loop, with whatever lies between them.
+What leads up to them gets a loop before it, and what follows from them a loop after.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fixtensor.fixedpoint.compiler.cpu.launch import Access
+from fixtensor.fixedpoint.compiler.formula import Formula, Instruction
+
+BLOCK = 64  # elements that go through all stages before the next ones begin
+_ONCE, _BEFORE, _PLAIN, _AFTER = range(4)
+_FEWEST_STEPS = 4  # that pay for a trip through memory
+
+
+class Stage(NamedTuple):
+    steps: list[int]
+    is_vectorized: bool
+    kept: list[int]
+    """Those of its steps that a later stage reads."""
+
+
+def stages_of(formula: Formula, accesses: Sequence[Access]) -> tuple[list[int], list[Stage]]:
+    """The steps that are the same along a row, and at least one stage for the others."""
+    steps = formula.instructions
+    turns = _turns(steps, accesses)
+    for turn in (_BEFORE, _AFTER):
+        work = [x for x, own in zip(steps, turns, strict=True) if own == turn and x.op != "narrow"]
+        if _PLAIN in turns and len(work) < _FEWEST_STEPS:
+            turns = [_PLAIN if own == turn else own for own in turns]
+
+    def taking(turn: int) -> list[int]:
+        return [position for position, own in enumerate(turns) if own == turn]
+
+    def stage(turn: int) -> Stage:
+        later = {arg for x, own in zip(steps, turns, strict=True) if own > turn for arg in x.args}
+        return Stage(taking(turn), turn != _PLAIN, sorted(later.intersection(taking(turn))))
+
+    return taking(_ONCE), [stage(turn) for turn in sorted(set(turns) - {_ONCE}) or [_AFTER]]
+
+
+def _turns(steps: Sequence[Instruction], accesses: Sequence[Access]) -> list[int]:
+    """Each step comes as late as it can, so that few values are handed on."""
+    turns: list[int] = []
+    follows_plain: list[bool] = []
+    for step in steps:
+        varies = step.op == "input" and accesses[step.detail[0]] != "repeated"
+        varies |= any(turns[arg] != _ONCE for arg in step.args)
+        is_wide = max([step.width, *(steps[arg].width for arg in step.args)]) > 64
+        is_plain = varies and (is_wide or step.op == "lookup")
+        turns.append(_PLAIN if is_plain else _AFTER if varies else _ONCE)
+        follows_plain.append(is_plain or any(follows_plain[arg] for arg in step.args))
+    for position, step in reversed(list(enumerate(steps))):
+        for arg in step.args:
+            if turns[position] != _AFTER and turns[arg] == _AFTER:
+                turns[arg] = _PLAIN if follows_plain[arg] else _BEFORE
+    return turns
