@@ -1,4 +1,4 @@
-"""Runs one traced formula: interpreted at first, compiled once that pays."""
+"""Runs one traced formula: by the interpreter, a general kernel, or one tailored to its numbers."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from fixtensor.fixedpoint.compiler.arguments import general, tailored
 from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
 from fixtensor.fixedpoint.compiler.cpu.launch import Access, Launch, layout_for
 from fixtensor.fixedpoint.compiler.formula import Formula, Outputs, linearize
@@ -15,14 +16,16 @@ from fixtensor.fixedpoint.compiler.lowering import LOWERINGS
 from fixtensor.fixedpoint.compiler.settings import current_engine, is_portable
 from fixtensor.fixedpoint.compiler.symbol import Symbol
 from fixtensor.fixedpoint.limits import check_size, current_limits
-from fixtensor.fixedpoint.shapes import Array, broadcast_shape
+from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 
 if TYPE_CHECKING:
     from fixtensor.fixedpoint.compiler.cpu.jit import Kernel
 
 # Work is counted in int64 elements. A call costs as much as a few hundred of them, and a Python
-# integer as much as thirty. The budget is roughly the cost of loading a cached kernel.
-_CALL_WORK, _WIDE_WORK, _INTERPRETER_BUDGET = 500, 30, 60_000
+# integer as much as thirty. The interpreter's budget is roughly the cost of loading a cached
+# kernel, and a general kernel's that of compiling one.
+_CALL_WORK, _WIDE_WORK = 500, 30
+_INTERPRETER_BUDGET, _GENERAL_BUDGET = 60_000, 10_000_000
 WIDEST_COMPILED = 960  # float guesses overflow from 2^1024
 _GEOMETRIES_KEPT = 64
 
@@ -31,34 +34,35 @@ class TracedFormula:
     def __init__(self, outputs: Sequence[Symbol], fault: Symbol | None) -> None:
         self._outputs, self._fault = outputs, fault
         self._plain = linearize(outputs, fault, {})
-        self._kernels: dict[Hashable, Kernel | None] = {}
-        self._launches: dict[Hashable, Launch] = {}
+        self._weight = 1 if self._plain.width <= 64 else _WIDE_WORK
+        self._build: _Build | None = None
         self._work = 0
 
     def run(self, inputs: Sequence[Array]) -> Outputs | None:
         """Return the outputs, or None if the formula forbids these inputs."""
         geometry = (is_portable(), *[(array.shape, array.strides) for array in inputs])
-        launch = self._launches.get(geometry)
+        build = self._build
         if (
-            launch
+            build
+            and (launch := build.launches.get(geometry))
+            and self._work <= build.most_work
             and launch.size <= current_limits().elements
             and not launch.kernel.verdict.failure
             and current_engine() != "interpreted"
         ):
+            self._work += launch.size * self._weight
             return launch.run(inputs)
         shape = broadcast_shape(*[array.shape for array in inputs])
         check_size(shape)
         if self._should_compile(math.prod(shape)):
-            layout = layout_for(self._lowered, inputs, shape)
-            if kernel := self._kernel_for(layout.accesses):
-                if len(self._launches) >= _GEOMETRIES_KEPT:
-                    self._launches.clear()
-                launch = self._launches[geometry] = Launch(kernel, self._lowered, layout, shape)
+            if not build or self._work > build.most_work:
+                build = self._build = _Build(self._plain, self._lowered, self._work)
+            if launch := build.new_launch(geometry, inputs, shape):
                 return launch.run(inputs)
         return interpret(self._plain, inputs, shape)
 
     def _should_compile(self, size: int) -> bool:
-        self._work += _CALL_WORK + size * (1 if self._plain.width <= 64 else _WIDE_WORK)
+        self._work += _CALL_WORK + size * self._weight
         engine = current_engine()
         pays = self._work > _INTERPRETER_BUDGET if engine == "automatic" else engine == "compiled"
         return pays and size > 0 and 0 < self._lowered.width <= WIDEST_COMPILED
@@ -66,6 +70,28 @@ class TracedFormula:
     @cached_property
     def _lowered(self) -> Formula:
         return linearize(self._outputs, self._fault, LOWERINGS)
+
+
+class _Build:
+    """A formula's kernels, in the form that suits the work that it has done."""
+
+    def __init__(self, plain: Formula, lowered: Formula, work: int) -> None:
+        is_general = work <= _GENERAL_BUDGET
+        self._plain, self._lowered = plain, (general if is_general else tailored)(lowered)
+        self.most_work = _GENERAL_BUDGET if is_general else math.inf
+        self.launches: dict[Hashable, Launch] = {}
+        self._kernels: dict[Hashable, Kernel | None] = {}
+
+    def new_launch(
+        self, geometry: Hashable, inputs: Sequence[Array], shape: Shape
+    ) -> Launch | None:
+        layout = layout_for(self._lowered, inputs, shape)
+        if not (kernel := self._kernel_for(layout.accesses)):
+            return None
+        if len(self.launches) >= _GEOMETRIES_KEPT:
+            self.launches.clear()
+        launch = self.launches[geometry] = Launch(kernel, self._lowered, layout, shape)
+        return launch
 
     def _kernel_for(self, accesses: tuple[Access, ...]) -> Kernel | None:
         key = is_portable(), accesses

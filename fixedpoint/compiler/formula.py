@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -101,46 +101,13 @@ def linearize(outputs: Sequence[Symbol], fault: Symbol | None, lowerings: Loweri
         positions[id(symbol)] = instructions.setdefault(instruction, len(instructions))
 
     results = [positions[id(symbol)] for symbol in (*outputs, *([] if fault is None else [fault]))]
-    formula = Formula(
+    return Formula(
         inputs,
         _shortened(list(instructions), results) if lowerings else tuple(instructions),
         tuple((positions[id(symbol)], symbol.storage) for symbol in outputs),
         None if fault is None else positions[id(fault)],
         tuple(tables),
     )
-    return _with_arguments(formula) if lowerings else formula
-
-
-def _with_arguments(formula: Formula) -> Formula:
-    """Take the numbers out of the code, so that formulas that differ only in them share a kernel.
-
-    All that remains of a number is the widths of the steps, and this formula's intervals prove
-    those for this formula's numbers. Shifts, powers of two and masks stay: they are few, and LLVM
-    finds narrower instructions by them.
-    """
-    steps = list(formula.instructions)
-    amounts = {step.args[1] for step in steps if step.op in ("shl", "shr")}
-    arguments = {
-        position: step.detail
-        for position, step in enumerate(steps)
-        if step.op == "constant" and position not in amounts and not _is_bit_run(abs(step.detail))
-    }
-    if not arguments:
-        return formula
-    table = Table(list(arguments.values()))
-    for row, position in enumerate(arguments):
-        detail = len(formula.tables), table.array.dtype, row
-        steps[position] = Instruction("argument", (), steps[position].width, detail)
-    return replace(
-        formula,
-        instructions=tuple(steps),
-        tables=(*formula.tables, table),
-        arguments=tuple(arguments.values()),
-    )
-
-
-def _is_bit_run(magnitude: int) -> bool:
-    return magnitude.bit_count() == 1 or (magnitude + 1).bit_count() == 1
 
 
 def _shortened(steps: list[Instruction], results: Sequence[int]) -> tuple[Instruction, ...]:

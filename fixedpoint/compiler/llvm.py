@@ -15,7 +15,7 @@ Value = Any  # an llvmlite value; llvmlite has no type information
 
 BYTE, WORD, _DOUBLE, POINTER = ir.IntType(8), ir.IntType(64), ir.DoubleType(), ir.PointerType()
 _MAGIC = 1.5 * 2**52
-_MAGIC_PATTERN = 0x4338000000000000
+_MAGIC_PATTERN, _EXPONENT_BIAS = 0x4338000000000000, 1023
 
 
 class Builder(ir.IRBuilder):  # type: ignore[misc]
@@ -180,7 +180,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         if op == "bit_length":
             return self.bit_length(args[0])
         if op.startswith("estimate"):
-            return self.estimate(op, args, *step.detail)
+            return self.estimate(op, args, step.detail)
         width = max(step.width, *(arg.type.width for arg in args))
         a, b = (self.resize(arg, width) for arg in args)
         if op == "compare":
@@ -204,14 +204,15 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         zeros = self.ctlz(magnitude, ir.IntType(1)(0))
         return self.sub(magnitude.type(magnitude.type.width), zeros)
 
-    def estimate(self, op: str, args: list[Value], shift: int, small: Sequence[bool]) -> Value:
+    def estimate(self, op: str, args: list[Value], small: Sequence[bool]) -> Value:
         floats = [self.approximate(*pair) for pair in zip(args, small, strict=True)]
         if op == "estimate_root":
             sqrt = self.module.declare_intrinsic("llvm.sqrt", [_DOUBLE])
             return self.nearest_integer(self.call(sqrt, floats))
         # A divisor is often the same along a row, and LLVM then takes its reciprocal only once.
-        numerator, divisor = floats
-        scaled = self.fmul(numerator, _DOUBLE(2.0**-shift))
+        numerator, divisor, _ = floats
+        exponent = self.sub(WORD(_EXPONENT_BIAS), self.resize(args[-1], 64))
+        scaled = self.fmul(numerator, self.bitcast(self.shl(exponent, WORD(52)), _DOUBLE))
         return self.nearest_integer(self.fmul(scaled, self.fdiv(_DOUBLE(1.0), divisor)))
 
     def nearest_integer(self, value: Value) -> Value:

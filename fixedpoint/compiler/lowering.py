@@ -13,10 +13,11 @@ _LOW_BITS = 30  # times a 32-bit mantissa, with room for an offset
 MAGIC_BITS = 51  # below this, adding 1.5 * 2^52 converts between int64 and float64 in SIMD
 
 
-def _estimate(op: Op, shift: int, bits: int, *args: Symbol) -> Symbol:
-    detail = (shift, tuple(arg.bits <= MAGIC_BITS for arg in args))
+def _estimate(op: Op, bits: int, *args: Symbol) -> Symbol:
+    """Of a square's root, or of a numerator over a divisor and over 2^shift."""
+    are_small = tuple(arg.bits <= MAGIC_BITS for arg in args)
     limit = (1 << min(bits, _DIGIT_BITS)) + 1
-    return Symbol(op, args, -limit, limit, detail)
+    return Symbol(op, args, -limit, limit, are_small)
 
 
 def _leading(value: Symbol, idle_bits: int) -> tuple[Symbol, int]:
@@ -33,8 +34,8 @@ def _long_division(numerator: Symbol, divisor: Symbol) -> tuple[Symbol, Symbol]:
     quotient, remainder = lift(0), numerator
     for shift in reversed(range(0, max(quotient_bits, 1), _DIGIT_BITS)):
         top, top_cut = _leading(remainder, octave + shift - 8)
-        scaling = shift + bottom_cut - top_cut
-        digit = _estimate("estimate_quotient", scaling, quotient_bits - shift, top, bottom)
+        scaling = lift(shift + bottom_cut - top_cut)
+        digit = _estimate("estimate_quotient", quotient_bits - shift, top, bottom, scaling)
         quotient += digit << shift
         limit = divisor.high << shift
         remainder = narrow(remainder - (digit * divisor << shift), -limit, limit)
@@ -45,7 +46,7 @@ def _long_division(numerator: Symbol, divisor: Symbol) -> tuple[Symbol, Symbol]:
 def _square_root(square: Symbol) -> Symbol:
     root_bits = (square.bits + 1) // 2
     if root_bits <= _DIGIT_BITS:
-        root = _estimate("estimate_root", 0, root_bits, square)
+        root = _estimate("estimate_root", root_bits, square)
     else:
         # Start just above the root with 45 good bits; each Newton step doubles them.
         dropped = at_least(square.bit_length() - (2 * _DIGIT_BITS - 1), 0) >> 1

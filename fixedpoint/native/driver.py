@@ -40,7 +40,7 @@ class Stretch:
         self.calls, self.threads = calls, threads
 
     def drive(self, driver: Callable[..., None], state: Any, own: Array) -> None:
-        """Return once all parts are done, or at a fault, when other threads may still be at work."""
+        """Return once all parts are done; or at a fault, when others may still be at work."""
         pauses = state[State.PAUSES]
         driver(self._layout, state, self.calls, own)
         while pauses != (pauses := state[State.PAUSES]):

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from fixtensor.fixedpoint.compiler.arguments import tailored
 from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
 from fixtensor.fixedpoint.compiler.cpu.jit import Kernel
 from fixtensor.fixedpoint.compiler.cpu.launch import Access, accesses_along, encoded, merged_axes
@@ -42,7 +43,7 @@ class Traced:
             self.outputs = list(map(stored, self.outputs, storages))
         fault = functools.reduce(operator.or_, faults) if faults else None
         self._plain = linearize(self.outputs, fault, {})
-        self._lowered = linearize(self.outputs, fault, LOWERINGS)
+        self._lowered = tailored(linearize(self.outputs, fault, LOWERINGS))
         if self._lowered.width > WIDEST_COMPILED:
             raise NoKernelError
         self._kernels: dict[Hashable, Kernel] = {}

@@ -48,8 +48,10 @@ def unreported_where(is_hit, op):
 
 def ties_go_up(sound, code, step, args):
     """Every quotient passes for odd."""
-    is_parity = step.op == "and" and getattr(args[1], "constant", None) == 1
-    return args[1] if is_parity else sound(code, step, args)
+    result = sound(code, step, args)
+    if step.op != "and":
+        return result
+    return code.select(equals(1)(code, args[1]), result.type(1), result)
 
 
 def is_flag(value):

@@ -1,4 +1,4 @@
-"""Both engines against Python's integers, at widths on each side of every register size."""
+"""Each engine against Python's integers, at widths on each side of every register size."""
 
 import math
 import multiprocessing
@@ -20,7 +20,7 @@ from fixtensor.fixedpoint.compiler.formula import Table
 from fixtensor.fixedpoint.compiler.settings import forced_engine
 from fixtensor.fixedpoint.errors import DomainError, InvalidValueError
 from fixtensor.fixedpoint.integers import Integers, fused
-from fixtensor.fixedpoint.integers.array import forbid
+from fixtensor.fixedpoint.integers.array import _traced, forbid
 from fixtensor.fixedpoint.integers.intrinsics import (
     clamp,
     isqrt,
@@ -32,6 +32,15 @@ from fixtensor.fixedpoint.integers.intrinsics import (
 )
 
 WIDTHS = [1, 30, 31, 32, 47, 48, 49, 51, 52, 63, 64, 96, 97, 127, 128, 200]
+
+
+@pytest.fixture(params=["interpreted", "general", "tailored"])
+def engine(request, monkeypatch):
+    if request.param == "tailored":
+        monkeypatch.setattr("fixtensor.fixedpoint.compiler.engine._GENERAL_BUDGET", 0)
+    _traced.cache_clear()
+    with forced_engine("interpreted" if request.param == "interpreted" else "compiled"):
+        yield
 
 
 def samples(bits, count=150, seed=0):

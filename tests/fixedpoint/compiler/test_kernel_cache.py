@@ -9,6 +9,7 @@ import pytest
 
 import fixtensor as ft
 from fixtensor import ops
+from fixtensor.fixedpoint.compiler import engine
 from fixtensor.fixedpoint.compiler.cpu import cache, jit
 from fixtensor.fixedpoint.compiler.cpu.cache import Verdict, read_cached, write_cached
 from fixtensor.fixedpoint.compiler.settings import forced_engine
@@ -21,20 +22,20 @@ def ramp(*shape):
     return ft.Tensor(np.linspace(-3, 3, np.prod(shape)).reshape(shape), ft.FP16x16)
 
 
-# The numbers of a family bring the same powers of two.
+# The numbers of a family need the same steps, but bring different powers of two.
 FAMILIES = {
     "alpha": (
-        lambda alpha: ops.leaky_relu(ramp(99), alpha=(round(alpha * 2**24) | 1) / 2**24),
-        [0.01, 0.02, 0.1, 0.123, 0.3, 0.45],
+        lambda alpha: ops.leaky_relu(ramp(99), alpha=alpha),
+        [0.01, 0.02, 0.05, 0.1, 0.123, 0.2, 0.3, 0.45, 0.7],
     ),
     "mean": (lambda n: ops.reduce_mean(ramp(3, n), axes=[1]), [99, 100, 102, 384, 385, 1000]),
     "length": (
         lambda n: ops.layer_normalization(ramp(3, n), ramp(n), ramp(n)),
-        [385, 387, 391, 401, 411],
+        [384, 392, 400, 416, 448, 768],
     ),
     "size": (
         lambda n: ops.resize(ramp(1, 2, 11), sizes=[1, 2, n], mode="linear"),
-        [37, 39, 41, 45, 47],
+        [37, 38, 40, 41, 45, 48],
     ),
 }
 
@@ -49,6 +50,15 @@ def test_a_new_number_compiles_nothing(family, restart):
             expected = compute(number)
         assert_identical(compute(number), expected)
         assert set(jit._kernels) == kernels
+
+
+def test_a_formula_gets_a_kernel_of_its_own_once_it_has_done_enough_work(restart, monkeypatch):
+    monkeypatch.setattr(engine, "_GENERAL_BUDGET", 5000)
+    values, counts = np.arange(-500, 500), []
+    for shift in (3, 5, 5, 5, 5, 5, 5, 5):
+        np.testing.assert_array_equal((Integers.of(values) >> shift).array, values >> shift)
+        counts.append(len(jit._kernels))
+    assert counts == [1, 1, 1, 1, 1, 1, 2, 2]
 
 
 @fused
