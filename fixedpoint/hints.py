@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
-from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 from fixtensor.fixedpoint.views import Broadcast
@@ -66,13 +66,17 @@ def raw_part(hint: Hint, name: str) -> Array:
     return part.stored_as(np.dtype(np.int64)) if part.bits < 64 else part.objects()
 
 
+@fused
+def _remainder(numerator: Ints, divisor: Ints, quotient: Ints) -> Ints:
+    return numerator - quotient * divisor
+
+
 def division_parts(numerator: Ints, divisor: Ints, quotient: Ints) -> dict[str, Ints]:
-    remainder = numerator - quotient * divisor
     return {
         "numerator": numerator,
         "divisor": divisor,
         "quotient": quotient,
-        "remainder": remainder,
+        "remainder": _remainder(numerator, divisor, quotient),
     }
 
 

@@ -211,8 +211,10 @@ def key_of(function: Callable[..., Any]) -> Key:
 
 
 def find_operator(domain: str, name: str, opset: int) -> Operator | None:
-    versions = _definitions.get((domain, name), [])
-    return next((version for version in reversed(versions) if version.since <= opset), None)
+    for version in reversed(_definitions.get((domain, name), ())):
+        if version.since <= opset:
+            return version
+    return None
 
 
 def all_operators() -> dict[Key, list[Operator]]:

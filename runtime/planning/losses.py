@@ -75,29 +75,35 @@ def _at_risk(values: Array, fmt: Format) -> Array:
     return floats.compress((floats != 0) & (np.abs(floats) < limit))
 
 
-def _is_safe(floats: Array, fmt: Format) -> bool:
+def _is_plainly_safe(values: Array, fmt: Format) -> bool:
     """Each loses less than a unit, so together they lose well under what is tolerated."""
-    return bool(floats @ floats >= floats.size * 4.0 ** (_SAFE_BITS + 1 - fmt.frac_bits))
+    if values.dtype.kind != "f" or not values.size:
+        return False
+    magnitudes = np.abs(values.ravel()[:_FIRST_ELEMENTS])
+    if not magnitudes.max() < np.float64(2.0**fmt.whole_bits):
+        return False
+    may_have_zeros = values.size <= _FIRST_ELEMENTS and magnitudes.min() < np.float64(1 / fmt.one)
+    least = magnitudes.size * 2.0 ** (_SAFE_BITS + 1 - fmt.frac_bits)
+    return not may_have_zeros and float(magnitudes.sum(dtype=np.float64)) >= least
 
 
 def loss_of(subject: str, values: Array, fmt: Format) -> Loss | None:
     """None if there is nothing to say. A large array is judged by its start, if that is sound."""
-    floats = _at_risk(values.flat[:_FIRST_ELEMENTS], fmt)
+    if _is_plainly_safe(values, fmt):
+        return None
+    floats = _at_risk(values.ravel()[:_FIRST_ELEMENTS], fmt)
     if values.size > _FIRST_ELEMENTS:
-        if floats.size and (
-            _is_safe(floats, fmt) or _share(floats, fmt.frac_bits) <= _TOLERATED / 2
-        ):
+        if floats.size and _share(floats, fmt.frac_bits) <= _TOLERATED / 2:
             return None
         floats = _at_risk(values, fmt)
-    smallest = np.abs(floats).min(initial=np.inf)
-    if not floats.size or (smallest >= 1 / fmt.one and _is_safe(floats, fmt)):
+    if not floats.size:
         return None
     share = _share(floats, fmt.frac_bits)
     has_zeros = not _rounded(np.ldexp(floats, fmt.frac_bits)).all()
     if share <= _TOLERATED and not has_zeros:
         return None
     # Rounding moves a value by less than a unit.
-    typical = np.abs(floats).mean() if share > _TOLERATED else smallest
+    typical = np.abs(floats).mean() if share > _TOLERATED else np.abs(floats).min()
     return Loss(subject, share, int(np.ceil(-np.log2(typical) - np.log2(_ADVISED))), has_zeros)
 
 

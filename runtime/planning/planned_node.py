@@ -45,8 +45,10 @@ def operator_of(node: Node) -> Operator:
 
 def parameter_inputs(node: Node) -> dict[int, str]:
     operator = operator_of(node)
+    if not (parameters := operator.parameters):
+        return {}
     roles = zip((role.name for role in operator.roles()), node.inputs, strict=False)
-    return {i: name for i, (role, name) in enumerate(roles) if name and role in operator.parameters}
+    return {i: name for i, (role, name) in enumerate(roles) if name and role in parameters}
 
 
 def moved_inputs(node: Node) -> tuple[str, ...]:
