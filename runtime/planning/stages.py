@@ -109,6 +109,8 @@ class Stages:
     ) -> None:
         self.nodes, self._constants = nodes, constants
         self._kept: defaultdict[int, dict[Hashable, Stage]] = defaultdict(dict)
+        # The latest first stage of shapes that are new. A heap of such would slow the collector.
+        self._passing: dict[Hashable, Stage] = {}
         self._seen: set[int] = set()
         self._history, self._repeats = history or History(), repeats
 
@@ -147,11 +149,14 @@ class Stages:
         """The stage for the values that are new since the previous one, unless it would not pay."""
         forms = [form_of(values[key]) for key in news]
         kept, key = self._kept[start], (previous, current_limits().elements, news, *forms)
-        if stage := kept.get(key):
+        if stage := kept.get(key) or self._passing.get(key):
             return stage
         is_sure = is_required or self._repeats > 1 or self._history.weights > _MOST_DIRECT_WEIGHTS
-        if not (is_sure or len(kept) < _RECORDED_AT_FIRST_SIGHT or self._recurs(key)):
-            return None
+        if len(kept) >= _RECORDED_AT_FIRST_SIGHT and not self._recurs(key):
+            if not is_sure:
+                return None
+            if previous is None:
+                kept = self._passing = {}
         if len(kept) >= _STAGES_KEPT:
             kept.clear()
         earlier = previous.forms if previous else {}

@@ -1,5 +1,8 @@
 """A graph that is cut where its sizes vary gives the bits and errors of its nodes."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from onnx import numpy_helper, parser
@@ -66,6 +69,16 @@ def test_like_layers_share_one_new_program_for_each_length(monkeypatch, options)
     cut = plan_of(session)._stages._blocks
     assert max(block._body.users for block in cut) == (2 if options else 3)
     assert len(recorded) == 20
+
+
+def test_a_program_outlasts_the_next_one_only_if_its_length_has_recurred(monkeypatch):
+    session, alive, stage = grown(decoder()), weakref.WeakSet(), stages.Stage
+    monkeypatch.setattr(stages, "Stage", lambda *args: alive.add(new := stage(*args)) or new)
+    for pasts, count in [(range(8, 28), 1), ([10, 11, 12], 4), (range(28, 40), 4)]:
+        for past in pasts:
+            check(session, feeds(1, past))
+        gc.collect()
+        assert len(alive) == count
 
 
 def test_a_cut_graph_serves_other_sizes_too():
