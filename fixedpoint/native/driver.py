@@ -1,8 +1,8 @@
 """The kernel that calls kernels. Every thread of a run is in it, and takes the next part in turn.
 
-All is in int64s. Its layout is the number of parts and, for each, how many must be done before it
-begins, and where its calls begin and end in the array of calls. A call is a kernel's address, its
-layout's address, the number of its operands, and for each of those a slot and an offset in bytes.
+All is in int64s. Its layout is the thread's role, the bell's address, the number of parts, and each
+`Part`. A call is a kernel's address, its layout's address, the number of its operands, and for each
+of those a slot and an offset in bytes.
 
 Its report is shared: see `State`. Slot 0 stands for the thread's own memory.
 """
@@ -11,16 +11,33 @@ import ctypes
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
+from fixtensor.fixedpoint.compiler.cpu.threads import BELL
 from fixtensor.fixedpoint.compiler.llvm import POINTER, WORD, Builder, Value
 from fixtensor.fixedpoint.shapes import Array
 
 MOST_OPERANDS = 256
-_SPINS = 100_000  # then a waiting thread lets others have its core
+_SPINS = 20_000  # a few tenths of a millisecond; then a waiting thread lets others have its core
+
+
+class Part(NamedTuple):
+    """The calls from `start` to `end` in their array. They wait until `needed` parts are done."""
+
+    needed: int
+    start: int
+    end: int
+
+
+class Role(IntEnum):
+    """Waking a thread takes as long as a small layer. So a helper that is done lingers until the
+    bell rings for other work. A leader rings it from here, when Python's lock is free to take."""
+
+    ALONE, LEADER, HELPER = range(3)
 
 
 class State:
@@ -34,18 +51,24 @@ class State:
 class Stretch:
     """Sweeps with no Python between them."""
 
-    def __init__(self, parts: Sequence[tuple[int, int, int]], calls: Array, threads: int) -> None:
-        never = len(parts) + 1, 0, 0  # where threads wait for the last parts to be done
-        self._layout = np.append(len(parts), [*parts, never]).astype(np.int64).tobytes()
+    def __init__(self, parts: Sequence[Part], calls: Array, threads: int) -> None:
+        roles = [Role.LEADER, Role.HELPER] if threads > 1 else [Role.ALONE]
+        self._layouts = [_layout(role, parts) for role in roles]
         self.calls, self.threads = calls, threads
 
-    def drive(self, driver: Callable[..., None], state: Any, own: Array) -> None:
+    def drive(self, driver: Callable[..., None], state: Any, own: Array, thread: int) -> None:
         """Return once all parts are done; or at a fault, when others may still be at work."""
-        pauses = state[State.PAUSES]
-        driver(self._layout, state, self.calls, own)
+        layout, pauses = self._layouts[thread > 0], state[State.PAUSES]
+        driver(layout, state, self.calls, own)
         while pauses != (pauses := state[State.PAUSES]):
             time.sleep(0)
-            driver(self._layout, state, self.calls, own)
+            driver(layout, state, self.calls, own)
+
+
+def _layout(role: Role, parts: Sequence[Part]) -> bytes:
+    never = Part(len(parts) + 1, 0, 0)  # where threads wait for the last parts to be done
+    head = role, ctypes.addressof(BELL), len(parts)
+    return np.array([head, *parts, never], np.int64).tobytes()
 
 
 @dataclass(frozen=True)
@@ -64,7 +87,8 @@ class DriverSource:
         code = Builder.for_kernel(name, 2)
         parts, state, _ = code.function.args
         addresses = code.local_memory(8 * MOST_OPERANDS)
-        fault, spins, count = code.variable(WORD(0)), code.variable(WORD(0)), code.word(parts, 0)
+        fault, spins = code.variable(WORD(0)), code.variable(WORD(0))
+        role, bell, count = code.word(parts, 0), code.word(parts, 1, POINTER), code.word(parts, 2)
         cursor, done, culprit = (
             code.offset(state, WORD(8 * at)) for at in (State.NEXT, State.DONE, State.FAULT)
         )
@@ -72,13 +96,20 @@ class DriverSource:
         def shared(counter: Value) -> Value:
             return code.load_atomic(counter, "acquire", 8, typ=WORD)
 
+        this_work = code.ptrtoint(state, WORD)  # no other has that address while a helper holds it
+        with code.if_then(code.icmp_signed("==", role, WORD(Role.LEADER))):
+            code.atomic_rmw("xchg", bell, this_work, "monotonic")
         with code.loop_while(lambda: code.icmp_signed("<", code.load(spins), WORD(_SPINS))):
+            with code.if_then(code.is_nonzero(code.load(spins))):
+                code.relax()
             code.store(code.add(code.load(spins), WORD(1)), spins)
             part, finished = shared(cursor), shared(done)
             first = code.mul(part, WORD(3))
-            needed, start, end = (code.word(parts, code.add(first, WORD(i))) for i in (1, 2, 3))
+            needed, start, end = (code.word(parts, code.add(first, WORD(i))) for i in (3, 4, 5))
             has_failed = code.icmp_signed("!=", shared(culprit), WORD(0))
             with code.if_then(code.or_(code.icmp_signed(">=", finished, count), has_failed)):
+                with code.if_then(code.icmp_signed("==", role, WORD(Role.HELPER))):
+                    _linger(code, bell, this_work)
                 code.ret_void()
             with code.if_then(code.icmp_signed(">=", finished, needed)):
                 claim = code.cmpxchg(cursor, part, code.add(part, WORD(1)), "acq_rel", "acquire")
@@ -107,12 +138,20 @@ class DriverSource:
         own, other = np.zeros(8, np.uint8), np.zeros(8, np.uint8)
         address = ctypes.cast(probe, ctypes.c_void_p).value
         calls = np.array([[address, n, 2, 0, n, 1, 7 - n] for n in range(1, 6)], np.int64)
-        parts = np.array([4, 0, 0, 14, 0, 14, 21, 2, 21, 28, 3, 28, 35, 5, 0, 0], np.int64)
+        parts = [Part(0, 0, 14), Part(0, 14, 21), Part(2, 21, 28), Part(3, 28, 35)]
         state = (ctypes.c_int64 * (State.SLOTS + 2))(*[0] * State.SLOTS, id(own), id(other))
-        call(parts.tobytes(), state, calls, own)
+        call(_layout(Role.ALONE, parts), state, calls, own)
         wanted = [(n, own.ctypes.data + n, other.ctypes.data + 7 - n) for n in range(1, 5)]
         is_right = seen == wanted and [state[State.DONE], state[State.FAULT]] == [2, 4]
         return "" if is_right else "the driver does not make the calls of its tape"
+
+
+def _linger(code: Builder, bell: Value, this_work: Value) -> None:
+    with code.loop(WORD(_SPINS)):
+        newest = code.load_atomic(bell, "monotonic", 8, typ=WORD)
+        with code.if_then(code.icmp_signed("!=", newest, this_work)):
+            code.ret_void()
+        code.relax()
 
 
 def _make_call(code: Builder, at: Value, addresses: Value, fault: Value) -> Value:

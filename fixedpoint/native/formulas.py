@@ -1,6 +1,7 @@
 """An elementwise formula as a task."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -8,7 +9,13 @@ from typing import Any
 from fixtensor.fixedpoint.compiler.arguments import tailored
 from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
 from fixtensor.fixedpoint.compiler.cpu.jit import Kernel
-from fixtensor.fixedpoint.compiler.cpu.launch import Access, accesses_along, encoded, merged_axes
+from fixtensor.fixedpoint.compiler.cpu.launch import (
+    Access,
+    accesses_along,
+    encoded,
+    merged_axes,
+    work_of,
+)
 from fixtensor.fixedpoint.compiler.engine import WIDEST_COMPILED
 from fixtensor.fixedpoint.compiler.formula import linearize
 from fixtensor.fixedpoint.compiler.lowering import LOWERINGS
@@ -46,6 +53,7 @@ class Traced:
         self._lowered = tailored(linearize(self.outputs, fault, LOWERINGS))
         if self._lowered.width > WIDEST_COMPILED:
             raise NoKernelError
+        self._work = work_of(self._lowered)
         self._kernels: dict[Hashable, Kernel] = {}
 
     def task(self, reads: Sequence[Place], writes: Sequence[Place], label: Hashable) -> Task:
@@ -60,7 +68,8 @@ class Traced:
             accesses = accesses_along(axes[-1], [place.storage.itemsize for place in operands])
             return [Call(self._kernel(accesses), encoded(axes), operands + tables)]
 
-        return Task(shape, reads, writes, calls, label=label)
+        work = self._work + sum(place.storage.itemsize for place in (*reads, *writes))
+        return Task(shape, reads, writes, calls, work * math.prod(shape), label=label)
 
     def _kernel(self, accesses: tuple[Access, ...]) -> Kernel:
         key = accesses, is_portable()

@@ -1,5 +1,6 @@
 """Sums and extremes of rows, as a task."""
 
+import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -46,7 +47,8 @@ def reduction_task(how: How, values: Place, axes: Shape, results: Place) -> Task
         if is_one_axis
         else tuple(n if i in axes or i in kept[-1:] else 1 for i, n in enumerate(values.shape))
     )
-    return Task(values.shape, [values], [results], calls, frozenset(axes), tile)
+    work = math.prod(values.shape) * (values.storage.itemsize + results.storage.itemsize)
+    return Task(values.shape, [values], [results], calls, work, frozenset(axes), tile)
 
 
 def _row(place: Place, axes: Shape) -> tuple[int, int] | None:

@@ -1,14 +1,14 @@
 """Every call that a computation makes, written down once and played for each run."""
 
 import ctypes
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fixtensor.fixedpoint.compiler.cpu.jit import Kernel, rejected_kernels
 from fixtensor.fixedpoint.compiler.cpu.threads import offer, thread_count
-from fixtensor.fixedpoint.native.driver import MOST_OPERANDS, DriverSource, State, Stretch
+from fixtensor.fixedpoint.native.driver import MOST_OPERANDS, DriverSource, Part, State, Stretch
 from fixtensor.fixedpoint.native.exits import FaultError, NoKernelError
 from fixtensor.fixedpoint.native.memory import ARENA, OWN, Homes, borrowed, give_back, lines_for
 from fixtensor.fixedpoint.native.places import Buffer, Place
@@ -17,7 +17,8 @@ from fixtensor.fixedpoint.native.tasks import PythonTask, Task, required_kernel
 from fixtensor.fixedpoint.shapes import Array
 
 _PARTS_A_THREAD = 6  # in a sweep: few enough to keep data in one cache, and enough to end together
-_BYTES_A_THREAD = 1 << 20  # to be read or written, which takes a few times what waking one does
+_WORK_A_THREAD = 1 << 20  # in a sweep; less is done sooner than its data reach another core
+_SHARES_A_WAKING = 3  # of that size, in a stretch
 
 
 class _Detour(NamedTuple):
@@ -82,7 +83,7 @@ class Tape:
 
     def _drive(self, stretch: Stretch, state: Any, arrays: list[Any], thread: int) -> None:
         own = arrays[ARENA][self._homes.arena_size + thread * self._own_size :]
-        stretch.drive(self._driver.call, state, own)
+        stretch.drive(self._driver.call, state, own, thread)
 
     def _call_python(self, detour: _Detour, state: Any, arrays: list[Any]) -> None:
         function, reads, write = detour.task
@@ -96,21 +97,23 @@ class Tape:
             arrays[slot] = None
 
     def _stretch(self, sweeps: Sequence[Sweep]) -> Stretch:
-        parts: list[tuple[int, int, int]] = []
-        calls, position, traffic, widest = [], 0, 0, 1
+        parts, calls = list[Part](), list[Array]()
+        position, all_shares, widest = 0, 0, 1
         for sweep in sweeps:
             needed, own = len(parts), dict[Buffer, int]()
             kinds = [self._words(tiles, own) for tiles in sweep.tiles(self._homes.private)]
-            tile_count = sum(map(len, kinds))
-            together = -(-tile_count // (_PARTS_A_THREAD * thread_count()))
-            for words in kinds:
-                end, step = position + words.size, together * words.shape[1]
-                parts += [(needed, at, min(at + step, end)) for at in range(position, end, step)]
-                calls.append(words.ravel())
-                position = end
-            traffic += sum(place.buffer.size for place in sweep.places)
-            widest = max(widest, tile_count)
-        threads = max(min(thread_count(), widest, traffic // _BYTES_A_THREAD), 1)
+            calls += (words.ravel() for words in kinds)
+            shares = sum(task.work for task in sweep.tasks) // _WORK_A_THREAD
+            if (threads := min(thread_count(), sum(map(len, kinds)), shares)) > 1:
+                parts += (Part(needed, *span) for span in _spans(kinds, position, threads))
+                all_shares, widest = all_shares + shares, max(widest, threads)
+            else:
+                # A part that waits for all before it goes on, so its data stay in one cache.
+                is_continued = parts and parts[-1].needed == needed - 1
+                part = parts.pop() if is_continued else Part(needed, position, position)
+                parts.append(part._replace(end=position + sum(words.size for words in kinds)))
+            position = parts[-1].end
+        threads = max(min(widest, all_shares // _SHARES_A_WAKING), 1)
         return Stretch(parts, np.concatenate(calls), threads)
 
     def _words(self, tiles: Tiles, own: dict[Buffer, int]) -> Array:
@@ -138,3 +141,12 @@ class Tape:
             words = words.repeat(len(tiles.origins), axis=0)
             words[:, moving] += tiles.origins @ np.array(strides, np.int64).T
         return words
+
+
+def _spans(kinds: Sequence[Array], start: int, threads: int) -> Iterator[tuple[int, int]]:
+    """Cut a sweep's calls between tiles, into a few parts for each thread."""
+    together = -(-sum(map(len, kinds)) // (_PARTS_A_THREAD * threads))
+    for words in kinds:
+        end, step = start + words.size, together * words.shape[1]
+        yield from ((at, min(at + step, end)) for at in range(start, end, step))
+        start = end

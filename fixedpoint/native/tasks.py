@@ -32,6 +32,8 @@ class Task(NamedTuple):
     writes: Sequence[Place]
     calls: Callable[[Shape, Placer], list[Call]]
     """For a tile of these sizes."""
+    work: int
+    """An estimate, in 32-bit steps and bytes moved. A core does about a hundred a nanosecond."""
     whole_axes: frozenset[int] = frozenset()
     """Those that no tile may cut."""
     tile: Shape | None = None

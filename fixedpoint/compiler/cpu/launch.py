@@ -49,9 +49,13 @@ def layout_for(formula: Formula, inputs: Sequence[Array], shape: Shape) -> Layou
     operands = [(array.shape, array.strides, array.itemsize) for array in inputs]
     for size in (storage.itemsize for _, storage in formula.outputs):
         operands.append((shape, tuple(size * step for step in steps), size))
-    work = sum(_WORK.get(step.op, 1) * step.width // 32 for step in formula.instructions)
-    threads = max(min(thread_count(), math.prod(shape) * work // _WORK_PER_THREAD), 1)
-    return _layout(shape, tuple(operands), threads)
+    threads = min(thread_count(), math.prod(shape) * work_of(formula) // _WORK_PER_THREAD)
+    return _layout(shape, tuple(operands), max(threads, 1))
+
+
+def work_of(formula: Formula) -> int:
+    """For each element."""
+    return sum(_WORK.get(step.op, 1) * step.width // 32 for step in formula.instructions)
 
 
 def encoded_rows(shape: Shape, matrices: Sequence[Array]) -> bytes:

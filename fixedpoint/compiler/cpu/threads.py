@@ -1,5 +1,6 @@
 """The threads that share large kernels. Kernels release the GIL, and parts never overlap."""
 
+import ctypes
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,9 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
+
+BELL = ctypes.c_int64()
+"""Workers that linger in a kernel come back for more when this changes."""
 
 
 @cache
@@ -47,6 +51,7 @@ def in_parallel(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[R
         futures = [_workers().submit(work, part) for part in parts[1:]]
     except RuntimeError:  # the interpreter is shutting down
         return [work(part) for part in parts]
+    BELL.value = 0
     results = [work(parts[0])]
     for part, future in zip(parts[1:], futures, strict=True):
         results.append(work(part) if future.cancel() else future.result())

@@ -23,6 +23,7 @@ from fixtensor.fixedpoint.shapes import Array, Shape
 # A tile's weights stay in the second cache while its rows pass, and its sums until their epilogue.
 _WEIGHT_BYTES, _STREAMED_BYTES, _TILE_SUMS = 600_000, 160_000, 12_288
 _USUAL_ROWS = 48  # a whole number of tiles for either kernel
+_READING_ROWS = 6  # fetching the weights from memory takes as long as so many rows do
 _FEW_ROWS = 4  # fewer are not worth transposing
 
 Runs = list[tuple[int, int]]  # as in a layout
@@ -130,7 +131,8 @@ def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], lanes: int
     column_bytes = PAIR * pairs * len(limbs.segments) * len(dense)
     tile = _tile(shape, order, is_batched, column_bytes, lanes)
     sums = list(dict.fromkeys(term.sums for term in terms))
-    return Task(shape, [limbs.planes, *arrays], sums, calls, tile=tile)
+    work = (math.prod(shape) + _READING_ROWS * shape[columns]) * column_bytes // 2
+    return Task(shape, [limbs.planes, *arrays], sums, calls, work, tile=tile)
 
 
 def _private_bytes(size: int) -> Place:

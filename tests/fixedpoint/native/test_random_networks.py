@@ -87,7 +87,7 @@ def test_random_networks(seed):
         lanes, threads = network.choose([8, 16]), network.choose([1, 2])
         patch.setattr(planning, "vector_lanes", lambda: lanes)
         patch.setattr(tape, "thread_count", lambda: threads)
-        patch.setattr(tape, "_BYTES_A_THREAD", 1)
+        patch.setattr(tape, "_WORK_A_THREAD", 1)
         patch.setattr(tiling, "_TILE_SUMS", network.choose([64, 2000, 12_288]))
         patch.setattr(tiling, "_USUAL_ROWS", network.choose([4, 48]))
         patch.setattr(sweeps, "_SHARED_TILE", network.choose([100, 2048]))

@@ -72,8 +72,8 @@ def moves(draw, x, earlier):
 
 
 @settings(max_examples=150)
-@given(st.data(), st.sampled_from([1, 5, 64]), st.sampled_from([1, 3]))
-def test_random_programs(data, tile, threads):
+@given(st.data(), st.sampled_from([1, 5, 64]), st.sampled_from([1, 3]), st.sampled_from([1, 200]))
+def test_random_programs(data, tile, threads, work):
     def function(x):
         values = [x]
         for _ in range(data.draw(st.integers(1, 7))):
@@ -87,7 +87,7 @@ def test_random_programs(data, tile, threads):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sweeps, "_SHARED_TILE", tile)
         patch.setattr(sweeps, "_LONE_TILE", tile)
-        patch.setattr(tape, "_BYTES_A_THREAD", 1)
+        patch.setattr(tape, "_WORK_A_THREAD", work)
         patch.setattr(tape, "thread_count", lambda: threads)
         patch.setattr(memory, "_spare", [np.full(1 << 20, 0x7F, np.uint8)])
         found = lowering.Lowered(program, NoGuesses()).run(inputs)
@@ -151,7 +151,7 @@ def test_a_new_size_compiles_nothing(restart):
 
 
 def test_threads_share_a_tape(monkeypatch):
-    monkeypatch.setattr(tape, "_BYTES_A_THREAD", 1)
+    monkeypatch.setattr(tape, "_WORK_A_THREAD", 1)
     monkeypatch.setattr(tape, "thread_count", lambda: 3)
     executable = Executable(program := recorded(layer, (700, 30), bits=32))
     inputs = [drawn((700, 30), 12, seed) for seed in range(4)]
@@ -160,6 +160,22 @@ def test_threads_share_a_tape(monkeypatch):
         lowered = executable._tapes[False]
         found = list(pool.map(lambda x: lowered.run([x]), inputs * 10))
     assert list(map(lists, found)) == [expected(program, x) for x in inputs] * 10
+
+
+@pytest.mark.parametrize(("rows", "helpers"), [(9, 0), (20_000, 2)])
+def test_only_long_work_is_offered_and_late_helpers_change_nothing(monkeypatch, rows, helpers):
+    offers = []
+    monkeypatch.setattr(tape, "thread_count", lambda: 3)
+    monkeypatch.setattr(tape, "offer", lambda *call: offers.append(call))
+    program, x = recorded(lambda x: x * x + x, (rows, 30), bits=20), drawn((rows, 30), 20)
+    (found,) = lowering.Lowered(program, NoGuesses()).run([x])
+    squares = x.objects() ** 2 + x.objects()
+    assert len(offers) == helpers
+    assert (found.objects() == squares).all()
+    x.array[...] = 0
+    for work, *arguments in offers:
+        work(*arguments)
+    assert (found.objects() == squares).all()
 
 
 def test_the_portable_build_shares_no_kernel_with_the_tuned_one():
