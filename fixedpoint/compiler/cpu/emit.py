@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from fixtensor.fixedpoint.compiler.cpu.launch import Access
-from fixtensor.fixedpoint.compiler.cpu.stages import BLOCK, stages_of
+from fixtensor.fixedpoint.compiler.cpu.stages import BLOCK, Staging
 from fixtensor.fixedpoint.compiler.formula import Formula
 from fixtensor.fixedpoint.compiler.llvm import POINTER, WORD, Builder, Value
 from fixtensor.fixedpoint.shapes import DType
@@ -18,7 +18,9 @@ from fixtensor.fixedpoint.shapes import DType
 SHORT_ROW_LANES = 16
 
 
-def emit(name: str, formula: Formula, accesses: Sequence[Access], is_tiled: bool) -> str:
+def emit(
+    name: str, formula: Formula, accesses: Sequence[Access], staging: Staging, is_tiled: bool
+) -> str:
     """Return the LLVM assembly of a kernel, to be called as launch.py describes.
 
     One for tiles is made for short rows, and reports only its fault.
@@ -27,7 +29,7 @@ def emit(name: str, formula: Formula, accesses: Sequence[Access], is_tiled: bool
     code = Builder.for_kernel(name, count + len(formula.tables))
     if is_tiled:
         code.allow_wide_vectors()
-    row = _Row(code.module, formula, accesses, is_tiled).function
+    row = _Row(code.module, formula, accesses, staging, is_tiled).function
     report, tables = code.function.args[1], code.arrays(count + len(formula.tables))[count:]
     with each_row(code, count) as (length, strides, starts):
         code.call(row, [length, *strides, report, *starts, *tables])
@@ -57,7 +59,12 @@ class _Row:
     """The innermost loops, in a function of their own so that its pointers can be `noalias`."""
 
     def __init__(
-        self, module: Value, formula: Formula, accesses: Sequence[Access], is_tiled: bool
+        self,
+        module: Value,
+        formula: Formula,
+        accesses: Sequence[Access],
+        staging: Staging,
+        is_tiled: bool,
     ) -> None:
         self._formula, self._accesses, self._is_tiled = formula, accesses, is_tiled
         count = len(accesses)
@@ -77,15 +84,15 @@ class _Row:
             (position, code.variable(ir.IntType(1 if is_tiled else self._width(position))(0)))
             for position in watched
         ]
-        self._walk(length)
+        self._walk(length, staging)
         for number, (_, magnitude) in enumerate(self._magnitudes):
             slot, seen = code.element(report, WORD(number), 8), code.load(magnitude)
             bits = code.zext(seen, WORD) if is_tiled else code.resize(code.bit_length(seen), 64)
             code.store(code.extreme(">", bits, code.load(slot, typ=WORD)), slot)
         code.ret_void()
 
-    def _walk(self, length: Value) -> None:
-        code, (once, stages) = self._code, stages_of(self._formula, self._accesses)
+    def _walk(self, length: Value, staging: Staging) -> None:
+        code, (once, stages) = self._code, staging
         values: dict[int, Value] = {}
         self._compute(once, values, WORD(0))
         handed_on: dict[int, Value] = {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fixtensor.fixedpoint.compiler.cpu.launch import Access, encoded_rows
-from fixtensor.fixedpoint.compiler.cpu.stages import BLOCK, stages_of
+from fixtensor.fixedpoint.compiler.cpu.stages import BLOCK, Staging, stages_of
 from fixtensor.fixedpoint.compiler.formula import Formula
 from fixtensor.fixedpoint.compiler.samples import GROUP_SIZE, Samples, draw_samples
 from fixtensor.fixedpoint.compiler.storage import magnitude_bits, to_objects, to_storage
@@ -28,7 +28,20 @@ class FormulaSource:
     @property
     def description(self) -> object:
         formula = self.lowered.instructions, self.lowered.outputs, self.lowered.fault
-        return *formula, self.accesses, self.is_tiled
+        return *formula, self.accesses, self.is_tiled, self._gathers
+
+    @property
+    def _gathers(self) -> bool:
+        """A vector of lookups beats a plain loop only in AVX-512, on long rows, and where no wide
+        step needs that loop anyway."""
+        from fixtensor.fixedpoint.compiler.cpu import targets  # loads LLVM
+
+        may_pay = bool(self.lowered.tables) and not self.is_tiled and self.lowered.width <= 64
+        return may_pay and targets.word_lanes(targets.tuned_target()) == 16
+
+    @property
+    def staging(self) -> Staging:
+        return stages_of(self.lowered, self.accesses, self._gathers)
 
     @property
     def array_count(self) -> int:
@@ -43,7 +56,7 @@ class FormulaSource:
     def assembly(self, name: str) -> str:
         from fixtensor.fixedpoint.compiler.cpu.emit import emit  # a cached kernel needs none
 
-        return emit(name, self.lowered, self.accesses, self.is_tiled)
+        return emit(name, self.lowered, self.accesses, self.staging, self.is_tiled)
 
     def difference(self, call: Callable[..., None]) -> str | None:
         reads = self.accesses[: len(self.accesses) - len(self.plain.outputs)]
@@ -61,7 +74,7 @@ class _Trial:
         self._formula, self._samples, self._call = source.lowered, samples, call
         self._reads = source.accesses[: len(samples.inputs)]
         self._writes = source.accesses[len(samples.inputs) :]
-        _, stages = stages_of(source.lowered, source.accesses)
+        _, stages = source.staging
         is_short = source.is_tiled or not all(stage.is_vectorized for stage in stages)
         self._length = _SHORT_ROW if is_short else _LONG_ROW
         self._tables = [table.array for table in source.lowered.tables]

@@ -1,7 +1,8 @@
 """Cuts a formula into loops, so that a step with no vector form does not hold back the others.
 
-Those are lookups and steps beyond 64 bits. They get a plain loop, with whatever lies between them.
-What leads up to them gets a loop before it, and what follows from them a loop after.
+Those are steps beyond 64 bits and, unless they are to be gathered, lookups. They get a plain loop,
+with whatever lies between them. What leads up to them gets a loop before it, and what follows from
+them a loop after.
 """
 
 from collections.abc import Sequence
@@ -22,10 +23,13 @@ class Stage(NamedTuple):
     """Those of its steps that a later stage reads."""
 
 
-def stages_of(formula: Formula, accesses: Sequence[Access]) -> tuple[list[int], list[Stage]]:
-    """The steps that are the same along a row, and at least one stage for the others."""
+Staging = tuple[list[int], list[Stage]]
+"""The steps that are the same along a row, and at least one stage for the others."""
+
+
+def stages_of(formula: Formula, accesses: Sequence[Access], gathers: bool) -> Staging:
     steps = formula.instructions
-    turns = _turns(steps, accesses)
+    turns = _turns(steps, accesses, gathers)
     for turn in (_BEFORE, _AFTER):
         work = [x for x, own in zip(steps, turns, strict=True) if own == turn and x.op != "narrow"]
         if _PLAIN in turns and len(work) < _FEWEST_STEPS:
@@ -41,7 +45,7 @@ def stages_of(formula: Formula, accesses: Sequence[Access]) -> tuple[list[int], 
     return taking(_ONCE), [stage(turn) for turn in sorted(set(turns) - {_ONCE}) or [_AFTER]]
 
 
-def _turns(steps: Sequence[Instruction], accesses: Sequence[Access]) -> list[int]:
+def _turns(steps: Sequence[Instruction], accesses: Sequence[Access], gathers: bool) -> list[int]:
     """Each step comes as late as it can, so that few values are handed on."""
     turns: list[int] = []
     follows_plain: list[bool] = []
@@ -49,7 +53,7 @@ def _turns(steps: Sequence[Instruction], accesses: Sequence[Access]) -> list[int
         varies = step.op == "input" and accesses[step.detail[0]] != "repeated"
         varies |= any(turns[arg] != _ONCE for arg in step.args)
         is_wide = max([step.width, *(steps[arg].width for arg in step.args)]) > 64
-        is_plain = varies and (is_wide or step.op == "lookup")
+        is_plain = varies and (is_wide or (step.op == "lookup" and not gathers))
         turns.append(_PLAIN if is_plain else _AFTER if varies else _ONCE)
         follows_plain.append(is_plain or any(follows_plain[arg] for arg in step.args))
     for position, step in reversed(list(enumerate(steps))):

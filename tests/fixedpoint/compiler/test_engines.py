@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor.fixedpoint.compiler.cpu import launch
+from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
 from fixtensor.fixedpoint.compiler.cpu.stages import BLOCK
 from fixtensor.fixedpoint.compiler.formula import Table
 from fixtensor.fixedpoint.compiler.settings import forced_engine
@@ -107,7 +108,9 @@ def test_division_by_the_top_words(engine, spread, divisor_bits, quotient_bits):
 
 
 @pytest.mark.parametrize("length", [1, BLOCK - 1, BLOCK, BLOCK + 1, 3 * BLOCK + 17])
-def test_every_stage_hands_on_its_values_and_writes_its_outputs(length):
+@pytest.mark.parametrize("gathers", [False, True])
+def test_every_stage_hands_on_its_values_and_writes_its_outputs(monkeypatch, length, gathers):
+    monkeypatch.setattr(FormulaSource, "_gathers", gathers)
     entries = samples(40, 64)
     table = Table(entries)
 
