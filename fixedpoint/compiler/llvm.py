@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 
 from fixtensor.fixedpoint.compiler.cpu.launch import DATA_OFFSET, FOR_PYTHON
 from fixtensor.fixedpoint.compiler.formula import MODULAR, Instruction
@@ -80,14 +80,6 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         """For reading, into the nearest cache. The address may lie outside any array."""
         address, flag = self.gep(pointer, [WORD(ahead)], source_etype=BYTE), ir.IntType(32)
         self.intrinsic("llvm.prefetch.p0", ir.VoidType(), address, flag(0), flag(3), flag(1))
-
-    def relax(self) -> None:
-        """Idle for some tens of cycles, in a loop that waits for another thread."""
-        family = binding.get_process_triple().partition("-")[0]
-        if family == "x86_64":
-            self.intrinsic("llvm.x86.sse2.pause", ir.VoidType())
-        elif family in ("aarch64", "arm64"):
-            self.intrinsic("llvm.aarch64.isb", ir.VoidType(), ir.IntType(32)(15))
 
     def splat(self, value: Value, lanes: int) -> Value:
         vector, places = ir.VectorType(value.type, lanes), ir.VectorType(ir.IntType(32), lanes)

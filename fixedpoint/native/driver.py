@@ -1,14 +1,14 @@
 """The kernel that calls kernels. Every thread of a run is in it, and takes the next part in turn.
 
-All is in int64s. Its layout is the thread's role, the bell's address, the number of parts, and each
-`Part`. A call is a kernel's address, its layout's address, the number of its operands, and for each
-of those a slot and an offset in bytes.
+All is in int64s. Its layout is the thread's role, the bell's address, `GIVE_WAY`, the number of
+parts, and each `Part`. A call is a kernel's address, its layout's address, the number of its
+operands, and for each of those a slot and an offset in bytes.
 
 Its report is shared: see `State`. Slot 0 stands for the thread's own memory.
 """
 
 import ctypes
-import time
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -17,12 +17,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from fixtensor.fixedpoint.compiler.cpu.threads import BELL
+from fixtensor.fixedpoint.compiler.cpu.threads import BELL, GIVE_WAY
 from fixtensor.fixedpoint.compiler.llvm import POINTER, WORD, Builder, Value
 from fixtensor.fixedpoint.shapes import Array
 
 MOST_OPERANDS = 256
-_SPINS = 20_000  # a few tenths of a millisecond; then a waiting thread lets others have its core
+_SPINS = 5_000  # a few microseconds; then a waiting thread lets others have its core
+_LINGERING_TURNS = 800  # a few tenths of a millisecond, if no other thread wants the core
 
 
 class Part(NamedTuple):
@@ -43,9 +44,8 @@ class Role(IntEnum):
 class State:
     """Positions in the report. The counters have cache lines of their own."""
 
-    NEXT, DONE, FAULT, PAUSES, SLOTS = 0, 8, 16, 17, 24
-    """`FAULT` holds the layout of a call that met one. `PAUSES` counts how often the driver has
-    returned from a long wait, with the work unfinished. `SLOTS` are the ids of arrays."""
+    NEXT, DONE, FAULT, SLOTS = 0, 8, 16, 24
+    """`FAULT` holds the layout of a call that met one. `SLOTS` are the ids of arrays."""
 
 
 class Stretch:
@@ -58,17 +58,13 @@ class Stretch:
 
     def drive(self, driver: Callable[..., None], state: Any, own: Array, thread: int) -> None:
         """Return once all parts are done; or at a fault, when others may still be at work."""
-        layout, pauses = self._layouts[thread > 0], state[State.PAUSES]
-        driver(layout, state, self.calls, own)
-        while pauses != (pauses := state[State.PAUSES]):
-            time.sleep(0)
-            driver(layout, state, self.calls, own)
+        driver(self._layouts[thread > 0], state, self.calls, own)
 
 
 def _layout(role: Role, parts: Sequence[Part]) -> bytes:
     never = Part(len(parts) + 1, 0, 0)  # where threads wait for the last parts to be done
-    head = role, ctypes.addressof(BELL), len(parts)
-    return np.array([head, *parts, never], np.int64).tobytes()
+    head = role, ctypes.addressof(BELL), GIVE_WAY, len(parts)
+    return np.array([*head, *itertools.chain(*parts), *never], np.int64).tobytes()
 
 
 @dataclass(frozen=True)
@@ -88,7 +84,7 @@ class DriverSource:
         parts, state, _ = code.function.args
         addresses = code.local_memory(8 * MOST_OPERANDS)
         fault, spins = code.variable(WORD(0)), code.variable(WORD(0))
-        role, bell, count = code.word(parts, 0), code.word(parts, 1, POINTER), code.word(parts, 2)
+        role, bell, count = code.word(parts, 0), code.word(parts, 1, POINTER), code.word(parts, 3)
         cursor, done, culprit = (
             code.offset(state, WORD(8 * at)) for at in (State.NEXT, State.DONE, State.FAULT)
         )
@@ -99,13 +95,13 @@ class DriverSource:
         this_work = code.ptrtoint(state, WORD)  # no other has that address while a helper holds it
         with code.if_then(code.icmp_signed("==", role, WORD(Role.LEADER))):
             code.atomic_rmw("xchg", bell, this_work, "monotonic")
-        with code.loop_while(lambda: code.icmp_signed("<", code.load(spins), WORD(_SPINS))):
-            with code.if_then(code.is_nonzero(code.load(spins))):
-                code.relax()
+        with code.loop_while(lambda: ir.IntType(1)(True)):
+            with code.if_then(code.icmp_signed(">", code.load(spins), WORD(_SPINS))):
+                _give_way(code)
             code.store(code.add(code.load(spins), WORD(1)), spins)
             part, finished = shared(cursor), shared(done)
             first = code.mul(part, WORD(3))
-            needed, start, end = (code.word(parts, code.add(first, WORD(i))) for i in (3, 4, 5))
+            needed, start, end = (code.word(parts, code.add(first, WORD(i))) for i in (4, 5, 6))
             has_failed = code.icmp_signed("!=", shared(culprit), WORD(0))
             with code.if_then(code.or_(code.icmp_signed(">=", finished, count), has_failed)):
                 with code.if_then(code.icmp_signed("==", role, WORD(Role.HELPER))):
@@ -122,8 +118,7 @@ class DriverSource:
                             code.ret_void()
                     code.atomic_rmw("add", done, WORD(1), "acq_rel")
                     code.store(WORD(0), spins)
-        code.atomic_rmw("add", code.offset(state, WORD(8 * State.PAUSES)), WORD(1), "monotonic")
-        code.ret_void()
+        code.unreachable()
         return str(code.module)
 
     def difference(self, call: Callable[..., None]) -> str:
@@ -147,11 +142,16 @@ class DriverSource:
 
 
 def _linger(code: Builder, bell: Value, this_work: Value) -> None:
-    with code.loop(WORD(_SPINS)):
+    with code.loop(WORD(_LINGERING_TURNS)):
         newest = code.load_atomic(bell, "monotonic", 8, typ=WORD)
         with code.if_then(code.icmp_signed("!=", newest, this_work)):
             code.ret_void()
-        code.relax()
+        _give_way(code)
+
+
+def _give_way(code: Builder) -> None:
+    signature = ir.FunctionType(ir.VoidType(), [])
+    code.call(code.inttoptr(code.word(code.function.args[0], 2), signature.as_pointer()), [])
 
 
 def _make_call(code: Builder, at: Value, addresses: Value, fault: Value) -> Value:

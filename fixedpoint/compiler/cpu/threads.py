@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,6 +16,13 @@ Result = TypeVar("Result")
 
 BELL = ctypes.c_int64()
 """Workers that linger in a kernel come back for more when this changes."""
+
+if sys.platform == "win32":
+    _yield_core = ctypes.windll.kernel32.SwitchToThread
+else:
+    _yield_core = ctypes.CDLL(None).sched_yield
+GIVE_WAY = ctypes.cast(_yield_core, ctypes.c_void_p).value
+"""The address that a waiting kernel calls, since there may be more threads than cores."""
 
 
 @cache
