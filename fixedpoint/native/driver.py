@@ -1,8 +1,7 @@
 """The kernel that calls kernels. Every thread of a run is in it, and takes the next part in turn.
 
-All is in int64s. Its layout is the thread's role, the bell's address, `GIVE_WAY`, the number of
-parts, and each `Part`. A call is a kernel's address, its layout's address, the number of its
-operands, and for each of those a slot and an offset in bytes.
+All is in int64s. Its layout is a `_Head`, and then each `Part`. A call is a kernel's address, its
+layout's address, the number of its operands, and for each of those a slot and an offset in bytes.
 
 Its report is shared: see `State`. Slot 0 stands for the thread's own memory.
 """
@@ -41,6 +40,15 @@ class Role(IntEnum):
     ALONE, LEADER, HELPER = range(3)
 
 
+class _Head(NamedTuple):
+    """Numbers in a layout, and values in the kernel that reads it."""
+
+    role: Any
+    bell: Any
+    give_way: Any
+    part_count: Any
+
+
 class State:
     """Positions in the report. The counters have cache lines of their own."""
 
@@ -63,8 +71,8 @@ class Stretch:
 
 def _layout(role: Role, parts: Sequence[Part]) -> bytes:
     never = Part(len(parts) + 1, 0, 0)  # where threads wait for the last parts to be done
-    head = role, ctypes.addressof(BELL), GIVE_WAY, len(parts)
-    return np.array([*head, *itertools.chain(*parts), *never], np.int64).tobytes()
+    head = _Head(role, ctypes.addressof(BELL), GIVE_WAY, len(parts))
+    return np.array([*itertools.chain(head, *parts, never)], np.int64).tobytes()
 
 
 @dataclass(frozen=True)
@@ -81,10 +89,11 @@ class DriverSource:
 
     def assembly(self, name: str) -> str:
         code = Builder.for_kernel(name, 2)
-        parts, state, _ = code.function.args
+        layout, state, _ = code.function.args
+        head = _Head(*code.fields(len(_Head._fields)))
+        parts = code.element(layout, WORD(len(head)), 8)
         addresses = code.local_memory(8 * MOST_OPERANDS)
         fault, spins = code.variable(WORD(0)), code.variable(WORD(0))
-        role, bell, count = code.word(parts, 0), code.word(parts, 1, POINTER), code.word(parts, 3)
         cursor, done, culprit = (
             code.offset(state, WORD(8 * at)) for at in (State.NEXT, State.DONE, State.FAULT)
         )
@@ -93,28 +102,29 @@ class DriverSource:
             return code.load_atomic(counter, "acquire", 8, typ=WORD)
 
         this_work = code.ptrtoint(state, WORD)  # no other has that address while a helper holds it
-        with code.if_then(code.icmp_signed("==", role, WORD(Role.LEADER))):
-            code.atomic_rmw("xchg", bell, this_work, "monotonic")
+        with code.if_then(code.icmp_signed("==", head.role, WORD(Role.LEADER))):
+            code.atomic_rmw("xchg", code.inttoptr(head.bell, POINTER), this_work, "monotonic")
         with code.loop_while(lambda: ir.IntType(1)(True)):
             with code.if_then(code.icmp_signed(">", code.load(spins), WORD(_SPINS))):
-                _give_way(code)
+                _give_way(code, head)
             code.store(code.add(code.load(spins), WORD(1)), spins)
             part, finished = shared(cursor), shared(done)
-            first = code.mul(part, WORD(3))
-            needed, start, end = (code.word(parts, code.add(first, WORD(i))) for i in (4, 5, 6))
+            record = code.element(parts, part, 8 * len(Part._fields))
+            needed, start, end = (code.word(record, i) for i in range(len(Part._fields)))
+            is_done = code.icmp_signed(">=", finished, head.part_count)
             has_failed = code.icmp_signed("!=", shared(culprit), WORD(0))
-            with code.if_then(code.or_(code.icmp_signed(">=", finished, count), has_failed)):
-                with code.if_then(code.icmp_signed("==", role, WORD(Role.HELPER))):
-                    _linger(code, bell, this_work)
+            with code.if_then(code.or_(is_done, has_failed)):
+                with code.if_then(code.icmp_signed("==", head.role, WORD(Role.HELPER))):
+                    _linger(code, head, this_work)
                 code.ret_void()
             with code.if_then(code.icmp_signed(">=", finished, needed)):
                 claim = code.cmpxchg(cursor, part, code.add(part, WORD(1)), "acq_rel", "acquire")
                 with code.if_then(code.extract_value(claim, 1)):
                     at = code.variable(start)
                     with code.loop_while(lambda: code.icmp_signed("<", code.load(at), end)):
-                        layout = _make_call(code, at, addresses, fault)
+                        called = _make_call(code, at, addresses, fault)
                         with code.if_then(code.icmp_signed("!=", code.load(fault), WORD(0))):
-                            code.atomic_rmw("xchg", culprit, code.ptrtoint(layout, WORD), "release")
+                            code.atomic_rmw("xchg", culprit, code.ptrtoint(called, WORD), "release")
                             code.ret_void()
                     code.atomic_rmw("add", done, WORD(1), "acq_rel")
                     code.store(WORD(0), spins)
@@ -141,17 +151,17 @@ class DriverSource:
         return "" if is_right else "the driver does not make the calls of its tape"
 
 
-def _linger(code: Builder, bell: Value, this_work: Value) -> None:
+def _linger(code: Builder, head: _Head, this_work: Value) -> None:
     with code.loop(WORD(_LINGERING_TURNS)):
-        newest = code.load_atomic(bell, "monotonic", 8, typ=WORD)
+        newest = code.load_atomic(code.inttoptr(head.bell, POINTER), "monotonic", 8, typ=WORD)
         with code.if_then(code.icmp_signed("!=", newest, this_work)):
             code.ret_void()
-        _give_way(code)
+        _give_way(code, head)
 
 
-def _give_way(code: Builder) -> None:
+def _give_way(code: Builder, head: _Head) -> None:
     signature = ir.FunctionType(ir.VoidType(), [])
-    code.call(code.inttoptr(code.word(code.function.args[0], 2), signature.as_pointer()), [])
+    code.call(code.inttoptr(head.give_way, signature.as_pointer()), [])
 
 
 def _make_call(code: Builder, at: Value, addresses: Value, fault: Value) -> Value:

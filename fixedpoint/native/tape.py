@@ -108,7 +108,7 @@ class Tape:
                 parts += (Part(needed, *span) for span in _spans(kinds, position, threads))
                 all_shares, widest = all_shares + shares, max(widest, threads)
             else:
-                # A part that waits for all before it goes on, so its data stay in one cache.
+                # Unshared sweeps that follow one another are one part, so data stay in one cache.
                 is_continued = parts and parts[-1].needed == needed - 1
                 part = parts.pop() if is_continued else Part(needed, position, position)
                 parts.append(part._replace(end=position + sum(words.size for words in kinds)))

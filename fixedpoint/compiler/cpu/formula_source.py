@@ -36,7 +36,8 @@ class FormulaSource:
         step needs that loop anyway."""
         from fixtensor.fixedpoint.compiler.cpu import targets  # loads LLVM
 
-        may_pay = bool(self.lowered.tables) and not self.is_tiled and self.lowered.width <= 64
+        has_lookup = any(step.op == "lookup" for step in self.lowered.instructions)
+        may_pay = has_lookup and not self.is_tiled and self.lowered.width <= 64
         return may_pay and targets.word_lanes(targets.tuned_target()) == 16
 
     @property
