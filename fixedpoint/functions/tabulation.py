@@ -8,6 +8,7 @@ doubles the cost.
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -23,6 +24,7 @@ from fixtensor.fixedpoint.shapes import Array
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MOST_ROWS, _QUICK_ROWS = 1 << 26, 1 << 21
+_PASSES_BEFORE_UNPACKING = 8
 _MOST_FRAC_BITS = 39  # so that results fit a curve
 
 
@@ -67,9 +69,15 @@ class Tabulation:
     compute: Callable[[Integers], Integers] = field(compare=False)
 
     def __call__(self, numerator: Ints) -> Ints:
+        rows = self.last - self.first + 1
         if (key := (self.key, is_portable())) not in _tables:
-            _tables.setdefault(key, Curve(self._results, self.last - self.first + 1))
-        return _look_up(_tables[key], numerator, self.first, self.last, self.is_ramp)
+            _tables.setdefault(key, Curve(self._results, rows))
+        curve = _tables[key]
+        # Outside a plan a table has the cache to itself, and is faster whole.
+        is_hot = _elements_seen[self.key] > _PASSES_BEFORE_UNPACKING * rows
+        if is_hot and isinstance(numerator, Integers) and self.last - self.first <= _QUICK_ROWS:
+            curve = _unpacked(curve, rows)
+        return _look_up(curve, numerator, self.first, self.last, self.is_ramp)
 
     def _results(self, rows: Array) -> Array:
         return self.compute(Integers.of(rows + self.first)).stored_as(np.dtype(np.int64))
@@ -108,6 +116,17 @@ def tabulation(
         span.is_ramp and is_whole,
         lambda numerators: compute(Exact(numerators, one)),
     )
+
+
+@cache
+def _unpacked(curve: Curve, length: int) -> Curve:
+    """Read from the curve, so that a check of its results covers the curve too."""
+
+    def entries(rows: Array) -> Array:
+        found: Integers = _look_up(curve, Integers.of(rows), 0, length - 1, False)
+        return found.stored_as(np.dtype(np.int64))
+
+    return Curve(entries, length, is_whole=True)
 
 
 @fused

@@ -25,10 +25,13 @@ class Curve:
     word. Values too rough for this are kept whole.
     """
 
-    def __init__(self, values_at: Callable[[Array], Array], length: int) -> None:
+    def __init__(
+        self, values_at: Callable[[Array], Array], length: int, *, is_whole: bool = False
+    ) -> None:
         """The values are below 2^52, and go on smoothly for an arc beyond the last."""
         self._field = 0
-        if length < _SHORTEST or not self._compress(values_at, -(-length // _ARC) * _ARC):
+        is_whole |= length < _SHORTEST
+        if is_whole or not self._compress(values_at, -(-length // _ARC) * _ARC):
             self.tables = [Table(values_at(np.arange(length)))]
 
     def _compress(self, values_at: Callable[[Array], Array], length: int) -> bool:

@@ -139,6 +139,22 @@ def test_whole_tables_change_no_bit(name, rounding, monkeypatch):
     ]
 
 
+@pytest.mark.parametrize("name", ["exp", "tanh", "gelu"])
+def test_a_much_used_table_is_unpacked_and_changes_no_bit(name, monkeypatch):
+    monkeypatch.setattr(tabulation, "_elements_seen", tabulation.Counter())
+    tabulation._unpacked.cache_clear()
+    raws = np.arange(-20 << 12, 10 << 12)
+    function = getattr(ft.Tensor.from_raw(raws, ft.fixed_format(12, 30)), name)
+    packed = function().raw
+    assert tabulation._unpacked.cache_info().currsize == 0
+    *_, whole = (function().raw for _ in range(20))
+    assert tabulation._unpacked.cache_info().currsize == 1
+    assert np.array_equal(whole, packed)
+    assert whole[::499].tolist() == [
+        mpfr.mantissa(name, Fraction(int(n), 1 << 12), frac_bits=12) for n in raws[::499]
+    ]
+
+
 @pytest.mark.parametrize("name", ["erf", "gelu", "gelu_tanh", "sigmoid", "tanh"])
 @pytest.mark.parametrize("rounding", ["half_even", "floor"])
 def test_beyond_its_table_a_function_rounds_as_at_the_ends(name, rounding):
