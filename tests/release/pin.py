@@ -3,7 +3,7 @@
 Install the release with its `dev` extra in an environment of its own, and with that one's Python,
 in `tests/`, run
 
-    NUMBA_CPU_NAME=haswell python -m release.pin VERSION
+    FIXTENSOR_CPU=haswell python -m release.pin VERSION
 
 Commit the new folder `release/VERSION`. It is never made again: an entry changes only where the
 release's result was wrong. Add models, runs and samples freely, but leave those that are pinned.

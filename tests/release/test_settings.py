@@ -8,7 +8,7 @@ import pytest
 
 from support.cli import in_subprocess
 
-THREADS = ["NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
+THREADS = ["FIXTENSOR_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
 LARGE_PRODUCT = """
 import threading, numpy as np, fixtensor as ft
 x = ft.Tensor.from_raw(np.arange(1 << 22), ft.FP16x16)
@@ -18,7 +18,7 @@ print(threading.active_count())
 
 
 def threads_after_a_large_product(**settings):
-    steering = ("FIXTENSOR_THREADS", "FIXTENSOR_CPU", "NUMBA_CPU", *THREADS)
+    steering = ("FIXTENSOR_CPU", *THREADS)
     inherited = {name: x for name, x in os.environ.items() if not name.startswith(steering)}
     command = [sys.executable, "-c", LARGE_PRODUCT]
     return int(subprocess.check_output(command, env=inherited | settings))
@@ -34,7 +34,7 @@ def test_the_first_setting_of_threads_counts(first):
 def test_kernels_for_the_named_cpu_go_to_the_named_folder(tmp_path):
     threads_after_a_large_product(FIXTENSOR_CACHE_DIR=str(tmp_path))
     for_this_cpu = set(tmp_path.rglob("*"))
-    threads_after_a_large_product(FIXTENSOR_CACHE_DIR=str(tmp_path), NUMBA_CPU_NAME="generic")
+    threads_after_a_large_product(FIXTENSOR_CACHE_DIR=str(tmp_path), FIXTENSOR_CPU="generic")
     assert set() < for_this_cpu < set(tmp_path.rglob("*"))
 
 

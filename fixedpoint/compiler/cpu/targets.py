@@ -30,17 +30,12 @@ def tuned_target() -> Target:
         cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
     except RuntimeError:  # LLVM cannot list features on every platform
         cpu, features = "generic", llvm.FeatureMap()
-    if named := os.environ.get("FIXTENSOR_CPU"):
-        asked = []
-    elif named := os.environ.get("NUMBA_CPU_NAME"):
-        asked = os.environ.get("NUMBA_CPU_FEATURES", "").split(",")
-    else:
+    if not (named := os.environ.get("FIXTENSOR_CPU")):
         return Target(llvm.get_process_triple(), cpu, features.flatten())
     # LLVM warns of a name that it does not know, but aborts unless it is told the word size.
     word_size = ["+64bit"] if features.get("64bit") else []
     lacking = [f"-{feature}" for feature, is_present in features.items() if not is_present]
-    listed = ",".join(filter(None, [*word_size, *asked, *sorted(lacking)]))
-    return Target(llvm.get_process_triple(), named, listed)
+    return Target(llvm.get_process_triple(), named, ",".join([*word_size, *sorted(lacking)]))
 
 
 @cache

@@ -27,12 +27,12 @@ GIVE_WAY = ctypes.cast(_yield_core, ctypes.c_void_p).value
 
 @cache
 def thread_count() -> int:
-    """The usable cores, unless our setting, or one that BLAS or numba obeys, says otherwise."""
+    """The usable cores, unless our setting, or one that BLAS obeys, says otherwise."""
     if count := os.environ.get("FIXTENSOR_THREADS"):
         if not count.isdecimal() or int(count) < 1:
             raise InvalidValueError(f"FIXTENSOR_THREADS is {count!r}; set it to 1 or more")
         return int(count)
-    for setting in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    for setting in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         if (count := os.environ.get(setting, "")).isdecimal() and int(count) > 0:
             return int(count)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -204,8 +204,8 @@ def test_whole_pixels_overflow_fp8x23_and_name_a_format_that_fits(tmp_path):
 def test_the_digest_depends_on_neither_threads_nor_processor(tmp_path):
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random((400, 1, 8, 8)))
     arguments = (DIGITS, tmp_path / "x.npy", "--dtype", "FP32x32", "--batch-size", 400)
-    threads = ("OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
-    old_cpu = {"OPENBLAS_CORETYPE": "Nehalem", "NUMBA_CPU_NAME": "generic"}
+    threads = ("OPENBLAS_NUM_THREADS", "FIXTENSOR_THREADS", "OMP_NUM_THREADS")
+    old_cpu = {"OPENBLAS_CORETYPE": "Nehalem", "FIXTENSOR_CPU": "generic"}
     expected = run_json(*arguments)
     for environment in (dict.fromkeys(threads, "1"), dict.fromkeys(threads, "2"), old_cpu):
         result = in_subprocess("run", *arguments, "--json", env=environment, check=True)

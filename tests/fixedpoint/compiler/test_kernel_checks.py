@@ -157,7 +157,7 @@ print(json.dumps([total, [k.target.cpu for k in jit._kernels.values()], threads.
 
 
 def run_with(**settings):
-    others = {k: v for k, v in os.environ.items() if not k.startswith(("NUMBA_", "FIXTENSOR_"))}
+    others = {k: v for k, v in os.environ.items() if not k.startswith("FIXTENSOR_")}
     command = [sys.executable, "-c", REPORT]
     return subprocess.run(command, env=others | settings, capture_output=True, text=True)
 
@@ -165,12 +165,9 @@ def run_with(**settings):
 @pytest.mark.parametrize(
     ("settings", "cpu"),
     [
-        ({"NUMBA_CPU_NAME": "generic", "NUMBA_NUM_THREADS": "3"}, "generic"),
-        (
-            {"FIXTENSOR_CPU": "znver5", "NUMBA_CPU_NAME": "generic", "FIXTENSOR_THREADS": "3"},
-            "znver5",
-        ),
-        ({"FIXTENSOR_CPU": "typo", "FIXTENSOR_THREADS": "3", "NUMBA_NUM_THREADS": "1"}, "typo"),
+        ({"FIXTENSOR_CPU": "generic", "OMP_NUM_THREADS": "3"}, "generic"),
+        ({"FIXTENSOR_CPU": "znver5", "FIXTENSOR_THREADS": "3"}, "znver5"),
+        ({"FIXTENSOR_CPU": "typo", "FIXTENSOR_THREADS": "3", "OMP_NUM_THREADS": "1"}, "typo"),
     ],
 )
 def test_settings_steer_kernels(settings, cpu):
