@@ -20,7 +20,7 @@ from fixtensor.cli.main import main
 from support import pages
 from support.shared import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 PYTORCH_TUTORIAL = ROOT / "docs" / "tutorial-pytorch.md"
 EXPORTED = ROOT / "tests" / "support" / "tutorial"  # what its script writes, less the notes
 MODULES = [

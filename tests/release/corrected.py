@@ -1,6 +1,6 @@
 """Folders of 0.1.0 whose models meet a rule that has been corrected since.
 
-That release wrote `0.1.0/corrected.tar.xz`, with `python -m release.corrected` in `tests/`.
+That release wrote `ARCHIVE`, with `python -m release.corrected` in `tests/`.
 """
 
 import tarfile
@@ -12,7 +12,7 @@ import numpy as np
 import fixtensor as ft
 from support.graphs import stump, with_constants
 
-ARCHIVE = Path(__file__).parent / "0.1.0" / "corrected.tar.xz"
+ARCHIVE = Path(__file__).parent / "0.1.0-cf3b5db" / "corrected.tar.xz"
 
 MASK = with_constants(
     """g (float16[1, 2] x) => (float16[1, 2] y) {

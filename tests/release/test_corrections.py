@@ -9,7 +9,7 @@ import fixtensor as ft
 from release.corrected import ARCHIVE, RIGHT, WRONG
 from support.shared import ROOT
 
-GUIDE = "docs/upgrading.md"
+GUIDE = "CHANGELOG.md"
 
 
 @pytest.fixture(autouse=True)

@@ -22,7 +22,7 @@ from fixtensor.vectors.runs import lazy_trace, named_outputs
 
 _OUTDATED = (
     "if an earlier release wrote this folder, the result may have been corrected since: "
-    "see docs/upgrading.md"
+    "see CHANGELOG.md"
 )
 
 
