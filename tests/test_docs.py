@@ -116,9 +116,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [
-        page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()
-    ] == []
+    links = (f"({page.relative_to(ROOT).as_posix()})" for page in PAGES[1:])
+    assert [link for link in links if link not in PAGES[0].read_text()] == []
 
 
 def test_the_demo_agrees_with_the_float_model(tmp_path):
