@@ -104,7 +104,7 @@ def write_operators():
         for dtype, arithmetic, target in SETTINGS:
             kept = {y: x for y, x in lines.items() if _runs({y: x}, opset, dtype, arithmetic)}
             model, feeds = _model(kept, opset)
-            for fuse in (False, True) if section == "patterns" else (False,):
+            for fuse in (False, True) if section.endswith("patterns") else (False,):
                 session = ft.Session(model, dtype, arithmetic, fuse=fuse)
                 name = f"{section}{'-fused' * fuse}-{dtype}-{arithmetic}"
                 options = {}
@@ -117,14 +117,16 @@ def write_operators():
 
 _SIGNALS = "--signal in=x --signal w.T --signal b --signal dense.quotient"
 _SIGNALS += " --signal r=dense.remainder"
+_RUN = "model.onnx x.npy --dtype FP16x16"
 COMMANDS = {
-    "suite": "--op Gemm --arithmetic floor --random 2 --target circom",
+    "suite": "--op Gemm --dtype FP16x16 --arithmetic floor --random 2 --target circom",
     "suite-noir": "--op Div --dtype FP8x23 --random 2 --target noir --signed --signal a --signal b",
     "table": "--op Tanh --table -4 4 --step 8 --dtype f8w16 --target circom --field goldilocks",
-    "circom": f"model.onnx x.npy --arithmetic floor --target circom {_SIGNALS} --expect out=h",
-    "noir": f"model.onnx x.npy --rounding half_up --fuse --target noir {_SIGNALS}",
+    "circom": f"{_RUN} --arithmetic floor --target circom {_SIGNALS} --expect out=h",
+    "noir": f"{_RUN} --rounding half_up --fuse --target noir {_SIGNALS}",
     "ezkl": "model.onnx x.npy --arithmetic ezkl --dtype f7w32 --target ezkl",
-    "cairo": "model.onnx x.npy --arithmetic orion --target cairo",
+    "cairo": f"{_RUN} --arithmetic orion --target cairo",
+    "inner": f"{_RUN} --arithmetic jstprove --trace --no-weights-as-text --target circom",
 }
 
 
@@ -133,6 +135,8 @@ def write_commands(model, feed):
     np.save("x.npy", feed["x"])
     for name, arguments in COMMANDS.items():
         fixtensor("vectors", *arguments.split(), "-o", name)
+    proved = "--range -2 2 --fuse-only layer_norm --target circom"  # later proofs may be tighter
+    fixtensor("vectors", *_RUN.split(), *proved.split(), "-o", "proved")
     image = {"image": np.load(SAMPLES)[:1]}
     ft.vectors.export(ft.Session(DIGITS, "FP64x64", "floor"), image, "digits")
     return COMMANDS

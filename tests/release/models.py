@@ -18,6 +18,7 @@ def seeded(seed, shape, scale=1):
 def parsed(text, constants=None, opset=21):
     """Those of `constants` that the text mentions become initializers."""
     opsets = f'"": {opset}, "ai.onnx.ml": 3'
+    opsets += ', "com.microsoft": 1' * ("com.microsoft" in text)
     model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> model {text}")
     for name, array in mentioned(text, constants or {}).items():
         model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))

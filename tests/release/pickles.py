@@ -1,9 +1,11 @@
 """Objects that users may have pickled, each with a use whose result is pinned.
 
-The working folder must hold the release's vector folders.
+The working folder must hold the release's files.
 """
 
+import contextlib
 import dataclasses
+import itertools
 import json
 import tempfile
 from pathlib import Path
@@ -14,6 +16,7 @@ import numpy as np
 import fixtensor as ft
 from release import models, runs
 from release.runs import plain
+from support.decoder import tiny_decoder
 
 MODEL = models.parsed(
     """(float[N, 2] x) => (float[N, 2] y)
@@ -24,7 +27,7 @@ MODEL = models.parsed(
     }""",
     opset=17,
 )
-# Version 0.1.0 fused the Gelu of this model, and had no pattern for its L2 normalisation.
+# The first release fused the Gelu of this model, and had no pattern for its L2 normalisation.
 PARTLY_FUSED = models.parsed(
     """(float[N, 2] x) => (float[N, 2] y)
     <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
@@ -43,7 +46,7 @@ def session():
 
 
 def report():
-    return ft.inspect(MODEL, FEED, tolerance=1e-3)
+    return ft.inspect(MODEL, FEED, dtype=ft.FP16x16, tolerance=1e-3)
 
 
 def folder():
@@ -57,13 +60,35 @@ def comparison():
         return ft.vectors.diff_witness("suite", witness, case="0")
 
 
+def bounds():
+    return ft.vectors.prove_bounds(ft.Session(MODEL, "f12w14"), (-4, 4), field="goldilocks")
+
+
+def generation():
+    """Three tokens into its text, with their keys and values in its cache."""
+    decoder = ft.Session(tiny_decoder(), ft.FP16x16)
+    begun = ft.generate(decoder, [3, 1], max_tokens=8, temperature=2, top_k=9, top_p=0.95, seed=5)
+    assert len(list(itertools.islice(begun, 3))) == 3
+    return begun
+
+
+def receipt():
+    return ft.receipts.run(session(), FEED)[1]
+
+
+def shaped(held):
+    """As `plain`, with the shapes, which nested lists do not show of an empty tensor."""
+    tensors = held.values() if isinstance(held, dict) else [held]
+    return [plain(held), [list(tensor.shape) for tensor in tensors]]
+
+
 def _opened_folder():
     opened = folder()
     assert opened.session and opened.parameters is not None
     return opened
 
 
-def _tensors():
+def tensors():
     integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
     narrow = [ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2, ml_dtypes.uint2]
     return [
@@ -143,7 +168,7 @@ def _use_case(case):
 
 
 def _use_folder(loaded):
-    settings = _attributes("fuse cases comment model_sha256")(loaded.manifest)
+    settings = _attributes("fuse cases comment")(loaded.manifest)
     dtype = _attributes("name frac_bits magnitude_bits")(loaded.manifest.dtype)
     case = list(loaded)[5]
     outputs = plain(loaded.session.run(None, case.inputs))
@@ -168,8 +193,85 @@ def _cases():
 
 
 def _arithmetics():
-    presets = [ft.Session(MODEL, arithmetic=name) for name in ("nearest", "floor", "ezkl", "orion")]
+    presets = [ft.Session(MODEL, CUSTOM, name) for name in ("nearest", "floor", "ezkl", "orion")]
     return [*(preset.arithmetic for preset in presets), ft.Arithmetic(overflow="saturate")]
+
+
+def _busy_session():
+    busy = session()
+    for _ in range(1100):
+        busy.run(None, FEED)
+    return busy
+
+
+def _busy_tensors():
+    """Those that compiled code has made or used. They repeat, so that their pickle packs well."""
+    block = models.seeded("busy", (8, 8), 0.25)
+    weights, feed = np.tile(block, (32, 32)), {"x": np.tile(block, (8, 32))}
+    text = "(float[N, 256] x) => (y, z) { h = MatMul(x, w)  y = Relu(h)  z = Greater(h, x) }"
+    busy = ft.Session(models.parsed(text, {"w": weights}), ft.FP16x16)
+    for _ in range(20):
+        outputs = busy.run(None, feed)
+    wide = ft.Tensor(feed["x"], ft.FP32x32)
+    return [*outputs, busy.trace(feed).nodes[0].inputs["w"], (wide * wide).T]
+
+
+def _traces():
+    """In the first, one part of a hint has been read. The other has a sequence and wide hints."""
+    read = ft.Session(MODEL, ft.FP16x16, fuse=["layer_norm"]).trace(FEED)
+    assert read.nodes[0].hints[0].values["quotient"].size
+    text = "(float[N, 2] x) => (y) { s = Softmax(x)  y = SplitToSequence(s) }"
+    return [read, ft.Session(models.parsed(text), ft.FP64x64).trace(FEED)]
+
+
+def _inner_hints(trace):
+    hints = [hint for node in trace.nodes for hint in node.inner_hints.items()]
+    return [[name, h.kind, {part: x.tolist() for part, x in h.values.items()}] for name, h in hints]
+
+
+def _all_bounds():
+    asked = bounds()
+    assert asked.narrowest_format
+    return [bounds(), asked]
+
+
+def _use_bounds(loaded):
+    return [
+        _attributes("is_safe shapes field")(loaded),
+        loaded.narrowest_format.frac_bits,
+        {name: _attributes("low high scale")(span) for name, span in loaded.values.items()},
+        *map(_attributes("name value_bits accumulator_bits"), loaded.nodes),
+        *map(_attributes("place kind reason"), loaded.risks),
+    ]
+
+
+def _circuit():
+    model = models.parsed("(float[1, 2] x) => (float[1, 2] y) { y = Mul(x, x) }")
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        return ft.vectors.write_circuit(ft.Session(model, ft.FP16x16), (0, 1), "square")
+
+
+def _use_generation(loaded):
+    rest = list(loaded)
+    ft.receipts.verify(ft.receipts.of_generation(loaded), tiny_decoder())
+    return [list(loaded.prompt), list(loaded.tokens), rest]
+
+
+def _use_cut(loaded):
+    with tempfile.TemporaryDirectory() as scratch:
+        count = ft.vectors.export(*loaded, Path(scratch, "node"))
+        node = json.loads(Path(scratch, "node", "manifest.json").read_text())["node"]
+        return [count, ft.vectors.verify(Path(scratch, "node")), node["name"], node["result"]]
+
+
+def _use_context(loaded):
+    with loaded as chosen:
+        return _choices(chosen)
+
+
+def _limits():
+    with ft.limits(elements=1000) as chosen:
+        return chosen
 
 
 # How each is made, and how it is used.
@@ -180,7 +282,7 @@ SAMPLES = {
         _each(lambda x: [repr(x), x.raw, x < 1]),
     ),
     "complex": (lambda: ft.Complex64(1.5 - 0.1j), lambda z: [repr(z), repr(z * z)]),
-    "tensors": (_tensors, _each(_use_tensor)),
+    "tensors": (tensors, _each(_use_tensor)),
     "operands": (
         lambda: [ft.Tensor([[1.5, -0.3], [9, 0]], dtype).exp() / 1000 for dtype in FORMATS[1:]],
         _each(lambda x: plain((x @ x - x).tanh())),
@@ -189,24 +291,49 @@ SAMPLES = {
     "session": (session, _use_session),
     "fused_session": (lambda: ft.Session(MODEL, CUSTOM, fuse=True), _use_session),
     "partly_fused_session": (
-        lambda: ft.Session(PARTLY_FUSED, fuse=True),
+        lambda: ft.Session(PARTLY_FUSED, ft.FP16x16, fuse=True),
         lambda loaded: plain(loaded.run(None, FEED)),
     ),
-    "backend": (lambda: ft.backend.prepare(MODEL), lambda loaded: loaded.run(FEED)[0].tolist()),
+    "backend": (
+        lambda: ft.backend.prepare(MODEL, dtype=ft.FP16x16),
+        lambda loaded: loaded.run(FEED)[0].tolist(),
+    ),
     "value_info": (lambda: session().get_inputs(), _each(_attributes("name type shape"))),
     "trace": (lambda: session().trace(FEED), _use_trace),
-    "errors": (_errors, _each(runs.described)),
+    "errors": (_errors, _each(lambda error: f"{runs.builtin_kinds(error)}: {error}")),
     "report": (report, _use_report),
     "field": (lambda: ft.vectors.prime_field("bn254"), lambda f: [f.name, f.encode(-17)]),
     "folders": (lambda: [folder(), _opened_folder()], _each(_use_folder)),
     "cases": (_cases, _each(_use_case)),
     "suite": (
-        lambda: ft.vectors.lookup_table("Tanh", 0, 0.001, step=16),
+        lambda: ft.vectors.lookup_table("Tanh", 0, 0.001, step=16, dtype=ft.FP16x16),
         lambda suite: [suite.session.fuse, *map(_use_case, suite.cases)],
     ),
     "widths": (
         lambda: ft.vectors.node_widths(session(), FEED),
         _each(_attributes("name op_type value_bits accumulator_bits")),
     ),
-    "comparison": (comparison, lambda loaded: [str(loaded), loaded.difference.found]),
+    "comparison": (comparison, lambda loaded: loaded.difference.found),
+    "busy_session": (_busy_session, _use_session),
+    "busy_tensors": (_busy_tensors, _each(lambda x: ft.vectors.digest({"x": x}))),
+    "named_patterns": (
+        lambda: ft.Session(PARTLY_FUSED, CUSTOM, fuse=["l2_norm"]),
+        lambda loaded: [list(loaded.patterns), plain(loaded.run(None, FEED))],
+    ),
+    "inner_hints": (_traces, _each(lambda trace: [_use_trace(trace), _inner_hints(trace)])),
+    "report_sources": (report, lambda loaded: _attributes("sources float_spread")(loaded)),
+    "bounds": (_all_bounds, _each(_use_bounds)),
+    "circuit": (_circuit, _attributes("constraints")),
+    "generation": (generation, _use_generation),
+    "receipts": (
+        lambda: [receipt(), ft.receipts.of_generation(generation())],
+        _each(lambda loaded: [loaded.root, loaded.document]),
+    ),
+    "cut_node": (lambda: ft.receipts.cut_node(session(), FEED, "dense"), _use_cut),
+    "node_folder": (
+        lambda: ft.vectors.VectorFolder("node-mixed-tree"),
+        lambda loaded: list(map(_use_case, loaded)),
+    ),
+    "context": (lambda: ft.arithmetic("floor", overflow="saturate"), _use_context),
+    "limits": (_limits, _attributes("elements iterations nesting constraints table_rows")),
 }

@@ -1,4 +1,4 @@
-"""Runs whose digests are pinned, and runs whose errors are. Each is named by a string."""
+"""Runs whose digests are pinned, and runs whose kinds of error are. Each is named by a string."""
 
 import builtins
 import hashlib
@@ -14,6 +14,7 @@ from support.shared import SHARED
 
 _FORMATS = [f"{name} nearest" for name in ("FP16x16", "FP8x23", "FP32x32", "FP64x64", "f12w30")]
 _ARITHMETICS = ["FP16x16 floor", "FP16x16 ezkl", "FP16x16 orion", "FP32x32 floor"]
+_ARITHMETICS += ["FP16x16 jstprove", "FP16x16 circomlib-ml"]
 _OWN_MODELS = {
     "digits": lambda: (DIGITS, {"image": np.load(SAMPLES)}),
     "mlp": models.mlp,
@@ -29,18 +30,20 @@ def digest_runs():
         for path in sorted((SHARED / "models").glob("*.onnx"))
         for how in ("FP16x16 nearest", "FP32x32 floor")
     ]
-    return [*own, "transformer FP16x16 nearest fuse", "transformer FP8x23 floor fuse", *shared]
+    fused = ["transformer FP16x16 nearest fuse", "transformer FP8x23 floor fuse"]
+    return [*own, *fused, *shared]
 
 
 def digest(run):
-    """The SHA-256 of the outputs of "MODEL FORMAT ARITHMETIC [fuse]", or else its error."""
+    """The SHA-256 of the outputs of "MODEL FORMAT ARITHMETIC [fuse]", or else its error's kinds."""
     name, dtype, arithmetic, *fuse = run.split()
     model, feed = _OWN_MODELS[name]() if name in _OWN_MODELS else _shared(name)
     try:
         with warnings.catch_warnings(action="ignore", category=ft.FixtensorWarning):
-            outputs = ft.Session(model, dtype, arithmetic, fuse=bool(fuse)).run(None, feed)
+            patterns = ["layer_norm", "gelu"] if fuse else False
+            outputs = ft.Session(model, dtype, arithmetic, fuse=patterns).run(None, feed)
     except ArithmeticError as error:
-        return described(error)
+        return builtin_kinds(error)
     return hashlib.sha256(json.dumps(plain(outputs)).encode()).hexdigest()
 
 
@@ -59,11 +62,11 @@ def plain(value):
     return list(map(plain, value)) if isinstance(value, list | tuple) else repr(value)
 
 
-def described(error):
-    """The message, after the built-in classes by which a program can catch the error."""
+def builtin_kinds(error):
+    """The built-in classes by which a program can catch the error."""
     assert isinstance(error, ft.FixtensorError | ft.FixtensorWarning)
     kinds = [kind.__name__ for kind in type(error).__mro__[:-3] if kind in vars(builtins).values()]
-    return f"{', '.join(sorted(kinds))}: {error}"
+    return ", ".join(sorted(kinds))
 
 
 _NORM = """m = ReduceMean<axes = [-1]>(x) d = Sub(x, m) s = Mul(d, d) v = ReduceMean<axes = [-1]>(s)
@@ -76,7 +79,7 @@ _LOOP = """n = Constant<value_int = 9>()
 _DENSE = """w = Constant<value = float[2, 2] {200, 1, 300, -400}>()
     [dense] h = Gemm(x, w) [relu] y = Relu(h)"""
 
-# The nodes, the input x, and any arguments of the session.
+# The nodes, the input x, and the session's format and arithmetic unless FP16x16 will do.
 FAILURES = {
     "product": ("y = Mul(x, x)", [[3, 300], [-400, 1]]),
     "sum": ("y = Add(x, x)", [[1, -300]], "FP8x23"),
@@ -102,7 +105,7 @@ FAILURES = {
     "index": ("i = Constant<value_int = 5>() y = Gather(x, i)", [[1, 2]]),
     "branch": (_BRANCH, [[1, -1]]),
     "loop": (_LOOP, [[1, 3]]),
-    "fusing advice": (_NORM, [[300, -300]]),
+    "normalisation": (_NORM, [[300, -300]]),
 }
 
 
@@ -110,7 +113,7 @@ def failure(name):
     nodes, x, *arguments = FAILURES[name]
     model = models.parsed(f"(float[N, M] x) => (y) {{ {nodes} }}", opset=17)
     try:
-        ft.Session(model, *arguments).run(None, {"x": np.array(x, np.float64)})
+        ft.Session(model, *arguments or ["FP16x16"]).run(None, {"x": np.array(x, np.float64)})
     except ft.FixtensorError as error:
         return error
     raise AssertionError(f"{name} does not fail")

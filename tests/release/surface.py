@@ -11,13 +11,26 @@ import fixtensor as ft
 from release import pickles
 from support.cli import main
 
-MODULES = ["fixtensor", *(f"fixtensor.{name}" for name in ("backend", "ops", "testing", "vectors"))]
+_SUBMODULES = ("backend", "ops", "receipts", "testing", "vectors")
+MODULES = ["fixtensor", *(f"fixtensor.{name}" for name in _SUBMODULES)]
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 VARIADIC = ("VAR_POSITIONAL", "VAR_KEYWORD")
 _MACHINERY = {"__init__", "__new__", "__init_subclass__", "__post_init__", "__reduce__"}
-_MACHINERY |= {"__setattr__", "__delattr__", "__getnewargs__"}
-# The exporter's own use of a class that is not exported.
-_INTERNAL = {"NodeWidth.of", "NodeWidth.joined", "NodeWidth.check_fits", "NodeWidth.encode"}
+_MACHINERY |= {"__setattr__", "__delattr__", "__getnewargs__", "__getstate__", "__setstate__"}
+# Members that neither the manual nor the API reference shows.
+_UNDOCUMENTED = {
+    "Generation": "session sampling",
+    "NodeWidth": "of joined wrap_in check_fits encode",
+    "Range": "magnitude decimals",
+    "Receipt": "model dtype arithmetic patterns batch_size inputs outputs digest generated nodes",
+    "VectorFolder": "path",
+    "fixtensor.Tensor": "__setitem__",
+}
+
+
+def documented_names():
+    left_out = {f"{kind}.{x}" for kind, members in _UNDOCUMENTED.items() for x in members.split()}
+    return {name: value for name, value in python_names().items() if name not in left_out}
 
 
 def python_names():
@@ -33,13 +46,13 @@ def python_names():
         names |= _members(label, type(value))
         fields = getattr(value, "__dict__", ())
         names |= {f"{label}.{name}": None for name in fields if not name.startswith("_")}
-    return {name: parameters for name, parameters in names.items() if name not in _INTERNAL}
+    return names
 
 
 def _results():
     """What public calls return. Users read these objects, and never construct them."""
     session, report, comparison = pickles.session(), pickles.report(), pickles.comparison()
-    trace = session.trace(pickles.FEED)
+    trace, bounds = session.trace(pickles.FEED), pickles.bounds()
     return {
         "ValueInfo": session.get_inputs()[0],
         "Trace": trace,
@@ -50,12 +63,17 @@ def _results():
         "NodeReport": report.main.nodes[0],
         "WeightReport": report.main.weights[0],
         "OutputReport": report.main.outputs[0],
-        "Suite": ft.vectors.lookup_table("Tanh", 0, 0),
+        "Suite": ft.vectors.lookup_table("Tanh", 0, 0, dtype=ft.FP16x16),
         "NodeWidth": ft.vectors.node_widths(session, pickles.FEED)[0],
         "Comparison": comparison,
         "Difference": comparison.difference,
         "VectorFolder": pickles.folder(),
         "BackendRep": ft.backend.prepare(pickles.MODEL),
+        "ErrorSources": report.sources,
+        "Generation": pickles.generation(),
+        "Range": bounds.values["x"],
+        "Risk": bounds.risks[0],
+        "Receipt": pickles.receipt(),
     }
 
 
@@ -69,7 +87,8 @@ def _members(path, kind):
         elif name.endswith("__") and inspect.isfunction(value):
             members[f"{path}.{name}"] = None
     if dataclasses.is_dataclass(kind):
-        members |= {f"{path}.{field.name}": None for field in dataclasses.fields(kind)}
+        fields = dataclasses.fields(kind)
+        members |= {f"{path}.{field.name}": None for field in fields if field.name[0] != "_"}
     return members
 
 

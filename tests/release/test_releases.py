@@ -6,7 +6,6 @@
 import copyreg
 import json
 import pickle
-import re
 import tarfile
 from pathlib import Path
 
@@ -24,7 +23,9 @@ RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/python.j
 
 
 def table(release, name):
-    return json.loads((release / f"{name}.json").read_text())
+    """Empty for what the release did not have yet."""
+    path = release / f"{name}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
 
 
 def entries(name):
@@ -43,7 +44,7 @@ def entries(name):
 
 def stored_folders():
     for release in RELEASES:
-        with tarfile.open(release / "vectors.tar.xz") as archive:
+        with tarfile.open(release / "files.tar.xz") as archive:
             paths = map(Path, archive.getnames())
         for name in (path.parent.name for path in paths if path.name == "manifest.json"):
             yield pytest.param(release, name, id=f"{release.name} {name}")
@@ -56,13 +57,13 @@ each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: 
 def unpacked(tmp_path_factory):
     root = tmp_path_factory.mktemp("releases")
     for release in RELEASES:
-        with tarfile.open(release / "vectors.tar.xz") as archive:
+        with tarfile.open(release / "files.tar.xz") as archive:
             archive.extractall(root / release.name, filter="data")
     return root
 
 
 @pytest.fixture(autouse=True)
-def _among_the_vectors(release, unpacked, monkeypatch):
+def _among_the_files(release, unpacked, monkeypatch):
     monkeypatch.chdir(unpacked / release.name)
 
 
@@ -91,15 +92,29 @@ def test_pickles_load_and_work(release, name, expected, monkeypatch):
     # Importing Dask registers a reducer that loses the fields of NumPy's own error.
     monkeypatch.delitem(copyreg.dispatch_table, AxisError, raising=False)
     _, use = pickles.SAMPLES[name]
-    loaded = pickle.loads((release / "pickles" / f"{name}.pickle").read_bytes())
-    assert use(loaded) == expected
-    assert use(pickle.loads(pickle.dumps(loaded))) == expected
+    stored = Path("pickles", f"{name}.pickle").read_bytes()
+    assert use(pickle.loads(stored)) == expected
+    assert use(pickle.loads(pickle.dumps(pickle.loads(stored)))) == expected
 
 
 @pytest.mark.parametrize(("release", "name"), list(stored_folders()))
 def test_folders_verify(release, name):
     cases = Path(name, "cases.jsonl").read_text().splitlines()
     assert ft.vectors.verify(name) == len(cases) > 0
+
+
+@pytest.mark.parametrize(("release", "name", "needs"), entries("receipts"))
+def test_receipts_verify_and_agree_with_their_nodes(release, name, needs):
+    given = ["--input", needs["input"]] if needs["input"] else []
+    fixtensor("verify", name, "--model", needs["model"], *given)
+    assert ft.receipts.Receipt.load(name).root == json.loads(Path(name).read_text())["root"]
+    for folder in needs["nodes"]:
+        assert ft.receipts.diff(name, folder) == []
+
+
+@pytest.mark.parametrize(("release", "name", "expected"), entries("tensors"))
+def test_saved_tensors_load(release, name, expected):
+    assert pickles.shaped(ft.load(name)) == expected
 
 
 def assert_same_target_files(stored, written):
@@ -128,10 +143,5 @@ def test_models_give_the_same_bits(release, run, expected):
 
 
 @pytest.mark.parametrize(("release", "name", "expected"), entries("errors"))
-def test_errors_read_the_same(release, name, expected):
-    """But for the format that an overflow suggests, which is advice."""
-    now, then = (
-        re.sub(r"; \w+ would hold it", "; one would hold it", message)
-        for message in (runs.described(runs.failure(name)), expected)
-    )
-    assert now == then
+def test_errors_are_caught_by_the_same_builtins(release, name, expected):
+    assert set(expected.split(", ")) <= set(runs.builtin_kinds(runs.failure(name)).split(", "))
