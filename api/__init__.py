@@ -3,7 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fixtensor import numpy_table, old_paths
+from fixtensor import migrations  # noqa: F401 (it must see the other modules being imported)
+
+# isort: split
+from fixtensor import numpy_table
 from fixtensor.fixedpoint.arithmetic import Arithmetic, arithmetic
 from fixtensor.fixedpoint.complex_scalar import Complex64
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning
@@ -59,11 +62,10 @@ __all__ = [
     "zeros",
 ]
 
-old_paths.keep_importable()
 numpy_table.register()
 
 # Loaded on first use, so that `import fixtensor` loads neither onnx nor any extra.
-_LAZY_MODULES = {"backend", "ops", "receipts", "testing", "vectors"}
+_LAZY_MODULES = {"backend", "errors", "ops", "receipts", "results", "testing", "vectors"}
 _LAZY_NAMES = {
     "Session": "fixtensor.runtime.sessions",
     "generate": "fixtensor.runtime.generation",

@@ -6,10 +6,12 @@ from typing import Any, Literal, get_args
 
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers.rounding import Rounding
+from fixtensor.fixedpoint.public import public
 
 BiasPlace = Literal["before", "wide", "after"]
 
 
+@public("fixtensor")
 @dataclass(frozen=True, kw_only=True)
 class Arithmetic:
     """A frozen set of choices that decide a result's bits. The defaults are the preset `nearest`.
@@ -126,6 +128,7 @@ def resolve_arithmetic(base: str | Arithmetic | None) -> Arithmetic:
     return PRESETS[base]
 
 
+@public("fixtensor")
 class arithmetic:  # not a generator: sessions enter one on every run
     """A context in which to compute in a preset, or in the current arithmetic, with amendments.
 

@@ -12,12 +12,14 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.number_methods import NumberMethods
 from fixtensor.fixedpoint.operations import complex_elementwise
 from fixtensor.fixedpoint.operations.complex_elementwise import Parts
+from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.recipes.complex_functions import from_polar
 from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed, FP64x64
 
 
+@public("fixtensor")
 class Complex64(NumberMethods):
     """Orion's complex number: two FP64x64.
 

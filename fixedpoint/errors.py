@@ -6,7 +6,10 @@ Those that are also an `ArithmeticError` come from the numbers; the rest come fr
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from fixtensor.fixedpoint.public import public
 
+
+@public("fixtensor")
 class FixtensorError(Exception):
     """The base of all fixtensor errors. Each also derives from the builtin error that fits.
 
@@ -37,50 +40,58 @@ class FixtensorError(Exception):
         self.args = (f"{place}: {self}",)
 
 
+@public("fixtensor.errors")
 class RangeError(FixtensorError, OverflowError):
     """A result does not fit its type."""
 
 
+@public("fixtensor.errors")
 class DomainError(FixtensorError, ValueError, ArithmeticError):
     """An operation has no result for this value."""
 
 
+@public("fixtensor.errors")
 class DivisionByZeroError(FixtensorError, ZeroDivisionError):
     """A divisor is zero."""
 
 
+@public("fixtensor.errors")
 class InvalidValueError(FixtensorError, ValueError):
     """An argument, shape, model or file is malformed."""
 
 
+@public("fixtensor.errors")
 class InvalidTypeError(FixtensorError, TypeError):
     """A value has the wrong type, or two element types were mixed."""
 
 
+@public("fixtensor.errors")
 class InvalidIndexError(FixtensorError, IndexError):
     """An index is out of bounds."""
 
 
+@public("fixtensor.errors")
 class InvalidAxisError(InvalidIndexError, InvalidValueError):
     """An axis is out of bounds. Like NumPy's AxisError, both an IndexError and a ValueError."""
 
 
-_AxisError = InvalidAxisError  # its name in pickles of 0.1.0
-
-
+@public("fixtensor.errors")
 class UnsupportedError(FixtensorError, NotImplementedError):
     """A valid request that fixtensor does not cover."""
 
 
 # With MemoryError second, Python refuses `LimitError.__new__`, by which dask unpickles errors.
+@public("fixtensor.errors")
 class LimitError(MemoryError, FixtensorError):
     """A request exceeds a limit on size or work."""
 
 
+@public("fixtensor.errors")
 class FileError(FixtensorError, OSError):
     """A file cannot be read or written."""
 
 
+@public("fixtensor")
 class FixtensorWarning(UserWarning):
     """The result is well defined, but may not be what was meant.
 

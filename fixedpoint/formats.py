@@ -6,10 +6,12 @@ from fractions import Fraction
 from functools import cached_property
 
 from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.public import public
 
 WIDEST = 128
 
 
+@public("fixtensor.results")
 @dataclass(frozen=True)
 class Format:
     """A magnitude of `magnitude_bits` bits, the lowest `frac_bits` of which are the fraction."""

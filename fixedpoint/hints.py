@@ -11,12 +11,14 @@ import numpy as np
 
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 from fixtensor.fixedpoint.views import Broadcast
 
 HintKind = Literal["division", "sign", "lookup", "bias", "line", "extreme", "root"]
 
 
+@public("fixtensor.results")
 @dataclass(frozen=True, eq=False)
 class Hint:
     """Named arrays of Python ints, all of one shape.
@@ -32,6 +34,18 @@ class Hint:
 
     kind: HintKind
     values: Mapping[str, Array]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = _held_parts(self).items()
+        arrays = {name: x.packed() if isinstance(x, Integers) else x for name, x in parts}
+        return Hint._unpickled, (self.kind, arrays)
+
+    @classmethod
+    def _unpickled(cls, kind: HintKind, arrays: Mapping[str, Any]) -> "Hint":
+        """Stored pickles call this by name."""
+        packed = (name for name, x in arrays.items() if np.asarray(x).dtype.kind in "iV")
+        measured = {name: Integers.measured(np.asarray(arrays[name])) for name in packed}
+        return cls(kind, _Parts({**arrays, **measured}))
 
 
 class _Parts(UserDict[str, Any]):

@@ -7,8 +7,10 @@ from contextvars import ContextVar
 from dataclasses import asdict, dataclass, replace
 
 from fixtensor.fixedpoint.errors import InvalidValueError, LimitError
+from fixtensor.fixedpoint.public import public
 
 
+@public("fixtensor.results")
 @dataclass(frozen=True, kw_only=True)
 class Limits:
     elements: int = 2**30

@@ -26,6 +26,7 @@ from fixtensor.fixedpoint.mantissas.conversion import (
 from fixtensor.fixedpoint.mantissas.fitting import rounded, unchanged
 from fixtensor.fixedpoint.number_methods import NumberMethods
 from fixtensor.fixedpoint.operations import elementwise
+from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
 
@@ -68,6 +69,7 @@ def _comparison(relation: str) -> Callable[[Fixed, Any], bool]:
     return compare
 
 
+@public("fixtensor")
 class Fixed(NumberMethods, metaclass=_FixedType):
     """The base of all formats. A format is a class, whose instances behave like Python's numbers.
 
@@ -294,6 +296,7 @@ class Fixed(NumberMethods, metaclass=_FixedType):
         return type(self).from_raw, (self._raw,)
 
 
+@public("fixtensor")
 class FP8x23(Fixed, fmt=BUILT_IN["FP8x23"]):
     """23 fraction bits in 32: values below 512.
 
@@ -308,6 +311,7 @@ class FP8x23(Fixed, fmt=BUILT_IN["FP8x23"]):
     __slots__ = ()
 
 
+@public("fixtensor")
 class FP16x16(Fixed, fmt=BUILT_IN["FP16x16"]):
     """16 fraction bits in 32: values below 65536.
 
@@ -322,6 +326,7 @@ class FP16x16(Fixed, fmt=BUILT_IN["FP16x16"]):
     __slots__ = ()
 
 
+@public("fixtensor")
 class FP32x32(Fixed, fmt=BUILT_IN["FP32x32"]):
     """32 fraction bits in 64: values below 2^32.
 
@@ -336,6 +341,7 @@ class FP32x32(Fixed, fmt=BUILT_IN["FP32x32"]):
     __slots__ = ()
 
 
+@public("fixtensor")
 class FP8x23W(Fixed, fmt=BUILT_IN["FP8x23W"]):
     """23 fraction bits in 64: values below 2^41.
 
@@ -350,6 +356,7 @@ class FP8x23W(Fixed, fmt=BUILT_IN["FP8x23W"]):
     __slots__ = ()
 
 
+@public("fixtensor")
 class FP16x16W(Fixed, fmt=BUILT_IN["FP16x16W"]):
     """16 fraction bits in 64: values below 2^48.
 
@@ -364,6 +371,7 @@ class FP16x16W(Fixed, fmt=BUILT_IN["FP16x16W"]):
     __slots__ = ()
 
 
+@public("fixtensor")
 class FP64x64(Fixed, fmt=BUILT_IN["FP64x64"]):
     """64 fraction bits in 128: values below 2^64.
 
@@ -378,6 +386,7 @@ class FP64x64(Fixed, fmt=BUILT_IN["FP64x64"]):
     __slots__ = ()
 
 
+@public("fixtensor")
 def fixed_format(frac_bits: int, magnitude_bits: int) -> type[Fixed]:
     """The class of a custom format. Its name is such as `f12w30`.
 

@@ -11,11 +11,13 @@ from typing import Any, TypeAlias, TypeGuard
 
 from fixtensor.fixedpoint.errors import InvalidValueError, LimitError, located
 from fixtensor.fixedpoint.limits import current_limits
+from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.shapes import Array
 
 DeclaredShape: TypeAlias = Sequence[int | str | None] | None
 
 
+@public("fixtensor.results")
 @dataclass(frozen=True)
 class ValueInfo:
     """An input or output of a model, with the fields that ONNX Runtime gives it."""

@@ -10,6 +10,7 @@ from fixtensor.fixedpoint.arithmetic import Arithmetic, resolve_arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.formats import format_named
+from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
 from fixtensor.runtime.analysis.compatibility import warn_of_unpromised
 from fixtensor.runtime.batching.executors import run_batches
@@ -26,6 +27,7 @@ from fixtensor.runtime.shortcut import RUNS_BEFORE, Shortcut, shortcut_for
 from fixtensor.runtime.trace import Trace, traced_run
 
 
+@public("fixtensor")
 class Session:
     """Runs an ONNX model in one format and arithmetic. Threads may share a session, and it pickles.
 

@@ -7,12 +7,14 @@ from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.compiler.storage import magnitude_bits
 from fixtensor.fixedpoint.hints import Hint, raw_part
+from fixtensor.fixedpoint.public import public
 from fixtensor.runtime.hinting import hinted_run
 from fixtensor.runtime.planning.index_arithmetic import is_index_float
 from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import Observer, Partial, PlannedNode, Value
 
 
+@public("fixtensor.results")
 @dataclass(frozen=True, eq=False)
 class NodeTrace:
     """One node's values, by their names in the model, and its hints in the order they arose."""
@@ -26,9 +28,6 @@ class NodeTrace:
     inner_hints: Mapping[str, Hint] = field(default_factory=dict)
     """The roundings, lookups, maxima and comparisons inside a recipe, by name and in order."""
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update({"inner_hints": {}} | state)  # pickles of 0.1.0 have none
-
     @property
     def accumulator_bits(self) -> int:
         """The bit length of the largest magnitude that is divided or rescaled."""
@@ -36,6 +35,7 @@ class NodeTrace:
         return max(map(magnitude_bits, numerators), default=0)
 
 
+@public("fixtensor.results")
 @dataclass(frozen=True, eq=False)
 class Trace:
     """What `Session.trace` returns: the inputs and outputs by name, and the nodes in order."""

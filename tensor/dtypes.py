@@ -1,6 +1,5 @@
 """From what users call a dtype to its Element. There is one Element for each type."""
 
-import copyreg
 import re
 from functools import cache
 from typing import Any, cast
@@ -74,13 +73,3 @@ def inferred_element(values: Any) -> AnyElement:
 
 
 INT64 = cast(IntegerElement, element_of(np.int64))
-
-
-def _pickled(element: AnyElement) -> tuple[Any, ...]:
-    """Elements are told apart by identity, so a pickle or a copy asks for one by name."""
-    return element_of, (element.name,)
-
-
-_class: type[AnyElement]
-for _class in (BoolElement, ComplexElement, FixedElement, IntegerElement, StringElement):
-    copyreg.pickle(_class, _pickled)

@@ -14,6 +14,7 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, InvalidTypeError, InvalidValueError, adopted
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.number_methods import NumberMethods
+from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed
 from fixtensor.fixedpoint.shapes import Array, Shape
@@ -41,6 +42,7 @@ def _bitwise(name: str) -> Callable[[Tensor[E], Any], Tensor[E]]:
     return lambda self, other: self._binary(name, other, False)
 
 
+@public("fixtensor")
 class Tensor(NumberMethods, AxisMethods, Generic[E]):
     """An immutable array of one element type, with NumPy's broadcasting and indexing.
 
@@ -497,7 +499,12 @@ class Tensor(NumberMethods, AxisMethods, Generic[E]):
     __array_function__ = numpy_protocol.array_function
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return wrap, (self._element, self._data)
+        return Tensor._unpickled, (self._element.name, self._element.packed(self._data))
+
+    @classmethod
+    def _unpickled(cls, dtype: str, packed: Array) -> AnyTensor:
+        """Stored pickles call this by name."""
+        return wrap(element_of(dtype), packed)
 
     def __format__(self, spec: str) -> str:
         if self.shape and spec:
@@ -525,7 +532,7 @@ AnyTensor: TypeAlias = Tensor[Any]
 def wrap(element: Element[D, Any], data: D | Array) -> AnyTensor:
     """A tensor around an element's own data, which nobody may change afterwards.
 
-    Integers and truth values may also come as a raw array, as they do in pickles of release 0.1.
+    It may also be an array for the element to `adopt`.
     """
     tensor: AnyTensor = object.__new__(Tensor)
     tensor._element = element

@@ -6,7 +6,8 @@ LOWEST := build/lowest
 DEPENDENCIES := tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]
 
 test-lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/python -m pytest -q tests/release/test_releases.py tests/runtime/test_weights.py
+	$(LOWEST)/bin/python -m pytest -q tests/release/test_releases.py tests/release/test_pickles.py \
+		tests/runtime/test_weights.py
 
 $(LOWEST)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(LOWEST)

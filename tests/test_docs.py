@@ -17,6 +17,7 @@ from click.testing import CliRunner
 
 import fixtensor as ft
 from fixtensor.cli.main import main
+from fixtensor.fixedpoint.public import DEFINED_IN
 from support import pages
 from support.shared import ROOT
 
@@ -98,7 +99,10 @@ def test_examples_in_docstrings_run(name, tmp_path, monkeypatch):
     for file in ("model.onnx", "samples.npy"):
         shutil.copy(ROOT / "examples" / "digits" / file, tmp_path)
     monkeypatch.chdir(tmp_path)
-    results = doctest.testmod(importlib.import_module(name), optionflags=doctest.ELLIPSIS)
+    module = importlib.import_module(name)
+    for value in (value for value, source in DEFINED_IN.items() if source == name):
+        monkeypatch.setattr(value, "__module__", name)  # or doctest takes it for an import
+    results = doctest.testmod(module, optionflags=doctest.ELLIPSIS)
     assert results.attempted and not results.failed
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError
+from fixtensor.fixedpoint.public import public
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.trace import NodeTrace
 
@@ -12,6 +13,7 @@ Reason = Literal["overflow", "domain", "output", "hint"]
 ERROR_REASONS = ("overflow", "domain")
 
 
+@public("fixtensor.vectors")
 class MismatchError(FixtensorError, AssertionError):
     """Stored values are not those that are computed. It is also an AssertionError.
 
@@ -25,6 +27,7 @@ class MismatchError(FixtensorError, AssertionError):
     """
 
 
+@public("fixtensor.vectors")
 @dataclass(frozen=True, eq=False)
 class Case:
     """A model's inputs, and what a circuit must make of them.

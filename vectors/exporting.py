@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from dataclasses import replace
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidTypeError, InvalidValueError, located
+from fixtensor.fixedpoint.public import public
 from fixtensor.runtime.batching.executors import answered, in_batch
 from fixtensor.runtime.batching.splitting import Batches, Feed, converted
 from fixtensor.runtime.sessions import Session
@@ -24,6 +25,7 @@ from fixtensor.vectors.runs import lazy_trace, named_outputs
 Cases = Feed | Batches | Iterable[Feed | Case]
 
 
+@public("fixtensor.results")
 class NodeCases(list[Feed]):
     """The inputs of a node that was cut out of a model, with its hashes for the manifest."""
 

@@ -6,6 +6,13 @@ import re
 
 from sphinx.util import logging
 
+import fixtensor.results  # noqa: F401 (it loads the classes that have such docstrings)
+from fixtensor.fixedpoint.public import DEFINED_IN
+
+# Sphinx looks for the docstrings of a class's attributes in the source of its `__module__`.
+for value, source in DEFINED_IN.items():
+    value.__module__ = source
+
 project = "fixtensor"
 release = importlib.metadata.version(project)
 extensions = ["sphinx.ext.autodoc", "sphinx.ext.napoleon"]
@@ -32,7 +39,8 @@ def gaps(kind, name, value, text):
 
 def is_exported(name):
     module, _, member = name.rpartition(".")
-    return module.count(".") < 2 and member in importlib.import_module(module).__all__
+    is_offered = module.count(".") < 2 and module != "fixtensor.results"
+    return is_offered and member in importlib.import_module(module).__all__
 
 
 def check(app, kind, name, value, options, lines):

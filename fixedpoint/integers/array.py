@@ -154,6 +154,10 @@ class Integers:
             return self.array.astype(storage, copy=False)
         return self.array if self.array.dtype == storage else stored(self, storage).array
 
+    def packed(self) -> Array:
+        """The array that a pickle stores, and `measured` reads: int32, int64 or 64-bit limbs."""
+        return self.whole().stored_as(storage_for(self.bits))
+
     def moved(self, view: View) -> Integers:
         return Integers(view(self.array), self.bits)
 

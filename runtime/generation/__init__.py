@@ -1,15 +1,20 @@
 """Text generation: `decoder` feeds a language model, and `sampling` chooses each token."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from fractions import Fraction
+from functools import partial
+from typing import Any
 
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, located
+from fixtensor.fixedpoint.public import public
 from fixtensor.runtime.generation.decoder import Decoder
 from fixtensor.runtime.generation.sampling import Sampling, whole_number
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.sessions import Session
 
 
+@public("fixtensor.results")
 class Generation(Iterator[int]):
     """What `generate` returns. Each token is computed when it is asked for.
 
@@ -43,7 +48,13 @@ class Generation(Iterator[int]):
         self._cache, self.tokens = cache, (*self.tokens, token)
         return token
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        limit, ends = self._max_tokens, self._end_tokens
+        begin = partial(generate, max_tokens=limit, end_tokens=ends, **asdict(self.sampling))
+        return begin, (self.session, self.prompt), {"tokens": self.tokens, "_cache": self._cache}
 
+
+@public("fixtensor")
 def generate(
     session: Session,
     prompt: Iterable[int],

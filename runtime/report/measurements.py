@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.public import public
 from fixtensor.runtime.rewrites.fusion import Fused
 
 
+@public("fixtensor.results")
 @dataclass(frozen=True)
 class NodeReport:
     """One output of a node, or an input of the model. A figure that does not apply is None."""
@@ -30,6 +32,7 @@ class NodeReport:
     """The first error that the node raised."""
 
 
+@public("fixtensor.results")
 @dataclass(frozen=True)
 class WeightReport:
     """How many elements of a constant did not survive the conversion."""
@@ -41,6 +44,7 @@ class WeightReport:
     overflowing: int
 
 
+@public("fixtensor.results")
 @dataclass(frozen=True)
 class OutputReport:
     """How close one of the model's outputs is to the float model's."""
@@ -53,6 +57,7 @@ class OutputReport:
     """Rows by their top-1 along the last axis; labels and the like one by one."""
 
 
+@public("fixtensor.results")
 @dataclass(frozen=True)
 class FormatReport:
     """How the model fares in one format."""
@@ -111,6 +116,7 @@ class FormatReport:
         )
 
 
+@public("fixtensor.results")
 @dataclass(frozen=True)
 class ErrorSources:
     """How far the outputs move, at most, as each kind of value is rounded to a format in turn."""

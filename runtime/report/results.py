@@ -5,18 +5,11 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from fixtensor.runtime.report.measurements import (
-    FormatReport,
-    Measurements,
-    NodeReport,
-    OutputReport,
-    WeightReport,
-)
-
-# Released pickles look for all of these here.
-__all__ = ["FormatReport", "NodeReport", "OutputReport", "Report", "WeightReport"]
+from fixtensor.fixedpoint.public import public
+from fixtensor.runtime.report.measurements import FormatReport, Measurements
 
 
+@public("fixtensor.results")
 @dataclass(frozen=True, repr=False)
 class Report(Measurements):
     """What `inspect` returns."""

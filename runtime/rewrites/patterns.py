@@ -199,6 +199,3 @@ PATTERNS = {
     "swish": Rule(_SWISH, _as_swish),
 }
 LAST_OPERATORS = {name for rule in PATTERNS.values() for name in last_operators(rule.pattern)}
-
-# What `fuse` means where it is stored with no list of patterns: all that version 0.1.0 had.
-FIRST_PATTERNS = "layer_norm", "gelu", "gelu_tanh", "rescale"

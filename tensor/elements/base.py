@@ -57,6 +57,10 @@ class Element(ABC, Generic[D, Operand]):
     def raw(self, data: D) -> Array:
         """The integers or strings that the data holds; not always a copy."""
 
+    def packed(self, data: D) -> Array:
+        """The array that a pickle stores, and `adopt` reads."""
+        return self.raw(data)
+
     def numpy(self, data: D) -> Array:
         return self.raw(data).copy()
 

@@ -34,6 +34,12 @@ class FixedElement(RealElement[Operand]):
     def from_raw(self, values: Any) -> Integers:
         return conversion.checked_raw(values, self.format)
 
+    def adopt(self, array: Array) -> Integers:
+        return Integers.of(array) if array.dtype == object else Integers.measured(array)
+
+    def packed(self, data: Integers) -> Array:
+        return data.packed()
+
     def raw(self, data: Integers) -> Array:
         if self.format.magnitude_bits >= 64:
             return data.objects()

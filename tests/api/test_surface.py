@@ -16,7 +16,13 @@ SURFACE = {
         FixtensorError FixtensorWarning Session Tensor arange arithmetic concatenate eye
         fixed_format full generate inspect limits load ones ops save stack zeros""",
     "fixtensor.backend": "is_compatible prepare run_model run_node supports_device",
+    "fixtensor.errors": """DivisionByZeroError DomainError FileError InvalidAxisError
+        InvalidIndexError InvalidTypeError InvalidValueError LimitError RangeError
+        UnsupportedError""",
     "fixtensor.receipts": "Receipt cut_node diff of_generation run verify",
+    "fixtensor.results": """Comparison Difference ErrorSources Format FormatReport Generation Hint
+        Limits Manifest NodeCases NodeHashes NodeReport NodeTrace NodeWidth OutputReport Range
+        Report Risk StoredField Suite Trace ValueInfo WeightReport""",
     "fixtensor.testing": """assert_close assert_identical formats mantissas roundings scalars
         tensors""",
     "fixtensor.vectors": """Bounds Case Circuit Field MismatchError VectorFolder diff_witness

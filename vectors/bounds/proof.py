@@ -14,6 +14,7 @@ from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.fixedpoint.formats import WIDEST
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.steps import Operand, Step, needed_steps
+from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.ranges.analysis import Danger, analysed
 from fixtensor.fixedpoint.scalar import Fixed, fixed_format, format_of
 from fixtensor.fixedpoint.shapes import Shape
@@ -33,6 +34,7 @@ DANGERS: dict[Danger, str] = {
 }
 
 
+@public("fixtensor.results")
 class Range(NamedTuple):
     """Every element lies in [low, high], and stands for itself divided by `scale`."""
 
@@ -53,6 +55,7 @@ class Range(NamedTuple):
         return f"[{', '.join(self.decimals())}]"
 
 
+@public("fixtensor.results")
 class Risk(NamedTuple):
     """A place where the proof does not show that all goes well."""
 
@@ -64,6 +67,7 @@ class Risk(NamedTuple):
         return f"{self.place}: {self.reason}"
 
 
+@public("fixtensor.vectors")
 @dataclass(frozen=True, eq=False, repr=False)
 class Bounds:
     """What `prove_bounds` has found.

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from mpmath.libmp import isprime
 
 from fixtensor.fixedpoint.errors import InvalidValueError, RangeError
+from fixtensor.fixedpoint.public import public
 
 _WIDEST = 4096
 
 
+@public("fixtensor.vectors")
 @dataclass(frozen=True)
 class Field:
     """The integers modulo an odd prime. The upper half of the residues stand for negatives.

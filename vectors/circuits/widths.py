@@ -7,6 +7,7 @@ from typing import Any
 
 from fixtensor.fixedpoint.errors import RangeError, located
 from fixtensor.fixedpoint.hints import raw_part
+from fixtensor.fixedpoint.public import public
 from fixtensor.runtime.sessions import Session
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.vectors.circuits.fields import Field
@@ -14,6 +15,7 @@ from fixtensor.vectors.circuits.signals import integers_of, is_real_tensor, larg
 from fixtensor.vectors.runs import lazy_trace
 
 
+@public("fixtensor.results")
 @dataclass(frozen=True)
 class NodeWidth:
     """The largest magnitudes that one node met. Bit counts leave out the sign."""

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError, at_index
+from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.trace import Trace
@@ -38,6 +39,7 @@ from fixtensor.vectors.folder.encoding import member
 from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
 
 
+@public("fixtensor.results")
 @dataclass(frozen=True)
 class Difference:
     """The first element that differs, in the order in which the model computes."""
@@ -57,6 +59,7 @@ class Difference:
     """False if the search for those ran out of the work that it is allowed."""
 
 
+@public("fixtensor.results")
 @dataclass(frozen=True)
 class Comparison:
     """What `diff_witness` returns. Its `str` is the finding in words."""

@@ -8,11 +8,15 @@ from typing import NamedTuple, Protocol
 from fixtensor.fixedpoint.arithmetic import CHOICES, Arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.formats import Format
-from fixtensor.runtime.rewrites.patterns import FIRST_PATTERNS, PATTERNS
+from fixtensor.fixedpoint.public import public
+from fixtensor.runtime.rewrites.patterns import PATTERNS
 from fixtensor.vectors.folder.encoding import integer, member, optional, sha256_member
 from fixtensor.vectors.folder.json_lines import Json
 
 FORMAT, VERSION = "fixtensor-vectors", 1
+
+# What `fuse` means where it is stored with no list of patterns: all that the first release had.
+FIRST_PATTERNS = "layer_norm", "gelu", "gelu_tanh", "rescale"
 
 MANIFEST = "manifest.json"
 MODEL = "model.onnx"
@@ -29,11 +33,13 @@ class PrimeField(Protocol):
     def prime(self) -> int: ...
 
 
+@public("fixtensor.results")
 class StoredField(NamedTuple):
     name: str
     prime: int
 
 
+@public("fixtensor.results")
 class NodeHashes(NamedTuple):
     """A node's entry in a receipt."""
 
@@ -52,6 +58,7 @@ class NodeHashes(NamedTuple):
         return cls(name, op_type, given, result)
 
 
+@public("fixtensor.results")
 @dataclass(frozen=True)
 class Manifest:
     dtype: Format

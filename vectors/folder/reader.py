@@ -17,6 +17,7 @@ from fixtensor.fixedpoint.errors import (
     located,
     unforeseen,
 )
+from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.planning.planned_node import Value
@@ -53,6 +54,7 @@ def _damaged(error: Exception) -> InvalidValueError:
     return InvalidValueError(f"it is damaged ({error}); export the folder again")
 
 
+@public("fixtensor.vectors")
 class VectorFolder:
     """A stored folder. Opening it reads only the manifest, and iterating over it gives each `Case`.
 

@@ -45,7 +45,7 @@ def verify(
         >>> receipts.verify(receipt, "model.onnx", {"image": images[::-1]})
         Traceback (most recent call last):
         ...
-        fixtensor.vectors.case.MismatchError: the input 'image' differs from the receipt's
+        fixtensor.vectors.MismatchError: the input 'image' differs from the receipt's
     """
     stored = receipt if isinstance(receipt, Receipt) else Receipt.load(receipt)
     with portable_build(not fast):

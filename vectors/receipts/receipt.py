@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
+from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.runtime.files import file_errors, staged
 from fixtensor.runtime.generation import token_ids
@@ -48,6 +49,7 @@ class Generated(NamedTuple):
         return cls(prompt, tokens, sampling)
 
 
+@public("fixtensor.receipts")
 class Receipt:
     """The hashes of a run: of its model, inputs and outputs, and of each node.
 
@@ -103,7 +105,7 @@ class Receipt:
             >>> Receipt.load("missing.json")
             Traceback (most recent call last):
             ...
-            fixtensor.fixedpoint.errors.FileError: cannot read missing.json: No such file...
+            fixtensor.errors.FileError: cannot read missing.json: No such file...
         """
         document = read_json(Path(path))
         with located(str(path)):

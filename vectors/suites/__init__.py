@@ -18,6 +18,7 @@ from fixtensor.fixedpoint.errors import (
 )
 from fixtensor.fixedpoint.formats import format_named
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
 from fixtensor.runtime.sessions import Session, model_of
@@ -38,6 +39,7 @@ from fixtensor.vectors.suites.layouts import (
 from fixtensor.vectors.suites.probes import Probe, Prober
 
 
+@public("fixtensor.results")
 class Suite(NamedTuple):
     """A one-node model and its cases: the first two arguments of `export`."""
 

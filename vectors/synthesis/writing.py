@@ -23,6 +23,7 @@ from fixtensor.fixedpoint.errors import (
 from fixtensor.fixedpoint.limits import current_limits
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.steps import Program, Step, Variable, needed_steps
+from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.ranges.analysis import Finding, analysed
 from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.runtime.files import file_errors, staged
@@ -42,6 +43,7 @@ from fixtensor.vectors.synthesis.statements import Netlist
 from fixtensor.vectors.synthesis.tables import TERMS_A_CONSTRAINT, Table, TableTooLargeError
 
 
+@public("fixtensor.vectors")
 @dataclass(frozen=True)
 class Circuit:
     """What `write_circuit` has written.

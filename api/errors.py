@@ -1,0 +1,27 @@
+"""The kinds of `FixtensorError`. Each also derives from the builtin error that fits."""
+
+from fixtensor.fixedpoint.errors import (
+    DivisionByZeroError,
+    DomainError,
+    FileError,
+    InvalidAxisError,
+    InvalidIndexError,
+    InvalidTypeError,
+    InvalidValueError,
+    LimitError,
+    RangeError,
+    UnsupportedError,
+)
+
+__all__ = [
+    "DivisionByZeroError",
+    "DomainError",
+    "FileError",
+    "InvalidAxisError",
+    "InvalidIndexError",
+    "InvalidTypeError",
+    "InvalidValueError",
+    "LimitError",
+    "RangeError",
+    "UnsupportedError",
+]
