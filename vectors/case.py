@@ -1,5 +1,6 @@
 """One test case."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -64,6 +65,24 @@ class Case:
         texts = (self.id, self.comment, *self.flags)
         if isinstance(self.flags, str) or not all(isinstance(text, str) for text in texts):
             raise InvalidValueError("a case's id and comment are strings, and its flags a list")
+
+
+class CaseIds:
+    """The ids of a folder's cases. Those that are their position take no memory."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._names: set[str] = set()
+        self._vacant_numbers: set[str] = set()
+
+    def add(self, name: str) -> None:
+        is_earlier_number = re.fullmatch("0|[1-9][0-9]{0,18}", name) and int(name) < self.count
+        if name in self._names or (is_earlier_number and name not in self._vacant_numbers):
+            raise InvalidValueError(f"two cases have the id {name!r}; give each its own")
+        if name != str(self.count):
+            self._names.add(name)
+            self._vacant_numbers.add(str(self.count))
+        self.count += 1
 
 
 def reason_for(error: ArithmeticError) -> Reason:

@@ -5,19 +5,22 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 
+import numpy as np
+
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidTypeError, InvalidValueError, located
 from fixtensor.fixedpoint.public import public
+from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.runtime.batching.executors import answered, in_batch
 from fixtensor.runtime.batching.splitting import Batches, Feed, converted
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.bounds.boxes import Ranges
 from fixtensor.vectors.bounds.widths import ProvedWidths
 from fixtensor.vectors.case import Case
-from fixtensor.vectors.checking.verification import check_case
+from fixtensor.vectors.checking.cases import check_case
 from fixtensor.vectors.circuits.fields import Field, prime_field
 from fixtensor.vectors.circuits.signals import Selection
 from fixtensor.vectors.circuits.target_files import WIDTHS, FieldExport, TargetExport
-from fixtensor.vectors.folder.manifest import NodeHashes
+from fixtensor.vectors.folder.manifest import NodeHashes, StoredRanges
 from fixtensor.vectors.folder.writer import FolderWriter, writing
 from fixtensor.vectors.runs import lazy_trace, named_outputs
 
@@ -85,6 +88,7 @@ def export(
     extra: FieldExport | None
     if target != "json":
         extra = TargetExport(session, target, chosen, signals, expect, signed)
+        extra.warn_of_other_arithmetic()
     elif signals is not None or expect is not None or signed:
         raise InvalidValueError("signals belong to a circuit; choose its tool as the target")
     else:
@@ -119,7 +123,22 @@ def export(
                 pass
         if widths := proved or (extra.widths if extra else None):
             writer.write(WIDTHS, widths.to_json())
+        if ranges is not None and writer.count:
+            writer.ranges = _stored_ranges(session, ranges)
     return writer.count
+
+
+def _stored_ranges(session: Session, ranges: Ranges) -> StoredRanges:
+    """Ranges that a proof has taken, with their ends as exact fractions."""
+    spell = np.vectorize(lambda end: str(exact_number(end)), otypes=[object])
+    stored = {}
+    for info in session.get_inputs():
+        low, high = ranges[info.name] if isinstance(ranges, Mapping) else ranges
+        stored[info.name] = (
+            spell(np.array(low, object)).tolist(),
+            spell(np.array(high, object)).tolist(),
+        )
+    return stored
 
 
 def count_cases(batches: Batches) -> int:

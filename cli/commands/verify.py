@@ -59,8 +59,8 @@ def _verify_receipt(
     receipt = Receipt.load(path)
     with portable_build(not fast):
         session = checking.session_for(receipt, model)
-    feed = read_inputs(files, session, style) if files else None
-    checking.verify(receipt, session, feed, fast=fast)
+        feed = read_inputs(files, session, style) if files else None
+        checking.recompute(receipt, session, feed)
     done = counted(len(receipt.nodes), "node")
     if receipt.generated:
         done = f"{counted(len(receipt.generated.tokens), 'token')} and {done}"

@@ -1,4 +1,4 @@
-"""An older folder verifies if its outputs were right, and otherwise points to the upgrade note."""
+"""An older folder verifies if all that it holds is right, and otherwise points to the changelog."""
 
 import json
 import tarfile
@@ -28,9 +28,17 @@ def forge(folder, node):
     (folder / "SHA256SUMS").unlink()
 
 
-@pytest.mark.parametrize("name", RIGHT)
-def test_right_outputs_verify_whatever_is_held_differently(name):
-    assert ft.vectors.verify(name) == 1
+def test_a_folder_that_no_correction_has_changed_verifies():
+    assert ft.vectors.verify("right_tree") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "place"), [("right_mask", "parameter 'causal'"), ("right_size", "node 'Mul_3'")]
+)
+def test_right_outputs_excuse_no_other_value(name, place):
+    assert len(list(ft.vectors.VectorFolder(name))) == 1
+    with pytest.raises(ft.vectors.MismatchError, match=f"{place}.*{GUIDE}"):
+        ft.vectors.verify(name)
 
 
 @pytest.mark.parametrize("name", WRONG)
@@ -38,12 +46,6 @@ def test_a_corrected_output_points_to_the_note(name):
     with pytest.raises(ft.vectors.MismatchError, match=GUIDE):
         ft.vectors.verify(name)
     assert (ROOT / GUIDE).exists()
-
-
-def test_a_node_whose_inputs_are_as_they_were_is_still_checked(tmp_path):
-    forge(tmp_path / "right_mask", node=2)
-    with pytest.raises(ft.vectors.MismatchError, match="node 'Add_2', output 'y'"):
-        ft.vectors.verify("right_mask")
 
 
 def test_a_new_folder_is_held_to_every_value(tmp_path):

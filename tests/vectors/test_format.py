@@ -19,7 +19,6 @@ from fixtensor.vectors.case import Case, MismatchError
 from fixtensor.vectors.checking.verification import verify
 from fixtensor.vectors.exporting import export
 from fixtensor.vectors.folder import writer
-from fixtensor.vectors.folder.manifest import StoredField
 from fixtensor.vectors.folder.reader import VectorFolder
 from support.small_models import BIAS, WEIGHTS, classifier, declared, dense, echo, one_node, samples
 
@@ -244,17 +243,20 @@ def test_ids_may_be_numbers_out_of_order(tmp_path):
     assert [case.id for case in stored] == ["1", "0", "2"]
 
 
-def test_further_files_and_a_field_are_part_of_the_folder(tmp_path):
-    with writer.writing(ft.Session(dense()), tmp_path / "v", field=StoredField("p", 101)) as folder:
+def test_further_files_stay_within_the_folder(tmp_path):
+    with writer.writing(ft.Session(dense()), tmp_path / "v") as folder:
         folder.write("tool/0/input.json", "[1]\n")
         for name in ("../out", "/out", "a\\b", "", "cases.jsonl", "./manifest.json", "a\nb"):
             with pytest.raises(ft.FixtensorError):
                 folder.write(name, "")
-    check_schema(tmp_path / "v")
-    assert (verify(tmp_path / "v"), VectorFolder(tmp_path / "v").manifest.field) == (0, ("p", 101))
-    (tmp_path / "v/tool/0/input.json").write_text("[2]\n")
-    with pytest.raises(MismatchError, match=r"input\.json has changed"):
-        verify(tmp_path / "v")
+    assert "  tool/0/input.json\n" in (tmp_path / "v" / "SHA256SUMS").read_text()
+
+
+def test_a_field_and_ranges_are_part_of_the_folder(tmp_path):
+    session = ft.Session(dense())
+    round_trip(session, {"x": samples(2)}, tmp_path / "v", field=2**61 - 1, ranges=(-9, 9))
+    stored = VectorFolder(tmp_path / "v").manifest
+    assert (stored.field, stored.ranges) == ((str(2**61 - 1), 2**61 - 1), {"x": ("-9", "9")})
 
 
 def test_a_checkout_with_windows_line_ends_verifies(tmp_path):

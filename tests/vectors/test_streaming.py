@@ -17,7 +17,7 @@ import fixtensor as ft
 from fixtensor.fixedpoint.compiler.settings import forced_engine
 from fixtensor.vectors import Case, MismatchError, VectorFolder, export, node_widths, verify
 from fixtensor.vectors.folder import json_lines
-from fixtensor.vectors.folder.json_lines import read_lines, spelled_out, write_line
+from fixtensor.vectors.folder.json_lines import parse_json, read_lines, spelled_out, write_line
 from support.damage import mutated_bytes
 from support.models import make_model
 from support.small_models import dense, samples
@@ -55,6 +55,7 @@ def test_memory_does_not_grow_with_depth(tmp_path, compiled):
         actions = [
             lambda: node_widths(session, FEED),
             lambda: export(session, [FEED], folder, **circuit),
+            lambda: verify(folder, fast=True),
             lambda: export(session, [FEED], folder, trace=True, force=True),
             lambda: verify(folder, fast=True),
         ]
@@ -172,4 +173,4 @@ def test_a_line_parses_or_fails_as_it_does_in_json(text, piece):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_lines, "_PIECE_BYTES", piece)
         found = [outcome(line.parsed) for line in read_lines(io.BytesIO(text))]
-    assert found == [outcome(lambda x=line: json.loads(x)) for line in io.BytesIO(text)]
+    assert found == [outcome(lambda x=line: parse_json(x)) for line in io.BytesIO(text)]

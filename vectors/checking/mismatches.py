@@ -1,8 +1,6 @@
 """Finds the first place at which stored values depart from computed ones, and puts it in words."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +11,7 @@ from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.operands import element
-from fixtensor.vectors.folder.corrections import NOTHING, Corrected
+from fixtensor.vectors.case import MismatchError
 from fixtensor.vectors.folder.encoding import as_tensor
 
 
@@ -27,6 +25,15 @@ class Sides(NamedTuple):
 
 _STORED_AND_COMPUTED = Sides()
 TWO_RECORDS = Sides("{!r} and {!r}", "is only in the first", "is only in the second")
+
+
+class Misnamed(str):
+    """A difference in names alone. It is a mismatch, but it forges no value."""
+
+
+def forbid(differences: Iterable[str]) -> None:
+    for difference in differences:
+        raise MismatchError(difference)
 
 
 def _unequal(
@@ -57,9 +64,10 @@ def in_values(place: str, a: Value, b: Value, sides: Sides = _STORED_AND_COMPUTE
     if _kind(a) != _kind(b):
         yield from _unequal(f"the type of {place}", _kind(a), _kind(b), sides)
     elif isinstance(a, list | tuple):
-        yield from in_named(f"{place}, item", dict(enumerate(a)), dict(enumerate(b)), sides)
+        items = dict(enumerate(a)), dict(enumerate(b))
+        yield from map(str, in_named(f"{place}, item", *items, sides))
     elif isinstance(a, Mapping):
-        yield from in_named(f"{place}, key", a, b, sides)
+        yield from map(str, in_named(f"{place}, key", a, b, sides))
     elif a is not None:
         yield from in_arrays(place, as_tensor(a).raw, as_tensor(b).raw, sides)
 
@@ -74,65 +82,52 @@ def in_named(
         if name in a and name in b:
             yield from in_values(f"{role} {name!r}", a[name], b[name], sides)
         else:
-            yield f"{role} {name!r} {sides.only_first if name in a else sides.only_second}"
+            yield Misnamed(
+                f"{role} {name!r} {sides.only_first if name in a else sides.only_second}"
+            )
 
 
-def in_traces(
-    stored: Iterable[NodeTrace], computed: Sequence[NodeTrace], corrected: Corrected = NOTHING
-) -> tuple[list[str], list[str]]:
-    """The first difference in values and the first in hints, if any, of each stored node.
+def paired_nodes(
+    stored: Iterable[NodeTrace], computed: Sequence[NodeTrace]
+) -> Iterator[tuple[NodeTrace, NodeTrace]]:
+    """Each stored node, with the computed one of its name.
 
     These may be only some of the model's. In running order they take one pass through `computed`.
-    A node may differ if a rule for it has been `corrected`, or if an input differs for that reason.
     """
-    in_values, in_hints, later = list[str](), list[str](), iter(computed)
-    unsettled = set(corrected.reached)
+    later = iter(computed)
     for node in stored:
         other = _named(node.name, later) or _named(node.name, later := iter(computed))
-        is_excused = corrected.sources & node.outputs.keys() or unsettled & node.inputs.keys()
-        if other and unsettled and not any(in_named("output", node.outputs, other.outputs)):
-            unsettled -= node.outputs.keys()
-        if other and is_excused:
-            continue
-        in_values += islice(_in_node(node, other), 1)
-        other = other or replace(node, hints=(), inner_hints={})
-        in_hints += islice(chain(_in_hints(node, other), _in_inner_hints(node, other)), 1)
-    return in_values, in_hints
+        if other is None or other.op_type != node.op_type:
+            raise MismatchError(f"the model has no node {node.name!r} ({node.op_type})")
+        yield node, other
 
 
 def _named(name: str, nodes: Iterator[NodeTrace]) -> NodeTrace | None:
     return next((node for node in nodes if node.name == name), None)
 
 
-def _in_node(stored: NodeTrace, computed: NodeTrace | None) -> Iterator[str]:
-    if computed is None or computed.op_type != stored.op_type:
-        yield f"the model has no node {stored.name!r} ({stored.op_type})"
-        return
-    # An input may be a parameter that a node takes unrounded, and a trace then leaves out.
-    shared = {name: value for name, value in computed.inputs.items() if name in stored.inputs}
-    inputs = {name: stored.inputs[name] for name in shared}
-    yield from in_named(f"node {stored.name!r}, input", inputs, shared)
+def in_node(stored: NodeTrace, computed: NodeTrace) -> Iterator[str]:
+    """A stored node may leave out inputs."""
+    inputs = {name: value for name, value in computed.inputs.items() if name in stored.inputs}
+    yield from in_named(f"node {stored.name!r}, input", stored.inputs, inputs)
     yield from in_named(f"node {stored.name!r}, output", stored.outputs, computed.outputs)
 
 
-def _in_hints(stored: NodeTrace, computed: NodeTrace) -> Iterator[str]:
+def in_hints(stored: NodeTrace, computed: NodeTrace) -> Iterator[str]:
     """Compare each kind of hint that a stored node has, so that new kinds break no old folder."""
     for kind in dict.fromkeys(hint.kind for hint in stored.hints):
         ours = [hint for hint in stored.hints if hint.kind == kind]
         theirs = [hint for hint in computed.hints if hint.kind == kind]
         place = f"node {stored.name!r}, {kind} hint"
-        yield from _unequal(f"{place}s", len(ours), len(theirs))
+        yield from map(Misnamed, _unequal(f"{place}s", len(ours), len(theirs)))
         for position, pair in enumerate(zip(ours, theirs, strict=False)):
             yield from _in_hint(f"{place} {position}", *pair)
-
-
-def _in_inner_hints(stored: NodeTrace, computed: NodeTrace) -> Iterator[str]:
     for name, hint in stored.inner_hints.items():
         place = f"node {stored.name!r}, inner hint {name!r}"
         if (other := computed.inner_hints.get(name)) is None:
-            yield f"{place} is not computed"
+            yield Misnamed(f"{place} is not computed")
         else:
-            yield from _unequal(f"the kind of {place}", hint.kind, other.kind)
+            yield from map(Misnamed, _unequal(f"the kind of {place}", hint.kind, other.kind))
             yield from _in_hint(place, hint, other)
 
 
@@ -142,4 +137,4 @@ def _in_hint(place: str, stored: Hint, computed: Hint) -> Iterator[str]:
             parts = raw_part(stored, name), raw_part(computed, name)
             yield from in_arrays(f"{place}, {name}", *parts)
         else:
-            yield f"{place} has no {name!r}"
+            yield Misnamed(f"{place} has no {name!r}")

@@ -111,7 +111,7 @@ def prime_field(field: Field | str | int) -> Field:
     2013265921
     """
     if isinstance(field, Field):
-        return field
+        return _checked(field)
     if isinstance(field, str):
         name = field.lower().replace("_", "-")
         if known := FIELDS.get(_ALIASES.get(name, name)):
@@ -128,3 +128,17 @@ def prime_field(field: Field | str | int) -> Field:
         raise InvalidValueError(f"{field} is not an odd prime, so it gives no field")
     named = (known for known in FIELDS.values() if known.prime == field)
     return next(named, Field(str(field), field))
+
+
+def _checked(field: Field) -> Field:
+    """A field may have a name of its own, but not another's."""
+    prime_field(field.prime)
+    try:
+        named = prime_field(field.name)
+    except InvalidValueError:
+        if field.name.isdecimal():
+            raise
+        return field
+    if named.prime != field.prime:
+        raise InvalidValueError(f"the prime of {field.name} is {named.prime}, not {field.prime}")
+    return field

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -29,8 +30,17 @@ from fixtensor.vectors.circuits.signals import (
     new_identifier,
     signal_from,
 )
-from fixtensor.vectors.circuits.targets import Assignment, Files, Setting, find_target, json_line
+from fixtensor.vectors.circuits.targets import (
+    Assignment,
+    Files,
+    Setting,
+    Spelling,
+    find_target,
+    json_line,
+)
 from fixtensor.vectors.circuits.widths import Widths
+from fixtensor.vectors.folder.encoding import member
+from fixtensor.vectors.folder.json_lines import read_json
 from fixtensor.vectors.runs import lazy_trace, named_outputs
 
 SIGNALS, WIDTHS = "signals.json", "widths.json"
@@ -79,6 +89,7 @@ class TargetExport(FieldExport):
         signals: Selection | None,
         expect: Selection | None,
         signed: bool,
+        spelling: Spelling | None = None,
     ) -> None:
         self._name, self._target = name, find_target(name)
         usual = prime_field(self._target.field)
@@ -86,20 +97,23 @@ class TargetExport(FieldExport):
             raise InvalidValueError(f"{name} works in {usual.name} alone; leave out the field")
         if signed and not self._target.takes_signed:
             raise InvalidValueError(f"{name} has one way to write a sign; leave out --signed")
-        if (own := self._target.arithmetic) and session.arithmetic.recipes != own:
-            warnings.warn(
-                f"{own} rounds in its own way, and will differ from these vectors; "
-                f"export with --arithmetic {own} to match it",
-                FixtensorWarning,
-                stacklevel=3,
-            )
         super().__init__(session, field or usual)
         keywords = self._target.keywords
         self._inputs = chosen_sources(signals, session.get_inputs(), keywords)
         self._outputs = chosen_sources(expect, session.get_outputs(), keywords)
         self._sources = {*self._inputs.values(), *self._outputs.values()}
         self._setting = Setting(self.field, session.dtype.frac_bits, signed, self._operator())
+        self._spelling = spelling or self._target.files
         self._latest: _Values = {}
+
+    def warn_of_other_arithmetic(self) -> None:
+        if (own := self._target.arithmetic) and self.session.arithmetic.recipes != own:
+            warnings.warn(
+                f"{own} rounds in its own way, and will differ from these vectors; "
+                f"export with --arithmetic {own} to match it",
+                FixtensorWarning,
+                stacklevel=3,
+            )
 
     def _operator(self) -> str | None:
         nodes = [step.node for step in plan_of(self.session).steps]
@@ -125,7 +139,7 @@ class TargetExport(FieldExport):
                     expectations.append(self._expectation(case, assignment))
                     yield assignment
 
-        for path, text in self._target.files(assignments(), self._setting):
+        for path, text in self._spelling(assignments(), self._setting):
             yield f"{self._name}/{path}", text
             while expectations:
                 yield expectations.pop()
@@ -194,6 +208,15 @@ class TargetExport(FieldExport):
         dtypes = [session.dtype] if self._target.has_typed_values else [widest, session.dtype]
         arithmetic = session.arithmetic.amended(recipes="standard", overflow="saturate")
         return [reloaded(session, dtype, arithmetic) for dtype in dtypes]
+
+
+def read_signals(path: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """The sources of a circuit's inputs and outputs, by their names there."""
+    index = read_json(path)
+    with located(f"{path} is damaged"):
+        sides = [member(index, side, dict) for side in ("inputs", "outputs")]
+        inputs, outputs = ({name: member(side, name, str) for name in side} for side in sides)
+    return inputs, outputs
 
 
 def _recast(value: Value, source: Session, target: Session) -> Value:

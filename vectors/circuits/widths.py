@@ -3,16 +3,21 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from fixtensor.fixedpoint.errors import RangeError, located
+from fixtensor.fixedpoint.errors import InvalidValueError, RangeError, located
 from fixtensor.fixedpoint.hints import raw_part
 from fixtensor.fixedpoint.public import public
 from fixtensor.runtime.sessions import Session
 from fixtensor.runtime.trace import NodeTrace
 from fixtensor.vectors.circuits.fields import Field
 from fixtensor.vectors.circuits.signals import integers_of, is_real_tensor, largest_magnitude
+from fixtensor.vectors.folder.encoding import member
+from fixtensor.vectors.folder.json_lines import Json, read_json
 from fixtensor.vectors.runs import lazy_trace
+
+_MEMBERS = {"node": str, "op_type": str, "value_bits": int, "accumulator_bits": int, "kind": str}
 
 
 @public("fixtensor.results")
@@ -95,6 +100,18 @@ class Widths:
 
     def to_json(self) -> str:
         return json.dumps([width.encode() | {"kind": self.kind} for width in self], indent=2) + "\n"
+
+
+def read_widths(path: Path) -> list[Json]:
+    """The entries of a widths.json. The first release gave no kind, and proved none."""
+    entries = read_json(path)
+    with located(f"{path} is damaged"):
+        if not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
+            raise InvalidValueError("it is not an array of objects")
+        whole = [{"kind": Widths.kind} | entry for entry in entries]
+        return [
+            {key: member(entry, key, kind) for key, kind in _MEMBERS.items()} for entry in whole
+        ]
 
 
 def node_widths(

@@ -1,6 +1,5 @@
 """Finds where a circuit's witness departs from the vectors, and what would explain that."""
 
-import json
 import math
 import os
 import warnings
@@ -29,13 +28,12 @@ from fixtensor.vectors.circuits.signals import (
     signal_from,
     stored_name,
 )
-from fixtensor.vectors.circuits.target_files import SIGNALS
+from fixtensor.vectors.circuits.target_files import SIGNALS, read_signals
 from fixtensor.vectors.circuits.targets import target_names
 from fixtensor.vectors.diagnosis.causes import CauseSearch
 from fixtensor.vectors.diagnosis.observed import Observed
 from fixtensor.vectors.diagnosis.scales import other_scale
 from fixtensor.vectors.diagnosis.witnesses import Witness, read_witness
-from fixtensor.vectors.folder.encoding import member
 from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
 
 
@@ -217,15 +215,7 @@ def _exported_names(stored: VectorFolder) -> tuple[dict[str, str], dict[str, str
     """The sources of the circuit's inputs and outputs, by their names there."""
     for path in (stored.path / target / SIGNALS for target in target_names()):
         if path.is_file():
-            try:
-                index = json.loads(path.read_bytes())
-                inputs, outputs = (member(index, side, dict) for side in ("inputs", "outputs"))
-                for names in (inputs, outputs):
-                    for name in names:
-                        member(names, name, str)
-            except (OSError, ValueError, RecursionError) as error:
-                raise InvalidValueError(f"{path} is damaged; export the folder again") from error
-            return inputs, outputs
+            return read_signals(path)
     session = stored.session
     return chosen_sources(None, session.get_inputs()), chosen_sources(None, session.get_outputs())
 

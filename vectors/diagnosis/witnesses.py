@@ -1,6 +1,5 @@
 """Reads what circuit tools produce."""
 
-import json
 import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 from fixtensor.fixedpoint.errors import InvalidValueError, located
 from fixtensor.runtime.files import file_errors
+from fixtensor.vectors.folder.json_lines import parse_json
 
 _SYMBOL = re.compile(r"\d+,(-?\d+),\d+,main\.(.+?)(?:\[\d+\])*")
 _INTEGER = re.compile(r"-?(?:(0x)[0-9a-fA-F]{1,1024}|[0-9]{1,1300})")
@@ -52,7 +52,7 @@ def _read(path: Path) -> bytes:
 
 def _json(content: bytes) -> Any:
     try:
-        return json.loads(content)
+        return parse_json(content)
     except (ValueError, RecursionError) as error:
         raise InvalidValueError(f"this is neither a .wtns file nor JSON ({error})") from None
 

@@ -1,6 +1,7 @@
 """SHA256SUMS, as `sha256sum` writes it. It shows changes that no recomputation would."""
 
 import hashlib
+import os
 import re
 from pathlib import Path, PurePosixPath
 
@@ -34,26 +35,44 @@ def inside(folder: Path, name: str) -> Path:
     return folder / relative
 
 
+def file_names(folder: Path) -> list[str]:
+    """All that the folder holds, but for SHA256SUMS. A link counts as a file."""
+    with file_errors(f"read {folder}"):
+        paths = [path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()]
+    return sorted({path.relative_to(folder).as_posix() for path in paths} - {CHECKSUMS})
+
+
+def stored_text(path: Path) -> str:
+    """With its line ends as they were before Git had a say."""
+    with file_errors(f"read {path}"):
+        return path.read_bytes().replace(b"\r\n", b"\n").decode(errors="replace")
+
+
 def write_checksums(folder: Path) -> None:
-    names = sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
-    with (folder / CHECKSUMS).open("w", encoding="utf-8", newline="\n") as file:
-        file.writelines(f"{sha256_of(folder / name)}  {name}\n" for name in names)
+    lines = [f"{sha256_of(folder / name)}  {name}\n" for name in file_names(folder)]
+    (folder / CHECKSUMS).write_text("".join(lines), encoding="utf-8", newline="\n")
 
 
 def check_checksums(folder: Path) -> None:
-    if not (folder / CHECKSUMS).is_file():
+    """If there are checksums, every file must have one, and each must be right."""
+    if not os.path.lexists(folder / CHECKSUMS):
         return
-    with file_errors(f"read {folder / CHECKSUMS}"):
-        lines = (folder / CHECKSUMS).read_text("utf-8", errors="replace").split("\n")
-    for line in filter(None, lines):
+    listed = set[Path]()
+    for line in filter(None, stored_text(folder / CHECKSUMS).split("\n")):
         if not (entry := re.fullmatch("([0-9a-f]{64}) [ *](.+)", line)):
             raise InvalidValueError(f"{folder / CHECKSUMS} is damaged; export the folder again")
-        path = inside(folder, entry[2])
+        listed.add(path := inside(folder, entry[2]))
         with file_errors(f"read {path}"):
             if not path.is_file():
                 raise InvalidValueError(f"{path} is missing; export the folder again")
             if entry[1] != sha256_of(path) and entry[1] != _sha256_without_crlf(path):
                 raise MismatchError(
                     f"{path} has changed since it was exported; "
-                    f"if that is meant, remove its line from {CHECKSUMS}"
+                    f"if that is meant, renew or delete {CHECKSUMS}"
                 )
+    for name in file_names(folder):
+        if folder / name not in listed:
+            raise MismatchError(
+                f"{folder / name} has no checksum in {CHECKSUMS}; "
+                "if it was not exported, move it out of the folder"
+            )

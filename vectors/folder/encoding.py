@@ -29,6 +29,7 @@ from fixtensor.vectors.runs import LazyTrace
 T = TypeVar("T")
 
 _INTEGER = re.compile("-?[0-9]+")
+_FORMS = "raw", "sequence", "map", "parameter"
 _KINDS = {dict: "an object", list: "an array", str: "a string", int: "a number", bool: "a boolean"}
 
 
@@ -41,6 +42,14 @@ def member(document: Json, key: str, kind: type[T]) -> T:
 
 def optional(document: Json, key: str, kind: type[T]) -> T | None:
     return None if document.get(key) is None else member(document, key, kind)
+
+
+def one_of(document: Json, *keys: str) -> str:
+    """The key that tells a document's form. With two, readers could take it for either."""
+    found = [key for key in keys if key in document] if isinstance(document, dict) else []
+    if len(found) > 1:
+        raise InvalidValueError(f"{found[0]!r} and {found[1]!r} exclude each other")
+    return found[0] if found else keys[0]
 
 
 def sha256_member(document: Json, key: str) -> str:
@@ -101,11 +110,10 @@ def encode_value(value: Value, *, streamed: bool = False) -> Json:
 def decode_value(document: Json) -> Value:
     if document is None:
         return None
-    if isinstance(document, dict) and "sequence" in document:
+    if (form := one_of(document, *_FORMS)) == "sequence":
         return [decode_value(item) for item in member(document, "sequence", list)]
-    if isinstance(document, dict) and "map" in document:
-        key = str if member(document, "key_type", str) == "string" else integer
-        return {key(k): decode_value(v) for k, v in member(document, "map", dict).items()}
+    if form == "map":
+        return _decode_map(document)
     dtype = member(document, "dtype", str)
     if not re.fullmatch(r"FP\d+x\d+W?|f\d+w\d+|u?int\d+|bool|string", dtype):
         raise InvalidValueError(f"{dtype!r} is no dtype")
@@ -114,6 +122,15 @@ def decode_value(document: Json) -> Value:
     elif (bounded := Integers.of(items := _integers(document, "raw"))).bits < 64:
         items = bounded.stored_as(np.dtype(np.int64))  # which is checked without a Python loop
     return Tensor.from_raw(_shaped(document, items), dtype)
+
+
+def _decode_map(document: Json) -> dict[str | int, Value]:
+    if (key_type := member(document, "key_type", str)) not in ("string", "int64"):
+        raise InvalidValueError(f"{key_type!r} is no key_type")
+    entries, key = member(document, "map", dict), str if key_type == "string" else integer
+    if len(values := {key(k): decode_value(v) for k, v in entries.items()}) < len(entries):
+        raise InvalidValueError("a map has one key twice")
+    return values
 
 
 def _encode_named(values: Mapping[str, Value], parameters: Container[str] = ()) -> Json:
@@ -193,6 +210,8 @@ def decode_case(document: Json, parameter: Callable[[str], Value]) -> Case:
             yield from (_decode_node(node, parameter) for node in trace or ())
 
     with located(place):
+        if not document["id"]:
+            raise InvalidValueError("its id is empty")
         verdict, reason = member(document, "verdict", str), document.get("reason")
         if verdict != ("valid" if reason is None else "reject"):
             raise InvalidValueError("a verdict is 'valid', or 'reject' with a reason")
@@ -210,7 +229,7 @@ def decode_case(document: Json, parameter: Callable[[str], Value]) -> Case:
 
 def _decode_node(document: Json, parameter: Callable[[str], Value]) -> NodeTrace:
     def decode(value: Json) -> Value:
-        if isinstance(value, dict) and "parameter" in value:
+        if one_of(value, *_FORMS) == "parameter":
             return parameter(member(value, "parameter", str))
         return decode_value(value)
 
@@ -229,6 +248,7 @@ def _decode_node(document: Json, parameter: Callable[[str], Value]) -> NodeTrace
 
 def _decode_hint(document: Json) -> Hint:
     kind: Any = member(document, "kind", str)
-    values = member(document, "values", dict)
+    if not (values := member(document, "values", dict)):
+        raise InvalidValueError("a hint has no values")
     parts = {name: Integers.of(_shaped(document, _integers(values, name))) for name in values}
     return make_hint(kind, **parts)

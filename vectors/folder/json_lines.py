@@ -8,13 +8,17 @@ import json
 import os
 import re
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 import numpy as np
 
+from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.runtime.files import file_errors
 
 Json = Any
 
@@ -104,6 +108,27 @@ def _pieces(document: Json) -> Iterator[str]:
 # Reading
 
 
+def parse_json(text: bytes | bytearray) -> Json:
+    """As `json.loads`, but a repeated key is an error: readers differ on which one counts."""
+    return json.loads(text, object_pairs_hook=_distinct)
+
+
+def _distinct(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    if len(members := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {key!r} twice")
+    return members
+
+
+def read_json(path: Path) -> Json:
+    with file_errors(f"read {path}"):
+        content = path.read_bytes()
+    try:
+        return parse_json(content)
+    except (ValueError, RecursionError) as error:
+        raise InvalidValueError(f"{path} is damaged, or is not JSON ({error})") from None
+
+
 @dataclass(frozen=True)
 class StoredArray:
     """A long, well-formed array of decimal strings, in a file that is still open."""
@@ -168,11 +193,11 @@ class Line:
         return self._outline.isspace()
 
     def parsed(self) -> Json:
-        """What `json.loads` makes of the line, but with `StoredArray`s. It fails as that does."""
+        """What `parse_json` makes of the line, but with `StoredArray`s. It fails as that does."""
         if not self._arrays:
-            return json.loads(self._outline)
+            return parse_json(self._outline)
         try:
-            return json.loads(self._outline, object_hook=self._unmarked)
+            return json.loads(self._outline, object_pairs_hook=self._unmarked)
         except json.JSONDecodeError as error:
             saved = self._saved_before(len(error.doc[: error.pos].encode(errors="surrogatepass")))
             column = error.colno + saved * (error.lineno == 1)
@@ -182,7 +207,8 @@ class Line:
             place = f"position {error.start + self._saved_before(error.start)}"
             raise ValueError(f"the byte in {place} is not UTF-8: {error.reason}") from None
 
-    def _unmarked(self, members: dict[str, Json]) -> Json:
+    def _unmarked(self, pairs: list[tuple[str, Json]]) -> Json:
+        members = _distinct(pairs)
         return self._arrays[members[_MARK]] if _MARK in members else members
 
     def _saved_before(self, position: int) -> int:

@@ -1,13 +1,16 @@
 """What a vector folder says of itself, and the names of its files."""
 
 import json
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
+
+import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import CHOICES, Arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
-from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.formats import Format, format_named
 from fixtensor.fixedpoint.public import public
 from fixtensor.runtime.rewrites.patterns import PATTERNS
 from fixtensor.vectors.folder.encoding import integer, member, optional, sha256_member
@@ -24,6 +27,10 @@ WEIGHTS = "model.data"  # only beside a model too large for one ONNX file
 PARAMETERS = "parameters.jsonl"
 CASES = "cases.jsonl"
 CHECKSUMS = "SHA256SUMS"
+
+
+# For each input the low and the high end: a fraction as a string, or nested lists of them.
+StoredRanges: TypeAlias = dict[str, tuple[Json, Json]]
 
 
 class PrimeField(Protocol):
@@ -47,6 +54,14 @@ class NodeHashes(NamedTuple):
     op_type: str
     given: str
     result: str
+    operands: str | None = None
+    """`given` as version 1 of receipts has it, if that is another hash."""
+
+    def in_version_1(self) -> "NodeHashes":
+        return self._replace(given=self.operands, operands=None) if self.operands else self
+
+    def encode(self) -> Json:
+        return {key: value for key, value in self._asdict().items() if value is not None}
 
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.op_type})"
@@ -55,7 +70,8 @@ class NodeHashes(NamedTuple):
     def decode(cls, document: Json) -> "NodeHashes":
         name, op_type = (member(document, key, str) for key in ("name", "op_type"))
         given, result = (sha256_member(document, key) for key in ("given", "result"))
-        return cls(name, op_type, given, result)
+        operands = sha256_member(document, "operands") if "operands" in document else None
+        return cls(name, op_type, given, result, operands)
 
 
 @public("fixtensor.results")
@@ -74,15 +90,26 @@ class Manifest:
     has_parameters: bool = True
     node: NodeHashes | None = None
     """Set if the model is one node, cut out of a larger one."""
-    revision: int = 0
-    """Set if the model meets a corrected rule: how many rounds of corrections the values have."""
+    lists_patterns: bool = False
+    """Whether the file says that `patterns` ran, and not just that they were looked for."""
+    ranges: StoredRanges | None = None
+    """The box for which the widths are proved."""
+    release: str | None = None
+    """The version of fixtensor that wrote the folder, from 0.2.0 on."""
+
+    @property
+    def files(self) -> set[str]:
+        """Those that it describes, and itself."""
+        return {MANIFEST, MODEL, PARAMETERS, CASES, *([WEIGHTS] if self.weights_sha256 else [])}
 
     def encode(self) -> Json:
         field = self.field and {"name": self.field.name, "prime": str(self.field.prime)}
         weights = {"weights_sha256": self.weights_sha256} if self.weights_sha256 else {}
+        ranges = {name: {"low": x[0], "high": x[1]} for name, x in (self.ranges or {}).items()}
         return {
             "format": FORMAT,
             "version": VERSION,
+            **({"release": self.release} if self.release else {}),
             **({"comment": self.comment} if self.comment else {}),
             **encode_numbers(self.dtype, self.arithmetic),
             "fuse": self.fuse,
@@ -90,8 +117,8 @@ class Manifest:
             "field": field,
             "model": {"sha256": self.model_sha256, **weights},
             **({} if self.has_parameters else {"parameters": False}),
-            **({"node": self.node._asdict()} if self.node else {}),
-            **({"revision": self.revision} if self.revision else {}),
+            **({"node": self.node.encode()} if self.node else {}),
+            **({} if self.ranges is None else {"ranges": ranges}),
             "cases": self.cases,
         }
 
@@ -99,7 +126,8 @@ class Manifest:
     def decode(cls, document: Json) -> "Manifest":
         check_version(document, FORMAT, VERSION, "folder")
         model, field = member(document, "model", dict), optional(document, "field", dict)
-        node = optional(document, "node", dict)
+        node, ranges = optional(document, "node", dict), optional(document, "ranges", dict)
+        patterns = optional(document, "patterns", list)
         return cls(
             decode_format(document),
             decode_arithmetic(document),
@@ -111,11 +139,22 @@ class Manifest:
             optional(model, "weights_sha256", str),
             member(document, "cases", int),
             optional(document, "comment", str) or "",
-            known_patterns(optional(document, "patterns", list)),
+            known_patterns(patterns),
             optional(document, "parameters", bool) is not False,
             None if node is None else NodeHashes.decode(node),
-            optional(document, "revision", int) or 0,
+            patterns is not None,
+            None if ranges is None else {name: _ends(ends) for name, ends in ranges.items()},
+            decode_release(document) if "release" in document else None,
         )
+
+
+def _ends(document: Json) -> tuple[Json, Json]:
+    if not (isinstance(document, dict) and document.keys() >= {"low", "high"}):
+        raise InvalidValueError("a range has a 'low' and a 'high' end")
+    for end in (document["low"], document["high"]):
+        if not all(isinstance(number, str) for number in np.array(end, object).flat):
+            raise InvalidValueError("an end of a range is a string, or an array of them")
+    return document["low"], document["high"]
 
 
 def is_vector_folder(folder: Path) -> bool:
@@ -138,13 +177,22 @@ def check_version(document: Json, name: str, newest: int, subject: str) -> None:
         )
 
 
+def decode_release(document: Json) -> str:
+    if not re.fullmatch("[0-9][0-9a-z.+!]{0,63}", release := member(document, "release", str)):
+        raise InvalidValueError("'release' is not a version of fixtensor")
+    return release
+
+
 def encode_numbers(dtype: Format, arithmetic: Arithmetic) -> dict[str, Json]:
     return {"dtype": {"name": dtype.name, **asdict(dtype)}, "arithmetic": asdict(arithmetic)}
 
 
 def decode_format(document: Json) -> Format:
     dtype = member(document, "dtype", dict)
-    return Format(member(dtype, "frac_bits", int), member(dtype, "magnitude_bits", int))
+    found = Format(member(dtype, "frac_bits", int), member(dtype, "magnitude_bits", int))
+    if format_named(name := member(dtype, "name", str)) != found:
+        raise InvalidValueError(f"it calls its format {name}, but gives the bits of {found.name}")
+    return found
 
 
 def decode_arithmetic(document: Json) -> Arithmetic:

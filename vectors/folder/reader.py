@@ -1,6 +1,5 @@
 """Reads a vector folder. Cases come one at a time."""
 
-import json
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -23,11 +22,11 @@ from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.sessions import Session
 from fixtensor.runtime.trace import NodeTrace
-from fixtensor.vectors.case import Case, MismatchError
+from fixtensor.vectors.case import Case, CaseIds, MismatchError
 from fixtensor.vectors.folder import manifest
 from fixtensor.vectors.folder.checksums import sha256_of
-from fixtensor.vectors.folder.encoding import decode_case, decode_value, member
-from fixtensor.vectors.folder.json_lines import Json, read_lines, spelled_out
+from fixtensor.vectors.folder.encoding import decode_case, decode_value, member, one_of
+from fixtensor.vectors.folder.json_lines import Json, parse_json, read_lines, spelled_out
 from fixtensor.vectors.folder.manifest import Manifest
 from fixtensor.vectors.folder.parameters import quantised_parameters
 
@@ -76,7 +75,7 @@ class VectorFolder:
                 raise FileError(f"{self.path} is not a vector folder: {problem}")
             text = path.read_bytes()
         with _reading(str(path)):
-            self.manifest = Manifest.decode(_parsed(lambda: json.loads(text)))
+            self.manifest = Manifest.decode(_parsed(lambda: parse_json(text)))
 
     @cached_property
     def model(self) -> Path:
@@ -122,8 +121,8 @@ class VectorFolder:
         """
         for place, document in self._lines(manifest.PARAMETERS):
             with _reading(place):
-                name = member(document, "name", str)
-                exact = member(document, "exact", dict) if "exact" in document else None
+                name, form = member(document, "name", str), one_of(document, "value", "exact")
+                exact = member(document, "exact", dict) if form == "exact" else None
                 value = decode_value(member(document, "value", dict)) if exact is None else None
                 exact = exact and {key: spelled_out(part) for key, part in exact.items()}
             yield name, value, exact
@@ -147,17 +146,17 @@ class VectorFolder:
         return self._cases(tuple)
 
     def _cases(self, read: Callable[[Sequence[NodeTrace]], Sequence[NodeTrace]]) -> Iterator[Case]:
-        count = 0
+        ids = CaseIds()
         for place, document in self._lines(manifest.CASES):
             with _reading(place):
                 case = decode_case(document, self._parameter)
+                ids.add(case.id)
                 if case.trace is not None:
                     case = replace(case, trace=read(case.trace))
             yield case
-            count += 1
-        if count != self.manifest.cases:
+        if ids.count != self.manifest.cases:
             raise MismatchError(
-                f"{self.path / manifest.CASES} has {count} cases, but {manifest.MANIFEST} "
+                f"{self.path / manifest.CASES} has {ids.count} cases, but {manifest.MANIFEST} "
                 f"counts {self.manifest.cases}; export the folder again"
             )
 

@@ -13,18 +13,24 @@ from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.runtime.files import file_errors, staged
 from fixtensor.runtime.loading.stored_model import StoredModel
 from fixtensor.runtime.sessions import Session, model_of
-from fixtensor.vectors.case import Case
+from fixtensor.vectors.case import Case, CaseIds
 from fixtensor.vectors.folder import manifest
 from fixtensor.vectors.folder.checksums import inside, sha256_of, write_checksums
-from fixtensor.vectors.folder.corrections import REVISION, corrected_values
 from fixtensor.vectors.folder.encoding import encode_case, encode_parameter
 from fixtensor.vectors.folder.json_lines import write_line
-from fixtensor.vectors.folder.manifest import Manifest, NodeHashes, PrimeField, is_vector_folder
+from fixtensor.vectors.folder.manifest import (
+    Manifest,
+    NodeHashes,
+    PrimeField,
+    StoredRanges,
+    is_vector_folder,
+)
 from fixtensor.vectors.folder.parameters import (
     all_parameters,
     parameter_count,
     quantised_parameters,
 )
+from fixtensor.vectors.releases import this_release
 
 _MOST_PARAMETERS_UNASKED = 2**20  # some 8 MB of text
 _OWN_FILES = (manifest.MANIFEST, manifest.WEIGHTS, manifest.CHECKSUMS)
@@ -40,25 +46,19 @@ class FolderWriter:
     def __init__(self, session: Session, stage: Path, cases: TextIO) -> None:
         self._stage, self._cases = stage, cases
         self._parameters = quantised_parameters(session)
-        self.count = 0
-        # Cases that go by their position are not remembered, so that memory stays flat.
-        self._names: set[str] = set()
-        self._vacant_numbers: set[str] = set()
+        self._ids = CaseIds()
+        self.ranges: StoredRanges | None = None
+        """The box for which widths.json is proved."""
+
+    @property
+    def count(self) -> int:
+        return self._ids.count
 
     def add(self, case: Case) -> Case:
         """Store a case whose inputs are tensors. Return it, numbered if it had no id."""
-        number = str(self.count)
-        case = case if case.id else replace(case, id=number)
-        is_earlier_number = (
-            case.id.isdecimal() and case.id == str(int(case.id)) and int(case.id) < self.count
-        )
-        if case.id in self._names or (is_earlier_number and case.id not in self._vacant_numbers):
-            raise InvalidValueError(f"two cases have the id {case.id!r}; give each its own")
-        if case.id != number:
-            self._names.add(case.id)
-            self._vacant_numbers.add(number)
+        case = case if case.id else replace(case, id=str(self.count))
+        self._ids.add(case.id)
         write_line(self._cases, encode_case(case, self._parameters))
-        self.count += 1
         return case
 
     def open(self, name: str) -> TextIO:
@@ -99,7 +99,6 @@ def writing(
             writer = FolderWriter(session, stage, file)
             yield writer
         settings = format_of(session.dtype), session.arithmetic, bool(session.fuse), field
-        revision = REVISION if corrected_values(session).sources else 0
         document = Manifest(
             *settings,
             *hashes,
@@ -108,7 +107,8 @@ def writing(
             session.patterns,
             bool(parameters),
             node,
-            revision,
+            ranges=writer.ranges,
+            release=this_release(),
         ).encode()
         with _new_text_file(stage / manifest.MANIFEST) as file:
             file.write(json.dumps(document, indent=2) + "\n")

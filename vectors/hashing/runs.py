@@ -2,19 +2,33 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from fixtensor.fixedpoint.arithmetic import arithmetic
 from fixtensor.fixedpoint.compiler.cpu.threads import in_parallel, thread_count
 from fixtensor.runtime.batching.splitting import Feed, converted
+from fixtensor.runtime.graph import Node
 from fixtensor.runtime.planning.planned_node import Partial, Value
 from fixtensor.runtime.rewrites.fusion import fused
 from fixtensor.runtime.sessions import Session, graph_of, plan_of
 from fixtensor.vectors.folder.manifest import NodeHashes
 from fixtensor.vectors.hashing import graphs
-from fixtensor.vectors.hashing.values import listed, summary, utf8
+from fixtensor.vectors.hashing.float_types import Typed, typed_nodes
+from fixtensor.vectors.hashing.values import canonical, listed, marks_summary, summary, utf8
 
 _WORTH_THREADS = 2**20  # elements
+
+
+class HashedNode(NamedTuple):
+    node: Node
+    operation: str
+    operands: tuple[str, ...]
+    """The values that it is given, by their names in the model."""
+    reads: tuple[str, ...]
+    """The same, but an index float goes by its own name where the value is data too."""
+    types: tuple[str, ...]
+    """The JSON of its float types, if they bear on its result."""
 
 
 class ModelHashes:
@@ -24,13 +38,22 @@ class ModelHashes:
         graph = graph_of(session)
         in_file = graphs.constant_summaries(graph)
         self.model = graphs.graph_hash(graph, in_file)
-        nodes = fused(graph, session.patterns or False).graph.nodes
-        self.constants = graphs.with_derived(nodes, in_file)
+        graph = fused(graph, session.patterns or False).graph
+        self.constants = graphs.with_derived(graph.nodes, in_file)
+        typed = typed_nodes(graph, has_index_floats=session.arithmetic.recipes != "orion")
         self.nodes = [
-            (node, graphs.operation_hash(node), graphs.given_names(node))
-            for node in nodes
+            self._hashed(node, typed[node.name])
+            for node in graph.nodes
             if not all(name in self.constants for name in node.reads)
         ]
+
+    def _hashed(self, node: Node, typed: Typed) -> HashedNode:
+        operands = graphs.given_names(node)
+        pairs = zip(node.inputs, typed.inputs, strict=True)
+        inputs = [name if name in self.constants else read for name, read in pairs]
+        reads = (*inputs, *operands[len(inputs) :])
+        types = (canonical(typed.types),) if typed.types else ()
+        return HashedNode(node, graphs.operation_hash(node), operands, reads, types)
 
 
 _MODELS: WeakKeyDictionary[Session, ModelHashes] = WeakKeyDictionary()
@@ -68,28 +91,34 @@ class HashedRuns:
         self._session, self._model = session, model_hashes(session)
         self.inputs = NamedHashes([info.name for info in session.get_inputs()])
         self.outputs = NamedHashes([info.name for info in session.get_outputs()])
-        names = [node.name for node, _, _ in self._model.nodes]
-        self._given, self._results = NamedHashes(names), NamedHashes(names)
+        names = [each.node.name for each in self._model.nodes]
+        self._given, self._operands, self._results = (NamedHashes(names) for _ in range(3))
         self.unsettled = set(plan_of(session).floats)
         """Results that exist only for a later node: to decide a size, or to discard an element."""
 
     def run(self, feed: Feed) -> dict[str, Value]:
         inputs, constants = converted(self._session, feed), self._model.constants
-        texts = dict(constants)
+        texts, marked = dict(constants), dict[str, str]()
 
         def summarise(values: Mapping[str, Value]) -> None:
-            self.unsettled.update(k for k, v in values.items() if type(v) is Partial)
             texts.update(_summaries({k: v for k, v in values.items() if k not in constants}))
+            for name, value in values.items():
+                if type(value) is Partial:
+                    self.unsettled.add(name)
+                    marked[name] = f'{{"marks":{marks_summary(value)},"value":{summary(value)}}}'
 
         summarise(inputs)
         with arithmetic(self._session.arithmetic):
             outputs = plan_of(self._session).run_watched(inputs, summarise)
-        given, results = {}, {}
-        for node, operation, names in self._model.nodes:
-            given[node.name] = graphs.given_text(operation, [texts[name] for name in names])
+        given, operands, results = {}, {}, {}
+        for node, operation, names, reads, types in self._model.nodes:
+            exactly = [marked.get(name) or texts[name] for name in reads]
+            given[node.name] = graphs.given_text(operation, [*exactly, *types])
+            operands[node.name] = graphs.given_text(operation, [texts[name] for name in names])
             results[node.name] = listed([texts[name] for name in node.outputs])
         self.inputs.add(texts)
         self._given.add(given)
+        self._operands.add(operands)
         self._results.add(results)
         self.outputs.add(
             {k: summary(v) if k in constants else texts[k] for k, v in outputs.items()}
@@ -98,7 +127,6 @@ class HashedRuns:
 
     def nodes(self) -> dict[str, NodeHashes]:
         given, results = self._given.hashes(), self._results.hashes()
-        return {
-            node.name: NodeHashes(node.name, node.op_type, given[node.name], results[node.name])
-            for node, _, _ in self._model.nodes
-        }
+        operands = {k: v for k, v in self._operands.hashes().items() if v != given[k]}
+        types = {each.node.name: each.node.op_type for each in self._model.nodes}
+        return {k: NodeHashes(k, types[k], given[k], results[k], operands.get(k)) for k in types}

@@ -9,7 +9,8 @@ import numpy as np
 from fixtensor.fixedpoint.compiler.storage import storage_for
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.shapes import Array, Shape
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.planning.discards import undefined
+from fixtensor.runtime.planning.planned_node import Partial, Value
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element, integers
 from fixtensor.tensor.tensor import Tensor
@@ -52,6 +53,12 @@ def summary(value: Value) -> str:
     if raw.shape != tensor.shape:  # the two mantissas of each complex number
         return _tensor(kind.name, tensor.shape, _words(Integers.of(raw)))
     return array_summary(raw, kind.name)
+
+
+def marks_summary(tensor: Partial) -> str:
+    """0 for an element with a value, 1 for one that holds what floats would, and else 2."""
+    marks = np.where(undefined(tensor), np.where(tensor.causes["is_known"], 1, 2), 0)
+    return array_summary(marks.astype(np.uint8))
 
 
 def array_summary(array: Array, name: str | None = None) -> str:

@@ -6,17 +6,18 @@ from itertools import islice
 
 from fixtensor.fixedpoint.compiler.settings import portable_build
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning, InvalidValueError
-from fixtensor.fixedpoint.scalar import class_of, format_of
+from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.runtime.batching.splitting import Batches, Feed, converted
 from fixtensor.runtime.loading.model_file import ModelSource
-from fixtensor.runtime.sessions import Session
+from fixtensor.runtime.sessions import Session, reloaded
 from fixtensor.vectors.case import MismatchError
 from fixtensor.vectors.folder.digest import RunDigest
 from fixtensor.vectors.hashing.runs import NamedHashes, model_hashes
 from fixtensor.vectors.hashing.values import summary
-from fixtensor.vectors.receipts import disputes
+from fixtensor.vectors.receipts import differences
 from fixtensor.vectors.receipts.issuing import ReceiptedRun, replay_feed, replayed
-from fixtensor.vectors.receipts.receipt import Generated, Receipt, check_root
+from fixtensor.vectors.receipts.receipt import Generated, Receipt
+from fixtensor.vectors.releases import written_by
 
 _ALL_ROWS = 2**63
 
@@ -32,7 +33,8 @@ def verify(
 
     Args:
         receipt: A receipt, or its file.
-        model: A path, bytes or a ModelProto; or a session with the receipt's settings.
+        model: A path, bytes or a ModelProto; or a session with the receipt's settings, which is
+            loaded again unless `fast` is set.
         input_feed: The run's inputs. A generation's receipt holds its own.
         fast: Use the code that is tuned for this machine, which may have made the receipt.
 
@@ -47,10 +49,18 @@ def verify(
         ...
         fixtensor.vectors.MismatchError: the input 'image' differs from the receipt's
     """
-    stored = receipt if isinstance(receipt, Receipt) else Receipt.load(receipt)
+    # A receipt is read anew, since its owner may have changed its document.
+    stored = Receipt(receipt.document) if isinstance(receipt, Receipt) else Receipt.load(receipt)
     with portable_build(not fast):
-        session = session_for(stored, model)
-        batches = batches_for(stored, session, input_feed)
+        if isinstance(model, Session) and not fast:  # tuned code has folded its constants
+            model = reloaded(model, model.dtype, model.arithmetic)
+        recompute(stored, session_for(stored, model), input_feed)
+
+
+def recompute(stored: Receipt, session: Session, feed: Feed | None) -> None:
+    """Verify with the code that is in force, and with a session that `session_for` gave."""
+    with written_by(stored.release):
+        batches = batches_for(stored, session, feed)
         try:
             if stored.generated:
                 computed = _of_generation(session, stored, stored.generated)
@@ -60,9 +70,8 @@ def verify(
             if isinstance(error, ArithmeticError):
                 raise MismatchError(f"the receipt's run cannot be done: {error}") from error
             raise
-    check_root(stored)
-    for difference in disputes.in_receipts(stored, computed):
-        raise MismatchError(f"recomputed, {difference}")
+        for difference in differences.in_receipts(stored, computed):
+            raise MismatchError(f"recomputed, {difference}")
 
 
 def session_for(receipt: Receipt, model: ModelSource | Session) -> Session:
@@ -71,13 +80,10 @@ def session_for(receipt: Receipt, model: ModelSource | Session) -> Session:
         fuse = receipt.patterns or False
         session = Session(session, class_of(receipt.dtype), receipt.arithmetic, fuse=fuse)
     if (found := model_hashes(session).model) != receipt.model:
-        check_root(receipt)
         raise MismatchError(
             f"the model differs from the receipt's: its hash is {found}, not {receipt.model}"
         )
-    settings = disputes.Settings(format_of(session.dtype), session.arithmetic, session.patterns)
-    for difference in disputes.in_settings(receipt, settings):
-        check_root(receipt)
+    for difference in differences.in_settings(receipt, differences.Settings.of(session)):
         raise MismatchError(f"between the receipt and the session, {difference}")
     return session
 
@@ -109,8 +115,8 @@ def _of_generation(session: Session, stored: Receipt, generated: Generated) -> R
         if claimed != token:
             wrong = f"token {position} is wrong: the receipt has {claimed}, the model gives {token}"
             # Where the receipt's run was on these very tokens, one of its nodes is to blame.
-            nodes = stored.nodes if stored.inputs == receipt.inputs else receipt.nodes
-            blame = islice(disputes.in_nodes(nodes, receipt.nodes), 1)
+            suspect = stored if stored.inputs == receipt.inputs else receipt
+            blame = islice(differences.in_nodes_of(suspect, receipt), 1)
             raise MismatchError("; ".join([wrong, *blame]))
     return receipt
 

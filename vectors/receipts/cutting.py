@@ -4,12 +4,16 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
+from onnx import TensorProto, helper
+
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.shapes import DType
 from fixtensor.runtime.batching.splitting import Batches, Feed, converted
 from fixtensor.runtime.graph import Graph, Node, ValueInfo
 from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.loading.to_onnx import to_model
 from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.planning.value_types import ValueTypes
 from fixtensor.runtime.sessions import Session, graph_of
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element
@@ -56,9 +60,11 @@ def cut_node(
         whole.run(feed)
     hashes = whole.nodes()[name]
     reads, outputs = _ends(node, model, whole.unsettled)
+    floats, twofold = ValueTypes(graph, None).floats, _twofold(node, model)
     for edge in _edges(reads, model):
-        cases = [_values(session, feed, [*edge, *outputs]) for feed in batches]
-        part = _between(graph, edge, outputs, cases)
+        kept = [*outputs, *(name for name in twofold if name not in edge)]
+        cases = [_values(session, feed, [*edge, *kept]) for feed in batches]
+        part = _between(graph, edge, kept, cases, floats)
         inputs = [{key: case[key] for key in edge} for case in cases]
         if alone := _reproducing(to_model(part), session, inputs, hashes):
             return alone, NodeCases(inputs, hashes)
@@ -68,7 +74,7 @@ def cut_node(
 
 
 def _named(name: str, model: ModelHashes) -> Node:
-    nodes = {node.name: node for node, _, _ in model.nodes}
+    nodes = {node.name: node for node, *_ in model.nodes}
     if name not in nodes:
         near = ", ".join(map(repr, get_close_matches(name, nodes, cutoff=0)))
         raise InvalidValueError(
@@ -82,11 +88,18 @@ def _ends(
 ) -> tuple[list[str], list[str]]:
     """What the cut reads and returns. It follows an unsettled result until it is settled."""
     reads, made = list(node.reads), list(filter(None, node.outputs))
-    for later, _, _ in model.nodes:
+    for later, *_ in model.nodes:
         if any(name in unsettled and name in made for name in later.reads):
             reads += [name for name in later.reads if name not in made]
             made += filter(None, later.outputs)
     return reads, [name for name in made if name not in unsettled]
+
+
+def _twofold(node: Node, model: ModelHashes) -> list[str]:
+    """Its index floats that are data too. As outputs of the cut, they stay both."""
+    (hashed,) = (each for each in model.nodes if each.node is node)
+    pairs = zip(hashed.operands, hashed.reads, strict=True)
+    return list(dict.fromkeys(name for name, read in pairs if name != read))
 
 
 def _edges(edge: Sequence[str], model: ModelHashes) -> Iterator[list[str]]:
@@ -94,7 +107,7 @@ def _edges(edge: Sequence[str], model: ModelHashes) -> Iterator[list[str]]:
 
     A fused pattern, for one, may be recognised by the node that feeds it.
     """
-    makers = {name: other for other, _, _ in model.nodes for name in other.outputs if name}
+    makers = {name: other for other, *_ in model.nodes for name in other.outputs if name}
     for _ in range(_DEEPEST):
         yield (edge := [name for name in dict.fromkeys(edge) if name not in model.constants])
         if not any(name in makers for name in edge):
@@ -113,6 +126,7 @@ def _between(
     edge: Collection[str],
     outputs: Sequence[str],
     cases: Sequence[Mapping[str, Value]],
+    floats: Mapping[str, DType],
 ) -> Graph:
     """The file's nodes that lead from the edge to the outputs, and their constants."""
     needed, nodes = set(outputs), list[Node]()
@@ -120,20 +134,27 @@ def _between(
         if needed.intersection(node.outputs).difference(edge):
             nodes.insert(0, node)
             needed.update(node.reads)
+
+    def declared(name: str) -> ValueInfo:
+        return _declaration(name, [case[name] for case in cases], floats.get(name))
+
     return Graph(
         tuple(nodes),
-        tuple(_declaration(name, [case[name] for case in cases]) for name in edge),
-        tuple(_declaration(name, [case[name] for case in cases]) for name in outputs),
+        tuple(map(declared, edge)),
+        tuple(map(declared, outputs)),
         {name: array for name, array in graph.constants.items() if name in needed},
     )
 
 
-def _declaration(name: str, values: Sequence[Value]) -> ValueInfo:
+def _declaration(name: str, values: Sequence[Value], float_type: DType | None) -> ValueInfo:
     shapes = {getattr(value, "shape", None) for value in values}
     shape: list[int | str | None] | None = None
     if None not in shapes and len({len(sizes or ()) for sizes in shapes}) == 1:
         shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True)]
-    return ValueInfo(name, _type_name(values[0]), shape)
+    if (type_name := _type_name(values[0])) == "tensor(float)" and float_type is not None:
+        code = helper.np_dtype_to_tensor_dtype(float_type)
+        type_name = f"tensor({TensorProto.DataType.Name(code).lower()})"
+    return ValueInfo(name, type_name, shape)
 
 
 def _type_name(value: Value) -> str:

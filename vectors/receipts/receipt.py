@@ -1,8 +1,7 @@
-"""The receipt's file, version 1. schema.json and docs/receipts.md describe the same."""
+"""The receipt's file, in versions 1 and 2. schema.json and docs/receipts.md describe the same."""
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -12,18 +11,19 @@ from typing import Any, NamedTuple
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import format_of
-from fixtensor.runtime.files import file_errors, staged
+from fixtensor.runtime.files import staged
 from fixtensor.runtime.generation import token_ids
 from fixtensor.runtime.generation.sampling import Sampling, whole_number
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.folder import manifest
 from fixtensor.vectors.folder.encoding import member, optional, sha256_member
-from fixtensor.vectors.folder.json_lines import Json, compact
+from fixtensor.vectors.folder.json_lines import Json, compact, read_json
 from fixtensor.vectors.folder.manifest import NodeHashes
 from fixtensor.vectors.hashing.runs import HashedRuns, model_hashes
 from fixtensor.vectors.hashing.values import json_hash
+from fixtensor.vectors.releases import this_release
 
-FORMAT, VERSION = "fixtensor-receipt", 1
+FORMAT, VERSION = "fixtensor-receipt", 2
 
 _SETTINGS = ("format", "version", "root", "model", "dtype", "arithmetic", "patterns", "batch_size")
 _LISTS = ("inputs", "outputs", "nodes")
@@ -59,6 +59,7 @@ class Receipt:
     Attributes:
         document: The same.
         root: The SHA-256 that binds all the rest. Equal roots mean equal receipts.
+        release: The version of fixtensor that made it, or None if that was before 0.2.0.
 
     Example:
         >>> import numpy as np
@@ -71,19 +72,22 @@ class Receipt:
     def __init__(self, document: Mapping[str, Any]) -> None:
         try:
             self._read(document)
-            self.nodes = list(map(NodeHashes.decode, member(document, "nodes", list)))
+            self.nodes = _nodes(document, self.version)
+            if json_hash({k: v for k, v in document.items() if k != "root"}) != self.root:
+                raise InvalidValueError("its root is not the hash of the rest")
         except InvalidValueError as error:
             raise _damaged(str(error)) from None
-        if self.generated is None:  # else a wrong token is to be named first
-            check_root(self)
 
     def _read(self, document: Json) -> None:
         self.document = document
         manifest.check_version(document, FORMAT, VERSION, "receipt")
         kind = "generation" if "generation" in document else "digest"
-        if unknown := document.keys() ^ {*_SETTINGS, *_LISTS, kind}:
+        self.version: int = document["version"]
+        added = ["release"] if self.version > 1 else []
+        if unknown := document.keys() ^ {*_SETTINGS, *_LISTS, kind, *added}:
             raise InvalidValueError(f"{min(unknown)!r} is missing, or does not belong")
         self.root, self.model = sha256_member(document, "root"), sha256_member(document, "model")
+        self.release = manifest.decode_release(document) if added else None
         self.dtype = manifest.decode_format(document)
         self.arithmetic = manifest.decode_arithmetic(document)
         self.patterns = manifest.known_patterns(member(document, "patterns", list))
@@ -138,7 +142,8 @@ class Receipt:
 
 def issued(session: Session, runs: HashedRuns, batch_size: int | None, **outcome: Json) -> Receipt:
     """The `outcome` is the `digest` or the `generation`."""
-    head, nodes = {"format": FORMAT, "version": VERSION}, list(runs.nodes().values())
+    head = {"format": FORMAT, "version": VERSION, "release": this_release()}
+    nodes = list(runs.nodes().values())
     body = {
         "model": model_hashes(session).model,
         **manifest.encode_numbers(format_of(session.dtype), session.arithmetic),
@@ -147,7 +152,7 @@ def issued(session: Session, runs: HashedRuns, batch_size: int | None, **outcome
         **outcome,
         "inputs": [{"name": k, "sha256": v} for k, v in runs.inputs.hashes().items()],
         "outputs": [{"name": k, "sha256": v} for k, v in runs.outputs.hashes().items()],
-        "nodes": [node._asdict() for node in nodes],
+        "nodes": [node.encode() for node in nodes],
     }
     receipt = Receipt.__new__(Receipt)  # checking our own nodes would take as long as a short run
     receipt._read({**head, "root": json_hash(head | body), **body})
@@ -155,18 +160,15 @@ def issued(session: Session, runs: HashedRuns, batch_size: int | None, **outcome
     return receipt
 
 
-def check_root(receipt: Receipt) -> None:
-    if json_hash({k: v for k, v in receipt.document.items() if k != "root"}) != receipt.root:
-        raise _damaged("its root is not the hash of the rest")
-
-
-def read_json(path: Path) -> Json:
-    with file_errors(f"read {path}"):
-        content = path.read_bytes()
-    try:
-        return json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise InvalidValueError(f"{path} is damaged, or is not JSON ({error})") from None
+def statement(receipt: Receipt, version: int) -> dict[str, Json]:
+    """All that a receipt says of its run, as far as this version can say it."""
+    said = {k: v for k, v in receipt.document.items() if k not in ("version", "release", "root")}
+    if version < receipt.version:
+        said["nodes"] = [
+            {k: v for k, v in entry.items() if k != "operands"} | node.in_version_1().encode()
+            for entry, node in zip(said["nodes"], receipt.nodes, strict=True)
+        ]
+    return said
 
 
 def is_receipt(path: Path) -> bool:
@@ -186,6 +188,15 @@ def _hashes(document: Json, key: str) -> dict[str, str]:
     if len(hashes) < len(entries):
         raise InvalidValueError(f"two of its {key} have one name")
     return hashes
+
+
+def _nodes(document: Json, version: int) -> list[NodeHashes]:
+    nodes = list(map(NodeHashes.decode, member(document, "nodes", list)))
+    if len({node.name for node in nodes}) < len(nodes):
+        raise InvalidValueError("two of its nodes have one name")
+    if version == 1 and any(node.operands for node in nodes):
+        raise InvalidValueError("'operands' does not belong")
+    return nodes
 
 
 def _lines(key: str, value: Json) -> str:

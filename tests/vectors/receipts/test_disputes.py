@@ -9,6 +9,8 @@ import pytest
 
 import fixtensor as ft
 from fixtensor import receipts, vectors
+from fixtensor.fixedpoint.compiler.settings import is_portable
+from fixtensor.fixedpoint.linalg import matmul
 from fixtensor.runtime.planning import intermediates
 from fixtensor.runtime.planning.plan import Plan
 from support.cli import DIGITS, SAMPLES, fixtensor
@@ -54,14 +56,6 @@ def test_verify_says_what_differs():
     assert "node 'leaky' (LeakyRelu) is the first to differ: it is given the same" in found
 
 
-def leaves(document, path=()):
-    if isinstance(document, dict | list) and document:
-        for key in document if isinstance(document, dict) else range(len(document)):
-            yield from leaves(document[key], (*path, key))
-    else:
-        yield path
-
-
 def replaced(document, path, change):
     place = document = copy.deepcopy(document)
     for key in path[:-1]:
@@ -70,34 +64,65 @@ def replaced(document, path, change):
     return document
 
 
-def test_no_member_can_change_unnoticed():
-    honest = loaded("a.json")
-    for path in leaves(honest):
-        for value in ("0" * 64, 3, None, [[]], {"a": 1}, True):
-            document = replaced(honest, path, lambda _, value=value: value)
-            if document != honest or value is True:
-                verified(stored(document), status=2)
-                if path != ("root",):
-                    with pytest.raises(ft.FixtensorError):
-                        receipts.verify(receipts.Receipt(resealed(document)), layers(), {"x": X})
-
-
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
         (
-            lambda d: d | {"version": 2, "more": 1},
-            "format version 2, and this fixtensor reads up to 1",
+            lambda d: d | {"version": 3, "more": 1},
+            "format version 3, and this fixtensor reads up to 2",
         ),
         (lambda d: d | {"patterns": ["new"]}, "no pattern 'new'; upgrade"),
         (lambda d: resealed(d | {"more": 1}), "'more' is missing, or does not belong"),
         (lambda d: d | {"nodes": d["nodes"][1:]}, "its root is not the hash of the rest"),
+        (lambda d: resealed(d | {"nodes": d["nodes"] * 2}), "two of its nodes have one name"),
+        (lambda d: resealed(d | {"version": 1}), "'release' is missing, or does not belong"),
         (lambda d: [d], "the receipt is damaged"),
     ],
 )
 def test_unreadable_receipts(edit, message):
     assert message in verified(stored(edit(loaded("a.json"))), status=2)
     assert message in fixtensor("diff", "a.json", "edited.json", status=2).output
+
+
+@pytest.mark.parametrize("name", ["a.json", "ay.json"])
+def test_a_file_with_two_digests_is_refused(name):
+    Path("two.json").write_text(Path(name).read_text().replace("{", '{"digest": "",', 1))
+    assert "the key 'digest' twice" in fixtensor("diff", name, "two.json", status=2).output
+
+
+def test_a_document_that_is_changed_after_loading_is_damaged():
+    receipt = receipts.Receipt.load("a.json")
+    receipt.document["digest"] = "0" * 64
+    with pytest.raises(ValueError, match="its root"):
+        receipts.verify(receipt, layers(), {"x": X})
+    with pytest.raises(ValueError, match="its root"):
+        receipts.diff(receipt, "a.json")
+
+
+def test_only_a_mismatch_with_another_release_points_to_the_changelog():
+    document = loaded("a.json")
+    assert document["release"] == receipts.Receipt(document).release == ft.__version__
+    verified(stored(resealed(document | {"release": "7.1"})))
+    assert receipts.diff("a.json", "edited.json") == []
+    document["nodes"][0]["result"] = "0" * 64
+    assert "CHANGELOG" not in verified(stored(resealed(document)), status=1)
+    found = verified(stored(resealed(document | {"release": "7.1"})), status=1)
+    assert "fixtensor 7.1 wrote it" in found and "CHANGELOG.md" in found
+    assert "CHANGELOG.md" in receipts.diff("a.json", "edited.json")[-1]
+
+
+def test_a_session_cannot_confirm_what_its_tuned_code_folded(monkeypatch):
+    def faulty(a, b, axes, product):
+        return sound(a, b, axes, product if is_portable() else lambda *x: product(*x) * 2)
+
+    sound, model = matmul.bilinear, layers("Transpose(v)", "MatMul(v, v)")
+    with monkeypatch.context() as patch:
+        patch.setattr(matmul, "bilinear", faulty)
+        session = ft.Session(model)
+    _, wrong = receipts.run(session, {"x": X})
+    receipts.verify(wrong, session, {"x": X}, fast=True)
+    with pytest.raises(vectors.MismatchError, match="node 'second'"):
+        receipts.verify(wrong, session, {"x": X})
 
 
 def test_how_a_receipt_is_spelled_does_not_matter(tmp_path):
@@ -239,9 +264,8 @@ def test_every_token_is_checked_in_one_run(generated, monkeypatch):
     assert runs == [1]
     for position in range(6):
         edited = replaced(generated, ("generation", "tokens", position), lambda t: (t + 1) % 12)
-        for document in (edited, resealed(edited)):
-            with pytest.raises(vectors.MismatchError, match=f"^token {position} is wrong"):
-                receipts.verify(receipts.Receipt(document), session)
+        with pytest.raises(vectors.MismatchError, match=f"^token {position} is wrong"):
+            receipts.verify(receipts.Receipt(resealed(edited)), session)
     (found,) = receipts.diff(receipts.Receipt(generated), receipts.Receipt(resealed(edited)))
     assert found.startswith("token 5 is the first to differ")
 
@@ -249,7 +273,7 @@ def test_every_token_is_checked_in_one_run(generated, monkeypatch):
 def test_a_generation_that_lost_its_last_token_is_damaged(generated):
     edited = replaced(generated, ("generation", "tokens"), lambda tokens: tokens[:-1])
     with pytest.raises(ValueError, match="damaged"):
-        receipts.verify(receipts.Receipt(edited), tiny_decoder())
+        receipts.Receipt(edited)
 
 
 def test_a_wrong_token_is_traced_to_a_node_that_can_be_cut_out(generated):

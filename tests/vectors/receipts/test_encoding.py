@@ -25,7 +25,7 @@ from support.graphs import parsed
 from support.receipts import X, canonical, json_hash, layers, resealed
 from support.shared import ROOT
 
-STORED = Path(__file__).parent / "version1"
+STORED = Path(__file__).parent
 SCHEMA = json.loads((files("fixtensor.vectors.receipts") / "schema.json").read_text())
 
 # Patterns for `fuse`, index arithmetic, a subgraph, and values of every kind.
@@ -102,7 +102,8 @@ def test_a_whole_receipt():
     ]
     expected = {
         "format": "fixtensor-receipt",
-        "version": 1,
+        "version": 2,
+        "release": ft.__version__,
         "model": json_hash(graph),
         "dtype": {"name": "FP16x16", "frac_bits": 16, "magnitude_bits": 32},
         "arithmetic": vars(ft.Arithmetic()),
@@ -173,7 +174,7 @@ def test_the_digest_of_a_long_output(largest):
 def test_threads_that_share_the_hashing_change_nothing(monkeypatch):
     monkeypatch.setattr(runs, "_WORTH_THREADS", 5)
     monkeypatch.setattr(runs, "thread_count", lambda: 2)
-    receipts.verify(STORED / "run.json", parsed(MIXED), MIXED_FEED)
+    receipts.verify(STORED / "version2" / "run.json", parsed(MIXED), MIXED_FEED)
 
 
 def test_notes_and_the_layout_in_files_are_no_part_of_a_model(tmp_path):
@@ -186,18 +187,21 @@ def test_notes_and_the_layout_in_files_are_no_part_of_a_model(tmp_path):
     receipts.verify(receipt, tmp_path / "model.onnx", feed)
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("name", ["run.json", "generation.json"])
-def test_stored_receipts_of_version_1_verify_and_are_written_alike(name, tmp_path):
-    jsonschema.validate(json.loads((STORED / name).read_text()), SCHEMA)
+def test_stored_receipts_verify_and_agree_with_new_ones(name, version, tmp_path, monkeypatch):
+    stored = receipts.Receipt.load(path := STORED / f"version{version}" / name)
+    jsonschema.validate(stored.document, SCHEMA)
+    monkeypatch.setattr("fixtensor.vectors.receipts.receipt.this_release", lambda: "0.2.0")
     if name == "run.json":
-        receipts.verify(STORED / name, parsed(MIXED), MIXED_FEED)
-        session = ft.Session(parsed(MIXED), fuse=receipts.Receipt.load(STORED / name).patterns)
-        _, receipt = receipts.run(session, MIXED_FEED)
+        receipts.verify(path, parsed(MIXED), MIXED_FEED)
+        _, receipt = receipts.run(ft.Session(parsed(MIXED), fuse=stored.patterns), MIXED_FEED)
     else:
-        receipts.verify(STORED / name, tiny_decoder())
+        receipts.verify(path, tiny_decoder())
         receipt = runpy.run_path(ROOT / "tests" / "machines" / "same_text.py")["sampled_receipt"]()
+    assert receipts.diff(path, receipt) == []
     receipt.save(tmp_path / name)
-    assert (tmp_path / name).read_text() == (STORED / name).read_text()
+    assert ((tmp_path / name).read_text() == path.read_text()) == (version == 2)
 
 
 DISCARDING = """g (float[2,4] x, bool flag) => (float[2,4] y) <float zero = {0}> {

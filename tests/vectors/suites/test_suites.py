@@ -13,7 +13,7 @@ from fixtensor.ops.registry import EXACT, ORION_DOMAIN, all_operators
 from fixtensor.ops.specifications.vision import SUPPRESSION
 from fixtensor.runtime.sessions import model_of
 from fixtensor.vectors import VectorFolder, export, lookup_table, operator_suite, verify
-from fixtensor.vectors.checking.verification import check_case
+from fixtensor.vectors.checking.cases import check_case
 from fixtensor.vectors.suites.draws import Draws
 from support.oracle import ROUND, fractions, largest_raw
 

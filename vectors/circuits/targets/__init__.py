@@ -48,9 +48,12 @@ class Setting:
         return np.array(list(map(str, numbers)), object).reshape(signal.values.shape).tolist()
 
 
+Spelling: TypeAlias = Callable[[Iterable[Assignment], Setting], Files]
+
+
 @dataclass(frozen=True)
 class Target:
-    files: Callable[[Iterable[Assignment], Setting], Files]
+    files: Spelling
     field: str
     """The field that the tool uses by default."""
     arithmetic: str | None = None
@@ -61,6 +64,8 @@ class Target:
     """Whether it cannot even be handed a mantissa that lies outside the format."""
     keywords: frozenset[str] = frozenset()
     """Words that its language does not allow as names."""
+    earlier_files: tuple[Spelling, ...] = ()
+    """The same values as earlier releases wrote them, so that their folders still verify."""
 
 
 def target_names() -> list[str]:

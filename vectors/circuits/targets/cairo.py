@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from fixtensor.fixedpoint.errors import RangeError, UnsupportedError
 from fixtensor.fixedpoint.formats import BUILT_IN
@@ -81,7 +82,8 @@ class _Type:
         return [f"orion::numbers::{self.name}", path] if self.is_fixed else [path]
 
 
-def _files(cases: Iterable[Assignment], setting: Setting) -> Files:
+def _files(cases: Iterable[Assignment], setting: Setting, has_wide_nn: bool = False) -> Files:
+    """The first release took the W formats to have an NNTrait."""
     modules = []
     for case in cases:
         sides = {"input": list(case.inputs.values()), "output": list(case.outputs.values())}
@@ -91,7 +93,7 @@ def _files(cases: Iterable[Assignment], setting: Setting) -> Files:
 
         test = f"{(setting.operator or 'model').lower()}_{case.name}"
         modules.append(f"mod {test};\n")
-        yield f"tests/nodes/{test}.cairo", _test(test, case, setting)
+        yield f"tests/nodes/{test}.cairo", _test(test, case, setting, has_wide_nn)
         for side, signals in sides.items():
             serde = [hex(felt) for length, felts in spans[side] for felt in (length, *felts)]
             yield f"{case.name}/{side}s.serde.json", json_line(serde)
@@ -136,11 +138,11 @@ def _data(name: str, signal: Signal) -> str:
     return "\n".join([*_uses(kind.imports()), "", function])
 
 
-def _test(name: str, case: Assignment, setting: Setting) -> str:
+def _test(name: str, case: Assignment, setting: Setting, has_wide_nn: bool) -> str:
     inputs = {f"input_{i}": _Type.of(signal) for i, signal in enumerate(case.inputs.values())}
     outputs = {f"output_{i}": _Type.of(signal) for i, signal in enumerate(case.outputs.values())}
     paths = [path for kind in (*inputs.values(), *outputs.values()) for path in kind.imports()]
-    call, needs = _call(setting.operator or "", inputs)
+    call, needs = _call(setting.operator or "", inputs, has_wide_nn)
     results = ", ".join(f"y_{i}" for i in range(len(outputs))) or "_y"
     body = [
         *(f"let {module} = {module}::{module}();" for module in inputs),
@@ -163,13 +165,13 @@ def _test(name: str, case: Assignment, setting: Setting) -> str:
     return "\n".join(lines)
 
 
-def _call(operator: str, inputs: dict[str, _Type]) -> tuple[str, list[str]]:
+def _call(operator: str, inputs: dict[str, _Type], has_wide_nn: bool) -> tuple[str, list[str]]:
     """The expression under test, and the imports that it needs."""
     call, kind = CALLS.get(("", operator)), next(iter(inputs.values()), None)
     if call and call.inputs == len(inputs) and kind and kind.is_fixed:
         if not call.text.startswith("NNTrait"):
             return call.text, kind.imports(call.trait) if call.trait else []
-        if not kind.is_wide:
+        if has_wide_nn or not kind.is_wide:
             implementation = f"{_NN}::implementations::nn_{kind.module}::{kind.name}NN"
             return call.text, [f"{_NN}::NNTrait", implementation]
     return f"run({', '.join(inputs)})", ["super::super::model::run"]
@@ -185,4 +187,10 @@ def _function(signature: str, body: Iterable[str]) -> str:
     return "\n    ".join([f"fn {signature} {{", *body]) + "\n}\n"
 
 
-TARGET = Target(_files, "stark252", "orion", has_typed_values=True)
+TARGET = Target(
+    _files,
+    "stark252",
+    "orion",
+    has_typed_values=True,
+    earlier_files=(partial(_files, has_wide_nn=True),),
+)

@@ -11,6 +11,10 @@ _NO_LOOKUPS = {"max_lookup_inputs": 0, "min_lookup_inputs": 0, "max_range_size":
 
 def _files(cases: Iterable[Assignment], setting: Setting) -> Files:
     yield "run_args.json", json_line(run_arguments(setting.frac_bits))
+    yield from _case_files(cases, setting)
+
+
+def _case_files(cases: Iterable[Assignment], setting: Setting) -> Files:
     for case in cases:
         inputs = _felts(case.inputs.values(), setting)
         yield f"{case.name}/input.json", json_line({"input_data": inputs})
@@ -26,4 +30,4 @@ def _felts(signals: Iterable[Signal], setting: Setting) -> list[list[str]]:
     ]
 
 
-TARGET = Target(_files, "bn254", "ezkl")
+TARGET = Target(_files, "bn254", "ezkl", earlier_files=(_case_files,))

@@ -1,0 +1,135 @@
+"""Finds where two vector folders part."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, zip_longest
+
+from fixtensor.fixedpoint.errors import FixtensorError
+from fixtensor.fixedpoint.hints import raw_part
+from fixtensor.fixedpoint.shapes import Array
+from fixtensor.runtime.trace import NodeTrace
+from fixtensor.vectors.case import Case
+from fixtensor.vectors.checking.mismatches import TWO_RECORDS, in_arrays
+from fixtensor.vectors.circuits.target_files import WIDTHS
+from fixtensor.vectors.circuits.widths import read_widths
+from fixtensor.vectors.folder.checksums import file_names, stored_text
+from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
+from fixtensor.vectors.hashing.runs import HashedRuns, model_hashes
+from fixtensor.vectors.receipts.differences import (
+    Settings,
+    first_in,
+    in_nodes,
+    in_settings,
+    unequal,
+)
+
+
+def in_folders(a: VectorFolder, b: VectorFolder) -> list[str]:
+    """Two exports of one run agree even if only one has a trace, a field or a target."""
+    hashes = (model_hashes(folder.session).model for folder in (a, b))
+    found = [
+        *unequal("model", *hashes),
+        *in_settings(Settings.of(a.session), Settings.of(b.session)),
+    ]
+    # Both are read to their ends, where each is held to the count in its manifest.
+    for x, y in zip_longest(streamed_cases(a), streamed_cases(b)):
+        if x and y and (in_case := list(_in_cases(x, y, a, b))):
+            found += (f"case {x.id!r}: {difference}" for difference in in_case)
+            break
+    found += unequal("number of cases", len(a), len(b))
+    rest = chain(_in_parameters(a, b), _in_manifests(a, b), _in_circuit_files(a, b))
+    return found or list(islice(rest, 1))
+
+
+def _in_cases(x: Case, y: Case, a: VectorFolder, b: VectorFolder) -> Iterator[str]:
+    yield from unequal("id", repr(x.id), repr(y.id))
+    yield from unequal("verdict", x.reject or "valid", y.reject or "valid")
+    yield from first_in("input", x.inputs, y.inputs)
+    outputs = first_in("output", x.outputs or {}, y.outputs or {})
+    if x.trace is not None and y.trace is not None:
+        yield from islice(_in_traces(x.trace, y.trace), 1)
+    elif outputs:
+        yield from islice(_in_recomputed(x, y, a, b), 1)
+    yield from outputs
+
+
+def _in_traces(a: Iterable[NodeTrace], b: Iterable[NodeTrace]) -> Iterator[str]:
+    for x, y in zip_longest(a, b):
+        if not (x and y and _named(x) == _named(y)):
+            yield f"the traces part: one goes on with {_named(x)}, the other {_named(y)}"
+            return
+        place = f"{_named(x)} is the first to differ:"
+        yield from first_in(f"{place} input", x.inputs, y.inputs)
+        yield from first_in(f"{place} output", x.outputs, y.outputs)
+        ours, theirs = _hint_parts(x), _hint_parts(y)
+        for name in filter(theirs.__contains__, ours):  # a trace may leave some out
+            yield from in_arrays(f"{place} hint {name}", ours[name], theirs[name], TWO_RECORDS)
+
+
+def _named(node: NodeTrace | None) -> str:
+    return f"node {node.name!r} ({node.op_type})" if node else "nothing"
+
+
+def _hint_parts(node: NodeTrace) -> dict[str, Array]:
+    """Each kind is counted apart, so that one which is left out shifts no other."""
+    hints, seen = {repr(name): hint for name, hint in node.inner_hints.items()}, Counter[str]()
+    for hint in node.hints:
+        hints[f"{seen[hint.kind]} ({hint.kind})"] = hint
+        seen[hint.kind] += 1
+    return {
+        f"{key}, {part}": raw_part(hint, part)
+        for key, hint in hints.items()
+        for part in hint.values
+    }
+
+
+def _in_recomputed(x: Case, y: Case, a: VectorFolder, b: VectorFolder) -> Iterator[str]:
+    """Folders without traces still hold all that their nodes' results follow from."""
+    first, second = HashedRuns(a.session), HashedRuns(b.session)
+    try:
+        first.run(x.inputs)
+        second.run(y.inputs)
+    except FixtensorError as error:
+        yield f"it cannot be recomputed: {error}"
+        return
+    yield from in_nodes(list(first.nodes().values()), list(second.nodes().values()))
+    yield "recomputed, every node agrees, so a stored output is wrong; `verify` tells which"
+
+
+def _in_parameters(a: VectorFolder, b: VectorFolder) -> Iterator[str]:
+    yield from first_in("parameter", a.parameters, b.parameters)
+    if a.manifest.has_parameters and b.manifest.has_parameters:
+        ours, theirs = ({k: x for k, _, x in f.stored_parameters() if x} for f in (a, b))
+        for name in ours | theirs:
+            if ours.get(name) != theirs.get(name):
+                yield f"the unrounded parameter {name!r} differs"
+
+
+def _in_manifests(a: VectorFolder, b: VectorFolder) -> Iterator[str]:
+    x, y = a.manifest, b.manifest
+    if x.field and y.field:
+        yield from unequal("field's prime", x.field.prime, y.field.prime)
+    if x.ranges and y.ranges and x.ranges != y.ranges:
+        yield "the ranges differ"
+    if x.node and y.node:
+        nodes = [x.node, y.node]
+        if not (x.node.operands and y.node.operands):
+            nodes = [node.in_version_1() for node in nodes]
+        yield from in_nodes(nodes[:1], nodes[1:])
+
+
+def _in_circuit_files(a: VectorFolder, b: VectorFolder) -> Iterator[str]:
+    ours, theirs = (set(file_names(folder.path)) for folder in (a, b))
+    shared = ours & theirs
+    if WIDTHS in shared and read_widths(a.path / WIDTHS) != read_widths(b.path / WIDTHS):
+        yield f"{WIDTHS} differs"
+    targets = _subfolders(ours) & _subfolders(theirs)
+    for name in sorted(name for name in ours | theirs if _subfolders([name]) & targets):
+        if name not in shared:
+            yield f"{name} {TWO_RECORDS.only_first if name in ours else TWO_RECORDS.only_second}"
+        elif stored_text(a.path / name) != stored_text(b.path / name):
+            yield f"{name} differs"
+
+
+def _subfolders(names: Iterable[str]) -> set[str]:
+    return {name.partition("/")[0] for name in names if "/" in name}
