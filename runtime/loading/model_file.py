@@ -3,11 +3,10 @@
 import copy
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from pathlib import Path, PurePath
-from typing import NamedTuple, TypeAlias
+from pathlib import Path
+from typing import TypeAlias
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -15,13 +14,19 @@ from google.protobuf.message import DecodeError
 from fixtensor.fixedpoint.errors import FileError, InvalidTypeError, InvalidValueError, LimitError
 from fixtensor.fixedpoint.mapping import private_copy, release_pages
 from fixtensor.runtime.loading.stored_model import StoredModel, Tickets, tensors_of
+from fixtensor.runtime.loading.weight_files import (
+    CHUNK,
+    drop_unused_weights,
+    is_external,
+    range_chunks,
+    ranges_of,
+)
 from fixtensor.runtime.loading.wire import with_raw_data_swapped
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | StoredModel
 
 _NOT_A_MODEL = "is not an ONNX model, or it is cut short"
 _FEWEST_TICKETED_BYTES = 2**12
-_CHUNK = 2**20
 
 
 def read_model(source: ModelSource) -> StoredModel:
@@ -42,8 +47,9 @@ def read_model(source: ModelSource) -> StoredModel:
         raise InvalidValueError(f"{subject} {_NOT_A_MODEL}: it has no graph with outputs")
     if not outline.opset_import:  # it follows the graph, so a file can end cleanly before it
         raise InvalidValueError(f"{subject} {_NOT_A_MODEL}: it names no opset")
-    external = [t for t in tensors_of(outline) if t.data_location == onnx.TensorProto.EXTERNAL]
-    _bring_inside(external, path, tickets)
+    if any(map(is_external, tensors_of(outline))):
+        drop_unused_weights(outline.graph)
+        _bring_inside(list(filter(is_external, tensors_of(outline))), path, tickets)
     return StoredModel(outline, tickets)
 
 
@@ -61,7 +67,7 @@ def _content(source: object) -> memoryview:
 
 def _file_chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
-        yield from iter(partial(file.read, _CHUNK), b"")
+        yield from iter(partial(file.read, CHUNK), b"")
 
 
 def _outline_of_bytes(content: memoryview, tickets: Tickets) -> onnx.ModelProto:
@@ -98,18 +104,12 @@ def _copies(sizes: list[int], chunks: Callable[[], Iterable[bytes]]) -> list[mem
     return [whole[end - size : end] for size, end in zip(sizes, ends, strict=True)]
 
 
-class _Range(NamedTuple):
-    path: Path
-    offset: int
-    length: int
-
-
 def _bring_inside(
     tensors: list[onnx.TensorProto], model_path: Path | None, tickets: Tickets
 ) -> None:
-    ranges = [_range_of(tensor, model_path) for tensor in tensors]
+    ranges = ranges_of(tensors, model_path)
     distinct = dict(zip(ranges, tensors, strict=True))  # tied weights may share a range
-    parts = _copies([where.length for where in distinct], partial(_range_chunks, distinct))
+    parts = _copies([where.length for where in distinct], partial(range_chunks, distinct))
     copied = dict(zip(distinct, parts, strict=True))
     for tensor, where in zip(tensors, ranges, strict=True):
         data = copied[where]
@@ -118,66 +118,3 @@ def _bring_inside(
         release_pages(data)
         tensor.ClearField("data_location")
         tensor.ClearField("external_data")
-
-
-def _external_fields(tensor: onnx.TensorProto) -> dict[str, str]:
-    return {"location": ""} | {entry.key: entry.value for entry in tensor.external_data}
-
-
-def _weights_named(tensor: onnx.TensorProto) -> str:
-    return f"the weights {tensor.name!r} in {_external_fields(tensor)['location']!r}"
-
-
-@contextmanager
-def _reading(tensor: onnx.TensorProto) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, RuntimeError) as error:  # the last is for links in a circle
-        raise FileError(f"cannot read {_weights_named(tensor)}: {error}") from error
-
-
-def _range_of(tensor: onnx.TensorProto, model_path: Path | None) -> _Range:
-    if model_path is None:
-        raise FileError(
-            f"cannot find {_weights_named(tensor)}; "
-            "give the model's path, so that they can be found"
-        )
-    fields = _external_fields(tensor)
-    with _reading(tensor):
-        path = _weight_file(str(fields["location"]), model_path)
-        size, offset = path.stat().st_size, int(fields.get("offset", 0))
-        length = int(fields.get("length", size - offset))
-        if not 0 <= offset <= offset + length <= size:
-            raise ValueError(
-                f"they take {length} bytes from offset {offset}, but the file has {size}"
-            )
-    return _Range(path, offset, length)
-
-
-def _range_chunks(ranges: Mapping[_Range, onnx.TensorProto]) -> Iterator[bytes]:
-    for (path, offset, left), tensor in ranges.items():
-        with _reading(tensor), path.open("rb") as file:
-            file.seek(offset)
-            while left:
-                if not (chunk := file.read(min(left, _CHUNK))):
-                    raise ValueError("the file shrank while it was read")
-                left -= len(chunk)
-                yield chunk
-
-
-def _weight_file(location: str, model_path: Path) -> Path:
-    """A model may read only beside itself, lest it copy some private file into its outputs.
-
-    Download caches make both files links into one store, so the folder that the model's own link
-    leads to counts too.
-    """
-    path = (model_path.parent / location).resolve()
-    folders = model_path.parent.resolve(), model_path.resolve().parent
-    is_plain = not PurePath(location).anchor and os.pardir not in PurePath(location).parts
-    if not (is_plain and any(map(path.is_relative_to, folders))):
-        raise PermissionError(
-            "that leads outside the model's folder; put the file beside the model"
-        )
-    if not path.is_file():
-        raise FileNotFoundError("there is no such file; copy it along with the model")
-    return path
