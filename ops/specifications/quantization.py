@@ -30,7 +30,8 @@ QUANTIZED_FUNCTION = recipe(
 
 QONNX_QUANTIZED = recipe(
     "QONNX's Quant",
-    "Round `x / scale + zeropt` to an integer q, by `rounding_mode`.",
+    "Round `x / scale + zeropt` to an integer q, by `rounding_mode`. If all three are the "
+    "model's constants, the quotient and the sum are float32's, as in QONNX.",
     "Limit q to what `bitwidth` bits hold. With `narrow`, a signed range loses its lowest code, "
     "and an unsigned one its highest. With one signed bit, q is -1 if `x / scale + zeropt` is "
     "negative, and otherwise 1.",

@@ -1,7 +1,11 @@
 """QONNX's quantisers, which Brevitas and hls4ml write. They return real values, not codes.
 
-Constant weights enter unrounded, so that the format cannot move one to another code.
+Constant weights enter unrounded, so that the format cannot move one to another code. Their codes
+come from float32, as QONNX's do: weights are often saved on their grid, and then lie a rounding
+error to either side of a step, which float32's division hides and an exact one would not.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +15,11 @@ from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, where
 from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.integers.rounding import Rounding
+from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.fixedpoint.shapes import Array, broadcast_shape
 from fixtensor.ops.facts import rows
 from fixtensor.ops.quantized.linear import Scale, exact_scales, real_value
 from fixtensor.ops.registry import FIXED, QONNX_DOMAIN, ROUNDED_ONCE, operator
@@ -48,11 +54,28 @@ def _levels(bitwidth: Scale) -> Integers:
     return Integers.of(np.array([1 << int(w) for w in widths], object).reshape(given.shape))
 
 
+def _singles(constant: Exact) -> Array:
+    top = constant.numerator
+    numerators = top.objects() if isinstance(top, Integers) else top
+    return np.asarray(numerators / constant.denominator, np.float64).astype(np.float32)
+
+
+def _steps_in_float32(weights: Exact, scale: Exact, zero: Exact) -> Exact | None:
+    """x / scale + zeropt. None where float32 has no result, as for a scale of zero."""
+    check_size(broadcast_shape(weights.shape, scale.shape, zero.shape))
+    with np.errstate(all="ignore"):
+        steps = np.asarray(_singles(weights) / _singles(scale) + _singles(zero))
+    return Exact.of(steps) if np.isfinite(steps).all() else None
+
+
 @fused
-def _codes(
-    x: Exact, scale: Exact, zero: Exact, levels: Ints, signed: int, narrow: int, mode: str
-) -> Ints:
-    steps, (rounding, *mirrors) = x / scale + zero, _MODES[mode]
+def _codes_of_data(x: Exact, scale: Exact, zero: Exact, *options: Any) -> Ints:
+    return _codes(x / scale + zero, *options)
+
+
+@fused
+def _codes(steps: Exact, levels: Ints, signed: int, narrow: int, mode: str) -> Ints:
+    rounding, *mirrors = _MODES[mode]
     below, above = (-1 if is_mirrored else 1 for is_mirrored in mirrors)
     sign = below if below == above else where(steps < 0, below, above)
     codes = named("code", (steps * Exact(sign)).mantissas(0, rounding)) * sign
@@ -77,7 +100,13 @@ def int_quant(
     fixed = format_among(x, scale, zeropt, default=fixed)
     mode = one_of(rounding_mode.upper(), "rounding_mode", tuple(_MODES))
     step, zero = exact_scales(fixed, scale, zeropt)
-    codes = _codes(exact(x), step, zero, _levels(bitwidth), signed, int(narrow != 0), mode)
+    options = _levels(bitwidth), signed, int(narrow != 0), mode
+    is_constant = all(isinstance(operand, Exact) for operand in (x, scale, zeropt))
+    steps = _steps_in_float32(exact(x), step, zero) if is_constant else None
+    if steps is None:
+        codes = _codes_of_data(exact(x), step, zero, *options)
+    else:
+        codes = _codes(steps, *options)
     return computed(real_value, Exact(codes), zero, step, like=zero_of(fixed))
 
 

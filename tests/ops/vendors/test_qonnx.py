@@ -1,4 +1,5 @@
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -31,7 +32,12 @@ MODES = {
 
 def operands(draw):
     x, shape = draw(reals((3, 4))), draw(st.sampled_from([(), (3, 1)]))
-    return Parameter(x) if draw(st.booleans()) else x, scale(draw, shape, 1, has_ties=True), shape
+    return x, scale(draw, shape, 1, has_ties=True), shape
+
+
+def two_levels(draw):
+    x, step, _ = operands(draw)
+    return Case(Parameter(x) if draw(st.booleans()) else x, step)
 
 
 def quantiser(draw):
@@ -72,7 +78,7 @@ QUANT = row("Quant", quantiser, int_quant)
 test_rows = table(
     QUANT,
     row("IntQuant", quantiser, int_quant),
-    row("BipolarQuant", lambda draw: Case(*operands(draw)[:2]), bipolar),
+    row("BipolarQuant", two_levels, bipolar),
 )
 
 
@@ -105,3 +111,20 @@ def test_a_weight_keeps_its_code_in_each_of_the_domains(domain):
 def test_a_bad_bitwidth(bits):
     with pytest.raises(ft.FixtensorError, match="bitwidth must be a whole number from 1 to 64"):
         run(QUANT, Case(np.ones(1), *map(Parameter, np.float32([1, 0, bits]))), ft.FP16x16)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("zero", [0, 3])
+@pytest.mark.parametrize("dtype", [ft.FP16x16, ft.FP64x64])
+def test_weights_on_steps_and_ties_get_the_codes_of_float32(mode, zero, dtype):
+    scales = np.float32([[0.1], [0.3], [6 / 255], [0.017]])
+    weights = np.arange(-200, 201, dtype=np.float32) / 2 * scales
+    steps = weights / scales + np.float32(zero)
+    expected = [[MODES[mode](Fraction(float(x))) for x in row] for row in steps]
+    case = Case(*map(Parameter, (weights, scales, *np.float32([zero, 8]))), rounding_mode=mode)
+    assert np.rint(run(QUANT, case, dtype)[0].numpy() / scales + zero).tolist() == expected
+
+
+def test_a_weight_s_scale_may_not_be_zero():
+    with pytest.raises(ZeroDivisionError):
+        run(QUANT, Case(*map(Parameter, np.float32([1, 0, 0, 8]))), ft.FP16x16)
