@@ -135,6 +135,8 @@ def group_query_attention(
     """
     if {k_quant_type, v_quant_type} != {"NONE"}:
         raise UnsupportedError("a quantised cache is not supported; export it in floats")
+    if local_window_size == 0:
+        raise InvalidValueError("a local_window_size of 0 admits no key; give -1 for no window")
     format_among(query, key, value, past_key, past_value, attention_bias, head_sink)
     q, k, v = _heads(query, key, value, num_heads, kv_num_heads)
     (batch, _, queries, _), new = q.shape, k.shape[2]

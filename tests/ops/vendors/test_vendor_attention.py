@@ -394,6 +394,7 @@ def llama(last, total, **attributes):
         (*llama(3, 4), "lacks the 2 tokens that precede sample 0"),
         (*llama(2, 3, do_rotary=1), "needs the matrices cos_cache and sin_cache"),
         (*llama(2, 3, k_quant_type="PER_TENSOR"), "export it in floats"),
+        (*llama(2, 3, local_window_size=0), "a local_window_size of 0 admits no key"),
         (*llama(2, 3, sliding_window_cache=1, local_window_size=2), "cannot hold 2 tokens"),
     ],
 )
