@@ -67,6 +67,10 @@ def _termination_as_interrupt() -> Iterator[None]:
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        # On Windows, click would expand `$`, `%`, `~` and `*` in every argument, a prompt too.
+        return super().main(*args, **{"windows_expand_args": False, **options})
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

@@ -10,7 +10,7 @@ import os
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ _DAMAGE = (
     *(ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError),
     *(EOFError, RuntimeError, zipfile.BadZipFile, zlib.error),
 )
+_LONGEST_MEMBER_NAME = 2**16 - 1  # in bytes
 
 
 @contextmanager
@@ -43,6 +44,23 @@ def reading_arrays(path: str | os.PathLike[str]) -> Iterator[None]:
             raise InvalidValueError(
                 f"it is damaged or is not NumPy's ({error}); save it again"
             ) from error
+
+
+def check_array_names(names: Collection[str], remedy: str) -> None:
+    """Refuse names that would not come back from a .npz, or would lead out of it when unzipped.
+
+    Slashes are allowed, since exporters put them in most names.
+    """
+    for name in names:
+        if not name.isprintable() or "\\" in name or ".." in name.split("/")[:-1]:
+            reason = "has '../', a backslash or an unprintable character"
+        elif len(f"{name}.npy".encode()) > _LONGEST_MEMBER_NAME:
+            reason = "is too long"
+        elif name.endswith(".npy") and name.removesuffix(".npy") in names:
+            reason = "would be taken for that of another array"
+        else:
+            continue
+        raise InvalidValueError(f"the name {name[:80]!r} {reason}, so no .npz holds it; {remedy}")
 
 
 def save(path: str | os.PathLike[str], tensors: AnyTensor | Mapping[str, AnyTensor]) -> None:
@@ -67,6 +85,7 @@ def save(path: str | os.PathLike[str], tensors: AnyTensor | Mapping[str, AnyTens
         prefix = "" if name is None else f"{name}."
         arrays[f"{prefix}dtype"] = np.array(element(tensor).name)
         arrays[f"{prefix}raw"] = _stored(tensor.raw)
+    check_array_names(arrays, "rename the tensor")
     with staged(path) as stage, stage.open("wb") as file:
         np.savez(file, **arrays)
 

@@ -14,6 +14,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.mantissas.conversion import decimal_text
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.files import staged
+from fixtensor.runtime.tensor_files import check_array_names
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor
@@ -147,6 +148,7 @@ def _npz_sink(path: Path, results: Results) -> Iterator[Sink]:
             entries += [
                 (f"{n}.keys", np.array(grid.keys)) for n, grid in grids.items() if grid.keys
             ]
+            check_array_names(dict(entries), "write a .json file")
             arrays.update((name, _GrowingArray(array)) for name, array in entries)
             if len(arrays) < len(entries):
                 raise InvalidValueError("the outputs' names collide in a .npz; write a .json file")

@@ -74,3 +74,10 @@ def test_a_mutated_file_gives_the_tensor_or_our_error(tmp_path_factory, data):
         assert_identical(ft.load(path), KINDS["special"])
     except ft.FixtensorError as error:
         assert "t.npz" in str(error)
+
+
+@pytest.mark.parametrize("name", ["../y", "a/../../y", "..\\y", "y" * 70_000], ids=lambda x: x[:9])
+def test_a_name_that_a_zip_file_cannot_hold_safely_is_refused(name, tmp_path):
+    with pytest.raises(ft.FixtensorError, match=r"no \.npz holds it; rename the tensor"):
+        ft.save(tmp_path / "t.npz", {name: ft.ones(1, ft.FP16x16)})
+    assert not list(tmp_path.iterdir())
