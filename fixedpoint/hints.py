@@ -69,7 +69,7 @@ def _held_parts(hint: Hint) -> Mapping[str, Any]:
 
 
 def shape_of(hint: Hint) -> Shape:
-    return np.broadcast_shapes(*map(np.shape, _held_parts(hint).values()))
+    return broadcast_shape(*map(np.shape, _held_parts(hint).values()))
 
 
 def raw_part(hint: Hint, name: str) -> Array:

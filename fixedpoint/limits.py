@@ -9,6 +9,10 @@ from dataclasses import asdict, dataclass, replace
 from fixtensor.fixedpoint.errors import InvalidValueError, LimitError
 from fixtensor.fixedpoint.public import public
 
+MOST_AXES = 64  # NumPy's
+# Some of NumPy's functions stop here, and windows, limbs and hints need axes of their own.
+_MOST_AXES_IN_MODELS = 32
+
 
 @public("fixtensor.results")
 @dataclass(frozen=True, kw_only=True)
@@ -59,11 +63,19 @@ def limits(**changes: int) -> Iterator[Limits]:
         _current.reset(token)
 
 
+def check_axes(count: int, most: int = _MOST_AXES_IN_MODELS) -> None:
+    if count > most:
+        raise LimitError(f"a tensor has {count} axes, above the limit of {most}; merge some")
+
+
 def check_size(shape: Sequence[int]) -> None:
     """Call before making an array whose size does not follow from that of existing ones."""
-    if (size := math.prod(shape)) > current_limits().elements:
+    check_axes(len(shape), MOST_AXES)
+    # An empty tensor's other axes still take strides, indices and loops.
+    if (size := math.prod(shape) or math.prod(filter(None, shape))) > current_limits().elements:
+        verb = "has" if all(shape) else "is empty but spans"
         raise LimitError(
-            f"a tensor of shape {tuple(shape)} has {size} elements, above the limit of "
+            f"a tensor of shape {tuple(shape)} {verb} {size} elements, above the limit of "
             f"{current_limits().elements}; raise it with fixtensor.limits(elements=...) "
             "or --limit elements=N"
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,8 +25,9 @@ def dtype_named(name: str) -> DType:
 
 @lru_cache(maxsize=1024)
 def broadcast_shape(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
+    """Unlike NumPy's function, this takes more than 32 axes."""
+    axes = [set(sizes) - {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(sizes) > 1 for sizes in axes):
         listed = " and ".join(str(shape) for shape in dict.fromkeys(shapes) if shape)
-        raise InvalidValueError(f"shapes {listed} cannot be broadcast together") from None
+        raise InvalidValueError(f"shapes {listed} cannot be broadcast together")
+    return tuple(int(max(sizes, default=1)) for sizes in reversed(axes))

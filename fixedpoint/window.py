@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.limits import MOST_AXES, check_axes, check_size
 from fixtensor.fixedpoint.shapes import Array, Shape
 
 _WHOLE_TAPS = 4  # a window this small is reduced in one pass
@@ -33,6 +33,7 @@ class Window:
             (size + sum(pads) - (taps - 1) * dilation - 1) // stride + 1
             for size, taps, stride, dilation, pads in axes
         )
+        check_axes(2 + 2 * len(outputs), MOST_AXES)  # those of a batch of images' `taps`
         if min(outputs, default=0) < 0:
             raise InvalidValueError(
                 f"a kernel of {self.kernel} with dilations {self.dilations} does not fit an input "

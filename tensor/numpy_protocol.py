@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, InvalidTypeError, adopted
-from fixtensor.fixedpoint.rationals.outside_values import as_array
+from fixtensor.fixedpoint.rationals.outside_values import as_array, check_depth
 
 # What NumPy's functions mean for tensors. `fixtensor.numpy_table` fills it, as it may use `ops`.
 MEANINGS: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -40,9 +40,10 @@ def array_function(tensor: Any, function: Any, _: Any, args: Any, options: Any) 
     if function in (np.shape, np.ndim, np.size):
         return function(np.broadcast_to(0, tensor.shape), *args[1:], **options)
 
-    def plain(value: Any) -> Any:
+    def plain(value: Any, depth: int = 0) -> Any:
         if isinstance(value, list | tuple):
-            return type(value)(map(plain, value))
+            check_depth(depth)
+            return type(value)(plain(item, depth + 1) for item in value)
         return np.asarray(value) if isinstance(value, type(tensor)) else value
 
     try:  # here, since allclose and others would swallow the refusal of `__array__`

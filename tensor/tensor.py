@@ -15,7 +15,7 @@ from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, InvalidTypeError, Invali
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.number_methods import NumberMethods
 from fixtensor.fixedpoint.public import public
-from fixtensor.fixedpoint.rationals.outside_values import as_array
+from fixtensor.fixedpoint.rationals.outside_values import as_array, check_depth
 from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.views import Reshape, Transpose, View
@@ -540,11 +540,12 @@ def wrap(element: Element[D, Any], data: D | Array) -> AnyTensor:
     return tensor
 
 
-def without_tensors(values: Any) -> Any:
+def without_tensors(values: Any, depth: int = 0) -> Any:
     if isinstance(values, Tensor):
         return values.tolist()
     if isinstance(values, list | tuple):
-        return [without_tensors(value) for value in values]
+        check_depth(depth)
+        return [without_tensors(value, depth + 1) for value in values]
     return values
 
 
@@ -565,6 +566,8 @@ def _plain_part(part: Any) -> Any:
     """NumPy itself refuses an array of any other type."""
     if isinstance(part, np.ndarray) and part.dtype.kind in "biu":
         return as_array(part)
+    if isinstance(part, list | tuple):
+        return without_tensors(part)
     return np.asarray(part) if isinstance(part, Tensor) else part
 
 

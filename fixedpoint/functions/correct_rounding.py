@@ -130,7 +130,8 @@ def _picked(operands: tuple[Any, ...], shape: Shape, positions: Array) -> tuple[
 
     def pick(part: Any) -> Any:
         if isinstance(part, Integers):
-            return Integers(np.broadcast_to(part.array, shape).flat[positions], part.bits)
+            spread = np.broadcast_to(part.array, shape).squeeze()  # `flat` stops at 32 axes
+            return Integers(spread.flat[positions], part.bits)
         return Exact(*map(pick, part.parts())) if isinstance(part, Exact) else part
 
     return tuple(map(pick, operands))
@@ -144,7 +145,7 @@ def _patched(mantissas: Integers, positions: Array, values: Integers) -> Integer
     else:
         (array, patch), bits = common_arrays((mantissas, values))
     array = np.require(array, requirements="W")
-    array.flat[positions] = patch
+    array.put(positions, patch)
     return Integers(array, bits)
 
 

@@ -7,6 +7,7 @@ or 1, and the dtype means numbers or text. Strides may still be negative or zero
 
 import math
 import numbers
+import reprlib
 import sys
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
-from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.limits import MOST_AXES, check_size
 from fixtensor.fixedpoint.shapes import Array, DType
 
 # Beyond 10^+-5000 no format can tell numbers apart, and expanding 1e999999999 would hang.
@@ -90,10 +91,19 @@ def _from_lists(values: Any) -> Array:
     return array.astype(np.float64) if kinds == {float} else array
 
 
-def _with_plain_arrays(values: Any) -> Any:
+def check_depth(depth: int) -> None:
+    """Call with the number of lists around a list, before going into it."""
+    if depth >= MOST_AXES:
+        raise InvalidValueError(f"the lists nest more than {MOST_AXES} deep; give fewer axes")
+
+
+def _with_plain_arrays(values: Any, depth: int = 0) -> Any:
     """NumPy would unpack a list's arrays itself, dropping masks and making ints of durations."""
-    if isinstance(values, list | tuple) and not set(map(type, values)) <= {int, float, str}:
-        return [_with_plain_arrays(value) for value in values]
+    if isinstance(values, list | tuple):
+        check_depth(depth)
+        if set(map(type, values)) <= {int, float, str}:
+            return values
+        return [_with_plain_arrays(value, depth + 1) for value in values]
     values = _without_torch(values)
     return plain_array(values) if isinstance(values, np.ndarray) else values
 
@@ -121,7 +131,7 @@ def exact_number(value: Any) -> Fraction | float:
         reach = _DECIMAL_REACH if value.adjusted() > 0 else -_DECIMAL_REACH
         value = Decimal((value.is_signed(), (1 if value else 0,), reach))
     if not hasattr(value, "as_integer_ratio"):
-        raise InvalidTypeError(f"{value!r} is not a real number")
+        raise InvalidTypeError(f"{reprlib.repr(value)} is not a real number")
     try:
         return Fraction(*value.as_integer_ratio())
     except (OverflowError, ValueError):

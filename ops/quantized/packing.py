@@ -67,21 +67,22 @@ def _word(name: str) -> np.dtype[Any]:
 
 
 def _zero_filled(rows: Array, length: int) -> Array:
-    return np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, length - rows.shape[-1])])
+    zeros = np.zeros((*rows.shape[:-1], length - rows.shape[-1]), rows.dtype)
+    return np.concatenate([rows, zeros], axis=-1)
 
 
 def _to_bits(numbers: Array, width: int) -> Array:
     """The lowest `width` bits of each little-endian number, run together along the last axis."""
-    octets = np.ascontiguousarray(numbers)[..., None].view(np.uint8)
+    octets = np.ascontiguousarray(numbers).reshape(-1, 1).view(np.uint8)
     bits = np.unpackbits(octets, axis=-1, count=width, bitorder="little")
     return bits.reshape(*numbers.shape[:-1], numbers.shape[-1] * width)
 
 
 def _from_bits(bits: Array, count: int, width: int, word: np.dtype[Any]) -> Array:
     """The inverse of `_to_bits`."""
-    fields = bits.reshape(*bits.shape[:-1], count, width)
+    fields = bits.reshape(-1, width)
     octets = _zero_filled(np.packbits(fields, axis=-1, bitorder="little"), word.itemsize)
-    return np.ascontiguousarray(octets).view(word)[..., 0].astype(word.newbyteorder("="))
+    return octets.view(word).reshape(*bits.shape[:-1], count).astype(word.newbyteorder("="))
 
 
 @operator("Pack", EXACT, INTEGERS, since=29)

@@ -1,12 +1,18 @@
 """Reading the arguments that operators share."""
 
 import operator
+import reprlib
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    LimitError,
+    UnsupportedError,
+)
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE
 from fixtensor.fixedpoint.rationals.floats import FLOAT_NAMES
@@ -31,6 +37,7 @@ _TYPE_NAMES = (
     *("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4", "int4"),
     *("float4e2m1", "float8e8m0", "uint2", "int2", "float6e2m3", "float6e3m2"),
 )
+_LONGEST_STEP = 2**31 - 1  # so that positions and strides in bytes fit 64 bits
 
 
 def type_name(code: int) -> str:
@@ -63,7 +70,7 @@ def int_list(values: IntList | Array, name: str) -> Shape:
     try:
         return tuple(map(operator.index, listed if np.iterable(listed) else [listed]))
     except TypeError:
-        raise InvalidTypeError(f"{name} must be integers, not {values!r}") from None
+        raise InvalidTypeError(f"{name} must be integers, not {reprlib.repr(values)}") from None
 
 
 def one_int(value: IntList, name: str) -> int:
@@ -168,6 +175,8 @@ def sliding_window(
     kernel = per_axis(kernel_shape, "kernel_shape", rank, 1)
     strides = per_axis(strides, "strides", rank, 1)
     dilations = per_axis(dilations, "dilations", rank, 1)
+    if (step := max((*strides, *dilations), default=1)) > _LONGEST_STEP:
+        raise LimitError(f"a stride or a dilation may be at most {_LONGEST_STEP}, not {step}")
     one_of(auto_pad, "auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
     flat = per_axis(pads if auto_pad == "NOTSET" else None, "pads", 2 * rank, 0)
     padding = list(zip(flat[:rank], flat[rank:], strict=True))

@@ -7,7 +7,7 @@ from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import arithmetic
 from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError, located
-from fixtensor.fixedpoint.rationals.outside_values import as_array
+from fixtensor.fixedpoint.rationals.outside_values import as_array, check_depth
 from fixtensor.runtime.analysis.independence import row_width
 from fixtensor.runtime.batching.runnable import Runnable
 from fixtensor.runtime.graph import ValueInfo, fits, is_symbol, shape_error
@@ -172,6 +172,8 @@ def _on_first_axis(lengths: Mapping[str, str | None]) -> list[str]:
     return [name for name, length in lengths.items() if length == first]
 
 
-def _holds_tensors(value: Any) -> bool:
-    is_list = isinstance(value, list | tuple)
-    return isinstance(value, Tensor) or (is_list and any(map(_holds_tensors, value)))
+def _holds_tensors(value: Any, depth: int = 0) -> bool:
+    if not isinstance(value, list | tuple):
+        return isinstance(value, Tensor)
+    check_depth(depth)
+    return any(_holds_tensors(item, depth + 1) for item in value)

@@ -12,7 +12,7 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, located
-from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.limits import check_axes, check_size
 from fixtensor.fixedpoint.mapping import release_pages
 from fixtensor.fixedpoint.memo import ModelList
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
@@ -180,7 +180,8 @@ def _checked_shape(dims: Iterable[int]) -> tuple[int, ...]:
     shape = tuple(dims)
     if min(shape, default=0) < 0:
         raise InvalidValueError(f"{list(shape)} is not a shape")
-    check_size([size for size in shape if size])
+    check_axes(len(shape))
+    check_size(shape)
     return shape
 
 

@@ -24,7 +24,7 @@ from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.graph import ValueInfo, fits, is_symbol, outermost, shape_error
 from fixtensor.runtime.planning.losses import InputWatch
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.planning.planned_node import Value, check_value
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.elements.base import AnyElement
 from fixtensor.tensor.operands import element
@@ -48,6 +48,7 @@ def converted_feeds(
         try:
             seen = partial(watch, info.name) if watch else None
             values[info.name] = value = _converted(feeds.get(info.name), info.type, fixed, seen)
+            check_value(value)
             if isinstance(value, Tensor) and info.shape not in (None, list(value.shape)):
                 if not fits(value.shape, info.shape):
                     raise shape_error(value.shape, info.shape)

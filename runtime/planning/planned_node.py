@@ -13,6 +13,7 @@ from fixtensor.fixedpoint.errors import (
     InvalidValueError,
     unforeseen,
 )
+from fixtensor.fixedpoint.limits import check_axes, check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts.moves import Moves
@@ -35,6 +36,14 @@ class Partial(Tensor[Any]):
 
     def _with(self, data: Any) -> Any:
         return wrap(self._element, data)
+
+
+def check_value(value: Value) -> None:
+    """Refuse a shape that takes no memory, and yet is more than later nodes can work on."""
+    if isinstance(value, Tensor):
+        check_axes(len(shape := value.shape))
+        if 0 in shape:
+            check_size(shape)
 
 
 def operator_of(node: Node) -> Operator:
@@ -138,6 +147,8 @@ class PlannedNode:
             raise InvalidValueError(
                 f"it names {len(self.node.outputs)} outputs, but has only {len(results)}"
             )
+        for value in results:
+            check_value(value)
         return results
 
 
