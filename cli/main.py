@@ -15,6 +15,7 @@ import click
 
 from fixtensor.cli.output.terminal import complain
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning
+from fixtensor.fixedpoint.subnormals import keeping_subnormals
 
 # Each is the object `command` of the module with its name, imported only when it is needed.
 COMMANDS = (
@@ -89,6 +90,7 @@ class _Commands(click.Group):
             "Exit status: 0 done, 1 a mismatch or an arithmetic error, 2 bad usage or input."
         )
 
+    @keeping_subnormals
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a model's names may be in any script
             sys.stdout.reconfigure(errors="backslashreplace")

@@ -12,6 +12,7 @@ from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidTypeError, Inva
 from fixtensor.fixedpoint.formats import format_named
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
+from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.runtime.analysis.compatibility import warn_of_unpromised
 from fixtensor.runtime.batching.executors import run_batches
 from fixtensor.runtime.graph import Graph, ValueInfo
@@ -44,6 +45,7 @@ class Session:
     (FP32x32, 'floor')
     """
 
+    @keeping_subnormals
     def __init__(
         self,
         model: ModelSource,

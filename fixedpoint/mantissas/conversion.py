@@ -25,6 +25,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.floats import is_lowest, layout_of, nearest_float
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.fixedpoint.views import Reshape
 
 # A model's constant this large that does not fit is a mask, and means infinity.
@@ -39,6 +40,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or dtype.name == "bfloat16"
 
 
+@keeping_subnormals
 def to_mantissas(
     values: Any,
     fmt: Format,

@@ -21,6 +21,7 @@ from fixtensor.fixedpoint.integers.rounding import Rounding, round_quotient
 from fixtensor.fixedpoint.linalg import matmul
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
+from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.fixedpoint.views import Reshape, View
 
 Rational: TypeAlias = "Exact | int | float | Fraction"
@@ -63,7 +64,9 @@ class Exact(Composite):
             return value
         if isinstance(value, np.ndarray):
             return _from_array(as_array(value))
-        if isinstance(value, float) and not math.isfinite(value):
+        if isinstance(value, float | np.floating):
+            value = exact_number(value)
+        if isinstance(value, float):
             raise DomainError(f"{value} cannot be a parameter; use a finite number")
         return cls(*value.as_integer_ratio())
 
@@ -226,6 +229,7 @@ def _aligned(a: Exact, b: Exact) -> tuple[Ints, Ints, tuple[int, Ints]]:
     return left, right, (denominator, a.divisor * b.divisor)
 
 
+@keeping_subnormals
 def _from_array(array: Array) -> Exact:
     if array.dtype.kind in "biu":
         return Exact(Integers.of(array))

@@ -23,7 +23,7 @@ def warn_of_unpromised(plan: Plan, arithmetic: Arithmetic) -> None:
             f"fixtensor does not promise {arithmetic.recipes}'s bits for "
             f"{', '.join(doubts)}; check the result against the tool itself",
             FixtensorWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 
 from fixtensor.fixedpoint.errors import FileError, InvalidTypeError, InvalidValueError, LimitError
 from fixtensor.fixedpoint.mapping import private_copy, release_pages
+from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.runtime.loading.stored_model import StoredModel, Tickets, tensors_of
 from fixtensor.runtime.loading.weight_files import (
     CHUNK,
@@ -29,6 +30,7 @@ _NOT_A_MODEL = "is not an ONNX model, or it is cut short"
 _FEWEST_TICKETED_BYTES = 2**12
 
 
+@keeping_subnormals
 def read_model(source: ModelSource) -> StoredModel:
     if isinstance(source, StoredModel):
         return source

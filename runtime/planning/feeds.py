@@ -22,6 +22,7 @@ from fixtensor.fixedpoint.rationals.floats import FLOAT_NAMES, float_type, neare
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.runtime.graph import ValueInfo, fits, is_symbol, outermost, shape_error
 from fixtensor.runtime.planning.losses import InputWatch
 from fixtensor.runtime.planning.planned_node import Value, check_value
@@ -34,6 +35,7 @@ from fixtensor.tensor.tensor import Tensor, without_tensors, wrap
 Seen: TypeAlias = Callable[[Array, Integers], None]
 
 
+@keeping_subnormals
 def converted_feeds(
     feeds: Mapping[str, Any],
     declared: Sequence[ValueInfo],
@@ -138,5 +140,5 @@ def _check_symbols(
                     f"{symbol} is not the same as in {source!r}; check the inputs, or give "
                     "sizes that may differ their own names",
                     FixtensorWarning,
-                    stacklevel=4,
+                    stacklevel=5,
                 )

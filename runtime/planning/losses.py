@@ -58,7 +58,8 @@ def _share(floats: Array, frac_bits: int) -> float:
     scaled = np.ldexp(floats, frac_bits)
     errors = _rounded(scaled) - scaled
     peak = np.abs(scaled).max()  # so that no square underflows
-    return float(np.linalg.norm(errors / peak) / np.linalg.norm(scaled / peak))
+    with np.errstate(over="ignore"):  # flooring -1e-200 errs by more times than floats can count
+        return float(np.linalg.norm(errors / peak) / np.linalg.norm(scaled / peak))
 
 
 def _floats(values: Array) -> Array:
@@ -127,7 +128,7 @@ def warn_of(losses: Iterable[Loss], fmt: Format) -> None:
     warnings.warn(
         f"{', '.join(named)}{others} to rounding in {fmt.name}; {remedy(worst, fmt)}",
         FixtensorWarning,
-        stacklevel=3,
+        stacklevel=4,
     )
 
 

@@ -18,6 +18,7 @@ from fixtensor.fixedpoint.operations import elementwise, float_elementwise
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.floats import nearest_float, nearest_floats
 from fixtensor.fixedpoint.shapes import Array, DType, Shape, broadcast_shape
+from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.tensor.elements.base import AnyElement, Data
 from fixtensor.tensor.elements.plain import PlainElement
 
@@ -33,6 +34,7 @@ class FloatElement(PlainElement):
     def convert(self, values: Any, arithmetic: Arithmetic) -> Array:
         return nearest_floats(values, self.dtype)
 
+    @keeping_subnormals
     def numpy(self, data: Array) -> Array:
         return data.astype(np.float64)
 

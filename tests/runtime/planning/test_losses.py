@@ -129,3 +129,10 @@ def test_a_feature_that_is_near_zero_by_chance_is_not():
     with said() as messages:
         in_fixed(COPY, x=np.random.default_rng(0).standard_normal((1, 384)) / 20)
     assert messages == []
+
+
+def test_a_warning_at_load_names_the_caller_s_line():
+    model = with_constants("g (float[1] x) => (y) { y = Mul(x, w) }", w=np.float32([1e-6]))
+    with pytest.warns(ft.FixtensorWarning) as caught:
+        ft.Session(model)
+    assert caught[0].filename == __file__
