@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LAYERS := fixedpoint tensor ops runtime vectors cli
 
-.PHONY: demo test test-tunings test-arm circuit-tools test-circuits reference lint format bench clean
+.PHONY: demo test test-tunings test-arm test-windows circuit-tools test-circuits reference lint format bench clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/digits/demo.py
@@ -16,6 +16,11 @@ test-tunings: $(VENV)/installed
 
 test-arm: $(VENV)/installed
 	PYTHON=$(BIN)/python tests/machines/arm.sh "-m fixtensor selftest" tests/machines/same_text.py
+
+test-windows: $(VENV)/installed
+	$(BIN)/python tests/machines/same_files.py build/files/linux
+	PYTHON=$(BIN)/python tests/machines/windows.sh "-m fixtensor selftest" tests/machines/same_text.py \
+		"tests/machines/same_files.py build/files/windows build/files/linux" tests/machines/windows_only.py
 
 bench: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable ".[bench,export]"

@@ -22,6 +22,8 @@ from fixtensor.vectors.folder.json_lines import decimal_strings
 
 Sink = Callable[[Piece], None]
 
+_UNIX = 3  # as the zip format numbers systems
+
 
 def suffix_of(path: Path | None) -> str:
     return "" if path is None else path.suffix.lower()
@@ -118,8 +120,9 @@ class _GrowingArray:
 
     def move_into(self, archive: zipfile.ZipFile, name: str) -> None:
         header = {"descr": self._dtype.str, "fortran_order": False, "shape": self._shape}
-        # A ZipInfo's date is fixed, so the same run gives the same bytes.
-        with self._file, archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+        entry = zipfile.ZipInfo(name)  # its date is fixed, so the same run gives the same bytes
+        entry.create_system = _UNIX  # on Windows too
+        with self._file, archive.open(entry, "w", force_zip64=True) as member:
             np.lib.format.write_array_header_1_0(member, header)
             self._file.seek(0)
             for _ in range(self._pieces):
