@@ -6,8 +6,8 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
+from fixtensor.fixedpoint.arithmetic import ROUNDINGS, Rounding
 from fixtensor.fixedpoint.formats import BUILT_IN, WIDEST
-from fixtensor.fixedpoint.integers.rounding import ROUNDINGS, Rounding
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.scalar import Fixed, class_of, fixed_format, format_of
 from fixtensor.tensor.tensor import AnyTensor, Tensor

@@ -1,14 +1,32 @@
 """The choices that decide the bits of a result, and the ones now in force."""
 
-from contextvars import ContextVar, Token
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NoReturn, assert_never, cast, get_args
 
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.public import public
 
+Rounding = Literal[
+    "half_even",  # to nearest, ties to the even neighbour
+    "half_away",  # to nearest, ties away from zero
+    "half_up",  # to nearest, ties toward +infinity
+    "floor",  # toward -infinity
+    "trunc",  # toward zero
+]
+ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
 BiasPlace = Literal["before", "wide", "after"]
+
+
+def is_to_nearest(rounding: Rounding) -> bool:
+    match rounding:
+        case "half_even" | "half_away" | "half_up":
+            return True
+        case "floor" | "trunc":
+            return False
+    assert_never(rounding)
 
 
 @public("fixtensor")
@@ -116,6 +134,26 @@ PRESETS = {
 
 _current: ContextVar[Arithmetic] = ContextVar("arithmetic", default=PRESETS["nearest"])
 current_arithmetic = _current.get
+# Those that the open contexts have replaced. Each thread and task has its own.
+_outer: ContextVar[tuple[Arithmetic, ...]] = ContextVar("outer arithmetics", default=())
+
+
+class _Hidden:
+    def __getattr__(self, choice: str) -> NoReturn:
+        raise AssertionError(f"cached code has read the current {choice}; pass it as an argument")
+
+
+@contextmanager
+def arithmetic_hidden() -> Iterator[None]:
+    """Keep the current arithmetic from code that is cached by its arguments alone.
+
+    Otherwise its bits would be those of whichever arithmetic called it first.
+    """
+    token = _current.set(cast(Arithmetic, _Hidden()))
+    try:
+        yield
+    finally:
+        _current.reset(token)
 
 
 def resolve_arithmetic(base: str | Arithmetic | None) -> Arithmetic:
@@ -145,14 +183,16 @@ class arithmetic:  # not a generator: sessions enter one on every run
 
     def __init__(self, base: str | Arithmetic | None = None, /, **choices: str) -> None:
         self._base, self._choices = base, choices
-        self._tokens: list[Token[Arithmetic]] = []
 
     def __enter__(self) -> Arithmetic:
         chosen = resolve_arithmetic(self._base)
         if self._choices:
             chosen = chosen.amended(**self._choices)
-        self._tokens.append(_current.set(chosen))
+        _outer.set((*_outer.get(), _current.get()))
+        _current.set(chosen)
         return chosen
 
     def __exit__(self, *_: object) -> None:
-        _current.reset(self._tokens.pop())
+        outer = _outer.get()
+        _outer.set(outer[:-1])
+        _current.set(outer[-1])

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
 
+from fixtensor.fixedpoint.arithmetic import arithmetic_hidden
 from fixtensor.fixedpoint.hints import recorded_in
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Composite, arrays_in
@@ -46,7 +47,8 @@ def once_per_constant(function: Function) -> Function:
         if not memos or len(memos) < len(arrays):
             return function(*args)
         if (entry := memos[0].get(key)) is None:
-            with recorded_in(None):  # or the first trace would differ from later ones
+            # No hints, or the first trace would differ from later ones.
+            with recorded_in(None), arithmetic_hidden():
                 # The other arrays are kept so that their ids stay theirs.
                 entry = memos[0][key] = function(*args), arrays[1:]
             mark_constant(entry[0])

@@ -98,5 +98,8 @@ def shortcut_for(plan: Plan, feeds: Mapping[str, Any]) -> Shortcut | None:
     stage = plan.stages(converted_feeds(feeds, plan.inputs, plan.fixed))[0]
     if stage.opaque or not {x.name for x in plan.outputs} <= dict(stage.writes).keys():
         return None
-    shortcut = Shortcut(plan, stage, feeds)
+    try:
+        shortcut = Shortcut(plan, stage, feeds)
+    except FixtensorError:  # in a small format, every input may be faint
+        return None
     return shortcut if shortcut.lowered else None

@@ -9,11 +9,19 @@ from fixtensor.fixedpoint.compiler.cpu import jit
 from fixtensor.fixedpoint.compiler.settings import forced_engine
 from fixtensor.fixedpoint.integers.array import _traced
 from fixtensor.fixedpoint.native import formulas
+from support.claims import check_claims
 
 _QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=25, derandomize=True, **_QUIET)
 settings.register_profile("thorough", max_examples=1000, **_QUIET)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _claims_are_checked():
+    with pytest.MonkeyPatch.context() as patch:
+        check_claims(patch)
+        yield
 
 
 def pytest_unconfigure():

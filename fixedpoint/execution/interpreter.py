@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, assert_never
 
 from fixtensor.fixedpoint.compiler.symbol import RELATIONS
 from fixtensor.fixedpoint.errors import at_index
@@ -14,6 +14,7 @@ from fixtensor.fixedpoint.linalg.convolution import convolve
 from fixtensor.fixedpoint.linalg.matmul import matmul
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.steps import Operand, Operation, Program
+from fixtensor.fixedpoint.views import Broadcast, Pad, Reshape, Slice, Taps, Transpose
 
 _ELEMENTWISE: dict[str, Callable[..., Ints]] = {
     "add": operator.add,
@@ -50,13 +51,13 @@ def meaning(operation: Operation) -> Callable[..., Any]:
         case steps.Elementwise("compare", relation):
             return RELATIONS[relation]
         case steps.Elementwise("narrow", (low, high)):
-            return lambda values: intrinsics.within(values, low, high)
+            return lambda values: intrinsics.assume_within(values, low, high)
         case steps.Elementwise("store", storage):
             return lambda values: stored(values, storage)
         case steps.Elementwise("lookup", table):
             return lambda rows: intrinsics.lookup(table, rows)
-        case steps.Elementwise(op):
-            return _ELEMENTWISE[op]
+        case steps.Elementwise():
+            return _ELEMENTWISE[operation.op]
         case steps.Round(rounding):
             return lambda numerator, divisor: round_quotient(numerator, divisor, rounding)
         case steps.Check():
@@ -71,8 +72,9 @@ def meaning(operation: Operation) -> Callable[..., Any]:
             return lambda values, indices: gathered(values, indices, axis)
         case steps.Join(axis):
             return lambda *parts: concatenated(parts, axis)
-        case view:
-            return lambda values: values.moved(view)
+        case Reshape() | Transpose() | Slice() | Broadcast() | Pad() | Taps():
+            return lambda values: values.moved(operation)
+    assert_never(operation)
 
 
 def _checked(values: Ints, check: steps.Check) -> Ints:
@@ -82,4 +84,4 @@ def _checked(values: Ints, check: steps.Check) -> Ints:
             f"{values.item(index)}{at_index(index)} lies outside [{check.low}, {check.high}]"
         ),
     )
-    return intrinsics.within(values, check.low, check.high)
+    return intrinsics.assume_within(values, check.low, check.high)

@@ -11,7 +11,7 @@ from fixtensor.fixedpoint.execution.interpreter import meaning
 from fixtensor.fixedpoint.execution.units import Lines, Pass, units_of
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
-from fixtensor.fixedpoint.integers.intrinsics import within
+from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.program.steps import Program, Step, Variable
 
 
@@ -81,7 +81,9 @@ def _one_pass(lines: Lines, proved: tuple[tuple[int, int] | None, ...]) -> Calla
     @fused
     def formula(*inputs: Ints) -> Any:
         bounded = zip(inputs, proved, strict=True)
-        results = lines(*[within(x, *interval) if interval else x for x, interval in bounded])
+        results = lines(
+            *[assume_within(x, *interval) if interval else x for x, interval in bounded]
+        )
         return results if len(results) > 1 else results[0]
 
     return formula

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.arithmetic import Arithmetic, Rounding
 from fixtensor.fixedpoint.compiler.symbol import lift
 from fixtensor.fixedpoint.errors import RangeError, at_index
 from fixtensor.fixedpoint.formats import Format
@@ -19,7 +19,7 @@ from fixtensor.fixedpoint.integers.array import Ints, common_arrays
 from fixtensor.fixedpoint.integers.intrinsics import clamp
 from fixtensor.fixedpoint.integers.recording import recorder_among
 from fixtensor.fixedpoint.integers.reductions import first_extreme
-from fixtensor.fixedpoint.integers.rounding import Rounding, round_quotient
+from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.mantissas.fitting import fitted, overflow_error
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape

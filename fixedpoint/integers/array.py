@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from fixtensor.fixedpoint.arithmetic import arithmetic_hidden
 from fixtensor.fixedpoint.compiler.engine import TracedFormula
 from fixtensor.fixedpoint.compiler.lowering import MAGIC_BITS
 from fixtensor.fixedpoint.compiler.storage import (
@@ -261,7 +262,8 @@ def trace_formula(formula: Callable[..., Any], args: tuple[Any, ...]) -> tuple[A
     faults: list[Symbol] = []
     token = _faults.set(faults)
     try:
-        return formula(*args), faults
+        with arithmetic_hidden():
+            return formula(*args), faults
     finally:
         _faults.reset(token)
 

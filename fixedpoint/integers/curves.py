@@ -7,7 +7,7 @@ import numpy as np
 from fixtensor.fixedpoint.compiler.formula import Table
 from fixtensor.fixedpoint.compiler.storage import magnitude_bits
 from fixtensor.fixedpoint.integers.array import Ints
-from fixtensor.fixedpoint.integers.intrinsics import lookup, within
+from fixtensor.fixedpoint.integers.intrinsics import assume_within, lookup
 from fixtensor.fixedpoint.shapes import Array
 
 _ARC_BITS = 7  # an arc has 2^7 entries
@@ -75,7 +75,7 @@ class Curve:
         arc = [*others, upper, lower - (1 << self._lower_bits - 1)]
         point = _on_arc(row % _ARC, *arc)
         error = lookup(words, row // fields) >> row % fields * self._field & (1 << self._field) - 1
-        return within(point + error + self._least_error, *self._interval)
+        return assume_within(point + error + self._least_error, *self._interval)
 
 
 def _on_arc(step: Ints, start: Ints, rise: Ints, bend: Ints = 0) -> Ints:

@@ -42,10 +42,10 @@ def sign(value: Ints) -> Ints:
 
 
 @fused
-def within(value: Ints, low: int, high: int) -> Ints:
+def assume_within(value: Ints, low: int, high: int) -> Ints:
     """State a proven bound that interval arithmetic cannot see, to get narrower registers.
 
-    The interpreter checks the claim; compiled kernels trust it.
+    The interpreter checks the claim. Compiled kernels trust it, except in the tests.
     """
     return value if isinstance(value, int) else symbol.narrow(value, low, high)
 

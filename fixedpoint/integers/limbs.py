@@ -2,7 +2,7 @@
 
 from fixtensor.fixedpoint.integers import fused
 from fixtensor.fixedpoint.integers.array import Ints, stored
-from fixtensor.fixedpoint.integers.intrinsics import within
+from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.shapes import DType
 
@@ -18,7 +18,7 @@ def split(value: Ints, count: int, spacing: int, storage: DType) -> tuple[Ints, 
     limbs, half = [], 1 << (spacing - 1)
     for _ in range(count - 1):
         rest = round_quotient(value, 1 << spacing, "half_up")
-        limbs.append(within(value - (rest << spacing), -half, half))
+        limbs.append(assume_within(value - (rest << spacing), -half, half))
         value = rest
     return tuple(stored(limb, storage) for limb in (*limbs, value))
 

@@ -13,6 +13,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from fixtensor.fixedpoint import views
+from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.compiler.symbol import Symbol
 from fixtensor.fixedpoint.errors import DomainError, FixtensorError
 from fixtensor.fixedpoint.integers.array import (
@@ -23,7 +24,6 @@ from fixtensor.fixedpoint.integers.array import (
     fused,
     trace_formula,
 )
-from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.steps import Operand, Operation, Program, Step, Variable
 from fixtensor.fixedpoint.shapes import Shape, broadcast_shape

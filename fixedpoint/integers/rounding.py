@@ -1,21 +1,11 @@
 """The one place that rounds."""
 
-from typing import Literal, get_args
-
+from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.compiler.lowering import narrower_ratio
 from fixtensor.fixedpoint.compiler.symbol import Symbol, lift
 from fixtensor.fixedpoint.integers import fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import where
-
-Rounding = Literal[
-    "half_even",  # to nearest, ties to the even neighbour
-    "half_away",  # to nearest, ties away from zero
-    "half_up",  # to nearest, ties toward +infinity
-    "floor",  # toward -infinity
-    "trunc",  # toward zero
-]
-ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
 
 
 @fused

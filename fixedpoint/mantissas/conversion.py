@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.arithmetic import Arithmetic, Rounding
 from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS, as_float64
 from fixtensor.fixedpoint.errors import InvalidTypeError, RangeError, at_index
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, forbid
-from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, where, within
-from fixtensor.fixedpoint.integers.rounding import Rounding, round_quotient
+from fixtensor.fixedpoint.integers.intrinsics import assume_within, clamp, maximum, where
+from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.mantissas.fitting import fitted, overflow_error
 from fixtensor.fixedpoint.mantissas.infinities import (
     infinity_signs,
@@ -143,7 +143,7 @@ def _round_floats(
     shift = clamp(headroom - exponent, 0, headroom + fraction_bits + 3)
     numerator = where(pattern < 0, -significand, significand) << headroom
     bound = 1 << (whole_bits + frac_bits)
-    return within(round_quotient(numerator, 1 << shift, rounding), -bound, bound), is_larger
+    return assume_within(round_quotient(numerator, 1 << shift, rounding), -bound, bound), is_larger
 
 
 def _with_specials(mantissas: Integers, specials: Array, fmt: Format) -> Integers:

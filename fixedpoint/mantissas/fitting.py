@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import Any
 
 from fixtensor.fixedpoint import hints
-from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.arithmetic import Arithmetic, Rounding
 from fixtensor.fixedpoint.errors import RangeError, at_index
 from fixtensor.fixedpoint.formats import Format, format_holding
 from fixtensor.fixedpoint.integers import Integers, fused
@@ -13,7 +13,6 @@ from fixtensor.fixedpoint.integers.array import Ints, first_true
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum
 from fixtensor.fixedpoint.integers.recording import named, note_scale
 from fixtensor.fixedpoint.integers.reductions import extreme
-from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import approximately
 from fixtensor.fixedpoint.shapes import Shape

@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 
 from fixtensor.fixedpoint import hints, moves
+from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.compiler.storage import storage_for
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
-from fixtensor.fixedpoint.integers.intrinsics import within
+from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.integers.recording import is_described
-from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.linalg.matmul import check_matmul_shapes
 from fixtensor.fixedpoint.mantissas.fitting import unbounded
@@ -120,4 +120,4 @@ def _add_products(
     bound: int,
 ) -> Ints:
     products = [(a * b).mantissas(frac_bits, rounding) for a, b in pairs]
-    return within(sum(products, sums), -bound, bound)
+    return assume_within(sum(products, sums), -bound, bound)

@@ -11,7 +11,7 @@ from typing import Any
 from fixtensor.fixedpoint.errors import DivisionByZeroError, FixtensorError, RangeError
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers.array import Composite, Ints, forbid
-from fixtensor.fixedpoint.integers.intrinsics import where, within
+from fixtensor.fixedpoint.integers.intrinsics import assume_within, where
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.orion.panics import StepFailed, beyond_range
 from fixtensor.fixedpoint.shapes import Shape
@@ -44,7 +44,7 @@ class Number(Composite):
             return StepFailed(RangeError, beyond_range(step, mantissa, self.fmt), index)
 
         forbid(abs(raw) > self.fmt.infinity, failure)
-        return self.like(within(raw, -self.fmt.infinity, self.fmt.infinity))
+        return self.like(assume_within(raw, -self.fmt.infinity, self.fmt.infinity))
 
     def _raw_of(self, other: Number | int) -> Ints:
         return other.raw if isinstance(other, Number) else other * self.fmt.one

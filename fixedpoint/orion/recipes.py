@@ -4,21 +4,22 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from fixtensor.fixedpoint import moves
+from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.compiler.formula import Table
 from fixtensor.fixedpoint.errors import DomainError, at_index
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, first_true
 from fixtensor.fixedpoint.integers.intrinsics import (
+    assume_within,
     clamp,
     isqrt,
     lookup,
     minimum,
     sign,
     where,
-    within,
 )
-from fixtensor.fixedpoint.integers.rounding import Rounding, round_quotient
+from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.mantissas.infinities import forbid_nan
 from fixtensor.fixedpoint.orion.constants import Segments, constants_of, require_built_in
 from fixtensor.fixedpoint.orion.number import Number, panic_if
@@ -84,7 +85,7 @@ def _log2(a: Number) -> Number:
     raw = a.inverted_if(a.raw < fmt.one).raw
     exponent = clamp((raw >> fmt.frac_bits).bit_length() - 1, 0, known.log2_cap)
     # Below 2, except that the wide formats can pass the cap.
-    reduced = within(raw >> exponent, 0, max(2 * fmt.one, fmt.infinity >> known.log2_cap))
+    reduced = assume_within(raw >> exponent, 0, max(2 * fmt.one, fmt.infinity >> known.log2_cap))
     is_shortcut = raw == (fmt.one if fmt.name == "FP64x64" else fmt.one << exponent)
     fraction = _horner(known.log2_poly, a.like(reduced)).only_if(is_shortcut == 0, 0)
     return (fraction + a.like(exponent * fmt.one)).negated_if(a.raw < fmt.one)

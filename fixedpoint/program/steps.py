@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
+from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.compiler.symbol import Op
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.shapes import Shape
@@ -18,7 +19,6 @@ from fixtensor.fixedpoint.window import Window
 
 if TYPE_CHECKING:
     from fixtensor.fixedpoint.integers import Integers
-    from fixtensor.fixedpoint.integers.rounding import Rounding
 
 
 @dataclass(eq=False, slots=True)

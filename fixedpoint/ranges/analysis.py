@@ -6,7 +6,7 @@ An interval holds for every run that gets that far: past a check, values are tho
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, assert_never
 
 from fixtensor.fixedpoint.errors import FixtensorError, RangeError, located
 from fixtensor.fixedpoint.execution.interpreter import meaning
@@ -17,6 +17,7 @@ from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.steps import Operand, Program, Step, Variable
 from fixtensor.fixedpoint.ranges import intervals, shares
 from fixtensor.fixedpoint.ranges.intervals import Interval, at_corners, hull, is_anywhere
+from fixtensor.fixedpoint.views import Broadcast, Pad, Reshape, Slice, Taps, Transpose
 
 Danger = Literal["overflow", "zero divisor", "domain", "index", "unbounded"]
 
@@ -98,28 +99,35 @@ class _Analysis:
     def _image(self, step: Step, of: Callable[[Operand], Interval]) -> Interval:
         """For a step that cannot fail."""
         operands, function = [of(x) for x in step.inputs], meaning(step.operation)
-        match step.operation, operands:
-            case steps.Round(), [numerator, divisor]:
+        match operation := step.operation:
+            case steps.Round():
+                numerator, divisor = operands
                 return _cut(at_corners(function, numerator, divisor.each(_positive)), step.output)
-            case steps.Elementwise("narrow" | "store"), [x]:
-                return _cut(x, step.output)
-            case _, _ if all(x.is_known for x in operands):
+            case steps.Elementwise("narrow" | "store"):
+                return _cut(operands[0], step.output)
+            case steps.Check() | steps.Function() | steps.Gather():
+                raise AssertionError(f"{operation} can fail")
+            case _ if all(x.is_known for x in operands):
                 value = function(*(x.low for x in operands))
                 return Interval(value, value)
-            case steps.Elementwise("select"), [condition, *_]:
+            case steps.Elementwise("select"):
                 branches = self._branch(step, True, of), self._branch(step, False, of)
-                return intervals.selected(condition, *branches)
-            case steps.Elementwise(), _:
+                return intervals.selected(operands[0], *branches)
+            case steps.Elementwise():
                 return _cut(_elementwise(step, operands), step.output)
-            case steps.Contract(window), [a, b]:
+            case steps.Contract():
+                a, b = operands
                 sums = intervals.contracted(function, a, b)
                 total = self._row_totals.get(shares.unchanged(step.inputs[0], self._source))
-                is_mixture = not window and min(len(x.low.shape) for x in operands) > 1
+                is_mixture = not operation.window and min(len(x.low.shape) for x in operands) > 1
                 return sums.within(*shares.mixed(total, b)) if total and is_mixture else sums
-            case steps.Reduce("argmin" | "argmax"), _:
+            case steps.Reduce() if operation.how not in ("sum", "cumsum", "min", "max"):
                 return Interval(step.output.low, step.output.high)
-        # What is left moves, adds or takes extremes, so it rises with every element.
-        return Interval(function(*(x.low for x in operands)), function(*(x.high for x in operands)))
+            case steps.Reduce() | steps.Constant() | steps.Join():
+                return _rising(function, operands)
+            case Reshape() | Transpose() | Slice() | Broadcast() | Pad() | Taps():
+                return _rising(function, operands)
+        assert_never(operation)
 
     def _branch(self, select: Step, answer: bool, of: Callable[[Operand], Interval]) -> Interval:
         """A branch's interval, given that it is taken: x < 0 narrows what is made of x."""
@@ -143,6 +151,11 @@ class _Analysis:
             return assumed[operand]
 
         return given(branch)
+
+
+def _rising(function: Callable[..., Ints], operands: list[Interval]) -> Interval:
+    """For a step that moves, adds or takes extremes, and so rises with every element."""
+    return Interval(function(*(x.low for x in operands)), function(*(x.high for x in operands)))
 
 
 def _is_plain(step: Step) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from fixtensor.fixedpoint.arithmetic import is_to_nearest
 from fixtensor.fixedpoint.integers import reductions
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum
 from fixtensor.fixedpoint.program import steps
@@ -22,7 +23,7 @@ def row_total(
             Step(steps.Reduce("sum", axes), (summed,)),
         ) if weights is summed and weights in known and axes == (len(shape) - 1,):
             if whole > 0 and not is_anywhere(known[weights].low < 0):
-                return whole + (shape[-1] // 2 if "half" in step.operation.rounding else 0)
+                return whole + (shape[-1] // 2 if is_to_nearest(step.operation.rounding) else 0)
     return None
 
 

@@ -11,13 +11,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS, as_float64
 from fixtensor.fixedpoint.errors import DivisionByZeroError, DomainError, at_index
 from fixtensor.fixedpoint.integers import Integers, fused, movement, reductions
 from fixtensor.fixedpoint.integers.array import Composite, Ints, forbid
-from fixtensor.fixedpoint.integers.intrinsics import isqrt, maximum, minimum, where, within
+from fixtensor.fixedpoint.integers.intrinsics import assume_within, isqrt, maximum, minimum, where
 from fixtensor.fixedpoint.integers.recording import named, note_scale
-from fixtensor.fixedpoint.integers.rounding import Rounding, round_quotient
+from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.linalg import matmul
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
@@ -145,7 +146,7 @@ class Exact(Composite):
 
     def at_least_zero(self) -> Exact:
         """These values, which the caller has proved not to be negative."""
-        numerator = within(self.numerator, 0, 1 << getattr(self.numerator, "bits", 0))
+        numerator = assume_within(self.numerator, 0, 1 << getattr(self.numerator, "bits", 0))
         return Exact(numerator, self.denominator, self.divisor)
 
     def ratio(self, frac_bits: int) -> tuple[Ints, Ints]:

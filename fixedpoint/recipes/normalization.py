@@ -11,7 +11,7 @@ from fixtensor.fixedpoint.errors import DomainError, at_index
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import fused
 from fixtensor.fixedpoint.integers.array import forbid
-from fixtensor.fixedpoint.integers.intrinsics import within
+from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
@@ -81,7 +81,7 @@ def standardized(
     normal = centred * factor
     # The factor is at most half a unit too large.
     limit = math.isqrt(terms * normal.denominator**2) + (1 << centred.numerator.bits)
-    return Exact(within(normal.numerator, -limit, limit), normal.denominator) * scale + bias
+    return Exact(assume_within(normal.numerator, -limit, limit), normal.denominator) * scale + bias
 
 
 @once_per_constant

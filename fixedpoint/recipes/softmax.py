@@ -15,7 +15,7 @@ from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
 from fixtensor.fixedpoint.functions.courses import monotonic
 from fixtensor.fixedpoint.functions.tabulation import tabulated
 from fixtensor.fixedpoint.integers import Integers, fused
-from fixtensor.fixedpoint.integers.intrinsics import within
+from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.integers.movement import concatenated
 from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.rationals import Exact
@@ -38,7 +38,7 @@ def weights_and_sums(
     _, weights = _weights(x, axes, frac_bits, keep)
     sums, one = weights.sum(axes, keepdims=True).numerator, weights.denominator
     terms = math.prod(x.shape[axis] for axis in axes)
-    return weights, Exact(within(sums, one, terms * one), one)  # the peak alone weighs 1
+    return weights, Exact(assume_within(sums, one, terms * one), one)  # the peak alone weighs 1
 
 
 def share(weight: Exact, total: Exact) -> Exact:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fixtensor.fixedpoint.integers import Integers, reductions
-from fixtensor.fixedpoint.integers.intrinsics import where, within
+from fixtensor.fixedpoint.integers.intrinsics import assume_within, where
 from fixtensor.fixedpoint.integers.movement import concatenated, gathered
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.views import Broadcast
@@ -94,7 +94,7 @@ def _outcomes(rows: Integers, tests: Tests) -> Integers:
         features, limits = zip(*edges, strict=True)
         answers = concatenated([answers, _at(rows, np.array(features)) <= Integers.of(limits)], 1)
     upper, lower = np.array(pairs, np.int64).reshape(-1, 2).T
-    is_inside: Integers = within(_at(answers, upper) - _at(answers, lower), 0, 1)
+    is_inside: Integers = assume_within(_at(answers, upper) - _at(answers, lower), 0, 1)
     return is_inside
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers
@@ -12,7 +13,6 @@ from fixtensor.fixedpoint.integers.intrinsics import clamp, where
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
 from fixtensor.fixedpoint.integers.recording import is_described
 from fixtensor.fixedpoint.integers.reductions import count_at_most
-from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, DType

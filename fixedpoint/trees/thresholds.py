@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, minimum, where
-from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.mantissas.infinities import with_infinities
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, DType

@@ -6,6 +6,7 @@ import numpy as np
 
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import Arithmetic, current_arithmetic
+from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import (
     InvalidIndexError,
     InvalidTypeError,
@@ -95,9 +96,10 @@ def _weights(
         given = _as_rows(zeros[0], "zero_points", (width, -(-blocks * zero_bits // 8)))
         zero = spread(_unpacked(given, zero_bits))
     codes = _unpacked(_as_rows(packed, "B", (width, blocks * block_size * bits // 8)), bits)
-    scale = spread(_as_rows(exact_scales(fixed, scales)[0], "scales", (width, blocks)))
     columns = moves.dense(moves.transpose(codes[:, :depth], 1, 0))
-    return mantissas(computed(real_value, columns, zero, scale, like=zero_of(fixed)))
+    with using(arithmetic):
+        scale = spread(_as_rows(exact_scales(fixed, scales)[0], "scales", (width, blocks)))
+        return mantissas(computed(real_value, columns, zero, scale, like=zero_of(fixed)))
 
 
 @operator(

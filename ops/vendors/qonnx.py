@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, where
 from fixtensor.fixedpoint.integers.recording import named
-from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose

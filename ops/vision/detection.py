@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint import moves
-from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.arithmetic import Rounding, current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum
-from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose

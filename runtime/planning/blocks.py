@@ -124,6 +124,7 @@ class _Block:
         structure = tuple(
             (
                 id(node if node.subgraphs else node.operator),
+                type(node.function),
                 _identity(tuple(node.keywords.items())),
                 tuple(
                     numbers[x] if x in numbers else _identity(constants[x]) for x in node.sources

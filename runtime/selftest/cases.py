@@ -9,8 +9,7 @@ import numpy as np
 from onnx import numpy_helper, parser
 
 from fixtensor import ops
-from fixtensor.fixedpoint.arithmetic import arithmetic
-from fixtensor.fixedpoint.integers.rounding import Rounding
+from fixtensor.fixedpoint.arithmetic import Rounding, arithmetic
 from fixtensor.fixedpoint.scalar import (
     Fixed,
     FP8x23,

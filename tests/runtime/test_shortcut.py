@@ -1,6 +1,7 @@
 """A session that has run often takes a shortcut, which changes no bit, error or warning."""
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import fixtensor as ft
@@ -80,3 +81,12 @@ def test_other_settings_are_obeyed(monkeypatch):
         assert hurried._shortcut.run(feeds([0, 0, 3])) is None
     with ft.limits(elements=2), pytest.raises(ft.FixtensorError, match="limit"):
         hurried.run(None, feeds([0, 0, 3]))
+
+
+@pytest.mark.filterwarnings("ignore::fixtensor.FixtensorWarning")
+@pytest.mark.parametrize("dtype", ["f4w8", "f7w8", "f0w31", "f2w5"])
+def test_a_long_life_changes_no_result_in_a_small_format(dtype):
+    text = '<ir_version: 10, opset_import: ["": 21]> g (float[2] x) => (float[2] y) { y = Neg(x) }'
+    session = ft.Session(onnx.parser.parse_model(text), dtype)
+    for _ in range(1100):
+        assert session.run(None, {"x": np.float32([1, -1])})[0].tolist() == [-1, 1]

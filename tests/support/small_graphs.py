@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
 import fixtensor as ft
-from fixtensor.fixedpoint.integers.rounding import ROUNDINGS
+from fixtensor.fixedpoint.arithmetic import ROUNDINGS
 from support.graphs import parsed
 from support.models import make_model
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from fixtensor.fixedpoint.integers.rounding import ROUNDINGS, Rounding
+from fixtensor.fixedpoint.arithmetic import ROUNDINGS, Rounding, is_to_nearest
 
 
 class Hint(NamedTuple):
@@ -259,10 +259,10 @@ _FINISHES: dict[Rounding, tuple[str, tuple[Line, ...], str]] = {
 def _rounder(rounding: Rounding, is_shift: bool) -> Gadget:
     """Every rounding is the floor of some top / bottom, and then perhaps one unit more or less."""
     if is_shift:
-        top, bottom = "n + 2 ** S / 2" if "half" in rounding else "n", "2 ** S"
+        top, bottom = "n + 2 ** S / 2" if is_to_nearest(rounding) else "n", "2 ** S"
         remainder: list[Line] = [Sum("r", f"{top} - u * 2 ** S"), Fits("r", "S")]
     else:
-        top, bottom = ("2 * n + d", "2 * d") if "half" in rounding else ("n", "d")
+        top, bottom = ("2 * n + d", "2 * d") if is_to_nearest(rounding) else ("n", "d")
         remainder = [Product("m", "u", bottom), Sum("r", f"{top} - m"), Fits("r", "S")]
         remainder.append(Fits(f"{bottom} - 1 - r", "S"))
     bounded, finish, reason = _FINISHES[rounding]

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint import views
+from fixtensor.fixedpoint.arithmetic import Rounding, is_to_nearest
 from fixtensor.fixedpoint.errors import DomainError, UnsupportedError, located
-from fixtensor.fixedpoint.integers.rounding import Rounding
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.steps import Operand, Step, Variable
 from fixtensor.fixedpoint.ranges.analysis import Finding
@@ -155,7 +155,9 @@ class _Lowering:
                 return moved if is_regular else make.stored(x).moved(view)
             case views.Transpose() | views.Slice() | views.Broadcast() as view, [x]:
                 return x.moved(view)
-        raise UnsupportedError("no circuit is known for a function of several values")
+            case steps.Function(), _:
+                raise UnsupportedError("no circuit is known for a function of several values")
+        raise AssertionError(f"{step.operation} has no gadget, and was not simplified away")
 
     def _elementwise(self, step: Step, values: list[Linear]) -> Linear:
         assert isinstance(step.operation, steps.Elementwise)
@@ -244,7 +246,9 @@ class _Lowering:
             numerator = numerator.spread(step.output.shape)
             quotient, sign = self.make.apply(gadgets.RESCALES[rounding], [shift, widths], numerator)
         else:
-            shift_bits = bit_lengths(self._ends(step.inputs[1])[1] * (1 + ("half" in rounding)) - 1)
+            shift_bits = bit_lengths(
+                self._ends(step.inputs[1])[1] * (1 + is_to_nearest(rounding)) - 1
+            )
             gadget = gadgets.DIVIDES[rounding]
             quotient, sign = self.make.apply(gadget, [shift_bits, widths], numerator, divisor)
         self._signs[quotient] = sign

@@ -1,12 +1,14 @@
 """Compiles kernels, and hands out only those that have passed their check.
 
-A kernel's name covers its source's description, this package's own code, LLVM's version and the
+A kernel's name covers its source's description, the code that may emit it, LLVM's version and the
 target, so no change to a formula or a rounding can meet a stale kernel.
 """
 
 import ctypes
 import hashlib
+import inspect
 import os
+import sys
 import threading
 import warnings
 import weakref
@@ -85,7 +87,8 @@ def checked_kernel(source: Source, *, is_tuned_only: bool = False) -> Kernel | N
     tuned = [] if is_portable() else [tuned_target()]
     for target in tuned if is_tuned_only else [*tuned, portable_target()]:
         with _lock:
-            kernel = _kernel(source, target)
+            if (kernel := _kernel(source, target)) is None:
+                return None
             if not kernel.verdict.failure and not kernel.verdict.covers(source.bounds):
                 _check(kernel, source)
             if kernel.verdict.failure:
@@ -105,10 +108,10 @@ def toolchain(target: Target) -> str:
     return f"LLVM {version} (llvmlite {llvmlite.__version__}) for {target.cpu} on {target.triple}"
 
 
-def _kernel(source: Source, target: Target) -> Kernel:
-    described = _setting(target), source.description
+def _kernel(source: Source, target: Target) -> Kernel | None:
+    described = _toolchain_digest(target, type(source).__module__), source.description
     name = "kernel_" + hashlib.sha256(repr(described).encode()).hexdigest()[:40]
-    if (kernel := _kernels.get(name)) is None:
+    if (kernel := _kernels.get(name)) is None and _may_execute():
         code, verdict = read_cached(name) or (
             machine_code(source.assembly(name), target),
             Verdict(),
@@ -142,12 +145,26 @@ def _check(kernel: Kernel, source: Source) -> None:
 
 
 @cache
-def _setting(target: Target) -> str:
-    """A digest of all but the source that decides a kernel's code."""
-    rooms = [Path(__file__).parents[2] / room for room in ("compiler", "native", "trees")]
-    sources = sorted(source for room in rooms for source in room.rglob("*.py"))
-    tools = repr((toolchain(target), target, object.__basicsize__)).encode()
-    return hashlib.sha256(b"".join([tools, *(path.read_bytes() for path in sources)])).hexdigest()
+def _toolchain_digest(target: Target, module: str) -> str:
+    """Digest all but a source's description that decides its kernel's code.
+
+    A source may use any code of its own top-level package, and of this one.
+    """
+    digest = hashlib.sha256(repr((toolchain(target), target, object.__basicsize__)).encode())
+    for package in sorted({".".join(name.split(".")[:2]) for name in (__name__, module)}):
+        file = Path(inspect.getfile(sys.modules[package]))
+        for path in sorted(file.parent.rglob("*.py")) if file.stem == "__init__" else [file]:
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _may_execute() -> bool:
+    """Whether the system lets this process run new code. LLVM would not notice, and crash."""
+    try:
+        llvm.check_jit_execution()
+    except OSError:
+        return False
+    return True
 
 
 def _engine_for(code: bytes) -> Any:

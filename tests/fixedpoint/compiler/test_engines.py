@@ -23,13 +23,13 @@ from fixtensor.fixedpoint.errors import DomainError, InvalidValueError
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import _traced, forbid
 from fixtensor.fixedpoint.integers.intrinsics import (
+    assume_within,
     clamp,
     isqrt,
     lookup,
     maximum,
     minimum,
     where,
-    within,
 )
 
 WIDTHS = [1, 30, 31, 32, 47, 48, 49, 51, 52, 63, 64, 96, 97, 127, 128, 200]
@@ -104,7 +104,7 @@ def test_division_by_the_top_words(engine, spread, divisor_bits, quotient_bits):
         rng.choice([1, -1]) * ((top - rng.getrandbits(top.bit_length() - 3)) // d * d - i % 3)
         for i, d in enumerate(divisors)
     ]
-    check(lambda n, d: divmod(n, within(d, low, high)), numerators, divisors)
+    check(lambda n, d: divmod(n, assume_within(d, low, high)), numerators, divisors)
 
 
 @pytest.mark.parametrize("length", [1, BLOCK - 1, BLOCK, BLOCK + 1, 3 * BLOCK + 17])
@@ -228,7 +228,7 @@ def test_forbidden_input_is_reported_with_its_index(engine):
 
 def test_the_interpreter_catches_a_false_bound():
     with forced_engine("interpreted"), pytest.raises(AssertionError, match="false bound"):
-        within(Integers.of([1, 9]), 0, 5)
+        assume_within(Integers.of([1, 9]), 0, 5)
 
 
 def test_a_formula_cannot_branch_on_data():

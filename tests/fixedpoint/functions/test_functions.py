@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 import fixtensor as ft
+from fixtensor.fixedpoint.arithmetic import ROUNDINGS
 from fixtensor.fixedpoint.compiler.settings import forced_engine
 from fixtensor.fixedpoint.functions import approximate, correct_rounding, tabulation
 from fixtensor.fixedpoint.functions.balls import Goal
 from fixtensor.fixedpoint.functions.by_name import FUNCTIONS
 from fixtensor.fixedpoint.integers import Integers, fused
-from fixtensor.fixedpoint.integers.rounding import ROUNDINGS
 from fixtensor.fixedpoint.rationals import Exact
 from support import mpfr
 from support.oracle import ROUND, largest_raw

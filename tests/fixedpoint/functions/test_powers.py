@@ -5,7 +5,7 @@ from fractions import Fraction
 import pytest
 
 import fixtensor as ft
-from fixtensor.fixedpoint.integers.rounding import ROUNDINGS
+from fixtensor.fixedpoint.arithmetic import ROUNDINGS
 from support import mpfr
 from support.oracle import ROUND, fractions, largest_raw
 

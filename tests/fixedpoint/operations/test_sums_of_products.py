@@ -11,7 +11,7 @@ from onnx import helper
 import fixtensor as ft
 from fixtensor import testing
 from fixtensor.fixedpoint import hints
-from fixtensor.fixedpoint.integers.rounding import ROUNDINGS
+from fixtensor.fixedpoint.arithmetic import ROUNDINGS
 from support.models import make_model
 from support.oracle import ROUND, fractions, largest_raw, rounded_raw
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import fixtensor as ft
-from fixtensor.fixedpoint.integers.rounding import ROUNDINGS
+from fixtensor.fixedpoint.arithmetic import ROUNDINGS
 from fixtensor.ops.registry import EXACT, ORION_DOMAIN, all_operators
 from fixtensor.ops.specifications.vision import SUPPRESSION
 from fixtensor.runtime.sessions import model_of
