@@ -121,7 +121,8 @@ def _over_window(how: Reduction, values: Integers, window: Window) -> Integers:
     for part in window.separated:
         storage = values.array.dtype
         filler = None if fill is None else fill.stored_as(storage).reshape(())
-        taps = Integers(part.taps(values.array, filler), values.bits)
+        bits = values.bits if fill is None else max(values.bits, fill.bits)
+        taps = Integers(part.taps(values.array, filler), bits)
         if each_tap := part.each_tap:
             kept = None if how == "sum" else storage
             values = _combined(how, kept, *[taps[tap] for tap in each_tap])

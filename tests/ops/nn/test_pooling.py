@@ -195,3 +195,11 @@ X = line(1, 2, 3)
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ft.FixtensorError, match=message):
         call()
+
+
+def test_padding_loses_to_small_maxima_though_the_input_has_a_long_minimum(engine):
+    """A window is reduced an axis at a time, and the first leaves only short values."""
+    raw = np.full((1, 1, 4, 4), -5)
+    raw[0, 0, 1, 1] = 1000 - 2**40
+    x = ft.Tensor.from_raw(raw, ft.FP32x32)
+    assert (ft.ops.max_pool(x, kernel_shape=[3, 3], pads=[1, 1, 1, 1]).raw == -5).all()
