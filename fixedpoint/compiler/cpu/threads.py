@@ -1,6 +1,7 @@
 """The threads that share large kernels. Kernels release the GIL, and parts never overlap."""
 
 import ctypes
+import math
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
+from fixtensor.fixedpoint.compiler.cpu.quota import cpu_quota
 from fixtensor.fixedpoint.errors import InvalidValueError
 
 Part = TypeVar("Part")
@@ -35,7 +37,9 @@ def thread_count() -> int:
     for setting in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         if (count := os.environ.get(setting, "")).isdecimal() and int(count) > 0:
             return int(count)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # A container sees all of its host's cores, and is throttled if it uses more than its quota.
+    return math.ceil(min(cores or 1, cpu_quota()))
 
 
 @cache
