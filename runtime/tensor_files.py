@@ -52,8 +52,8 @@ def check_array_names(names: Collection[str], remedy: str) -> None:
     Slashes are allowed, since exporters put them in most names.
     """
     for name in names:
-        if not name.isprintable() or "\\" in name or ".." in name.split("/")[:-1]:
-            reason = "has '../', a backslash or an unprintable character"
+        if "\0" in name or "\\" in name or ".." in name.split("/")[:-1]:
+            reason = "has '../', a backslash or a NUL"
         elif len(f"{name}.npy".encode()) > _LONGEST_MEMBER_NAME:
             reason = "is too long"
         elif name.endswith(".npy") and name.removesuffix(".npy") in names:

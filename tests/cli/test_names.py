@@ -34,7 +34,7 @@ def run_to_npz(folder, name, status):
     return fixtensor("run", *files, "-o", folder / "out.npz", status=status)
 
 
-@pytest.mark.parametrize("name", ["/fc/Gemm_output_0", "dense/BiasAdd:0", "a..b", "..", "größe"])
+@pytest.mark.parametrize("name", ["/fc/Gemm_output_0", "dense/BiasAdd:0", "a..b", "..", "größe\n"])
 def test_an_output_keeps_its_name(name, tmp_path):
     run_to_npz(tmp_path, name, 0)
     with np.load(tmp_path / "out.npz") as arrays:
@@ -44,7 +44,7 @@ def test_an_output_keeps_its_name(name, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["../../y", "a/../../y", "..\\y", "a\\b", "y\0z", "y\n", "z.npy", "y" * 70_000],
+    ["../../y", "a/../../y", "..\\y", "a\\b", "y\0z", "z.npy", "y" * 70_000],
     ids=lambda name: ascii(name[:9]),
 )
 def test_a_name_that_would_escape_or_change_is_refused(name, tmp_path):
