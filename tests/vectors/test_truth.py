@@ -102,6 +102,8 @@ HARMLESS = [
     # A field that is not named is not claimed, and it may go by any name but another's.
     rf"manifest.json/field {GONE}",
     r'manifest.json/field/name replaced "x"',
+    # Two folders agree if one only lacks what an export can do without, and `verify` asks for more.
+    rf"diff: (manifest.json/field {GONE}|(widths.json|parameters.jsonl) deleted)",
     # What is true once is true twice.
     r"(manifest.json/patterns|parameters.jsonl|cases.jsonl/0/trace)/\d repeated",
     # A trace may leave out anything whole, and what is left is checked.
@@ -154,8 +156,8 @@ def forgeries(folder, name):
             yield f"{name} at {number.start()}", changed
 
 
-def accepted_forgeries(folder):
-    """Each is in place while it is yielded."""
+def forged_in_turn(folder):
+    """Each forgery is in place while its description is yielded."""
     assert vectors.verify(folder)
     names = sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
     for name in (name for name in names if name != "SHA256SUMS"):
@@ -163,22 +165,28 @@ def accepted_forgeries(folder):
         for description, text in forgeries(folder, name):
             path.unlink() if text is None else path.write_text(text)
             renew_checksums(folder)
-            if is_accepted(vectors.verify, folder, fast=True):
-                yield description
+            yield description
             path.write_bytes(original)
+
+
+def agree(first, second):
+    try:
+        return not receipts.diff(first, second)
+    except ft.FixtensorError:
+        return False
 
 
 @pytest.mark.parametrize("kind", FOLDERS)
 def test_a_folder(kind, tmp_path):
-    folder = export(kind, tmp_path / "v")
-    accepted = [
-        text
-        for text in accepted_forgeries(folder)
-        if not (
-            re.match(r"manifest.json/arithmetic/\w+ altered", text)
-            and is_an_honest_export(kind, folder)
-        )
-    ]
+    """`verify` passes it, or `diff` finds that it agrees with the original, only if it is true."""
+    original, folder = export(kind, tmp_path / "original"), export(kind, tmp_path / "v")
+    accepted = []
+    for text in forged_in_turn(folder):
+        if is_accepted(vectors.verify, folder, fast=True):
+            is_choice = re.match(r"manifest.json/arithmetic/\w+ altered", text)
+            accepted += [] if is_choice and is_an_honest_export(kind, folder) else [text]
+        elif agree(original, folder):
+            accepted.append(f"diff: {text}")
     assert_explained(accepted, HARMLESS + ALSO_HARMLESS[kind])
 
 

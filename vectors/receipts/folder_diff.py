@@ -62,7 +62,10 @@ def _in_traces(a: Iterable[NodeTrace], b: Iterable[NodeTrace]) -> Iterator[str]:
         yield from first_in(f"{place} input", x.inputs, y.inputs)
         yield from first_in(f"{place} output", x.outputs, y.outputs)
         ours, theirs = _hint_parts(x), _hint_parts(y)
-        for name in filter(theirs.__contains__, ours):  # a trace may leave some out
+        # One may leave out what the other has. If each has a part of its own, they conflict.
+        if (first := ours.keys() - theirs.keys()) and (second := theirs.keys() - ours.keys()):
+            yield f"{place} one has hint {min(first)}, the other {min(second)}"
+        for name in filter(theirs.__contains__, ours):
             yield from in_arrays(f"{place} hint {name}", ours[name], theirs[name], TWO_RECORDS)
 
 
@@ -72,9 +75,11 @@ def _named(node: NodeTrace | None) -> str:
 
 def _hint_parts(node: NodeTrace) -> dict[str, Array]:
     """Each kind is counted apart, so that one which is left out shifts no other."""
-    hints, seen = {repr(name): hint for name, hint in node.inner_hints.items()}, Counter[str]()
+    hints = {f"{name!r} ({hint.kind})": hint for name, hint in node.inner_hints.items()}
+    counts, seen = Counter(hint.kind for hint in node.hints), Counter[str]()
     for hint in node.hints:
-        hints[f"{seen[hint.kind]} ({hint.kind})"] = hint
+        among = f" of {counts[hint.kind]}" if counts[hint.kind] > 1 else ""
+        hints[f"{seen[hint.kind]}{among} ({hint.kind})"] = hint
         seen[hint.kind] += 1
     return {
         f"{key}, {part}": raw_part(hint, part)
@@ -109,7 +114,8 @@ def _in_manifests(a: VectorFolder, b: VectorFolder) -> Iterator[str]:
     x, y = a.manifest, b.manifest
     if x.field and y.field:
         yield from unequal("field's prime", x.field.prime, y.field.prime)
-    if x.ranges and y.ranges and x.ranges != y.ranges:
+        yield from unequal("field", repr(x.field.name), repr(y.field.name))
+    if None not in (x.ranges, y.ranges) and x.ranges != y.ranges:
         yield "the ranges differ"
     if x.node and y.node:
         nodes = [x.node, y.node]
