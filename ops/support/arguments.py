@@ -176,7 +176,7 @@ def sliding_window(
     strides = per_axis(strides, "strides", rank, 1)
     dilations = per_axis(dilations, "dilations", rank, 1)
     if (step := max((*strides, *dilations), default=1)) > _LONGEST_STEP:
-        raise LimitError(f"a stride or a dilation may be at most {_LONGEST_STEP}, not {step}")
+        raise LimitError(f"a stride or a dilation of {step} is above the limit of {_LONGEST_STEP}")
     one_of(auto_pad, "auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
     flat = per_axis(pads if auto_pad == "NOTSET" else None, "pads", 2 * rank, 0)
     padding = list(zip(flat[:rank], flat[rank:], strict=True))

@@ -63,7 +63,7 @@ def test_a_window_s_steps(node, attribute, step):
         return run(f"y = {node.format(attributes)}", w=np.ones((1, 1, 1, 1), np.float32))
 
     assert pooled(2**31 - 1).tolist() == ([[[[1]]]] if attribute == "strides" else X.tolist())
-    with pytest.raises(LimitError, match=f"stride or a dilation may be at most .*, not {step}"):
+    with pytest.raises(LimitError, match=f"stride or a dilation of {step} is above the limit"):
         pooled(step)
 
 
