@@ -13,7 +13,7 @@ from fixtensor.runtime.report.measurements import (
     WeightReport,
 )
 from fixtensor.runtime.report.results import Report
-from fixtensor.runtime.trace import NodeTrace, Trace
+from fixtensor.runtime.running.trace import NodeTrace, Trace
 from fixtensor.vectors.bounds.proof import Range, Risk
 from fixtensor.vectors.circuits.widths import NodeWidth
 from fixtensor.vectors.diagnosis.witness_diff import Comparison, Difference

@@ -13,6 +13,7 @@ import numpy as np
 from fixtensor.fixedpoint.integers import Integers, intrinsics, movement
 from fixtensor.fixedpoint.rationals.array import Exact, choose
 from fixtensor.fixedpoint.shapes import Array, Shape, Widths
+from fixtensor.fixedpoint.sizes.guards import are_alike
 from fixtensor.fixedpoint.views import Broadcast, Pad, Reshape, Transpose, View
 
 
@@ -108,7 +109,7 @@ def flip(x: Values, axis: int) -> Values:
 
 
 def broadcast(x: Values, shape: Shape) -> Values:
-    return x if x.shape == shape else moved(x, Broadcast(shape))
+    return x if are_alike(x.shape, shape) else moved(x, Broadcast(shape))
 
 
 def zeros(like: Values, *shape: int) -> Values:

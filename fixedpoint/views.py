@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.sizes.guards import Size
 from fixtensor.fixedpoint.window import Window
 
 BasicIndex: TypeAlias = tuple[int | slice | EllipsisType | None, ...]
@@ -79,4 +80,4 @@ def outline(shape: Shape) -> Array:
 
 def is_basic(index: tuple[Any, ...]) -> bool:
     """Whether NumPy answers this index with a view."""
-    return all(type(part) in (int, slice, EllipsisType, type(None)) for part in index)
+    return all(type(part) in (int, Size, slice, EllipsisType, type(None)) for part in index)

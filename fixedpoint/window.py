@@ -34,7 +34,7 @@ class Window:
             for size, taps, stride, dilation, pads in axes
         )
         check_axes(2 + 2 * len(outputs), MOST_AXES)  # those of a batch of images' `taps`
-        if min(outputs, default=0) < 0:
+        if any(size < 0 for size in outputs):
             raise InvalidValueError(
                 f"a kernel of {self.kernel} with dilations {self.dilations} does not fit an input "
                 f"of {sizes} with pads {self.pads}"

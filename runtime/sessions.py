@@ -21,11 +21,10 @@ from fixtensor.runtime.loading.model_file import ModelSource, read_model
 from fixtensor.runtime.loading.stored_model import StoredModel
 from fixtensor.runtime.planning.feeds import converted_feeds
 from fixtensor.runtime.planning.losses import warn_of
-from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.rewrites.fusion import Fuse, Fused, fused
-from fixtensor.runtime.shortcut import RUNS_BEFORE, Shortcut, shortcut_for
-from fixtensor.runtime.trace import Trace, traced_run
+from fixtensor.runtime.running.plan import Plan
+from fixtensor.runtime.running.trace import Trace, traced_run
 
 
 @public("fixtensor")
@@ -61,8 +60,6 @@ class Session:
         with using(self._arithmetic):
             self._plan = Plan(graph, self._dtype)
         self._output_names = [output.name for output in self._plan.outputs]
-        self._shortcut: Shortcut | None = None
-        self._runs = 0
         warn_of_unpromised(self._plan, self._arithmetic)
         warn_of(self._plan.losses, format_of(self._dtype))
 
@@ -124,22 +121,17 @@ class Session:
         >>> logits[0, :3]
         Tensor([3.56439, -2.82442, -1.35443], FP16x16)
         """
-        is_all = output_names is None or output_names == self._output_names
-        if is_all and self._shortcut and (outputs := self._shortcut.run(input_feed)):
-            return outputs
         if isinstance(output_names, str):
             raise InvalidTypeError(f"give the outputs' names as a list: [{output_names!r}]")
-        names = output_names or self._output_names
-        inner = frozenset(output_names or ()).difference(self._output_names)
-        if inner:
+        if not output_names or output_names == self._output_names:
+            return self._plan.runner.run_feeds(input_feed)
+        if inner := frozenset(output_names).difference(self._output_names):
             self._check_intermediates(inner)
-        with using(self._arithmetic):
-            inputs = self._converted(input_feed)
-            values = self._plan.run_keeping(inputs, inner) if inner else self._plan.run(inputs)
-            self._runs += 1
-            if self._runs >= RUNS_BEFORE and self._runs.bit_count() == 1:  # ever more rarely
-                self._shortcut = shortcut_for(self._plan, input_feed) or self._shortcut
-        return [values[name] for name in names]
+            with using(self._arithmetic):
+                values = self._plan.run_keeping(input_feed, frozenset(output_names))
+        else:
+            values = dict(zip(self._output_names, self.run(None, input_feed), strict=True))
+        return [values[name] for name in output_names]
 
     def _converted(self, feed: Mapping[str, Any]) -> dict[str, Value]:
         return converted_feeds(feed, self._plan.inputs, self._dtype, self._plan.input_watch)
@@ -209,7 +201,7 @@ class Session:
         """
         with using(self._arithmetic):
             inputs = self._converted(input_feed)
-            return "\n".join(map(str, self._plan.stages(inputs)))
+            return "\n".join(map(str, self._plan.runner.recordings(inputs)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         rebuild = functools.partial(Session, fuse=self._fuse and self._patterns)

@@ -5,10 +5,10 @@ import weakref
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fixtensor.engine.tape import formulas
 from fixtensor.fixedpoint.compiler.cpu import jit
 from fixtensor.fixedpoint.compiler.settings import forced_engine
 from fixtensor.fixedpoint.integers.array import _traced
-from fixtensor.fixedpoint.native import formulas
 from support.claims import check_claims
 
 _QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -33,6 +33,13 @@ def engine(request):
     """Run a test on both engines, however small its arrays."""
     with forced_engine(request.param):
         yield request.param
+
+
+@pytest.fixture
+def compiled():
+    """Have every session run as a compiled plan from the first."""
+    with forced_engine("compiled"):
+        yield
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError
 from fixtensor.fixedpoint.public import public
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.trace import NodeTrace
+from fixtensor.runtime.running.trace import NodeTrace
 
 Reason = Literal["overflow", "domain", "output", "hint"]
 ERROR_REASONS = ("overflow", "domain")

@@ -5,8 +5,8 @@ from typing import Any
 
 from fixtensor.runtime.batching.splitting import Feed, converted
 from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.running.trace import NodeTrace, node_traces
 from fixtensor.runtime.sessions import Session, plan_of
-from fixtensor.runtime.trace import NodeTrace, node_traces
 
 
 class LazyTrace(Sequence[NodeTrace]):

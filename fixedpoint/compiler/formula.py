@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fixtensor.fixedpoint.compiler.storage import (
+    MAGIC_BITS,
     storage_for,
     to_storage,
 )
@@ -42,6 +43,10 @@ class Input(NamedTuple):
     storage: DType
     low: int
     high: int
+
+    def symbol(self, position: int) -> Symbol:
+        is_small = self.storage.kind == "f" and self.high.bit_length() <= MAGIC_BITS
+        return Symbol("input", (), self.low, self.high, (position, self.storage, is_small))
 
 
 @dataclass(frozen=True)

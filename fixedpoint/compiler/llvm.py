@@ -7,7 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from fixtensor.fixedpoint.compiler.cpu.launch import DATA_OFFSET, FOR_PYTHON
+from fixtensor.fixedpoint.compiler.cpu.abi import DATA_OFFSET, FOR_PYTHON
 from fixtensor.fixedpoint.compiler.formula import MODULAR, Instruction
 from fixtensor.fixedpoint.shapes import DType
 

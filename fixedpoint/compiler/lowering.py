@@ -6,11 +6,11 @@ relative error below 3 * 2^-53, and the float steps add at most 2 * 2^-53. So an
 """
 
 from fixtensor.fixedpoint.compiler.formula import Lowerings
+from fixtensor.fixedpoint.compiler.storage import MAGIC_BITS
 from fixtensor.fixedpoint.compiler.symbol import Op, Symbol, at_least, lift, narrow, select
 
 _DIGIT_BITS = 48
 _LOW_BITS = 30  # times a 32-bit mantissa, with room for an offset
-MAGIC_BITS = 51  # below this, adding 1.5 * 2^52 converts between int64 and float64 in SIMD
 
 
 def _estimate(op: Op, bits: int, *args: Symbol) -> Symbol:

@@ -15,6 +15,7 @@ import numpy as np
 from fixtensor.fixedpoint.shapes import Array, DType
 
 FLOAT_BITS = 53  # float64 holds every integer up to 2^53
+MAGIC_BITS = 51  # below this, adding 1.5 * 2^52 converts between int64 and float64 in SIMD
 
 
 def width_for(bits: int) -> int:

@@ -13,13 +13,13 @@ from fixtensor.fixedpoint.functions.courses import course_of
 from fixtensor.fixedpoint.functions.series import MOST_BITS
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.intrinsics import where
-from fixtensor.fixedpoint.integers.recording import recorder_among
 from fixtensor.fixedpoint.integers.reductions import extreme
 from fixtensor.fixedpoint.mantissas.infinities import (
     finite_values,
     forbid_infinity,
     split_infinities,
 )
+from fixtensor.fixedpoint.program.recording import recorder_among
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.views import Reshape
 

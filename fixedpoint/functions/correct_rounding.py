@@ -17,10 +17,10 @@ from fixtensor.fixedpoint.functions.tabulation import tabulation
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, common_arrays
 from fixtensor.fixedpoint.integers.intrinsics import clamp
-from fixtensor.fixedpoint.integers.recording import recorder_among
 from fixtensor.fixedpoint.integers.reductions import first_extreme
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.mantissas.fitting import fitted, overflow_error
+from fixtensor.fixedpoint.program.recording import recorder_among
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape
 

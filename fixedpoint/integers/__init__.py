@@ -1,8 +1,8 @@
 """Arrays of unbounded integers.
 
 `array` has the class and `fused`; `intrinsics`, `rounding` and `curves` are what formulas are made
-of; `limbs` and `reductions` add up; `movement`, `scatter` and `sorting` rearrange; `recording` has
-the symbolic arrays that leave a program behind.
+of; `limbs` and `reductions` add up; `movement`, `scatter` and `sorting` rearrange. Each hands a
+symbolic array to its `Recording`.
 """
 
 from fixtensor.fixedpoint.integers.array import Integers, fused

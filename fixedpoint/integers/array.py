@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, cast
+from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import arithmetic_hidden
-from fixtensor.fixedpoint.compiler.engine import TracedFormula
-from fixtensor.fixedpoint.compiler.lowering import MAGIC_BITS
+from fixtensor.fixedpoint.compiler.formula import Input
 from fixtensor.fixedpoint.compiler.storage import (
     magnitude_bits,
     storage_for,
@@ -21,12 +20,12 @@ from fixtensor.fixedpoint.compiler.storage import (
     to_storage,
 )
 from fixtensor.fixedpoint.compiler.symbol import Symbol
-from fixtensor.fixedpoint.errors import DomainError
+from fixtensor.fixedpoint.compiler.traced import TracedFormula
+from fixtensor.fixedpoint.errors import DomainError, FixtensorError
 from fixtensor.fixedpoint.shapes import Array, DType, Shape
-from fixtensor.fixedpoint.views import View
-
-if TYPE_CHECKING:
-    from fixtensor.fixedpoint.integers.recording import Recorder
+from fixtensor.fixedpoint.sizes.guards import Size
+from fixtensor.fixedpoint.views import Broadcast, View
+from fixtensor.fixedpoint.window import Window
 
 # What a formula computes with: an int, an Integers, or the Symbol that stands for one while the
 # formula is traced. All three have Python's integer operators.
@@ -44,10 +43,38 @@ class Composite:
         raise NotImplementedError
 
 
+class Recording(Protocol):
+    """What takes over an operation that meets a symbolic array or an open size."""
+
+    def formula(self, formula: Callable[..., Any], args: tuple[Any, ...]) -> Any: ...
+    def moved(self, values: Integers, view: View) -> Integers: ...
+    def indexed(self, values: Integers, index: Any) -> Integers: ...
+    def joined(self, parts: Sequence[Integers], axis: int) -> Integers: ...
+    def gathered(self, values: Integers, indices: Integers, axis: int) -> Integers: ...
+    def positions(self, length: int) -> Integers: ...
+    def reduced(self, how: Any, values: Integers, over: Shape | Window) -> Integers: ...
+    def contracted(
+        self, a: Integers, b: Integers, shape: Shape, window: Window | None = None, groups: int = 1
+    ) -> Integers: ...
+    def checked(
+        self, values: Integers, low: int, high: int, error: type[FixtensorError]
+    ) -> Integers: ...
+
+
+def recorder_of(sizes: Iterable[Any]) -> Recording | None:
+    """Find the recording of an open size among some sizes, or among the parts of an index."""
+    for size in sizes:
+        if type(size) is slice:
+            size = size.start if type(size.start) is Size else size.stop
+        if type(size) is Size:
+            return cast(Recording, size.scope.owner)
+    return None
+
+
 class NotRecordableError(Exception):
     """Code has asked a symbolic tensor for what only its values could tell."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recording) -> None:
         self.recorder = recorder
 
 
@@ -100,7 +127,7 @@ class Integers:
 
     __slots__ = ("array", "bits", "memo")
     __array_ufunc__ = None
-    recorder: Recorder | None = None  # only symbolic ones have it
+    recorder: Recording | None = None  # only symbolic ones have it
 
     def __init__(self, array: Array, bits: int) -> None:
         self.array, self.bits = array, bits
@@ -160,9 +187,16 @@ class Integers:
         return self.whole().stored_as(storage_for(self.bits))
 
     def moved(self, view: View) -> Integers:
+        if type(view) is Broadcast and (recorder := recorder_of(view.shape)):
+            return recorder.moved(self, view)
         return Integers(view(self.array), self.bits)
 
     def __getitem__(self, index: Any) -> Integers:
+        if recorder := recorder_of(index if type(index) is tuple else (index,)):
+            return recorder.indexed(self, index)
+        return self._picked(index)
+
+    def _picked(self, index: Any) -> Integers:
         return Integers(np.asarray(self.array[index]), self.bits)
 
     def whole(self) -> Integers:
@@ -277,6 +311,17 @@ def arrays_in(value: Any) -> Iterator[Integers]:
             yield from arrays_in(part)
 
 
+def with_leaves(value: Any, replace: Callable[[Any], Any], kind: type = Integers) -> Any:
+    """Rebuild nested tuples and Composites, with everything of one kind replaced."""
+    if isinstance(value, kind):
+        return replace(value)
+    if type(value) is tuple:
+        return tuple(with_leaves(part, replace, kind) for part in value)
+    if isinstance(value, Composite):
+        return type(value)(*with_leaves(value.parts(), replace, kind))
+    return value
+
+
 _ONE_ARRAY = (Integers,)
 _TWO_ARRAYS = tuple, _ONE_ARRAY, _ONE_ARRAY
 
@@ -328,13 +373,10 @@ def _array_outlines(outline: Any) -> Iterator[tuple[DType, int]]:
 def _traced(formula: Callable[..., Any], signature: Any) -> tuple[TracedFormula, Any]:
     def input_symbol(position: int, storage: DType, bits: int) -> Symbol:
         high = (1 << bits) - 1
-        detail = (position, storage, storage.kind == "f" and bits <= MAGIC_BITS)
-        return Symbol("input", (), 0 if storage.kind in "bu" else -high, high, detail)
+        return Input(storage, 0 if storage.kind in "bu" else -high, high).symbol(position)
 
     inputs = (input_symbol(i, *outline) for i, outline in enumerate(_array_outlines(signature)))
     result, faults = trace_formula(formula, _build(signature, inputs))
     outputs: list[Symbol] = []
     template = _describe_result(result, outputs)
-    return TracedFormula(
-        outputs, functools.reduce(operator.or_, faults) if faults else None
-    ), template
+    return TracedFormula(outputs, faults), template

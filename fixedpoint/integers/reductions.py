@@ -13,11 +13,11 @@ from fixtensor.fixedpoint.integers.array import Integers, Ints, fused, stored
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.program.steps import Reduce, Reduction
 from fixtensor.fixedpoint.shapes import Array, DType, Shape
 from fixtensor.fixedpoint.views import Reshape, Transpose
 from fixtensor.fixedpoint.window import Window
 
+Reduction = Literal["sum", "cumsum", "min", "max", "argmin", "argmax"]
 Extreme = Literal["min", "max"]
 INDEX_OF: dict[Extreme, Reduction] = {"min": "argmin", "max": "argmax"}
 _WORD = np.dtype(np.int64)
@@ -57,13 +57,12 @@ def _along(how: Reduction, values: Integers, axes: Shape, keepdims: bool) -> Int
 def reduced(how: Reduction, values: Integers, over: Shape | Window) -> Integers:
     """What the step `Reduce` means. Axes are in order, and counted from the front."""
     shape = values.shape
-    terms = math.prod(over.kernel if isinstance(over, Window) else [shape[axis] for axis in over])
+    terms = term_count(shape, over)
     if not terms and not how.endswith("sum"):
         which = how.removeprefix("arg")
         raise InvalidValueError(f"there is no {which} along an empty axis of shape {shape}")
     if values.recorder:
-        result = _result_shape(how, shape, over), _result_interval(how, values.interval, terms)
-        return values.recorder.add(Reduce(how, over), [values], *result)
+        return values.recorder.reduced(how, values, over)
     if how in ("argmin", "argmax"):
         return _first_indices("min" if how == "argmin" else "max", values, over)
     if isinstance(over, Window):
@@ -77,16 +76,8 @@ def reduced(how: Reduction, values: Integers, over: Shape | Window) -> Integers:
     return _extremes(how, values, over)
 
 
-def _result_shape(how: Reduction, shape: Shape, over: Shape | Window) -> Shape:
-    if isinstance(over, Window):
-        return over.shape_after(shape)
-    return tuple(1 if axis in over and how != "cumsum" else n for axis, n in enumerate(shape))
-
-
-def _result_interval(how: Reduction, interval: tuple[int, int], terms: int) -> tuple[int, int]:
-    if how.endswith("sum"):  # perhaps of fewer terms
-        return terms * min(interval[0], 0), terms * max(interval[1], 0)
-    return (0, terms - 1) if how.startswith("arg") else interval
+def term_count(shape: Shape, over: Shape | Window) -> int:
+    return math.prod(over.kernel if isinstance(over, Window) else [shape[axis] for axis in over])
 
 
 def summed(values: Integers, terms: int, add_up: Callable[[Array], Any]) -> Integers:

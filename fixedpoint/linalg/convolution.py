@@ -7,7 +7,6 @@ import numpy as np
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.linalg.matmul import bilinear
-from fixtensor.fixedpoint.program.steps import Contract
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.window import Window
 
@@ -20,8 +19,7 @@ def convolve(images: Integers, weights: Integers, window: Window, groups: int) -
     shape = images.shape[0], weights.shape[0], *window.output_sizes(images.shape[2:])
     check_size(shape)
     if recorder := images.recorder or weights.recorder:
-        limit = math.prod(weights.shape[1:]) * images.largest * weights.largest
-        return recorder.add(Contract(window, groups), [images, weights], shape, (-limit, limit))
+        return recorder.contracted(images, weights, shape, window, groups)
     summed_axes = tuple(range(1, len(weights.shape)))
     return bilinear(images, weights, summed_axes, lambda x, w: _convolve(x, w, window, groups))
 

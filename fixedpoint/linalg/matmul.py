@@ -21,11 +21,9 @@ from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
 from fixtensor.fixedpoint.integers.reductions import total
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import forget, once_per_constant
-from fixtensor.fixedpoint.program.steps import Contract
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 
 _DOUBLE = np.dtype(np.float64)
-_PASSING_VISITS = 4
 
 
 def bilinear(
@@ -34,8 +32,6 @@ def bilinear(
     """Make a float64 `product` exact. Each of its outputs sums over the axes `b_axes` of b."""
     if is_portable():
         product = partial(_without_blas, product)
-    if b.memo and (visits := b.memo.get(give_up_doubles)):
-        b.memo[give_up_doubles], b = visits - 1, b.whole()  # which keeps no work
     terms = math.prod(b.shape[axis] for axis in b_axes)
     bound = terms << (a.bits + b.bits)
     if bound > 1 << FLOAT_BITS and b.memo is not None:
@@ -55,12 +51,9 @@ def bilinear(
     return joined
 
 
-def give_up_doubles(weights: Integers) -> None:
-    """For weights that are now held in another form. They may still come here to word an error,
-    and only if they keep coming are their doubles kept again."""
-    if weights.memo is not None:
-        forget(weights, as_doubles, _limbs)
-        weights.memo[give_up_doubles] = _PASSING_VISITS
+def forget_doubles(weights: Integers) -> None:
+    """Drop the forms that BLAS needs, of weights that are now packed for other kernels."""
+    forget(weights, as_doubles, _limbs)
 
 
 def _without_blas(product: Callable[[Array, Array], Any], a: Array, b: Array) -> Any:
@@ -116,8 +109,7 @@ def matmul(a: Integers, b: Integers) -> Integers:
     """NumPy's matmul, on integers of any size."""
     shape = check_matmul_shapes(a.shape, b.shape)
     if recorder := a.recorder or b.recorder:
-        limit = a.shape[-1] * a.largest * b.largest
-        return recorder.add(Contract(), [a, b], shape, (-limit, limit))
+        return recorder.contracted(a, b, shape)
     return bilinear(a, b, (max(len(b.shape) - 2, 0),), float_matmul)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -33,7 +34,8 @@ MASK_MAGNITUDE = 10**9
 
 # Most floats lie below 2^7. A first pass assumes so, which saves a scan and keeps registers narrow.
 _USUAL_WHOLE_BITS = 7
-_PATTERNS: dict[int, np.dtype[Any]] = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
+_PLANNED_WHOLE_BITS = 9  # a plan has no second pass, so it takes in pixels too
+FLOAT_PATTERNS: dict[int, np.dtype[Any]] = {4: np.dtype(np.int32), 8: np.dtype(np.int64)}
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -88,7 +90,7 @@ def _from_floats(
     floats: Array, fmt: Format, arithmetic: Arithmetic, declared: Any, has_masks: bool
 ) -> Integers:
     def rounded_below(whole_bits: int, floats: Array) -> tuple[Integers, Integers]:
-        patterns = Integers(floats.view(_PATTERNS[floats.itemsize]), 8 * floats.itemsize)
+        patterns = Integers(floats.view(FLOAT_PATTERNS[floats.itemsize]), 8 * floats.itemsize)
         options = floats.itemsize, whole_bits, fmt.frac_bits, arithmetic.conversion
         return _round_floats(patterns, *options)
 
@@ -113,15 +115,30 @@ def _from_floats(
     return _with_specials(fitted(mantissas, fmt, arithmetic), specials, fmt)
 
 
-def from_usual_singles(patterns: Integers, fmt: Format, arithmetic: Arithmetic) -> Integers:
-    """As `to_mantissas`, for the bits of float32s, in steps that a program can hold.
+def from_usual_floats(
+    patterns: Integers, size: int, fmt: Format, arithmetic: Arithmetic
+) -> Integers:
+    """As `to_mantissas`, for the bits of floats of so many bytes, in steps that a program can hold.
 
     It refuses the large and special ones, which that takes a second look at.
     """
-    options = 4, _USUAL_WHOLE_BITS, fmt.frac_bits, arithmetic.conversion
+    options = size, _PLANNED_WHOLE_BITS, fmt.frac_bits, arithmetic.conversion
     mantissas, is_larger = _round_floats(patterns, *options)
     forbid(is_larger, lambda index: RangeError(f"the float{at_index(index)} is large or special"))
     return fitted(mantissas, fmt, arithmetic)
+
+
+@dataclass(frozen=True)
+class FloatRounding:
+    """A formula from the bits of floats, all of which lie below 2^whole_bits, to mantissas."""
+
+    size: int
+    whole_bits: int
+    frac_bits: int
+    rounding: Rounding
+
+    def __call__(self, pattern: Ints) -> Ints:
+        return _round_floats(pattern, self.size, self.whole_bits, self.frac_bits, self.rounding)[0]
 
 
 @fused

@@ -10,10 +10,12 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.compiler.storage import storage_for
+from fixtensor.fixedpoint.compiler.symbol import lift
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.hints import recorded_in
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.mantissas.conversion import to_mantissas
+from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.mantissas.conversion import FLOAT_PATTERNS, FloatRounding, to_mantissas
 from fixtensor.fixedpoint.mapping import release_pages
 from fixtensor.fixedpoint.rationals.floats import is_lowest
 from fixtensor.fixedpoint.rationals.outside_values import as_array
@@ -21,6 +23,7 @@ from fixtensor.fixedpoint.shapes import Array, DType, Shape
 from fixtensor.fixedpoint.views import Reshape, Transpose, View
 
 Conversion: TypeAlias = Callable[[Array], Integers]
+Formula: TypeAlias = Callable[[Ints], Ints]
 
 _PIECE = 2**18  # elements; few enough to stay in the cache
 
@@ -30,12 +33,16 @@ class Deferred(Integers):
 
     `array` converts them all and keeps them. Indexing converts what it picks and keeps nothing, so
     weights that are only packed for a kernel, or looked up by rows, are never held a second time.
-    The conversion must not fail, and `bits` must bound its results.
+    The conversion must not fail, and `bits` must bound its results. A `formula` does the same in a
+    kernel, from the source's bytes.
     """
 
-    __slots__ = ("_convert", "_kept", "_storage", "_whole", "source")
+    __slots__ = ("_convert", "_formula", "_kept", "_storage", "_whole", "source")
 
-    def __init__(self, source: Array, convert: Conversion, bits: int, storage: DType) -> None:
+    def __init__(
+        self, source: Array, convert: Conversion, bits: int, storage: DType, formula: Formula | None
+    ) -> None:
+        self._formula = formula
         self.source, self._convert, self.bits, self._storage = source, convert, bits, storage
         self._whole: Callable[[], Array] = cache(partial(_converted, source, convert, storage))
         self._kept: Array | None = None
@@ -55,20 +62,30 @@ class Deferred(Integers):
     def storage(self) -> DType:
         return self._storage
 
+    @property
+    def stored(self) -> tuple[Array, Formula] | None:
+        """The source as integers, and the formula that converts them, if a kernel can."""
+        if self._formula is None:
+            return None
+        is_float = self.source.dtype.kind == "f"
+        return self.source.view(
+            FLOAT_PATTERNS[self.source.itemsize]
+        ) if is_float else self.source, self._formula
+
     def moved(self, view: View) -> Integers:
         is_free = isinstance(view, Transpose) or (
             isinstance(view, Reshape) and self.source.flags.c_contiguous
         )
         if not is_free:
             return super().moved(view)
-        moved = Deferred(view(self.source), self._convert, self.bits, self._storage)
+        moved = Deferred(view(self.source), self._convert, self.bits, self._storage, self._formula)
         whole = self._whole
         moved._whole = lambda: view(whole())  # so that all views share one array
         return moved
 
-    def __getitem__(self, index: Any) -> Integers:
+    def _picked(self, index: Any) -> Integers:
         if self._kept is not None:
-            return super().__getitem__(index)
+            return super()._picked(index)
         picked = np.asarray(self.source[index])
         return Integers(_converted(picked, self._convert, self._storage), self.bits)
 
@@ -108,12 +125,16 @@ def deferred_mantissas(floats: Array, fmt: Format, arithmetic: Arithmetic) -> De
         return None
     convert = partial(to_mantissas, fmt=fmt, arithmetic=arithmetic)
     bits = convert(ends).bits  # rounding is monotonic
-    return Deferred(floats, convert, bits, storage_for(bits))
+    rounding = FloatRounding(
+        floats.itemsize, max(bits - fmt.frac_bits, 1), fmt.frac_bits, arithmetic.conversion
+    )
+    formula = rounding if floats.dtype in (np.float32, np.float64) else None
+    return Deferred(floats, convert, bits, storage_for(bits), formula)
 
 
 def deferred_integers(values: Array) -> Deferred:
     bits = int(np.abs(_ends(values)).max()).bit_length()
-    return Deferred(values, lambda piece: Integers(as_array(piece), bits), bits, values.dtype)
+    return Deferred(values, lambda piece: Integers(as_array(piece), bits), bits, values.dtype, lift)
 
 
 def _ends(values: Array) -> Array:

@@ -11,8 +11,8 @@ from fixtensor.fixedpoint.formats import Format, format_holding
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, first_true
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum
-from fixtensor.fixedpoint.integers.recording import named, note_scale
 from fixtensor.fixedpoint.integers.reductions import extreme
+from fixtensor.fixedpoint.program.recording import named, note_scale
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import approximately
 from fixtensor.fixedpoint.shapes import Shape

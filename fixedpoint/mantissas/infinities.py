@@ -11,7 +11,7 @@ from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import where
-from fixtensor.fixedpoint.integers.recording import named
+from fixtensor.fixedpoint.program.recording import named
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import Shape

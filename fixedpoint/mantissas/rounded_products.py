@@ -12,10 +12,10 @@ from fixtensor.fixedpoint.compiler.storage import storage_for
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import assume_within
-from fixtensor.fixedpoint.integers.recording import is_described
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.linalg.matmul import check_matmul_shapes
 from fixtensor.fixedpoint.mantissas.fitting import unbounded
+from fixtensor.fixedpoint.program.recording import is_described
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Shape, broadcast_shape
 from fixtensor.fixedpoint.views import Taps

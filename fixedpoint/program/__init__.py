@@ -1,4 +1,5 @@
-"""A computation on integer tensors, as plain data: `steps` defines it, and `text` prints it.
+"""Programs: flat lists of steps on integer tensors.
 
-`integers.recording` makes programs, and `execution` runs them.
+`steps` lists the kinds, and `interpreter` says what each means. `recording` makes a program by
+running ordinary code on symbolic arrays, with `shape_rules` and `size_arrays` where sizes are open.
 """

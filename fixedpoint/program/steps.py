@@ -6,19 +6,21 @@ round, and only `Check`, `Function` and `Gather` can fail.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.compiler.symbol import Op
 from fixtensor.fixedpoint.errors import FixtensorError
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.reductions import Reduction
+from fixtensor.fixedpoint.program.shape_rules import with_sizes
 from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.fixedpoint.sizes.evaluation import Guard
 from fixtensor.fixedpoint.views import View
 from fixtensor.fixedpoint.window import Window
-
-if TYPE_CHECKING:
-    from fixtensor.fixedpoint.integers import Integers
 
 
 @dataclass(eq=False, slots=True)
@@ -39,6 +41,20 @@ class Variable:
 @dataclass(frozen=True, eq=False)
 class Constant:
     values: Integers
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Integers that follow from the open sizes, in row-major order."""
+
+    values: Shape
+
+
+@dataclass(frozen=True)
+class Positions:
+    """The integers from 0 up to a length that is open."""
+
+    length: int
 
 
 @dataclass(frozen=True)
@@ -94,13 +110,17 @@ class Function:
 
 @dataclass(frozen=True)
 class Contract:
-    """Exact sums of products: of two stacks of matrices, or of images and filters in a window."""
+    """Exact sums of products: of two stacks of matrices, or of images and filters in a window.
+
+    Without a window, each matrix of the second stack serves `groups` in a row of the first.
+    """
 
     window: Window | None = None
     groups: int = 1
 
-
-Reduction: TypeAlias = Literal["sum", "cumsum", "min", "max", "argmin", "argmax"]
+    def term_count(self, a: Shape, b: Shape) -> int:
+        """How many products are in each sum, for operands of these shapes."""
+        return math.prod(b[1:]) if self.window else a[-1]
 
 
 @dataclass(frozen=True)
@@ -126,8 +146,9 @@ class Join:
     axis: int
 
 
+Source: TypeAlias = Constant | Sizes | Positions
 Operation: TypeAlias = (
-    Constant | Elementwise | Round | Check | Function | Contract | Reduce | View | Gather | Join
+    Source | Elementwise | Round | Check | Function | Contract | Reduce | View | Gather | Join
 )
 Operand: TypeAlias = Variable | int
 
@@ -137,11 +158,18 @@ class Step(NamedTuple):
     inputs: tuple[Operand, ...]
     output: Variable
 
+    @property
+    def variables(self) -> list[Variable]:
+        """Those of its inputs that are no numbers."""
+        return [x for x in self.inputs if isinstance(x, Variable)]
+
 
 class Program(NamedTuple):
     inputs: tuple[Variable, ...]
     steps: tuple[Step, ...]
     outputs: tuple[Variable, ...]
+    guards: tuple[Guard, ...] = ()
+    """What a run's sizes must satisfy. Where those are open, shapes and steps hold expressions."""
 
 
 def needed_steps(
@@ -156,3 +184,19 @@ def needed_steps(
             needed.update(step.inputs)
             kept.append(step)
     return tuple(reversed(kept))
+
+
+def with_other_sizes(program: Program, change: Callable[[Any], Any]) -> Program:
+    """Replace each of a program's open sizes. Its variables are changed in place."""
+
+    def changed(operation: Operation) -> Operation:
+        if isinstance(operation, Sizes):
+            return Sizes(with_sizes(operation.values, change))
+        if isinstance(operation, Positions):
+            return Positions(with_sizes(operation.length, change))
+        return with_sizes(operation, change)
+
+    for variable in (*program.inputs, *(step.output for step in program.steps)):
+        variable.shape = with_sizes(variable.shape, change)
+    steps = (Step(changed(step.operation), step.inputs, step.output) for step in program.steps)
+    return program._replace(steps=tuple(steps))

@@ -32,7 +32,7 @@ def _lines(program: Program) -> Iterator[str]:
     node = ""
     yield from (line(variable, "input") for variable in program.inputs)
     for operation, inputs, output in program.steps:
-        if output.node != node:
+        if output.node not in (node, ""):
             yield (node := output.node)
         yield line(output, _expression(operation, [shown(operand) for operand in inputs]))
     yield f"return {', '.join(map(shown, program.outputs))}".rstrip()

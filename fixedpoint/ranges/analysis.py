@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple, assert_never
 
 from fixtensor.fixedpoint.errors import FixtensorError, RangeError, located
-from fixtensor.fixedpoint.execution.interpreter import meaning
 from fixtensor.fixedpoint.integers import reductions
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, minimum, where
 from fixtensor.fixedpoint.program import steps
+from fixtensor.fixedpoint.program.interpreter import meaning
 from fixtensor.fixedpoint.program.steps import Operand, Program, Step, Variable
 from fixtensor.fixedpoint.ranges import intervals, shares
 from fixtensor.fixedpoint.ranges.intervals import Interval, at_corners, hull, is_anywhere
@@ -123,7 +123,9 @@ class _Analysis:
                 return sums.within(*shares.mixed(total, b)) if total and is_mixture else sums
             case steps.Reduce() if operation.how not in ("sum", "cumsum", "min", "max"):
                 return Interval(step.output.low, step.output.high)
-            case steps.Reduce() | steps.Constant() | steps.Join():
+            case (
+                steps.Reduce() | steps.Join() | steps.Constant() | steps.Sizes() | steps.Positions()
+            ):
                 return _rising(function, operands)
             case Reshape() | Transpose() | Slice() | Broadcast() | Pad() | Taps():
                 return _rising(function, operands)

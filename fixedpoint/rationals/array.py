@@ -17,11 +17,13 @@ from fixtensor.fixedpoint.errors import DivisionByZeroError, DomainError, at_ind
 from fixtensor.fixedpoint.integers import Integers, fused, movement, reductions
 from fixtensor.fixedpoint.integers.array import Composite, Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import assume_within, isqrt, maximum, minimum, where
-from fixtensor.fixedpoint.integers.recording import named, note_scale
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.linalg import matmul
+from fixtensor.fixedpoint.program.recording import named, note_scale
+from fixtensor.fixedpoint.program.size_arrays import array_of
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
+from fixtensor.fixedpoint.sizes.guards import are_open
 from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.fixedpoint.views import Reshape, View
 
@@ -206,13 +208,22 @@ class Exact(Composite):
         )
 
     def __matmul__(self, other: Exact) -> Exact:
-        sums = matmul.matmul(self._numerators(), other._numerators())
+        return self.product_by(matmul.matmul, other)
+
+    def product_by(self, multiply: Callable[[Integers, Integers], Integers], other: Exact) -> Exact:
+        """Apply a function that takes exact sums of products."""
+        sums = multiply(self._numerators(), other._numerators())
         return Exact(sums, self.denominator * other.denominator)
 
     def _numerators(self) -> Integers:
         assert isinstance(self.divisor, int), "quantize a quotient before moving or summing it"
         numerator = self.numerator
         return numerator if isinstance(numerator, Integers) else Integers.of(numerator)
+
+
+def count_of(size: int) -> Exact | int:
+    """Make a size an operand of a formula. An open one becomes data, and so needs no guard."""
+    return Exact(array_of([size], ())) if are_open([size]) else size
 
 
 @fused

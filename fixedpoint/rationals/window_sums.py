@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.recording import is_described
 from fixtensor.fixedpoint.integers.reductions import reduced, summed
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.program.recording import is_described
 from fixtensor.fixedpoint.rationals.array import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.views import Pad

@@ -12,8 +12,8 @@ from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import fused
 from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.integers.intrinsics import assume_within
-from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.program.recording import named
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.shapes import Shape

@@ -17,10 +17,11 @@ from fixtensor.fixedpoint.functions.tabulation import tabulated
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.integers.movement import concatenated
-from fixtensor.fixedpoint.integers.recording import named
+from fixtensor.fixedpoint.program.recording import named
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.fixedpoint.sizes.guards import at_most
 
 EXTRA_BITS = 16
 
@@ -37,7 +38,7 @@ def weights_and_sums(
 ) -> tuple[Exact, Exact]:
     _, weights = _weights(x, axes, frac_bits, keep)
     sums, one = weights.sum(axes, keepdims=True).numerator, weights.denominator
-    terms = math.prod(x.shape[axis] for axis in axes)
+    terms = at_most(math.prod(x.shape[axis] for axis in axes))
     return weights, Exact(assume_within(sums, one, terms * one), one)  # the peak alone weighs 1
 
 

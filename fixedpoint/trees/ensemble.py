@@ -11,9 +11,9 @@ from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.intrinsics import clamp, where
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
-from fixtensor.fixedpoint.integers.recording import is_described
 from fixtensor.fixedpoint.integers.reductions import count_at_most
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.program.recording import is_described
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, DType
 from fixtensor.fixedpoint.trees.description import Aggregate, Tests, described_totals

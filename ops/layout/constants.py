@@ -7,6 +7,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.integers.movement import positions
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
@@ -21,9 +22,11 @@ from fixtensor.ops.support.arguments import (
     checked,
     dtype_of,
     int_list,
+    one_int,
     one_value,
     tensor_like,
 )
+from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.elements.floating import FloatElement
 from fixtensor.tensor.operands import computed, element, exact, model_constant
 from fixtensor.tensor.tensor import AnyTensor, Tensor
@@ -99,19 +102,23 @@ def range(
     ends = [one_value(tensor_like(x, like), "each input") for x in given]
     if isinstance(kind, FloatElement):
         return _range_of_floats(ends, fixed)
-    first, end, step = map(exact, ends)
-    return _stepped_by(first, step, _length(first.item(), end.item(), step.item()), like)
+    first, _, step = map(exact, ends)
+    numbers = [one_int(x, "each input") if kind is INT64 else exact(x).item() for x in ends]
+    return _stepped_by(first, step, _length(*numbers), like)
 
 
 def _length(first: Any, end: Any, step: Any) -> int:
     if not step:
         raise InvalidValueError("a range cannot step by 0; use another delta, or a finer format")
-    return max(math.ceil(min((end - first) / step, 2**63)), 0)
+    if isinstance(step, float):
+        return max(math.ceil(min((end - first) / step, 2**63)), 0)
+    length: int = -((first - end) // step)
+    return max(min(length, 2**63), 0)
 
 
 def _stepped_by(first: Exact, step: Exact, length: int, like: AnyTensor) -> AnyTensor:
     check_size([length])
-    return computed(_stepped, first, step, Exact.of(np.arange(length)), like=like)
+    return computed(_stepped, first, step, Exact(positions(length)), like=like)
 
 
 def _range_of_floats(ends: list[AnyTensor], fixed: Any) -> AnyTensor:

@@ -38,7 +38,7 @@ def stacked(tensors: Sequence[AnyTensor]) -> AnyTensor:
 
 def pieces(data: AnyTensor, lengths: Sequence[int], axis: int) -> list[AnyTensor]:
     """Consecutive views along an axis that is counted from the front."""
-    if min(lengths, default=0) < 0 or sum(lengths) != data.shape[axis]:
+    if any(length < 0 for length in lengths) or sum(lengths) != data.shape[axis]:
         raise InvalidValueError(
             f"cannot split an axis of size {data.shape[axis]} into parts of {list(lengths)}"
         )

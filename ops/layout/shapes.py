@@ -7,7 +7,9 @@ import numpy as np
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.program.size_arrays import array_of
 from fixtensor.fixedpoint.shapes import Shape, broadcast_shape
+from fixtensor.fixedpoint.sizes.guards import are_alike
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.moves import Moves
@@ -35,13 +37,14 @@ __all__ = [
 @operator("Shape", EXACT, ALL, rows=rows.shape, floats=Floats.MEASURES)
 def shape(data: AnyTensor, *, start: int = 0, end: int | None = None) -> AnyTensor:
     """The sizes of the axes from `start` up to `end`, as int64."""
-    return wrap(INT64, np.array(checked(data).shape[start:end], np.int64))
+    sizes = checked(data).shape[start:end]
+    return wrap(INT64, array_of(sizes, (len(sizes),)))
 
 
 @operator("Size", EXACT, ALL, floats=Floats.MEASURES)
 def size(data: AnyTensor) -> AnyTensor:
     """The number of elements, as int64."""
-    return wrap(INT64, np.array(checked(data).size, np.int64))
+    return wrap(INT64, array_of([checked(data).size], ()))
 
 
 @operator("Reshape", EXACT, ALL, rows=rows.reshape, moves=Moves.FIRST)
@@ -49,7 +52,7 @@ def reshape(data: AnyTensor, shape: IntList, *, allowzero: int = 0) -> AnyTensor
     """A size of -1 is inferred; 0 keeps the input's size, unless `allowzero` is set."""
     old, new = checked(data).shape, int_list(shape, "shape")
     keeps_sizes = 0 in new and not allowzero
-    if min(new, default=0) < -1 or (keeps_sizes and 0 in new[len(old) :]):
+    if any(size < -1 for size in new) or (keeps_sizes and 0 in new[len(old) :]):
         raise InvalidValueError(f"cannot reshape {old} to {list(new)}")
     return data.reshape(_with_kept_sizes(old, new) if keeps_sizes else new)
 
@@ -95,10 +98,10 @@ def transpose(data: AnyTensor, perm: IntList | None = None) -> AnyTensor:
 def expand(data: AnyTensor, shape: IntList) -> AnyTensor:
     """Broadcast the tensor and the shape together."""
     sizes = int_list(shape, "shape")
-    if min(sizes, default=0) < 0:
+    if any(size < 0 for size in sizes):
         raise InvalidValueError(f"a shape cannot have negative sizes, as {list(sizes)} does")
     check_size(sizes)
-    if (sizes := broadcast_shape(checked(data).shape, sizes)) == data.shape:
+    if are_alike(sizes := broadcast_shape(checked(data).shape, sizes), data.shape):
         return data
     check_size(sizes)
     return moves.broadcast(data, sizes)

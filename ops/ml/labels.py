@@ -7,9 +7,9 @@ import numpy as np
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.recording import is_described
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.conversion import is_float
+from fixtensor.fixedpoint.program.recording import is_described
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, format_of
 from fixtensor.fixedpoint.shapes import Array

@@ -9,8 +9,8 @@ from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import forbid
-from fixtensor.fixedpoint.integers.recording import is_described
 from fixtensor.fixedpoint.integers.reductions import first_extreme
+from fixtensor.fixedpoint.program.recording import is_described
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose, domain_error
 from fixtensor.fixedpoint.recipes.softmax import softmax

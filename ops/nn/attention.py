@@ -9,10 +9,10 @@ from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers, fused, reductions
 from fixtensor.fixedpoint.integers.array import Ints, forbid
-from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.infinities import with_infinities
 from fixtensor.fixedpoint.moves import Values
+from fixtensor.fixedpoint.program.recording import named
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.recipes.softmax import softmax

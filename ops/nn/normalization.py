@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.hints import Hint, make_hint
-from fixtensor.fixedpoint.integers.recording import is_described
+from fixtensor.fixedpoint.program.recording import is_described
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.rationals.roots import over_root

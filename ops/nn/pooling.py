@@ -13,10 +13,10 @@ from fixtensor.fixedpoint.errors import InvalidValueError, LimitError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import stored
 from fixtensor.fixedpoint.integers.movement import gathered
-from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.integers.reductions import reduced
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.infinities import forbid_nan
+from fixtensor.fixedpoint.program.recording import named
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.roots import root, whole_power
 from fixtensor.fixedpoint.rationals.window_sums import window_sums

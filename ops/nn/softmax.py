@@ -9,10 +9,10 @@ from fixtensor.fixedpoint.functions import elementary
 from fixtensor.fixedpoint.functions.correct_rounding import rounded_function
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
-from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.integers.reductions import extreme, running_total
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.infinities import with_infinities
+from fixtensor.fixedpoint.program.recording import named
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.recipes import softmax as softmaxes

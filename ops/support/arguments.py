@@ -3,7 +3,7 @@
 import operator
 import reprlib
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -15,10 +15,12 @@ from fixtensor.fixedpoint.errors import (
 )
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE
+from fixtensor.fixedpoint.program.size_arrays import sizes_in
 from fixtensor.fixedpoint.rationals.floats import FLOAT_NAMES
 from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.sizes.guards import Size
 from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.dtypes import BOOL, INT64, element_of
 from fixtensor.tensor.elements.floating import FloatElement
@@ -64,11 +66,12 @@ def dtype_of(code: Any, fixed: type[Fixed]) -> Any:
 
 def int_list(values: IntList | Array, name: str) -> Shape:
     if isinstance(values, Tensor) and element(values) is INT64:
-        return tuple(INT64.raw(integers(values)).ravel().tolist())
+        return tuple(sizes_in(integers(values)).flat)
     values = as_array(values) if isinstance(values, np.ndarray) else values
     listed: Any = values.reshape(-1).tolist() if isinstance(values, Tensor) else values
     try:
-        return tuple(map(operator.index, listed if np.iterable(listed) else [listed]))
+        given = listed if np.iterable(listed) else [listed]
+        return tuple(cast(int, x) if type(x) is Size else operator.index(x) for x in given)
     except TypeError:
         raise InvalidTypeError(f"{name} must be integers, not {reprlib.repr(values)}") from None
 
@@ -155,7 +158,7 @@ def float32(value: float) -> float:
 def per_axis(values: Sequence[int] | None, name: str, count: int, least: int) -> Shape:
     """`count` integers of at least `least`, which is also their default."""
     listed = (least,) * count if values is None else int_list(values, name)
-    if len(listed) != count or min(listed, default=least) < least:
+    if len(listed) != count or any(n < least for n in listed):
         raise InvalidValueError(
             f"{name} must be {count} integers of at least {least}, not {list(listed)}"
         )

@@ -1,10 +1,10 @@
 """How a bias joins a sum of products, in Gemm and Conv alike."""
 
+from fixtensor.engine.sums_of_products import converted_bias
 from fixtensor.fixedpoint.arithmetic import BiasPlace, current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.hints import Hint, make_hint
 from fixtensor.fixedpoint.mantissas.fitting import unbounded
-from fixtensor.fixedpoint.operations.sums_of_products import converted_bias
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Shape, broadcast_shape
 from fixtensor.ops.facts.hints import Values

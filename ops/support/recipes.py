@@ -9,8 +9,8 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
-from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.mantissas.infinities import forbid_infinity, split_infinities
+from fixtensor.fixedpoint.program.recording import named
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.recipes.softmax import EXTRA_BITS
 from fixtensor.fixedpoint.scalar import Fixed

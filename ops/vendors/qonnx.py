@@ -14,8 +14,8 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, where
-from fixtensor.fixedpoint.integers.recording import named
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.program.recording import named
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16

@@ -10,8 +10,8 @@ from fixtensor.ops.registry import key_of
 from fixtensor.ops.variants.ezkl_promises import EZKL
 from fixtensor.ops.variants.orion_promises import ORION
 from fixtensor.runtime.graph import Node
-from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import PlannedNode, moved_inputs
+from fixtensor.runtime.running.plan import Plan
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 _TOOLS = {"orion": ORION, "ezkl": EZKL}

@@ -10,8 +10,8 @@ import numpy as np
 
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.ops.facts.rows import Call, Unproven, require
-from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import PlannedNode, Value
+from fixtensor.runtime.running.plan import Plan
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.graph import ValueInfo
-from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.running.plan import Plan
 
 
 class Runnable(Protocol):

@@ -31,8 +31,10 @@ _LARGEST_KEPT = 2**22
 
 def is_worth_keeping(results: Sequence[Value], inputs: Sequence[Value]) -> bool:
     sizes = (math.prod(value.shape) for value in inputs if isinstance(value, Tensor | Exact))
-    room = max(sum(sizes), _LARGEST_KEPT)
-    return all(isinstance(result, Tensor) and result.size <= room for result in results)
+    if not all(isinstance(result, Tensor) for result in results):
+        return False
+    largest: int = max((result.size for result in results), default=0)
+    return largest <= _LARGEST_KEPT or largest <= sum(sizes)
 
 
 class Constants:

@@ -14,8 +14,8 @@ from fixtensor.fixedpoint.compiler.storage import as_float64
 from fixtensor.fixedpoint.errors import DomainError, FixtensorWarning
 from fixtensor.fixedpoint.formats import WIDEST, Format
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.integers.reductions import extreme
+from fixtensor.fixedpoint.program.recording import Recorder
 from fixtensor.fixedpoint.rationals.floats import nearest_float
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array
@@ -169,10 +169,15 @@ def has_watched_features(values: Array, is_first: bool = False) -> bool:
     return values.ndim == 2 and values.shape[1] > 1 and (is_first or len(values) >= _FIRST_ROWS)
 
 
-def forbid_faint(mantissas: Integers) -> None:
+def check_not_faint(recorder: Recorder, mantissas: Integers) -> None:
     """Have a program stop at an input that `InputWatch` would judge as a whole."""
-    largest = extreme("max", abs(mantissas), tuple(range(len(mantissas.shape))), keepdims=True)
-    forbid(largest >> _SAFE_BITS + 1 == 0, lambda _: DomainError("the input is faint"))
+    if 0 in mantissas.shape:
+        return
+    largest, rank = abs(mantissas), len(mantissas.shape)
+    for axes in [range(rank)[-1:], range(rank)[:-1]]:  # rows first, so that threads share them
+        largest = extreme("max", largest, tuple(axes), keepdims=True) if axes else largest
+    least = 1 << _SAFE_BITS + 1
+    recorder.checked(largest, least, max(least, largest.largest), DomainError)
 
 
 class InputWatch:
@@ -192,7 +197,10 @@ class InputWatch:
         if mantissas.bits <= _SAFE_BITS + 1:
             self._judge(name, values, [None])
         if has_watched_features(values, is_first):
-            self._judge(name, values, self._faint(values if is_first else values[:_FIRST_ROWS]))
+            self.look_at_features(name, values, is_first)
+
+    def look_at_features(self, name: str, values: Array, is_first: bool = False) -> None:
+        self._judge(name, values, self._faint(values if is_first else values[:_FIRST_ROWS]))
 
     def _faint(self, rows: Array) -> list[int]:
         """The features that have no value large enough to be safe, and are not all zero."""

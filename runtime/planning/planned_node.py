@@ -92,6 +92,8 @@ class PlannedNode:
     """What else might mend an arithmetic error here."""
     zero_advice: str = ""
     """And what might mend a division by zero."""
+    is_opaque: bool = False
+    """Whether it is known to need the values of its inputs, so that no program can hold it."""
 
     @cached_property
     def sources(self) -> tuple[Hashable, ...]:

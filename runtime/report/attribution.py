@@ -12,10 +12,10 @@ from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.graph import Graph
 from fixtensor.runtime.planning.feeds import converted_feeds
-from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.report.measurements import ErrorSources, FormatReport
 from fixtensor.runtime.report.reference import FloatModel, as_floats
 from fixtensor.runtime.report.tally import Tally, flattened
+from fixtensor.runtime.running.plan import Plan
 
 Feeds = Iterable[Mapping[str, Any]]
 

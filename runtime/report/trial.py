@@ -17,7 +17,6 @@ from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.planning.discards import undefined
 from fixtensor.runtime.planning.feeds import converted_feeds
-from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import Partial, PlannedNode, Value, origin_of
 from fixtensor.runtime.report.measurements import (
     FormatReport,
@@ -27,6 +26,7 @@ from fixtensor.runtime.report.measurements import (
 )
 from fixtensor.runtime.report.tally import FLOAT32_EPSILON, Tally, flattened
 from fixtensor.runtime.rewrites.fusion import Fused, fused
+from fixtensor.runtime.running.plan import Plan
 from fixtensor.tensor.operands import data, element, model_constant
 from fixtensor.tensor.tensor import Tensor
 

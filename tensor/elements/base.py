@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
+from fixtensor.engine.sums_of_products import exact_matrix_sums
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.integers import Integers, movement
@@ -16,6 +17,7 @@ from fixtensor.fixedpoint.integers.sorting import word_keys
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unchanged
 from fixtensor.fixedpoint.operations.complex_elementwise import Parts
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import count_of
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.views import View
 from fixtensor.fixedpoint.window import Window
@@ -160,11 +162,11 @@ class Element(ABC, Generic[D, Operand]):
     ) -> D:
         """The sum, divided before it is rounded."""
         sums = self.exact(data, arithmetic).sum(axes, keepdims)
-        return self.rounded(Exact.__truediv__, (sums, divisor), arithmetic)
+        return self.rounded(Exact.__truediv__, (sums, count_of(divisor)), arithmetic)
 
     def matrix_sums(self, a: Exact, b: Exact, arithmetic: Arithmetic) -> Exact:
         """A matrix product that is yet to be rounded."""
-        return a @ b
+        return exact_matrix_sums(a, b)
 
     def convolution_sums(
         self, images: Exact, weights: Exact, window: Window, groups: int, arithmetic: Arithmetic

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.engine import sums_of_products
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas import conversion, fitting, infinities
-from fixtensor.fixedpoint.operations import elementwise, sums_of_products
+from fixtensor.fixedpoint.operations import elementwise
 from fixtensor.fixedpoint.operations.elementwise import Operand
 from fixtensor.fixedpoint.orion.panics import as_panics
 from fixtensor.fixedpoint.orion.sums import total_by_axis

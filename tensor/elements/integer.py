@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fixtensor.engine.sums_of_products import exact_convolution_sums
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.compiler.symbol import RELATIONS, Symbol
 from fixtensor.fixedpoint.errors import (
@@ -22,7 +23,6 @@ from fixtensor.fixedpoint.integers.array import Ints, forbid, stored
 from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, minimum, sign, where
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.linalg.convolution import convolve
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
@@ -162,7 +162,7 @@ class IntegerElement(WholeElement[Operand]):
     def convolution_sums(
         self, images: Exact, weights: Exact, window: Window, groups: int, arithmetic: Arithmetic
     ) -> Exact:
-        return Exact(convolve(images.numerator, weights.numerator, window, groups))
+        return exact_convolution_sums(images, weights, window, groups)
 
 
 def _surely_fits(value: Ints, kind: IntegerElement) -> bool:

@@ -13,10 +13,10 @@ import pytest
 import fixtensor as ft
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.compiler.cpu import jit, targets
-from fixtensor.fixedpoint.execution.interpreter import meaning
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.memo import mark_constant, once_per_constant
+from fixtensor.fixedpoint.program.interpreter import meaning
 from fixtensor.fixedpoint.program.steps import Program, Step, Variable
 from fixtensor.fixedpoint.ranges import analysis
 from fixtensor.fixedpoint.ranges.intervals import Interval

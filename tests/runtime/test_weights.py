@@ -9,11 +9,11 @@ import pytest
 from onnx.helper import make_node
 
 import fixtensor as ft
+from fixtensor.engine.products import planning
+from fixtensor.engine.products.tiling import vector_lanes
 from fixtensor.fixedpoint import mapping, memo
 from fixtensor.fixedpoint.compiler.settings import forced_engine
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.native.products import planning
-from fixtensor.fixedpoint.native.products.tiling import vector_lanes
 from support.models import make_model, value_info
 
 pytestmark = pytest.mark.skipif(not vector_lanes(), reason="this processor's products use BLAS")

@@ -5,9 +5,9 @@ A false bound gives right results on small arrays, and may wrap once a formula i
 
 import math
 
-from fixtensor.fixedpoint.compiler.engine import TracedFormula
 from fixtensor.fixedpoint.compiler.interpreter import evaluate
 from fixtensor.fixedpoint.compiler.storage import magnitude_bits
+from fixtensor.fixedpoint.compiler.traced import TracedFormula
 from fixtensor.fixedpoint.integers import Integers
 
 # The interpreter takes Python integers for wide steps, so it is given fewer of those.
@@ -25,7 +25,7 @@ def check_claims(patch):
     def run_checked(self, inputs):
         outputs, formula = run(self, inputs), self._plain
         most = _MOST_ELEMENTS if formula.width <= 64 else _MOST_WIDE_ELEMENTS
-        if self._build and outputs and math.prod(outputs[0][0].shape) <= most:
+        if self._launches and outputs and math.prod(outputs[0][0].shape) <= most:
             assert not evaluate(formula, inputs)[1].any(), "false bound"
         return outputs
 

@@ -1,14 +1,15 @@
-"""Recording a function of integer arrays, and running it as a tape."""
+"""Recording a function of integer arrays, and running it as a compiled plan."""
 
-from fixtensor.fixedpoint.execution.guesses import Guesses
-from fixtensor.fixedpoint.execution.lowering import Lowered
+from fixtensor.engine.plan import Plan
+from fixtensor.engine.speculation import Speculation
+from fixtensor.engine.tape.tape import _PythonStep
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.recording import Recorder
-from fixtensor.fixedpoint.native.tasks import PythonTask
+from fixtensor.fixedpoint.program import interpreter
+from fixtensor.fixedpoint.program.recording import Recorder
 from fixtensor.fixedpoint.program.steps import Variable
 
 
-class NoGuesses(Guesses):
+class NoSpeculation(Speculation):
     def interval(self, kind, variable, low, high):
         return low, high
 
@@ -16,18 +17,47 @@ class NoGuesses(Guesses):
         return low, high
 
 
-def recorded(function, *shapes, bits):
+def recorded(function, *shapes, bits, open_axes=()):
+    """A run's sizes are those of all the shapes in turn, and `open_axes` are positions in them."""
     recorder, limit = Recorder(), (1 << bits) - 1
+    positions = iter(range(sum(map(len, shapes))))
+    shapes = [
+        tuple(recorder.scope.size(n, next(positions) in open_axes) for n in x) for x in shapes
+    ]
     results = function(*(recorder.input(Variable(shape, -limit, limit)) for shape in shapes))
     return recorder.program(results if isinstance(results, tuple) else [results])
 
 
+def sizes_of(inputs):
+    return tuple(size for values in inputs for size in values.shape)
+
+
+def planned(program):
+    return Plan(program, NoSpeculation(), {})
+
+
+def run_planned(program, inputs):
+    return planned(program).run(inputs, sizes_of(inputs))
+
+
+def calls_python(plan):
+    return any(isinstance(step, _PythonStep) for step in plan.tape._steps)
+
+
+def interpret(program, inputs):
+    """Run the interpreter, and check what the program says of each variable."""
+
+    def check(variable, values):
+        assert values.shape == variable.shape, "false shape"
+        assert not ((values < variable.low) | (values > variable.high)).bits, "false interval"
+
+    return interpreter.interpret(program, inputs, check)
+
+
 def on_tape(function, *arrays, bits, is_native=True):
     """The function's one result, as Python integers."""
-    program = recorded(function, *(array.shape for array in arrays), bits=bits)
-    lowered = Lowered(program, NoGuesses())
-    tasks = [getattr(entry, "task", None) for entry in lowered.tape._script]
-    assert is_native is None or is_native != any(isinstance(x, PythonTask) for x in tasks)
-    (result,) = lowered.run([Integers.of(array) for array in arrays])
+    plan = planned(recorded(function, *(array.shape for array in arrays), bits=bits))
+    assert is_native is None or is_native != calls_python(plan)
+    (result,) = plan.run([Integers.of(array) for array in arrays], sizes_of(arrays))
     assert Integers.measured(result.array).bits <= result.bits
     return result.objects()

@@ -10,7 +10,7 @@ from onnx import helper
 import fixtensor as ft
 from fixtensor.fixedpoint.hints import division_hint, make_hint
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.runtime import trace
+from fixtensor.runtime.running import trace
 from fixtensor.vectors import MismatchError, VectorFolder, diff_witness, export, verify
 from fixtensor.vectors.circuits.signals import named_values, signal_from
 from support.circuits import read_json

@@ -19,7 +19,7 @@ from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.runtime.graph import ValueInfo, fits, outermost, shape_error
 from fixtensor.runtime.planning.feeds import converted_feeds, declared_element
-from fixtensor.runtime.planning.recording import Form
+from fixtensor.runtime.running.recording import TensorType
 from fixtensor.runtime.sessions import Session
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.elements.integer import IntegerElement
@@ -31,7 +31,7 @@ Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 
 class Box(NamedTuple):
-    form: Form
+    form: TensorType
     interval: Interval
     overflows: bool
     """Whether the range that was asked for had to be cut to the format's."""
@@ -59,7 +59,7 @@ def _box(session: Session, info: ValueInfo, pair: Any, given: Sequence[int] | No
     shape = _shape(info, given)
     low, high = _ends(pair, shape)
     if isinstance(kind, FixedElement):
-        form = Form(kind, shape, -kind.format.largest, kind.format.largest)
+        form = TensorType(kind, shape, -kind.format.largest, kind.format.largest)
         try:
             interval = _mantissas(session, info, low, high, "error")
         except RangeError:
@@ -74,7 +74,9 @@ def _box(session: Session, info: ValueInfo, pair: Any, given: Sequence[int] | No
     )
     if (low > high).any():
         raise InvalidValueError(f"its range holds no {kind.name}")
-    return Box(Form(kind, shape, least, most), Interval(Integers.of(low), Integers.of(high)), False)
+    return Box(
+        TensorType(kind, shape, least, most), Interval(Integers.of(low), Integers.of(high)), False
+    )
 
 
 def _forbid_masks(info: ValueInfo, low: Array) -> None:

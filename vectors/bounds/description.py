@@ -8,7 +8,7 @@ from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.fixedpoint.integers.array import NotRecordableError
-from fixtensor.fixedpoint.integers.recording import Recorder
+from fixtensor.fixedpoint.program.recording import Recorder
 from fixtensor.fixedpoint.program.steps import Program, Variable
 from fixtensor.ops.ml.scores import LabelPositions
 from fixtensor.runtime.graph import Node

@@ -9,7 +9,7 @@ from fixtensor.fixedpoint.errors import at_index
 from fixtensor.fixedpoint.hints import Hint, raw_part
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.trace import NodeTrace
+from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.tensor.operands import element
 from fixtensor.vectors.case import MismatchError
 from fixtensor.vectors.folder.encoding import as_tensor

@@ -21,7 +21,7 @@ from fixtensor.fixedpoint.hints import Hint, raw_part, shape_of
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.trace import NodeTrace, Trace
+from fixtensor.runtime.running.trace import NodeTrace, Trace
 from fixtensor.tensor.operands import data, element
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.circuits.layouts import split_layout

@@ -14,8 +14,8 @@ from fixtensor.fixedpoint.formats import WIDEST
 from fixtensor.fixedpoint.hints import make_hint
 from fixtensor.fixedpoint.scalar import fixed_format, format_of
 from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.runtime.sessions import Session, plan_of, reloaded
-from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.case import ERROR_REASONS, Case

@@ -9,8 +9,8 @@ from typing import Any
 from fixtensor.fixedpoint.errors import InvalidValueError, RangeError, located
 from fixtensor.fixedpoint.hints import raw_part
 from fixtensor.fixedpoint.public import public
+from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.runtime.sessions import Session
-from fixtensor.runtime.trace import NodeTrace
 from fixtensor.vectors.circuits.fields import Field
 from fixtensor.vectors.circuits.signals import integers_of, is_real_tensor, largest_magnitude
 from fixtensor.vectors.folder.encoding import member

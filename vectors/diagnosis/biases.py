@@ -9,10 +9,10 @@ from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.ops.registry import key_of
-from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value, parameter_inputs
+from fixtensor.runtime.running.plan import Plan
+from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.runtime.sessions import Session, plan_of
-from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.operands import element, exact, rounded
 from fixtensor.tensor.tensor import AnyTensor
 from fixtensor.vectors.diagnosis.usual_mistakes import Alternative, alone_and_together, quoted

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.scalar import Fixed
-from fixtensor.runtime.planning.plan import Plan
 from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
+from fixtensor.runtime.running.plan import Plan
+from fixtensor.runtime.running.trace import Trace, traced_run
 from fixtensor.runtime.sessions import Session, plan_of, reloaded
-from fixtensor.runtime.trace import Trace, traced_run
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.circuits.signals import named_hints, named_values, signal_from, stored_name
 from fixtensor.vectors.diagnosis import usual_mistakes

@@ -16,8 +16,8 @@ from fixtensor.fixedpoint.formats import WIDEST
 from fixtensor.fixedpoint.scalar import Fixed, fixed_format, format_of
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
+from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.runtime.sessions import Session, plan_of
-from fixtensor.runtime.trace import NodeTrace
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.diagnosis.scales import Scale
 from fixtensor.vectors.folder.parameters import quantised_parameters

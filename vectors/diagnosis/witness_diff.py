@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError, at_
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.trace import Trace
+from fixtensor.runtime.running.trace import Trace
 from fixtensor.vectors.case import ERROR_REASONS
 from fixtensor.vectors.circuits.fields import Field, prime_field
 from fixtensor.vectors.circuits.layouts import split_layout

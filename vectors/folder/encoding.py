@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.trace import NodeTrace
+from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.case import Case

@@ -20,8 +20,8 @@ from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.runtime.sessions import Session
-from fixtensor.runtime.trace import NodeTrace
 from fixtensor.vectors.case import Case, CaseIds, MismatchError
 from fixtensor.vectors.folder import manifest
 from fixtensor.vectors.folder.checksums import sha256_of

@@ -7,7 +7,7 @@ from itertools import chain, islice, zip_longest
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.hints import raw_part
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.runtime.trace import NodeTrace
+from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.vectors.case import Case
 from fixtensor.vectors.checking.mismatches import TWO_RECORDS, in_arrays
 from fixtensor.vectors.circuits.target_files import WIDTHS

@@ -21,8 +21,8 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
+from fixtensor.runtime.running.trace import Trace
 from fixtensor.runtime.sessions import Session, model_of
-from fixtensor.runtime.trace import Trace
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.case import Case, reason_for
 from fixtensor.vectors.suites.draws import Draws

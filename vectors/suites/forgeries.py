@@ -6,7 +6,7 @@ from dataclasses import replace
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.hints import Hint
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.runtime.trace import Trace
+from fixtensor.runtime.running.trace import Trace
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.case import Case

@@ -12,8 +12,8 @@ from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.hints import Hint
 from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.runtime.running.trace import Trace
 from fixtensor.runtime.sessions import Session
-from fixtensor.runtime.trace import Trace
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.suites.draws import Draws
 

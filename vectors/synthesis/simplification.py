@@ -15,9 +15,9 @@ from fixtensor.fixedpoint.errors import InvalidIndexError
 from fixtensor.fixedpoint.integers import Integers, reductions
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum, where
-from fixtensor.fixedpoint.integers.recording import Recorder, Symbolic
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.program import steps
+from fixtensor.fixedpoint.program.recording import Recorder, Symbolic
 from fixtensor.fixedpoint.program.steps import Operand, Program, Step, Variable
 from fixtensor.fixedpoint.ranges.analysis import Finding
 from fixtensor.fixedpoint.ranges.intervals import Interval, is_anywhere
@@ -164,7 +164,9 @@ def _contestants(values: Integers, over: Shape | Window) -> tuple[Integers, Inte
     return chosen, Integers.of(np.where(taps < 0, first, indices)), axes
 
 
-def _tournament(how: steps.Reduction, values: Integers, indices: Integers, axes: Shape) -> Integers:
+def _tournament(
+    how: reductions.Reduction, values: Integers, indices: Integers, axes: Shape
+) -> Integers:
     """Neighbours meet in pairs. The earlier wins a tie, so the first extreme wins in the end."""
     is_max, wants_index = how.endswith("max"), how.startswith("arg")
     sides = [values, moves.broadcast(indices, values.shape)][: 1 + wants_index]

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from llvmlite import ir
 
-from fixtensor.fixedpoint.compiler.cpu.launch import Access
+from fixtensor.fixedpoint.compiler.cpu.layouts import Access
 from fixtensor.fixedpoint.compiler.cpu.stages import BLOCK, Staging
 from fixtensor.fixedpoint.compiler.formula import Formula
 from fixtensor.fixedpoint.compiler.llvm import POINTER, WORD, Builder, Value
@@ -38,21 +38,43 @@ def emit(
 
 
 @contextmanager
-def each_row(code: Builder, count: int) -> Iterator[tuple[Value, list[Value], list[Value]]]:
-    """Walk a layout. Yields a row's length, and each operand's stride and first address in it."""
-    layout, data = code.function.args[0], code.arrays(count)
-    planes, rows, length, *strides = code.fields(3 + 2 * count)
-    with code.loop(planes) as plane:
-        first = code.mul(plane, WORD(count))
-        offsets = [
-            code.word(layout, code.add(first, WORD(3 + 2 * count + i))) for i in range(count)
-        ]
-        with code.loop(rows) as index:
+def each_row(
+    code: Builder, count: int, skipped: int = 0
+) -> Iterator[tuple[Value, list[Value], list[Value]]]:
+    """Walk the layout that follows some other words.
+
+    Yields a row's length, which is at least 1, and each operand's stride and first address in it.
+    """
+    head = code.fields(skipped + 3 + 3 * count)[skipped:]
+    (outer_count, rows, length), strides = head[:3], head[3 : 3 + count]
+    row_strides, offsets = head[3 + count : 3 + 2 * count], head[3 + 2 * count :]
+    outer = code.offset(code.function.args[0], WORD(8 * (skipped + len(head))))
+
+    @contextmanager
+    def each_outer_axis() -> Iterator[list[Value]]:
+        with code.steps(WORD(0), outer_count) as axis:
+            words = code.element(outer, axis, 8 * (1 + count))
+            yield [code.word(words, position) for position in range(1 + count)]
+
+    planes, data = (
+        code.variable(code.zext(code.is_nonzero(code.mul(rows, length)), WORD)),
+        code.arrays(count),
+    )
+    with each_outer_axis() as (size, *_):
+        code.store(code.mul(code.load(planes), size), planes)
+    with code.steps(WORD(0), code.load(planes)) as plane:
+        rest, firsts = code.variable(plane), list(map(code.variable, offsets))
+        with each_outer_axis() as (size, *steps):
+            index = code.urem(so_far := code.load(rest), size)
+            code.store(code.udiv(so_far, size), rest)
+            for first, step in zip(firsts, steps, strict=True):
+                code.store(code.add(code.load(first), code.mul(index, step)), first)
+        with code.loop(rows) as row:
             starts = [
-                code.offset(data[i], code.add(offsets[i], code.mul(index, strides[count + i])))
-                for i in range(count)
+                code.offset(start, code.add(code.load(first), code.mul(row, stride)))
+                for start, first, stride in zip(data, firsts, row_strides, strict=True)
             ]
-            yield length, strides[:count], starts
+            yield length, strides, starts
 
 
 class _Row:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.cpu.launch import Access, encoded_rows
+from fixtensor.fixedpoint.compiler.cpu.launch import encoded_rows
+from fixtensor.fixedpoint.compiler.cpu.layouts import Access
 from fixtensor.fixedpoint.compiler.cpu.stages import BLOCK, Staging, stages_of
 from fixtensor.fixedpoint.compiler.formula import Formula
 from fixtensor.fixedpoint.compiler.samples import GROUP_SIZE, Samples, draw_samples

@@ -22,8 +22,8 @@ from typing import Any, Protocol
 import llvmlite
 from llvmlite import binding as llvm
 
+from fixtensor.fixedpoint.compiler.cpu.abi import FOR_PYTHON
 from fixtensor.fixedpoint.compiler.cpu.cache import Verdict, cache_folder, read_cached, write_cached
-from fixtensor.fixedpoint.compiler.cpu.launch import FOR_PYTHON
 from fixtensor.fixedpoint.compiler.cpu.targets import (
     Target,
     machine_code,

@@ -1,9 +1,7 @@
 """Calls a compiled kernel on broadcast, strided arrays.
 
-A kernel walks planes of rows of elements. It takes a layout, a report into which it writes the bit
-length of each output (and last, whether it met a fault), and then its arrays: inputs, outputs,
-tables. A layout is int64s: the three counts, each operand's stride between elements, each operand's
-stride between rows, and each operand's offset for each plane.
+A kernel takes a layout, a report into which it writes the bit length of each output (and last,
+whether it met a fault), and then its arrays: inputs, outputs, tables.
 """
 
 from __future__ import annotations
@@ -13,10 +11,17 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fixtensor.fixedpoint.compiler.cpu.layouts import (
+    Access,
+    accesses_along,
+    encoded,
+    layout_words,
+    merged_axes,
+)
 from fixtensor.fixedpoint.compiler.cpu.threads import in_parallel, thread_count
 from fixtensor.fixedpoint.compiler.formula import Formula, Outputs
 from fixtensor.fixedpoint.shapes import Array, Shape
@@ -24,14 +29,7 @@ from fixtensor.fixedpoint.shapes import Array, Shape
 if TYPE_CHECKING:
     from fixtensor.fixedpoint.compiler.cpu.jit import Kernel
 
-Access = Literal["dense", "repeated", "strided"]
 Geometry = tuple[Shape, Shape, int]  # an array's shape, strides and item size
-Axis = tuple[int, Shape]  # a size, and each operand's stride along it
-
-# In NumPy's C ABI the data pointer follows the object header. Kernels read it there, since
-# `array.ctypes.data` costs more than a small kernel does.
-DATA_OFFSET = object.__basicsize__
-FOR_PYTHON = "_on_objects"  # ends the name of the entry that does so
 
 # In elements times 32-bit words of steps: a few times what waking a thread costs.
 _WORK_PER_THREAD = 4_000_000
@@ -61,7 +59,7 @@ def work_of(formula: Formula) -> int:
 def encoded_rows(shape: Shape, matrices: Sequence[Array]) -> bytes:
     """The layout that walks matrices row by row, even where their rows could be merged."""
     strides = zip(*(matrix.strides for matrix in matrices), strict=True)
-    return encoded(list(zip(shape, strides, strict=True)))
+    return encoded(layout_words(list(zip(shape, strides, strict=True))))
 
 
 class Launch:
@@ -99,42 +97,12 @@ def _layout(shape: Shape, operands: tuple[Geometry, ...], threads: int) -> Layou
         + [step * (n > 1) for n, step in zip(sizes, steps, strict=True)]
         for sizes, steps, _ in operands
     ]
-    axes = merged_axes(shape, moving)
+    axes: list[Any] = merged_axes(shape, moving)
     # Threads share the outermost axis that divides about evenly, or else the longest.
     cut = max(range(len(axes)), key=lambda axis: min(axes[axis][0], 8 * threads))
     size, strides = axes[cut]
-    edges = sorted({size * part // threads for part in range(threads + 1)})
-    parts = [
-        encoded([*axes[:cut], (end - start, strides), *axes[cut + 1 :]], start * np.array(strides))
-        for start, end in itertools.pairwise(edges)
-    ]
+    parts = []
+    for start, end in itertools.pairwise(sorted({size * i // threads for i in range(threads + 1)})):
+        own = [*axes[:cut], (end - start, strides), *axes[cut + 1 :]]
+        parts.append(encoded(layout_words(own, [start * stride for stride in strides])))
     return Layout(accesses_along(axes[-1], [size for _, _, size in operands]), tuple(parts))
-
-
-def merged_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[Axis]:
-    """At least two axes, merged to make rows long, given each operand's strides."""
-    axes: list[Axis] = []
-    for size, steps in zip(shape, zip(*strides, strict=True), strict=True):
-        if axes and axes[-1][1] == tuple(step * size for step in steps):
-            axes[-1] = (axes[-1][0] * size, steps)
-        elif size > 1:
-            axes.append((size, steps))
-    return [(1, (0,) * len(strides))] * (2 - len(axes)) + axes
-
-
-def accesses_along(row: Axis, item_sizes: Sequence[int]) -> tuple[Access, ...]:
-    length, strides = row
-    return tuple(
-        "dense" if stride == item_size or length == 1 else "strided" if stride else "repeated"
-        for stride, item_size in zip(strides, item_sizes, strict=True)
-    )
-
-
-def encoded(axes: Sequence[Axis], starts: Array | None = None) -> bytes:
-    *outer, (rows, row_strides), (length, element_strides) = axes
-    planes = math.prod(size for size, _ in outer)
-    head = np.array([planes, rows, length, *element_strides, *row_strides], np.int64)
-    offsets = np.zeros(len(row_strides), np.int64) if starts is None else starts
-    for size, strides in outer:
-        offsets = offsets[..., None, :] + np.arange(size)[:, None] * strides
-    return head.tobytes() + offsets.tobytes()

@@ -8,7 +8,7 @@ them a loop after.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fixtensor.fixedpoint.compiler.cpu.launch import Access
+from fixtensor.fixedpoint.compiler.cpu.layouts import Access
 from fixtensor.fixedpoint.compiler.formula import Formula, Instruction
 
 BLOCK = 64  # elements that go through all stages before the next ones begin

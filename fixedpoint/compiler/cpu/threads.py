@@ -16,14 +16,14 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 Part = TypeVar("Part")
 Result = TypeVar("Result")
 
-BELL = ctypes.c_int64()
+CURRENT_JOB = ctypes.c_int64()
 """Workers that linger in a kernel come back for more when this changes."""
 
 if sys.platform == "win32":
     _yield_core = ctypes.windll.kernel32.SwitchToThread
 else:
     _yield_core = ctypes.CDLL(None).sched_yield
-GIVE_WAY = ctypes.cast(_yield_core, ctypes.c_void_p).value
+YIELD_CORE = ctypes.cast(_yield_core, ctypes.c_void_p).value
 """The address that a waiting kernel calls, since there may be more threads than cores."""
 
 
@@ -63,7 +63,7 @@ def in_parallel(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[R
         futures = [_workers().submit(work, part) for part in parts[1:]]
     except RuntimeError:  # the interpreter is shutting down
         return [work(part) for part in parts]
-    BELL.value = 0
+    CURRENT_JOB.value = 0
     results = [work(parts[0])]
     for part, future in zip(parts[1:], futures, strict=True):
         results.append(work(part) if future.cancel() else future.result())

@@ -38,7 +38,7 @@ WIDTHS = [1, 30, 31, 32, 47, 48, 49, 51, 52, 63, 64, 96, 97, 127, 128, 200]
 @pytest.fixture(params=["interpreted", "general", "tailored"])
 def engine(request, monkeypatch):
     if request.param == "tailored":
-        monkeypatch.setattr("fixtensor.fixedpoint.compiler.engine._GENERAL_BUDGET", 0)
+        monkeypatch.setattr("fixtensor.fixedpoint.compiler.traced._GENERAL_BUDGET", 0)
     _traced.cache_clear()
     with forced_engine("interpreted" if request.param == "interpreted" else "compiled"):
         yield

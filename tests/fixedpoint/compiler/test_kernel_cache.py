@@ -9,7 +9,7 @@ import pytest
 
 import fixtensor as ft
 from fixtensor import ops
-from fixtensor.fixedpoint.compiler import engine
+from fixtensor.fixedpoint.compiler import traced
 from fixtensor.fixedpoint.compiler.cpu import cache, jit
 from fixtensor.fixedpoint.compiler.cpu.cache import Verdict, read_cached, write_cached
 from fixtensor.fixedpoint.compiler.settings import forced_engine
@@ -53,7 +53,7 @@ def test_a_new_number_compiles_nothing(family, restart):
 
 
 def test_a_formula_gets_a_kernel_of_its_own_once_it_has_done_enough_work(restart, monkeypatch):
-    monkeypatch.setattr(engine, "_GENERAL_BUDGET", 5000)
+    monkeypatch.setattr(traced, "_GENERAL_BUDGET", 5000)
     values, counts = np.arange(-500, 500), []
     for shift in (3, 5, 5, 5, 5, 5, 5, 5):
         np.testing.assert_array_equal((Integers.of(values) >> shift).array, values >> shift)

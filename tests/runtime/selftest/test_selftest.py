@@ -4,12 +4,12 @@ import pytest
 from click.testing import CliRunner
 
 from fixtensor.cli.main import main
+from fixtensor.engine.products import planning
+from fixtensor.engine.tape import tape
 from fixtensor.fixedpoint.compiler.cpu import launch
 from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
 from fixtensor.fixedpoint.functions import tabulation
 from fixtensor.fixedpoint.linalg import matmul
-from fixtensor.fixedpoint.native import tape
-from fixtensor.fixedpoint.native.products import planning
 from fixtensor.runtime.selftest.cases import CASES
 from fixtensor.runtime.selftest.comparison import digest, pinned_digests, tuned_results
 from support.faulty_kernels import plant

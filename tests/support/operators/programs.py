@@ -3,13 +3,13 @@
 import numpy as np
 
 import fixtensor as ft
-from fixtensor.fixedpoint.execution.interpreter import interpret
 from fixtensor.runtime.planning.feeds import converted_feeds
 from fixtensor.runtime.planning.planned_node import PlannedNode
 from fixtensor.runtime.sessions import plan_of
 from fixtensor.tensor.operands import data
 from support.operators.cases import Case, Weights
 from support.operators.nodes import one_node_model
+from support.tapes import interpret
 
 # What CNNs, MLPs and transformers use. Other operators may be recorded too.
 RECORDED = [
@@ -148,11 +148,11 @@ def _check(row, case, dtype):
         return None
     if case.attributes.get("post_transform") == "PROBIT":  # a search of thousands of steps
         return None
-    stage = plan.stages(inputs)[0]
+    stage = next(plan.runner.recordings(inputs))
     if stage.opaque:
         return False
     results = interpret(stage.program, [data(inputs[x.name]) for x in stage.program.inputs])
-    for (name, _), result in zip(stage.writes, results, strict=True):
+    for name, result in zip(stage.writes, results, strict=True):
         assert result.objects().tolist() == direct[name][-1]
     return True
 

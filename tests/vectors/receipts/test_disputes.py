@@ -11,8 +11,8 @@ import fixtensor as ft
 from fixtensor import receipts, vectors
 from fixtensor.fixedpoint.compiler.settings import is_portable
 from fixtensor.fixedpoint.linalg import matmul
-from fixtensor.runtime.planning import intermediates
-from fixtensor.runtime.planning.plan import Plan
+from fixtensor.runtime.running import intermediates
+from fixtensor.runtime.running.plan import Plan
 from support.cli import DIGITS, SAMPLES, fixtensor
 from support.decoder import tiny_decoder
 from support.graphs import parsed

@@ -1,0 +1,152 @@
+"""Folds a program's constants, and has its elementwise steps of one shape share a kernel.
+
+That only saves trips through memory: unlike a session's `fuse`, it keeps every rounding and check.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.memo import mark_constant
+from fixtensor.fixedpoint.program.interpreter import meaning
+from fixtensor.fixedpoint.program.steps import (
+    Check,
+    Elementwise,
+    Operand,
+    Operation,
+    Program,
+    Round,
+    Sizes,
+    Step,
+    Variable,
+)
+from fixtensor.fixedpoint.sizes.expressions import are_fixed
+
+_LARGEST_GROUP = 200
+_PRODUCT = Elementwise("mul")
+
+
+class Line(NamedTuple):
+    """A step of a group. An operand is a number, or an earlier value's position in a 1-tuple."""
+
+    operation: Operation
+    operands: tuple[int | tuple[int], ...]
+
+
+@dataclass(frozen=True)
+class Body:
+    """A group's steps without their shapes. Those of like layers are equal, and share kernels."""
+
+    lines: tuple[Line, ...]
+    outputs: tuple[int, ...]
+
+    def __call__(self, *inputs: Ints) -> tuple[Ints, ...]:
+        values = list(inputs)
+        for operation, operands in self.lines:
+            given = [x if isinstance(x, int) else values[x[0]] for x in operands]
+            values.append(meaning(operation)(*given))
+        return tuple(values[position] for position in self.outputs)
+
+
+class FusionGroup(NamedTuple):
+    body: Body
+    inputs: list[Variable]
+    outputs: list[Variable]
+    steps: list[Step]
+
+
+def fused_steps(program: Program) -> tuple[dict[Operand, Integers], list[FusionGroup | Step]]:
+    """Return the constants, and the rest of the work in an order that can run."""
+    constants: dict[Operand, Integers] = {}
+    steps = list(_varying(program.steps, constants))
+    uses = Counter([*program.outputs, *(x for step in steps for x in step.inputs)])
+    mark_constant(tuple(constants.values()))
+    groups = _in_order(_groups(steps))
+    return constants, [_group(x, uses) if _is_elementwise(x[0]) else x[0] for x in groups]
+
+
+def _varying(steps: Sequence[Step], known: dict[Operand, Any]) -> Iterator[Step]:
+    def as_argument(operand: Operand) -> Operand:
+        """A kernel is the same for all factors and divisors but those that become shifts."""
+        if isinstance(operand, Variable) or operand < 0 or operand.bit_count() < 2:
+            return operand
+        known[variable := Variable((), 1, (1 << operand.bit_length()) - 1)] = Integers.of(operand)
+        return variable
+
+    for step in steps:
+        is_fixed = are_fixed(step.output.shape) and not isinstance(step.operation, Sizes)
+        if is_fixed and all(
+            isinstance(operand, int) or operand in known for operand in step.inputs
+        ):
+            known[step.output] = meaning(step.operation)(*[known.get(x, x) for x in step.inputs])
+        elif isinstance(step.operation, Round) or step.operation == _PRODUCT:
+            yield step._replace(inputs=tuple(map(as_argument, step.inputs)))
+        else:
+            yield step
+
+
+def _is_elementwise(step: Step) -> bool:
+    return isinstance(step.operation, Elementwise | Round | Check)
+
+
+def _groups(steps: Sequence[Step]) -> list[list[Step]]:
+    """A step joins the groups that it reads from, of those that come last.
+
+    A group's depth exceeds that of all groups it reads from, so none comes to need itself.
+    """
+    members: dict[Operand, list[int]] = {}  # of each variable's group
+    depths: dict[Operand, int] = {}
+    for position, step in enumerate(steps):
+        sources = [x for x in step.inputs if x in members]
+        joinable = [
+            x
+            for x in sources
+            if _is_elementwise(step)
+            and _is_elementwise(steps[members[x][0]])
+            and len(members[x]) < _LARGEST_GROUP
+            and getattr(x, "shape", None) == step.output.shape
+        ]
+        depth = max((depths[x] + (x not in joinable) for x in sources), default=0)
+        joined = {members[x][0]: members[x] for x in joinable if depths[x] == depth}
+        group, *others = *joined.values(), [position]
+        for other in others:
+            group += other
+        for member in (member for other in others or [group] for member in other):
+            members[steps[member].output] = group
+        depths[step.output] = depth
+    groups = {group[0]: sorted(group) for group in {id(x): x for x in members.values()}.values()}
+    return [[steps[i] for i in group] for group in sorted(groups.values(), key=lambda x: x[-1])]
+
+
+def _in_order(groups: list[list[Step]]) -> Iterator[list[Step]]:
+    """As given, but that each comes after those it reads from."""
+    makers = {step.output: group for group in groups for step in group}
+    pending, done = groups[::-1], set[int]()
+    while pending:
+        group = pending[-1]
+        sources = (makers.get(x, group) for step in group for x in step.inputs)  # type: ignore[arg-type]
+        if missing := [x for x in sources if x is not group and id(x) not in done]:
+            pending += reversed(missing)
+        elif id(pending.pop()) not in done:
+            done.add(id(group))
+            yield group
+
+
+def _group(steps: list[Step], uses: Counter[Operand]) -> FusionGroup:
+    made = {step.output for step in steps}
+    reads = Counter(operand for step in steps for operand in step.inputs)
+    inputs = [x for x in reads if isinstance(x, Variable) and x not in made]
+    outputs = [step.output for step in steps if uses[step.output] > reads[step.output]]
+    outputs = outputs or [steps[-1].output]  # a group that only checks
+    positions = {x: position for position, x in enumerate([*inputs, *(x.output for x in steps)])}
+    lines = tuple(
+        Line(
+            operation,
+            tuple([x if isinstance(x, int) else (positions[x],) for x in operands]),
+        )
+        for operation, operands, _ in steps
+    )
+    return FusionGroup(Body(lines, tuple(positions[x] for x in outputs)), inputs, outputs, steps)

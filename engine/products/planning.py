@@ -1,0 +1,264 @@
+"""Matrix products and convolutions as tasks. Each returns None for what BLAS does better."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fixtensor.engine.products.direct import direct_task
+from fixtensor.engine.products.tiling import (
+    Factor,
+    Limbs,
+    Term,
+    product_task,
+    vector_lanes,
+)
+from fixtensor.engine.products.weights import (
+    NARROW_LIMB,
+    VECTORS,
+    Dense,
+    Packed,
+    largest_joined_sum,
+    largest_sum,
+    packed,
+    unpacked,
+)
+from fixtensor.engine.tape.buffers import Bounded, Buffer, Strided
+from fixtensor.engine.tape.builder import MOST_TAPS, TaskBuilder, Widths, padded_shape
+from fixtensor.engine.tape.formulas import Function
+from fixtensor.fixedpoint.compiler.storage import capacity, storage_for
+from fixtensor.fixedpoint.compiler.symbol import lift
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
+from fixtensor.fixedpoint.linalg.matmul import forget_doubles
+from fixtensor.fixedpoint.memo import once_per_constant, shed
+from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.sizes.expressions import Extents, ceil_div, ends
+from fixtensor.fixedpoint.window import Window
+
+_HALF, _WORD, _SUM = np.dtype(np.int16), np.dtype(np.int32), np.dtype(np.int64)
+_WIDEST_PLANE = 14  # bits, for a right operand that varies
+_WIDEST_OPERAND = 52  # bits; beyond it, BLAS's longer limbs take fewer products
+
+_Move = Callable[[Array], Array]
+
+
+class Right(NamedTuple):
+    factors: list[Factor]
+    limb_bits: int
+
+
+def matrix_product(
+    builder: TaskBuilder, a: Bounded, b: Bounded | Integers, shape: Extents, repeats: int = 1
+) -> Bounded | None:
+    """`b` is a constant matrix, or else has the rank of `a` and of the sums, which is at least 2.
+
+    Each matrix of `b` serves so many `repeats` of those of `a`.
+    """
+    if not _suits(a, b.bits if isinstance(b, Integers) else b.largest.bit_length()):
+        return None
+    if isinstance(b, Integers):
+        right = _constant_right(_packed_matrix(b, vector_lanes()))
+    else:
+        right = builder.once(_varying_right, b, repeats)
+    limbs = Limbs(builder.once(_cut, a, right.limb_bits, (), None), (0,), a.shape[-1])
+    return _sums(builder, a, limbs, right, shape, tuple(range(len(shape))))
+
+
+def direct_product(
+    builder: TaskBuilder, a: Bounded, b: Bounded, shape: Extents, repeats: int
+) -> Bounded | None:
+    """As `matrix_product`, in 64-bit lanes and with no packing. None if the sums might not fit."""
+    if (largest := ends(a.shape[-1])[1] * a.largest * b.largest) >= 1 << 63:
+        return None
+    sums = Buffer(shape, _SUM).whole
+    builder.tasks.append(direct_task(a.view, b.view._replace(repeats=repeats), sums))
+    return _within(sums, largest)
+
+
+def convolution(
+    builder: TaskBuilder, x: Bounded, filters: Integers, window: Window, shape: Extents
+) -> Bounded | None:
+    """With one group. Channels lie innermost, so a row of a patch is read where it lies."""
+    if not _suits(x, filters.bits):
+        return None
+    spatial = len(window.kernel)
+    order = (0, *range(2, 2 + spatial), 1)
+    together = window.kernel[-1] if window.dilations[-1] == 1 else 1
+    right = _constant_right(_packed_filters(filters, together, vector_lanes()))
+    planes = builder.once(_cut, x, right.limb_bits, window.pads, order)
+    taps = [plane.along(1, 0, 1).taps(window) for plane in planes]
+    rows = [each.sliced((slice(None), slice(None), *[0] * spatial)) for each in taps]
+    segments = tuple(
+        sum(index * stride for index, stride in zip(tap, taps[0].strides[2:], strict=False))
+        for tap in np.ndindex(window.kernel)
+        if tap[-1] % together == 0
+    )
+    return _sums(
+        builder, x, Limbs(rows, segments, together * filters.shape[1]), right, shape, order
+    )
+
+
+def depthwise_convolution(
+    builder: TaskBuilder, x: Bounded, filters: Bounded, window: Window
+) -> Bounded | None:
+    """With a filter for each channel. So few terms gain nothing from dot products."""
+    if math.prod(window.kernel) > MOST_TAPS:
+        return None
+    taps, spatial = builder.taps(x, window), [None] * len(window.kernel)
+    views = (
+        filters.view.sliced((slice(None), 0, *tap, *spatial)) for tap in np.ndindex(window.kernel)
+    )
+    return builder.elementwise(_dot_product, [*taps, *map(filters.at, views)], taps[0].shape)[0]
+
+
+def _dot_product(*values: Ints) -> list[Ints]:
+    half = len(values) // 2
+    return [sum(x * weight for x, weight in zip(values[:half], values[half:], strict=True))]
+
+
+def _suits(a: Bounded, right_bits: int) -> bool:
+    return max(a.largest.bit_length(), right_bits) <= _WIDEST_OPERAND and vector_lanes() > 0
+
+
+def _sums(
+    builder: TaskBuilder, a: Bounded, limbs: Limbs, right: Right, shape: Extents, order: Shape
+) -> Bounded:
+    """One array of int64 takes all terms if their total fits, even should it wrap on the way."""
+    count = len(limbs.planes)
+    pairs = [(x, taken) for x in right.factors for taken in _together(x, count, right.limb_bits)]
+    shifts = tuple(factor.shift + taken.start * right.limb_bits for factor, taken in pairs)
+    largest = a.largest * sum(factor.norm << factor.shift for factor in right.factors)
+
+    lanes = vector_lanes()
+
+    def new_sums() -> Strided:
+        return Buffer(shape, _SUM, order, VECTORS * lanes).whole
+
+    if largest < 1 << 63:
+        sums = new_sums()
+        terms = [Term(*pair, shift, sums) for pair, shift in zip(pairs, shifts, strict=True)]
+        builder.tasks.append(product_task(limbs, right.limb_bits, terms, lanes))
+        return _within(sums, largest)
+    terms = [Term(*pair, 0, new_sums()) for pair in pairs]
+    builder.tasks.append(product_task(limbs, right.limb_bits, terms, lanes))
+    parts = [_within(term.sums, term.factor.norm << 2 * right.limb_bits) for term in terms]
+    return _within(builder.elementwise(_joining(shifts), parts, shape)[0].view, largest)
+
+
+def _together(factor: Factor, count: int, limb_bits: int) -> list[range]:
+    """The limbs that each call takes: two, unless a sparse plane's sums of them might not fit."""
+    step = 2 if factor.runs is not None or factor.norm <= largest_joined_sum(limb_bits) else 1
+    return [range(count)[first : first + step] for first in range(0, count, step)]
+
+
+def _within(view: Strided, largest: int) -> Bounded:
+    """One of a few bounds, so that layers share the traces of their epilogues."""
+    bits = largest.bit_length()
+    high = min((1 << (bits if bits > 60 else -(-bits // 10) * 10)) - 1, capacity(view.storage)[1])
+    return Bounded(view, -high, high)
+
+
+@functools.cache
+def _joining(shifts: tuple[int, ...]) -> Function:
+    return lambda *parts: [join(parts, shifts)]
+
+
+def _cut(
+    builder: TaskBuilder, x: Bounded, limb_bits: int, pads: Widths, order: Shape | None
+) -> list[Strided]:
+    """Cut integers into a plane for each limb."""
+    count = -(-(x.largest.bit_length() + 1) // limb_bits)
+    planes = [Buffer(padded_shape(x.shape, pads), _HALF, order).whole for _ in range(count)]
+    insides = [builder.inside_border(plane, pads, 0) for plane in planes]
+    builder.write(_cutting(count, limb_bits), [x], insides)
+    return planes
+
+
+@functools.cache
+def _cutting(count: int, limb_bits: int) -> Function:
+    return lambda value: split(lift(value), count, limb_bits, _HALF)
+
+
+# The right operand
+
+
+@once_per_constant
+def _packed_matrix(matrix: Integers, lanes: int) -> Packed:
+    shape = matrix.shape
+    return _packed_alone(matrix, lambda x: x[None], lambda x: x.reshape(shape), lanes)
+
+
+@once_per_constant
+def _packed_filters(filters: Integers, together: int, lanes: int) -> Packed:
+    count, channels, *kernel = filters.shape
+    return _packed_alone(
+        filters,
+        lambda x: np.moveaxis(x, (0, 1), (-1, -2)).reshape(-1, together * channels, count),
+        lambda x: np.moveaxis(x.reshape(*kernel, channels, count), (-1, -2), (0, 1)),
+        lanes,
+    )
+
+
+def _packed_alone(weights: Integers, arrange: _Move, restore: _Move, lanes: int) -> Packed:
+    """Pack weights, and let go of their other forms."""
+    forget_doubles(weights)
+    segments = arrange(weights.whole().stored_as(storage_for(weights.bits)))
+    result, shape = packed(segments, weights.bits, lanes), segments.shape
+    shed(weights, lambda: restore(unpacked(result, shape)))
+    return result
+
+
+def _constant_right(weights: Packed) -> Right:
+    factors = []
+    for plane, shift, norm in weights.planes:
+        if isinstance(plane, Dense):
+            panels = Strided.of_constant(plane.panels.view(_WORD)[..., 0])
+            factors.append(Factor([panels], plane.runs, shift, norm))
+        else:
+            factors.append(Factor(list(map(Strided.of_constant, plane)), None, shift, norm))
+    return Right(factors, weights.limb_bits)
+
+
+def _varying_right(builder: TaskBuilder, b: Bounded, repeats: int) -> Right:
+    """Pack a matrix in each run, into planes whose limits are all that is known of them."""
+    *batch, terms, columns = b.shape
+    bits, width = b.largest.bit_length(), VECTORS * vector_lanes()
+    count = -(-(bits + 1) // _WIDEST_PLANE)
+    spacing, shape = (
+        limb_spacing(bits, count),
+        (ceil_div(columns, width), ceil_div(terms, 2), width),
+    )
+    planes = [Buffer((*batch, *shape), _WORD).whole for _ in range(count)]
+    *outer, down, (_, across) = b.view.axes
+    # Whole panels and the last one, by whole pairs and the last term. Any may turn out empty.
+    for first, panels, size in [
+        (0, columns // width, width),
+        (columns // width, 1, columns % width),
+    ]:
+        axes = [*outer, (panels, width * across), down, (size, across)]
+        source = b.view.viewed(axes, first * width * across)
+        for top, pairs, halves in [(0, terms // 2, 2), (terms // 2, terms % 2, 1)]:
+            rows = [b.at(source.along(-2, 2 * top + i, pairs, 2)) for i in range(halves)]
+            targets = [
+                x.along(-3, first, panels).along(-2, top, pairs).along(-1, 0, size) for x in planes
+            ]
+            builder.write(_pairing(count, spacing), rows, targets)
+    half = 1 << (spacing - 1)
+    longest, norm = largest_sum(NARROW_LIMB) // (2 * half), ends(terms)[1] * half
+    shared = [plane._replace(repeats=repeats) for plane in planes]
+    return Right(
+        [Factor([x], longest, i * spacing, norm) for i, x in enumerate(shared)], NARROW_LIMB
+    )
+
+
+@functools.cache
+def _pairing(count: int, spacing: int) -> Function:
+    def pairs(even: Ints, odd: Ints = 0) -> list[Ints]:
+        lows, highs = (split(lift(value), count, spacing, _HALF) for value in (even, odd))
+        return [(low & 0xFFFF) + (high << 16) for low, high in zip(lows, highs, strict=True)]
+
+    return pairs

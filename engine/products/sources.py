@@ -1,0 +1,109 @@
+"""The micro-kernels as sources, and the check that each must pass."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fixtensor.engine.products.dense import DenseEmitter
+from fixtensor.engine.products.kernels import PAIR, Emitter, Layout
+from fixtensor.engine.products.weights import (
+    NARROW_LIMB,
+    Dense,
+    Sparse,
+    largest_joined_sum,
+    largest_sum,
+    packed,
+)
+from fixtensor.engine.tape.allocation import LINE
+from fixtensor.fixedpoint.compiler.cpu.layouts import encoded
+from fixtensor.fixedpoint.compiler.llvm import Builder
+from fixtensor.fixedpoint.shapes import Array
+
+_ROWS, _SEGMENTS, _TERMS, _COLUMNS = 39, 2, 151, 75  # none fills its last tile, pair or panel
+_GAP = 160  # elements from one segment of a row to the next
+
+
+@dataclass(frozen=True)
+class ProductSource:
+    emitter: type[Emitter]
+    lanes: int
+    limbs: int
+    is_native: bool
+
+    @property
+    def description(self) -> object:
+        return self
+
+    @property
+    def array_count(self) -> int:
+        return self.emitter.array_count
+
+    @property
+    def bounds(self) -> list[int]:
+        return []
+
+    def assembly(self, name: str) -> str:
+        code = Builder.for_kernel(name, self.array_count)
+        self.emitter(code, self.lanes, self.limbs, self.is_native).emit()
+        code.ret_void()
+        return str(code.module)
+
+    def difference(self, call: Callable[..., None]) -> str:
+        """NumPy multiplies integer matrices in a plain loop, which shares nothing with ours."""
+        rng = np.random.default_rng(0)
+        matrix, plane = self._weights(rng)
+        for name, limbs in self._limbs(rng):
+            values = sum(limb.astype(np.int64) << i * NARROW_LIMB for i, limb in enumerate(limbs))
+            products = np.einsum("rst,stc->rc", np.asarray(values)[..., :_TERMS], matrix)
+            is_first = name == "random"
+            found = rng.integers(-(1 << 50), 1 << 50, (_ROWS + 1, 128))
+            wanted = found[:, :_COLUMNS].copy()
+            wanted[:_ROWS] = wanted[:_ROWS] * (not is_first) + (products[::-1] << 3)
+            self._run(call, limbs, plane, found, is_first)
+            if len(wrong := np.argwhere(found[:, :_COLUMNS] != wanted)):
+                return f"a product of {name} limbs is wrong at row and column {wrong[0].tolist()}"
+        return ""
+
+    def _weights(self, rng: np.random.Generator) -> tuple[Array, Dense | Sparse]:
+        """Some columns are as large as a sum allows."""
+        shape = _SEGMENTS, _TERMS, _COLUMNS
+        if issubclass(self.emitter, DenseEmitter):
+            matrix = rng.integers(-(1 << 15), 1 << 15, shape)
+            matrix[..., 5], matrix[..., 40] = -(1 << 15), (1 << 15) - 1
+            return matrix, packed(matrix, 15, self.lanes).planes[0].weights
+        limit = (largest_sum if self.limbs == 1 else largest_joined_sum)(NARROW_LIMB)
+        matrix = rng.integers(-limit >> 8, limit >> 8, shape) * (rng.random(shape) < 0.05)
+        matrix[..., 16:32], matrix[..., 5] = 0, limit // (_SEGMENTS * _TERMS)
+        return matrix, packed(matrix << 16, 30, 16).planes[1].weights
+
+    def _limbs(self, rng: np.random.Generator) -> Iterator[tuple[str, Array]]:
+        shape, half = (self.limbs, _ROWS, _SEGMENTS, _GAP), 1 << (NARROW_LIMB - 1)
+        yield "random", rng.integers(-half, half + 1, shape)
+        yield "the largest", np.broadcast_to(rng.choice([-half, half], (_ROWS, 1, 1)), shape)
+        for row in range(_ROWS):
+            for place in (rng.integers((self.limbs, _SEGMENTS, _TERMS)), (-1, -1, _TERMS - 1)):
+                lone = np.zeros(shape, np.int64)
+                lone[:, row][tuple(place)] = -1
+                yield "nearly zero", lone
+
+    def _run(
+        self,
+        call: Callable[..., None],
+        limbs: Array,
+        plane: Dense | Sparse,
+        sums: Array,
+        is_first: bool,
+    ) -> None:
+        left = np.concatenate([limbs.ravel(), np.zeros(LINE)], dtype=np.int16, casting="unsafe")
+        pairs, offsets = -(-_TERMS // 2), 2 * _SEGMENTS * _GAP * np.arange(_ROWS)[::-1].copy()
+        if isinstance(plane, Dense):
+            runs = [(2 * _GAP * segment + PAIR * first, n) for segment, first, n in plane.runs]
+            arrays = [plane.panels]
+        else:
+            runs = [(2 * _GAP * segment, pairs) for segment in range(_SEGMENTS)]
+            size = self.emitter.private_bytes(self.lanes, _SEGMENTS * pairs, len(plane.entries))
+            arrays = [*plane, np.empty(size, np.uint8)]
+        layout = Layout(_ROWS, _COLUMNS, sums.strides[0], NARROW_LIMB, 3, is_first, len(runs))
+        planes = left, left[limbs[0].size :]
+        call(encoded(layout), None, *planes, offsets, np.array(runs, np.int64), sums, *arrays)

@@ -1,0 +1,188 @@
+"""The calls that a product makes for each tile of its sums."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fixtensor.engine.products.dense import DenseEmitter, OutliersEmitter, rows_together
+from fixtensor.engine.products.kernels import PAIR, Emitter, Layout
+from fixtensor.engine.products.remainders import FewRowsEmitter, ManyRowsEmitter
+from fixtensor.engine.products.sources import ProductSource
+from fixtensor.engine.products.weights import VECTORS, Run
+from fixtensor.engine.tape.buffers import Buffer, Strided, offsets, words
+from fixtensor.engine.tape.loop_nests import tile_of
+from fixtensor.engine.tape.tasks import Call, Task, Tile, required_kernel
+from fixtensor.fixedpoint.compiler.cpu.jit import checked_kernel
+from fixtensor.fixedpoint.compiler.cpu.targets import tuned_target, word_lanes
+from fixtensor.fixedpoint.compiler.settings import is_portable
+from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.sizes.expressions import (
+    Extent,
+    Extents,
+    are_fixed,
+    ceil_div,
+    ends,
+    product,
+)
+
+# A tile's weights stay in the second cache while its rows pass, and its sums until their epilogue.
+_WEIGHT_BYTES, _STREAMED_BYTES, _TILE_SUMS = 600_000, 160_000, 12_288
+_USUAL_ROWS = 48  # a whole number of tiles for either kernel
+_READING_ROWS = 6  # fetching the weights from memory takes as long as so many rows do
+_FEW_ROWS = 4  # fewer are not worth transposing
+
+
+class Limbs(NamedTuple):
+    planes: Sequence[Strided]
+    """One for each limb. It has the rank of the sums, and leads to the start of each row."""
+    segments: Extents
+    """Each one's offset in a row."""
+    terms: Extent
+    """In a segment."""
+
+
+class Factor(NamedTuple):
+    """A plane of the right operand, as `weights.Plane`."""
+
+    arrays: Sequence[Strided]
+    """Words of shape (*batch, panels, pairs, columns of a panel), or starts and entries."""
+    runs: Sequence[Run] | int | None
+    """Those of a constant; the pairs in each, if it varies; or None if it is sparse."""
+    shift: int
+    norm: int
+
+
+class Term(NamedTuple):
+    """A factor times one limb or two, added to some sums."""
+
+    factor: Factor
+    limbs: range
+    shift: int
+    sums: Strided
+
+
+def vector_lanes() -> int:
+    """How wide the micro-kernels are here; 0 if there are none that can be used."""
+    lanes = 0 if is_portable() else word_lanes(tuned_target())
+    return (
+        lanes
+        if lanes and checked_kernel(source_of(DenseEmitter, lanes, 2), is_tuned_only=True)
+        else 0
+    )
+
+
+def source_of(emitter: type[Emitter], lanes: int, limbs: int) -> ProductSource:
+    return ProductSource(emitter, lanes, limbs, is_native=lanes <= word_lanes(tuned_target()))
+
+
+def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], lanes: int) -> Task:
+    shape, order = terms[0].sums.shape, terms[0].sums.buffer.order
+    (*row_axes, columns), pairs = order, ceil_div(limbs.terms, 2)
+    scratch = functools.cache(_scratch)
+
+    def moving(view: Strided, by_column: Extent = 0, others: Extents = ()) -> Strided:
+        """Give an operand the strides with which it follows the tiles."""
+        strides = [*others, *[0] * (len(shape) - len(others))]
+        strides[columns] = by_column
+        return view._replace(shape=shape, strides=tuple(strides))
+
+    def kernel_for(factor: Factor, first: int, rows: Extent) -> tuple[type[Emitter], list[Strided]]:
+        if factor.runs is not None:
+            (panels,) = factor.arrays
+            own = moving(panels, PAIR * panels.shape[-2], panels.strides[:-3])
+            return OutliersEmitter if first >= 2 else DenseEmitter, [own]
+        emitter = FewRowsEmitter if ends(rows)[1] < _FEW_ROWS else ManyRowsEmitter
+        starts, entries = factor.arrays
+        counts = ends(pairs * len(limbs.segments))[1], ends(entries.shape[0])[1]
+        return emitter, [
+            moving(starts, 4),
+            moving(entries),
+            scratch(emitter.private_bytes(lanes, *counts)),
+        ]
+
+    def calls(tile: Tile) -> list[Call]:
+        planes, found = [tile.placed(plane) for plane in limbs.planes], []
+        rows = [(tile.largest[axis], planes[0].strides[axis]) for axis in row_axes]
+        row_offsets = Strided.of_table(
+            offsets, tuple(x for row in rows if row[0] != 1 for x in row)
+        )
+        for number, (factor, taken, shift, target) in enumerate(terms):
+            emitter, arrays = kernel_for(factor, taken.start, product(size for size, _ in rows))
+            sums, (runs, run_count) = tile.placed(target), _runs_of(factor, limbs)
+            layout = Layout(
+                rows=product(tile.sizes[axis] for axis in row_axes),
+                columns=tile.sizes[columns],
+                sums_stride=next(
+                    (sums.strides[i] for i in row_axes[::-1] if tile.sizes[i] != 1), 0
+                ),
+                limb_bits=limb_bits,
+                shift=shift,
+                is_first=int(number == 0 or terms[number - 1].sums != target),
+                run_count=run_count,
+            )
+            left = [moving(planes[i], 0, planes[i].strides) for i in (taken[0], taken[-1])]
+            kernel = required_kernel(source_of(emitter, lanes, len(taken)), is_tuned_only=True)
+            found.append(Call(kernel, layout, [*left, row_offsets, runs, sums, *arrays]))
+        return found
+
+    arrays = [array for term in terms for array in term.factor.arrays]
+    dense = {term.factor.arrays[0] for term in terms if term.factor.runs is not None}
+    column_bytes = PAIR * pairs * len(limbs.segments) * len(dense)
+    sums = list(dict.fromkeys(term.sums for term in terms))
+    work = (product(shape) + _READING_ROWS * shape[columns]) * (column_bytes // 2)
+    task = Task(shape, limbs.planes, sums, calls, work, lookups=arrays)
+    varies, size = isinstance(terms[0].factor.runs, int), column_bytes * shape[columns]
+    if varies and not (isinstance(size, int) and size > _WEIGHT_BYTES):
+        return task._replace(whole_axes=frozenset([columns]), rows_together=rows_together(lanes))
+    is_batched = any(stride != 0 for panels in dense for stride in panels.strides[:-3])
+    tile = _tile(shape, order, is_batched, ends(column_bytes)[1], lanes)
+    return task._replace(reads=[], lookups=[*limbs.planes, *arrays], tile=tile)
+
+
+def _runs_of(factor: Factor, limbs: Limbs) -> tuple[Strided, Extent]:
+    """Return the table of a factor's runs, and how many there are."""
+    pairs = ceil_div(limbs.terms, 2)
+    if isinstance(factor.runs, int):
+        return Strided.of_table(_even_runs, (pairs, factor.runs)), ceil_div(pairs, factor.runs)
+    runs: list[Extents] = [(offset, pairs) for offset in limbs.segments]
+    if factor.runs is not None:
+        runs = [(limbs.segments[i] + PAIR * start, count) for i, start, count in factor.runs]
+    return Strided.of_table(words, tuple(word for run in runs for word in run)), len(runs)
+
+
+def _even_runs(pairs: int, longest: int) -> Array:
+    starts = range(0, pairs, longest)
+    return words(
+        *[word for start in starts for word in (PAIR * start, min(longest, pairs - start))]
+    )
+
+
+def _scratch(size: int) -> Strided:
+    return Buffer((size,), np.dtype(np.uint8)).for_tile((size,)).whole
+
+
+def _tile(shape: Extents, order: Shape, is_batched: bool, column_bytes: int, lanes: int) -> Extents:
+    """Choose a tile whose rows are consecutive in the sums, and share their weights."""
+    *row_axes, columns = order
+    row_axes, width = row_axes[-1:] if is_batched else row_axes, VECTORS * lanes
+    rows, all_columns = ends(product(shape[axis] for axis in row_axes))[1], ends(shape[columns])[1]
+    room = (_WEIGHT_BYTES if rows > rows_together(lanes) else _STREAMED_BYTES) // column_bytes
+    room = max(min(room, _TILE_SUMS // min(rows, _USUAL_ROWS)) // width, 1)
+    panels = -(-all_columns // width)
+    across = min(-(-panels // -(-panels // room)) * width, all_columns)
+
+    def cost(tile: Shape) -> tuple[float, int]:
+        """Rows beyond the last whole tile of a kernel take about twice as long."""
+        count = math.prod(tile)
+        return (count % rows_together(lanes) + (-count % lanes) / 3 + 1) / count, -count
+
+    row_shape = tuple(size if axis in row_axes else 1 for axis, size in enumerate(shape))
+    most = max(_TILE_SUMS // max(across, width), 2 * _USUAL_ROWS)
+    counts = most - most % _USUAL_ROWS, most, *(most * eighths // 8 for eighths in (5, 6, 7))
+    tile, *others = (tile_of(row_shape, order, count) for count in counts)
+    if are_fixed(tile):
+        tile = min([tile, *filter(are_fixed, others)], key=cost)
+    return tuple(across if axis == columns else size for axis, size in enumerate(tile))

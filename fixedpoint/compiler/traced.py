@@ -1,0 +1,107 @@
+"""Runs one traced formula: by the interpreter, a general kernel, or one tailored to its numbers."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Hashable, Sequence
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING
+
+from fixtensor.fixedpoint.compiler.arguments import general, tailored
+from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
+from fixtensor.fixedpoint.compiler.cpu.launch import Launch, layout_for
+from fixtensor.fixedpoint.compiler.cpu.layouts import Access
+from fixtensor.fixedpoint.compiler.formula import Formula, Outputs, linearize
+from fixtensor.fixedpoint.compiler.interpreter import interpret
+from fixtensor.fixedpoint.compiler.lowering import LOWERINGS
+from fixtensor.fixedpoint.compiler.settings import current_engine, is_portable
+from fixtensor.fixedpoint.compiler.symbol import Symbol
+from fixtensor.fixedpoint.limits import check_size, current_limits
+from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
+
+if TYPE_CHECKING:
+    from fixtensor.fixedpoint.compiler.cpu.jit import Kernel
+
+# Work is counted in int64 elements. A call costs as much as a few hundred of them, and a Python
+# integer as much as thirty. The interpreter's budget is roughly the cost of loading a cached
+# kernel, and a general kernel's that of compiling one.
+_CALL_WORK, _WIDE_WORK = 500, 30
+_INTERPRETER_BUDGET, _GENERAL_BUDGET = 60_000, 10_000_000
+_WIDEST_COMPILED = 960  # float guesses overflow from 2^1024
+_LAUNCHES_KEPT = 64
+
+
+class TracedFormula:
+    def __init__(self, outputs: Sequence[Symbol], faults: Sequence[Symbol]) -> None:
+        self.outputs, self._fault = outputs, reduce(operator.or_, faults) if faults else None
+        self._plain = linearize(outputs, self._fault, {})
+        self._weight = 1 if self._plain.width <= 64 else _WIDE_WORK
+        self._kernels: Kernels | None = None
+        self._launches: dict[Hashable, Launch] = {}
+        self._work, self._most_work = 0, 0.0
+
+    def run(self, inputs: Sequence[Array]) -> Outputs | None:
+        """Return the outputs, or None if the formula forbids these inputs."""
+        geometry = (is_portable(), *[(array.shape, array.strides) for array in inputs])
+        if (
+            (launch := self._launches.get(geometry))
+            and self._work <= self._most_work
+            and launch.size <= current_limits().elements
+            and not launch.kernel.verdict.failure
+            and current_engine() != "interpreted"
+        ):
+            self._work += launch.size * self._weight
+            return launch.run(inputs)
+        shape = broadcast_shape(*[array.shape for array in inputs])
+        check_size(shape)
+        if self._should_compile(math.prod(shape)) and (launch := self._new_launch(inputs, shape)):
+            # The latest stay. A new dict, since other threads may be reading this one.
+            self._launches = dict([*self._launches.items(), (geometry, launch)][-_LAUNCHES_KEPT:])
+            return launch.run(inputs)
+        return interpret(self._plain, inputs, shape)
+
+    @cached_property
+    def for_tiles(self) -> Kernels:
+        """Its kernels for a compiled plan."""
+        return Kernels(self._plain, tailored(self._lowered), is_tiled=True)
+
+    def _should_compile(self, size: int) -> bool:
+        self._work += _CALL_WORK + size * self._weight
+        engine = current_engine()
+        pays = self._work > _INTERPRETER_BUDGET if engine == "automatic" else engine == "compiled"
+        return pays and size > 0
+
+    def _new_launch(self, inputs: Sequence[Array], shape: Shape) -> Launch | None:
+        kernels = self._kernels
+        if kernels is None or self._work > self._most_work:
+            is_general = self._work <= _GENERAL_BUDGET
+            kernels = Kernels(self._plain, (general if is_general else tailored)(self._lowered))
+            self._kernels, self._launches = kernels, {}
+            self._most_work = _GENERAL_BUDGET if is_general else math.inf
+        layout = layout_for(kernels.lowered, inputs, shape)
+        kernel = kernels.kernel(layout.accesses)
+        return Launch(kernel, kernels.lowered, layout, shape) if kernel else None
+
+    @cached_property
+    def _lowered(self) -> Formula:
+        return linearize(self.outputs, self._fault, LOWERINGS)
+
+
+class Kernels:
+    """A formula's kernels: one for each build, and each way in which its operands lie."""
+
+    def __init__(self, plain: Formula, lowered: Formula, *, is_tiled: bool = False) -> None:
+        self._plain, self.lowered, self._is_tiled = plain, lowered, is_tiled
+        self._known: dict[Hashable, Kernel | None] = {}
+
+    def kernel(self, accesses: tuple[Access, ...]) -> Kernel | None:
+        if not 0 < self.lowered.width <= _WIDEST_COMPILED:
+            return None
+        key = is_portable(), accesses
+        if key not in self._known or ((known := self._known[key]) and known.verdict.failure):
+            from fixtensor.fixedpoint.compiler.cpu.jit import checked_kernel  # loads LLVM
+
+            source = FormulaSource(self._plain, self.lowered, accesses, self._is_tiled)
+            self._known[key] = checked_kernel(source)
+        return self._known[key]

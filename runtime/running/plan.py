@@ -1,0 +1,257 @@
+"""Turns a graph into steps that are ready to run: operators found, weights converted."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fixtensor.fixedpoint import hints
+from fixtensor.fixedpoint.arithmetic import arithmetic as using
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.errors import InvalidValueError, located
+from fixtensor.fixedpoint.scalar import Fixed, format_of
+from fixtensor.fixedpoint.shapes import DType
+from fixtensor.runtime.graph import Graph, Node
+from fixtensor.runtime.planning.constants import Constants
+from fixtensor.runtime.planning.discards import with_discards
+from fixtensor.runtime.planning.feeds import declared_element
+from fixtensor.runtime.planning.index_arithmetic import is_index_float, with_index_floats
+from fixtensor.runtime.planning.losses import InputWatch, Loss, constant_losses, with_zeros_named
+from fixtensor.runtime.planning.planned_node import (
+    Observer,
+    Partial,
+    PlannedNode,
+    Value,
+    Values,
+    moved_inputs,
+    operator_of,
+    parameter_inputs,
+    run_nodes,
+)
+from fixtensor.runtime.planning.value_types import ValueTypes
+from fixtensor.runtime.rewrites.fusion import fusing_advice
+from fixtensor.runtime.running.intermediates import WATCHER, Watcher, keeping, watched
+from fixtensor.runtime.running.runner import Runner
+from fixtensor.runtime.running.stages import Nodes
+from fixtensor.tensor.elements.floating import float_element
+from fixtensor.tensor.tensor import Tensor
+
+_SELECTIONS_KEPT = 8
+
+
+class Plan:
+    """Built and run in the current arithmetic. A run changes nothing, so threads can share it.
+
+    `constants` holds the file's numbers that are used as data, in the format. A subgraph is given
+    the constants of the graph around it. `floats` are the values that are index arithmetic, and
+    `losses` the constants to warn of.
+    """
+
+    def __init__(self, graph: Graph, fixed: type[Fixed], outer: Constants | None = None) -> None:
+        self.inputs, self.outputs, self.fixed = graph.inputs, graph.outputs, fixed
+        types = ValueTypes(graph, outer.types if outer else None)
+        self.floats: dict[str, DType] = {}
+        is_orion = current_arithmetic().recipes == "orion"  # it has no floats, and panics at once
+        if not is_orion:
+            graph, self.floats = with_index_floats(graph, types)
+        known = Constants(graph, fixed, types, self.floats, outer)
+        self.losses, self.input_watch = set[Loss](), InputWatch(format_of(fixed))
+        unrounded, advice = _parameter_sources(graph), fusing_advice(graph, known.in_file)
+        self._start: Values = {"": None}
+        steps = []
+        for node in graph.nodes:
+            with located(str(node)):
+                step = self._step(node, known, advice.get(node.name, ""))
+                is_given = not node.inputs and node.op_type == "Constant"
+                if is_given or (unrounded.intersection(node.outputs) and known.move(step)):
+                    step = replace(step, is_constant=True, given=())
+                elif self._take_constants(step, known):
+                    inputs = [self._start[key] for key in step.sources]
+                    step = replace(step, is_constant=known.compute(step, inputs))
+            steps.append(step)
+        self._start.update((o.name, known[o.name]) for o in graph.outputs if o.name in known)
+        self.constants = known.converted
+
+        losses = {name: loss for name in graph.reads if (loss := known.loss(name))}
+        self.losses |= constant_losses(steps, losses)
+        steps = list(with_zeros_named(steps, losses, format_of(fixed)))
+        if not is_orion:
+            steps = with_discards(steps, [output.name for output in self.outputs])
+        self.steps = list(self._finished(steps, known.converted | known.unrounded))
+        varying = [step for step in self.steps if not step.is_constant]
+        needed = {key for step in varying for key in step.sources}
+        for name in known.computed.keys() - needed - {output.name for output in self.outputs}:
+            self._start.pop(name, None)  # a run with an observer computes it again
+        self._varying, self._static = varying, types.static
+        self._output_names = [output.name for output in self.outputs]
+        self.runner = self._runner(varying, self._start, self._output_names)
+        self._keeping: dict[frozenset[str], Runner] = {}
+
+    def _runner(self, nodes: list[PlannedNode], constants: Values, wanted: list[str]) -> Runner:
+        graph = Nodes(nodes, constants, wanted, self._static)
+        return Runner(graph, self.inputs, self.fixed, self.input_watch)
+
+    def _step(self, node: Node, known: Constants, advice: str) -> PlannedNode:
+        operator = operator_of(node)
+        function, keywords = operator.bound(current_arithmetic()), self._keywords(node, known.types)
+        found = {i: known.parameter(name) for i, name in parameter_inputs(node).items()}
+        parameters = {position: value for position, value in found.items() if value is not None}
+        if not node.subgraphs:
+            return PlannedNode(node, operator, function, keywords, parameters, advice=advice)
+        subgraphs, taken = {}, list[str]()
+        for key, graph in node.subgraphs.items():
+            names = tuple(name for name in graph.outer_names if name not in known)
+            plan = Plan(graph, self.fixed, known)
+            subgraphs[key] = functools.partial(Body, plan, names)
+            self.losses |= plan.losses
+            taken += names
+        outer = tuple(dict.fromkeys(taken))
+        node = replace(node, inputs=node.inputs + outer)
+        return PlannedNode(
+            node,
+            operator,
+            function,
+            keywords,
+            parameters,
+            subgraphs=subgraphs,
+            outer_names=outer,
+            is_opaque=True,
+        )
+
+    def _keywords(self, node: Node, types: ValueTypes) -> dict[str, Any]:
+        operator = operator_of(node)
+        supplied = {"outputs": len(node.outputs), "fixed": self.fixed}
+        supplied["is_wanted"] = tuple(map(bool, node.outputs))
+        for name in types.floats.keys() & node.inputs[:1]:
+            supplied["declared"] = types.floats[name]
+        for name in self.floats.keys() & node.outputs:
+            supplied["fixed"] = float_element(self.floats[name], True)
+        wanted = operator.signature.parameters
+        keywords = {**node.attributes, **{k: v for k, v in supplied.items() if k in wanted}}
+        try:
+            operator.signature.bind(*node.inputs, **keywords)
+        except TypeError as error:
+            raise InvalidValueError(f"its inputs and attributes do not fit: {error}") from None
+        return keywords
+
+    def _take_constants(self, step: PlannedNode, known: Constants) -> bool:
+        """Have a step's constant inputs ready for each run; True if it needs nothing else."""
+        keys = step.sources
+        for position, (key, name) in enumerate(zip(keys, step.node.inputs, strict=True)):
+            if position in step.parameters:
+                self._start[key] = step.parameters[position]
+            elif name and name in known:
+                self._start[key] = known[name]
+        return not step.subgraphs and all(key in self._start for key in keys)
+
+    def _finished(
+        self, steps: list[PlannedNode], constants: Mapping[str, Value]
+    ) -> Iterator[PlannedNode]:
+        """Fill in what depends on later steps."""
+        kept = {"", *(output.name for output in self.outputs)}
+        last_use = {name: step for step in steps for name in step.node.outputs + step.node.inputs}
+        for step in steps:
+            names = dict.fromkeys(step.node.inputs + step.node.outputs)
+            frees = tuple(name for name in names if name not in kept and last_use[name] is step)
+            given = None
+            if step.given is not None:
+                given = tuple(map(constants.get, step.node.outputs))
+                for name in step.node.inputs:
+                    self._start.setdefault(name, constants.get(name))
+            yield replace(step, frees=frees, given=given)
+
+    def run(
+        self, inputs: Mapping[str, Value], observer: Observer | None = None
+    ) -> dict[str, Value]:
+        """An observer sees every node of this graph, though not those within its subgraphs."""
+        if observer is None and not hints.recording():
+            return dict(zip(self._output_names, self.runner.run(inputs), strict=True))
+        values = self._first_values(inputs)
+        run_nodes(self.steps if observer else self._varying, values, observer or PlannedNode.run)
+        return {name: values[name] for name in self._output_names}
+
+    def run_keeping(self, feeds: Mapping[str, Any], names: frozenset[str]) -> dict[str, Value]:
+        """Run on a user's inputs, and return these values, which may be any nodes' results."""
+        runner = self._keeping.get(names) or self._runner_keeping(names)
+        others = [entry for entry in self._keeping.items() if entry[0] != names]
+        self._keeping = dict([*others, (names, runner)][-_SELECTIONS_KEPT:])
+        return dict(zip(sorted(names), map(self.shown, runner.run_feeds(feeds)), strict=True))
+
+    def shown(self, value: Value) -> Value:
+        """A node's result as users see it: index arithmetic too is in the format."""
+        if not is_index_float(value):
+            return Tensor(value) if isinstance(value, Partial) else value
+        with using(overflow="saturate"):
+            return Tensor(value.numpy(), self.fixed)
+
+    def _runner_keeping(self, names: frozenset[str]) -> Runner:
+        start = self._start.copy()
+        folded = [step for step in self.steps if step.is_constant]
+        if any(names.intersection(step.targets) for step in folded):
+            run_nodes(keeping(folded, names), values := start.copy())
+            start.update((name, values[name]) for name in names if name in values)
+        return self._runner(keeping(self._varying, names), start, sorted(names))
+
+    def run_watched(self, inputs: Mapping[str, Value], watcher: Watcher) -> dict[str, Value]:
+        """Run, and show the results of all nodes but those that were computed at load."""
+        results = self._watched_runner.run({**inputs, WATCHER: watcher})
+        return dict(zip(self._output_names, results, strict=True))
+
+    @functools.cached_property
+    def _watched_runner(self) -> Runner:
+        return self._runner(list(watched(self._varying)), self._start, self._output_names)
+
+    def stepwise(
+        self, inputs: Mapping[str, Value], observer: Observer
+    ) -> Iterator[Callable[[], None]]:
+        """An observed run as one call for each node, to be made in order."""
+        values = self._first_values(inputs)
+        for step in self.steps:
+            yield functools.partial(run_nodes, [step], values, observer)
+
+    def _first_values(self, inputs: Mapping[str, Value]) -> Values:
+        values = self._start.copy()
+        values.update(inputs.items())
+        return values
+
+
+@dataclass(frozen=True)
+class Body:
+    """A subgraph, as the function that If, Loop and the like call."""
+
+    plan: Plan
+    outer_names: tuple[str, ...]
+    scope: Mapping[str, Value]
+
+    def __call__(self, *inputs: Value) -> tuple[Value, ...]:
+        names = [info.name for info in self.plan.inputs]
+        if len(inputs) != len(names):
+            raise InvalidValueError(f"its subgraph takes {len(names)} inputs, not {len(inputs)}")
+        values = {name: self.scope[name] for name in self.outer_names}
+        outputs = self.plan.run(values | dict(zip(names, inputs, strict=True)))
+        return tuple(outputs[info.name] for info in self.plan.outputs)
+
+    def empty_stacks(self) -> tuple[Value, ...]:
+        """A stack of no outputs, for each as the file declares it; an unknown size is 0."""
+        stacks = []
+        for info in self.plan.outputs:
+            kind = declared_element(info.type, self.plan.fixed)
+            shape = [size if isinstance(size, int) else 0 for size in info.shape or ()]
+            stacks.append(Tensor(np.zeros((0, *shape), np.int8), kind or self.plan.fixed))
+        return tuple(stacks)
+
+
+def _parameter_sources(graph: Graph) -> set[str]:
+    """The values that become parameters, as they are or after being moved."""
+    names = set[str]()
+    for node in reversed(graph.nodes):
+        names.update(parameter_inputs(node).values())
+        for subgraph in node.subgraphs.values():
+            names.update(_parameter_sources(subgraph).intersection(subgraph.outer_names))
+        if names.intersection(node.outputs):
+            names.update(moved_inputs(node))
+    return names

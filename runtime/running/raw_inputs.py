@@ -1,0 +1,70 @@
+"""Converting a run's arrays, as the first steps of its program.
+
+Those steps refuse what is unusual: a large or special float, or an input so faint that it deserves
+a warning. Such a run converts its inputs beforehand, which gives the same bits.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.compiler.storage import capacity
+from fixtensor.fixedpoint.errors import RangeError
+from fixtensor.fixedpoint.mantissas.conversion import FLOAT_PATTERNS, from_usual_floats
+from fixtensor.fixedpoint.program.recording import Recorder, note_scale
+from fixtensor.fixedpoint.program.steps import Check, Variable
+from fixtensor.fixedpoint.rationals.floats import float_type
+from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.fixedpoint.shapes import DType, Shape
+from fixtensor.runtime.graph import ValueInfo, outermost
+from fixtensor.runtime.planning.feeds import declared_element
+from fixtensor.runtime.planning.losses import check_not_faint
+from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.tensor.dtypes import BOOL
+from fixtensor.tensor.elements.base import AnyElement
+from fixtensor.tensor.elements.fixed import FixedElement
+from fixtensor.tensor.elements.integer import IntegerElement
+from fixtensor.tensor.tensor import AnyTensor, wrap
+
+_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
+
+
+class RawType(NamedTuple):
+    """An array that a program can take as it is."""
+
+    element: AnyElement
+    shape: Shape
+    storage: DType
+    """How its bytes are read: floats as their bit patterns."""
+
+    def symbolic(self, recorder: Recorder, name: str) -> tuple[Variable, AnyTensor]:
+        """Return the array's variable, and the tensor that it is converted to."""
+        given = recorder.input(Variable(self.shape, *capacity(self.storage), name=name))
+        if isinstance(self.element, FixedElement):
+            fmt = self.element.format
+            values = from_usual_floats(given, self.storage.itemsize, fmt, current_arithmetic())
+            note_scale(values, fmt.one)
+            check_not_faint(recorder, values)
+        elif self.element is BOOL:
+            values = given != 0
+        else:  # a copy, which the caller cannot change, and which a plan expects to be short
+            values = recorder.add(
+                Check(*given.interval, RangeError), [given], self.shape, given.interval
+            )
+        return given.variable, wrap(self.element, values)
+
+
+def raw_type_of(value: Value, info: ValueInfo, fixed: type[Fixed]) -> RawType | None:
+    if type(value) is not np.ndarray:
+        return None
+    kind = declared_element(info.type, fixed)
+    if isinstance(kind, FixedElement) and value.dtype in _FLOATS:
+        is_declared = value.dtype == float_type(outermost(info.type)[1])
+        if is_declared or current_arithmetic().inputs == "direct":
+            return RawType(kind, value.shape, FLOAT_PATTERNS[value.itemsize])
+    if isinstance(kind, IntegerElement) and value.dtype == kind.storage and kind.bits >= 8:
+        return RawType(kind, value.shape, kind.storage)
+    if kind is BOOL and value.dtype == bool:
+        return RawType(BOOL, value.shape, np.dtype(np.uint8))
+    return None

@@ -1,0 +1,167 @@
+"""Runs a graph in two tiers: as operators while it is cold, and as compiled plans once hot."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fixtensor.engine.speculation import Speculation
+from fixtensor.fixedpoint.arithmetic import arithmetic as using
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.compiler.settings import current_engine
+from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.runtime.graph import ValueInfo, is_symbol
+from fixtensor.runtime.planning.feeds import converted_feeds
+from fixtensor.runtime.planning.losses import InputWatch, has_watched_features
+from fixtensor.runtime.planning.planned_node import Value, Values, run_nodes
+from fixtensor.runtime.running.raw_inputs import raw_type_of
+from fixtensor.runtime.running.recording import type_of
+from fixtensor.runtime.running.stages import Nodes, Recording, Signature, Stage
+
+# Work is counted in elements that an operator meets. Any graph is hot by its 64th run.
+_COMPILING = 1 << 24
+_WORK_A_RUN, _WORK_A_NODE = _COMPILING // 64, 1 << 14
+_PLANNING_A_NODE = 16 * _WORK_A_NODE
+_RECORDINGS_A_DOUBLING = 4
+
+
+class Runner:
+    """Threads may share it. It runs in the arithmetic that it was made in."""
+
+    def __init__(
+        self, graph: Nodes, inputs: Sequence[ValueInfo], fixed: type[Fixed], watch: InputWatch
+    ) -> None:
+        self._graph, self._inputs, self._fixed, self._watch = graph, inputs, fixed, watch
+        self._names, self._arithmetic = [info.name for info in inputs], current_arithmetic()
+        open_axes = {
+            (info.name, axis): size if is_symbol(size) else ""
+            for info in inputs
+            for axis, size in enumerate(info.shape or ())
+            if not isinstance(size, int)
+        }
+        self._first = Stage(graph, 0, self._names, open_axes)  # type: ignore[arg-type]
+        self._stages = {0: self._first}
+        self._weights = sum(map(_size, graph.constants.values()))
+        self._cold_work = self._compilations = 0
+        self._latest: Recording | None = None
+
+    def run_feeds(self, feeds: Mapping[str, Any]) -> list[Value]:
+        """Run on a user's inputs. A program converts them if it can, and `_converted` otherwise."""
+        is_plain = type(feeds) is dict and len(feeds) == len(self._names)
+        given = list(map(feeds.get, self._names)) if is_plain else []
+        signature, is_hot = self._first.signature(given), None
+        if (recording := self._find(self._first, signature)) is None:
+            with using(self._arithmetic):
+                inputs = self._converted(feeds)
+                pairs = zip(given, self._inputs, strict=False)
+                types = [
+                    raw_type_of(x, info, self._fixed) or (type_of(x) and x) for x, info in pairs
+                ]
+                if not given or any(kind is None for kind in types):
+                    return self.run(inputs)
+                self._first.note(types)
+                if not (is_hot := self._is_hot(given)):
+                    return self._finish(self._values(inputs), 0, is_hot)
+                recording = self._record(self._first, signature, types)
+        if (results := recording.run(given, signature.sizes)) is None:
+            with using(self._arithmetic):
+                return self.run(self._converted(feeds))
+        for name, value in zip(self._names, given):  # noqa: B905 (strict takes 100 ns)
+            if (
+                type(value) is np.ndarray
+                and has_watched_features(value)
+                and value.dtype.kind == "f"
+            ):
+                with using(self._arithmetic):
+                    self._watch.look_at_features(name, value)
+        if recording.is_whole:
+            return results
+        recording.keep(results, values := self._values(feeds))
+        with using(self._arithmetic):
+            return self._finish(values, _past_opaque(recording, values), is_hot)
+
+    def run(self, inputs: Mapping[str, Value]) -> list[Value]:
+        """Run on values that are converted already, in the current arithmetic."""
+        return self._finish(self._values(inputs), 0, None)
+
+    def recordings(self, inputs: Mapping[str, Value]) -> Iterator[Recording]:
+        """Run the operators, and yield the programs that stand for them at just these sizes."""
+        values, start = self._values(inputs), 0
+        while True:
+            stage = Stage(self._graph, start)
+            yield (recording := Recording(stage, [], [values[key] for key in stage.keys], {}))
+            run_nodes(self._graph.nodes[start : (start := recording.end + 1)], values)
+            if start >= len(self._graph.nodes):
+                return
+
+    def _finish(self, values: Values, start: int, is_hot: bool | None) -> list[Value]:
+        """Run the nodes from `start` on. `is_hot` is None until this run has been counted."""
+        nodes = self._graph.nodes
+        while start < len(nodes) and is_hot is not False:
+            stage = self._stages.get(start) or self._stages.setdefault(
+                start, Stage(self._graph, start)
+            )
+            signature = stage.signature(given := [values.get(key) for key in stage.keys])
+            if (recording := self._find(stage, signature)) is None:
+                stage.note(given)
+                if not (is_hot := is_hot or self._is_hot(given)):
+                    break
+                recording = self._record(stage, signature, given)
+            if (results := recording.run(given, signature.sizes)) is None:
+                self._fall_back(recording, start, values)
+                results = [values.get(key) for key in recording.writes]
+            recording.keep(results, values)
+            start = _past_opaque(recording, values)
+        run_nodes(nodes[start:], values)
+        return [values[name] for name in self._graph.wanted]
+
+    def _fall_back(self, recording: Recording, start: int, values: Values) -> None:
+        """After a failed check an operator words the error, or a later one discards the element."""
+        run_nodes(self._graph.nodes[start : recording.end], values)
+
+    @staticmethod
+    def _find(stage: Stage, signature: Signature) -> Recording | None:
+        return None if current_engine() == "interpreted" else stage.find(signature)
+
+    def _is_hot(self, given: Sequence[Value]) -> bool:
+        """Count a run that has no plan, and say whether the work so far pays for one.
+
+        The price rises with each, up to the cost of planning, should guards fail again and again.
+        """
+        if current_engine() != "automatic":
+            return current_engine() == "compiled"
+        count = len(self._graph.nodes)
+        self._cold_work += (
+            _WORK_A_RUN + self._weights + count * (_WORK_A_NODE + sum(map(_size, given)))
+        )
+        price = _COMPILING << min(self._compilations // _RECORDINGS_A_DOUBLING, 32)
+        if self._cold_work < min(price, _COMPILING + count * _PLANNING_A_NODE):
+            return False
+        self._cold_work, self._compilations = 0, self._compilations + 1
+        return True
+
+    def _record(self, stage: Stage, signature: Signature, given: Sequence[Value]) -> Recording:
+        speculation = self._latest.executable.speculation if self._latest else Speculation()
+        self._latest = recording = stage.record(signature, given, speculation)
+        return recording
+
+    def _converted(self, feeds: Mapping[str, Any]) -> dict[str, Value]:
+        return converted_feeds(feeds, self._inputs, self._fixed, self._watch)
+
+    def _values(self, inputs: Mapping[str, Value]) -> Values:
+        values = self._graph.constants.copy()
+        values.update(inputs.items())
+        return values
+
+
+def _past_opaque(recording: Recording, values: Values) -> int:
+    """Run the node that ends a recording, and return where the next stage starts."""
+    run_nodes([recording.opaque] if recording.opaque else [], values)
+    return recording.end + 1
+
+
+def _size(value: Value) -> int:
+    return math.prod(getattr(value, "shape", ()))

@@ -1,0 +1,84 @@
+"""Every value of a run, node by node, with the hints that a circuit needs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.arithmetic import arithmetic as using
+from fixtensor.fixedpoint.compiler.storage import magnitude_bits
+from fixtensor.fixedpoint.hints import Hint, raw_part
+from fixtensor.fixedpoint.public import public
+from fixtensor.runtime.planning.index_arithmetic import is_index_float
+from fixtensor.runtime.planning.planned_node import Observer, Partial, PlannedNode, Value
+from fixtensor.runtime.running.hinting import hinted_run
+from fixtensor.runtime.running.plan import Plan
+
+
+@public("fixtensor.results")
+@dataclass(frozen=True, eq=False)
+class NodeTrace:
+    """One node's values, by their names in the model, and its hints in the order they arose."""
+
+    name: str
+    op_type: str
+    inputs: Mapping[str, Value]
+    """Constants that enter unrounded are not among these."""
+    outputs: Mapping[str, Value]
+    hints: tuple[Hint, ...]
+    inner_hints: Mapping[str, Hint] = field(default_factory=dict)
+    """The roundings, lookups, maxima and comparisons inside a recipe, by name and in order."""
+
+    @property
+    def accumulator_bits(self) -> int:
+        """The bit length of the largest magnitude that is divided or rescaled."""
+        numerators = (raw_part(hint, "numerator") for hint in self.hints if hint.kind == "division")
+        return max(map(magnitude_bits, numerators), default=0)
+
+
+@public("fixtensor.results")
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """What `Session.trace` returns: the inputs and outputs by name, and the nodes in order."""
+
+    inputs: Mapping[str, Value]
+    outputs: Mapping[str, Value]
+    nodes: tuple[NodeTrace, ...]
+
+
+def traced_run(plan: Plan, inputs: Mapping[str, Value]) -> Trace:
+    nodes: list[NodeTrace] = []
+    return Trace(inputs, plan.run(inputs, _recorder(plan, nodes)), tuple(nodes))
+
+
+def node_traces(
+    plan: Plan, inputs: Mapping[str, Value], arithmetic: Arithmetic
+) -> Iterator[NodeTrace]:
+    """The nodes of `traced_run`, each computed when it is asked for, and not kept."""
+    nodes: list[NodeTrace] = []
+    for run_node in plan.stepwise(inputs, _recorder(plan, nodes)):
+        with using(arithmetic):  # left before the yield, or it would hold for the caller too
+            run_node()
+        yield nodes.pop()
+
+
+def _recorder(plan: Plan, nodes: list[NodeTrace]) -> Observer:
+    """An observer that appends each node's trace to `nodes`."""
+
+    def observe(step: PlannedNode, arguments: Sequence[Value]) -> tuple[Value, ...]:
+        node, operator = step.node, step.operator
+        results, hints, inner = hinted_run(step, arguments)
+        is_whole = Partial not in map(type, (*arguments, *results))
+        if operator.hints and is_whole and not any(map(is_index_float, arguments)):
+            hints += operator.hints(arguments, step.keywords, results)
+        named = enumerate(zip(node.inputs, arguments, strict=False))
+        read = {
+            name: plan.shown(value)
+            for i, (name, value) in named
+            if name and i not in step.parameters
+        }
+        made = zip(node.outputs, results, strict=False)
+        written = {name: plan.shown(value) for name, value in made if name}
+        nodes.append(NodeTrace(node.name, node.op_type, read, written, tuple(hints), inner))
+        return results
+
+    return observe

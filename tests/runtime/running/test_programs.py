@@ -1,0 +1,113 @@
+"""A graph that runs as programs gives the bits and errors of its nodes."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from onnx.helper import make_node
+
+import fixtensor as ft
+from fixtensor.runtime.planning.planned_node import PlannedNode
+from fixtensor.runtime.sessions import plan_of
+from fixtensor.testing import assert_identical, formats, roundings
+from support.graphs import parsed
+from support.models import make_model, value_info
+
+GEMM = [make_node("Gemm", ["x", "w", "b"], ["s"], "product", transB=1)]
+MATMUL = [
+    make_node("MatMul", ["x", "w"], ["p"], "product"),
+    make_node("Add", ["b", "p"], ["s"], "shift"),
+]
+RELU = make_node("Relu", ["s"], ["y"])
+
+
+pytestmark = pytest.mark.usefixtures("compiled")
+
+
+def session(nodes, weights, bias, dtype=ft.FP16x16, arithmetic=None, outputs=("y",)):
+    inputs = [value_info("x", weights, [None, len(weights)])]
+    return ft.Session(
+        make_model([*nodes, RELU], inputs, outputs, {"w": weights, "b": bias}), dtype, arithmetic
+    )
+
+
+def outcome(compute):
+    try:
+        return compute().raw.tolist()
+    except ft.FixtensorError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("nodes", [GEMM, MATMUL])
+@given(formats(), roundings(), st.sampled_from(["before", "after", "wide"]), st.integers(0, 99))
+def test_inputs_of_every_size(nodes, dtype, rounding, place, seed):
+    rng = np.random.default_rng(seed)
+    weights, bias = rng.integers(-99, 99, (4, 4)) / 2 ** (seed % 9), rng.normal(size=4)
+    model = session(nodes, weights, bias, dtype, ft.Arithmetic(rounding=rounding, gemm_bias=place))
+    for bits in range(1, min(dtype.magnitude_bits, 60) + 1):
+        feeds = {"x": ft.Tensor.from_raw(rng.integers(1 - 2**bits, 2**bits, (3, 4)), dtype)}
+        joined = outcome(lambda feeds=feeds: model.run(None, feeds)[0])
+        with ft.arithmetic(model.arithmetic):
+            assert joined == outcome(lambda x=feeds: plan_of(model).run(x, PlannedNode.run)["y"])
+
+
+def test_an_overflow_that_relu_would_hide_names_its_node():
+    model = session(MATMUL, np.eye(2), np.array([0.0, -60000]))
+    with pytest.raises(OverflowError, match="'shift'"):
+        model.run(None, {"x": [[0, -6000]]})
+
+
+def test_an_inner_value_that_is_an_output_is_kept():
+    model = session(MATMUL, np.eye(2), np.array([1.0, -9]), outputs=("p", "s", "y"))
+    for got, expected in zip(
+        model.run(None, {"x": [[2, 3]]}), [[2, 3], [3, -6], [3, 0]], strict=True
+    ):
+        assert_identical(got, ft.Tensor([expected], ft.FP16x16))
+
+
+def test_a_program_goes_on_after_an_opaque_step():
+    model = ft.Session(
+        parsed("""g (float[N] x) => (float[M] y) {
+            doubled = Add(x, x)
+            distinct = Unique(doubled)
+            y = Mul(distinct, distinct)
+        }""")
+    )
+    for x, y in [([1, 1, 2], [4, 16]), ([3, 2, 1], [4, 16, 36]), ([2, 2, 2], [16])]:
+        assert model.run(None, {"x": x})[0].tolist() == y
+    lines = [line for line in model.explain({"x": [1, 2]}).splitlines() if line.startswith("node")]
+    assert [line.partition("(")[2] for line in lines] == ["Add)", "Unique) is opaque", "Mul)"]
+
+
+def test_any_number_of_shapes_runs():
+    model = session(GEMM, np.eye(2), np.array([1.0, -9]))
+    for rows in [*range(40), *range(40)]:
+        assert model.run(None, {"x": np.full((rows, 2), 2.0)})[0].tolist() == [[3, 0]] * rows
+
+
+def test_a_program_recorded_on_finite_values_does_not_serve_infinity():
+    model = ft.Session(parsed("g (float[2] x) => (float[2] y) { y = Add(x, x) }"))
+    assert model.run(None, {"x": [1, 2]})[0].tolist() == [2, 4]
+    assert model.run(None, {"x": [1, -np.inf]})[0].tolist() == [2, -np.inf]
+
+
+def test_a_lower_limit_holds_after_a_program_is_recorded():
+    model = session(GEMM, np.eye(2), np.array([1.0, -9]))
+    model.run(None, feeds := {"x": np.ones((50, 2))})
+    with ft.limits(elements=99), pytest.raises(ft.FixtensorError, match="above the limit"):
+        model.run(None, feeds)
+
+
+def test_a_check_is_made_even_where_nothing_uses_the_value():
+    model = ft.Session(
+        parsed("g (float[1] x) => (int64[1] y) { square = Mul(x, x) y = Shape(square) }")
+    )
+    with pytest.raises(OverflowError, match="Mul"):
+        model.run(None, {"x": [1000]})
+
+
+@pytest.mark.parametrize(("x", "index"), [([1, 2], [2]), ([1, 2], -3), (np.zeros(0), 0)])
+def test_an_index_out_of_bounds_names_its_node(x, index):
+    model = ft.Session(parsed("g (float[N] x, int64[] i) => (y) { y = Gather(x, i) }"))
+    with pytest.raises(ft.FixtensorError, match=r"'Gather_0'.*out of bounds"):
+        model.run(None, {"x": x, "i": index})
