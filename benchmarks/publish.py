@@ -43,7 +43,7 @@ def verdict(row):
 
 
 def machine():
-    from fixtensor.fixedpoint.compiler.cpu.targets import tuned_target, word_lanes
+    from fixtensor.fixedpoint.formulas.cpu.targets import tuned_target, word_lanes
 
     info, target = Path("/proc/cpuinfo"), tuned_target()
     named = info.exists() and re.search(r"model name\s*: (.*)", info.read_text())

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from fixtensor.engine.executable import Executable
 from fixtensor.engine.speculation import FEWEST_BITS, Speculation
-from fixtensor.fixedpoint.compiler.settings import current_engine, is_portable
+from fixtensor.fixedpoint.formulas.settings import current_engine, is_portable
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import current_limits
 from fixtensor.fixedpoint.linalg import convolution

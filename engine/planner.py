@@ -17,9 +17,9 @@ from fixtensor.engine.tape.builder import MOST_TAPS, TaskBuilder, storage_of
 from fixtensor.engine.tape.reductions import lie_evenly
 from fixtensor.engine.tape.tasks import Callback
 from fixtensor.fixedpoint import views
-from fixtensor.fixedpoint.compiler.settings import is_portable
-from fixtensor.fixedpoint.compiler.storage import capacity
 from fixtensor.fixedpoint.errors import RangeError
+from fixtensor.fixedpoint.formulas.settings import is_portable
+from fixtensor.fixedpoint.formulas.storage import capacity
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.mantissas.deferred import Deferred

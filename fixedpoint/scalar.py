@@ -13,9 +13,9 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.symbol import RELATIONS
 from fixtensor.fixedpoint.errors import DomainError, InvalidTypeError, InvalidValueError, RangeError
 from fixtensor.fixedpoint.formats import BUILT_IN, Format
+from fixtensor.fixedpoint.formulas.symbol import RELATIONS
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas.conversion import (
     checked_raw,

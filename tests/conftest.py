@@ -6,8 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fixtensor.engine.tape import formulas
-from fixtensor.fixedpoint.compiler.cpu import jit
-from fixtensor.fixedpoint.compiler.settings import forced_engine
+from fixtensor.fixedpoint.formulas.cpu import jit
+from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.integers.array import _traced
 from support.claims import check_claims
 

@@ -4,8 +4,8 @@ import click
 
 from fixtensor.cli.main import MISMATCH
 from fixtensor.cli.output.terminal import aligned, progress_bar
-from fixtensor.fixedpoint.compiler.cpu.jit import rejected_kernels
 from fixtensor.fixedpoint.errors import counted
+from fixtensor.fixedpoint.formulas.cpu.jit import rejected_kernels
 from fixtensor.runtime.selftest.cases import CASES
 from fixtensor.runtime.selftest.comparison import differences
 from fixtensor.runtime.selftest.machine import machine_facts

@@ -8,8 +8,8 @@ import click
 from fixtensor.cli import options
 from fixtensor.cli.output.terminal import printable, progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
-from fixtensor.fixedpoint.compiler.settings import portable_build
 from fixtensor.fixedpoint.errors import FixtensorError, counted
+from fixtensor.fixedpoint.formulas.settings import portable_build
 from fixtensor.vectors.checking.verification import verify
 from fixtensor.vectors.folder.manifest import CASES, MANIFEST
 from fixtensor.vectors.folder.reader import VectorFolder

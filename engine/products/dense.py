@@ -8,7 +8,7 @@ from llvmlite import ir
 from fixtensor.engine.products.kernels import HALF, LANE, PAIR, Emitter
 from fixtensor.engine.products.weights import UNCARRIED_BITS, VECTORS
 from fixtensor.engine.tape.allocation import LINE
-from fixtensor.fixedpoint.compiler.llvm import WORD, Value
+from fixtensor.fixedpoint.formulas.llvm import WORD, Value
 
 _DOT_PRODUCTS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 _PREFETCH_DISTANCE = 2048  # bytes of weights

@@ -11,10 +11,10 @@ import numpy as np
 
 from fixtensor.engine.tape.buffers import Strided
 from fixtensor.engine.tape.tasks import Call, Task, Tile, required_kernel
-from fixtensor.fixedpoint.compiler.cpu.emit import SHORT_ROW_LANES
-from fixtensor.fixedpoint.compiler.cpu.layouts import encoded
-from fixtensor.fixedpoint.compiler.llvm import WORD, Builder, Value
-from fixtensor.fixedpoint.compiler.storage import capacity
+from fixtensor.fixedpoint.formulas.cpu.emit import SHORT_ROW_LANES
+from fixtensor.fixedpoint.formulas.cpu.layouts import encoded
+from fixtensor.fixedpoint.formulas.llvm import WORD, Builder, Value
+from fixtensor.fixedpoint.formulas.storage import capacity
 from fixtensor.fixedpoint.shapes import DType
 from fixtensor.fixedpoint.sizes.expressions import product
 

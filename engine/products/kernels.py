@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from fixtensor.fixedpoint.compiler.llvm import WORD, Builder, Value
+from fixtensor.fixedpoint.formulas.llvm import WORD, Builder, Value
 
 HALF, LANE = ir.IntType(16), ir.IntType(32)
 PAIR = 4  # bytes

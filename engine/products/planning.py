@@ -28,8 +28,8 @@ from fixtensor.engine.products.weights import (
 from fixtensor.engine.tape.buffers import Bounded, Buffer, Strided
 from fixtensor.engine.tape.builder import MOST_TAPS, TaskBuilder, Widths, padded_shape
 from fixtensor.engine.tape.formulas import Function
-from fixtensor.fixedpoint.compiler.storage import capacity, storage_for
-from fixtensor.fixedpoint.compiler.symbol import lift
+from fixtensor.fixedpoint.formulas.storage import capacity, storage_for
+from fixtensor.fixedpoint.formulas.symbol import lift
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split

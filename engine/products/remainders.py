@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from fixtensor.engine.products.kernels import HALF, LANE, PAIR, Emitter
-from fixtensor.fixedpoint.compiler.llvm import WORD, Value
+from fixtensor.fixedpoint.formulas.llvm import WORD, Value
 
 _ROW_VECTORS = 2  # that share the work of reading an entry
 

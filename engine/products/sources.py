@@ -16,8 +16,8 @@ from fixtensor.engine.products.weights import (
     packed,
 )
 from fixtensor.engine.tape.allocation import LINE
-from fixtensor.fixedpoint.compiler.cpu.layouts import encoded
-from fixtensor.fixedpoint.compiler.llvm import Builder
+from fixtensor.fixedpoint.formulas.cpu.layouts import encoded
+from fixtensor.fixedpoint.formulas.llvm import Builder
 from fixtensor.fixedpoint.shapes import Array
 
 _ROWS, _SEGMENTS, _TERMS, _COLUMNS = 39, 2, 151, 75  # none fills its last tile, pair or panel

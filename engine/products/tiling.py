@@ -15,9 +15,9 @@ from fixtensor.engine.products.weights import VECTORS, Run
 from fixtensor.engine.tape.buffers import Buffer, Strided, offsets, words
 from fixtensor.engine.tape.loop_nests import tile_of
 from fixtensor.engine.tape.tasks import Call, Task, Tile, required_kernel
-from fixtensor.fixedpoint.compiler.cpu.jit import checked_kernel
-from fixtensor.fixedpoint.compiler.cpu.targets import tuned_target, word_lanes
-from fixtensor.fixedpoint.compiler.settings import is_portable
+from fixtensor.fixedpoint.formulas.cpu.jit import checked_kernel
+from fixtensor.fixedpoint.formulas.cpu.targets import tuned_target, word_lanes
+from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.sizes.expressions import (
     Extent,

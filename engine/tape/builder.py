@@ -11,8 +11,8 @@ from fixtensor.engine.tape.formulas import Function, formula_task, traced
 from fixtensor.engine.tape.gathers import gather_task
 from fixtensor.engine.tape.reductions import How, lie_evenly, reduction_task
 from fixtensor.engine.tape.tasks import Callback, Task
-from fixtensor.fixedpoint.compiler.storage import capacity, storage_for
-from fixtensor.fixedpoint.compiler.symbol import Symbol
+from fixtensor.fixedpoint.formulas.storage import capacity, storage_for
+from fixtensor.fixedpoint.formulas.symbol import Symbol
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.reductions import PAIRWISE

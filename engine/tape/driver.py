@@ -17,8 +17,8 @@ import numpy as np
 from llvmlite import ir
 
 from fixtensor.engine.tape.allocation import ARENA, LINE
-from fixtensor.fixedpoint.compiler.cpu.threads import CURRENT_JOB, YIELD_CORE
-from fixtensor.fixedpoint.compiler.llvm import BYTE, POINTER, WORD, Builder, Value
+from fixtensor.fixedpoint.formulas.cpu.threads import CURRENT_JOB, YIELD_CORE
+from fixtensor.fixedpoint.formulas.llvm import BYTE, POINTER, WORD, Builder, Value
 from fixtensor.fixedpoint.shapes import Array
 
 PRIVATE = -1  # in place of a slot: the thread's own memory, behind its cells

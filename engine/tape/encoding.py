@@ -9,7 +9,7 @@ from fixtensor.engine.tape.buffers import Buffer, Strided
 from fixtensor.engine.tape.driver import PRIVATE, Record
 from fixtensor.engine.tape.loop_nests import Loop, LoopNest
 from fixtensor.engine.tape.tasks import Call
-from fixtensor.fixedpoint.compiler.cpu.jit import Kernel
+from fixtensor.fixedpoint.formulas.cpu.jit import Kernel
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.sizes.expressions import Atom, Extent, atoms_in, ceil_div, polynomial
 

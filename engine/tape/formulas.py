@@ -7,11 +7,11 @@ from typing import Any
 from fixtensor.engine.tape.buffers import Bounded, Strided
 from fixtensor.engine.tape.exits import NoKernelError
 from fixtensor.engine.tape.tasks import Call, Task, Tile
-from fixtensor.fixedpoint.compiler.cpu.launch import work_of
-from fixtensor.fixedpoint.compiler.cpu.layouts import accesses_along, layout_words, merged_axes
-from fixtensor.fixedpoint.compiler.formula import Input
-from fixtensor.fixedpoint.compiler.symbol import lift
-from fixtensor.fixedpoint.compiler.traced import TracedFormula
+from fixtensor.fixedpoint.formulas.cpu.launch import work_of
+from fixtensor.fixedpoint.formulas.cpu.layouts import accesses_along, layout_words, merged_axes
+from fixtensor.fixedpoint.formulas.formula import Input
+from fixtensor.fixedpoint.formulas.symbol import lift
+from fixtensor.fixedpoint.formulas.traced import TracedFormula
 from fixtensor.fixedpoint.integers.array import stored, trace_formula
 from fixtensor.fixedpoint.shapes import DType
 from fixtensor.fixedpoint.sizes.expressions import product

@@ -8,14 +8,14 @@ from llvmlite import ir
 
 from fixtensor.engine.tape.buffers import Axis, Strided
 from fixtensor.engine.tape.tasks import Call, Task, Tile, required_kernel
-from fixtensor.fixedpoint.compiler.cpu.emit import SHORT_ROW_LANES, each_row
-from fixtensor.fixedpoint.compiler.cpu.layouts import (
+from fixtensor.fixedpoint.formulas.cpu.emit import SHORT_ROW_LANES, each_row
+from fixtensor.fixedpoint.formulas.cpu.layouts import (
     accesses_along,
     encoded,
     layout_words,
     merged_axes,
 )
-from fixtensor.fixedpoint.compiler.llvm import WORD, Builder, Value
+from fixtensor.fixedpoint.formulas.llvm import WORD, Builder, Value
 from fixtensor.fixedpoint.shapes import DType
 from fixtensor.fixedpoint.sizes.expressions import product
 

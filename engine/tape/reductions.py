@@ -10,10 +10,10 @@ from llvmlite import ir
 
 from fixtensor.engine.tape.buffers import Axis, Strided
 from fixtensor.engine.tape.tasks import Call, Task, Tile, required_kernel
-from fixtensor.fixedpoint.compiler.cpu.emit import SHORT_ROW_LANES, each_row
-from fixtensor.fixedpoint.compiler.cpu.layouts import encoded, layout_words, merged_axes
-from fixtensor.fixedpoint.compiler.llvm import WORD, Builder, Value
-from fixtensor.fixedpoint.compiler.storage import capacity, to_objects, to_storage, width_for
+from fixtensor.fixedpoint.formulas.cpu.emit import SHORT_ROW_LANES, each_row
+from fixtensor.fixedpoint.formulas.cpu.layouts import encoded, layout_words, merged_axes
+from fixtensor.fixedpoint.formulas.llvm import WORD, Builder, Value
+from fixtensor.fixedpoint.formulas.storage import capacity, to_objects, to_storage, width_for
 from fixtensor.fixedpoint.shapes import DType, Shape
 from fixtensor.fixedpoint.sizes.expressions import product
 

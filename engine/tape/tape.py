@@ -16,8 +16,8 @@ from fixtensor.engine.tape.encoding import Encoder
 from fixtensor.engine.tape.exits import FaultError, NoKernelError
 from fixtensor.engine.tape.loop_nests import LoopNest, fused_nests
 from fixtensor.engine.tape.tasks import Callback, Task, required_kernel
-from fixtensor.fixedpoint.compiler.cpu.jit import rejected_kernels
-from fixtensor.fixedpoint.compiler.cpu.threads import offer, thread_count
+from fixtensor.fixedpoint.formulas.cpu.jit import rejected_kernels
+from fixtensor.fixedpoint.formulas.cpu.threads import offer, thread_count
 from fixtensor.fixedpoint.shapes import Array, DType, Shape
 from fixtensor.fixedpoint.sizes.evaluation import evaluator
 from fixtensor.fixedpoint.sizes.expressions import Expression, Extent, greatest, least

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fixtensor.engine.tape.buffers import Buffer, Strided
 from fixtensor.engine.tape.exits import NoKernelError
-from fixtensor.fixedpoint.compiler.cpu.jit import Kernel, Source, checked_kernel
+from fixtensor.fixedpoint.formulas.cpu.jit import Kernel, Source, checked_kernel
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.sizes.expressions import Extent, Extents
 

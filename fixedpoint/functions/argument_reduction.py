@@ -6,7 +6,7 @@ Each function returns a ball that holds the true value, and is a few units of 2^
 import math
 from fractions import Fraction
 
-from fixtensor.fixedpoint.compiler.symbol import lift, normalized
+from fixtensor.fixedpoint.formulas.symbol import lift, normalized
 from fixtensor.fixedpoint.functions import series
 from fixtensor.fixedpoint.functions.balls import Ball, Real, either, largest, unit, whole_bits
 from fixtensor.fixedpoint.functions.series import constant

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import TypeAlias
 
-from fixtensor.fixedpoint.compiler.symbol import lift
+from fixtensor.fixedpoint.formulas.symbol import lift
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum, where
 from fixtensor.fixedpoint.rationals import Exact

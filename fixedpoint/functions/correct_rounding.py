@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic, Rounding
-from fixtensor.fixedpoint.compiler.symbol import lift
 from fixtensor.fixedpoint.errors import RangeError, at_index
 from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.formulas.symbol import lift
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
 from fixtensor.fixedpoint.functions.courses import course_of
 from fixtensor.fixedpoint.functions.series import MOST_BITS

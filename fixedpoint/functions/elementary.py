@@ -6,7 +6,7 @@ would settle it. So each function states those cases; all its other values are i
 
 from fractions import Fraction
 
-from fixtensor.fixedpoint.compiler.formula import Table
+from fixtensor.fixedpoint.formulas.formula import Table
 from fixtensor.fixedpoint.functions import argument_reduction
 from fixtensor.fixedpoint.functions.argument_reduction import HALF, times_constant
 from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal, largest, whole_bits

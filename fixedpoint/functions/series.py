@@ -10,9 +10,9 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any
 
-from fixtensor.fixedpoint.compiler.formula import Table
-from fixtensor.fixedpoint.compiler.symbol import lift
 from fixtensor.fixedpoint.errors import LimitError
+from fixtensor.fixedpoint.formulas.formula import Table
+from fixtensor.fixedpoint.formulas.symbol import lift
 from fixtensor.fixedpoint.functions.balls import Ball, unit
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, lookup

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.settings import is_portable
+from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.curves import Curve

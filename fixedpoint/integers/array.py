@@ -12,16 +12,16 @@ from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar, cast
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import arithmetic_hidden
-from fixtensor.fixedpoint.compiler.formula import Input
-from fixtensor.fixedpoint.compiler.storage import (
+from fixtensor.fixedpoint.errors import DomainError, FixtensorError
+from fixtensor.fixedpoint.formulas.formula import Input
+from fixtensor.fixedpoint.formulas.storage import (
     magnitude_bits,
     storage_for,
     to_objects,
     to_storage,
 )
-from fixtensor.fixedpoint.compiler.symbol import Symbol
-from fixtensor.fixedpoint.compiler.traced import TracedFormula
-from fixtensor.fixedpoint.errors import DomainError, FixtensorError
+from fixtensor.fixedpoint.formulas.symbol import Symbol
+from fixtensor.fixedpoint.formulas.traced import TracedFormula
 from fixtensor.fixedpoint.shapes import Array, DType, Shape
 from fixtensor.fixedpoint.sizes.guards import Size
 from fixtensor.fixedpoint.views import Broadcast, View

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.formula import Table
-from fixtensor.fixedpoint.compiler.storage import magnitude_bits
+from fixtensor.fixedpoint.formulas.formula import Table
+from fixtensor.fixedpoint.formulas.storage import magnitude_bits
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import assume_within, lookup
 from fixtensor.fixedpoint.shapes import Array

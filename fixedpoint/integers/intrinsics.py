@@ -2,9 +2,9 @@
 
 import math
 
-from fixtensor.fixedpoint.compiler import symbol
-from fixtensor.fixedpoint.compiler.formula import Table
-from fixtensor.fixedpoint.compiler.symbol import Symbol, lift
+from fixtensor.fixedpoint.formulas import symbol
+from fixtensor.fixedpoint.formulas.formula import Table
+from fixtensor.fixedpoint.formulas.symbol import Symbol, lift
 from fixtensor.fixedpoint.integers import fused
 from fixtensor.fixedpoint.integers.array import Ints
 

@@ -1,8 +1,8 @@
 """The one place that rounds."""
 
 from fixtensor.fixedpoint.arithmetic import Rounding
-from fixtensor.fixedpoint.compiler.lowering import narrower_ratio
-from fixtensor.fixedpoint.compiler.symbol import Symbol, lift
+from fixtensor.fixedpoint.formulas.division_and_roots import narrower_ratio
+from fixtensor.fixedpoint.formulas.symbol import Symbol, lift
 from fixtensor.fixedpoint.integers import fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import where

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import magnitude_bits
+from fixtensor.fixedpoint.formulas.storage import magnitude_bits
 from fixtensor.fixedpoint.integers.array import Integers
 from fixtensor.fixedpoint.shapes import Array
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.settings import is_portable
-from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS
 from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.formulas.settings import is_portable
+from fixtensor.fixedpoint.formulas.storage import FLOAT_BITS
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
 from fixtensor.fixedpoint.integers.reductions import total

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic, Rounding
-from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS, as_float64
 from fixtensor.fixedpoint.errors import InvalidTypeError, RangeError, at_index
 from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.formulas.storage import FLOAT_BITS, as_float64
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import assume_within, clamp, maximum, where

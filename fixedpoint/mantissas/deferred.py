@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.storage import storage_for
-from fixtensor.fixedpoint.compiler.symbol import lift
 from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.formulas.storage import storage_for
+from fixtensor.fixedpoint.formulas.symbol import lift
 from fixtensor.fixedpoint.hints import recorded_in
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints

@@ -8,7 +8,7 @@ import numpy as np
 
 from fixtensor.fixedpoint import hints, moves
 from fixtensor.fixedpoint.arithmetic import Rounding
-from fixtensor.fixedpoint.compiler.storage import storage_for
+from fixtensor.fixedpoint.formulas.storage import storage_for
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import assume_within

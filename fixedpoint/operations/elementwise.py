@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 from fixtensor.fixedpoint import functions
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.symbol import RELATIONS
 from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.formulas.symbol import RELATIONS
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, first_true
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum, sign

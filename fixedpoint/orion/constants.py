@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
-from fixtensor.fixedpoint.compiler.formula import Table
 from fixtensor.fixedpoint.errors import UnsupportedError
 from fixtensor.fixedpoint.formats import BUILT_IN, Format
+from fixtensor.fixedpoint.formulas.formula import Table
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from fractions import Fraction
 
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import Rounding
-from fixtensor.fixedpoint.compiler.formula import Table
 from fixtensor.fixedpoint.errors import DomainError, at_index
 from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.formulas.formula import Table
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, first_true
 from fixtensor.fixedpoint.integers.intrinsics import (

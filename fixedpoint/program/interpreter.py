@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, assert_never
 
-from fixtensor.fixedpoint.compiler.symbol import RELATIONS
 from fixtensor.fixedpoint.errors import at_index
+from fixtensor.fixedpoint.formulas.symbol import RELATIONS
 from fixtensor.fixedpoint.integers import Integers, intrinsics, reductions
 from fixtensor.fixedpoint.integers.array import Ints, forbid, stored
 from fixtensor.fixedpoint.integers.movement import concatenated, gathered, positions

@@ -15,8 +15,8 @@ import numpy as np
 
 from fixtensor.fixedpoint import views
 from fixtensor.fixedpoint.arithmetic import Rounding
-from fixtensor.fixedpoint.compiler.symbol import Symbol
 from fixtensor.fixedpoint.errors import DomainError, FixtensorError
+from fixtensor.fixedpoint.formulas.symbol import Symbol
 from fixtensor.fixedpoint.integers.array import (
     Composite,
     Integers,

@@ -14,8 +14,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import is_to_nearest
-from fixtensor.fixedpoint.compiler.storage import magnitude_bits, to_storage
-from fixtensor.fixedpoint.compiler.symbol import RELATIONS, Symbol
+from fixtensor.fixedpoint.formulas.storage import magnitude_bits, to_storage
+from fixtensor.fixedpoint.formulas.symbol import RELATIONS, Symbol
 from fixtensor.fixedpoint.integers.array import (
     Integers,
     NotRecordableError,

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from fixtensor.fixedpoint.arithmetic import Rounding
-from fixtensor.fixedpoint.compiler.symbol import Op
 from fixtensor.fixedpoint.errors import FixtensorError
+from fixtensor.fixedpoint.formulas.symbol import Op
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.reductions import Reduction
 from fixtensor.fixedpoint.program.shape_rules import with_sizes
@@ -59,7 +59,7 @@ class Positions:
 
 @dataclass(frozen=True)
 class Elementwise:
-    """One instruction of a formula, as `compiler.symbol` has it."""
+    """One instruction of a formula, as `formulas.symbol` has it."""
 
     op: Op
     detail: Any = None

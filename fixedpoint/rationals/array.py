@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Rounding
-from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS, as_float64
 from fixtensor.fixedpoint.errors import DivisionByZeroError, DomainError, at_index
+from fixtensor.fixedpoint.formulas.storage import FLOAT_BITS, as_float64
 from fixtensor.fixedpoint.integers import Integers, fused, movement, reductions
 from fixtensor.fixedpoint.integers.array import Composite, Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import assume_within, isqrt, maximum, minimum, where

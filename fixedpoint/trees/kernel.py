@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from llvmlite import ir
 
-from fixtensor.fixedpoint.compiler.llvm import WORD, Builder, Value
+from fixtensor.fixedpoint.formulas.llvm import WORD, Builder, Value
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.trees.walk import TreeTables, plain_walk
 

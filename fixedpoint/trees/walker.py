@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.cpu.threads import in_parallel, thread_count
-from fixtensor.fixedpoint.compiler.settings import current_engine, is_portable
+from fixtensor.fixedpoint.formulas.cpu.threads import in_parallel, thread_count
+from fixtensor.fixedpoint.formulas.settings import current_engine, is_portable
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.trees.walk import TreeTables, plain_walk
 
@@ -42,7 +42,7 @@ class Walker:
 
     def _checked_call(self) -> Callable[..., None] | None:
         if is_portable() not in self._calls:
-            from fixtensor.fixedpoint.compiler.cpu.jit import checked_kernel  # loads LLVM
+            from fixtensor.fixedpoint.formulas.cpu.jit import checked_kernel  # loads LLVM
             from fixtensor.fixedpoint.trees.kernel import WalkSource
 
             kernel = checked_kernel(WalkSource(self._adds))

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.storage import as_float64
 from fixtensor.fixedpoint.errors import DomainError, FixtensorWarning
 from fixtensor.fixedpoint.formats import WIDEST, Format
+from fixtensor.fixedpoint.formulas.storage import as_float64
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.reductions import extreme
 from fixtensor.fixedpoint.program.recording import Recorder

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.storage import capacity
 from fixtensor.fixedpoint.errors import RangeError
+from fixtensor.fixedpoint.formulas.storage import capacity
 from fixtensor.fixedpoint.mantissas.conversion import FLOAT_PATTERNS, from_usual_floats
 from fixtensor.fixedpoint.program.recording import Recorder, note_scale
 from fixtensor.fixedpoint.program.steps import Check, Variable

@@ -11,7 +11,7 @@ import numpy as np
 from fixtensor.engine.speculation import Speculation
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.settings import current_engine
+from fixtensor.fixedpoint.formulas.settings import current_engine
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.graph import ValueInfo, is_symbol
 from fixtensor.runtime.planning.feeds import converted_feeds

@@ -13,7 +13,7 @@ import numpy as np
 
 from fixtensor.engine.executable import Executable
 from fixtensor.engine.speculation import Speculation
-from fixtensor.fixedpoint.compiler.settings import is_portable
+from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import current_limits
 from fixtensor.fixedpoint.program.recording import Recorder

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
-from fixtensor.fixedpoint.compiler.storage import magnitude_bits
+from fixtensor.fixedpoint.formulas.storage import magnitude_bits
 from fixtensor.fixedpoint.hints import Hint, raw_part
 from fixtensor.fixedpoint.public import public
 from fixtensor.runtime.planning.index_arithmetic import is_index_float

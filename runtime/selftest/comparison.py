@@ -8,8 +8,8 @@ from importlib.resources import files
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.settings import forced_engine, portable_build
 from fixtensor.fixedpoint.errors import FixtensorError
+from fixtensor.fixedpoint.formulas.settings import forced_engine, portable_build
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.selftest.cases import Case
 

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import FLOAT_BITS
+from fixtensor.fixedpoint.formulas.storage import FLOAT_BITS
 from fixtensor.fixedpoint.shapes import Array, Shape
 
 

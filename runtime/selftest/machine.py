@@ -6,9 +6,9 @@ from importlib.metadata import version
 import numpy as np
 from llvmlite import binding as llvm
 
-from fixtensor.fixedpoint.compiler.cpu.jit import toolchain
-from fixtensor.fixedpoint.compiler.cpu.targets import tuned_target
-from fixtensor.fixedpoint.compiler.cpu.threads import thread_count
+from fixtensor.fixedpoint.formulas.cpu.jit import toolchain
+from fixtensor.fixedpoint.formulas.cpu.targets import tuned_target
+from fixtensor.fixedpoint.formulas.cpu.threads import thread_count
 
 
 def machine_facts() -> dict[str, str]:

@@ -10,7 +10,6 @@ import numpy as np
 
 from fixtensor.engine.sums_of_products import exact_convolution_sums
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.symbol import RELATIONS, Symbol
 from fixtensor.fixedpoint.errors import (
     DivisionByZeroError,
     InvalidTypeError,
@@ -18,6 +17,7 @@ from fixtensor.fixedpoint.errors import (
     RangeError,
     at_index,
 )
+from fixtensor.fixedpoint.formulas.symbol import RELATIONS, Symbol
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints, forbid, stored
 from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, minimum, sign, where

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.symbol import RELATIONS
+from fixtensor.fixedpoint.formulas.symbol import RELATIONS
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import Array, broadcast_shape

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.compiler.symbol import RELATIONS
 from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.formulas.symbol import RELATIONS
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from fixtensor.engine.products import dense, kernels, planning, remainders, tiling
 from fixtensor.engine.products.sources import ProductSource
 from fixtensor.engine.products.weights import Dense, Sparse, packed
-from fixtensor.fixedpoint.compiler.cpu import jit, targets
+from fixtensor.fixedpoint.formulas.cpu import jit, targets
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.linalg.convolution import convolve
 from fixtensor.fixedpoint.linalg.matmul import matmul

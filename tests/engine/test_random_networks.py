@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fixtensor.engine.products import planning, tiling
 from fixtensor.engine.tape import allocation, loop_nests, tape
 from fixtensor.fixedpoint import views
-from fixtensor.fixedpoint.compiler.settings import forced_engine, portable_build
+from fixtensor.fixedpoint.formulas.settings import forced_engine, portable_build
 from fixtensor.fixedpoint.integers import Integers, reductions
 from fixtensor.fixedpoint.integers.intrinsics import maximum
 from fixtensor.fixedpoint.linalg.convolution import convolve

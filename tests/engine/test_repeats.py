@@ -5,7 +5,7 @@ import pytest
 
 from fixtensor.engine.repeats import without_repeats
 from fixtensor.fixedpoint import views
-from fixtensor.fixedpoint.compiler.settings import forced_engine
+from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.linalg.matmul import matmul
 from support.tapes import on_tape, recorded
 

@@ -14,9 +14,9 @@ from fixtensor.engine.speculation import Speculation
 from fixtensor.engine.tape import allocation, loop_nests, tape
 from fixtensor.engine.tape.driver import State
 from fixtensor.fixedpoint import views
-from fixtensor.fixedpoint.compiler.cpu import jit, targets
-from fixtensor.fixedpoint.compiler.settings import forced_engine, portable_build
 from fixtensor.fixedpoint.errors import RangeError
+from fixtensor.fixedpoint.formulas.cpu import jit, targets
+from fixtensor.fixedpoint.formulas.settings import forced_engine, portable_build
 from fixtensor.fixedpoint.functions import tabulation
 from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
 from fixtensor.fixedpoint.functions.elementary import tanh

@@ -12,7 +12,7 @@ import pytest
 
 import fixtensor as ft
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.compiler.cpu import jit, targets
+from fixtensor.fixedpoint.formulas.cpu import jit, targets
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.memo import mark_constant, once_per_constant

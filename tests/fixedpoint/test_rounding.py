@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import pytest
 
-from fixtensor.fixedpoint.compiler.settings import forced_engine
+from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 

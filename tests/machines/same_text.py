@@ -8,7 +8,7 @@ sys.path.insert(0, str(TESTS))
 
 import fixtensor as ft  # noqa: E402
 from fixtensor import receipts  # noqa: E402
-from fixtensor.fixedpoint.compiler.settings import forced_engine  # noqa: E402
+from fixtensor.fixedpoint.formulas.settings import forced_engine  # noqa: E402
 from support.decoder import tiny_decoder  # noqa: E402
 
 STORED = TESTS / "vectors" / "receipts" / "version1" / "generation.json"

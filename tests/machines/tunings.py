@@ -17,7 +17,7 @@ TUNINGS = ["generic", "haswell", "skylake-avx512", "sapphirerapids", "znver4", "
 
 
 def check_tuned_code():
-    from fixtensor.fixedpoint.compiler.cpu.jit import rejected_kernels
+    from fixtensor.fixedpoint.formulas.cpu.jit import rejected_kernels
     from fixtensor.runtime.selftest.cases import CASES
     from fixtensor.runtime.selftest.comparison import digest, pinned_digests, tuned_results
 

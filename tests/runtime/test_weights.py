@@ -12,7 +12,7 @@ import fixtensor as ft
 from fixtensor.engine.products import planning
 from fixtensor.engine.products.tiling import vector_lanes
 from fixtensor.fixedpoint import mapping, memo
-from fixtensor.fixedpoint.compiler.settings import forced_engine
+from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.integers import Integers
 from support.models import make_model, value_info
 

@@ -5,9 +5,9 @@ A false bound gives right results on small arrays, and may wrap once a formula i
 
 import math
 
-from fixtensor.fixedpoint.compiler.interpreter import evaluate
-from fixtensor.fixedpoint.compiler.storage import magnitude_bits
-from fixtensor.fixedpoint.compiler.traced import TracedFormula
+from fixtensor.fixedpoint.formulas.interpreter import evaluate
+from fixtensor.fixedpoint.formulas.storage import magnitude_bits
+from fixtensor.fixedpoint.formulas.traced import TracedFormula
 from fixtensor.fixedpoint.integers import Integers
 
 # The interpreter takes Python integers for wide steps, so it is given fewer of those.

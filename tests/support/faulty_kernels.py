@@ -1,8 +1,8 @@
 """Faults of the kinds that a compiler makes, to be planted in the kernels of formulas."""
 
-from fixtensor.fixedpoint.compiler.cpu import jit, targets
-from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
-from fixtensor.fixedpoint.compiler.llvm import WORD, Builder
+from fixtensor.fixedpoint.formulas.cpu import jit, targets
+from fixtensor.fixedpoint.formulas.cpu.formula_source import FormulaSource
+from fixtensor.fixedpoint.formulas.llvm import WORD, Builder
 
 
 def loop_index(code):

@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 import fixtensor as ft
-from fixtensor.fixedpoint.compiler.settings import forced_engine
+from fixtensor.fixedpoint.formulas.settings import forced_engine
 from support import mpfr
 from support.operators import Case, check_bits
 from support.oracle import each, rounded_raw

@@ -11,7 +11,7 @@ import pytest
 
 import fixtensor as ft
 from fixtensor import ops
-from fixtensor.fixedpoint.compiler.traced import TracedFormula
+from fixtensor.fixedpoint.formulas.traced import TracedFormula
 from fixtensor.tensor.operands import element
 
 ENDS = {"int4": (-8, 7), "int64": (-(2**63), 2**63 - 1), "uint64": (0, 2**64 - 1)}

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from onnx import helper
 
 import fixtensor as ft
-from fixtensor.fixedpoint.compiler.settings import forced_engine
+from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.vectors import Case, MismatchError, VectorFolder, export, node_widths, verify
 from fixtensor.vectors.folder import json_lines
 from fixtensor.vectors.folder.json_lines import parse_json, read_lines, spelled_out, write_line

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from fixtensor.fixedpoint.compiler.settings import portable_build
+from fixtensor.fixedpoint.formulas.settings import portable_build
 from fixtensor.vectors.case import ERROR_REASONS, MismatchError
 from fixtensor.vectors.checking.cases import check_case
 from fixtensor.vectors.checking.circuit_files import check_circuit_files

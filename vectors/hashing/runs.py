@@ -6,7 +6,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from fixtensor.fixedpoint.arithmetic import arithmetic
-from fixtensor.fixedpoint.compiler.cpu.threads import in_parallel, thread_count
+from fixtensor.fixedpoint.formulas.cpu.threads import in_parallel, thread_count
 from fixtensor.runtime.batching.splitting import Feed, converted
 from fixtensor.runtime.graph import Node
 from fixtensor.runtime.planning.planned_node import Partial, Value

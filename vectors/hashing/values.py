@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import storage_for
+from fixtensor.fixedpoint.formulas.storage import storage_for
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.runtime.planning.discards import undefined

@@ -4,8 +4,8 @@ import os
 import warnings
 from itertools import islice
 
-from fixtensor.fixedpoint.compiler.settings import portable_build
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning, InvalidValueError
+from fixtensor.fixedpoint.formulas.settings import portable_build
 from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.runtime.batching.splitting import Batches, Feed, converted
 from fixtensor.runtime.loading.model_file import ModelSource

@@ -11,7 +11,7 @@ import pytest
 
 import fixtensor as ft
 from fixtensor.fixedpoint.arithmetic import ROUNDINGS
-from fixtensor.fixedpoint.compiler.settings import forced_engine
+from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.functions import approximate, correct_rounding, tabulation
 from fixtensor.fixedpoint.functions.balls import Goal
 from fixtensor.fixedpoint.functions.by_name import FUNCTIONS

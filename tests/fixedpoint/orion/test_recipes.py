@@ -5,7 +5,7 @@ import operator
 import pytest
 
 import fixtensor as ft
-from fixtensor.fixedpoint.compiler.settings import forced_engine
+from fixtensor.fixedpoint.formulas.settings import forced_engine
 from support.orion import SAMPLE, groups, has_negative_zero, outcome, signed, sources
 from support.shared import SHARED, needs_shared
 

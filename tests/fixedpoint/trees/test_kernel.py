@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import fixtensor as ft
-from fixtensor.fixedpoint.compiler.cpu import jit
-from fixtensor.fixedpoint.compiler.cpu.targets import portable_target, tuned_target
-from fixtensor.fixedpoint.compiler.llvm import WORD, Builder
-from fixtensor.fixedpoint.compiler.settings import forced_engine, portable_build
+from fixtensor.fixedpoint.formulas.cpu import jit
+from fixtensor.fixedpoint.formulas.cpu.targets import portable_target, tuned_target
+from fixtensor.fixedpoint.formulas.llvm import WORD, Builder
+from fixtensor.fixedpoint.formulas.settings import forced_engine, portable_build
 from fixtensor.fixedpoint.trees import kernel as tree_kernel
 from fixtensor.fixedpoint.trees import walker as tree_walker
 from fixtensor.fixedpoint.trees.walker import Walker

@@ -11,7 +11,7 @@ from onnx import numpy_helper, parser
 import fixtensor as ft
 from fixtensor.engine.products.tiling import vector_lanes
 from fixtensor.engine.tape import tape
-from fixtensor.fixedpoint.compiler.settings import forced_engine
+from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.tensor.operands import integers
 from support.decoder import tiny_decoder
 from support.graphs import parsed, with_constants

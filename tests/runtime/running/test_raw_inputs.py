@@ -5,7 +5,7 @@ import onnx.parser
 import pytest
 
 import fixtensor as ft
-from fixtensor.fixedpoint.compiler.settings import forced_engine, portable_build
+from fixtensor.fixedpoint.formulas.settings import forced_engine, portable_build
 from support.graphs import parsed, with_constants
 from support.plans import activity
 

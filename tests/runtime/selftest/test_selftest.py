@@ -6,8 +6,8 @@ from click.testing import CliRunner
 from fixtensor.cli.main import main
 from fixtensor.engine.products import planning
 from fixtensor.engine.tape import tape
-from fixtensor.fixedpoint.compiler.cpu import launch
-from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
+from fixtensor.fixedpoint.formulas.cpu import launch
+from fixtensor.fixedpoint.formulas.cpu.formula_source import FormulaSource
 from fixtensor.fixedpoint.functions import tabulation
 from fixtensor.fixedpoint.linalg import matmul
 from fixtensor.runtime.selftest.cases import CASES

@@ -10,7 +10,7 @@ from hypothesis import Phase, given, note, settings
 from hypothesis import strategies as st
 
 import fixtensor as ft
-from fixtensor.fixedpoint.compiler.settings import forced_engine
+from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.ops.registry import ORION_DOMAIN, find_operator
 from support.operators.bits import check_bits
 from support.operators.cases import Case

@@ -9,7 +9,7 @@ import pytest
 
 import fixtensor as ft
 from fixtensor import receipts, vectors
-from fixtensor.fixedpoint.compiler.settings import is_portable
+from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.linalg import matmul
 from fixtensor.runtime.running import intermediates
 from fixtensor.runtime.running.plan import Plan

@@ -14,7 +14,7 @@ import pytest
 
 import fixtensor as ft
 from fixtensor import receipts
-from fixtensor.fixedpoint.compiler.storage import storage_for
+from fixtensor.fixedpoint.formulas.storage import storage_for
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.tensor.operands import element, integers
 from fixtensor.tensor.tensor import wrap

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.formula import Formula, Input
-from fixtensor.fixedpoint.compiler.interpreter import evaluate
-from fixtensor.fixedpoint.compiler.storage import capacity, to_objects, to_storage
+from fixtensor.fixedpoint.formulas.formula import Formula, Input
+from fixtensor.fixedpoint.formulas.interpreter import evaluate
+from fixtensor.fixedpoint.formulas.storage import capacity, to_objects, to_storage
 from fixtensor.fixedpoint.shapes import Array
 
 # An operand that a kernel reads once a row has one value for each group.

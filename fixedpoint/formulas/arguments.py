@@ -7,7 +7,7 @@ for this formula's numbers.
 from collections.abc import Callable
 from dataclasses import replace
 
-from fixtensor.fixedpoint.compiler.formula import Formula, Instruction, Table
+from fixtensor.fixedpoint.formulas.formula import Formula, Instruction, Table
 
 _AMOUNTS = {"shl": 1, "shr": 1, "estimate_quotient": 2}  # which operand is that of a shift
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
-from fixtensor.fixedpoint.compiler.cpu.quota import cpu_quota
 from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.formulas.cpu.quota import cpu_quota
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")

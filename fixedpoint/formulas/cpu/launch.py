@@ -15,19 +15,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.cpu.layouts import (
+from fixtensor.fixedpoint.formulas.cpu.layouts import (
     Access,
     accesses_along,
     encoded,
     layout_words,
     merged_axes,
 )
-from fixtensor.fixedpoint.compiler.cpu.threads import in_parallel, thread_count
-from fixtensor.fixedpoint.compiler.formula import Formula, Outputs
+from fixtensor.fixedpoint.formulas.cpu.threads import in_parallel, thread_count
+from fixtensor.fixedpoint.formulas.formula import Formula, Outputs
 from fixtensor.fixedpoint.shapes import Array, Shape
 
 if TYPE_CHECKING:
-    from fixtensor.fixedpoint.compiler.cpu.jit import Kernel
+    from fixtensor.fixedpoint.formulas.cpu.jit import Kernel
 
 Geometry = tuple[Shape, Shape, int]  # an array's shape, strides and item size
 

@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from fixtensor.fixedpoint.compiler.cpu import threads
-from fixtensor.fixedpoint.compiler.cpu.quota import cpu_quota
+from fixtensor.fixedpoint.formulas.cpu import threads
+from fixtensor.fixedpoint.formulas.cpu.quota import cpu_quota
 
 
 def quota_of(folder, version, group, cores, root="/"):

@@ -7,8 +7,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from fixtensor.fixedpoint.compiler.cpu.abi import DATA_OFFSET, FOR_PYTHON
-from fixtensor.fixedpoint.compiler.formula import MODULAR, Instruction
+from fixtensor.fixedpoint.formulas.cpu.abi import DATA_OFFSET, FOR_PYTHON
+from fixtensor.fixedpoint.formulas.formula import MODULAR, Instruction
 from fixtensor.fixedpoint.shapes import DType
 
 Value = Any  # an llvmlite value; llvmlite has no type information

@@ -8,20 +8,20 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
-from fixtensor.fixedpoint.compiler.arguments import general, tailored
-from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
-from fixtensor.fixedpoint.compiler.cpu.launch import Launch, layout_for
-from fixtensor.fixedpoint.compiler.cpu.layouts import Access
-from fixtensor.fixedpoint.compiler.formula import Formula, Outputs, linearize
-from fixtensor.fixedpoint.compiler.interpreter import interpret
-from fixtensor.fixedpoint.compiler.lowering import LOWERINGS
-from fixtensor.fixedpoint.compiler.settings import current_engine, is_portable
-from fixtensor.fixedpoint.compiler.symbol import Symbol
+from fixtensor.fixedpoint.formulas.arguments import general, tailored
+from fixtensor.fixedpoint.formulas.cpu.formula_source import FormulaSource
+from fixtensor.fixedpoint.formulas.cpu.launch import Launch, layout_for
+from fixtensor.fixedpoint.formulas.cpu.layouts import Access
+from fixtensor.fixedpoint.formulas.division_and_roots import LOWERINGS
+from fixtensor.fixedpoint.formulas.formula import Formula, Outputs, linearize
+from fixtensor.fixedpoint.formulas.interpreter import interpret
+from fixtensor.fixedpoint.formulas.settings import current_engine, is_portable
+from fixtensor.fixedpoint.formulas.symbol import Symbol
 from fixtensor.fixedpoint.limits import check_size, current_limits
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 
 if TYPE_CHECKING:
-    from fixtensor.fixedpoint.compiler.cpu.jit import Kernel
+    from fixtensor.fixedpoint.formulas.cpu.jit import Kernel
 
 # Work is counted in int64 elements. A call costs as much as a few hundred of them, and a Python
 # integer as much as thirty. The interpreter's budget is roughly the cost of loading a cached
@@ -100,7 +100,7 @@ class Kernels:
             return None
         key = is_portable(), accesses
         if key not in self._known or ((known := self._known[key]) and known.verdict.failure):
-            from fixtensor.fixedpoint.compiler.cpu.jit import checked_kernel  # loads LLVM
+            from fixtensor.fixedpoint.formulas.cpu.jit import checked_kernel  # loads LLVM
 
             source = FormulaSource(self._plain, self.lowered, accesses, self._is_tiled)
             self._known[key] = checked_kernel(source)

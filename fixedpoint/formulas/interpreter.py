@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.formula import Formula, Outputs
-from fixtensor.fixedpoint.compiler.storage import (
+from fixtensor.fixedpoint.formulas.formula import Formula, Outputs
+from fixtensor.fixedpoint.formulas.storage import (
     magnitude_bits,
     to_objects,
     to_storage,
 )
-from fixtensor.fixedpoint.compiler.symbol import RELATIONS
+from fixtensor.fixedpoint.formulas.symbol import RELATIONS
 from fixtensor.fixedpoint.shapes import Array, Shape
 
 _MEANINGS: dict[str, Callable[..., Any]] = {

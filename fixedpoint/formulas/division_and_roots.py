@@ -5,9 +5,9 @@ relative error below 3 * 2^-53, and the float steps add at most 2 * 2^-53. So an
 2^48 is less than 4/5 from the truth, even if a numerator's dropped bits move it by 2^-8.
 """
 
-from fixtensor.fixedpoint.compiler.formula import Lowerings
-from fixtensor.fixedpoint.compiler.storage import MAGIC_BITS
-from fixtensor.fixedpoint.compiler.symbol import Op, Symbol, at_least, lift, narrow, select
+from fixtensor.fixedpoint.formulas.formula import Lowerings
+from fixtensor.fixedpoint.formulas.storage import MAGIC_BITS
+from fixtensor.fixedpoint.formulas.symbol import Op, Symbol, at_least, lift, narrow, select
 
 _DIGIT_BITS = 48
 _LOW_BITS = 30  # times a 32-bit mantissa, with room for an offset

@@ -22,16 +22,16 @@ from typing import Any, Protocol
 import llvmlite
 from llvmlite import binding as llvm
 
-from fixtensor.fixedpoint.compiler.cpu.abi import FOR_PYTHON
-from fixtensor.fixedpoint.compiler.cpu.cache import Verdict, cache_folder, read_cached, write_cached
-from fixtensor.fixedpoint.compiler.cpu.targets import (
+from fixtensor.fixedpoint.errors import FixtensorWarning
+from fixtensor.fixedpoint.formulas.cpu.abi import FOR_PYTHON
+from fixtensor.fixedpoint.formulas.cpu.cache import Verdict, cache_folder, read_cached, write_cached
+from fixtensor.fixedpoint.formulas.cpu.targets import (
     Target,
     machine_code,
     portable_target,
     tuned_target,
 )
-from fixtensor.fixedpoint.compiler.settings import is_portable
-from fixtensor.fixedpoint.errors import FixtensorWarning
+from fixtensor.fixedpoint.formulas.settings import is_portable
 
 
 class Source(Protocol):

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 
 from llvmlite import ir
 
-from fixtensor.fixedpoint.compiler.cpu.layouts import Access
-from fixtensor.fixedpoint.compiler.cpu.stages import BLOCK, Staging
-from fixtensor.fixedpoint.compiler.formula import Formula
-from fixtensor.fixedpoint.compiler.llvm import POINTER, WORD, Builder, Value
+from fixtensor.fixedpoint.formulas.cpu.layouts import Access
+from fixtensor.fixedpoint.formulas.cpu.stages import BLOCK, Staging
+from fixtensor.fixedpoint.formulas.formula import Formula
+from fixtensor.fixedpoint.formulas.llvm import POINTER, WORD, Builder, Value
 from fixtensor.fixedpoint.shapes import DType
 
 SHORT_ROW_LANES = 16

@@ -8,8 +8,8 @@ them a loop after.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fixtensor.fixedpoint.compiler.cpu.layouts import Access
-from fixtensor.fixedpoint.compiler.formula import Formula, Instruction
+from fixtensor.fixedpoint.formulas.cpu.layouts import Access
+from fixtensor.fixedpoint.formulas.formula import Formula, Instruction
 
 BLOCK = 64  # elements that go through all stages before the next ones begin
 _ONCE, _BEFORE, _PLAIN, _AFTER = range(4)

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import (
+from fixtensor.fixedpoint.formulas.storage import (
     MAGIC_BITS,
     storage_for,
     to_storage,
 )
-from fixtensor.fixedpoint.compiler.symbol import Op, Symbol, lift, narrow
+from fixtensor.fixedpoint.formulas.symbol import Op, Symbol, lift, narrow
 from fixtensor.fixedpoint.shapes import Array, DType
 
 Lowerings = Mapping[str, Callable[..., Symbol]]

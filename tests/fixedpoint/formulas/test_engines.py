@@ -14,12 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fixtensor as ft
-from fixtensor.fixedpoint.compiler.cpu import launch
-from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
-from fixtensor.fixedpoint.compiler.cpu.stages import BLOCK
-from fixtensor.fixedpoint.compiler.formula import Table
-from fixtensor.fixedpoint.compiler.settings import forced_engine
 from fixtensor.fixedpoint.errors import DomainError, InvalidValueError
+from fixtensor.fixedpoint.formulas.cpu import launch
+from fixtensor.fixedpoint.formulas.cpu.formula_source import FormulaSource
+from fixtensor.fixedpoint.formulas.cpu.stages import BLOCK
+from fixtensor.fixedpoint.formulas.formula import Table
+from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import _traced, forbid
 from fixtensor.fixedpoint.integers.intrinsics import (
@@ -38,7 +38,7 @@ WIDTHS = [1, 30, 31, 32, 47, 48, 49, 51, 52, 63, 64, 96, 97, 127, 128, 200]
 @pytest.fixture(params=["interpreted", "general", "tailored"])
 def engine(request, monkeypatch):
     if request.param == "tailored":
-        monkeypatch.setattr("fixtensor.fixedpoint.compiler.traced._GENERAL_BUDGET", 0)
+        monkeypatch.setattr("fixtensor.fixedpoint.formulas.traced._GENERAL_BUDGET", 0)
     _traced.cache_clear()
     with forced_engine("interpreted" if request.param == "interpreted" else "compiled"):
         yield

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.cpu.launch import encoded_rows
-from fixtensor.fixedpoint.compiler.cpu.layouts import Access
-from fixtensor.fixedpoint.compiler.cpu.stages import BLOCK, Staging, stages_of
-from fixtensor.fixedpoint.compiler.formula import Formula
-from fixtensor.fixedpoint.compiler.samples import GROUP_SIZE, Samples, draw_samples
-from fixtensor.fixedpoint.compiler.storage import magnitude_bits, to_objects, to_storage
+from fixtensor.fixedpoint.formulas.cpu.launch import encoded_rows
+from fixtensor.fixedpoint.formulas.cpu.layouts import Access
+from fixtensor.fixedpoint.formulas.cpu.stages import BLOCK, Staging, stages_of
+from fixtensor.fixedpoint.formulas.formula import Formula
+from fixtensor.fixedpoint.formulas.samples import GROUP_SIZE, Samples, draw_samples
+from fixtensor.fixedpoint.formulas.storage import magnitude_bits, to_objects, to_storage
 from fixtensor.fixedpoint.shapes import Array
 
 # A row this long runs four interleaved vectors of 64 bytes, each shorter vector, and the tail.
@@ -35,7 +35,7 @@ class FormulaSource:
     def _gathers(self) -> bool:
         """A vector of lookups beats a plain loop only in AVX-512, on long rows, and where no wide
         step needs that loop anyway."""
-        from fixtensor.fixedpoint.compiler.cpu import targets  # loads LLVM
+        from fixtensor.fixedpoint.formulas.cpu import targets  # loads LLVM
 
         has_lookup = any(step.op == "lookup" for step in self.lowered.instructions)
         may_pay = has_lookup and not self.is_tiled and self.lowered.width <= 64
@@ -56,7 +56,7 @@ class FormulaSource:
         return [high.bit_length() for high in highs]
 
     def assembly(self, name: str) -> str:
-        from fixtensor.fixedpoint.compiler.cpu.emit import emit  # a cached kernel needs none
+        from fixtensor.fixedpoint.formulas.cpu.emit import emit  # a cached kernel needs none
 
         return emit(name, self.lowered, self.accesses, self.staging, self.is_tiled)
 

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import fixtensor as ft
-from fixtensor.fixedpoint.compiler.cpu import jit, targets
-from fixtensor.fixedpoint.compiler.cpu.formula_source import FormulaSource
-from fixtensor.fixedpoint.compiler.cpu.launch import Launch
-from fixtensor.fixedpoint.compiler.settings import forced_engine, portable_build
 from fixtensor.fixedpoint.errors import DomainError
+from fixtensor.fixedpoint.formulas.cpu import jit, targets
+from fixtensor.fixedpoint.formulas.cpu.formula_source import FormulaSource
+from fixtensor.fixedpoint.formulas.cpu.launch import Launch
+from fixtensor.fixedpoint.formulas.settings import forced_engine, portable_build
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import _traced, forbid
 from fixtensor.fixedpoint.integers.rounding import round_quotient
@@ -149,7 +149,7 @@ def test_the_portable_build_has_no_vectors(assemblies):
 
 REPORT = """
 import json, numpy as np, fixtensor as ft
-from fixtensor.fixedpoint.compiler.cpu import jit, threads
+from fixtensor.fixedpoint.formulas.cpu import jit, threads
 t = ft.Tensor(np.arange(200_000) % 9 / 16, ft.FP16x16)
 total = int((t * t).sum().raw)
 print(json.dumps([total, [k.target.cpu for k in jit._kernels.values()], threads.thread_count()]))

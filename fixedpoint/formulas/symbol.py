@@ -12,7 +12,7 @@ from typing import Any, Literal, NoReturn, cast
 
 import numpy as np
 
-from fixtensor.fixedpoint.compiler.storage import storage_for, width_for
+from fixtensor.fixedpoint.formulas.storage import storage_for, width_for
 from fixtensor.fixedpoint.shapes import DType
 
 Op = (

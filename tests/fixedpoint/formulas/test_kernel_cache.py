@@ -9,10 +9,10 @@ import pytest
 
 import fixtensor as ft
 from fixtensor import ops
-from fixtensor.fixedpoint.compiler import traced
-from fixtensor.fixedpoint.compiler.cpu import cache, jit
-from fixtensor.fixedpoint.compiler.cpu.cache import Verdict, read_cached, write_cached
-from fixtensor.fixedpoint.compiler.settings import forced_engine
+from fixtensor.fixedpoint.formulas import traced
+from fixtensor.fixedpoint.formulas.cpu import cache, jit
+from fixtensor.fixedpoint.formulas.cpu.cache import Verdict, read_cached, write_cached
+from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.integers import Integers, fused
 from fixtensor.fixedpoint.integers.array import _traced
 from fixtensor.testing import assert_identical
