@@ -21,8 +21,8 @@ from fixtensor.fixedpoint.scalar import (
     FP64x64,
     fixed_format,
 )
-from fixtensor.runtime.tensor_files import load, save
 from fixtensor.tensor.creation import arange, concatenate, eye, full, ones, stack, zeros
+from fixtensor.tensor.files import load, save
 from fixtensor.tensor.tensor import Tensor
 
 if TYPE_CHECKING:

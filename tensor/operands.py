@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.mantissas.conversion import is_float, to_mantissas
 from fixtensor.fixedpoint.mantissas.deferred import deferred_integers, deferred_mantissas
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unchanged
 from fixtensor.fixedpoint.mantissas.infinities import may_be_nan
-from fixtensor.fixedpoint.mapping import release_pages
+from fixtensor.fixedpoint.mapped_files import release_pages
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number

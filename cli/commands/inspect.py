@@ -14,8 +14,8 @@ from fixtensor.cli.output import inspection
 from fixtensor.cli.output.sinks import inert
 from fixtensor.cli.output.terminal import printable, progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
+from fixtensor.fixedpoint.files import staged
 from fixtensor.fixedpoint.scalar import Fixed
-from fixtensor.runtime.files import staged
 from fixtensor.runtime.report.measurements import NodeReport
 from fixtensor.runtime.report.results import Report
 from fixtensor.runtime.report.survey import USUAL_FORMATS, Survey

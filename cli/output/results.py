@@ -7,7 +7,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from fixtensor.runtime.files import file_errors
+from fixtensor.fixedpoint.files import file_errors
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.folder.digest import RunDigest

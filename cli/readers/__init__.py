@@ -18,11 +18,11 @@ from fixtensor.cli.readers.protobuf import read_protobuf, stored_name
 from fixtensor.cli.readers.records import are_records, read_records
 from fixtensor.cli.readers.tables import TableStyle, read_table
 from fixtensor.fixedpoint.errors import FileError, FixtensorWarning, InvalidValueError, located
+from fixtensor.fixedpoint.files import file_errors
 from fixtensor.fixedpoint.scalar import Fixed
-from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.sessions import Session
-from fixtensor.runtime.tensor_files import are_saved_tensors, saved_tensors
+from fixtensor.tensor.files import are_saved_tensors, saved_tensors
 
 __all__ = ["TableStyle", "read_inputs"]
 

@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.runtime.tensor_files import reading_arrays
+from fixtensor.tensor.files import reading_arrays
 
 NPY_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
 

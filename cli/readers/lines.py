@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.runtime.files import file_errors
+from fixtensor.fixedpoint.files import file_errors
 
 # A few accents among numbers are too little to tell other code pages from these.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16le", "utf-16be", "utf-32", "latin-1", "cp1252")

@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, FixtensorError, InvalidValueError
+from fixtensor.fixedpoint.files import file_errors
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.graph import ValueInfo, outermost
 
 _KINDS: dict[str, tuple[Any, Callable[[Any], Any]]] = {

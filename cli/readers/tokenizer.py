@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, located
-from fixtensor.runtime.files import file_errors
+from fixtensor.fixedpoint.files import file_errors
 from fixtensor.runtime.generation import token_ids
 
 _CONFIGS = ("generation_config.json", "config.json")

@@ -16,7 +16,7 @@ from fixtensor.fixedpoint.hints import recorded_in
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.mantissas.conversion import FLOAT_PATTERNS, FloatRounding, to_mantissas
-from fixtensor.fixedpoint.mapping import release_pages
+from fixtensor.fixedpoint.mapped_files import release_pages
 from fixtensor.fixedpoint.rationals.floats import is_lowest
 from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.shapes import Array, DType, Shape

@@ -13,7 +13,7 @@ from onnx import AttributeProto, helper, numpy_helper
 
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, located
 from fixtensor.fixedpoint.limits import check_axes, check_size
-from fixtensor.fixedpoint.mapping import release_pages
+from fixtensor.fixedpoint.mapped_files import release_pages
 from fixtensor.fixedpoint.memo import ModelList
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.shapes import Array

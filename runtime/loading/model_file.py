@@ -12,7 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from fixtensor.fixedpoint.errors import FileError, InvalidTypeError, InvalidValueError, LimitError
-from fixtensor.fixedpoint.mapping import private_copy, release_pages
+from fixtensor.fixedpoint.mapped_files import private_copy, release_pages
 from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.runtime.loading.stored_model import StoredModel, Tickets, tensors_of
 from fixtensor.runtime.loading.weight_files import (

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 from onnx.external_data_helper import set_external_data
 
-from fixtensor.fixedpoint.mapping import release_pages
+from fixtensor.fixedpoint.mapped_files import release_pages
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.graph import check_nesting
 from fixtensor.runtime.loading.wire import with_raw_data_swapped

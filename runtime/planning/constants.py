@@ -9,7 +9,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.errors import FixtensorError, located
 from fixtensor.fixedpoint.mantissas.conversion import is_float
-from fixtensor.fixedpoint.mapping import release_pages
+from fixtensor.fixedpoint.mapped_files import release_pages
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, format_of

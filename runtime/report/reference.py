@@ -13,10 +13,10 @@ import numpy as np
 import onnx
 
 from fixtensor.fixedpoint.errors import UnsupportedError
+from fixtensor.fixedpoint.files import file_errors
 from fixtensor.fixedpoint.rationals.floats import float_type
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.graph import ValueInfo, outermost
 from fixtensor.runtime.loading.stored_model import StoredModel
 from fixtensor.tensor.tensor import Tensor

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fixtensor.runtime.files import staged
+from fixtensor.fixedpoint.files import staged
 from support.cli import fixtensor
 from support.small_models import dense, samples, saved
 

@@ -11,7 +11,7 @@ from onnx.helper import make_node
 import fixtensor as ft
 from fixtensor.engine.products import planning
 from fixtensor.engine.products.tiling import vector_lanes
-from fixtensor.fixedpoint import mapping, memo
+from fixtensor.fixedpoint import mapped_files, memo
 from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.integers import Integers
 from support.models import make_model, value_info
@@ -62,13 +62,13 @@ def used(session):
 
 @pytest.mark.parametrize("head", HEADS)
 def test_tied_weights_take_two_bytes_each(head, monkeypatch):
-    monkeypatch.setattr(mapping, "_SMALLEST_ON_DISK", 2**12)
+    monkeypatch.setattr(mapped_files, "_SMALLEST_ON_DISK", 2**12)
     model = tied(head).SerializeToString()
     assert held_by(lambda: used(ft.Session(model))) < 2.5 * RAW.size
 
 
 def test_dequantised_weights_keep_only_their_codes_and_their_packed_form(monkeypatch):
-    monkeypatch.setattr(mapping, "_SMALLEST_ON_DISK", 2**12)
+    monkeypatch.setattr(mapped_files, "_SMALLEST_ON_DISK", 2**12)
     codes, x = (RAW.T % 251 - 125).astype(np.int8), np.ones((1, 256), np.float32)
     nodes = [make_node("DequantizeLinear", "cs", "w"), make_node("MatMul", "xw", "y")]
     model = make_model(nodes, {"x": x}, ["y"], {"c": codes, "s": np.float32(2**-10)})

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, located
+from fixtensor.fixedpoint.files import file_errors
 from fixtensor.fixedpoint.scalar import Fixed, fixed_format
 from fixtensor.runtime.analysis.compatibility import unpromised
-from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.planning.feeds import declared_element

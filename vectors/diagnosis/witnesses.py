@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fixtensor.fixedpoint.errors import InvalidValueError, located
-from fixtensor.runtime.files import file_errors
+from fixtensor.fixedpoint.files import file_errors
 from fixtensor.vectors.folder.json_lines import parse_json
 
 _SYMBOL = re.compile(r"\d+,(-?\d+),\d+,main\.(.+?)(?:\[\d+\])*")

@@ -6,7 +6,7 @@ import re
 from pathlib import Path, PurePosixPath
 
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.runtime.files import file_errors
+from fixtensor.fixedpoint.files import file_errors
 from fixtensor.vectors.case import MismatchError
 from fixtensor.vectors.folder.manifest import CHECKSUMS
 

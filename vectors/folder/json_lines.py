@@ -17,8 +17,8 @@ from typing import Any, BinaryIO, TextIO
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.files import file_errors
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.runtime.files import file_errors
 
 Json = Any
 

@@ -16,9 +16,9 @@ from fixtensor.fixedpoint.errors import (
     located,
     unforeseen,
 )
+from fixtensor.fixedpoint.files import file_errors
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import class_of
-from fixtensor.runtime.files import file_errors
 from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.runtime.sessions import Session

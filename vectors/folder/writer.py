@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TextIO
 
 from fixtensor.fixedpoint.errors import FileError, InvalidValueError
+from fixtensor.fixedpoint.files import file_errors, staged
 from fixtensor.fixedpoint.scalar import format_of
-from fixtensor.runtime.files import file_errors, staged
 from fixtensor.runtime.loading.stored_model import StoredModel
 from fixtensor.runtime.sessions import Session, model_of
 from fixtensor.vectors.case import Case, CaseIds

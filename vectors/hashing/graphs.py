@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.mapping import release_pages
+from fixtensor.fixedpoint.mapped_files import release_pages
 from fixtensor.runtime.graph import Graph, Node, ValueInfo
 from fixtensor.vectors.folder.json_lines import Json
 from fixtensor.vectors.hashing.values import array_summary, json_hash, listed, text_hash

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
+from fixtensor.fixedpoint.files import staged
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import format_of
-from fixtensor.runtime.files import staged
 from fixtensor.runtime.generation import token_ids
 from fixtensor.runtime.generation.sampling import Sampling, whole_number
 from fixtensor.runtime.sessions import Session

@@ -20,13 +20,13 @@ from fixtensor.fixedpoint.errors import (
     RangeError,
     UnsupportedError,
 )
+from fixtensor.fixedpoint.files import file_errors, staged
 from fixtensor.fixedpoint.limits import current_limits
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.steps import Program, Step, Variable, needed_steps
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.ranges.analysis import Finding, analysed
 from fixtensor.fixedpoint.scalar import format_of
-from fixtensor.runtime.files import file_errors, staged
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.bounds.boxes import Ranges, Shapes, input_boxes
 from fixtensor.vectors.bounds.description import described

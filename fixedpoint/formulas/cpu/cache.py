@@ -6,13 +6,14 @@ import json
 import math
 import os
 import re
-import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import platformdirs
+
+from fixtensor.fixedpoint.files import staged
 
 _NAME = re.compile("kernel_[0-9a-f]{40}")
 
@@ -50,10 +51,8 @@ def read_cached(name: str) -> tuple[bytes, Verdict] | None:
 def write_cached(name: str, code: bytes, verdict: Verdict) -> None:
     content = json.dumps(vars(verdict)).encode() + b"\n" + code
     with suppress(OSError):  # a full or read-only cache only costs time
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache_folder()) as stage:
-            Path(stage, name).write_bytes(_checksum(name, content) + content)
-            Path(stage, name).replace(cache_folder() / name)
+        with staged(cache_folder() / name) as path:
+            path.write_bytes(_checksum(name, content) + content)
         if next(_writes) % _WRITES_BETWEEN_PRUNINGS == 0:
             _prune()
 

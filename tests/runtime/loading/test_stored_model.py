@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 import fixtensor as ft
-from fixtensor.fixedpoint import mapping
+from fixtensor.fixedpoint import mapped_files
 from fixtensor.runtime.loading import model_file, stored_model
 from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import read_model
@@ -30,7 +30,7 @@ PRODUCT = (ROW @ WEIGHTS[0] @ (WEIGHTS[1] + WEIGHTS[2]).astype(np.float64)).toli
 
 @pytest.fixture(autouse=True)
 def copies_on_disk(monkeypatch):
-    monkeypatch.setattr(mapping, "_SMALLEST_ON_DISK", 2**12)
+    monkeypatch.setattr(mapped_files, "_SMALLEST_ON_DISK", 2**12)
 
 
 def layered():

@@ -19,8 +19,8 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidTypeError, InvalidValueError, located
+from fixtensor.fixedpoint.files import file_errors, staged
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.runtime.files import file_errors, staged
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
