@@ -20,8 +20,8 @@ from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import ModelSource, read_model
 from fixtensor.runtime.loading.stored_model import StoredModel
 from fixtensor.runtime.planning.feeds import converted_feeds
-from fixtensor.runtime.planning.losses import warn_of
 from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.planning.precision_warnings import warn_of
 from fixtensor.runtime.rewrites.fusion import Fuse, Fused, fused
 from fixtensor.runtime.running.plan import Plan
 from fixtensor.runtime.running.trace import Trace, traced_run

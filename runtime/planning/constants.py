@@ -17,8 +17,8 @@ from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.support.arguments import dtype_of
 from fixtensor.runtime.graph import Graph
-from fixtensor.runtime.planning.losses import Loss, loss_of
 from fixtensor.runtime.planning.planned_node import PlannedNode, Value, moved_inputs
+from fixtensor.runtime.planning.precision_warnings import Loss, loss_of
 from fixtensor.runtime.planning.value_types import ValueTypes
 from fixtensor.tensor.elements.floating import float_element
 from fixtensor.tensor.operands import data, model_weights

@@ -24,8 +24,8 @@ from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.runtime.graph import ValueInfo, fits, is_symbol, outermost, shape_error
-from fixtensor.runtime.planning.losses import InputWatch
 from fixtensor.runtime.planning.planned_node import Value, check_value
+from fixtensor.runtime.planning.precision_warnings import InputWatch
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.elements.base import AnyElement
 from fixtensor.tensor.operands import element

@@ -20,7 +20,6 @@ from fixtensor.runtime.planning.constants import Constants
 from fixtensor.runtime.planning.discards import with_discards
 from fixtensor.runtime.planning.feeds import declared_element
 from fixtensor.runtime.planning.index_arithmetic import is_index_float, with_index_floats
-from fixtensor.runtime.planning.losses import InputWatch, Loss, constant_losses, with_zeros_named
 from fixtensor.runtime.planning.planned_node import (
     Observer,
     Partial,
@@ -31,6 +30,12 @@ from fixtensor.runtime.planning.planned_node import (
     operator_of,
     parameter_inputs,
     run_nodes,
+)
+from fixtensor.runtime.planning.precision_warnings import (
+    InputWatch,
+    Loss,
+    constant_losses,
+    with_zeros_named,
 )
 from fixtensor.runtime.planning.value_types import ValueTypes
 from fixtensor.runtime.rewrites.fusion import fusing_advice
