@@ -23,9 +23,8 @@ from fixtensor.runtime.running.stages import Nodes, Recording, Signature, Stage
 
 # Work is counted in elements that an operator meets. Any graph is hot by its 64th run.
 _COMPILING = 1 << 24
-_WORK_A_RUN, _WORK_A_NODE = _COMPILING // 64, 1 << 14
-_PLANNING_A_NODE = 16 * _WORK_A_NODE
-_RECORDINGS_A_DOUBLING = 4
+_WORK_A_RUN, _WORK_A_NODE, _PLANNING_A_NODE = _COMPILING // 64, 1 << 16, 1 << 19
+_USUAL_WIDTH = 512  # of the row of an embedding that an index stands for
 
 
 class Runner:
@@ -44,8 +43,7 @@ class Runner:
         }
         self._first = Stage(graph, 0, self._names, open_axes)  # type: ignore[arg-type]
         self._stages = {0: self._first}
-        self._weights = sum(map(_size, graph.constants.values()))
-        self._cold_work = self._compilations = 0
+        self._cold_work = 0
         self._latest: Recording | None = None
 
     def run_feeds(self, feeds: Mapping[str, Any]) -> list[Value]:
@@ -127,21 +125,17 @@ class Runner:
         return None if current_engine() == "interpreted" else stage.find(signature)
 
     def _is_hot(self, given: Sequence[Value]) -> bool:
-        """Count a run that has no plan, and say whether the work so far pays for one.
+        """Count a run that has no plan, and say whether such runs have now cost as much as one.
 
-        The price rises with each, up to the cost of planning, should guards fail again and again.
+        So sizes that never come again at most double the time that the operators take.
         """
         if current_engine() != "automatic":
             return current_engine() == "compiled"
-        count = len(self._graph.nodes)
-        self._cold_work += (
-            _WORK_A_RUN + self._weights + count * (_WORK_A_NODE + sum(map(_size, given)))
-        )
-        price = _COMPILING << min(self._compilations // _RECORDINGS_A_DOUBLING, 32)
-        if self._cold_work < min(price, _COMPILING + count * _PLANNING_A_NODE):
-            return False
-        self._cold_work, self._compilations = 0, self._compilations + 1
-        return True
+        count, elements = len(self._graph.nodes), max(map(_elements_for, given), default=0)
+        self._cold_work += _WORK_A_RUN + count * (_WORK_A_NODE + elements)
+        if is_hot := self._cold_work >= _COMPILING + count * _PLANNING_A_NODE:
+            self._cold_work = 0
+        return is_hot
 
     def _record(self, stage: Stage, signature: Signature, given: Sequence[Value]) -> Recording:
         speculation = self._latest.executable.speculation if self._latest else Speculation()
@@ -163,5 +157,8 @@ def _past_opaque(recording: Recording, values: Values) -> int:
     return recording.end + 1
 
 
-def _size(value: Value) -> int:
-    return math.prod(getattr(value, "shape", ()))
+def _elements_for(value: Value) -> int:
+    """Estimate the elements that a node meets, if this is the largest input."""
+    size: int = math.prod(getattr(value, "shape", ()))
+    is_index = isinstance(dtype := getattr(value, "dtype", None), np.dtype) and dtype == np.int64
+    return size * _USUAL_WIDTH if is_index else size
