@@ -1,1 +1,1 @@
-"""Loads, plans and runs ONNX models."""
+"""Loads, binds and runs ONNX models."""

@@ -15,15 +15,15 @@ from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
 from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.runtime.analysis.compatibility import warn_of_unpromised
 from fixtensor.runtime.batching.executors import run_batches
+from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.binding.feeds import converted_feeds
+from fixtensor.runtime.binding.precision_warnings import warn_of
 from fixtensor.runtime.graph import Graph, ValueInfo
 from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import ModelSource, read_model
 from fixtensor.runtime.loading.stored_model import StoredModel
-from fixtensor.runtime.planning.feeds import converted_feeds
-from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.planning.precision_warnings import warn_of
 from fixtensor.runtime.rewrites.fusion import Fuse, Fused, fused
-from fixtensor.runtime.running.plan import Plan
+from fixtensor.runtime.running.bound_graph import BoundGraph
 from fixtensor.runtime.running.trace import Trace, traced_run
 
 
@@ -58,10 +58,10 @@ class Session:
         self._model = read_model(model)
         graph, self._patterns, self._fuse = fused(to_graph(self._model), fuse)
         with using(self._arithmetic):
-            self._plan = Plan(graph, self._dtype)
-        self._output_names = [output.name for output in self._plan.outputs]
-        warn_of_unpromised(self._plan, self._arithmetic)
-        warn_of(self._plan.losses, format_of(self._dtype))
+            self._bound_graph = BoundGraph(graph, self._dtype)
+        self._output_names = [output.name for output in self._bound_graph.outputs]
+        warn_of_unpromised(self._bound_graph, self._arithmetic)
+        warn_of(self._bound_graph.losses, format_of(self._dtype))
 
     @property
     def dtype(self) -> type[Fixed]:
@@ -97,7 +97,7 @@ class Session:
         >>> ft.Session("model.onnx").get_inputs()
         [ValueInfo(name='image', type='tensor(float)', shape=['N', 1, 8, 8])]
         """
-        return list(self._plan.inputs)
+        return list(self._bound_graph.inputs)
 
     def get_outputs(self) -> list[ValueInfo]:
         """The name, type and shape of each output, in order.
@@ -106,7 +106,7 @@ class Session:
         >>> ft.Session("model.onnx").get_outputs()
         [ValueInfo(name='logits', type='tensor(float)', shape=['N', 10])]
         """
-        return list(self._plan.outputs)
+        return list(self._bound_graph.outputs)
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Value]:
         """Compute a list of values. A sequence comes as a list, and a map as a dict.
@@ -124,20 +124,22 @@ class Session:
         if isinstance(output_names, str):
             raise InvalidTypeError(f"give the outputs' names as a list: [{output_names!r}]")
         if not output_names or output_names == self._output_names:
-            return self._plan.runner.run_feeds(input_feed)
+            return self._bound_graph.runner.run_feeds(input_feed)
         if inner := frozenset(output_names).difference(self._output_names):
             self._check_intermediates(inner)
             with using(self._arithmetic):
-                values = self._plan.run_keeping(input_feed, frozenset(output_names))
+                values = self._bound_graph.run_keeping(input_feed, frozenset(output_names))
         else:
             values = dict(zip(self._output_names, self.run(None, input_feed), strict=True))
         return [values[name] for name in output_names]
 
     def _converted(self, feed: Mapping[str, Any]) -> dict[str, Value]:
-        return converted_feeds(feed, self._plan.inputs, self._dtype, self._plan.input_watch)
+        return converted_feeds(
+            feed, self._bound_graph.inputs, self._dtype, self._bound_graph.input_watch
+        )
 
     def _check_intermediates(self, names: frozenset[str]) -> None:
-        makers = {name: step for step in self._plan.steps for name in step.targets}
+        makers = {name: bound for bound in self._bound_graph.nodes for name in bound.targets}
         for name in sorted(names, key=str):
             if name not in makers:
                 fused = "; fusing drops the values within a pattern" if self._fuse else ""
@@ -145,7 +147,7 @@ class Session:
                     f"the model has no output {name!r}; it has {self._output_names}, and no node "
                     f"has such a result{fused}"
                 )
-            if makers[name].given is not None and name not in self._plan.constants:
+            if makers[name].given is not None and name not in self._bound_graph.constants:
                 raise InvalidValueError(
                     f"{name!r} is a constant that is never rounded, so it has no value in "
                     f"{self._dtype.__name__}; read it from the model"
@@ -186,7 +188,7 @@ class Session:
         """
         with using(self._arithmetic):
             inputs = self._converted(input_feed)
-            return traced_run(self._plan, inputs)
+            return traced_run(self._bound_graph, inputs)
 
     def explain(self, input_feed: Mapping[str, Any]) -> str:
         """Run, and return the integer program that the run went through, as text for people.
@@ -201,7 +203,7 @@ class Session:
         """
         with using(self._arithmetic):
             inputs = self._converted(input_feed)
-            return "\n".join(map(str, self._plan.runner.recordings(inputs)))
+            return "\n".join(map(str, self._bound_graph.runner.recordings(inputs)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         rebuild = functools.partial(Session, fuse=self._fuse and self._patterns)
@@ -223,5 +225,5 @@ def graph_of(session: Session) -> Graph:
     return to_graph(session._model)
 
 
-def plan_of(session: Session) -> Plan:
-    return session._plan
+def bound_graph_of(session: Session) -> BoundGraph:
+    return session._bound_graph

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError
 from fixtensor.fixedpoint.public import public
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.running.trace import NodeTrace
 
 Reason = Literal["overflow", "domain", "output", "hint"]

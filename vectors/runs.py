@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fixtensor.runtime.batching.splitting import Feed, converted
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.running.trace import NodeTrace, node_traces
-from fixtensor.runtime.sessions import Session, plan_of
+from fixtensor.runtime.sessions import Session, bound_graph_of
 
 
 class LazyTrace(Sequence[NodeTrace]):
@@ -27,8 +27,8 @@ class LazyTrace(Sequence[NodeTrace]):
 
 def lazy_trace(session: Session, inputs: Feed) -> LazyTrace:
     """The nodes of `session.trace(inputs)`."""
-    plan, feed = plan_of(session), converted(session, inputs)
-    return LazyTrace(lambda: node_traces(plan, feed, session.arithmetic), len(plan.steps))
+    graph, feed = bound_graph_of(session), converted(session, inputs)
+    return LazyTrace(lambda: node_traces(graph, feed, session.arithmetic), len(graph.nodes))
 
 
 def named_outputs(session: Session, inputs: Feed) -> dict[str, Value]:

@@ -11,7 +11,7 @@ from fixtensor.cli.main import MISMATCH
 from fixtensor.cli.output.terminal import aligned, complain, printable
 from fixtensor.cli.readers.boxes import range_options, required, shape_option
 from fixtensor.fixedpoint.scalar import format_of
-from fixtensor.runtime.sessions import Session, plan_of
+from fixtensor.runtime.sessions import Session, bound_graph_of
 from fixtensor.vectors.bounds.boxes import Ranges, Shapes
 from fixtensor.vectors.bounds.proof import Bounds, prove_bounds
 from fixtensor.vectors.circuits.fields import FIELDS
@@ -62,8 +62,8 @@ def _rows(session: Session, bounds: Bounds) -> Iterator[list[str]]:
     yield ["node", "operator", "value", "low", "high", "bits", "accumulator"]
     for name, shape in bounds.shapes.items():
         yield ["input", "x".join(map(str, shape)), *cells(name), ""]
-    for step, width in zip(plan_of(session).steps, bounds.nodes, strict=False):
-        for name in () if step.is_constant else step.node.outputs:
+    for node, width in zip(bound_graph_of(session).nodes, bounds.nodes, strict=False):
+        for name in () if node.is_constant else node.node.outputs:
             if name in bounds.values:
                 yield [width.name, width.op_type, *cells(name), str(width.accumulator_bits or "")]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fixtensor.cli.output.results import Piece, Results, as_grid
 from fixtensor.cli.output.terminal import aligned, printable
 from fixtensor.fixedpoint.errors import counted
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.folder.json_lines import Json
 

@@ -8,7 +8,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from fixtensor.fixedpoint.files import file_errors
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.folder.digest import RunDigest
 from fixtensor.vectors.folder.encoding import as_tensor

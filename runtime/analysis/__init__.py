@@ -1,1 +1,1 @@
-"""What can be told of a plan: whether its rows are independent, and which tools match it."""
+"""What can be told of a graph: whether its rows are independent, and which tools match it."""

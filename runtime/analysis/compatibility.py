@@ -9,16 +9,16 @@ from fixtensor.fixedpoint.errors import FixtensorWarning
 from fixtensor.ops.registry import key_of
 from fixtensor.ops.variants.ezkl_promises import EZKL
 from fixtensor.ops.variants.orion_promises import ORION
+from fixtensor.runtime.binding.bound_node import BoundNode, moved_inputs
 from fixtensor.runtime.graph import Node
-from fixtensor.runtime.planning.planned_node import PlannedNode, moved_inputs
-from fixtensor.runtime.running.plan import Plan
+from fixtensor.runtime.running.bound_graph import BoundGraph
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 _TOOLS = {"orion": ORION, "ezkl": EZKL}
 
 
-def warn_of_unpromised(plan: Plan, arithmetic: Arithmetic) -> None:
-    if doubts := unpromised(plan, arithmetic):
+def warn_of_unpromised(graph: BoundGraph, arithmetic: Arithmetic) -> None:
+    if doubts := unpromised(graph, arithmetic):
         warnings.warn(
             f"fixtensor does not promise {arithmetic.recipes}'s bits for "
             f"{', '.join(doubts)}; check the result against the tool itself",
@@ -27,14 +27,14 @@ def warn_of_unpromised(plan: Plan, arithmetic: Arithmetic) -> None:
         )
 
 
-def unpromised(plan: Plan, arithmetic: Arithmetic) -> list[str]:
+def unpromised(graph: BoundGraph, arithmetic: Arithmetic) -> list[str]:
     """Each operator, or use of one, whose bits may not be those of the tool."""
     if (promises := _TOOLS.get(arithmetic.recipes)) is None:
         return []
-    flow, doubts = _Flow(plan), set[str]()
-    for step in plan.steps:
-        node, operator = step.node, step.operator
-        if plan.fixed.frac_bits > promises.largest_scales.get(operator.key, -1):
+    flow, doubts = _Flow(graph), set[str]()
+    for bound in graph.nodes:
+        node, operator = bound.node, bound.operator
+        if graph.fixed.frac_bits > promises.largest_scales.get(operator.key, -1):
             doubts.add(operator.name)
         for doubt in promises.doubts.get(
             (operator.key, flow.constants.issuperset(node.outputs)), ()
@@ -44,34 +44,34 @@ def unpromised(plan: Plan, arithmetic: Arithmetic) -> list[str]:
 
 
 class _Flow:
-    """Where a plan's values come from."""
+    """Where a graph's values come from."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._makers = {name: step for step in plan.steps for name in step.node.outputs}
-        known = (name for step in plan.steps if step.is_constant for name in step.node.outputs)
-        self.constants = {*plan.constants, *known}
+    def __init__(self, graph: BoundGraph) -> None:
+        self._bound_graph = graph
+        self._makers = {name: bound for bound in graph.nodes for name in bound.node.outputs}
+        known = (name for bound in graph.nodes if bound.is_constant for name in bound.node.outputs)
+        self.constants = {*graph.constants, *known}
 
-    def history(self, name: str) -> Iterator[PlannedNode]:
+    def history(self, name: str) -> Iterator[BoundNode]:
         """The nodes that only rearranged a value, backwards, and then the one that computed it."""
-        while name and (step := self._makers.get(name)):
-            yield step
-            name = step.node.inputs[0] if step.operator.moves and step.node.inputs else ""
+        while name and (bound := self._makers.get(name)):
+            yield bound
+            name = bound.node.inputs[0] if bound.operator.moves and bound.node.inputs else ""
 
     def constant(self, name: str) -> AnyTensor | None:
         """The model's constant that a value is, or was rearranged from."""
-        nodes = (step.node for step in self.history(name))
+        nodes = (bound.node for bound in self.history(name))
         names = (name, *(node.inputs[0] for node in nodes if moved_inputs(node)))
-        values = (self._plan.constants.get(source) for source in names)
+        values = (self._bound_graph.constants.get(source) for source in names)
         return next((x for x in values if isinstance(x, Tensor)), None)
 
     def numbers(self, name: str) -> AnyTensor | None:
         found = self.constant(name)
-        return found if found is not None and found.dtype is self._plan.fixed else None
+        return found if found is not None and found.dtype is self._bound_graph.fixed else None
 
     def rank(self, name: str) -> int | None:
-        shapes = (info.shape for info in self._plan.inputs if info.name == name)
-        shape = getattr(self._plan.constants.get(name), "shape", next(shapes, None))
+        shapes = (info.shape for info in self._bound_graph.inputs if info.name == name)
+        shape = getattr(self._bound_graph.constants.get(name), "shape", next(shapes, None))
         return None if shape is None else len(shape)
 
 
@@ -96,5 +96,5 @@ class _Use:
 
     def follows(self, operator: Callable[..., Any], inputs: int | None = None) -> bool:
         varying = (name for name in self._inputs[:inputs] if name not in self._flow.constants)
-        makers = {step.operator.key for name in varying for step in self._flow.history(name)}
+        makers = {bound.operator.key for name in varying for bound in self._flow.history(name)}
         return key_of(operator) in makers

@@ -1,6 +1,6 @@
 """Proves that a model treats the rows of a batch apart, so that splitting it changes no bit.
 
-One row is run through the plan, which gives every rank, while the axis that holds the rows is
+One row is run through the graph, which gives every rank, while the axis that holds the rows is
 followed from node to node. An operator that declares no rule for `rows` ends the proof.
 """
 
@@ -10,30 +10,30 @@ import numpy as np
 
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.ops.facts.rows import Call, Unproven, require
-from fixtensor.runtime.planning.planned_node import PlannedNode, Value
-from fixtensor.runtime.running.plan import Plan
+from fixtensor.runtime.binding.bound_node import BoundNode, Value
+from fixtensor.runtime.running.bound_graph import BoundGraph
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 
 class _Follower:
-    """An observer of a plan that keeps track of what varies with the rows."""
+    """An observer of a graph that keeps track of what varies with the rows."""
 
     def __init__(self, names: Collection[str]) -> None:
         self.axes = dict.fromkeys(names, 0)
         self.counts: dict[str, AnyTensor] = {}
         self.widest = 1
 
-    def __call__(self, step: PlannedNode, inputs: Sequence[Value]) -> tuple[Value, ...]:
-        node = step.node
+    def __call__(self, bound: BoundNode, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        node = bound.node
         axes = {i: self.axes[name] for i, name in enumerate(node.inputs) if name in self.axes}
         counts = {i: self.counts[name] for i, name in enumerate(node.inputs) if name in self.counts}
         if not axes and not counts:
-            return step.run(inputs)
-        rule = step.operator.rows
+            return bound.run(inputs)
+        rule = bound.operator.rows
         if rule is None or not all(isinstance(inputs[i], Tensor) for i in axes):
             raise Unproven
-        places = rule(Call(step.run, inputs, step.keywords, any(node.outputs[1:]), axes, counts))
-        results = step.run(inputs)
+        places = rule(Call(bound.run, inputs, bound.keywords, any(node.outputs[1:]), axes, counts))
+        results = bound.run(inputs)
         if isinstance(places, Tensor):
             if places.any():
                 self.counts[node.outputs[0]] = places
@@ -50,14 +50,16 @@ class _Follower:
         self.widest = max(self.widest, int(np.prod(shape)))
 
 
-def row_width(plan: Plan, one_row: Mapping[str, Value], names: Collection[str]) -> int | None:
+def row_width(
+    graph: BoundGraph, one_row: Mapping[str, Value], names: Collection[str]
+) -> int | None:
     """How many elements a row has where it is widest, or None if rows may depend on each other.
 
     `names` are the inputs whose first axis is split. An arithmetic error in that row is raised.
     """
     follower = _Follower(names)
     try:
-        outputs = plan.run(one_row, follower)
+        outputs = graph.run(one_row, follower)
     except FixtensorError as error:
         if isinstance(error, ArithmeticError):
             raise

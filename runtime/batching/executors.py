@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.limits import Limits, current_limits, limits
 from fixtensor.runtime.batching.runnable import Runnable
 from fixtensor.runtime.batching.splitting import Batches, Feed
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 
 Outputs = list[Value]
 

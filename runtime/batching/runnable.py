@@ -5,15 +5,15 @@ from typing import Any, Protocol
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.graph import ValueInfo
-from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.running.plan import Plan
+from fixtensor.runtime.running.bound_graph import BoundGraph
 
 
 class Runnable(Protocol):
     """It must also pickle, to reach the workers."""
 
-    _plan: Plan
+    _bound_graph: BoundGraph
 
     @property
     def dtype(self) -> type[Fixed]: ...

@@ -10,9 +10,9 @@ from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError, loc
 from fixtensor.fixedpoint.rationals.outside_values import as_array, check_depth
 from fixtensor.runtime.analysis.independence import row_width
 from fixtensor.runtime.batching.runnable import Runnable
+from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.graph import ValueInfo, fits, is_symbol, shape_error
-from fixtensor.runtime.planning.feeds import converted_feeds
-from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.tensor.tensor import Tensor
 
 Feed = Mapping[str, Any]
@@ -26,7 +26,9 @@ _FEW_ROWS = 8
 def converted(session: Runnable, feed: Feed) -> dict[str, Value]:
     """A feed as the session computes with it."""
     with arithmetic(session.arithmetic):
-        return converted_feeds(feed, session.get_inputs(), session.dtype, session._plan.input_watch)
+        return converted_feeds(
+            feed, session.get_inputs(), session.dtype, session._bound_graph.input_watch
+        )
 
 
 class Batches:
@@ -123,7 +125,7 @@ class Batches:
                     one_row = converted_feeds(row, session.get_inputs(), session.dtype)
             except InvalidValueError:  # another axis may have to be as long as the first
                 return None
-            return row_width(self._session._plan, one_row, names)
+            return row_width(self._session._bound_graph, one_row, names)
 
     @property
     def has_independent_rows(self) -> bool:

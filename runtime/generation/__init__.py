@@ -8,9 +8,9 @@ from typing import Any
 
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, located
 from fixtensor.fixedpoint.public import public
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.generation.decoder import Decoder
 from fixtensor.runtime.generation.sampling import Sampling, whole_number
-from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.sessions import Session
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.graph import ValueInfo
-from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.sessions import Session
 from fixtensor.tensor.tensor import AnyTensor
 

@@ -39,7 +39,7 @@ def _vendors_operator(node: Node) -> Operator | None:
 
 
 def _check_annotations(node: Node, operator: Operator) -> None:
-    """A vendor's operator has no schema but its function. Planning checks the names and counts."""
+    """A vendor's operator has no schema but its function. Binding checks the names and counts."""
     for role, name in zip(operator.roles(), node.inputs, strict=False):
         if not name and role.kind is not role.KEYWORD_ONLY and not _is_a(None, role.annotation):
             raise InvalidValueError(f"its input {role.name} cannot be left out")

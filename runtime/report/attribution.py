@@ -10,12 +10,12 @@ from fixtensor.fixedpoint.formats import format_named
 from fixtensor.fixedpoint.mantissas.conversion import is_float
 from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.graph import Graph
-from fixtensor.runtime.planning.feeds import converted_feeds
 from fixtensor.runtime.report.measurements import ErrorSources, FormatReport
 from fixtensor.runtime.report.reference import FloatModel, as_floats
 from fixtensor.runtime.report.tally import Tally, flattened
-from fixtensor.runtime.running.plan import Plan
+from fixtensor.runtime.running.bound_graph import BoundGraph
 
 Feeds = Iterable[Mapping[str, Any]]
 
@@ -27,17 +27,17 @@ _CANCELLING = 4
 def error_sources(
     run: FormatReport, graph: Graph, floats: FloatModel, feeds: Feeds
 ) -> ErrorSources | None:
-    """Goes from the float model to ours in three steps: round weights, then inputs, then results.
+    """Goes from the float model to ours in three stages: round weights, then inputs, then results.
 
     `graph` is the one that the run had, and the arithmetic must be its own too.
     """
-    plan = Plan(graph, class_of(format_named(run.dtype)))
-    rounded = floats.with_constants(dict(_rounded_weights(graph, plan)))
+    bound_graph = BoundGraph(graph, class_of(format_named(run.dtype)))
+    rounded = floats.with_constants(dict(_rounded_weights(graph, bound_graph)))
     errors = np.zeros(3)
     for feed in feeds:
-        inputs = converted_feeds(feed, plan.inputs, plan.fixed)
-        steps = floats.run(feed), rounded.run(feed), rounded.run(as_floats(inputs))
-        pairs = zip((*steps[1:], plan.run(inputs)), steps, strict=True)
+        inputs = converted_feeds(feed, bound_graph.inputs, bound_graph.fixed)
+        stages = floats.run(feed), rounded.run(feed), rounded.run(as_floats(inputs))
+        pairs = zip((*stages[1:], bound_graph.run(inputs)), stages, strict=True)
         errors = np.maximum(errors, [_distance(*pair, graph) for pair in pairs])
     if errors.max() > _CANCELLING * (run.error or 0):
         return None
@@ -53,9 +53,9 @@ def float_spread(graph: Graph, floats: FloatModel, feeds: Feeds) -> float | None
         return None
 
 
-def _rounded_weights(graph: Graph, plan: Plan) -> Iterator[tuple[str, Array]]:
+def _rounded_weights(graph: Graph, bound_graph: BoundGraph) -> Iterator[tuple[str, Array]]:
     """Rounding only drops bits, so each still fits its float type. Masks stay as they were."""
-    for name, tensor in plan.constants.items():
+    for name, tensor in bound_graph.constants.items():
         floats = graph.constants.get(name)
         if floats is not None and is_float(floats.dtype):
             values = tensor.numpy()

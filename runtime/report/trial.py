@@ -14,10 +14,10 @@ from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError, Ra
 from fixtensor.fixedpoint.mantissas.conversion import is_float
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.runtime.binding.bound_node import BoundNode, Partial, Value, origin_of
+from fixtensor.runtime.binding.discards import undefined
+from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.graph import Graph, Node
-from fixtensor.runtime.planning.discards import undefined
-from fixtensor.runtime.planning.feeds import converted_feeds
-from fixtensor.runtime.planning.planned_node import Partial, PlannedNode, Value, origin_of
 from fixtensor.runtime.report.measurements import (
     FormatReport,
     NodeReport,
@@ -26,7 +26,7 @@ from fixtensor.runtime.report.measurements import (
 )
 from fixtensor.runtime.report.tally import FLOAT32_EPSILON, Tally, flattened
 from fixtensor.runtime.rewrites.fusion import Fused, fused
-from fixtensor.runtime.running.plan import Plan
+from fixtensor.runtime.running.bound_graph import BoundGraph
 from fixtensor.tensor.operands import data, element, model_constant
 from fixtensor.tensor.tensor import Tensor
 
@@ -53,17 +53,15 @@ class Trial:
         self._faults: dict[str, str] = {}
         self._overflows = set[str]()
         self._runs, self._complete = True, True
-        self._plan = self._leniently(_LOAD, partial(Plan, self._graph, dtype))
+        self._bound_graph = self._leniently(_LOAD, partial(BoundGraph, self._graph, dtype))
 
-    def _leniently(
-        self, place: str, compute: Callable[[], T], step: PlannedNode | None = None
-    ) -> T:
+    def _leniently(self, place: str, compute: Callable[[], T], bound: BoundNode | None = None) -> T:
         """Note a fault, and try again with saturation if it was an overflow."""
         try:
             with using(self._arithmetic, overflow="error"):
                 return compute()
         except _FAULTS as error:
-            self._faults.setdefault(place, _message(error, step))
+            self._faults.setdefault(place, _message(error, bound))
             if not isinstance(error, RangeError):
                 raise
         self._overflows.add(place)
@@ -74,32 +72,32 @@ class Trial:
     def add(self, feed: Mapping[str, Any], floats: dict[str, Any]) -> None:
         """Run one batch. `floats` are the float model's values, and are dropped once compared."""
         inputs: dict[str, Value] = {}
-        for info in self._plan.inputs:
+        for info in self._bound_graph.inputs:
             alone = {info.name: feed.get(info.name)}
             inputs |= self._leniently(
                 info.name, partial(converted_feeds, alone, [info], self._dtype)
             )
             self._tally(info.name, inputs[info.name], floats)
         try:
-            self._plan.run(inputs, partial(self._observe, floats))
+            self._bound_graph.run(inputs, partial(self._observe, floats))
         except (*_FAULTS, InvalidValueError):
             if self._runs:
                 raise
             self._complete = False  # an earlier fault left it nothing to go on with
 
     def _observe(
-        self, floats: dict[str, Any], step: PlannedNode, inputs: Sequence[Value]
+        self, floats: dict[str, Any], bound: BoundNode, inputs: Sequence[Value]
     ) -> tuple[Value, ...]:
-        if not self._is_listed(step):
-            return step.run(inputs)
-        names = step.node.outputs
+        if not self._is_listed(bound):
+            return bound.run(inputs)
+        names = bound.node.outputs
         try:
             place = next(filter(None, names), _LOAD)
-            results = self._leniently(place, partial(step.run, inputs), step)
+            results = self._leniently(place, partial(bound.run, inputs), bound)
         except _FAULTS:
             self._runs = False
             has_floats = all(isinstance(floats.get(name), np.ndarray) for name in names if name)
-            if not has_floats or self._plan.floats.keys() & names:
+            if not has_floats or self._bound_graph.floats.keys() & names:
                 raise
             results = tuple(self._stand_in(floats[name]) if name else None for name in names)
         for name, result in zip(names, results, strict=False):
@@ -107,9 +105,9 @@ class Trial:
                 self._tally(name, result, floats)
         return results
 
-    def _is_listed(self, step: PlannedNode) -> bool:
+    def _is_listed(self, bound: BoundNode) -> bool:
         """Constants and index arithmetic are not computed in the format."""
-        return step.given is None and self._plan.floats.keys().isdisjoint(step.targets)
+        return bound.given is None and self._bound_graph.floats.keys().isdisjoint(bound.targets)
 
     def _stand_in(self, array: Array) -> Value:
         with using(_STAND_INS):
@@ -125,12 +123,15 @@ class Trial:
             theirs = theirs[is_kept] if theirs is not None and theirs.shape == value.shape else None
         if ours is not None:
             self._tallies[name].add(ours, theirs)
-            if theirs is not None and any(name == info.name for info in self._plan.outputs):
+            if theirs is not None and any(name == info.name for info in self._bound_graph.outputs):
                 self._tallies[name].count_agreement(ours, theirs)
 
     def report(self) -> FormatReport:
-        sources = [Node(i.name, INPUT, "", 0, (), (i.name,), {}) for i in self._plan.inputs]
-        nodes = [*sources, *(step.node for step in self._plan.steps if self._is_listed(step))]
+        sources = [Node(i.name, INPUT, "", 0, (), (i.name,), {}) for i in self._bound_graph.inputs]
+        nodes = [
+            *sources,
+            *(bound.node for bound in self._bound_graph.nodes if self._is_listed(bound)),
+        ]
         return FormatReport(
             dtype=format_of(self._dtype).name,
             fuse=self._fuse,
@@ -139,14 +140,14 @@ class Trial:
             load_fault=self._faults.get(_LOAD),
             nodes=tuple(self._row(node, name) for node in nodes for name in node.outputs if name),
             weights=tuple(self._weights()),
-            outputs=tuple(self._output(info.name) for info in self._plan.outputs),
+            outputs=tuple(self._output(info.name) for info in self._bound_graph.outputs),
         )
 
     def _row(self, node: Node, name: str) -> NodeReport:
         tally = self._tallies[name]
         peak = tally.peak
         used = None if peak is None else int(peak).bit_length()
-        is_fixed = tally.is_fixed and name not in self._plan.floats
+        is_fixed = tally.is_fixed and name not in self._bound_graph.floats
         left = self._whole_bits - used if is_fixed and used is not None else None
         # No value is expected to be closer than one unit, ours or float32's.
         unit = max(2.0**-self._dtype.frac_bits, (peak or 0) * FLOAT32_EPSILON)
@@ -172,7 +173,7 @@ class Trial:
         return OutputReport(name, error, tally.agreeing, tally.compared)
 
     def _weights(self) -> Iterator[WeightReport]:
-        for name, tensor in self._plan.constants.items():
+        for name, tensor in self._bound_graph.constants.items():
             floats = self._graph.constants.get(name)
             if floats is None or not is_float(floats.dtype):
                 continue
@@ -185,9 +186,9 @@ class Trial:
                 yield WeightReport(name, floats.size, *counts)
 
 
-def _message(error: Exception, step: PlannedNode | None) -> str:
-    if step is None:
+def _message(error: Exception, bound: BoundNode | None) -> str:
+    if bound is None:
         return str(error)
-    place, advice = origin_of(error, step)
-    message = str(error) if place == str(step.node) else f"from {place}: {error}"
+    place, advice = origin_of(error, bound)
+    message = str(error) if place == str(bound.node) else f"from {place}: {error}"
     return f"{message}; {advice}" if advice else message

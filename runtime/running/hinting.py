@@ -25,7 +25,7 @@ from fixtensor.fixedpoint.program.interpreter import interpret
 from fixtensor.fixedpoint.program.recording import Recorder, Symbolic
 from fixtensor.fixedpoint.program.steps import Step, Variable
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.runtime.planning.planned_node import PlannedNode, Value
+from fixtensor.runtime.binding.bound_node import BoundNode, Value
 from fixtensor.runtime.running.recording import TensorType, is_symbolic, recorded, type_of
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element, integers
@@ -39,7 +39,7 @@ class Hinted(NamedTuple):
     inner_hints: dict[str, Hint]
 
 
-def hinted_run(node: PlannedNode, arguments: Sequence[Value]) -> Hinted:
+def hinted_run(node: BoundNode, arguments: Sequence[Value]) -> Hinted:
     """Only inner hints need a program. Without one, the operator reports its divisions itself."""
     if node.operator.has_inner_hints and (program := _program_for(node, arguments)):
         with suppress(FixtensorError):  # then the operator words its error, or hands it on
@@ -90,11 +90,11 @@ class _HintedProgram:
 
 
 # Each node's latest program, after what it was recorded for. The constants keep their ids in use.
-_latest: WeakKeyDictionary[PlannedNode, tuple[Hashable, list[Value], _HintedProgram | None]]
+_latest: WeakKeyDictionary[BoundNode, tuple[Hashable, list[Value], _HintedProgram | None]]
 _latest = WeakKeyDictionary()
 
 
-def _program_for(node: PlannedNode, arguments: Sequence[Value]) -> _HintedProgram | None:
+def _program_for(node: BoundNode, arguments: Sequence[Value]) -> _HintedProgram | None:
     forms = [None if _is_constant(x) else _form_by_elements(x) for x in arguments]
     constants = [x for x, form in zip(arguments, forms, strict=True) if form is None]
     if node.is_constant or not any(forms) or not all(map(_is_constant, constants)):
@@ -126,7 +126,7 @@ def _is_constant(value: Value) -> bool:
 
 
 def _recorded_with_hints(
-    node: PlannedNode, arguments: Sequence[Value], forms: Sequence[TensorType | None]
+    node: BoundNode, arguments: Sequence[Value], forms: Sequence[TensorType | None]
 ) -> _HintedProgram | None:
     recorder, divisions = Recorder(), list[Division]()
     given = [

@@ -1,12 +1,12 @@
-"""Amends a plan's nodes so that a run hands over values that it would otherwise drop."""
+"""Amends a graph's nodes so that a run hands over values that it would otherwise drop."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
 from fixtensor.ops.registry import ALL, EXACT, Operator
+from fixtensor.runtime.binding.bound_node import BoundNode, Value
 from fixtensor.runtime.graph import Node
-from fixtensor.runtime.planning.planned_node import PlannedNode, Value
 
 # Is shown nodes' results by name. A run takes it as the input `WATCHER`, which no program holds.
 Watcher: TypeAlias = Callable[[Mapping[str, Value]], object]
@@ -15,7 +15,7 @@ WATCHER = "\0watcher"
 _WATCHED_TOGETHER = 48
 
 
-def keeping(nodes: Iterable[PlannedNode], names: Collection[str]) -> list[PlannedNode]:
+def keeping(nodes: Iterable[BoundNode], names: Collection[str]) -> list[BoundNode]:
     """The same nodes, but none frees these values."""
     return [
         replace(node, frees=tuple(name for name in node.frees if name not in names))
@@ -23,7 +23,7 @@ def keeping(nodes: Iterable[PlannedNode], names: Collection[str]) -> list[Planne
     ]
 
 
-def watched(nodes: Sequence[PlannedNode]) -> Iterator[PlannedNode]:
+def watched(nodes: Sequence[BoundNode]) -> Iterator[BoundNode]:
     """The nodes, and after every few an opaque one that shows their results to the `WATCHER`.
 
     So the nodes between still run as a program, and a long run holds few results at a time.
@@ -34,7 +34,7 @@ def watched(nodes: Sequence[PlannedNode]) -> Iterator[PlannedNode]:
         frees = tuple(name for node in group for name in node.frees if name in names)
         yield from keeping(group, names)
         node = Node(WATCHER, _SHOW.name, "", 1, (WATCHER, *names), (), {})
-        yield PlannedNode(node, _SHOW, _show, {"names": names}, {}, frees, is_opaque=True)
+        yield BoundNode(node, _SHOW, _show, {"names": names}, {}, frees, is_opaque=True)
 
 
 def _show(watcher: Watcher, *values: Value, names: Sequence[str]) -> tuple[()]:

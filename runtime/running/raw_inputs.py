@@ -17,10 +17,10 @@ from fixtensor.fixedpoint.program.steps import Check, Variable
 from fixtensor.fixedpoint.rationals.floats import float_type
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import DType, Shape
+from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.binding.feeds import declared_element
+from fixtensor.runtime.binding.precision_warnings import check_not_faint
 from fixtensor.runtime.graph import ValueInfo, outermost
-from fixtensor.runtime.planning.feeds import declared_element
-from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.planning.precision_warnings import check_not_faint
 from fixtensor.tensor.dtypes import BOOL
 from fixtensor.tensor.elements.base import AnyElement
 from fixtensor.tensor.elements.fixed import FixedElement

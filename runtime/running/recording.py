@@ -12,8 +12,8 @@ from fixtensor.fixedpoint.program.size_arrays import SizeArray
 from fixtensor.fixedpoint.program.steps import Variable
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.fixedpoint.sizes.guards import extent_of
-from fixtensor.runtime.planning.constants import is_worth_keeping
-from fixtensor.runtime.planning.planned_node import PlannedNode, Value
+from fixtensor.runtime.binding.bound_node import BoundNode, Value
+from fixtensor.runtime.binding.constants import is_worth_keeping
 from fixtensor.tensor.elements.base import AnyElement
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.elements.integer import IntegerElement
@@ -57,7 +57,7 @@ def is_symbolic(value: Value) -> bool:
 
 
 def recorded(
-    recorder: Recorder, node: PlannedNode, arguments: Sequence[Value]
+    recorder: Recorder, node: BoundNode, arguments: Sequence[Value]
 ) -> tuple[Value, ...] | None:
     """Return the node's results, symbolic or else constant; None if it is opaque.
 
@@ -81,9 +81,7 @@ def recorded(
     return None
 
 
-def _results(
-    recorder: Recorder, node: PlannedNode, arguments: Sequence[Value]
-) -> tuple[Value, ...]:
+def _results(recorder: Recorder, node: BoundNode, arguments: Sequence[Value]) -> tuple[Value, ...]:
     with recorder.node(str(node.node)):
         results = node.run(arguments)
         constants = [result for result in results if not is_symbolic(result)]

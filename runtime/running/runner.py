@@ -13,10 +13,10 @@ from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.formulas.settings import current_engine
 from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.runtime.binding.bound_node import Value, Values, run_nodes
+from fixtensor.runtime.binding.feeds import converted_feeds
+from fixtensor.runtime.binding.precision_warnings import InputWatch, has_watched_features
 from fixtensor.runtime.graph import ValueInfo, is_symbol
-from fixtensor.runtime.planning.feeds import converted_feeds
-from fixtensor.runtime.planning.planned_node import Value, Values, run_nodes
-from fixtensor.runtime.planning.precision_warnings import InputWatch, has_watched_features
 from fixtensor.runtime.running.raw_inputs import raw_type_of
 from fixtensor.runtime.running.recording import type_of
 from fixtensor.runtime.running.stages import Nodes, Recording, Signature, Stage

@@ -22,7 +22,7 @@ from fixtensor.fixedpoint.program.steps import Variable
 from fixtensor.fixedpoint.program.text import program_text
 from fixtensor.fixedpoint.shapes import DType, Shape
 from fixtensor.fixedpoint.sizes.evaluation import evaluator
-from fixtensor.runtime.planning.planned_node import PlannedNode, Value, Values
+from fixtensor.runtime.binding.bound_node import BoundNode, Value, Values
 from fixtensor.runtime.running.raw_inputs import RawType
 from fixtensor.runtime.running.recording import is_symbolic, recorded, type_of
 from fixtensor.tensor.dtypes import INT64
@@ -38,7 +38,7 @@ Axis = tuple[Hashable, int]  # of a value; or one of its elements, if it holds s
 class Nodes(NamedTuple):
     """A graph, as its stages see it."""
 
-    nodes: Sequence[PlannedNode]
+    nodes: Sequence[BoundNode]
     constants: Values
     wanted: Sequence[str]
     """The values that a run returns."""
@@ -241,7 +241,7 @@ def _holds_sizes(value: Value) -> bool:
     return is_whole and value.ndim <= 1 and value.size <= _LONGEST_SHAPE
 
 
-def _name_results(recorder: Recorder, node: PlannedNode, results: Sequence[Value]) -> None:
+def _name_results(recorder: Recorder, node: BoundNode, results: Sequence[Value]) -> None:
     for name, result in zip(node.node.outputs, results, strict=False):
         variable = getattr(integers(result), "variable", None) if is_symbolic(result) else None
         if variable and variable.node == str(node.node):  # and not an input that it passes on

@@ -8,10 +8,10 @@ from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.formulas.storage import magnitude_bits
 from fixtensor.fixedpoint.hints import Hint, raw_part
 from fixtensor.fixedpoint.public import public
-from fixtensor.runtime.planning.index_arithmetic import is_index_float
-from fixtensor.runtime.planning.planned_node import Observer, Partial, PlannedNode, Value
+from fixtensor.runtime.binding.bound_node import BoundNode, Observer, Partial, Value
+from fixtensor.runtime.binding.index_arithmetic import is_index_float
+from fixtensor.runtime.running.bound_graph import BoundGraph
 from fixtensor.runtime.running.hinting import hinted_run
-from fixtensor.runtime.running.plan import Plan
 
 
 @public("fixtensor.results")
@@ -45,39 +45,39 @@ class Trace:
     nodes: tuple[NodeTrace, ...]
 
 
-def traced_run(plan: Plan, inputs: Mapping[str, Value]) -> Trace:
+def traced_run(graph: BoundGraph, inputs: Mapping[str, Value]) -> Trace:
     nodes: list[NodeTrace] = []
-    return Trace(inputs, plan.run(inputs, _recorder(plan, nodes)), tuple(nodes))
+    return Trace(inputs, graph.run(inputs, _recorder(graph, nodes)), tuple(nodes))
 
 
 def node_traces(
-    plan: Plan, inputs: Mapping[str, Value], arithmetic: Arithmetic
+    graph: BoundGraph, inputs: Mapping[str, Value], arithmetic: Arithmetic
 ) -> Iterator[NodeTrace]:
     """The nodes of `traced_run`, each computed when it is asked for, and not kept."""
     nodes: list[NodeTrace] = []
-    for run_node in plan.stepwise(inputs, _recorder(plan, nodes)):
+    for run_node in graph.node_by_node(inputs, _recorder(graph, nodes)):
         with using(arithmetic):  # left before the yield, or it would hold for the caller too
             run_node()
         yield nodes.pop()
 
 
-def _recorder(plan: Plan, nodes: list[NodeTrace]) -> Observer:
+def _recorder(graph: BoundGraph, nodes: list[NodeTrace]) -> Observer:
     """An observer that appends each node's trace to `nodes`."""
 
-    def observe(step: PlannedNode, arguments: Sequence[Value]) -> tuple[Value, ...]:
-        node, operator = step.node, step.operator
-        results, hints, inner = hinted_run(step, arguments)
+    def observe(bound: BoundNode, arguments: Sequence[Value]) -> tuple[Value, ...]:
+        node, operator = bound.node, bound.operator
+        results, hints, inner = hinted_run(bound, arguments)
         is_whole = Partial not in map(type, (*arguments, *results))
         if operator.hints and is_whole and not any(map(is_index_float, arguments)):
-            hints += operator.hints(arguments, step.keywords, results)
+            hints += operator.hints(arguments, bound.keywords, results)
         named = enumerate(zip(node.inputs, arguments, strict=False))
         read = {
-            name: plan.shown(value)
+            name: graph.shown(value)
             for i, (name, value) in named
-            if name and i not in step.parameters
+            if name and i not in bound.parameters
         }
         made = zip(node.outputs, results, strict=False)
-        written = {name: plan.shown(value) for name, value in made if name}
+        written = {name: graph.shown(value) for name, value in made if name}
         nodes.append(NodeTrace(node.name, node.op_type, read, written, tuple(hints), inner))
         return results
 

@@ -38,7 +38,7 @@ def differences(case: Case) -> Iterator[str]:
     for engine, run in (("tuned code", tuned_results), ("the interpreter", interpreted_results)):
         try:
             results.append(run(case))
-        except FixtensorError as error:  # a wrong value may well overflow in the next step
+        except FixtensorError as error:  # a wrong value may well overflow in the next operator
             yield f"{engine} fails: {error}"
             continue
         if digest(results[-1]) != pinned_digests()[case.name]:

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import fixtensor as ft
+from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.graph import ValueInfo
-from fixtensor.runtime.planning.feeds import converted_feeds
-from fixtensor.runtime.sessions import plan_of
+from fixtensor.runtime.sessions import bound_graph_of
 from fixtensor.tensor.operands import mantissas
 from support.graphs import parsed, run_text
 
@@ -18,13 +18,13 @@ LAYER = """g (float[N,2] x) => (float[N,2] y, float[N,2] p) <float[2,2] w = {1, 
 
 
 def observed(session, feeds, watch):
-    def observer(step, inputs):
-        results = step.run(inputs)
-        watch(step, inputs, results)
+    def observer(bound, inputs):
+        results = bound.run(inputs)
+        watch(bound, inputs, results)
         return results
 
-    plan = plan_of(session)
-    return plan.run(converted_feeds(feeds, plan.inputs, session.dtype), observer)
+    bound_graph = bound_graph_of(session)
+    return bound_graph.run(converted_feeds(feeds, bound_graph.inputs, session.dtype), observer)
 
 
 def test_inputs_and_outputs_are_described_and_chosen_by_name():
@@ -80,9 +80,9 @@ def test_a_value_is_freed_after_its_last_use():
     text = "g (float[3] x) => (y) { a = Neg(x)  b = Neg(a)  c = Add(a, b)  d = Neg(c)  y = Neg(d) }"
     arrays, alive = {}, []
 
-    def watch(step, inputs, results):
+    def watch(bound, inputs, results):
         alive.append("".join(name for name, array in arrays.items() if array() is not None))
-        arrays[step.node.outputs[0]] = weakref.ref(mantissas(results[0]).array)
+        arrays[bound.node.outputs[0]] = weakref.ref(mantissas(results[0]).array)
 
     observed(ft.Session(parsed(text)), {"x": [1, 2, 3]}, watch)
     assert alive == ["", "a", "ab", "c", "d"]
@@ -90,10 +90,10 @@ def test_a_value_is_freed_after_its_last_use():
 
 def test_constant_nodes_are_computed_at_load_and_still_observed():
     session, seen = ft.Session(parsed(LAYER)), []
-    observed(session, {"x": [[0, 1]]}, lambda step, *_: seen.append(step))
-    assert [step.node.op_type for step in seen] == ["Transpose", "MatMul", "Relu", "Add"]
-    assert [step.is_constant for step in seen] == [True, False, False, False]
-    assert list(plan_of(session).constants) == ["w"]
+    observed(session, {"x": [[0, 1]]}, lambda bound, *_: seen.append(bound))
+    assert [bound.node.op_type for bound in seen] == ["Transpose", "MatMul", "Relu", "Add"]
+    assert [bound.is_constant for bound in seen] == [True, False, False, False]
+    assert list(bound_graph_of(session).constants) == ["w"]
 
 
 def test_computed_weights_are_shared_between_runs_and_marked_for_preparation():
@@ -106,7 +106,7 @@ def test_computed_weights_are_shared_between_runs_and_marked_for_preparation():
 @pytest.mark.parametrize(("side", "is_kept"), [(1024, True), (4096, False)])
 def test_a_huge_constant_made_from_a_small_one_is_left_to_the_run(side, is_kept):
     text = f"g () => (y) <int64[2] s = {{{side}, {side}}}> {{ y = ConstantOfShape(s) }}"
-    assert plan_of(ft.Session(parsed(text))).steps[0].is_constant == is_kept
+    assert bound_graph_of(ft.Session(parsed(text))).nodes[0].is_constant == is_kept
 
 
 def test_a_chain_of_constant_nodes_gives_the_same_with_an_observer():

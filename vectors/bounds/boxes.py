@@ -17,8 +17,8 @@ from fixtensor.fixedpoint.rationals.floats import float_type, layout_of, nearest
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.subnormals import keeping_subnormals
+from fixtensor.runtime.binding.feeds import converted_feeds, declared_element
 from fixtensor.runtime.graph import ValueInfo, fits, outermost, shape_error
-from fixtensor.runtime.planning.feeds import converted_feeds, declared_element
 from fixtensor.runtime.running.recording import TensorType
 from fixtensor.runtime.sessions import Session
 from fixtensor.tensor.elements.fixed import FixedElement

@@ -11,10 +11,10 @@ from fixtensor.fixedpoint.integers.array import NotRecordableError
 from fixtensor.fixedpoint.program.recording import Recorder
 from fixtensor.fixedpoint.program.steps import Program, Variable
 from fixtensor.ops.ml.scores import LabelPositions
+from fixtensor.runtime.binding.bound_node import BoundNode, Value
+from fixtensor.runtime.binding.index_arithmetic import is_index_float
 from fixtensor.runtime.graph import Node
-from fixtensor.runtime.planning.index_arithmetic import is_index_float
-from fixtensor.runtime.planning.planned_node import PlannedNode, Value
-from fixtensor.runtime.sessions import Session, plan_of
+from fixtensor.runtime.sessions import Session, bound_graph_of
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element, integers
 from fixtensor.vectors.bounds.boxes import Box
@@ -49,13 +49,13 @@ def described(session: Session, boxes: Mapping[str, Box]) -> Description:
                 if isinstance(element(tensor), FixedElement):
                     in_format.add(name)
 
-    def record(step: PlannedNode, arguments: Sequence[Value]) -> tuple[Value, ...]:
-        nodes.append(step.node)
+    def record(bound: BoundNode, arguments: Sequence[Value]) -> tuple[Value, ...]:
+        nodes.append(bound.node)
         # While hints are wanted, a subgraph calls its operators and not a program of its own.
-        with recorder.node(str(step.node)), hints.recorded_in([] if step.subgraphs else None):
-            results = step.run(arguments)
-            note(step.node.inputs, arguments)
-            note(step.node.outputs, results)
+        with recorder.node(str(bound.node)), hints.recorded_in([] if bound.subgraphs else None):
+            results = bound.run(arguments)
+            note(bound.node.inputs, arguments)
+            note(bound.node.outputs, results)
         return results
 
     inputs = {name: box.form.symbolic(recorder, name) for name, box in boxes.items()}
@@ -63,7 +63,7 @@ def described(session: Session, boxes: Mapping[str, Box]) -> Description:
     known, outputs = dict(values), None
     # With no values at hand, a RangeError says only that a recurrence's bounds ran away.
     with using(session.arithmetic), suppress(NotRecordableError, RangeError):
-        outputs = plan_of(session).run(inputs, record)
+        outputs = bound_graph_of(session).run(inputs, record)
     obstacle = nodes.pop() if outputs is None else None
     note(list(outputs or ()), list((outputs or {}).values()))
     program = Program(tuple(known.values()), tuple(recorder.steps), tuple(values.values()))

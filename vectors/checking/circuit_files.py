@@ -9,7 +9,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError, RangeError, located
 from fixtensor.fixedpoint.shapes import Array, Shape
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.sessions import Session, reloaded
 from fixtensor.tensor.operands import integers
 from fixtensor.vectors.bounds.boxes import Ranges

@@ -8,7 +8,7 @@ import numpy as np
 from fixtensor.fixedpoint.errors import at_index
 from fixtensor.fixedpoint.hints import Hint, raw_part
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.tensor.operands import element
 from fixtensor.vectors.case import MismatchError

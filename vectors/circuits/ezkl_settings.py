@@ -11,10 +11,10 @@ from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, loc
 from fixtensor.fixedpoint.files import file_errors
 from fixtensor.fixedpoint.scalar import Fixed, fixed_format
 from fixtensor.runtime.analysis.compatibility import unpromised
+from fixtensor.runtime.binding.feeds import declared_element
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.loading.model_file import ModelSource
-from fixtensor.runtime.planning.feeds import declared_element
-from fixtensor.runtime.sessions import Session, plan_of
+from fixtensor.runtime.sessions import Session, bound_graph_of
 from fixtensor.vectors.folder.encoding import member
 
 # ezkl divides in float64. A result and a bias below 2^w make a sum below 2^(w + scale + 1), so
@@ -56,7 +56,7 @@ def ezkl_session(model: ModelSource, settings: str | os.PathLike[str]) -> Sessio
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fixtensor does not promise")
         session = Session(model, fixed_format(scale, _EXACT_BITS - scale), "ezkl")
-    if doubts := unpromised(plan_of(session), session.arithmetic):
+    if doubts := unpromised(bound_graph_of(session), session.arithmetic):
         raise UnsupportedError(
             f"{settings}: fixtensor cannot match ezkl's bits for {', '.join(doubts)}; to come "
             f"close, give --arithmetic ezkl --dtype {session.dtype.__name__} in place of the file"

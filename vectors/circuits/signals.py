@@ -19,8 +19,8 @@ from fixtensor.fixedpoint.errors import (
 )
 from fixtensor.fixedpoint.hints import Hint, raw_part, shape_of
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.graph import ValueInfo
-from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.running.trace import NodeTrace, Trace
 from fixtensor.tensor.operands import data, element
 from fixtensor.tensor.tensor import AnyTensor, Tensor

@@ -13,9 +13,9 @@ from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning, Invali
 from fixtensor.fixedpoint.formats import WIDEST
 from fixtensor.fixedpoint.hints import make_hint
 from fixtensor.fixedpoint.scalar import fixed_format, format_of
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.running.trace import NodeTrace
-from fixtensor.runtime.sessions import Session, plan_of, reloaded
+from fixtensor.runtime.sessions import Session, bound_graph_of, reloaded
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.case import ERROR_REASONS, Case
@@ -116,7 +116,7 @@ class TargetExport(FieldExport):
             )
 
     def _operator(self) -> str | None:
-        nodes = [step.node for step in plan_of(self.session).steps]
+        nodes = [bound.node for bound in bound_graph_of(self.session).nodes]
         chosen = tuple(self._inputs.values()), tuple(self._outputs.values())
         # Before opset 13 some defaults, such as Softmax's axis, were others.
         if len(nodes) != 1 or nodes[0].attributes or nodes[0].domain or nodes[0].opset < 13:
@@ -186,7 +186,7 @@ class TargetExport(FieldExport):
     def _unchecked(self, case: Case) -> dict[str, Value]:
         """Values for a case that has no result: those that a circuit with no range check would
         accept, or else zeros in the shapes of an earlier case."""
-        given = {**plan_of(self.session).constants, **case.inputs}
+        given = {**bound_graph_of(self.session).constants, **case.inputs}
         for session in self._lenient_sessions:
             feeds = {
                 name: _recast(value, self.session, session) for name, value in case.inputs.items()

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.scalar import Fixed
-from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
-from fixtensor.runtime.running.plan import Plan
+from fixtensor.runtime.binding.bound_node import BoundNode, Observer, Value
+from fixtensor.runtime.running.bound_graph import BoundGraph
 from fixtensor.runtime.running.trace import Trace, traced_run
-from fixtensor.runtime.sessions import Session, plan_of, reloaded
+from fixtensor.runtime.sessions import Session, bound_graph_of, reloaded
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.circuits.signals import named_hints, named_values, signal_from, stored_name
 from fixtensor.vectors.diagnosis import usual_mistakes
@@ -21,7 +21,7 @@ from fixtensor.vectors.diagnosis.usual_mistakes import Alternative
 from fixtensor.vectors.folder.parameters import quantised_parameters
 
 # Work is counted in elements that are loaded, read or written, and not by the clock, so that every
-# machine stops at the same place. A step has a cost of its own, and so has a Python integer.
+# machine stops at the same place. A node has a cost of its own, and so has a Python integer.
 _MOST_WORK = 2**29
 _STEP_WORK, _INTEGER_WORK = 2**12, 2**5
 
@@ -88,19 +88,19 @@ class CauseSearch:
         watch = functools.partial(self._watch, alternative, pending)
         try:
             with using(alternative.arithmetic), warnings.catch_warnings(action="ignore"):
-                plan = _WatchedPlan(self._plan(alternative), watch)
-                trace = traced_run(plan, self._inputs_in(plan.fixed))
+                graph = _WatchedGraph(self._bound_graph(alternative), watch)
+                trace = traced_run(graph, self._inputs_in(graph.fixed))
             self._check(pending, named_values(trace))
         except (_Refuted, FixtensorError):  # the latter if it cannot compute the case
             return False
         return not pending  # else it has no such hint
 
-    def _plan(self, alternative: Alternative) -> Plan:
+    def _bound_graph(self, alternative: Alternative) -> BoundGraph:
         session = self._session
         if alternative.arithmetic != session.arithmetic or alternative.dtype:
             self._spend(_elements(quantised_parameters(session).values()))
             session = reloaded(session, alternative.dtype or session.dtype, alternative.arithmetic)
-        return plan_of(session)
+        return bound_graph_of(session)
 
     def _inputs_in(self, fixed: type[Fixed]) -> dict[str, Value]:
         own = self._session.dtype
@@ -114,14 +114,14 @@ class CauseSearch:
         alternative: Alternative,
         pending: dict[str, list[Observed]],
         record: Observer,
-        step: PlannedNode,
+        bound: BoundNode,
         inputs: Sequence[Value],
     ) -> tuple[Value, ...]:
-        node, keeps_hints = step.node, step.node.name in self._hinted
+        node, keeps_hints = bound.node, bound.node.name in self._hinted
         read = enumerate(zip(node.inputs, inputs, strict=False))
-        self._check(pending, {name: x for i, (name, x) in read if i not in step.parameters})
+        self._check(pending, {name: x for i, (name, x) in read if i not in bound.parameters})
         self._spend(_STEP_WORK + _elements(inputs))
-        results = alternative.alter(record if keeps_hints else PlannedNode.run, step, inputs)
+        results = alternative.alter(record if keeps_hints else BoundNode.run, bound, inputs)
         self._spend(_elements(results) * (_INTEGER_WORK if keeps_hints else 1))
         self._check(pending, dict(zip(node.outputs, results, strict=False)))
         return results
@@ -140,16 +140,18 @@ class CauseSearch:
             raise _OutOfWork
 
 
-class _WatchedPlan(Plan):
-    """Another plan, with a function between it and any observer."""
+class _WatchedGraph(BoundGraph):
+    """Another graph, with a function between it and any observer."""
 
-    def __init__(self, plan: Plan, watch: Callable[..., tuple[Value, ...]]) -> None:
-        self._plan, self._watch, self.fixed = plan, watch, plan.fixed
+    def __init__(self, graph: BoundGraph, watch: Callable[..., tuple[Value, ...]]) -> None:
+        self._bound_graph, self._watch, self.fixed = graph, watch, graph.fixed
 
     def run(
         self, inputs: Mapping[str, Value], observer: Observer | None = None
     ) -> dict[str, Value]:
-        return self._plan.run(inputs, functools.partial(self._watch, observer or PlannedNode.run))
+        return self._bound_graph.run(
+            inputs, functools.partial(self._watch, observer or BoundNode.run)
+        )
 
 
 def _elements(values: Iterable[Value]) -> int:

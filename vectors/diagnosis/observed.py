@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.vectors.circuits.fields import Field
 from fixtensor.vectors.circuits.signals import signal_from
 

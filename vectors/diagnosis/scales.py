@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.vectors.circuits.signals import signal_from, stored_name
 from fixtensor.vectors.diagnosis.observed import Observed
 

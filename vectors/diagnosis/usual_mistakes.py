@@ -15,20 +15,20 @@ from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.formats import WIDEST
 from fixtensor.fixedpoint.scalar import Fixed, fixed_format, format_of
 from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.runtime.planning.planned_node import Observer, PlannedNode, Value
+from fixtensor.runtime.binding.bound_node import BoundNode, Observer, Value
 from fixtensor.runtime.running.trace import NodeTrace
-from fixtensor.runtime.sessions import Session, plan_of
+from fixtensor.runtime.sessions import Session, bound_graph_of
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.diagnosis.scales import Scale
 from fixtensor.vectors.folder.parameters import quantised_parameters
 
 _HIGHEST_RANK = 4
 
-_Alteration: TypeAlias = Callable[[Observer, PlannedNode, Sequence[Value]], tuple[Value, ...]]
+_Alteration: TypeAlias = Callable[[Observer, BoundNode, Sequence[Value]], tuple[Value, ...]]
 
 
-def _unaltered(observer: Observer, step: PlannedNode, inputs: Sequence[Value]) -> tuple[Value, ...]:
-    return observer(step, inputs)
+def _unaltered(observer: Observer, bound: BoundNode, inputs: Sequence[Value]) -> tuple[Value, ...]:
+    return observer(bound, inputs)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Alternative:
     arithmetic: Arithmetic
     """What the model is loaded and run in."""
     alter: _Alteration = _unaltered
-    """Runs each step through an observer, with any change."""
+    """Runs each node through an observer, with any change."""
     dtype: type[Fixed] | None = None
     """The format, if it is another."""
 
@@ -93,7 +93,7 @@ def other_layouts(session: Session, suspects: Sequence[NodeTrace]) -> Iterator[A
 
 def other_flattenings(session: Session, suspects: Sequence[NodeTrace]) -> Iterator[Alternative]:
     """The circuit holds an image's channels at the other end when it makes a row of it."""
-    moving = {step.node.name for step in plan_of(session).steps if step.operator.moves}
+    moving = {bound.node.name for bound in bound_graph_of(session).nodes if bound.operator.moves}
     for node in (node for node in suspects if node.name in moving):
         image, row = (next(iter(side.values()), None) for side in (node.inputs, node.outputs))
         if not (isinstance(image, Tensor) and isinstance(row, Tensor) and image.size == row.size):
@@ -142,20 +142,20 @@ def _in_arithmetic(
     arithmetic: Arithmetic,
     node: str,
     observer: Observer,
-    step: PlannedNode,
+    bound: BoundNode,
     inputs: Sequence[Value],
 ) -> tuple[Value, ...]:
-    if step.node.name != node:
-        return observer(step, inputs)
+    if bound.node.name != node:
+        return observer(bound, inputs)
     with using(arithmetic):
-        return observer(replace(step, function=step.operator.bound(arithmetic)), inputs)
+        return observer(replace(bound, function=bound.operator.bound(arithmetic)), inputs)
 
 
 def _with_values(
-    values: Mapping[str, Value], observer: Observer, step: PlannedNode, inputs: Sequence[Value]
+    values: Mapping[str, Value], observer: Observer, bound: BoundNode, inputs: Sequence[Value]
 ) -> tuple[Value, ...]:
-    named = zip(step.node.inputs, inputs, strict=True)
-    return observer(step, [values.get(name, given) for name, given in named])
+    named = zip(bound.node.inputs, inputs, strict=True)
+    return observer(bound, [values.get(name, given) for name, given in named])
 
 
 def _with_moved_axis(
@@ -163,10 +163,10 @@ def _with_moved_axis(
     source: int,
     target: int,
     observer: Observer,
-    step: PlannedNode,
+    bound: BoundNode,
     inputs: Sequence[Value],
 ) -> tuple[Value, ...]:
-    if step.node.name == node:
+    if bound.node.name == node:
         image, *others = inputs
         inputs = [moves.move_axis(image, source, target).reshape(image.shape), *others]
-    return observer(step, inputs)
+    return observer(bound, inputs)

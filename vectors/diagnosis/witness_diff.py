@@ -12,7 +12,7 @@ import numpy as np
 from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError, at_index
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.running.trace import Trace
 from fixtensor.vectors.case import ERROR_REASONS
 from fixtensor.vectors.circuits.fields import Field, prime_field

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError, located
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.folder.encoding import encode_value
 from fixtensor.vectors.folder.json_lines import Json, compact, decimal_pieces

@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.hints import Hint, make_hint, raw_part, shape_of
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor, Tensor

@@ -4,18 +4,18 @@ import math
 from collections.abc import Iterator
 
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.sessions import Session, plan_of
+from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.sessions import Session, bound_graph_of
 
 
 def quantised_parameters(session: Session) -> dict[str, Value]:
-    return plan_of(session).constants
+    return bound_graph_of(session).constants
 
 
 def exact_parameters(session: Session) -> dict[str, Exact]:
     """Constants that some node takes unrounded, such as BatchNormalization's statistics."""
-    steps = plan_of(session).steps
-    return {step.node.inputs[i]: value for step in steps for i, value in step.parameters.items()}
+    nodes = bound_graph_of(session).nodes
+    return {bound.node.inputs[i]: value for bound in nodes for i, value in bound.parameters.items()}
 
 
 def all_parameters(session: Session) -> Iterator[tuple[str, Value | Exact]]:

@@ -19,7 +19,7 @@ from fixtensor.fixedpoint.errors import (
 from fixtensor.fixedpoint.files import file_errors
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import class_of
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.case import Case, CaseIds, MismatchError

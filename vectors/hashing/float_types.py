@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fixtensor.fixedpoint.shapes import DType
+from fixtensor.runtime.binding.bound_node import operator_of
+from fixtensor.runtime.binding.index_arithmetic import with_index_floats
+from fixtensor.runtime.binding.value_types import ValueTypes
 from fixtensor.runtime.graph import Graph, Node
-from fixtensor.runtime.planning.index_arithmetic import with_index_floats
-from fixtensor.runtime.planning.planned_node import operator_of
-from fixtensor.runtime.planning.value_types import ValueTypes
 from fixtensor.vectors.folder.json_lines import Json
 
 

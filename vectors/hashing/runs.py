@@ -8,10 +8,10 @@ from weakref import WeakKeyDictionary
 from fixtensor.fixedpoint.arithmetic import arithmetic
 from fixtensor.fixedpoint.formulas.cpu.threads import in_parallel, thread_count
 from fixtensor.runtime.batching.splitting import Feed, converted
+from fixtensor.runtime.binding.bound_node import Partial, Value
 from fixtensor.runtime.graph import Node
-from fixtensor.runtime.planning.planned_node import Partial, Value
 from fixtensor.runtime.rewrites.fusion import fused
-from fixtensor.runtime.sessions import Session, graph_of, plan_of
+from fixtensor.runtime.sessions import Session, bound_graph_of, graph_of
 from fixtensor.vectors.folder.manifest import NodeHashes
 from fixtensor.vectors.hashing import graphs
 from fixtensor.vectors.hashing.float_types import Typed, typed_nodes
@@ -93,7 +93,7 @@ class HashedRuns:
         self.outputs = NamedHashes([info.name for info in session.get_outputs()])
         names = [each.node.name for each in self._model.nodes]
         self._given, self._operands, self._results = (NamedHashes(names) for _ in range(3))
-        self.unsettled = set(plan_of(session).floats)
+        self.unsettled = set(bound_graph_of(session).floats)
         """Results that exist only for a later node: to decide a size, or to discard an element."""
 
     def run(self, feed: Feed) -> dict[str, Value]:
@@ -109,7 +109,7 @@ class HashedRuns:
 
         summarise(inputs)
         with arithmetic(self._session.arithmetic):
-            outputs = plan_of(self._session).run_watched(inputs, summarise)
+            outputs = bound_graph_of(self._session).run_watched(inputs, summarise)
         given, operands, results = {}, {}, {}
         for node, operation, names, reads, types in self._model.nodes:
             exactly = [marked.get(name) or texts[name] for name in reads]

@@ -9,8 +9,8 @@ import numpy as np
 from fixtensor.fixedpoint.formulas.storage import storage_for
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.shapes import Array, Shape
-from fixtensor.runtime.planning.discards import undefined
-from fixtensor.runtime.planning.planned_node import Partial, Value
+from fixtensor.runtime.binding.bound_node import Partial, Value
+from fixtensor.runtime.binding.discards import undefined
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element, integers
 from fixtensor.tensor.tensor import Tensor

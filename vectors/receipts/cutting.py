@@ -9,11 +9,11 @@ from onnx import TensorProto, helper
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.shapes import DType
 from fixtensor.runtime.batching.splitting import Batches, Feed, converted
+from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.binding.value_types import ValueTypes
 from fixtensor.runtime.graph import Graph, Node, ValueInfo
 from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.loading.to_onnx import to_model
-from fixtensor.runtime.planning.planned_node import Value
-from fixtensor.runtime.planning.value_types import ValueTypes
 from fixtensor.runtime.sessions import Session, graph_of
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element

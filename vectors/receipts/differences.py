@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.scalar import format_of
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.checking.mismatches import TWO_RECORDS, in_named
 from fixtensor.vectors.folder.manifest import NodeHashes

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from fixtensor.fixedpoint.errors import InvalidValueError, located
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.vectors.checking.verification import check_folder
 from fixtensor.vectors.folder.digest import digest
 from fixtensor.vectors.folder.encoding import decode_named, sha256_member

@@ -11,9 +11,9 @@ from fixtensor.fixedpoint.errors import (
 from fixtensor.ops.layout.joining import concat
 from fixtensor.runtime.batching.executors import in_batch
 from fixtensor.runtime.batching.splitting import Batches, Feed
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.generation import Generation
 from fixtensor.runtime.generation.decoder import Decoder, logit_rows
-from fixtensor.runtime.planning.planned_node import Value
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.folder.digest import RunDigest
 from fixtensor.vectors.hashing.runs import HashedRuns

@@ -12,7 +12,7 @@ from onnx import defs, helper, numpy_helper
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from fixtensor.ops.facts.samples import ONE, Int8, Sample
 from fixtensor.ops.registry import ORION_DOMAIN, Operator, all_operators
-from fixtensor.runtime.planning.planned_node import Value
+from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.tensor.tensor import Tensor
 
 NODE, OUTPUT = "op", "y"

@@ -8,8 +8,8 @@ from onnx import numpy_helper
 
 import fixtensor as ft
 from fixtensor.runtime.analysis.independence import row_width
-from fixtensor.runtime.planning.feeds import converted_feeds
-from fixtensor.runtime.sessions import plan_of
+from fixtensor.runtime.binding.feeds import converted_feeds
+from fixtensor.runtime.sessions import bound_graph_of
 from fixtensor.vectors import export, verify
 from support.graphs import parsed
 
@@ -98,8 +98,11 @@ def test_a_decoder_is_one_program_though_its_samples_differ_in_length():
 
 
 def splits(session, feed):
-    plan, row = plan_of(session), {name: value[:1] for name, value in feed.items()}
-    return row_width(plan, converted_feeds(row, plan.inputs, session.dtype), list(feed)) is not None
+    bound_graph, row = bound_graph_of(session), {name: value[:1] for name, value in feed.items()}
+    return (
+        row_width(bound_graph, converted_feeds(row, bound_graph.inputs, session.dtype), list(feed))
+        is not None
+    )
 
 
 @pytest.mark.parametrize(

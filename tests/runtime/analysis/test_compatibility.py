@@ -9,7 +9,7 @@ from onnx import helper
 import fixtensor as ft
 from fixtensor.ops.variants.ezkl_promises import EZKL
 from fixtensor.runtime.analysis.compatibility import warn_of_unpromised
-from fixtensor.runtime.sessions import plan_of
+from fixtensor.runtime.sessions import bound_graph_of
 from support.ezkl_circuit import Circuit
 from support.models import make_model
 
@@ -149,7 +149,7 @@ def quiet_session(model, dtype, arithmetic):
 def warnings_for(lines, arithmetic, dtype=ft.FP16x16):
     session = quiet_session(model_of(lines)[0], dtype, arithmetic)
     with warnings.catch_warnings(record=True, action="always") as caught:
-        warn_of_unpromised(plan_of(session), session.arithmetic)
+        warn_of_unpromised(bound_graph_of(session), session.arithmetic)
     assert all(warning.category is ft.FixtensorWarning for warning in caught)
     return [str(warning.message) for warning in caught]
 

@@ -8,7 +8,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import fixtensor as ft
-from fixtensor.runtime.sessions import plan_of
+from fixtensor.runtime.sessions import bound_graph_of
 from fixtensor.vectors import VectorFolder, export, verify
 from support import mpfr
 from support.cli import fixtensor
@@ -103,7 +103,7 @@ X = np.random.default_rng(0).integers(-300, 300, (2, 3, 4)).astype(np.float32) /
 
 
 def operators(session):
-    return [step.node.op_type for step in plan_of(session).steps]
+    return [bound.node.op_type for bound in bound_graph_of(session).nodes]
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from onnx.helper import make_node
 
 import fixtensor as ft
-from fixtensor.runtime.planning.planned_node import PlannedNode
-from fixtensor.runtime.sessions import plan_of
+from fixtensor.runtime.binding.bound_node import BoundNode
+from fixtensor.runtime.sessions import bound_graph_of
 from fixtensor.testing import assert_identical, formats, roundings
 from support.graphs import parsed
 from support.models import make_model, value_info
@@ -48,7 +48,9 @@ def test_inputs_of_every_size(nodes, dtype, rounding, place, seed):
         feeds = {"x": ft.Tensor.from_raw(rng.integers(1 - 2**bits, 2**bits, (3, 4)), dtype)}
         joined = outcome(lambda feeds=feeds: model.run(None, feeds)[0])
         with ft.arithmetic(model.arithmetic):
-            assert joined == outcome(lambda x=feeds: plan_of(model).run(x, PlannedNode.run)["y"])
+            assert joined == outcome(
+                lambda x=feeds: bound_graph_of(model).run(x, BoundNode.run)["y"]
+            )
 
 
 def test_an_overflow_that_relu_would_hide_names_its_node():

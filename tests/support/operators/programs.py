@@ -3,9 +3,9 @@
 import numpy as np
 
 import fixtensor as ft
-from fixtensor.runtime.planning.feeds import converted_feeds
-from fixtensor.runtime.planning.planned_node import PlannedNode
-from fixtensor.runtime.sessions import plan_of
+from fixtensor.runtime.binding.bound_node import BoundNode
+from fixtensor.runtime.binding.feeds import converted_feeds
+from fixtensor.runtime.sessions import bound_graph_of
 from fixtensor.tensor.operands import data
 from support.operators.cases import Case, Weights
 from support.operators.nodes import one_node_model
@@ -136,19 +136,19 @@ def _with_constant_integers(case):
 def _check(row, case, dtype):
     model, feeds = one_node_model(row, case)
     try:
-        plan = plan_of(ft.Session(model, dtype))
-        inputs = converted_feeds(feeds, plan.inputs, dtype)
+        graph = bound_graph_of(ft.Session(model, dtype))
+        inputs = converted_feeds(feeds, graph.inputs, dtype)
     except ft.FixtensorError:
         return None
-    direct = _outcome(lambda: plan.run(inputs, PlannedNode.run))
-    assert _outcome(lambda: plan.run(inputs)) == direct
+    direct = _outcome(lambda: graph.run(inputs, BoundNode.run))
+    assert _outcome(lambda: graph.run(inputs)) == direct
     if isinstance(direct, str) or any(map(_is_beyond_programs, direct.values())):
         return None
     if any(_is_beyond_programs(_plain(value)) for value in inputs.values()):
         return None
     if case.attributes.get("post_transform") == "PROBIT":  # a search of thousands of steps
         return None
-    stage = next(plan.runner.recordings(inputs))
+    stage = next(graph.runner.recordings(inputs))
     if stage.opaque:
         return False
     results = interpret(stage.program, [data(inputs[x.name]) for x in stage.program.inputs])

@@ -12,7 +12,7 @@ from fixtensor import receipts, vectors
 from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.linalg import matmul
 from fixtensor.runtime.running import intermediates
-from fixtensor.runtime.running.plan import Plan
+from fixtensor.runtime.running.bound_graph import BoundGraph
 from support.cli import DIGITS, SAMPLES, fixtensor
 from support.decoder import tiny_decoder
 from support.graphs import parsed
@@ -256,9 +256,9 @@ def generated():
 
 
 def test_every_token_is_checked_in_one_run(generated, monkeypatch):
-    runs, run_watched = [], Plan.run_watched
-    monkeypatch.setattr(Plan, "run", None)
-    monkeypatch.setattr(Plan, "run_watched", lambda *a: runs.append(1) or run_watched(*a))
+    runs, run_watched = [], BoundGraph.run_watched
+    monkeypatch.setattr(BoundGraph, "run", None)
+    monkeypatch.setattr(BoundGraph, "run_watched", lambda *a: runs.append(1) or run_watched(*a))
     session = ft.Session(tiny_decoder())
     receipts.verify(receipts.Receipt(generated), session)
     assert runs == [1]

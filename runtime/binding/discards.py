@@ -21,9 +21,9 @@ from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.numeric.logic import is_nan, where
-from fixtensor.runtime.planning.planned_node import (
+from fixtensor.runtime.binding.bound_node import (
+    BoundNode,
     Partial,
-    PlannedNode,
     Value,
     blamed,
     moved_inputs,
@@ -44,15 +44,15 @@ _SOUND = np.array((None, -1, True), _CAUSE)
 
 @dataclass(frozen=True)
 class _Failure:
-    node: PlannedNode
+    node: BoundNode
     shape: Shape
     error_at: Callable[[Shape], Exception]
 
 
-def with_discards(nodes: Sequence[PlannedNode], outputs: Collection[str]) -> list[PlannedNode]:
+def with_discards(nodes: Sequence[BoundNode], outputs: Collection[str]) -> list[BoundNode]:
     """The same nodes, of which those that may make or meet a `Partial` are ready for it."""
     read, refused = set[str](), set(outputs)
-    handing_on = set[PlannedNode]()
+    handing_on = set[BoundNode]()
     for node in reversed(nodes):
         taken = _inputs_followed(node)
         if not read.isdisjoint(node.targets) and refused.isdisjoint(node.targets):
@@ -72,14 +72,14 @@ def with_discards(nodes: Sequence[PlannedNode], outputs: Collection[str]) -> lis
     return amended
 
 
-def _is_elementwise(node: PlannedNode) -> bool:
+def _is_elementwise(node: BoundNode) -> bool:
     operator = node.operator
     if operator.discards is not None:
         return operator.discards is Discards.NOTHING
     return (operator.is_elementwise or operator.moves is Moves.CAST) and not node.parameters
 
 
-def _inputs_followed(node: PlannedNode) -> Sequence[int]:
+def _inputs_followed(node: BoundNode) -> Sequence[int]:
     """The positions of the inputs whose elements can be followed into the results."""
     if node.operator.discards or _is_elementwise(node):
         return range(len(node.node.inputs))
@@ -90,7 +90,7 @@ def _inputs_followed(node: PlannedNode) -> Sequence[int]:
 class _Patient:
     """A node's function, which raises the error of an element that it keeps and cannot hand on."""
 
-    node: PlannedNode
+    node: BoundNode
     hands_on: bool
 
     def __call__(self, *inputs: Value, **keywords: Any) -> Any:
@@ -150,7 +150,7 @@ def _fail(causes: Array) -> NoReturn:
 
 
 def _moved(
-    node: PlannedNode, inputs: Sequence[Value], moved: Sequence[int]
+    node: BoundNode, inputs: Sequence[Value], moved: Sequence[int]
 ) -> Iterator[tuple[AnyTensor, Array]]:
     """The operator moves each element's position too, and that finds its cause."""
     pool = np.concatenate([_causes(inputs[i]).ravel() for i in moved])
@@ -162,7 +162,7 @@ def _moved(
         yield result, pool[positions.raw.ravel()].reshape(result.shape)
 
 
-def _computed(node: PlannedNode, inputs: Sequence[Value]) -> tuple[AnyTensor, Array]:
+def _computed(node: BoundNode, inputs: Sequence[Value]) -> tuple[AnyTensor, Array]:
     """Run an elementwise node without the elements that have no result, as it finds them."""
     tensors = [x for x in inputs if x is not None]
     tensors = tensors[:1] if node.operator.moves is Moves.CAST else tensors
@@ -198,7 +198,7 @@ def _computed(node: PlannedNode, inputs: Sequence[Value]) -> tuple[AnyTensor, Ar
     return result, causes
 
 
-def _run_around(node: PlannedNode, inputs: Sequence[Value], is_left_out: Array) -> AnyTensor:
+def _run_around(node: BoundNode, inputs: Sequence[Value], is_left_out: Array) -> AnyTensor:
     """The results that are left out repeat another, so that they cannot fail on their own."""
     if not is_left_out.any():
         return _result(node, inputs)
@@ -220,7 +220,7 @@ def _run_around(node: PlannedNode, inputs: Sequence[Value], is_left_out: Array) 
     return zeros(result, *shape) if is_left_out.all() else result
 
 
-def _result(node: PlannedNode, inputs: Sequence[Value]) -> AnyTensor:
+def _result(node: BoundNode, inputs: Sequence[Value]) -> AnyTensor:
     result: AnyTensor = node.run(inputs)[0]
     return result
 
@@ -230,7 +230,7 @@ def _is_real(tensor: Value) -> bool:
 
 
 def _in_floats(
-    node: PlannedNode, inputs: Sequence[Value], is_faulty: Array, result: AnyTensor
+    node: BoundNode, inputs: Sequence[Value], is_faulty: Array, result: AnyTensor
 ) -> tuple[Array | None, Array]:
     """What the faulty elements of a result are to hold, and where that is what floats would."""
     operator, x = node.operator, inputs[0]

@@ -13,8 +13,8 @@ from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import ML_DOMAIN
 from fixtensor.ops.support.arguments import type_name
+from fixtensor.runtime.binding.bound_node import moved_inputs, operator_of
 from fixtensor.runtime.graph import Graph, Node
-from fixtensor.runtime.planning.planned_node import moved_inputs, operator_of
 
 
 class ValueTypes:

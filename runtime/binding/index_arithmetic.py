@@ -11,9 +11,9 @@ from fixtensor.fixedpoint.shapes import DType
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.support.arguments import type_name
+from fixtensor.runtime.binding.bound_node import Value, operator_of, parameter_inputs
+from fixtensor.runtime.binding.value_types import ValueTypes
 from fixtensor.runtime.graph import Graph, Node
-from fixtensor.runtime.planning.planned_node import Value, operator_of, parameter_inputs
-from fixtensor.runtime.planning.value_types import ValueTypes
 from fixtensor.tensor.elements.floating import FloatElement
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import Tensor

@@ -20,7 +20,7 @@ from fixtensor.fixedpoint.rationals.floats import nearest_float
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.registry import EXACT
-from fixtensor.runtime.planning.planned_node import PlannedNode, moved_inputs
+from fixtensor.runtime.binding.bound_node import BoundNode, moved_inputs
 
 # Shares of the Euclidean norm: the most that gets no warning, and the most in the advised format.
 _TOLERATED, _ADVISED = 0.01, 2.0**-12
@@ -132,37 +132,37 @@ def warn_of(losses: Iterable[Loss], fmt: Format) -> None:
     )
 
 
-def constant_losses(steps: Iterable[PlannedNode], losses: Mapping[str, Loss]) -> set[Loss]:
+def constant_losses(nodes: Iterable[BoundNode], losses: Mapping[str, Loss]) -> set[Loss]:
     """Those to warn of. A constant that has become zero, as an epsilon does, moves a sum or a
     bound by less than a unit, so it counts only where a node may magnify it."""
     found = {loss for loss in losses.values() if loss.is_notable and not loss.is_total}
     sources = {name: {loss} for name, loss in losses.items() if loss.is_total}
-    for step in steps:
-        taken = set[Loss]().union(*(sources.get(name, ()) for name in step.data_inputs))
-        if moved_inputs(step.node):
-            sources.update(dict.fromkeys(step.targets, taken))
-        elif step.operator.result != EXACT:
+    for bound in nodes:
+        taken = set[Loss]().union(*(sources.get(name, ()) for name in bound.data_inputs))
+        if moved_inputs(bound.node):
+            sources.update(dict.fromkeys(bound.targets, taken))
+        elif bound.operator.result != EXACT:
             found |= taken
     return found
 
 
 def with_zeros_named(
-    steps: Iterable[PlannedNode], losses: Mapping[str, Loss], fmt: Format
-) -> Iterator[PlannedNode]:
+    nodes: Iterable[BoundNode], losses: Mapping[str, Loss], fmt: Format
+) -> Iterator[BoundNode]:
     """Tell each node of the nearest constant that is zero, or whose zeros reach it one by one."""
     nearest = {name: (0, loss) for name, loss in losses.items() if loss.has_zeros}
-    for step in steps:
-        found = [nearest[name] for name in step.data_inputs if name in nearest]
-        if not (step.operator.is_elementwise or moved_inputs(step.node)):
+    for bound in nodes:
+        found = [nearest[name] for name in bound.data_inputs if name in nearest]
+        if not (bound.operator.is_elementwise or moved_inputs(bound.node)):
             found = [pair for pair in found if pair[1].is_total]
         if found:
             distance, loss = min(found, key=lambda pair: pair[0])
-            nearest.update(dict.fromkeys(step.targets, (distance + 1, loss)))
+            nearest.update(dict.fromkeys(bound.targets, (distance + 1, loss)))
             _, loss = found[-1]  # a divisor comes last
             extent = "is" if loss.is_total else "has elements that are"
             words = f"{loss.subject} {extent} zero in {fmt.name}, and {remedy([loss], fmt)}"
-            step = replace(step, zero_advice=words)
-        yield step
+            bound = replace(bound, zero_advice=words)
+        yield bound
 
 
 def has_watched_features(values: Array, is_first: bool = False) -> bool:

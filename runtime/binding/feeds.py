@@ -23,9 +23,9 @@ from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.subnormals import keeping_subnormals
+from fixtensor.runtime.binding.bound_node import Value, check_value
+from fixtensor.runtime.binding.precision_warnings import InputWatch
 from fixtensor.runtime.graph import ValueInfo, fits, is_symbol, outermost, shape_error
-from fixtensor.runtime.planning.planned_node import Value, check_value
-from fixtensor.runtime.planning.precision_warnings import InputWatch
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.elements.base import AnyElement
 from fixtensor.tensor.operands import element

@@ -16,10 +16,10 @@ from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.support.arguments import dtype_of
+from fixtensor.runtime.binding.bound_node import BoundNode, Value, moved_inputs
+from fixtensor.runtime.binding.precision_warnings import Loss, loss_of
+from fixtensor.runtime.binding.value_types import ValueTypes
 from fixtensor.runtime.graph import Graph
-from fixtensor.runtime.planning.planned_node import PlannedNode, Value, moved_inputs
-from fixtensor.runtime.planning.precision_warnings import Loss, loss_of
-from fixtensor.runtime.planning.value_types import ValueTypes
 from fixtensor.tensor.elements.floating import float_element
 from fixtensor.tensor.operands import data, model_weights
 from fixtensor.tensor.tensor import Tensor
@@ -103,18 +103,18 @@ class Constants:
             mark_constant(self._parameters[name])
         return self._parameters.get(name)
 
-    def move(self, step: PlannedNode) -> bool:
-        """Apply a step to unrounded floats, if it only rearranges them."""
-        node, names = step.node, moved_inputs(step.node)
+    def move(self, bound: BoundNode) -> bool:
+        """Apply a node to unrounded floats, if it only rearranges them."""
+        node, names = bound.node, moved_inputs(bound.node)
         sources = [floats for floats in map(self._floats, names) if floats is not None]
         others = node.inputs[len(names) :]
         if not names or len(sources) < len(names):
             return False
-        if step.operator.moves is Moves.CAST:  # all float types mean the same
+        if bound.operator.moves is Moves.CAST:  # all float types mean the same
             if others:
                 is_to_float = self._floats(others[0]) is not None
             else:
-                is_to_float = dtype_of(step.keywords["to"], self._fixed) is self._fixed
+                is_to_float = dtype_of(bound.keywords["to"], self._fixed) is self._fixed
             if is_to_float:
                 self._arrays[node.outputs[0]] = sources[0]
             return is_to_float
@@ -127,20 +127,20 @@ class Constants:
             Tensor(start + np.arange(source.size).reshape(source.shape), np.int64)
             for start, source in zip(starts, sources, strict=False)
         ]
-        results = step.run([*positions, *(self[name] if name else None for name in others)])
+        results = bound.run([*positions, *(self[name] if name else None for name in others)])
         for name, result in zip(node.outputs, results, strict=False):
             self._arrays[name] = np.asarray(pool[result.raw])
         return True
 
-    def compute(self, step: PlannedNode, inputs: list[Value]) -> bool:
-        """Run a step whose inputs are all constant, and say whether its results are kept."""
+    def compute(self, bound: BoundNode, inputs: list[Value]) -> bool:
+        """Run a node whose inputs are all constant, and say whether its results are kept."""
         try:
-            results = step.run(inputs)
+            results = bound.run(inputs)
         except FixtensorError:
             return False  # it is an error only if a run gets there
         if not is_worth_keeping(results, inputs):
             return False
         mark_constant(tuple(map(data, results)))
-        named = zip(step.node.outputs, results, strict=False)
+        named = zip(bound.node.outputs, results, strict=False)
         self.computed.update((name, result) for name, result in named if name)
         return True

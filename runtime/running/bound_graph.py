@@ -1,4 +1,4 @@
-"""Turns a graph into steps that are ready to run: operators found, weights converted."""
+"""A graph that is ready to run: operators found, weights converted."""
 
 from __future__ import annotations
 
@@ -15,15 +15,10 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, located
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import DType
-from fixtensor.runtime.graph import Graph, Node
-from fixtensor.runtime.planning.constants import Constants
-from fixtensor.runtime.planning.discards import with_discards
-from fixtensor.runtime.planning.feeds import declared_element
-from fixtensor.runtime.planning.index_arithmetic import is_index_float, with_index_floats
-from fixtensor.runtime.planning.planned_node import (
+from fixtensor.runtime.binding.bound_node import (
+    BoundNode,
     Observer,
     Partial,
-    PlannedNode,
     Value,
     Values,
     moved_inputs,
@@ -31,13 +26,18 @@ from fixtensor.runtime.planning.planned_node import (
     parameter_inputs,
     run_nodes,
 )
-from fixtensor.runtime.planning.precision_warnings import (
+from fixtensor.runtime.binding.constants import Constants
+from fixtensor.runtime.binding.discards import with_discards
+from fixtensor.runtime.binding.feeds import declared_element
+from fixtensor.runtime.binding.index_arithmetic import is_index_float, with_index_floats
+from fixtensor.runtime.binding.precision_warnings import (
     InputWatch,
     Loss,
     constant_losses,
     with_zeros_named,
 )
-from fixtensor.runtime.planning.value_types import ValueTypes
+from fixtensor.runtime.binding.value_types import ValueTypes
+from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.rewrites.fusion import fusing_advice
 from fixtensor.runtime.running.intermediates import WATCHER, Watcher, keeping, watched
 from fixtensor.runtime.running.runner import Runner
@@ -48,8 +48,8 @@ from fixtensor.tensor.tensor import Tensor
 _SELECTIONS_KEPT = 8
 
 
-class Plan:
-    """Built and run in the current arithmetic. A run changes nothing, so threads can share it.
+class BoundGraph:
+    """A graph, bound to a format and to the current arithmetic. Threads can share it.
 
     `constants` holds the file's numbers that are used as data, in the format. A subgraph is given
     the constants of the graph around it. `floats` are the values that are index arithmetic, and
@@ -67,28 +67,28 @@ class Plan:
         self.losses, self.input_watch = set[Loss](), InputWatch(format_of(fixed))
         unrounded, advice = _parameter_sources(graph), fusing_advice(graph, known.in_file)
         self._start: Values = {"": None}
-        steps = []
+        nodes = []
         for node in graph.nodes:
             with located(str(node)):
-                step = self._step(node, known, advice.get(node.name, ""))
+                bound = self._bind(node, known, advice.get(node.name, ""))
                 is_given = not node.inputs and node.op_type == "Constant"
-                if is_given or (unrounded.intersection(node.outputs) and known.move(step)):
-                    step = replace(step, is_constant=True, given=())
-                elif self._take_constants(step, known):
-                    inputs = [self._start[key] for key in step.sources]
-                    step = replace(step, is_constant=known.compute(step, inputs))
-            steps.append(step)
+                if is_given or (unrounded.intersection(node.outputs) and known.move(bound)):
+                    bound = replace(bound, is_constant=True, given=())
+                elif self._take_constants(bound, known):
+                    inputs = [self._start[key] for key in bound.sources]
+                    bound = replace(bound, is_constant=known.compute(bound, inputs))
+            nodes.append(bound)
         self._start.update((o.name, known[o.name]) for o in graph.outputs if o.name in known)
         self.constants = known.converted
 
         losses = {name: loss for name in graph.reads if (loss := known.loss(name))}
-        self.losses |= constant_losses(steps, losses)
-        steps = list(with_zeros_named(steps, losses, format_of(fixed)))
+        self.losses |= constant_losses(nodes, losses)
+        nodes = list(with_zeros_named(nodes, losses, format_of(fixed)))
         if not is_orion:
-            steps = with_discards(steps, [output.name for output in self.outputs])
-        self.steps = list(self._finished(steps, known.converted | known.unrounded))
-        varying = [step for step in self.steps if not step.is_constant]
-        needed = {key for step in varying for key in step.sources}
+            nodes = with_discards(nodes, [output.name for output in self.outputs])
+        self.nodes = list(self._finished(nodes, known.converted | known.unrounded))
+        varying = [bound for bound in self.nodes if not bound.is_constant]
+        needed = {key for bound in varying for key in bound.sources}
         for name in known.computed.keys() - needed - {output.name for output in self.outputs}:
             self._start.pop(name, None)  # a run with an observer computes it again
         self._varying, self._static = varying, types.static
@@ -96,27 +96,27 @@ class Plan:
         self.runner = self._runner(varying, self._start, self._output_names)
         self._keeping: dict[frozenset[str], Runner] = {}
 
-    def _runner(self, nodes: list[PlannedNode], constants: Values, wanted: list[str]) -> Runner:
+    def _runner(self, nodes: list[BoundNode], constants: Values, wanted: list[str]) -> Runner:
         graph = Nodes(nodes, constants, wanted, self._static)
         return Runner(graph, self.inputs, self.fixed, self.input_watch)
 
-    def _step(self, node: Node, known: Constants, advice: str) -> PlannedNode:
+    def _bind(self, node: Node, known: Constants, advice: str) -> BoundNode:
         operator = operator_of(node)
         function, keywords = operator.bound(current_arithmetic()), self._keywords(node, known.types)
         found = {i: known.parameter(name) for i, name in parameter_inputs(node).items()}
         parameters = {position: value for position, value in found.items() if value is not None}
         if not node.subgraphs:
-            return PlannedNode(node, operator, function, keywords, parameters, advice=advice)
+            return BoundNode(node, operator, function, keywords, parameters, advice=advice)
         subgraphs, taken = {}, list[str]()
         for key, graph in node.subgraphs.items():
             names = tuple(name for name in graph.outer_names if name not in known)
-            plan = Plan(graph, self.fixed, known)
-            subgraphs[key] = functools.partial(Body, plan, names)
-            self.losses |= plan.losses
+            bound_graph = BoundGraph(graph, self.fixed, known)
+            subgraphs[key] = functools.partial(Body, bound_graph, names)
+            self.losses |= bound_graph.losses
             taken += names
         outer = tuple(dict.fromkeys(taken))
         node = replace(node, inputs=node.inputs + outer)
-        return PlannedNode(
+        return BoundNode(
             node,
             operator,
             function,
@@ -143,31 +143,33 @@ class Plan:
             raise InvalidValueError(f"its inputs and attributes do not fit: {error}") from None
         return keywords
 
-    def _take_constants(self, step: PlannedNode, known: Constants) -> bool:
-        """Have a step's constant inputs ready for each run; True if it needs nothing else."""
-        keys = step.sources
-        for position, (key, name) in enumerate(zip(keys, step.node.inputs, strict=True)):
-            if position in step.parameters:
-                self._start[key] = step.parameters[position]
+    def _take_constants(self, bound: BoundNode, known: Constants) -> bool:
+        """Have a node's constant inputs ready for each run; True if it needs nothing else."""
+        keys = bound.sources
+        for position, (key, name) in enumerate(zip(keys, bound.node.inputs, strict=True)):
+            if position in bound.parameters:
+                self._start[key] = bound.parameters[position]
             elif name and name in known:
                 self._start[key] = known[name]
-        return not step.subgraphs and all(key in self._start for key in keys)
+        return not bound.subgraphs and all(key in self._start for key in keys)
 
     def _finished(
-        self, steps: list[PlannedNode], constants: Mapping[str, Value]
-    ) -> Iterator[PlannedNode]:
-        """Fill in what depends on later steps."""
+        self, nodes: list[BoundNode], constants: Mapping[str, Value]
+    ) -> Iterator[BoundNode]:
+        """Fill in what depends on later nodes."""
         kept = {"", *(output.name for output in self.outputs)}
-        last_use = {name: step for step in steps for name in step.node.outputs + step.node.inputs}
-        for step in steps:
-            names = dict.fromkeys(step.node.inputs + step.node.outputs)
-            frees = tuple(name for name in names if name not in kept and last_use[name] is step)
+        last_use = {
+            name: bound for bound in nodes for name in bound.node.outputs + bound.node.inputs
+        }
+        for bound in nodes:
+            names = dict.fromkeys(bound.node.inputs + bound.node.outputs)
+            frees = tuple(name for name in names if name not in kept and last_use[name] is bound)
             given = None
-            if step.given is not None:
-                given = tuple(map(constants.get, step.node.outputs))
-                for name in step.node.inputs:
+            if bound.given is not None:
+                given = tuple(map(constants.get, bound.node.outputs))
+                for name in bound.node.inputs:
                     self._start.setdefault(name, constants.get(name))
-            yield replace(step, frees=frees, given=given)
+            yield replace(bound, frees=frees, given=given)
 
     def run(
         self, inputs: Mapping[str, Value], observer: Observer | None = None
@@ -176,7 +178,7 @@ class Plan:
         if observer is None and not hints.recording():
             return dict(zip(self._output_names, self.runner.run(inputs), strict=True))
         values = self._first_values(inputs)
-        run_nodes(self.steps if observer else self._varying, values, observer or PlannedNode.run)
+        run_nodes(self.nodes if observer else self._varying, values, observer or BoundNode.run)
         return {name: values[name] for name in self._output_names}
 
     def run_keeping(self, feeds: Mapping[str, Any], names: frozenset[str]) -> dict[str, Value]:
@@ -195,8 +197,8 @@ class Plan:
 
     def _runner_keeping(self, names: frozenset[str]) -> Runner:
         start = self._start.copy()
-        folded = [step for step in self.steps if step.is_constant]
-        if any(names.intersection(step.targets) for step in folded):
+        folded = [bound for bound in self.nodes if bound.is_constant]
+        if any(names.intersection(bound.targets) for bound in folded):
             run_nodes(keeping(folded, names), values := start.copy())
             start.update((name, values[name]) for name in names if name in values)
         return self._runner(keeping(self._varying, names), start, sorted(names))
@@ -210,13 +212,13 @@ class Plan:
     def _watched_runner(self) -> Runner:
         return self._runner(list(watched(self._varying)), self._start, self._output_names)
 
-    def stepwise(
+    def node_by_node(
         self, inputs: Mapping[str, Value], observer: Observer
     ) -> Iterator[Callable[[], None]]:
         """An observed run as one call for each node, to be made in order."""
         values = self._first_values(inputs)
-        for step in self.steps:
-            yield functools.partial(run_nodes, [step], values, observer)
+        for bound in self.nodes:
+            yield functools.partial(run_nodes, [bound], values, observer)
 
     def _first_values(self, inputs: Mapping[str, Value]) -> Values:
         values = self._start.copy()
@@ -228,25 +230,25 @@ class Plan:
 class Body:
     """A subgraph, as the function that If, Loop and the like call."""
 
-    plan: Plan
+    bound_graph: BoundGraph
     outer_names: tuple[str, ...]
     scope: Mapping[str, Value]
 
     def __call__(self, *inputs: Value) -> tuple[Value, ...]:
-        names = [info.name for info in self.plan.inputs]
+        names = [info.name for info in self.bound_graph.inputs]
         if len(inputs) != len(names):
             raise InvalidValueError(f"its subgraph takes {len(names)} inputs, not {len(inputs)}")
         values = {name: self.scope[name] for name in self.outer_names}
-        outputs = self.plan.run(values | dict(zip(names, inputs, strict=True)))
-        return tuple(outputs[info.name] for info in self.plan.outputs)
+        outputs = self.bound_graph.run(values | dict(zip(names, inputs, strict=True)))
+        return tuple(outputs[info.name] for info in self.bound_graph.outputs)
 
     def empty_stacks(self) -> tuple[Value, ...]:
         """A stack of no outputs, for each as the file declares it; an unknown size is 0."""
         stacks = []
-        for info in self.plan.outputs:
-            kind = declared_element(info.type, self.plan.fixed)
+        for info in self.bound_graph.outputs:
+            kind = declared_element(info.type, self.bound_graph.fixed)
             shape = [size if isinstance(size, int) else 0 for size in info.shape or ()]
-            stacks.append(Tensor(np.zeros((0, *shape), np.int8), kind or self.plan.fixed))
+            stacks.append(Tensor(np.zeros((0, *shape), np.int8), kind or self.bound_graph.fixed))
         return tuple(stacks)
 
 

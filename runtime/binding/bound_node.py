@@ -69,19 +69,19 @@ def moved_inputs(node: Node) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, eq=False)
-class PlannedNode:
+class BoundNode:
     node: Node
     """Its inputs are followed by the values that its subgraphs take from outside."""
     operator: Operator
     function: Callable[..., Any]
-    """The operator, bound to the plan's arithmetic."""
+    """The operator, bound to the session's arithmetic."""
     keywords: Mapping[str, Any]
     parameters: Mapping[int, Exact]
     """Constant inputs that enter unrounded, by position."""
     frees: tuple[str, ...] = ()
-    """Values that no later step needs."""
+    """Values that no later node needs."""
     is_constant: bool = False
-    """Whether its results were known at load. Only a run with an observer takes such a step."""
+    """Whether its results were known at load. Only a run with an observer takes such a node."""
     given: tuple[Value, ...] | None = None
     """The results, where they are just the file's numbers, perhaps moved about. Those that serve
     only as parameters are never rounded, so they have no value in the format and are None."""
@@ -154,24 +154,24 @@ class PlannedNode:
         return results
 
 
-# Runs a step in place of `PlannedNode.run`, so as to watch or alter it.
-Observer: TypeAlias = Callable[[PlannedNode, Sequence[Value]], tuple[Value, ...]]
+# Runs a node in place of `BoundNode.run`, so as to watch or alter it.
+Observer: TypeAlias = Callable[[BoundNode, Sequence[Value]], tuple[Value, ...]]
 
 
-def blamed(error: Exception, origin: PlannedNode) -> Exception:
+def blamed(error: Exception, origin: BoundNode) -> Exception:
     """Have an error that a later node raises come out with the name of the one where it arose."""
     vars(error)["_origin"] = str(origin.node), origin.advice_for(error)
     return error
 
 
-def origin_of(error: Exception, node: PlannedNode) -> tuple[str, str]:
+def origin_of(error: Exception, node: BoundNode) -> tuple[str, str]:
     """The node to name for an error that this one raised, and its advice. It can be asked once."""
     place, advice = vars(error).pop("_origin", (str(node.node), node.advice_for(error)))
     return place, advice
 
 
 def run_nodes(
-    nodes: Iterable[PlannedNode], values: Values, observer: Observer = PlannedNode.run
+    nodes: Iterable[BoundNode], values: Values, observer: Observer = BoundNode.run
 ) -> None:
     """Call each node's operator in turn. An error comes out with the name of its node."""
     for node in nodes:
