@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
@@ -80,7 +80,7 @@ def raw_part(hint: Hint, name: str) -> Array:
     return part.stored_as(np.dtype(np.int64)) if part.bits < 64 else part.objects()
 
 
-@fused
+@formula
 def _remainder(numerator: Ints, divisor: Ints, quotient: Ints) -> Ints:
     return numerator - quotient * divisor
 

@@ -36,7 +36,7 @@ def mark_constant(value: Any) -> None:
 def once_per_constant(function: Function) -> Function:
     """Remember the result where all array arguments are constants; it is then a constant too.
 
-    Arguments are positional, as for `fused`. The result lives as long as the first array does.
+    Arguments are positional, as for `formula`. The result lives as long as the first array does.
     """
 
     @functools.wraps(function)

@@ -1,4 +1,4 @@
-"""Real numbers that are known only to within a proven error, inside fused formulas.
+"""Real numbers that are known only to within a proven error, inside formulas.
 
 Every radius is worked out while a formula is traced, from the intervals of its symbols, so the
 proof costs nothing at run time. Too low a precision leaves a result open; it cannot make it wrong.

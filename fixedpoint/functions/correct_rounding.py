@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
 from fixtensor.fixedpoint.functions.courses import course_of
 from fixtensor.fixedpoint.functions.series import MOST_BITS
 from fixtensor.fixedpoint.functions.tabulation import tabulation
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints, common_arrays
 from fixtensor.fixedpoint.integers.intrinsics import clamp
 from fixtensor.fixedpoint.integers.reductions import first_extreme
@@ -77,10 +77,10 @@ def correctly_rounded(
                 function, operands, frac_bits, rounding, ceiling, rational_case
             )
 
-        formula = table if table and table.is_quick else None
+        quick_table = table if table and table.is_quick else None
         name, course = function.__name__, course_of(function, operands, frac_bits)
         return recorder.function(
-            name, frac_bits, rounding, ceiling, compute, operands, course, formula
+            name, frac_bits, rounding, ceiling, compute, operands, course, quick_table
         )
     if not table or not table.pays(x.numerator.array.size):
         return computed(x, *others)
@@ -91,12 +91,12 @@ def correctly_rounded(
     return _patched(mantissas, positions, computed(*_picked((x,), x.shape, positions)))
 
 
-@fused
+@formula
 def _is_beyond(numerator: Ints, first: int, last: int) -> Ints:
     return (numerator < first) | (numerator > last)
 
 
-@fused
+@formula
 def _attempt(
     function: Function, operands: tuple[Any, ...], goal: Goal, frac_bits: int, rounding: Rounding
 ) -> tuple[Ints, Ints]:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from fixtensor.fixedpoint.formulas.settings import is_portable
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.curves import Curve
 from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum
@@ -129,7 +129,7 @@ def _unpacked(curve: Curve, length: int) -> Curve:
     return Curve(entries, length, is_whole=True)
 
 
-@fused
+@formula
 def _look_up(curve: Curve, numerator: Ints, first: int, last: int, is_ramp: bool) -> Ints:
     found = curve.at(clamp(numerator, first, last) - first)
     return found + maximum(numerator - last, 0) if is_ramp else found

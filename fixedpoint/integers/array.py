@@ -1,4 +1,4 @@
-"""Arrays of unbounded integers, and `fused`, which runs a whole formula on them in one pass."""
+"""Arrays of unbounded integers, and `formula`, which runs a function on them in one pass."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Composite:
-    """A value that `fused` can take apart, and build again from its parts."""
+    """A value that `formula` can take apart, and build again from its parts."""
 
     __slots__ = ()
 
@@ -46,7 +46,7 @@ class Composite:
 class Recording(Protocol):
     """What takes over an operation that meets a symbolic array or an open size."""
 
-    def formula(self, formula: Callable[..., Any], args: tuple[Any, ...]) -> Any: ...
+    def formula(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any: ...
     def moved(self, values: Integers, view: View) -> Integers: ...
     def indexed(self, values: Integers, index: Any) -> Integers: ...
     def joined(self, parts: Sequence[Integers], axis: int) -> Integers: ...
@@ -78,25 +78,25 @@ class NotRecordableError(Exception):
         self.recorder = recorder
 
 
-def fused(formula: Function) -> Function:
+def formula(function: Function) -> Function:
     """Make an elementwise formula run as one pass over its broadcast arguments.
 
     The result is that of calling the formula plainly. Arguments are positional: Integers, tuples
     and Composites of them, and hashable constants, each new value of which is traced anew.
     """
 
-    @functools.wraps(formula)
+    @functools.wraps(function)
     def run(*args: Any) -> Any:
         arrays: list[Array] = []
         try:
             signature = _describe(args, arrays)
         except NotRecordableError as met:  # found this way, it costs real arrays nothing
-            return met.recorder.formula(formula, args)
+            return met.recorder.formula(function, args)
         if not arrays:
-            return formula(*args)
-        trace, template = _traced(formula, signature)
+            return function(*args)
+        trace, template = _traced(function, signature)
         if (outputs := trace.run(arrays)) is None:
-            return formula(*args)  # step by step, to reach the error with real values
+            return function(*args)  # step by step, to reach the error with real values
         if template is _ONE_ARRAY:
             return Integers(outputs[0][0], outputs[1][0])
         if template == _TWO_ARRAYS:
@@ -107,7 +107,7 @@ def fused(formula: Function) -> Function:
 
 
 def _operator(function: Callable[..., Any]) -> Callable[..., Integers]:
-    run = fused(function)
+    run = formula(function)
 
     def method(*operands: Any) -> Any:
         return run(*operands) if isinstance(operands[-1], Integers | int) else NotImplemented
@@ -234,7 +234,7 @@ class Integers:
     bit_length = _operator(Symbol.bit_length)
 
 
-@fused
+@formula
 def stored(value: Ints, storage: DType) -> Ints:
     """Choose how a formula's output is stored. The storage must hold the values."""
     return Symbol("store", (value,), value.low, value.high, storage)
@@ -267,7 +267,7 @@ _refused: ContextVar[list[Refusal] | None] = ContextVar("refused", default=None)
 def forbid(condition: Ints, error_at: Callable[[Shape], Exception]) -> None:
     """Raise `error_at(index)` for the first element where the condition holds.
 
-    This works inside a fused formula too; `error_at` is only ever called with real arrays in scope.
+    This works inside a formula too; `error_at` is only ever called with real arrays in scope.
     """
     if isinstance(condition, Symbol):
         _faults.get().append(condition if condition.is_truth else condition != 0)
@@ -291,13 +291,13 @@ def refusals() -> Iterator[list[Refusal]]:
         _refused.reset(token)
 
 
-def trace_formula(formula: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, list[Symbol]]:
+def trace_formula(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, list[Symbol]]:
     """A formula's result on symbols, and the conditions that it forbids."""
     faults: list[Symbol] = []
     token = _faults.set(faults)
     try:
         with arithmetic_hidden():
-            return formula(*args), faults
+            return function(*args), faults
     finally:
         _faults.reset(token)
 
@@ -370,13 +370,13 @@ def _array_outlines(outline: Any) -> Iterator[tuple[DType, int]]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _traced(formula: Callable[..., Any], signature: Any) -> tuple[TracedFormula, Any]:
+def _traced(function: Callable[..., Any], signature: Any) -> tuple[TracedFormula, Any]:
     def input_symbol(position: int, storage: DType, bits: int) -> Symbol:
         high = (1 << bits) - 1
         return Input(storage, 0 if storage.kind in "bu" else -high, high).symbol(position)
 
     inputs = (input_symbol(i, *outline) for i, outline in enumerate(_array_outlines(signature)))
-    result, faults = trace_formula(formula, _build(signature, inputs))
+    result, faults = trace_formula(function, _build(signature, inputs))
     outputs: list[Symbol] = []
     template = _describe_result(result, outputs)
     return TracedFormula(outputs, faults), template

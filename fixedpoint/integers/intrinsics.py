@@ -5,11 +5,11 @@ import math
 from fixtensor.fixedpoint.formulas import symbol
 from fixtensor.fixedpoint.formulas.formula import Table
 from fixtensor.fixedpoint.formulas.symbol import Symbol, lift
-from fixtensor.fixedpoint.integers import fused
+from fixtensor.fixedpoint.integers import formula
 from fixtensor.fixedpoint.integers.array import Ints
 
 
-@fused
+@formula
 def where(condition: Ints, if_true: Ints, if_false: Ints) -> Ints:
     """Both branches are computed for every element, so both must be defined everywhere."""
     if isinstance(condition, int):
@@ -17,31 +17,31 @@ def where(condition: Ints, if_true: Ints, if_false: Ints) -> Ints:
     return symbol.select(condition, if_true, if_false)
 
 
-@fused
+@formula
 def minimum(a: Ints, b: Ints) -> Ints:
     if isinstance(a, int) and isinstance(b, int):
         return min(a, b)
     return symbol.smaller(lift(a), lift(b))
 
 
-@fused
+@formula
 def maximum(a: Ints, b: Ints) -> Ints:
     if isinstance(a, int) and isinstance(b, int):
         return max(a, b)
     return symbol.larger(lift(a), lift(b))
 
 
-@fused
+@formula
 def clamp(value: Ints, low: Ints, high: Ints) -> Ints:
     return minimum(maximum(value, low), high)
 
 
-@fused
+@formula
 def sign(value: Ints) -> Ints:
     return clamp(value, -1, 1)
 
 
-@fused
+@formula
 def assume_within(value: Ints, low: int, high: int) -> Ints:
     """State a proven bound that interval arithmetic cannot see, to get narrower registers.
 
@@ -50,7 +50,7 @@ def assume_within(value: Ints, low: int, high: int) -> Ints:
     return value if isinstance(value, int) else symbol.narrow(value, low, high)
 
 
-@fused
+@formula
 def isqrt(value: Ints) -> Ints:
     """The floor of the square root; zero for negative values."""
     if isinstance(value, int):
@@ -59,7 +59,7 @@ def isqrt(value: Ints) -> Ints:
     return Symbol("isqrt", (value,), math.isqrt(value.low), math.isqrt(value.high))
 
 
-@fused
+@formula
 def lookup(table: Table, row: Ints) -> Ints:
     """The table's entry at each row; rows beyond either end give the entry at that end."""
     row = clamp(lift(row), 0, len(table.array) - 1)

@@ -1,6 +1,6 @@
 """Cuts wide integers into limbs that NumPy and BLAS can handle exactly, and joins the results."""
 
-from fixtensor.fixedpoint.integers import fused
+from fixtensor.fixedpoint.integers import formula
 from fixtensor.fixedpoint.integers.array import Ints, stored
 from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.integers.rounding import round_quotient
@@ -12,7 +12,7 @@ def limb_spacing(bits: int, count: int) -> int:
     return -(-(bits + 1) // count)
 
 
-@fused
+@formula
 def split(value: Ints, count: int, spacing: int, storage: DType) -> tuple[Ints, ...]:
     """Signed limbs, lowest first. Each is a bit smaller than an unsigned one would be."""
     limbs, half = [], 1 << (spacing - 1)
@@ -23,7 +23,7 @@ def split(value: Ints, count: int, spacing: int, storage: DType) -> tuple[Ints, 
     return tuple(stored(limb, storage) for limb in (*limbs, value))
 
 
-@fused
+@formula
 def join(limbs: tuple[Ints, ...], shifts: tuple[int, ...]) -> Ints:
     columns: dict[int, Ints] = {}
     for limb, shift in zip(limbs, shifts, strict=True):

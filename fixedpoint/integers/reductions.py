@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.integers.array import Integers, Ints, fused, stored
+from fixtensor.fixedpoint.integers.array import Integers, Ints, formula, stored
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
 from fixtensor.fixedpoint.limits import check_size
@@ -122,7 +122,7 @@ def _over_window(how: Reduction, values: Integers, window: Window) -> Integers:
     return values
 
 
-@fused
+@formula
 def _combined(how: str, storage: DType | None, *taps: Ints) -> Ints:
     result = functools.reduce(PAIRWISE[how], taps)
     return result if storage is None else stored(result, storage)

@@ -3,12 +3,12 @@
 from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.formulas.division_and_roots import narrower_ratio
 from fixtensor.fixedpoint.formulas.symbol import Symbol, lift
-from fixtensor.fixedpoint.integers import fused
+from fixtensor.fixedpoint.integers import formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import where
 
 
-@fused
+@formula
 def round_quotient(numerator: Ints, divisor: Ints, rounding: Rounding) -> Ints:
     """Round numerator / divisor to an integer. The divisor is positive."""
     if isinstance(divisor, int) and divisor == 1:

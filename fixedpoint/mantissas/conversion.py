@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.arithmetic import Arithmetic, Rounding
 from fixtensor.fixedpoint.errors import InvalidTypeError, RangeError, at_index
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.formulas.storage import FLOAT_BITS, as_float64
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import assume_within, clamp, maximum, where
 from fixtensor.fixedpoint.integers.rounding import round_quotient
@@ -141,7 +141,7 @@ class FloatRounding:
         return _round_floats(pattern, self.size, self.whole_bits, self.frac_bits, self.rounding)[0]
 
 
-@fused
+@formula
 def _round_floats(
     pattern: Ints, size: int, whole_bits: int, frac_bits: int, rounding: Rounding
 ) -> tuple[Ints, Ints]:

@@ -8,7 +8,7 @@ from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import Arithmetic, Rounding
 from fixtensor.fixedpoint.errors import RangeError, at_index
 from fixtensor.fixedpoint.formats import Format, format_holding
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints, first_true
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum
 from fixtensor.fixedpoint.integers.reductions import extreme
@@ -26,33 +26,35 @@ def unchanged(value: Exact) -> Exact:
 
 
 def rounded(
-    formula: ExactFormula, operands: tuple[Any, ...], fmt: Format, arithmetic: Arithmetic
+    expression: ExactFormula, operands: tuple[Any, ...], fmt: Format, arithmetic: Arithmetic
 ) -> Integers:
     """Evaluate an elementwise formula exactly and round it to the format, in one pass."""
-    return fitted(unbounded(formula, operands, fmt.frac_bits, arithmetic.rounding), fmt, arithmetic)
+    return fitted(
+        unbounded(expression, operands, fmt.frac_bits, arithmetic.rounding), fmt, arithmetic
+    )
 
 
 def unbounded(
-    formula: ExactFormula, operands: tuple[Any, ...], frac_bits: int, rounding: Rounding
+    expression: ExactFormula, operands: tuple[Any, ...], frac_bits: int, rounding: Rounding
 ) -> Ints:
     """The rounded mantissas of a formula, whatever their size. This is the division of a hint."""
-    mantissas = _round_formula(formula, operands, frac_bits, rounding)
+    mantissas = _round_formula(expression, operands, frac_bits, rounding)
     if hints.recording():
-        numerator, divisor = _ratio_of_formula(formula, operands, frac_bits)
+        numerator, divisor = _ratio_of_formula(expression, operands, frac_bits)
         hints.record_division(numerator, divisor, mantissas)
     return mantissas
 
 
-@fused
-def _ratio_of_formula(formula: ExactFormula, operands: tuple[Any, ...], frac_bits: int) -> Ints:
-    return formula(*operands).ratio(frac_bits)
+@formula
+def _ratio_of_formula(expression: ExactFormula, operands: tuple[Any, ...], frac_bits: int) -> Ints:
+    return expression(*operands).ratio(frac_bits)
 
 
-@fused
+@formula
 def _round_formula(
-    formula: ExactFormula, operands: tuple[Any, ...], frac_bits: int, rounding: Rounding
+    expression: ExactFormula, operands: tuple[Any, ...], frac_bits: int, rounding: Rounding
 ) -> Ints:
-    return formula(*operands).mantissas(frac_bits, rounding)
+    return expression(*operands).mantissas(frac_bits, rounding)
 
 
 def fitted(mantissas: Integers | int, fmt: Format, arithmetic: Arithmetic) -> Integers:
@@ -76,7 +78,7 @@ def fitted(mantissas: Integers | int, fmt: Format, arithmetic: Arithmetic) -> In
     return saturated
 
 
-@fused
+@formula
 def _saturated(mantissas: Ints, limit: int) -> Ints:
     return named("high_limit", minimum(named("low_limit", maximum(mantissas, -limit)), limit))
 

@@ -8,7 +8,7 @@ from typing import Any
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import DomainError, at_index
 from fixtensor.fixedpoint.formats import Format
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import where
 from fixtensor.fixedpoint.program.recording import named
@@ -26,14 +26,14 @@ def may_be_nan(operand: Integers | Exact, fmt: Format) -> bool:
     return isinstance(operand, Integers) and operand.bits > fmt.magnitude_bits
 
 
-@fused
+@formula
 def infinity_signs(mantissas: Ints, fmt: Format) -> Ints:
     """1 at infinity, -1 at minus infinity, else 0."""
     is_plus = named("plus_infinity", mantissas == fmt.infinity)
     return is_plus - named("minus_infinity", mantissas == -fmt.infinity)
 
 
-@fused
+@formula
 def with_infinities(mantissas: Ints, signs: Ints, fmt: Format) -> Ints:
     is_finite = named("finite_result", signs == 0)
     infinity = where(named("infinite_result", signs < 0), -fmt.infinity, fmt.infinity)

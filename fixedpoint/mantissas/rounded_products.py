@@ -9,7 +9,7 @@ import numpy as np
 from fixtensor.fixedpoint import hints, moves
 from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.formulas.storage import storage_for
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.limits import check_size
@@ -111,7 +111,7 @@ def _in_passes(factor: Exact, depth: int) -> Exact:
     return filled.reshape(passes, _TERMS_A_PASS, depth, *rest)
 
 
-@fused
+@formula
 def _add_products(
     sums: Ints,
     pairs: tuple[tuple[Exact, Exact], ...],

@@ -13,7 +13,7 @@ from fixtensor.fixedpoint import functions
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.formulas.symbol import RELATIONS
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints, first_true
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum, sign
 from fixtensor.fixedpoint.mantissas.conversion import from_exact, to_mantissas
@@ -59,7 +59,7 @@ def _split(operand: Operand, fmt: Format, arithmetic: Arithmetic) -> tuple[Exact
 
 # Each rule takes both operands, with infinities set to zero, and then the signs of those
 # infinities. It returns the sign of each infinite result.
-@fused
+@formula
 def _infinite_sum(a: Exact, b: Exact, a_sign: Ints, b_sign: Ints) -> Ints:
     forbid_infinity(a_sign * b_sign < 0, "take infinity from infinity")
     return sign(a_sign + b_sign)
@@ -69,13 +69,13 @@ def _infinite_difference(a: Exact, b: Exact, a_sign: Ints, b_sign: Ints) -> Ints
     return _infinite_sum(a, b, a_sign, -b_sign)
 
 
-@fused
+@formula
 def _infinite_product(a: Exact, b: Exact, a_sign: Ints, b_sign: Ints) -> Ints:
     forbid_infinity(a_sign * b_sign, "multiply infinity by infinity")
     return a_sign * sign(b.numerator) + b_sign * sign(a.numerator)
 
 
-@fused
+@formula
 def _infinite_quotient(a: Exact, b: Exact, a_sign: Ints, b_sign: Ints) -> Ints:
     forbid_infinity(b_sign, "divide by infinity")
     return a_sign * sign(b.numerator)
@@ -123,12 +123,12 @@ def _of_numbers(name: str, a: Operand, b: Operand, fmt: Format, arithmetic: Arit
 
 def _binary(name: str, a: Operand, b: Operand, fmt: Format, arithmetic: Arithmetic) -> Integers:
     if name in _ABSORBING:
-        formula, infinite_result = _ABSORBING[name]
+        expression, infinite_result = _ABSORBING[name]
         (x, x_signs), (y, y_signs) = _split(a, fmt, arithmetic), _split(b, fmt, arithmetic)
         if isinstance(x_signs, int) and isinstance(y_signs, int):
-            return rounded(formula, (x, y), fmt, arithmetic)
+            return rounded(expression, (x, y), fmt, arithmetic)
         signs = infinite_result(x, y, x_signs, y_signs)
-        finite = rounded(_unless, (signs, formula, x, y), fmt, arithmetic)
+        finite = rounded(_unless, (signs, expression, x, y), fmt, arithmetic)
         absorbed: Integers = with_infinities(finite, signs, fmt)
         return absorbed
     operands = _finite(a, fmt, arithmetic), _finite(b, fmt, arithmetic)
@@ -137,8 +137,8 @@ def _binary(name: str, a: Operand, b: Operand, fmt: Format, arithmetic: Arithmet
     return rounded(_FINITE[name], operands, fmt, arithmetic)
 
 
-def _unless(is_absorbed: Ints, formula: ExactFormula, a: Exact, b: Exact) -> Exact:
-    return choose(is_absorbed, 0, formula(a, b))
+def _unless(is_absorbed: Ints, expression: ExactFormula, a: Exact, b: Exact) -> Exact:
+    return choose(is_absorbed, 0, expression(a, b))
 
 
 def _extreme(name: str, a: Operand, b: Operand, fmt: Format, arithmetic: Arithmetic) -> Integers:
@@ -236,7 +236,7 @@ def relatively_equal(a: Integers, b: Integers, precision: Fraction, fmt: Format)
     return truths
 
 
-@fused
+@formula
 def _relatively_equal(a: Ints, b: Ints, precision: int, fmt: Format) -> Ints:
     distance, limit = abs(a - b), min(precision, fmt.infinity)
     is_close = distance * fmt.one < (limit + 1) * (abs(a) + (a == 0) * fmt.one)

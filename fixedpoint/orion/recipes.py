@@ -8,7 +8,7 @@ from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.errors import DomainError, at_index
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.formulas.formula import Table
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints, first_true
 from fixtensor.fixedpoint.integers.intrinsics import (
     assume_within,
@@ -32,19 +32,19 @@ def _whole(a: Number, rounding: Rounding) -> Number:
     return a.checked(round_quotient(a.raw, a.fmt.one, rounding) * a.fmt.one, "the whole number")
 
 
-@fused
+@formula
 def _remainder(a: Number, b: Number) -> Number:
     return a - _whole(a / b, "floor") * b
 
 
-@fused
+@formula
 def _sign(a: Number) -> Number:
     if a.fmt.name in ("FP32x32", "FP64x64"):
         panic_if(a.raw == a.raw, DomainError, "it has no sign in this format; compare with zero")
     return a.like(sign(a.raw) * a.fmt.one)
 
 
-@fused
+@formula
 def _sqrt(a: Number) -> Number:
     panic_if(a.raw < 0, DomainError, "it takes the root of a negative number; clip the argument")
     if a.fmt.name == "FP64x64":
@@ -65,7 +65,7 @@ def _horner(coefficients: Sequence[int], t: Number) -> Number:
     return value
 
 
-@fused
+@formula
 def _exp2(a: Number) -> Number:
     known, one = constants_of(a.fmt), a.fmt.one
     whole, fraction = divmod(abs(a.raw), one)
@@ -73,12 +73,12 @@ def _exp2(a: Number) -> Number:
     return (power * _horner([*known.exp2_poly, one], a.like(fraction))).inverted_if(a.raw < 0)
 
 
-@fused
+@formula
 def _exp(a: Number) -> Number:
     return _exp2(a.like(constants_of(a.fmt).log2_e) * a)
 
 
-@fused
+@formula
 def _log2(a: Number) -> Number:
     fmt, known = a.fmt, constants_of(a.fmt)
     panic_if(a.raw <= 0, DomainError, "it takes the logarithm of zero or less; clip the argument")
@@ -91,7 +91,7 @@ def _log2(a: Number) -> Number:
     return (fraction + a.like(exponent * fmt.one)).negated_if(a.raw < fmt.one)
 
 
-@fused
+@formula
 def _ln(a: Number) -> Number:
     return a.like(constants_of(a.fmt).ln_2) * _log2(a)
 
@@ -108,25 +108,25 @@ def _power(a: Number, b: Number) -> Number:
     return _exp(b * _ln(a.only_if(fraction, 1))).only_if(fraction, power)
 
 
-@fused
+@formula
 def _square_and_multiply(x: Number, y: Number, count: Ints) -> tuple[Number, Number, Ints]:
     goes_on = count > 1
     return x * x.only_if(goes_on, 1), y * x.only_if(goes_on & count, 1), count >> goes_on
 
 
-@fused
+@formula
 def _sinh(a: Number) -> Number:
     power = _exp(a)
     return (power - 1 / power) / 2
 
 
-@fused
+@formula
 def _cosh(a: Number) -> Number:
     power = _exp(a)
     return (power + 1 / power) / 2
 
 
-@fused
+@formula
 def _tanh(a: Number) -> Number:
     power = _exp(a)
     return (power - 1 / power) / (power + 1 / power)
@@ -148,7 +148,7 @@ def _interpolated(segments: Segments, x: Ints, fmt: Format) -> Ints:
     return _entry(segments.values, row) + share * _entry(segments.rises, row) // fmt.one
 
 
-@fused
+@formula
 def _sin(a: Number) -> Number:
     known = constants_of(a.fmt)
     half_turns, x = divmod(abs(a.raw) % known.two_pi, known.pi)
@@ -156,12 +156,12 @@ def _sin(a: Number) -> Number:
     return a.like(height).negated_if((a.raw < 0) ^ (half_turns == 1))
 
 
-@fused
+@formula
 def _cos(a: Number) -> Number:
     return _sin(a.like(constants_of(a.fmt).half_pi) - a)
 
 
-@fused
+@formula
 def _atan(a: Number) -> Number:
     known, is_inverted = constants_of(a.fmt), abs(a.raw) > a.fmt.one
     t, k = abs(a).inverted_if(is_inverted), a.like(known.inv_sqrt3)
@@ -172,20 +172,20 @@ def _atan(a: Number) -> Number:
     return a.like(abs(angle)).negated_if(a.raw < 0)
 
 
-@fused
+@formula
 def _asin(a: Number) -> Number:
     is_inside = abs(a.raw) != a.fmt.one
     x, right_angle = a.only_if(is_inside, 0), a.like(constants_of(a.fmt).half_pi)
     return _atan(x / _sqrt(1 - x * x)).only_if(is_inside, right_angle.negated_if(a.raw < 0))
 
 
-@fused
+@formula
 def _acos(a: Number) -> Number:
     angle = _asin(_sqrt(1 - a * a))
     return (a.like(constants_of(a.fmt).pi) - angle).only_if(a.raw < 0, angle)
 
 
-@fused
+@formula
 def _erf(a: Number) -> Number:
     """A staircase; a binary search finds the first step that ends at or beyond the argument."""
     known, row = constants_of(a.fmt), 0
@@ -194,7 +194,7 @@ def _erf(a: Number) -> Number:
     return a.like(_entry(known.erf_values, row)).negated_if(a.raw < 0)
 
 
-@fused
+@formula
 def _relative_difference(a: Number, b: Number) -> Number:
     return (a - b) / a.only_if(a.raw, 1)
 
@@ -202,29 +202,29 @@ def _relative_difference(a: Number, b: Number) -> Number:
 RECIPES: dict[str, Callable[..., Number]] = {
     "mod": _remainder,
     "pow": _power,
-    "round": fused(lambda a: _whole(a, "half_away")),
+    "round": formula(lambda a: _whole(a, "half_away")),
     "sign": _sign,
     "sqrt": _sqrt,
     "exp": _exp,
     "exp2": _exp2,
     "log": _ln,
     "log2": _log2,
-    "log10": fused(lambda a: a.like(constants_of(a.fmt).log10_2) * _log2(a)),
+    "log10": formula(lambda a: a.like(constants_of(a.fmt).log10_2) * _log2(a)),
     "sin": _sin,
     "cos": _cos,
-    "tan": fused(lambda a: _sin(a) / _cos(a)),
+    "tan": formula(lambda a: _sin(a) / _cos(a)),
     "asin": _asin,
     "acos": _acos,
     "atan": _atan,
     "sinh": _sinh,
     "cosh": _cosh,
     "tanh": _tanh,
-    "asinh": fused(lambda a: _ln(a + _sqrt(a * a + 1))),
-    "acosh": fused(lambda a: _ln(a + _sqrt(a * a - 1))),
-    "atanh": fused(lambda a: _ln((1 + a) / (1 - a)) / 2),
+    "asinh": formula(lambda a: _ln(a + _sqrt(a * a + 1))),
+    "acosh": formula(lambda a: _ln(a + _sqrt(a * a - 1))),
+    "atanh": formula(lambda a: _ln((1 + a) / (1 - a)) / 2),
     "erf": _erf,
-    "sigmoid": fused(lambda a: 1 / (1 + _exp(-a))),
-    "softplus": fused(lambda a: _ln(1 + _exp(a))),
+    "sigmoid": formula(lambda a: 1 / (1 + _exp(-a))),
+    "softplus": formula(lambda a: _ln(1 + _exp(a))),
     "relative_eq": _relative_difference,
 }
 

@@ -22,7 +22,7 @@ from fixtensor.fixedpoint.integers.array import (
     Integers,
     NotRecordableError,
     arrays_in,
-    fused,
+    formula,
     trace_formula,
     with_leaves,
 )
@@ -278,22 +278,22 @@ class Recorder:
         operation = steps.Function(name.lstrip("_"), frac_bits, rounding, evaluate, course, formula)
         return self.add(operation, inputs, shape, (-limit, limit), 1 << frac_bits)
 
-    def formula(self, formula: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        """Do what `fused` does, instruction by instruction."""
+    def formula(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        """Do what `formula` does, instruction by instruction."""
         leaves = list(arrays_in(args))
         shape = broadcast_shape(*(leaf.shape for leaf in leaves))
         if self.scope.has_open_sizes:
             args = with_leaves(args, int, Size)
-            if are_sizes(leaves) and (sizes := size_arrays.computed(formula, args)) is not None:
+            if are_sizes(leaves) and (sizes := size_arrays.computed(function, args)) is not None:
                 return sizes
             check_size(shape)
         if 0 in shape:
-            return fused(formula)(*with_leaves(args, _as_zeros))
+            return formula(function)(*with_leaves(args, _as_zeros))
 
         def as_symbol(leaf: Integers) -> Symbol:
             return Symbol("input", (), *leaf.interval, self.variable_of(leaf))
 
-        result, faults = trace_formula(formula, with_leaves(args, as_symbol))
+        result, faults = trace_formula(function, with_leaves(args, as_symbol))
         operands: dict[int, Operand] = {}
         for fault in faults:  # first, since later bounds may rest on them
             self.checked(self._integers(self._operand(fault, operands)), 0, 0, DomainError)

@@ -101,7 +101,7 @@ def rearranged(move: Callable[..., Array], *operands: Integers) -> Integers:
 
 
 def computed(formula: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    """Do what `fused` does, on the sizes' expressions. None if those cannot hold the result."""
+    """Do what `formula` does, on the sizes' expressions. None if those cannot hold the result."""
     shape = broadcast_shape(*(leaf.shape for leaf in arrays_in(args)))
 
     def as_symbol(leaf: Integers) -> Symbol:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fixtensor.fixedpoint.formulas.symbol import RELATIONS
-from fixtensor.fixedpoint.integers import Integers, fused, reductions
+from fixtensor.fixedpoint.integers import Integers, formula, reductions
 from fixtensor.fixedpoint.integers.array import Ints, first_true
 from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, minimum, where
 from fixtensor.fixedpoint.shapes import Shape
@@ -66,7 +66,7 @@ def hull(*values: Ints) -> Interval:
     return Interval(*_least_and_most(*values))
 
 
-@fused
+@formula
 def _least_and_most(*values: Ints) -> tuple[Ints, Ints]:
     return functools.reduce(minimum, values), functools.reduce(maximum, values)
 

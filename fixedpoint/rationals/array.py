@@ -14,7 +14,7 @@ import numpy as np
 from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.errors import DivisionByZeroError, DomainError, at_index
 from fixtensor.fixedpoint.formulas.storage import FLOAT_BITS, as_float64
-from fixtensor.fixedpoint.integers import Integers, fused, movement, reductions
+from fixtensor.fixedpoint.integers import Integers, formula, movement, reductions
 from fixtensor.fixedpoint.integers.array import Composite, Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import assume_within, isqrt, maximum, minimum, where
 from fixtensor.fixedpoint.integers.rounding import round_quotient
@@ -33,7 +33,7 @@ _NOT_FINITE = "a parameter is infinite or NaN; use finite numbers"
 
 
 def _comparison(relation: Callable[[Any, Any], Any]) -> Callable[[Exact, Rational], Ints]:
-    @fused
+    @formula
     def compare(self: Exact, other: Rational) -> Ints:
         left, right, _ = _aligned(self, Exact.of(other))
         return relation(left, right)
@@ -46,7 +46,7 @@ class Exact(Composite):
 
     The denominator is one positive int for all elements, usually a power of two. The divisor is
     positive too, and is 1 except after a division by an array. Elementwise methods work inside
-    fused formulas; those that move or add up elements need real arrays.
+    formulas; those that move or add up elements need real arrays.
     """
 
     __slots__ = ("denominator", "divisor", "numerator")
@@ -81,12 +81,12 @@ class Exact(Composite):
         top, bottom, divisor = (p if isinstance(p, int) else p.item(index) for p in self.parts())
         return Fraction(top, bottom * divisor)
 
-    @fused
+    @formula
     def __add__(self, other: Rational) -> Exact:
         left, right, unit = _aligned(self, Exact.of(other))
         return Exact(left + right, *unit)
 
-    @fused
+    @formula
     def __sub__(self, other: Rational) -> Exact:
         left, right, unit = _aligned(self, Exact.of(other))
         return Exact(left - right, *unit)
@@ -94,7 +94,7 @@ class Exact(Composite):
     def __rsub__(self, other: Rational) -> Exact:
         return Exact.of(other) - self
 
-    @fused
+    @formula
     def __mul__(self, other: Rational) -> Exact:
         other = Exact.of(other)
         denominator, factor = self.denominator * other.denominator, other.numerator
@@ -105,7 +105,7 @@ class Exact(Composite):
 
     __radd__, __rmul__ = __add__, __mul__
 
-    @fused
+    @formula
     def __truediv__(self, other: Rational) -> Exact:
         other = Exact.of(other)
         by = other.numerator
@@ -119,7 +119,7 @@ class Exact(Composite):
     def __rtruediv__(self, other: Rational) -> Exact:
         return Exact.of(other) / self
 
-    @fused
+    @formula
     def __mod__(self, other: Rational) -> Exact:
         """Python's remainder, which has the sign of the divisor."""
         left, right, unit = _aligned(self, Exact.of(other))
@@ -136,12 +136,12 @@ class Exact(Composite):
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)  # type: ignore[assignment]
 
-    @fused
+    @formula
     def minimum(self, other: Rational) -> Exact:
         left, right, unit = _aligned(self, Exact.of(other))
         return Exact(minimum(left, right), *unit)
 
-    @fused
+    @formula
     def maximum(self, other: Rational) -> Exact:
         left, right, unit = _aligned(self, Exact.of(other))
         return Exact(maximum(left, right), *unit)
@@ -156,7 +156,7 @@ class Exact(Composite):
         scaled = self * (1 << frac_bits)
         return scaled.numerator, scaled.divisor * scaled.denominator
 
-    @fused
+    @formula
     def mantissas(self, frac_bits: int, rounding: Rounding) -> Ints:
         return round_quotient(*self.ratio(frac_bits), rounding)
 
@@ -164,7 +164,7 @@ class Exact(Composite):
         """Round to a multiple of 2^-frac_bits, with no limit on the range."""
         return Exact(self.mantissas(frac_bits, rounding), 1 << frac_bits)
 
-    @fused
+    @formula
     def sqrt(self, frac_bits: int) -> Exact:
         """A stand-in for the root, which rounds as the root does to `frac_bits` bits or fewer.
 
@@ -226,7 +226,7 @@ def count_of(size: int) -> Exact | int:
     return Exact(array_of([size], ())) if are_open([size]) else size
 
 
-@fused
+@formula
 def choose(condition: Ints, if_true: Rational, if_false: Rational) -> Exact:
     """`where` for rationals."""
     left, right, unit = _aligned(Exact.of(if_true), Exact.of(if_false))
@@ -269,7 +269,7 @@ def _finite(number: Fraction | float) -> Fraction:
     return number
 
 
-@fused
+@formula
 def _shifted(values: Ints, shifts: Ints, largest: int) -> Ints:
     return values << minimum(shifts, largest)
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from fixtensor.fixedpoint import moves
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, minimum
 from fixtensor.fixedpoint.limits import check_size
@@ -49,7 +49,7 @@ def neighbours(
     return folded(pixels, weights, size, beyond)
 
 
-@fused
+@formula
 def _filter(distance: Exact, cubic: Fraction | None) -> Exact:
     if cubic is None:
         return (1 - distance).maximum(0)
@@ -65,7 +65,7 @@ def folded(pixels: Integers, weights: Exact, size: int, beyond: Beyond) -> Taps:
     return Taps(_inside(pixels, size, beyond).stored_as(np.dtype(np.intp)), weights)
 
 
-@fused
+@formula
 def _inside(pixel: Ints, size: int, beyond: Beyond) -> Ints:
     if beyond in ("zeros", "border") or size == 1:
         return clamp(pixel, 0, size - 1)
@@ -74,7 +74,7 @@ def _inside(pixel: Ints, size: int, beyond: Beyond) -> Ints:
     return minimum(pixel % period, period - repeated - pixel % period)
 
 
-@fused
+@formula
 def weighted_sum(values: tuple[Exact, ...], weights: tuple[Exact, ...]) -> Exact:
     first, *others = (value * weight for value, weight in zip(values, weights, strict=True))
     return sum(others, first)

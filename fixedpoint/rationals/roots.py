@@ -1,19 +1,19 @@
 """Roots of exact values, as stand-ins that round as the root does (see `Exact.sqrt`)."""
 
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import where
 from fixtensor.fixedpoint.rationals.array import Exact, choose
 
 
-@fused
+@formula
 def over_root(value: Exact, square: Exact, frac_bits: int) -> Exact:
     """value / sqrt(square), for a positive square."""
     magnitude = (value * value / square).sqrt(frac_bits)
     return choose(value < 0, -magnitude, magnitude)
 
 
-@fused
+@formula
 def whole_power(base: Ints, exponent: int) -> Ints:
     """The exponent is at least 1."""
     if exponent == 1:
@@ -38,6 +38,6 @@ def root(value: Exact, degree: int, frac_bits: int) -> Exact:
     return Exact(2 * halves + is_inexact, 4 << frac_bits)
 
 
-@fused
+@formula
 def _with_bit_if_fitting(so_far: Ints, bit: Ints, radicand: Ints, degree: int) -> Ints:
     return where(whole_power(so_far | bit, degree) <= radicand, so_far | bit, so_far)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fixtensor.fixedpoint.errors import DomainError, at_index
 from fixtensor.fixedpoint.formats import Format
-from fixtensor.fixedpoint.integers import fused
+from fixtensor.fixedpoint.integers import formula
 from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.memo import once_per_constant
@@ -34,19 +34,19 @@ def moments(x: Exact, axes: Shape, *, is_centred: bool = True) -> Moments:
     return Moments(terms, sums, _squared(x).sum(axes, keepdims=True))
 
 
-@fused
+@formula
 def _squared(x: Exact) -> Exact:
     return x * x
 
 
-@fused
+@formula
 def variance(terms: int, sums: Exact, squares: Exact) -> Exact:
     # Never negative, by Cauchy-Schwarz. Saying so spares a circuit the tests of its sign.
     spread: Exact = (squares * terms - sums * sums).at_least_zero()
     return spread / terms**2
 
 
-@fused
+@formula
 def over_deviation(value: Exact, variance: Exact, epsilon: Exact, frac_bits: int) -> Exact:
     """A stand-in for value / sqrt(variance + epsilon)."""
     square = variance + epsilon
@@ -59,7 +59,7 @@ def over_deviation(value: Exact, variance: Exact, epsilon: Exact, frac_bits: int
     return over_root(value, square, frac_bits)
 
 
-@fused
+@formula
 def standardizing_factor(
     terms: int, sums: Exact, squares: Exact, epsilon: Exact, fmt: Format
 ) -> Exact:

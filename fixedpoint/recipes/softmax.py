@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.functions.by_name import approximate
 from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
 from fixtensor.fixedpoint.functions.courses import monotonic
 from fixtensor.fixedpoint.functions.tabulation import tabulated
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.integers.movement import concatenated
 from fixtensor.fixedpoint.program.recording import named
@@ -77,7 +77,7 @@ def _masked(x: Exact, keep: Integers | None, axes: Shape, bits: int) -> Exact:
     return choose(keep, x, lowest - (bits + 2))
 
 
-@fused
+@formula
 def _gaps(x: Exact, peak: Exact, bits: int) -> Exact:
     """How far x is below the peak, up to where its weight rounds to zero: 0.7 > log 2."""
     gaps: Exact = named("gap", (peak - x).at_least_zero().minimum(7 * bits // 10 + 2))

@@ -7,7 +7,7 @@ import numpy as np
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
-from fixtensor.fixedpoint.integers import Integers, fused, reductions
+from fixtensor.fixedpoint.integers import Integers, formula, reductions
 from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.infinities import with_infinities
@@ -83,7 +83,7 @@ def _visible(
     return in_window(keys, counts + Integers.of(rows - queries), counts, left, right)
 
 
-@fused
+@formula
 def in_window(key: Ints, query: Ints, count: Ints, left: int, right: int) -> Integers:
     """Both are positions in the sequence. A `left` or `right` of -1 is no bound."""
     visible: Integers = key < count
@@ -122,7 +122,7 @@ def any_in_row(keep: Integers) -> Integers:
     return _any_visible(counts)
 
 
-@fused
+@formula
 def _any_visible(count: Ints) -> Integers:
     any_visible: Integers = named("any_visible", count > 0)
     return any_visible

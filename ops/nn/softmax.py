@@ -7,7 +7,7 @@ import numpy as np
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.functions import elementary
 from fixtensor.fixedpoint.functions.correct_rounding import rounded_function
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.reductions import extreme, running_total
 from fixtensor.fixedpoint.limits import check_size
@@ -99,7 +99,7 @@ def _log_softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
     return _rounded_logarithms(value, _has_weight(keep, any_finite), x)
 
 
-@fused
+@formula
 def _has_weight(is_finite: Ints, any_finite: Ints) -> Ints:
     """A row that is all masked is uniform, and so finite."""
     return named("has_weight", is_finite == any_finite)

@@ -6,7 +6,7 @@ from typing import Any
 
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidTypeError
-from fixtensor.fixedpoint.integers import fused
+from fixtensor.fixedpoint.integers import formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import broadcast_shape
@@ -156,7 +156,7 @@ def is_inf(x: AnyTensor, *, detect_negative: int = 1, detect_positive: int = 1) 
     return wrap(BOOL, _has_sign(signs, bool(detect_negative), bool(detect_positive)))
 
 
-@fused
+@formula
 def _has_sign(signs: Ints, negative: bool, positive: bool) -> Ints:
     return (signs < 0) * negative + (signs > 0) * positive != 0
 

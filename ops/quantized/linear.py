@@ -7,7 +7,7 @@ import numpy as np
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
-from fixtensor.fixedpoint.integers import fused
+from fixtensor.fixedpoint.integers import formula
 from fixtensor.fixedpoint.integers.array import Ints, forbid, stored
 from fixtensor.fixedpoint.integers.intrinsics import clamp, where
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unbounded
@@ -76,20 +76,20 @@ def exact_codes(x: AnyTensor) -> Exact:
     return exact(x)
 
 
-@fused
+@formula
 def _saturated(steps: Ints, zero: Ints, signs: Ints, low: int, high: int, storage: DType) -> Ints:
     codes = where(signs == 0, clamp(steps + zero, low, high), where(signs < 0, low, high))
     return stored(codes, storage)
 
 
 def quantized(
-    formula: ExactFormula,
+    expression: ExactFormula,
     operands: tuple[Any, ...],
     zero: Exact,
     kind: IntegerElement,
     infinities: Ints = 0,
 ) -> AnyTensor:
-    steps = unbounded(formula, operands, 0, "half_even")
+    steps = unbounded(expression, operands, 0, "half_even")
     codes = _saturated(steps, zero.numerator, infinities, kind.low, kind.high, kind.storage)
     return wrap(kind, codes)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import RangeError
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.mantissas.infinities import forbid_infinity, split_infinities
 from fixtensor.fixedpoint.program.recording import named
@@ -57,7 +57,7 @@ def masked_values(x: AnyTensor) -> tuple[Exact, Integers | None]:
     return Exact(finite, fmt.one), _is_finite(signs)
 
 
-@fused
+@formula
 def _is_finite(infinity_signs: Ints) -> Ints:
     return named("finite", infinity_signs == 0)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum, where
 from fixtensor.fixedpoint.limits import check_size
@@ -59,14 +59,14 @@ def _lengths(
     return _Lengths(after - real, after)
 
 
-@fused
+@formula
 def _evicted(tokens: Ints, capacity: int, window: int) -> Ints:
     """How many tokens a sliding cache has dropped. When full, it keeps a window of them."""
     step = capacity - window + 1
     return (maximum(tokens - capacity, 0) + step - 1) // step * step
 
 
-@fused
+@formula
 def _row(position: Ints, oldest: Ints, cached: Ints, capacity: int, new: int) -> Ints:
     """Where a position lies among the past's rows, the new ones, and last a row of zeros."""
     row = where(position < cached, position - oldest, position - cached + capacity)

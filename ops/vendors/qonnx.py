@@ -11,7 +11,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, where
 from fixtensor.fixedpoint.limits import check_size
@@ -68,12 +68,12 @@ def _steps_in_float32(weights: Exact, scale: Exact, zero: Exact) -> Exact | None
     return Exact.of(steps) if np.isfinite(steps).all() else None
 
 
-@fused
+@formula
 def _codes_of_data(x: Exact, scale: Exact, zero: Exact, *options: Any) -> Ints:
     return _codes(x / scale + zero, *options)
 
 
-@fused
+@formula
 def _codes(steps: Exact, levels: Ints, signed: int, narrow: int, mode: str) -> Ints:
     rounding, *mirrors = _MODES[mode]
     below, above = (-1 if is_mirrored else 1 for is_mirrored in mirrors)

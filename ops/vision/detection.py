@@ -10,7 +10,7 @@ import numpy as np
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import Rounding, current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum
 from fixtensor.fixedpoint.limits import check_size
@@ -81,7 +81,7 @@ def _region_taps(start: Exact, extent: Exact, samples: int, size: int) -> Taps:
     return Taps(pixels, choose((positions < -1) | (positions > size), 0, weights))
 
 
-@fused
+@formula
 def _largest_term(values: tuple[Exact, ...], weights: tuple[Exact, ...]) -> Exact:
     return functools.reduce(Exact.maximum, map(Exact.__mul__, values, weights))
 
@@ -151,7 +151,7 @@ def _roi_align_10(
     )
 
 
-@fused
+@formula
 def _overlaps(
     box: tuple[Exact, ...], others: tuple[Exact, ...], frac_bits: int, rounding: Rounding
 ) -> Ints:

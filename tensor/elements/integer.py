@@ -18,7 +18,7 @@ from fixtensor.fixedpoint.errors import (
     at_index,
 )
 from fixtensor.fixedpoint.formulas.symbol import RELATIONS, Symbol
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints, forbid, stored
 from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, minimum, sign, where
 from fixtensor.fixedpoint.integers.rounding import round_quotient
@@ -155,9 +155,9 @@ class IntegerElement(WholeElement[Operand]):
         return truths
 
     def rounded(
-        self, formula: ExactFormula, operands: tuple[Any, ...], arithmetic: Arithmetic
+        self, expression: ExactFormula, operands: tuple[Any, ...], arithmetic: Arithmetic
     ) -> Integers:
-        return _truncate(formula, operands, self)
+        return _truncate(expression, operands, self)
 
     def convolution_sums(
         self, images: Exact, weights: Exact, window: Window, groups: int, arithmetic: Arithmetic
@@ -170,7 +170,7 @@ def _surely_fits(value: Ints, kind: IntegerElement) -> bool:
     return isinstance(value, Symbol) and kind.low <= value.low and value.high <= kind.high
 
 
-@fused
+@formula
 def _wrap(value: Ints, kind: IntegerElement) -> Integers:
     if not _surely_fits(value, kind):
         value = ((value - kind.low) & (kind.high - kind.low)) + kind.low
@@ -178,7 +178,7 @@ def _wrap(value: Ints, kind: IntegerElement) -> Integers:
     return data
 
 
-@fused
+@formula
 def _fit(value: Exact, kind: IntegerElement, overflow: str) -> Integers:
     """Truncate, and apply the overflow rule."""
     whole = value.mantissas(0, "trunc")
@@ -195,16 +195,18 @@ def _fit(value: Exact, kind: IntegerElement, overflow: str) -> Integers:
     return _wrap(clamp(whole, kind.low, kind.high), kind)
 
 
-@fused
+@formula
 def _operate(name: str, kind: IntegerElement, *operands: Ints) -> Integers:
     if name in _DIVISIONS:
         _forbid_zero(operands[1] == 0)
     return _wrap(_OPERATIONS[name](*operands), kind)
 
 
-@fused
-def _truncate(formula: ExactFormula, operands: tuple[Any, ...], kind: IntegerElement) -> Integers:
-    return _wrap(formula(*operands).mantissas(0, "trunc"), kind)
+@formula
+def _truncate(
+    expression: ExactFormula, operands: tuple[Any, ...], kind: IntegerElement
+) -> Integers:
+    return _wrap(expression(*operands).mantissas(0, "trunc"), kind)
 
 
 def _whole_numbers(array: Array) -> Integers:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.integers import Integers, fused, reductions
+from fixtensor.fixedpoint.integers import Integers, formula, reductions
 from fixtensor.fixedpoint.integers.array import Ints, first_true, stored
 from fixtensor.fixedpoint.integers.intrinsics import where
 from fixtensor.fixedpoint.rationals import Exact
@@ -61,7 +61,7 @@ class WholeElement(RealElement[Operand]):
         return Exact(data)
 
 
-@fused
+@formula
 def _where_stored(condition: Ints, if_true: Ints, if_false: Ints, storage: DType) -> Integers:
     data: Integers = stored(where(condition, if_true, if_false), storage)
     return data

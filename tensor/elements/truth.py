@@ -9,7 +9,7 @@ import numpy as np
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.formulas.symbol import RELATIONS
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array
@@ -25,7 +25,7 @@ _GATES = {
 }
 
 
-@fused
+@formula
 def _through(gate: Callable[[Ints, Ints], Ints], a: Ints, b: Ints) -> Ints:
     return gate(a, b) != 0  # a comparison is stored as bools
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.curves import Curve
 
 ROWS = np.arange(300_001)
@@ -23,4 +23,4 @@ ROWS = np.arange(300_001)
 def test_every_entry(engine, function, most_bytes):
     curve = Curve(lambda rows: function(rows).astype(np.int64), len(ROWS))
     assert sum(table.array.nbytes for table in curve.tables) <= most_bytes * len(ROWS)
-    assert np.array_equal(fused(curve.at)(Integers.of(ROWS)).array, function(ROWS))
+    assert np.array_equal(formula(curve.at)(Integers.of(ROWS)).array, function(ROWS))

@@ -13,7 +13,7 @@ import pytest
 import fixtensor as ft
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.formulas.cpu import jit, targets
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.memo import mark_constant, once_per_constant
 from fixtensor.fixedpoint.program.interpreter import meaning
@@ -23,7 +23,7 @@ from fixtensor.fixedpoint.ranges.intervals import Interval
 from fixtensor.fixedpoint.rationals import Exact
 
 
-@pytest.mark.parametrize("cached", [fused, once_per_constant])
+@pytest.mark.parametrize("cached", [formula, once_per_constant])
 def test_cached_code_gets_its_arithmetic_as_an_argument(cached):
     thirds = cached(lambda x, rounding: (x / 3).mantissas(0, rounding))
     careless = cached(lambda x: (x / 3).mantissas(0, current_arithmetic().rounding))
@@ -69,7 +69,7 @@ def test_a_new_kind_of_step_has_no_meaning_and_no_proof_until_it_is_given_them(m
 
 def test_a_false_bound_fails_a_test_on_either_engine(engine):
     with pytest.raises(AssertionError, match="false bound"):
-        fused(lambda x: assume_within(x + 1, 0, 8))(Integers.of([3, 8]))
+        formula(lambda x: assume_within(x + 1, 0, 8))(Integers.of([3, 8]))
     with pytest.raises(AssertionError, match="false bit length"):
         Integers(np.array([3, 8]), 3)
 

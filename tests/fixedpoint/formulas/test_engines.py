@@ -20,7 +20,7 @@ from fixtensor.fixedpoint.formulas.cpu.formula_source import FormulaSource
 from fixtensor.fixedpoint.formulas.cpu.stages import BLOCK
 from fixtensor.fixedpoint.formulas.formula import Table
 from fixtensor.fixedpoint.formulas.settings import forced_engine
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import _traced, forbid
 from fixtensor.fixedpoint.integers.intrinsics import (
     assume_within,
@@ -56,9 +56,9 @@ def samples(bits, count=150, seed=0):
     return values
 
 
-def check(formula, *columns):
-    results = fused(formula)(*map(Integers.of, columns))
-    expected = zip(*(formula(*row) for row in zip(*columns, strict=True)), strict=True)
+def check(function, *columns):
+    results = formula(function)(*map(Integers.of, columns))
+    expected = zip(*(function(*row) for row in zip(*columns, strict=True)), strict=True)
     for result, wanted in zip(results, expected, strict=True):
         assert result.objects().tolist() == list(wanted)
         assert result.bits == max(abs(value) for value in wanted).bit_length()
@@ -114,7 +114,7 @@ def test_every_stage_hands_on_its_values_and_writes_its_outputs(monkeypatch, len
     entries = samples(40, 64)
     table = Table(entries)
 
-    def formula(x, y, gain):
+    def function(x, y, gain):
         row = (x * 3 + (y >> 2) ^ y) & 63
         found = entries[row] if isinstance(row, int) else lookup(table, row)
         wide = (found + x) * found * (gain + 1)
@@ -123,8 +123,8 @@ def test_every_stage_hands_on_its_values_and_writes_its_outputs(monkeypatch, len
 
     x, y = (samples(20, 400, seed)[:length] for seed in (1, 2))
     with forced_engine("compiled"):
-        results = fused(formula)(Integers.of(x), Integers.of(y), Integers.of([77]))
-    wanted = zip(*(formula(*pair, 77) for pair in zip(x, y, strict=True)), strict=True)
+        results = formula(function)(Integers.of(x), Integers.of(y), Integers.of([77]))
+    wanted = zip(*(function(*pair, 77) for pair in zip(x, y, strict=True)), strict=True)
     assert [result.objects().tolist() for result in results] == list(map(list, wanted))
 
 
@@ -173,7 +173,7 @@ def test_threads_share_a_kernel_without_changing_it(monkeypatch, shape):
     monkeypatch.setattr(launch, "_WORK_PER_THREAD", 1)
     a = np.arange(math.prod(shape)).reshape(shape[::-1]).T
     with forced_engine("compiled"):
-        result = fused(lambda x, y: x * y)(Integers(a, 20), Integers(a[..., :1], 20))
+        result = formula(lambda x, y: x * y)(Integers(a, 20), Integers(a[..., :1], 20))
     np.testing.assert_array_equal(result.array, a * a[..., :1])
     assert result.bits == int((a * a[..., :1]).max()).bit_length()
 
@@ -216,7 +216,7 @@ def test_lookups_stop_at_the_ends(engine, bits):
 
 
 def test_forbidden_input_is_reported_with_its_index(engine):
-    @fused
+    @formula
     def halve(x):
         forbid(x & 1, lambda index: DomainError(f"{x.item(index)} at {index}"))
         return x >> 1
@@ -233,7 +233,7 @@ def test_the_interpreter_catches_a_false_bound():
 
 def test_a_formula_cannot_branch_on_data():
     with pytest.raises(TypeError, match="where"):
-        fused(lambda x: 1 if x > 0 else x)(Integers.of([1]))
+        formula(lambda x: 1 if x > 0 else x)(Integers.of([1]))
 
 
 def test_results_do_not_depend_on_the_size_that_picks_the_engine():

@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.formulas import traced
 from fixtensor.fixedpoint.formulas.cpu import cache, jit
 from fixtensor.fixedpoint.formulas.cpu.cache import Verdict, read_cached, write_cached
 from fixtensor.fixedpoint.formulas.settings import forced_engine
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import _traced
 from fixtensor.testing import assert_identical
 
@@ -61,7 +61,7 @@ def test_a_formula_gets_a_kernel_of_its_own_once_it_has_done_enough_work(restart
     assert counts == [1, 1, 1, 1, 1, 1, 2, 2]
 
 
-@fused
+@formula
 def scaled(x, top, bottom):
     return (x * top + top // 3) // bottom
 

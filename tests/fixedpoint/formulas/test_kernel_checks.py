@@ -16,7 +16,7 @@ from fixtensor.fixedpoint.formulas.cpu import jit, targets
 from fixtensor.fixedpoint.formulas.cpu.formula_source import FormulaSource
 from fixtensor.fixedpoint.formulas.cpu.launch import Launch
 from fixtensor.fixedpoint.formulas.settings import forced_engine, portable_build
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import _traced, forbid
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.linalg import matmul
@@ -26,7 +26,7 @@ from support.shared import ROOT
 XS = [*range(-(2**20) + 1, 2**20, 4099), 0, 8, 24, -8, 2**20 - 1]
 
 
-@fused
+@formula
 def sixteenths(x, shift):
     forbid(x == 77, lambda index: DomainError("seventy-seven"))
     return round_quotient(x << shift, 16 << shift, "half_even")
@@ -184,7 +184,7 @@ def test_a_thread_count_that_is_none_is_named():
 
 
 def test_a_kernel_that_no_sample_can_test_is_not_used(restart):
-    @fused
+    @formula
     def only_one(x):
         forbid(x * x != 123_456**2, lambda index: DomainError("another"))
         return x + 1

@@ -15,7 +15,7 @@ from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.functions import approximate, correct_rounding, tabulation
 from fixtensor.fixedpoint.functions.balls import Goal
 from fixtensor.fixedpoint.functions.by_name import FUNCTIONS
-from fixtensor.fixedpoint.integers import Integers, fused
+from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.rationals import Exact
 from support import mpfr
 from support.oracle import ROUND, largest_raw
@@ -75,7 +75,7 @@ def test_formats_and_roundings(turn, name, engine):
             check(name, dtype, [("floor", "trunc")[turn % 2]])
 
 
-@fused
+@formula
 def _ends(function, x, goal):
     enclosure = function(goal, x)
     return enclosure.low, enclosure.high
