@@ -13,9 +13,9 @@ from onnx import helper, numpy_helper
 from onnx.backend import base
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.rationals.floats import FLOAT_NAMES, float_type
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
-from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.runtime.loading.coverage import NEWEST_OPSETS
 from fixtensor.runtime.sessions import Session
 from fixtensor.tensor.tensor import Tensor
@@ -172,7 +172,7 @@ def _imported(value: Any) -> Any:
     return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-@keeping_subnormals
+@in_default_float_mode
 def _exported(value: Any, type_name: str) -> Any:
     if isinstance(value, list):
         return [_exported(item, type_name) for item in value]

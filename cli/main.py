@@ -15,7 +15,7 @@ import click
 
 from fixtensor.cli.output.terminal import complain
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning
-from fixtensor.fixedpoint.subnormals import keeping_subnormals
+from fixtensor.fixedpoint.float_modes import in_default_float_mode
 
 # Each is the object `command` of the module with its name, imported only when it is needed.
 COMMANDS = (
@@ -90,7 +90,7 @@ class _Commands(click.Group):
             "Exit status: 0 done, 1 a mismatch or an arithmetic error, 2 bad usage or input."
         )
 
-    @keeping_subnormals
+    @in_default_float_mode
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a model's names may be in any script
             sys.stdout.reconfigure(errors="backslashreplace")

@@ -19,7 +19,7 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic, current_arithmetic
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, FixtensorError, adopted, unforeseen
-from fixtensor.fixedpoint.subnormals import keeping_subnormals
+from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.ops.facts import samples
 from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.floats import Floats
@@ -204,7 +204,7 @@ def _guarded(function: Function) -> Function:
         except FOREIGN_ERRORS as error:
             raise unforeseen(adopted(error)) from error
 
-    return keeping_subnormals(cast(Function, call))
+    return in_default_float_mode(cast(Function, call))
 
 
 def key_of(function: Callable[..., Any]) -> Key:

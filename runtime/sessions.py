@@ -9,10 +9,10 @@ from typing import Any
 from fixtensor.fixedpoint.arithmetic import Arithmetic, resolve_arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidTypeError, InvalidValueError
+from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.formats import format_named
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
-from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.runtime.analysis.compatibility import warn_of_unpromised
 from fixtensor.runtime.batching.executors import run_batches
 from fixtensor.runtime.binding.bound_node import Value
@@ -44,7 +44,7 @@ class Session:
     (FP32x32, 'floor')
     """
 
-    @keeping_subnormals
+    @in_default_float_mode
     def __init__(
         self,
         model: ModelSource,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 
 from fixtensor.fixedpoint.formulas.cpu.abi import DATA_OFFSET, FOR_PYTHON
 from fixtensor.fixedpoint.formulas.formula import MODULAR, Instruction
@@ -14,6 +14,8 @@ from fixtensor.fixedpoint.shapes import DType
 Value = Any  # an llvmlite value; llvmlite has no type information
 
 BYTE, WORD, _DOUBLE, POINTER = ir.IntType(8), ir.IntType(64), ir.DoubleType(), ir.PointerType()
+_IS_X86 = binding.get_process_triple().startswith("x86_64")
+_MODE, _MXCSR_ROUNDING, _TO_NEAREST = ir.IntType(32), 0x6000, 1  # the last as in C's FLT_ROUNDS
 _MAGIC = 1.5 * 2**52
 _MAGIC_PATTERN, _EXPONENT_BIAS = 0x4338000000000000, 1023
 
@@ -23,7 +25,8 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def for_kernel(cls, name: str, array_count: int) -> "Builder":
         """Begin a kernel: a function of a layout, a report, and a list of its arrays' addresses.
 
-        Python calls it through a second function, which takes the array objects themselves.
+        Python calls it through a second function, which takes the array objects themselves, and
+        sets the thread's rounding of floats meanwhile.
         """
         module = ir.Module()
         kernel = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER] * 3), name)
@@ -34,9 +37,37 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         addresses = entry.local_memory(8 * array_count)
         for position, array in enumerate(arrays):
             entry.store(entry.data_of(array), entry.offset(addresses, WORD(8 * position)))
-        entry.call(kernel, [layout, report, addresses])
+        with entry.rounding_to_nearest():
+            entry.call(kernel, [layout, report, addresses])
         entry.ret_void()
         return cls(kernel.append_basic_block())
+
+    @contextmanager
+    def rounding_to_nearest(self) -> Iterator[None]:
+        """Have the block round floats as estimates assume, and then restore the thread's mode.
+
+        Flushing does no harm: a kernel's floats are whole numbers, or quotients of such.
+        """
+        before = self._float_mode()
+        wanted = self.and_(before, _MODE(~_MXCSR_ROUNDING)) if _IS_X86 else _MODE(_TO_NEAREST)
+        with self.if_then(is_other := self.icmp_signed("!=", before, wanted), likely=False):
+            self._set_float_mode(wanted)
+        yield
+        with self.if_then(is_other, likely=False):
+            self._set_float_mode(before)
+
+    def _float_mode(self) -> Value:
+        """On x86, LLVM's own query reads the x87 unit's mode, which may differ from SSE's."""
+        if not _IS_X86:
+            return self.intrinsic("llvm.get.rounding", _MODE)
+        self.intrinsic("llvm.x86.sse.stmxcsr", ir.VoidType(), cell := self._allocated(_MODE))
+        return self.load(cell, typ=_MODE)
+
+    def _set_float_mode(self, mode: Value) -> None:
+        if _IS_X86:
+            self.intrinsic("llvm.x86.sse.ldmxcsr", ir.VoidType(), self.variable(mode))
+        else:
+            self.intrinsic("llvm.set.rounding", ir.VoidType(), mode)
 
     def allow_wide_vectors(self) -> None:
         """Left to itself, LLVM splits vectors of 512 bits for most Intel processors."""
@@ -229,5 +260,5 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         magnitude, total = self.magnitude(value), _DOUBLE(0.0)
         for shift in range(0, value.type.width, 64):
             limb = self.uitofp(self.trunc(self.lshr(magnitude, value.type(shift)), WORD), _DOUBLE)
-            total = self.fadd(total, self.fmul(limb, _DOUBLE(2.0**shift)))
+            total = self.fadd(total, self.fmul(limb, _DOUBLE(float(1 << shift))))
         return self.select(self.icmp_signed("<", value, value.type(0)), self.fneg(total), total)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic, Rounding
 from fixtensor.fixedpoint.errors import InvalidTypeError, RangeError, at_index
+from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.formulas.storage import FLOAT_BITS, as_float64
 from fixtensor.fixedpoint.integers import Integers, formula
@@ -26,7 +27,6 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.floats import is_lowest, layout_of, nearest_float
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.fixedpoint.views import Reshape
 
 # A model's constant this large that does not fit is a mask, and means infinity.
@@ -42,7 +42,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or dtype.name == "bfloat16"
 
 
-@keeping_subnormals
+@in_default_float_mode
 def to_mantissas(
     values: Any,
     fmt: Format,
@@ -206,6 +206,7 @@ def checked_raw(values: Any, fmt: Format) -> Integers:
     return copied
 
 
+@in_default_float_mode
 def to_floats(mantissas: Integers, fmt: Format) -> Array:
     """The nearest float64 of each value."""
     integers = mantissas.array if mantissas.bits <= FLOAT_BITS else mantissas.objects()

@@ -13,6 +13,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.errors import DivisionByZeroError, DomainError, at_index
+from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.formulas.storage import FLOAT_BITS, as_float64
 from fixtensor.fixedpoint.integers import Integers, formula, movement, reductions
 from fixtensor.fixedpoint.integers.array import Composite, Ints, forbid
@@ -24,7 +25,6 @@ from fixtensor.fixedpoint.program.size_arrays import array_of
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 from fixtensor.fixedpoint.sizes.guards import are_open
-from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.fixedpoint.views import Reshape, View
 
 Rational: TypeAlias = "Exact | int | float | Fraction"
@@ -241,7 +241,7 @@ def _aligned(a: Exact, b: Exact) -> tuple[Ints, Ints, tuple[int, Ints]]:
     return left, right, (denominator, a.divisor * b.divisor)
 
 
-@keeping_subnormals
+@in_default_float_mode
 def _from_array(array: Array) -> Exact:
     if array.dtype.kind in "biu":
         return Exact(Integers.of(array))

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array, dtype_named
-from fixtensor.fixedpoint.subnormals import keeping_subnormals
 
 FLOAT_NAMES = {
     "float": "float32",
@@ -41,7 +41,7 @@ def nearest_float(value: Fraction | float, dtype: Any) -> float:
     return float(nearest)
 
 
-@keeping_subnormals
+@in_default_float_mode
 def nearest_floats(given: Any, dtype: Any) -> Array:
     """Any numbers, as a correct parser of their text would read them."""
     values = as_array(given)

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
+from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.limits import MOST_AXES, check_size
 from fixtensor.fixedpoint.shapes import Array, DType
-from fixtensor.fixedpoint.subnormals import keeping_subnormals
 
 # Beyond 10^+-5000 no format can tell numbers apart, and expanding 1e999999999 would hang.
 _DECIMAL_REACH = 5000
@@ -53,7 +53,7 @@ def as_array(values: Any) -> Array:
         return array.astype(wider)
 
 
-@keeping_subnormals
+@in_default_float_mode
 def plain_array(values: Any, dtype: Any = None) -> Array:
     """`np.asarray` through the door, for where the type matters too: int4 stays int4."""
     if not isinstance(values, np.ndarray | np.generic):
@@ -78,7 +78,7 @@ def _wider_type(dtype: DType) -> Any:
     return next(wider for wider in _WIDER if np.can_cast(dtype.type, wider))
 
 
-@keeping_subnormals
+@in_default_float_mode
 def _from_lists(values: Any) -> Array:
     values = _with_plain_arrays(values)
     try:
@@ -122,7 +122,7 @@ def _without_torch(values: Any) -> Any:
         raise InvalidTypeError(f"cannot read this PyTorch tensor: {error}") from None
 
 
-@keeping_subnormals
+@in_default_float_mode
 def exact_number(value: Any) -> Fraction | float:
     """The exact value of any real number or numeric text; a float only for infinity and NaN."""
     if isinstance(value, np.generic):

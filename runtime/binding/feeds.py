@@ -15,6 +15,7 @@ from fixtensor.fixedpoint.errors import (
     InvalidValueError,
     RangeError,
 )
+from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas.conversion import to_mantissas
@@ -22,7 +23,6 @@ from fixtensor.fixedpoint.rationals.floats import FLOAT_NAMES, float_type, neare
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.runtime.binding.bound_node import Value, check_value
 from fixtensor.runtime.binding.precision_warnings import InputWatch
 from fixtensor.runtime.graph import ValueInfo, fits, is_symbol, outermost, shape_error
@@ -35,7 +35,7 @@ from fixtensor.tensor.tensor import Tensor, without_tensors, wrap
 Seen: TypeAlias = Callable[[Array, Integers], None]
 
 
-@keeping_subnormals
+@in_default_float_mode
 def converted_feeds(
     feeds: Mapping[str, Any],
     declared: Sequence[ValueInfo],

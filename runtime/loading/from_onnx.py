@@ -12,12 +12,12 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, located
+from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.limits import check_axes, check_size
 from fixtensor.fixedpoint.mapped_files import release_pages
 from fixtensor.fixedpoint.memo import ModelList
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.ops.layout.constants import constant_array
 from fixtensor.ops.registry import QONNX_DOMAIN
 from fixtensor.runtime.graph import Graph, Node, ValueInfo, in_order
@@ -41,7 +41,7 @@ class _Context(NamedTuple):
     opsets: Mapping[str, int]
 
 
-@keeping_subnormals
+@in_default_float_mode
 def to_graph(stored: StoredModel) -> Graph:
     model = stored.outline
     # As in ONNX Runtime, a domain that the model does not list is taken at its newest.

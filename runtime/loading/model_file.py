@@ -12,8 +12,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from fixtensor.fixedpoint.errors import FileError, InvalidTypeError, InvalidValueError, LimitError
+from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.mapped_files import private_copy, release_pages
-from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.runtime.loading.stored_model import StoredModel, Tickets, tensors_of
 from fixtensor.runtime.loading.weight_files import (
     CHUNK,
@@ -30,7 +30,7 @@ _NOT_A_MODEL = "is not an ONNX model, or it is cut short"
 _FEWEST_TICKETED_BYTES = 2**12
 
 
-@keeping_subnormals
+@in_default_float_mode
 def read_model(source: ModelSource) -> StoredModel:
     if isinstance(source, StoredModel):
         return source

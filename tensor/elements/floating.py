@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.formats import BUILT_IN
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import forbid
@@ -18,7 +19,6 @@ from fixtensor.fixedpoint.operations import elementwise, float_elementwise
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.floats import nearest_float, nearest_floats
 from fixtensor.fixedpoint.shapes import Array, DType, Shape, broadcast_shape
-from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.tensor.elements.base import AnyElement, Data
 from fixtensor.tensor.elements.plain import PlainElement
 
@@ -34,7 +34,7 @@ class FloatElement(PlainElement):
     def convert(self, values: Any, arithmetic: Arithmetic) -> Array:
         return nearest_floats(values, self.dtype)
 
-    @keeping_subnormals
+    @in_default_float_mode
     def numpy(self, data: Array) -> Array:
         return data.astype(np.float64)
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import fixtensor as ft
-from fixtensor.fixedpoint.subnormals import flushes_subnormals
+from fixtensor.fixedpoint.float_modes import is_default_float_mode
 
 DENORMAL_FLUSH, DENORMAL_CONTROL = 0x01000000, 0x03000000
 TINY = [-5e-324]
@@ -19,5 +19,5 @@ if __name__ == "__main__":
     with ft.arithmetic(conversion="floor"):
         assert ft.Tensor(TINY, ft.FP16x16).raw.tolist() == [-1]
         assert ft.FP16x16(TINY[0]).raw == -1
-    assert flushes_subnormals()
+    assert not is_default_float_mode()
     print("arguments stay as they were typed, and subnormals are kept")

@@ -15,7 +15,7 @@ import pytest
 
 import fixtensor as ft
 from fixtensor import ops, receipts, vectors
-from fixtensor.fixedpoint.subnormals import flushes_subnormals
+from fixtensor.fixedpoint.float_modes import is_default_float_mode
 from support.cli import fixtensor
 from support.graphs import stump, with_constants
 
@@ -52,9 +52,9 @@ def flushing(request):
         library.fegetenv(before)
         library.fesetenv((ctypes.c_uint32 * 8)(*before[:7], before[7] | request.param))
         try:
-            assert flushes_subnormals()
+            assert not is_default_float_mode()
             yield
-            assert flushes_subnormals(), "the thread has lost its own mode"
+            assert not is_default_float_mode(), "the thread has lost its own mode"
         finally:
             library.fesetenv(before)
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import InvalidValueError, RangeError, UnsupportedError, located
+from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.ranges.intervals import Interval
 from fixtensor.fixedpoint.rationals.floats import float_type, layout_of, nearest_float
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.shapes import Array, Shape
-from fixtensor.fixedpoint.subnormals import keeping_subnormals
 from fixtensor.runtime.binding.feeds import converted_feeds, declared_element
 from fixtensor.runtime.graph import ValueInfo, fits, outermost, shape_error
 from fixtensor.runtime.running.recording import TensorType
@@ -109,7 +109,7 @@ def _shape(info: ValueInfo, given: Sequence[int] | None) -> Shape:
     return tuple(map(int, shape))
 
 
-@keeping_subnormals
+@in_default_float_mode
 def _ends(pair: Any, shape: Shape) -> tuple[Array, Array]:
     if isinstance(pair, str | Mapping) or not np.iterable(pair) or len(pair) != 2:  # type: ignore[arg-type]
         raise InvalidValueError("a range is a pair: its low end and its high end")

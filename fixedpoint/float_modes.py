@@ -1,9 +1,9 @@
-"""Keeps IEEE 754's subnormal floats on a thread that flushes them to zero.
+"""Gives a function IEEE 754's default mode: subnormals are kept, and floats round to nearest.
 
-Other libraries set that mode for speed: ONNX Runtime and PyTorch on request, and some merely by
-being loaded. The processor then takes a subnormal for zero whenever it converts or compares one,
-even within protobuf's parser. So whatever reads a user's floats is `keeping_subnormals`. Kernels
-need not be: their floats are whole numbers, or quotients of such.
+Other libraries change a thread's mode. ONNX Runtime and PyTorch flush subnormals on request, some
+do so merely by being loaded, and interval arithmetic rounds up or down. That reaches every
+conversion and comparison, protobuf's parser, and even `2.0**n`. So whatever reads or makes a user's
+floats runs `in_default_float_mode`. Kernels set the mode at their own entries, on any thread.
 """
 
 import ctypes
@@ -15,39 +15,39 @@ from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_SMALLEST_NORMAL = sys.float_info.min
+_SMALLEST_NORMAL, _NEGLIGIBLE = sys.float_info.min, 1e-30
 
 
-def flushes_subnormals() -> bool:
-    """Whether this thread takes them for zero, as results or as operands."""
-    return _SMALLEST_NORMAL * 0.5 * 2.0 == 0.0
+def is_default_float_mode() -> bool:
+    """Whether this thread keeps subnormals, as results and as operands, and rounds to nearest."""
+    return _SMALLEST_NORMAL * 0.5 * 2.0 != 0.0 and 1.0 + _NEGLIGIBLE == 1.0 - _NEGLIGIBLE
 
 
-def keeping_subnormals(function: Function) -> Function:
-    """Run a function with IEEE 754's subnormals, and then give the thread its own mode back."""
+def in_default_float_mode(function: Function) -> Function:
+    """Run a function in that mode, and then give the thread its own mode back."""
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
-        if not flushes_subnormals():
+        if is_default_float_mode():
             return function(*args, **keywords)
-        with _without_flushing():
+        with _default_mode():
             return function(*args, **keywords)
 
     return cast(Function, call)
 
 
 if sys.platform == "win32":
-    _DENORMAL_CONTROL, _DENORMAL_SAVE = 0x03000000, 0  # _MCW_DN and _DN_SAVE of <float.h>
+    _CONTROLS, _DEFAULTS = 0x03000300, 0  # _MCW_DN | _MCW_RC, and _DN_SAVE | _RC_NEAR of <float.h>
 
     @contextmanager
-    def _without_flushing() -> Iterator[None]:
+    def _default_mode() -> Iterator[None]:
         control = ctypes.cdll.ucrtbase._controlfp
         before = control(0, 0)
         try:
-            control(_DENORMAL_SAVE, _DENORMAL_CONTROL)
+            control(_DEFAULTS, _CONTROLS)
             yield
         finally:
-            control(before, _DENORMAL_CONTROL)
+            control(before, _CONTROLS)
 
 else:
 
@@ -60,7 +60,7 @@ else:
         return library, ctypes.c_void_p(-1)
 
     @contextmanager
-    def _without_flushing() -> Iterator[None]:
+    def _default_mode() -> Iterator[None]:
         library, default = _c_library()
         before = (ctypes.c_uint64 * 16)()  # more than any platform's fenv_t
         library.fegetenv(before)
