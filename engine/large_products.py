@@ -1,14 +1,15 @@
-"""Products of tensors with a model's large weights, as plans of one step.
+"""Large products of tensors, as plans of one step.
 
-They use the weights as a compiled plan packs them, so no second form of those is kept for BLAS.
+A model's weights are used as a compiled plan packs them, so no second form is kept for BLAS.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
 from fixtensor.engine.executable import Executable
 from fixtensor.engine.speculation import FEWEST_BITS, Speculation
-from fixtensor.fixedpoint.formulas.settings import current_engine, is_portable
+from fixtensor.fixedpoint.formulas.settings import current_engine
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import current_limits
 from fixtensor.fixedpoint.linalg import convolution
@@ -22,48 +23,84 @@ from fixtensor.fixedpoint.views import Reshape
 from fixtensor.fixedpoint.window import Window
 
 _FEWEST_WEIGHTS = 1 << 17  # fewer take little room as doubles, and less time than planning does
-_LARGEST_SIZE = 1 << 30
+_FEWEST_TERMS = 1 << 28  # of a product of two tensors, which BLAS does in twice planning's time
+_MOST_ROWS = 1 << 30
+
+_Operand = tuple[Shape, int]  # a shape, and a bit length
+_Planned = tuple[Callable[[Shape], bool | None], Executable]  # its guards, too
 
 
 def matmul(a: Integers, b: Integers) -> Integers:
-    if not _is_planned(a, b) or len(b.shape) != 2:
+    if len(b.shape) != 2 or not _may_plan(a, b):
         return blas.matmul(a, b)
     shape = blas.check_matmul_shapes(a.shape, b.shape)
-    rows = a.moved(Reshape((-1, a.shape[-1])))
-    return _product(rows, b, None).moved(Reshape(shape))
+    sums = _planned_product(a.moved(Reshape((-1, a.shape[-1]))), b, None)
+    return blas.matmul(a, b) if sums is None else sums.moved(Reshape(shape))
 
 
 def convolve(images: Integers, filters: Integers, window: Window, groups: int) -> Integers:
-    if not _is_planned(images, filters) or groups > 1:
-        return convolution.convolve(images, filters, window, groups)
-    return _product(images, filters, window)
+    may_plan = groups == 1 and _are_weights(filters) and _may_plan(images, filters)
+    sums = _planned_product(images, filters, window) if may_plan else None
+    return convolution.convolve(images, filters, window, groups) if sums is None else sums
 
 
-def _is_planned(x: Integers, weights: Integers) -> bool:
-    if x.recorder or weights.memo is None or math.prod(weights.shape) < _FEWEST_WEIGHTS:
+def _are_weights(values: Integers) -> bool:
+    return values.memo is not None and math.prod(values.shape) >= _FEWEST_WEIGHTS
+
+
+def _may_plan(a: Integers, b: Integers) -> bool:
+    if a.recorder or b.recorder or 0 in a.shape or current_engine() == "interpreted":
         return False
-    return 0 not in x.shape and current_engine() != "interpreted" and not is_portable()
+    return _are_weights(b) or math.prod(a.shape) * b.shape[-1] >= _FEWEST_TERMS
 
 
-def _product(x: Integers, weights: Integers, window: Window | None) -> Integers:
-    bits = max(-(-x.bits // 5) * 5 + 1, FEWEST_BITS)
-    kind = x.shape[1:], min(x.shape[0], 2), bits, window, current_limits().elements
-    admits, executable = _executable(weights, *kind)
-    results = executable.run([x], x.shape[:1]) if admits(x.shape[:1]) else None
-    return results[0] if results else _in_any_form(x, weights, window)
+def _planned_product(a: Integers, b: Integers, window: Window | None) -> Integers | None:
+    from fixtensor.engine.products import planning  # loads LLVM
+
+    shape, limit = (min(a.shape[0], 2), *a.shape[1:]), current_limits().elements
+    if _are_weights(b):
+        bits = max(-(-a.bits // 5) * 5 + 1, FEWEST_BITS)
+        if not planning.has_kernels(bits, b.bits):
+            return None
+        (admits, executable), inputs = _with_weights(b, (shape, bits), window, limit), [a]
+    elif both := planning.bits_that_beat_blas(a.bits, b.bits):
+        (admits, executable), inputs = (
+            _of_tensors((shape, both[0]), (b.shape, both[1]), limit),
+            [a, b],
+        )
+    else:
+        return None
+    results = executable.run(inputs, a.shape[:1]) if admits(a.shape[:1]) else None
+    return results[0] if results else None
+
+
+# The limit on sizes is part of each key, since it goes into the guards.
 
 
 @once_per_constant
-def _executable(
-    weights: Integers, row: Shape, rows: int, bits: int, window: Window | None, limit: int
-) -> tuple[Callable[[Shape], bool | None], Executable]:
-    """Plan for one row, or else for any number up to the limit on sizes, which guards hold."""
-    recorder, high = Recorder(), (1 << bits) - 1
-    shape = recorder.scope.size(rows, is_open=True, most=_LARGEST_SIZE), *row
-    x = recorder.input(Variable(shape, -high, high, scale=1 << bits))
-    program = recorder.program([_in_any_form(x, weights, window)])
+def _with_weights(weights: Integers, left: _Operand, window: Window | None, limit: int) -> _Planned:
+    recorder = Recorder()
+    x = _input(recorder, left, has_open_rows=True)
+    sums = convolution.convolve(x, weights, window, 1) if window else blas.matmul(x, weights)
+    return _ready(recorder, sums)
+
+
+@functools.lru_cache(maxsize=64)
+def _of_tensors(left: _Operand, right: _Operand, limit: int) -> _Planned:
+    recorder = Recorder()
+    a, b = _input(recorder, left, has_open_rows=True), _input(recorder, right, has_open_rows=False)
+    return _ready(recorder, blas.matmul(a, b))
+
+
+def _input(recorder: Recorder, operand: _Operand, *, has_open_rows: bool) -> Integers:
+    """Its bound is known, and its scale so fine that no speculation narrows it."""
+    (rows, *others), bits = operand
+    rows = recorder.scope.size(rows, is_open=True, most=_MOST_ROWS) if has_open_rows else rows
+    return recorder.input(
+        Variable((rows, *others), 1 - (1 << bits), (1 << bits) - 1, scale=1 << bits)
+    )
+
+
+def _ready(recorder: Recorder, sums: Integers) -> _Planned:
+    program = recorder.program([sums])
     return evaluator(True, program.guards), Executable(program, Speculation())
-
-
-def _in_any_form(x: Integers, weights: Integers, window: Window | None) -> Integers:
-    return convolution.convolve(x, weights, window, 1) if window else blas.matmul(x, weights)

@@ -140,7 +140,7 @@ class Operator:
 
     def bound(self, arithmetic: Arithmetic) -> Callable[..., Any]:
         """The function under one arithmetic's recipes."""
-        return _guarded(_chosen(self.function, arithmetic))
+        return _guarded_once(_chosen(self.function, arithmetic))
 
 
 _definitions: dict[Key, list[Operator]] = {}
@@ -205,6 +205,11 @@ def _guarded(function: Function) -> Function:
             raise unforeseen(adopted(error)) from error
 
     return in_default_float_mode(cast(Function, call))
+
+
+@functools.cache  # a large graph binds one function thousands of times
+def _guarded_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    return _guarded(function)
 
 
 def key_of(function: Callable[..., Any]) -> Key:

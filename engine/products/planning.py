@@ -58,7 +58,9 @@ def matrix_product(
 
     Each matrix of `b` serves so many `repeats` of those of `a`.
     """
-    if not _suits(a, b.bits if isinstance(b, Integers) else b.largest.bit_length()):
+    if not has_kernels(
+        a.largest.bit_length(), b.bits if isinstance(b, Integers) else b.largest.bit_length()
+    ):
         return None
     if isinstance(b, Integers):
         right = _constant_right(_packed_matrix(b, vector_lanes()))
@@ -83,7 +85,7 @@ def convolution(
     builder: TaskBuilder, x: Bounded, filters: Integers, window: Window, shape: Extents
 ) -> Bounded | None:
     """With one group. Channels lie innermost, so a row of a patch is read where it lies."""
-    if not _suits(x, filters.bits):
+    if not has_kernels(x.largest.bit_length(), filters.bits):
         return None
     spatial = len(window.kernel)
     order = (0, *range(2, 2 + spatial), 1)
@@ -120,8 +122,19 @@ def _dot_product(*values: Ints) -> list[Ints]:
     return [sum(x * weight for x, weight in zip(values[:half], values[half:], strict=True))]
 
 
-def _suits(a: Bounded, right_bits: int) -> bool:
-    return max(a.largest.bit_length(), right_bits) <= _WIDEST_OPERAND and vector_lanes() > 0
+def has_kernels(left_bits: int, right_bits: int) -> bool:
+    return max(left_bits, right_bits) <= _WIDEST_OPERAND and vector_lanes() > 0
+
+
+def bits_that_beat_blas(left_bits: int, right_bits: int) -> tuple[int, int] | None:
+    """Round the lengths of operands that vary up to whole limbs and planes, if those are so few
+    that the kernels take less time than one product in float64."""
+    limbs, planes = -(-(left_bits + 1) // NARROW_LIMB), -(-(right_bits + 1) // _WIDEST_PLANE)
+    if limbs > 2 or limbs * planes > vector_lanes() // 4:
+        return None
+    return limbs * NARROW_LIMB - 1, min(
+        planes * _WIDEST_PLANE - 1, max(right_bits, planes * NARROW_LIMB)
+    )
 
 
 def _sums(
@@ -173,8 +186,7 @@ def _cut(
     """Cut integers into a plane for each limb."""
     count = -(-(x.largest.bit_length() + 1) // limb_bits)
     planes = [Buffer(padded_shape(x.shape, pads), _HALF, order).whole for _ in range(count)]
-    insides = [builder.inside_border(plane, pads, 0) for plane in planes]
-    builder.write(_cutting(count, limb_bits), [x], insides)
+    builder.write(_cutting(count, limb_bits), [x], builder.inside_borders(planes, pads, 0))
     return planes
 
 

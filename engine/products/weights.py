@@ -112,21 +112,22 @@ def unpacked(weights: Packed, shape: Shape) -> Array:
 
 def _remainder(matrix: Array, low: Array, width: int) -> Plane | None:
     """What the low 16 bits leave out, if that is sparse."""
-    is_large = low != matrix
-    if np.count_nonzero(is_large) > _SPARSE_SHARE * matrix.size:
+    positions = np.flatnonzero(low != matrix)
+    if len(positions) > _SPARSE_SHARE * matrix.size:
         return None
-    where = np.unravel_index(np.flatnonzero(is_large), matrix.shape)
-    order = np.argsort(where[2], kind="stable")
-    segment, term, column = where = tuple(index[order] for index in where)
-    high = (matrix[where].astype(np.int64) - low[where]) >> 16
+    row, column = np.divmod(positions, matrix.shape[2])
+    order = np.argsort(
+        column.astype(np.min_scalar_type(matrix.shape[2])), kind="stable"
+    )  # by radix
+    (segment, term), column = np.divmod(row[order], matrix.shape[1]), column[order]
+    high = (matrix[segment, term, column].astype(np.int64) + (1 << 15)) >> 16
     columns = -(-matrix.shape[2] // width) * width
-    norms = np.zeros(columns, np.int64)
-    np.add.at(norms, column, np.abs(high))
+    starts = np.searchsorted(column, np.arange(columns + 1)).astype(np.int32)
+    norms = np.diff(np.concatenate([[0], np.abs(high).cumsum()])[starts])
     if norms.max() > largest_sum(NARROW_LIMB):
         return None
     term = term + segment * (matrix.shape[1] + matrix.shape[1] % 2)
     entries = np.stack([term, high], axis=1).astype(np.int32)
-    starts = np.searchsorted(column, np.arange(columns + 1)).astype(np.int32)
     return Plane(Sparse(starts, entries), 16, int(norms.max()))
 
 

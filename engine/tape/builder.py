@@ -88,18 +88,19 @@ class TaskBuilder:
             return x
         low, high = min(x.low, fill), max(x.high, fill)
         whole = Buffer(padded_shape(x.shape, widths), x.view.storage, x.view.order).whole
-        self.write(_same, [x], [self.inside_border(whole, widths, fill)])
+        self.write(_same, [x], self.inside_borders([whole], widths, fill))
         return Bounded(whole, low, high)
 
-    def inside_border(self, view: Strided, widths: Widths, fill: int) -> Strided:
-        """Fill a view's border, and return the rest."""
+    def inside_borders(self, views: list[Strided], widths: Widths, fill: int) -> list[Strided]:
+        """Fill the borders of views of one shape, and return the rest of each."""
         filler = Bounded(Strided.of_constant(Integers.of(fill).array), -abs(fill), abs(fill))
-        for axis, (before, after) in enumerate(widths, len(view.shape) - len(widths)):
-            inside = view.shape[axis] - before - after
-            for strip in (view.along(axis, 0, before), view.along(axis, before + inside, after)):
-                self.write(_same, [filler], [strip])
-            view = view.along(axis, before, inside)
-        return view
+        for axis, (before, after) in enumerate(widths, len(views[0].shape) - len(widths)):
+            inside = views[0].shape[axis] - before - after
+            for start, count in [(0, before), (before + inside, after)]:
+                strips = [view.along(axis, start, count) for view in views]
+                self.write(_same, [filler] * len(strips), strips)
+            views = [view.along(axis, before, inside) for view in views]
+        return views
 
     def reduced(self, how: How, x: Bounded, axes: Shape) -> Bounded:
         """The index of an extreme is found along one axis only."""
@@ -151,8 +152,8 @@ def _fills(view: Strided) -> bool:
     return all(stride != 0 or size == 1 for size, stride in view.axes)
 
 
-def _same(value: Ints) -> list[Ints]:
-    return [value]
+def _same(*values: Ints) -> tuple[Ints, ...]:
+    return values
 
 
 @functools.cache
