@@ -5,6 +5,7 @@ from fixtensor.fixedpoint.hints import Hint
 from fixtensor.fixedpoint.limits import Limits
 from fixtensor.runtime.generation import Generation
 from fixtensor.runtime.graph import ValueInfo
+from fixtensor.runtime.hashing.node_hashes import NodeHashes
 from fixtensor.runtime.report.measurements import (
     ErrorSources,
     FormatReport,
@@ -18,7 +19,7 @@ from fixtensor.vectors.bounds.proof import Range, Risk
 from fixtensor.vectors.circuits.widths import NodeWidth
 from fixtensor.vectors.diagnosis.witness_diff import Comparison, Difference
 from fixtensor.vectors.exporting import NodeCases
-from fixtensor.vectors.folder.manifest import Manifest, NodeHashes, StoredField
+from fixtensor.vectors.folder.manifest import Manifest, StoredField
 from fixtensor.vectors.suites import Suite
 
 __all__ = [

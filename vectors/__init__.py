@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fixtensor.runtime.hashing.digest import digest
     from fixtensor.vectors.bounds.proof import Bounds, prove_bounds
     from fixtensor.vectors.case import Case, MismatchError
     from fixtensor.vectors.checking.verification import verify
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
     from fixtensor.vectors.circuits.widths import node_widths
     from fixtensor.vectors.diagnosis.witness_diff import diff_witness
     from fixtensor.vectors.exporting import export
-    from fixtensor.vectors.folder.digest import digest
     from fixtensor.vectors.folder.reader import VectorFolder
     from fixtensor.vectors.suites import lookup_table, operator_suite
     from fixtensor.vectors.synthesis.writing import Circuit, write_circuit
@@ -37,32 +37,32 @@ __all__ = [
     "write_circuit",
 ]
 
-# Loaded on first use: `fixtensor run` needs this package only for its digest.
+# Loaded on first use, so that a command imports only the part that it needs.
 _MODULES = {
-    "Bounds": "bounds.proof",
-    "Case": "case",
-    "Circuit": "synthesis.writing",
-    "Field": "circuits.fields",
-    "MismatchError": "case",
-    "VectorFolder": "folder.reader",
-    "diff_witness": "diagnosis.witness_diff",
-    "digest": "folder.digest",
-    "export": "exporting",
-    "ezkl_session": "circuits.ezkl_settings",
-    "lookup_table": "suites",
-    "node_widths": "circuits.widths",
-    "operator_suite": "suites",
-    "prime_field": "circuits.fields",
-    "prove_bounds": "bounds.proof",
-    "verify": "checking.verification",
-    "write_circuit": "synthesis.writing",
+    "Bounds": "vectors.bounds.proof",
+    "Case": "vectors.case",
+    "Circuit": "vectors.synthesis.writing",
+    "Field": "vectors.circuits.fields",
+    "MismatchError": "vectors.case",
+    "VectorFolder": "vectors.folder.reader",
+    "diff_witness": "vectors.diagnosis.witness_diff",
+    "digest": "runtime.hashing.digest",
+    "export": "vectors.exporting",
+    "ezkl_session": "vectors.circuits.ezkl_settings",
+    "lookup_table": "vectors.suites",
+    "node_widths": "vectors.circuits.widths",
+    "operator_suite": "vectors.suites",
+    "prime_field": "vectors.circuits.fields",
+    "prove_bounds": "vectors.bounds.proof",
+    "verify": "vectors.checking.verification",
+    "write_circuit": "vectors.synthesis.writing",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(importlib.import_module(f"fixtensor.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

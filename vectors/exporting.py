@@ -12,6 +12,7 @@ from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.runtime.batching.executors import answered, in_batch
 from fixtensor.runtime.batching.splitting import Batches, Feed, converted
+from fixtensor.runtime.hashing.node_hashes import NodeHashes
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.bounds.boxes import Ranges
 from fixtensor.vectors.bounds.widths import ProvedWidths
@@ -20,7 +21,7 @@ from fixtensor.vectors.checking.cases import check_case
 from fixtensor.vectors.circuits.fields import Field, prime_field
 from fixtensor.vectors.circuits.signals import Selection
 from fixtensor.vectors.circuits.target_files import WIDTHS, FieldExport, TargetExport
-from fixtensor.vectors.folder.manifest import NodeHashes, StoredRanges
+from fixtensor.vectors.folder.manifest import StoredRanges
 from fixtensor.vectors.folder.writer import FolderWriter, writing
 from fixtensor.vectors.runs import lazy_trace, named_outputs
 

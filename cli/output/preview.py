@@ -7,8 +7,8 @@ from fixtensor.cli.output.results import Piece, Results, as_grid
 from fixtensor.cli.output.terminal import aligned, printable
 from fixtensor.fixedpoint.errors import counted
 from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.hashing.json_values import Json
 from fixtensor.tensor.tensor import Tensor
-from fixtensor.vectors.folder.json_lines import Json
 
 _ROWS, _COLUMNS = 20, 12
 

@@ -9,10 +9,9 @@ import numpy as np
 
 from fixtensor.fixedpoint.files import file_errors
 from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.hashing.digest import RunDigest
+from fixtensor.runtime.hashing.json_values import as_tensor, compact
 from fixtensor.tensor.tensor import AnyTensor, Tensor
-from fixtensor.vectors.folder.digest import RunDigest
-from fixtensor.vectors.folder.encoding import as_tensor
-from fixtensor.vectors.folder.json_lines import compact
 
 # The outputs of one batch, by name, each ready to follow the last along its first axis.
 Piece = Mapping[str, Value]

@@ -14,11 +14,11 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.files import staged
 from fixtensor.fixedpoint.mantissas.conversion import decimal_text
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.runtime.hashing.json_values import decimal_strings
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.files import check_array_names
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor
-from fixtensor.vectors.folder.json_lines import decimal_strings
 
 Sink = Callable[[Piece], None]
 

@@ -10,6 +10,7 @@ import numpy as np
 from fixtensor.fixedpoint.errors import InvalidValueError, RangeError, located
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.hashing.json_values import Json
 from fixtensor.runtime.sessions import Session, reloaded
 from fixtensor.tensor.operands import integers
 from fixtensor.vectors.bounds.boxes import Ranges
@@ -28,7 +29,6 @@ from fixtensor.vectors.circuits.target_files import (
 from fixtensor.vectors.circuits.targets import Spelling, find_target, target_names
 from fixtensor.vectors.circuits.widths import NodeWidth, Widths, read_widths
 from fixtensor.vectors.folder.checksums import inside, stored_text
-from fixtensor.vectors.folder.json_lines import Json
 from fixtensor.vectors.folder.manifest import MANIFEST
 from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
 

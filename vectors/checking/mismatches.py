@@ -9,10 +9,10 @@ from fixtensor.fixedpoint.errors import at_index
 from fixtensor.fixedpoint.hints import Hint, raw_part
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.hashing.json_values import as_tensor
 from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.tensor.operands import element
 from fixtensor.vectors.case import MismatchError
-from fixtensor.vectors.folder.encoding import as_tensor
 
 
 class Sides(NamedTuple):

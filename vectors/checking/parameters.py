@@ -9,11 +9,11 @@ from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import located
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.runtime.hashing.json_values import Json
 from fixtensor.runtime.sessions import graph_of
 from fixtensor.tensor.operands import model_weights
 from fixtensor.vectors.checking import mismatches
 from fixtensor.vectors.folder.encoding import encode_parameter, member
-from fixtensor.vectors.folder.json_lines import Json
 from fixtensor.vectors.folder.manifest import MANIFEST, PARAMETERS
 from fixtensor.vectors.folder.parameters import exact_parameters, quantised_parameters
 from fixtensor.vectors.folder.reader import VectorFolder

@@ -4,15 +4,16 @@ import os
 from collections.abc import Callable
 
 from fixtensor.fixedpoint.formulas.settings import portable_build
+from fixtensor.runtime.hashing.node_hashes import NodeHashes
+from fixtensor.runtime.hashing.runs import HashedRuns
 from fixtensor.vectors.case import ERROR_REASONS, MismatchError
 from fixtensor.vectors.checking.cases import check_case
 from fixtensor.vectors.checking.circuit_files import check_circuit_files
 from fixtensor.vectors.checking.mismatches import forbid
 from fixtensor.vectors.checking.parameters import in_parameters
 from fixtensor.vectors.folder.checksums import check_checksums, file_names
-from fixtensor.vectors.folder.manifest import MANIFEST, NodeHashes
+from fixtensor.vectors.folder.manifest import MANIFEST
 from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
-from fixtensor.vectors.hashing.runs import HashedRuns
 from fixtensor.vectors.releases import written_by
 
 

@@ -9,12 +9,13 @@ from typing import Any
 from fixtensor.fixedpoint.errors import InvalidValueError, RangeError, located
 from fixtensor.fixedpoint.hints import raw_part
 from fixtensor.fixedpoint.public import public
+from fixtensor.runtime.hashing.json_values import Json
 from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.circuits.fields import Field
 from fixtensor.vectors.circuits.signals import integers_of, is_real_tensor, largest_magnitude
 from fixtensor.vectors.folder.encoding import member
-from fixtensor.vectors.folder.json_lines import Json, read_json
+from fixtensor.vectors.folder.json_lines import read_json
 from fixtensor.vectors.runs import lazy_trace
 
 _MEMBERS = {"node": str, "op_type": str, "value_bits": int, "accumulator_bits": int, "kind": str}

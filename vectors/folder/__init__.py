@@ -1,1 +1,1 @@
-"""A vector folder on disk: its encoding and files, its `reader` and `writer`, and the `digest`."""
+"""A vector folder on disk: its encoding and files, its `reader` and its `writer`."""

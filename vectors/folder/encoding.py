@@ -7,23 +7,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError, located
+from fixtensor.fixedpoint.errors import InvalidValueError, located
 from fixtensor.fixedpoint.hints import Hint, make_hint, raw_part, shape_of
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.hashing.json_values import Json, decimal_strings, encode_value
 from fixtensor.runtime.running.trace import NodeTrace
-from fixtensor.tensor.operands import element
-from fixtensor.tensor.tensor import AnyTensor, Tensor
+from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.case import Case
-from fixtensor.vectors.folder.json_lines import (
-    Json,
-    Members,
-    StoredArray,
-    decimal_strings,
-    spelled_out,
-)
+from fixtensor.vectors.folder.json_lines import Members, StoredArray, spelled_out
 from fixtensor.vectors.runs import LazyTrace
 
 T = TypeVar("T")
@@ -81,30 +75,6 @@ def _integers(document: Json, key: str) -> Array:
     if isinstance(stored := document.get(key), StoredArray):
         return stored.integers()
     return np.array(list(map(integer, member(document, key, list))), dtype=object)
-
-
-def as_tensor(value: Value) -> AnyTensor:
-    """A map's values may be scalars."""
-    return value if isinstance(value, Tensor) else Tensor(value)
-
-
-def encode_value(value: Value, *, streamed: bool = False) -> Json:
-    """What is `streamed` keeps its integers in arrays, for `write_line` or the digest to spell."""
-    if value is None:
-        return None
-    if isinstance(value, list | tuple):
-        items = (encode_value(item, streamed=streamed) for item in value)
-        return {"sequence": items if streamed else list(items)}
-    if isinstance(value, Mapping):
-        key_type = "string" if any(isinstance(key, str) for key in value) else "int64"
-        entries = {str(key): encode_value(item, streamed=streamed) for key, item in value.items()}
-        return {"key_type": key_type, "map": entries}
-    tensor = as_tensor(value)
-    raw, name = tensor.raw, element(tensor).name
-    if raw.shape != tensor.shape or name.lower().startswith("complex"):
-        raise UnsupportedError(f"vectors cannot hold {name}; store the two parts as real tensors")
-    elements = raw if streamed and name != "string" else decimal_strings(raw)
-    return {"dtype": name, "shape": list(tensor.shape), "raw": elements}
 
 
 def decode_value(document: Json) -> Value:

@@ -12,58 +12,20 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import BinaryIO, TextIO
 
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.files import file_errors
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.runtime.hashing.json_values import Json, compact, decimal_pieces
 
-Json = Any
-
-_PIECE_ELEMENTS, _PIECE_BYTES = 2**13, 2**16
-_WORTH_A_TABLE = 512
+_PIECE_BYTES = 2**16
 # However its limit on digits is set, Python reads 640.
 _LONG_ARRAY = re.compile(rb'\["-?[0-9]{1,640}+"(?:, ?"-?[0-9]{1,640}+"){63,}+\]')
 _INT64_DIGITS = 18
 _MARK = uuid.uuid4().hex  # a key that no file has
-_ENCODER = json.JSONEncoder(separators=(",", ":"))
-
-
-def compact(document: Json) -> str:
-    """The one way in which values are spelled: ASCII, with no spaces."""
-    return _ENCODER.encode(document)
-
-
-def decimal_strings(integers: Array) -> list[str]:
-    flat = integers.ravel()
-    return list(map(str, (flat.astype(np.int8) if flat.dtype == bool else flat).tolist()))
-
-
-def decimal_pieces(integers: Array) -> Iterator[str]:
-    """The text between the brackets of `compact(decimal_strings(integers))`, a piece at a time."""
-    for start in range(0, integers.size, _PIECE_ELEMENTS):
-        piece = integers.flat[start : start + _PIECE_ELEMENTS]
-        if len(piece) >= _WORTH_A_TABLE and -(2**32) < piece.min() <= piece.max() < 2**32:
-            text = _spelled_at_once(piece.astype(np.int64))
-        else:
-            text = ',"' + '","'.join(decimal_strings(piece)) + '"'
-        yield text if start else text[1:]
-
-
-def _spelled_at_once(integers: Array) -> str:
-    """`,"-12"` for each: a table with a row for each integer, less the cells that stay zero."""
-    rest = np.abs(integers).astype(np.uint32)
-    digits = len(str(rest.max()))
-    cells = np.empty((len(integers), digits + 4), np.uint8)
-    cells[:, 0], cells[:, 1], cells[:, -1] = ord(","), ord('"'), ord('"')
-    cells[:, 2] = (integers < 0) * ord("-")
-    for place in range(digits):
-        higher = rest // 10
-        cells[:, -2 - place] = (rest - 10 * higher + ord("0")) * (rest > 0 if place else 1)
-        rest = higher
-    return cells.tobytes().translate(None, b"\0").decode()
 
 
 # Writing

@@ -12,9 +12,10 @@ from fixtensor.fixedpoint.arithmetic import CHOICES, Arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.formats import Format, format_named
 from fixtensor.fixedpoint.public import public
+from fixtensor.runtime.hashing.json_values import Json
+from fixtensor.runtime.hashing.node_hashes import NodeHashes
 from fixtensor.runtime.rewrites.patterns import PATTERNS
 from fixtensor.vectors.folder.encoding import integer, member, optional, sha256_member
-from fixtensor.vectors.folder.json_lines import Json
 
 FORMAT, VERSION = "fixtensor-vectors", 1
 
@@ -44,34 +45,6 @@ class PrimeField(Protocol):
 class StoredField(NamedTuple):
     name: str
     prime: int
-
-
-@public("fixtensor.results")
-class NodeHashes(NamedTuple):
-    """A node's entry in a receipt."""
-
-    name: str
-    op_type: str
-    given: str
-    result: str
-    operands: str | None = None
-    """`given` as version 1 of receipts has it, if that is another hash."""
-
-    def in_version_1(self) -> "NodeHashes":
-        return self._replace(given=self.operands, operands=None) if self.operands else self
-
-    def encode(self) -> Json:
-        return {key: value for key, value in self._asdict().items() if value is not None}
-
-    def __str__(self) -> str:
-        return f"node {self.name!r} ({self.op_type})"
-
-    @classmethod
-    def decode(cls, document: Json) -> "NodeHashes":
-        name, op_type = (member(document, key, str) for key in ("name", "op_type"))
-        given, result = (sha256_member(document, key) for key in ("given", "result"))
-        operands = sha256_member(document, "operands") if "operands" in document else None
-        return cls(name, op_type, given, result, operands)
 
 
 @public("fixtensor.results")
@@ -141,7 +114,7 @@ class Manifest:
             optional(document, "comment", str) or "",
             known_patterns(patterns),
             optional(document, "parameters", bool) is not False,
-            None if node is None else NodeHashes.decode(node),
+            None if node is None else decode_node_hashes(node),
             patterns is not None,
             None if ranges is None else {name: _ends(ends) for name, ends in ranges.items()},
             decode_release(document) if "release" in document else None,
@@ -175,6 +148,13 @@ def check_version(document: Json, name: str, newest: int, subject: str) -> None:
             f"the {subject} has format version {document['version']}, and this fixtensor reads "
             f"up to {newest}; upgrade fixtensor"
         )
+
+
+def decode_node_hashes(document: Json) -> NodeHashes:
+    name, op_type = (member(document, key, str) for key in ("name", "op_type"))
+    given, result = (sha256_member(document, key) for key in ("given", "result"))
+    operands = sha256_member(document, "operands") if "operands" in document else None
+    return NodeHashes(name, op_type, given, result, operands)
 
 
 def decode_release(document: Json) -> str:

@@ -20,13 +20,14 @@ from fixtensor.fixedpoint.files import file_errors
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.hashing.json_values import Json
 from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.case import Case, CaseIds, MismatchError
 from fixtensor.vectors.folder import manifest
 from fixtensor.vectors.folder.checksums import sha256_of
 from fixtensor.vectors.folder.encoding import decode_case, decode_value, member, one_of
-from fixtensor.vectors.folder.json_lines import Json, parse_json, read_lines, spelled_out
+from fixtensor.vectors.folder.json_lines import parse_json, read_lines, spelled_out
 from fixtensor.vectors.folder.manifest import Manifest
 from fixtensor.vectors.folder.parameters import quantised_parameters
 

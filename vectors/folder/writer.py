@@ -11,6 +11,7 @@ from typing import TextIO
 from fixtensor.fixedpoint.errors import FileError, InvalidValueError
 from fixtensor.fixedpoint.files import file_errors, staged
 from fixtensor.fixedpoint.scalar import format_of
+from fixtensor.runtime.hashing.node_hashes import NodeHashes
 from fixtensor.runtime.loading.stored_model import StoredModel
 from fixtensor.runtime.sessions import Session, model_of
 from fixtensor.vectors.case import Case, CaseIds
@@ -18,13 +19,7 @@ from fixtensor.vectors.folder import manifest
 from fixtensor.vectors.folder.checksums import inside, sha256_of, write_checksums
 from fixtensor.vectors.folder.encoding import encode_case, encode_parameter
 from fixtensor.vectors.folder.json_lines import write_line
-from fixtensor.vectors.folder.manifest import (
-    Manifest,
-    NodeHashes,
-    PrimeField,
-    StoredRanges,
-    is_vector_folder,
-)
+from fixtensor.vectors.folder.manifest import Manifest, PrimeField, StoredRanges, is_vector_folder
 from fixtensor.vectors.folder.parameters import (
     all_parameters,
     parameter_count,

@@ -8,12 +8,12 @@ from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning, Invali
 from fixtensor.fixedpoint.formulas.settings import portable_build
 from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.runtime.batching.splitting import Batches, Feed, converted
+from fixtensor.runtime.hashing.digest import RunDigest
+from fixtensor.runtime.hashing.runs import NamedHashes, model_hashes
+from fixtensor.runtime.hashing.values import summary
 from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.sessions import Session, reloaded
 from fixtensor.vectors.case import MismatchError
-from fixtensor.vectors.folder.digest import RunDigest
-from fixtensor.vectors.hashing.runs import NamedHashes, model_hashes
-from fixtensor.vectors.hashing.values import summary
 from fixtensor.vectors.receipts import differences
 from fixtensor.vectors.receipts.issuing import ReceiptedRun, replay_feed, replayed
 from fixtensor.vectors.receipts.receipt import Generated, Receipt

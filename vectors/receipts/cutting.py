@@ -12,15 +12,15 @@ from fixtensor.runtime.batching.splitting import Batches, Feed, converted
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.binding.value_types import ValueTypes
 from fixtensor.runtime.graph import Graph, Node, ValueInfo
+from fixtensor.runtime.hashing.json_values import as_tensor
+from fixtensor.runtime.hashing.node_hashes import NodeHashes
+from fixtensor.runtime.hashing.runs import HashedRuns, ModelHashes, model_hashes
 from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.loading.to_onnx import to_model
 from fixtensor.runtime.sessions import Session, graph_of
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element
 from fixtensor.vectors.exporting import NodeCases
-from fixtensor.vectors.folder.encoding import as_tensor
-from fixtensor.vectors.folder.manifest import NodeHashes
-from fixtensor.vectors.hashing.runs import HashedRuns, ModelHashes, model_hashes
 from fixtensor.vectors.receipts.issuing import receipt_batches
 
 # How many nodes back a cut may reach, where a node's meaning depends on those before it.

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeAlias
 
 from fixtensor.fixedpoint.errors import InvalidValueError, located
 from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.hashing.digest import digest
 from fixtensor.vectors.checking.verification import check_folder
-from fixtensor.vectors.folder.digest import digest
 from fixtensor.vectors.folder.encoding import decode_named, sha256_member
 from fixtensor.vectors.folder.json_lines import read_json
 from fixtensor.vectors.folder.reader import VectorFolder

@@ -7,6 +7,7 @@ from itertools import chain, islice, zip_longest
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.hints import raw_part
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.runtime.hashing.runs import HashedRuns, model_hashes
 from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.vectors.case import Case
 from fixtensor.vectors.checking.mismatches import TWO_RECORDS, in_arrays
@@ -14,7 +15,6 @@ from fixtensor.vectors.circuits.target_files import WIDTHS
 from fixtensor.vectors.circuits.widths import read_widths
 from fixtensor.vectors.folder.checksums import file_names, stored_text
 from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
-from fixtensor.vectors.hashing.runs import HashedRuns, model_hashes
 from fixtensor.vectors.receipts.differences import (
     Settings,
     first_in,

@@ -14,9 +14,9 @@ from fixtensor.runtime.batching.splitting import Batches, Feed
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.generation import Generation
 from fixtensor.runtime.generation.decoder import Decoder, logit_rows
+from fixtensor.runtime.hashing.digest import RunDigest
+from fixtensor.runtime.hashing.runs import HashedRuns
 from fixtensor.runtime.sessions import Session
-from fixtensor.vectors.folder.digest import RunDigest
-from fixtensor.vectors.hashing.runs import HashedRuns
 from fixtensor.vectors.receipts.receipt import Generated, Receipt, issued
 
 

@@ -14,13 +14,14 @@ from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.runtime.generation import token_ids
 from fixtensor.runtime.generation.sampling import Sampling, whole_number
+from fixtensor.runtime.hashing.json_values import Json, compact
+from fixtensor.runtime.hashing.node_hashes import NodeHashes
+from fixtensor.runtime.hashing.runs import HashedRuns, model_hashes
+from fixtensor.runtime.hashing.values import json_hash
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.folder import manifest
 from fixtensor.vectors.folder.encoding import member, optional, sha256_member
-from fixtensor.vectors.folder.json_lines import Json, compact, read_json
-from fixtensor.vectors.folder.manifest import NodeHashes
-from fixtensor.vectors.hashing.runs import HashedRuns, model_hashes
-from fixtensor.vectors.hashing.values import json_hash
+from fixtensor.vectors.folder.json_lines import read_json
 from fixtensor.vectors.releases import this_release
 
 FORMAT, VERSION = "fixtensor-receipt", 2
@@ -191,7 +192,7 @@ def _hashes(document: Json, key: str) -> dict[str, str]:
 
 
 def _nodes(document: Json, version: int) -> list[NodeHashes]:
-    nodes = list(map(NodeHashes.decode, member(document, "nodes", list)))
+    nodes = list(map(manifest.decode_node_hashes, member(document, "nodes", list)))
     if len({node.name for node in nodes}) < len(nodes):
         raise InvalidValueError("two of its nodes have one name")
     if version == 1 and any(node.operands for node in nodes):

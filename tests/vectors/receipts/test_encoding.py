@@ -16,10 +16,10 @@ import fixtensor as ft
 from fixtensor import receipts
 from fixtensor.fixedpoint.formulas.storage import storage_for
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.runtime.hashing import runs
+from fixtensor.runtime.hashing.values import summary
 from fixtensor.tensor.operands import element, integers
 from fixtensor.tensor.tensor import wrap
-from fixtensor.vectors.hashing import runs
-from fixtensor.vectors.hashing.values import summary
 from support.decoder import tiny_decoder
 from support.graphs import parsed
 from support.receipts import X, canonical, json_hash, layers, resealed

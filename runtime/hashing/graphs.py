@@ -8,8 +8,8 @@ import numpy as np
 
 from fixtensor.fixedpoint.mapped_files import release_pages
 from fixtensor.runtime.graph import Graph, Node, ValueInfo
-from fixtensor.vectors.folder.json_lines import Json
-from fixtensor.vectors.hashing.values import array_summary, json_hash, listed, text_hash
+from fixtensor.runtime.hashing.json_values import Json
+from fixtensor.runtime.hashing.values import array_summary, json_hash, listed, text_hash
 
 
 def constant_summaries(graph: Graph) -> dict[str, str]:

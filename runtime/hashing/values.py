@@ -11,10 +11,10 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.runtime.binding.bound_node import Partial, Value
 from fixtensor.runtime.binding.discards import undefined
+from fixtensor.runtime.hashing.json_values import Json
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element, integers
 from fixtensor.tensor.tensor import Tensor
-from fixtensor.vectors.folder.json_lines import Json
 
 # RFC 8785, as long as keys are ASCII and numbers are integers below 2^53.
 canonical = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode

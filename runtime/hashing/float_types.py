@@ -10,7 +10,7 @@ from fixtensor.runtime.binding.bound_node import operator_of
 from fixtensor.runtime.binding.index_arithmetic import with_index_floats
 from fixtensor.runtime.binding.value_types import ValueTypes
 from fixtensor.runtime.graph import Graph, Node
-from fixtensor.vectors.folder.json_lines import Json
+from fixtensor.runtime.hashing.json_values import Json
 
 
 class Typed(NamedTuple):

@@ -10,12 +10,12 @@ from fixtensor.fixedpoint.formulas.cpu.threads import in_parallel, thread_count
 from fixtensor.runtime.batching.splitting import Feed, converted
 from fixtensor.runtime.binding.bound_node import Partial, Value
 from fixtensor.runtime.graph import Node
+from fixtensor.runtime.hashing import graphs
+from fixtensor.runtime.hashing.float_types import Typed, typed_nodes
+from fixtensor.runtime.hashing.node_hashes import NodeHashes
+from fixtensor.runtime.hashing.values import canonical, listed, marks_summary, summary, utf8
 from fixtensor.runtime.rewrites.fusion import fused
 from fixtensor.runtime.sessions import Session, bound_graph_of, graph_of
-from fixtensor.vectors.folder.manifest import NodeHashes
-from fixtensor.vectors.hashing import graphs
-from fixtensor.vectors.hashing.float_types import Typed, typed_nodes
-from fixtensor.vectors.hashing.values import canonical, listed, marks_summary, summary, utf8
 
 _WORTH_THREADS = 2**20  # elements
 

@@ -7,9 +7,8 @@ import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError, located
 from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.hashing.json_values import Json, compact, decimal_pieces, encode_value
 from fixtensor.tensor.tensor import Tensor
-from fixtensor.vectors.folder.encoding import encode_value
-from fixtensor.vectors.folder.json_lines import Json, compact, decimal_pieces
 
 
 class OutputDigest:
