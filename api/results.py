@@ -3,6 +3,8 @@
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.hints import Hint
 from fixtensor.fixedpoint.limits import Limits
+from fixtensor.proofs.bounds.proof import Range, Risk
+from fixtensor.proofs.widths import NodeWidth
 from fixtensor.runtime.generation import Generation
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.hashing.node_hashes import NodeHashes
@@ -15,8 +17,6 @@ from fixtensor.runtime.report.measurements import (
 )
 from fixtensor.runtime.report.results import Report
 from fixtensor.runtime.running.trace import NodeTrace, Trace
-from fixtensor.vectors.bounds.proof import Range, Risk
-from fixtensor.vectors.circuits.widths import NodeWidth
 from fixtensor.vectors.diagnosis.witness_diff import Comparison, Difference
 from fixtensor.vectors.exporting import NodeCases
 from fixtensor.vectors.folder.manifest import Manifest, StoredField

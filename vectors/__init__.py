@@ -4,18 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fixtensor.proofs.bounds.proof import Bounds, prove_bounds
+    from fixtensor.proofs.circuits.writing import Circuit, write_circuit
+    from fixtensor.proofs.fields import Field, prime_field
     from fixtensor.runtime.hashing.digest import digest
-    from fixtensor.vectors.bounds.proof import Bounds, prove_bounds
     from fixtensor.vectors.case import Case, MismatchError
     from fixtensor.vectors.checking.verification import verify
-    from fixtensor.vectors.circuits.ezkl_settings import ezkl_session
-    from fixtensor.vectors.circuits.fields import Field, prime_field
-    from fixtensor.vectors.circuits.widths import node_widths
     from fixtensor.vectors.diagnosis.witness_diff import diff_witness
     from fixtensor.vectors.exporting import export
     from fixtensor.vectors.folder.reader import VectorFolder
     from fixtensor.vectors.suites import lookup_table, operator_suite
-    from fixtensor.vectors.synthesis.writing import Circuit, write_circuit
+    from fixtensor.vectors.targets.ezkl_settings import ezkl_session
+    from fixtensor.vectors.targets.widths import node_widths
 
 __all__ = [
     "Bounds",
@@ -39,23 +39,23 @@ __all__ = [
 
 # Loaded on first use, so that a command imports only the part that it needs.
 _MODULES = {
-    "Bounds": "vectors.bounds.proof",
+    "Bounds": "proofs.bounds.proof",
     "Case": "vectors.case",
-    "Circuit": "vectors.synthesis.writing",
-    "Field": "vectors.circuits.fields",
+    "Circuit": "proofs.circuits.writing",
+    "Field": "proofs.fields",
     "MismatchError": "vectors.case",
     "VectorFolder": "vectors.folder.reader",
     "diff_witness": "vectors.diagnosis.witness_diff",
     "digest": "runtime.hashing.digest",
     "export": "vectors.exporting",
-    "ezkl_session": "vectors.circuits.ezkl_settings",
+    "ezkl_session": "vectors.targets.ezkl_settings",
     "lookup_table": "vectors.suites",
-    "node_widths": "vectors.circuits.widths",
+    "node_widths": "vectors.targets.widths",
     "operator_suite": "vectors.suites",
-    "prime_field": "vectors.circuits.fields",
-    "prove_bounds": "vectors.bounds.proof",
+    "prime_field": "proofs.fields",
+    "prove_bounds": "proofs.bounds.proof",
     "verify": "vectors.checking.verification",
-    "write_circuit": "vectors.synthesis.writing",
+    "write_circuit": "proofs.circuits.writing",
 }
 
 

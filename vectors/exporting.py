@@ -10,20 +10,20 @@ import numpy as np
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidTypeError, InvalidValueError, located
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
+from fixtensor.proofs.bounds.boxes import Ranges
+from fixtensor.proofs.fields import Field, prime_field
+from fixtensor.proofs.signals import Selection
 from fixtensor.runtime.batching.executors import answered, in_batch
 from fixtensor.runtime.batching.splitting import Batches, Feed, converted
 from fixtensor.runtime.hashing.node_hashes import NodeHashes
 from fixtensor.runtime.sessions import Session
-from fixtensor.vectors.bounds.boxes import Ranges
-from fixtensor.vectors.bounds.widths import ProvedWidths
 from fixtensor.vectors.case import Case
 from fixtensor.vectors.checking.cases import check_case
-from fixtensor.vectors.circuits.fields import Field, prime_field
-from fixtensor.vectors.circuits.signals import Selection
-from fixtensor.vectors.circuits.target_files import WIDTHS, FieldExport, TargetExport
 from fixtensor.vectors.folder.manifest import StoredRanges
 from fixtensor.vectors.folder.writer import FolderWriter, writing
 from fixtensor.vectors.runs import lazy_trace, named_outputs
+from fixtensor.vectors.targets.proved_widths import ProvedWidths
+from fixtensor.vectors.targets.target_files import WIDTHS, FieldExport, TargetExport
 
 # One feed of many samples, or an item for each case.
 Cases = Feed | Batches | Iterable[Feed | Case]

@@ -11,10 +11,10 @@ from fixtensor.cli.main import MISMATCH
 from fixtensor.cli.output.terminal import aligned, complain, printable
 from fixtensor.cli.readers.boxes import range_options, required, shape_option
 from fixtensor.fixedpoint.scalar import format_of
+from fixtensor.proofs.bounds.boxes import Ranges, Shapes
+from fixtensor.proofs.bounds.proof import Bounds, prove_bounds
+from fixtensor.proofs.fields import FIELDS
 from fixtensor.runtime.sessions import Session, bound_graph_of
-from fixtensor.vectors.bounds.boxes import Ranges, Shapes
-from fixtensor.vectors.bounds.proof import Bounds, prove_bounds
-from fixtensor.vectors.circuits.fields import FIELDS
 
 
 @click.command("bounds")

@@ -8,10 +8,10 @@ import click
 from fixtensor.cli import options
 from fixtensor.cli.output.terminal import aligned, printable
 from fixtensor.cli.readers.boxes import range_options, required, shape_option
+from fixtensor.proofs.bounds.boxes import Ranges
+from fixtensor.proofs.circuits.languages import LANGUAGES
+from fixtensor.proofs.circuits.writing import write_circuit
 from fixtensor.runtime.sessions import Session
-from fixtensor.vectors.bounds.boxes import Ranges
-from fixtensor.vectors.synthesis.languages import LANGUAGES
-from fixtensor.vectors.synthesis.writing import write_circuit
 
 
 @click.command("circuit")

@@ -10,7 +10,7 @@ import click
 from fixtensor.cli.readers.documents import json_documents
 from fixtensor.cli.readers.lines import Text
 from fixtensor.fixedpoint.errors import InvalidValueError, located
-from fixtensor.vectors.bounds.boxes import Ranges
+from fixtensor.proofs.bounds.boxes import Ranges
 
 Command = Callable[..., Any]
 

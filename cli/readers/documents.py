@@ -131,7 +131,7 @@ def _ezkl_value(items: Any, info: ValueInfo, fixed: type[Fixed]) -> Any:
     )
     if not felts:
         return json_value(items, info)
-    from fixtensor.vectors.circuits.fields import FIELDS  # imports mpmath
+    from fixtensor.proofs.fields import FIELDS  # imports mpmath
 
     residues = [int.from_bytes(bytes.fromhex(felt), "little") for felt in felts]
     field = FIELDS["bn254"]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fixtensor as ft
-from fixtensor.vectors.synthesis.languages.circom import primitives
+from fixtensor.proofs.circuits.languages.circom import primitives
 from support.circuits import needs_node, outcomes, run
 from support.graphs import parsed
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fixtensor as ft
-from fixtensor.vectors.synthesis.languages import circom
+from fixtensor.proofs.circuits.languages import circom
 from support import pages
 from support.circuits import EXAMPLES, NODE_MODULES, needs_node, outcomes, read_json, run
 from support.cli import DIGITS, SAMPLES

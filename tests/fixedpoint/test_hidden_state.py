@@ -18,9 +18,9 @@ from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.memo import mark_constant, once_per_constant
 from fixtensor.fixedpoint.program.interpreter import meaning
 from fixtensor.fixedpoint.program.steps import Program, Step, Variable
-from fixtensor.fixedpoint.ranges import analysis
-from fixtensor.fixedpoint.ranges.intervals import Interval
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.proofs.ranges import analysis
+from fixtensor.proofs.ranges.intervals import Interval
 
 
 @pytest.mark.parametrize("cached", [formula, once_per_constant])

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from fixtensor.vectors.synthesis import gadgets
-from fixtensor.vectors.synthesis.statements import Assignment
+from fixtensor.proofs.circuits import gadgets
+from fixtensor.proofs.circuits.statements import Assignment
 
 CONSTRAINTS = gadgets.Product, gadgets.Vanishes, gadgets.Fits, gadgets.Entry
 

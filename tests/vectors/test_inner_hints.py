@@ -10,9 +10,9 @@ from onnx import helper
 import fixtensor as ft
 from fixtensor.fixedpoint.hints import division_hint, make_hint
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.proofs.signals import named_values, signal_from
 from fixtensor.runtime.running import trace
 from fixtensor.vectors import MismatchError, VectorFolder, diff_witness, export, verify
-from fixtensor.vectors.circuits.signals import named_values, signal_from
 from support.circuits import read_json
 from support.models import make_model, value_info
 from support.small_models import dense

@@ -9,28 +9,29 @@ import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError, RangeError, located
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.proofs.bounds.boxes import Ranges
+from fixtensor.proofs.fields import Field, prime_field
+from fixtensor.proofs.signals import is_real_tensor
+from fixtensor.proofs.widths import NodeWidth
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.hashing.json_values import Json
 from fixtensor.runtime.sessions import Session, reloaded
 from fixtensor.tensor.operands import integers
-from fixtensor.vectors.bounds.boxes import Ranges
-from fixtensor.vectors.bounds.widths import ProvedWidths
 from fixtensor.vectors.case import Case, MismatchError
 from fixtensor.vectors.checking.mismatches import forbid
-from fixtensor.vectors.circuits.fields import Field, prime_field
-from fixtensor.vectors.circuits.signals import is_real_tensor
-from fixtensor.vectors.circuits.target_files import (
+from fixtensor.vectors.folder.checksums import inside, stored_text
+from fixtensor.vectors.folder.manifest import MANIFEST
+from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
+from fixtensor.vectors.targets.proved_widths import ProvedWidths
+from fixtensor.vectors.targets.target_files import (
     SIGNALS,
     WIDTHS,
     FieldExport,
     TargetExport,
     read_signals,
 )
-from fixtensor.vectors.circuits.targets import Spelling, find_target, target_names
-from fixtensor.vectors.circuits.widths import NodeWidth, Widths, read_widths
-from fixtensor.vectors.folder.checksums import inside, stored_text
-from fixtensor.vectors.folder.manifest import MANIFEST
-from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
+from fixtensor.vectors.targets.tools import Spelling, find_target, target_names
+from fixtensor.vectors.targets.widths import Widths, read_widths
 
 _EXCERPT = 30  # characters on either side of a difference
 

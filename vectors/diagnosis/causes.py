@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.proofs.signals import named_hints, named_values, signal_from, stored_name
 from fixtensor.runtime.binding.bound_node import BoundNode, Observer, Value
 from fixtensor.runtime.running.bound_graph import BoundGraph
 from fixtensor.runtime.running.trace import Trace, traced_run
 from fixtensor.runtime.sessions import Session, bound_graph_of, reloaded
 from fixtensor.tensor.tensor import Tensor
-from fixtensor.vectors.circuits.signals import named_hints, named_values, signal_from, stored_name
 from fixtensor.vectors.diagnosis import usual_mistakes
 from fixtensor.vectors.diagnosis.biases import unshifted_biases
 from fixtensor.vectors.diagnosis.observed import Observed

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.proofs.fields import Field
+from fixtensor.proofs.signals import signal_from
 from fixtensor.runtime.binding.bound_node import Value
-from fixtensor.vectors.circuits.fields import Field
-from fixtensor.vectors.circuits.signals import signal_from
 
 
 @dataclass(frozen=True)

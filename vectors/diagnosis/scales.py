@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
+from fixtensor.proofs.signals import signal_from, stored_name
 from fixtensor.runtime.binding.bound_node import Value
-from fixtensor.vectors.circuits.signals import signal_from, stored_name
 from fixtensor.vectors.diagnosis.observed import Observed
 
 # Values agree if they differ by this share of the largest, or by this many of the coarser units.

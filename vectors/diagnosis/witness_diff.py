@@ -12,12 +12,9 @@ import numpy as np
 from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError, at_index
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.runtime.binding.bound_node import Value
-from fixtensor.runtime.running.trace import Trace
-from fixtensor.vectors.case import ERROR_REASONS
-from fixtensor.vectors.circuits.fields import Field, prime_field
-from fixtensor.vectors.circuits.layouts import split_layout
-from fixtensor.vectors.circuits.signals import (
+from fixtensor.proofs.fields import Field, prime_field
+from fixtensor.proofs.layouts import split_layout
+from fixtensor.proofs.signals import (
     HintPart,
     Selection,
     as_table,
@@ -28,13 +25,16 @@ from fixtensor.vectors.circuits.signals import (
     signal_from,
     stored_name,
 )
-from fixtensor.vectors.circuits.target_files import SIGNALS, read_signals
-from fixtensor.vectors.circuits.targets import target_names
+from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.running.trace import Trace
+from fixtensor.vectors.case import ERROR_REASONS
 from fixtensor.vectors.diagnosis.causes import CauseSearch
 from fixtensor.vectors.diagnosis.observed import Observed
 from fixtensor.vectors.diagnosis.scales import other_scale
 from fixtensor.vectors.diagnosis.witnesses import Witness, read_witness
 from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
+from fixtensor.vectors.targets.target_files import SIGNALS, read_signals
+from fixtensor.vectors.targets.tools import target_names
 
 
 @public("fixtensor.results")

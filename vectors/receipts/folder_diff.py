@@ -11,8 +11,6 @@ from fixtensor.runtime.hashing.runs import HashedRuns, model_hashes
 from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.vectors.case import Case
 from fixtensor.vectors.checking.mismatches import TWO_RECORDS, in_arrays
-from fixtensor.vectors.circuits.target_files import WIDTHS
-from fixtensor.vectors.circuits.widths import read_widths
 from fixtensor.vectors.folder.checksums import file_names, stored_text
 from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
 from fixtensor.vectors.receipts.differences import (
@@ -22,6 +20,8 @@ from fixtensor.vectors.receipts.differences import (
     in_settings,
     unequal,
 )
+from fixtensor.vectors.targets.target_files import WIDTHS
+from fixtensor.vectors.targets.widths import read_widths
 
 
 def in_folders(a: VectorFolder, b: VectorFolder) -> list[str]:

@@ -219,7 +219,7 @@ def test_a_small_run_imports_nothing_slow(tmp_path, x):
     )
     command = [sys.executable, "-c", script, "run", saved(dense(), tmp_path), x]
     loaded = set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
-    slow = {"rich", "mpmath", "distributed", "onnxruntime", "fixtensor.vectors.circuits.targets"}
+    slow = {"rich", "mpmath", "distributed", "onnxruntime", "fixtensor.vectors.targets.tools"}
     assert "onnx" in loaded and not loaded & slow
 
 

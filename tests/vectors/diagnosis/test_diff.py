@@ -8,7 +8,7 @@ from onnx import helper
 
 import fixtensor as ft
 from fixtensor.fixedpoint.formulas.settings import forced_engine
-from fixtensor.vectors.circuits.fields import prime_field
+from fixtensor.proofs.fields import prime_field
 from fixtensor.vectors.diagnosis import causes
 from fixtensor.vectors.diagnosis.witness_diff import diff_witness
 from fixtensor.vectors.exporting import export

@@ -1,0 +1,248 @@
+"""The range of every value of a model, for all inputs in a box, and what follows from those."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from fixtensor.fixedpoint.errors import RangeError
+from fixtensor.fixedpoint.formats import WIDEST
+from fixtensor.fixedpoint.program import steps
+from fixtensor.fixedpoint.program.steps import Operand, Step, needed_steps
+from fixtensor.fixedpoint.public import public
+from fixtensor.fixedpoint.scalar import Fixed, fixed_format, format_of
+from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.proofs.bounds.boxes import Ranges, Shapes, input_boxes
+from fixtensor.proofs.bounds.description import Description, described
+from fixtensor.proofs.fields import Field, prime_field
+from fixtensor.proofs.ranges.analysis import Danger, analysed
+from fixtensor.proofs.widths import NodeWidth
+from fixtensor.runtime.graph import Node
+from fixtensor.runtime.sessions import Session, reloaded
+
+DANGERS: dict[Danger, str] = {
+    "overflow": "a result may overflow",
+    "zero divisor": "a divisor may be zero",
+    "domain": "an argument may lie outside its domain",
+    "index": "an index may be out of bounds",
+    "unbounded": "no bound is known for this operator",
+}
+
+
+@public("fixtensor.results")
+class Range(NamedTuple):
+    """Every element lies in [low, high], and stands for itself divided by `scale`."""
+
+    low: int
+    high: int
+    scale: int = 1
+
+    @property
+    def magnitude(self) -> int:
+        return max(-self.low, self.high)
+
+    def decimals(self) -> tuple[str, str]:
+        """Its ends to seven digits, rounded outward."""
+        down, up = (Context(7, rounding) for rounding in (ROUND_FLOOR, ROUND_CEILING))
+        return f"{down.divide(self.low, self.scale):g}", f"{up.divide(self.high, self.scale):g}"
+
+    def __str__(self) -> str:
+        return f"[{', '.join(self.decimals())}]"
+
+
+@public("fixtensor.results")
+class Risk(NamedTuple):
+    """A place where the proof does not show that all goes well."""
+
+    place: str
+    kind: Danger | Literal["field"]
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.reason}"
+
+
+@public("fixtensor.vectors")
+@dataclass(frozen=True, eq=False, repr=False)
+class Bounds:
+    """What `prove_bounds` has found.
+
+    Attributes:
+        values: The `low` and `high` mantissa of each input, weight and result, by its name.
+            Past a risk they hold for the runs that do not fail there.
+        nodes: For each node, the bits that its values and accumulators can need.
+        risks: Each `place` that is not proved safe, in order, with a `kind` and a `reason`.
+        shapes: The shapes of the inputs that were covered.
+        field: The field that everything was checked against, if any.
+
+    >>> import fixtensor as ft
+    >>> bounds = ft.vectors.prove_bounds(ft.Session("model.onnx", "f16w20"), (0, 1))
+    >>> bounds.is_safe, bounds.risks[0].kind, bounds.narrowest_format.__name__
+    (False, 'overflow', 'f16w22')
+    """
+
+    values: Mapping[str, Range]
+    nodes: tuple[NodeWidth, ...]
+    risks: tuple[Risk, ...]
+    shapes: Mapping[str, Shape]
+    field: Field | None
+    _session: Session
+    _ranges: Ranges
+    _needed_bits: int
+
+    @property
+    def is_safe(self) -> bool:
+        """Whether no input in the box can make a run fail, or anything wrap in the field."""
+        return not self.risks
+
+    @cached_property
+    def narrowest_format(self) -> type[Fixed] | None:
+        """The narrowest format with these fraction bits that is proved not to overflow, or None."""
+        own = format_of(self._session.dtype)
+        if self._has("unbounded"):
+            return None
+        is_whole = self._session.arithmetic.overflow == "error" and not self._has("overflow")
+        roomy = self if is_whole else self._with_bits(WIDEST)
+        if roomy is None:
+            return None
+        # A recipe's precision depends on the width, so the estimate needs a proof of its own.
+        for bits in range(max(roomy._needed_bits, own.frac_bits, 2), WIDEST + 1):
+            if (is_whole and bits == own.magnitude_bits) or self._with_bits(bits):
+                return fixed_format(own.frac_bits, bits)
+        return None
+
+    def _has(self, kind: Danger) -> bool:
+        return any(risk.kind == kind for risk in self.risks)
+
+    def _with_bits(self, bits: int) -> Bounds | None:
+        """The bounds in a format of this width, if that cannot overflow."""
+        given = self._session
+        try:
+            session = in_format(given, format_of(given.dtype).frac_bits, bits, overflow="error")
+            bounds = prove_bounds(session, self._ranges, shapes=self.shapes)
+        except RangeError:  # a weight does not fit
+            return None
+        return None if bounds._has("overflow") or bounds._has("unbounded") else bounds
+
+    def to_json(self) -> str:
+        """All of this as JSON, in which mantissas are decimal strings.
+
+        >>> import fixtensor as ft, json
+        >>> bounds = ft.vectors.prove_bounds(ft.Session("model.onnx"), (0, 1))
+        >>> json.loads(bounds.to_json())["values"]["image"]
+        {'low': '0', 'high': '65536'}
+        """
+        narrowest = self.narrowest_format
+        document = {
+            "format": format_of(self._session.dtype).name,
+            "field": self.field and self.field.name,
+            "shapes": self.shapes,
+            "safe": self.is_safe,
+            "narrowest_format": narrowest and format_of(narrowest).name,
+            "risks": [risk._asdict() for risk in self.risks],
+            "values": {
+                name: {"low": str(x.low), "high": str(x.high)} for name, x in self.values.items()
+            },
+            "nodes": [width.encode() for width in self.nodes],
+        }
+        return json.dumps(document, indent=2)
+
+
+def in_format(session: Session, frac_bits: int, magnitude_bits: int, **choices: str) -> Session:
+    dtype = fixed_format(frac_bits, magnitude_bits)
+    return reloaded(session, dtype, session.arithmetic.amended(**choices))
+
+
+def prove_bounds(
+    session: Session,
+    ranges: Ranges,
+    *,
+    shapes: Shapes | None = None,
+    field: Field | str | int | None = None,
+) -> Bounds:
+    """Prove the range of every value and accumulator, for all inputs in a box.
+
+    Args:
+        session: The model, with its format and arithmetic.
+        ranges: A pair `(low, high)` for all inputs, or a dict with one for each. An end is a
+            number, or an array that broadcasts to the input's shape.
+        shapes: The shapes of inputs for which the model leaves more than the batch size open.
+        field: A prime field in which nothing may wrap.
+
+    >>> import fixtensor as ft
+    >>> bounds = ft.vectors.prove_bounds(ft.Session("model.onnx"), (0, 1), field="goldilocks")
+    >>> bounds.is_safe, bounds.values["logits"].high < 60 * 2**16
+    (True, True)
+    """
+    chosen = None if field is None else prime_field(field)
+    fmt, boxes = format_of(session.dtype), input_boxes(session, ranges, shapes)
+    description = described(session, boxes)
+    program = description.program
+    program = program._replace(steps=needed_steps(program.steps, program.outputs, with_checks=True))
+    box = {description.values[name]: each.interval for name, each in boxes.items()}
+
+    found: dict[Operand, Range] = {x: Range(*box[x].ends(), x.scale) for x in program.inputs}
+    by_node: dict[str, list[Step]] = defaultdict(list)
+    dangers: dict[str, dict[Danger, Step]] = defaultdict(dict)
+    for step, interval, danger in analysed(program, box):
+        found[step.output] = Range(*interval.ends(), step.output.scale)
+        by_node[step.output.node].append(step)
+        if danger:
+            dangers[step.output.node].setdefault(danger, step)
+
+    values = {
+        name: found[variable]._replace(scale=fmt.one if name in description.in_format else 1)
+        for name, variable in description.values.items()
+    }
+    too_wide = f"its range overflows {fmt.name}"
+    risks = [Risk(f"input {x!r}", "overflow", too_wide) for x in boxes if boxes[x].overflows]
+    widths = []
+    for node in description.nodes:
+        for danger, step in dangers[str(node)].items():
+            risks.append(Risk(str(node), danger, _reason(danger, step, found)))
+        widths.append(_width(node, by_node[str(node)], description, found))
+        if chosen and (error := widths[-1].wrap_in(chosen)):
+            risks.append(Risk(str(node), "field", str(error)))
+    if description.obstacle:
+        risks.append(Risk(str(description.obstacle), "unbounded", DANGERS["unbounded"]))
+
+    finite = [x.magnitude for name, x in values.items() if name in description.in_format]
+    largest = max((magnitude for magnitude in finite if magnitude <= fmt.largest), default=0)
+    covered = {name: each.form.shape for name, each in boxes.items()}
+    answers = values, tuple(widths), tuple(risks), covered, chosen
+    return Bounds(*answers, session, ranges, (largest + 1).bit_length())
+
+
+def _reason(danger: Danger, step: Step, found: Mapping[Operand, Range]) -> str:
+    if danger != "overflow" or not isinstance(step.operation, steps.Check):
+        return DANGERS[danger]
+    reach = found[step.inputs[0]]
+    allowed = Range(step.operation.low, step.operation.high, reach.scale)
+    return f"{DANGERS[danger]}: it must lie in {allowed}, and is only proved to lie in {reach}"
+
+
+def _width(
+    node: Node, own: list[Step], description: Description, found: Mapping[Operand, Range]
+) -> NodeWidth:
+    names = (*node.inputs, *node.outputs)
+    values = {description.values[name] for name in names if name in description.values}
+    terms = (x for step in own for x in _accumulators(step, values))
+    return NodeWidth(
+        node.name,
+        node.op_type,
+        max((found[x].magnitude for x in values), default=0),
+        max((abs(x) if isinstance(x, int) else found[x].magnitude for x in terms), default=0),
+    )
+
+
+def _accumulators(step: Step, values: set[steps.Variable]) -> Iterator[Operand]:
+    """Whatever a node computes on the way to its results, and all that it divides."""
+    if isinstance(step.operation, steps.Round):
+        yield from step.inputs
+    if step.output not in values and not isinstance(step.operation, steps.Constant):
+        yield step.output

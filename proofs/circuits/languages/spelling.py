@@ -1,0 +1,258 @@
+"""What the text of a circuit has in every language: its names, loops, comments and order."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import asdict
+from itertools import accumulate
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from fixtensor.fixedpoint.scalar import format_of
+from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.proofs.circuits.gadgets import Gadget
+from fixtensor.proofs.circuits.languages.loops import index_text, loop_sizes, sum_text
+from fixtensor.proofs.circuits.statements import (
+    Application,
+    Assignment,
+    Block,
+    Linear,
+    Netlist,
+    Statement,
+    Wire,
+)
+from fixtensor.proofs.fields import Field
+from fixtensor.proofs.signals import chosen_sources, new_identifier
+from fixtensor.runtime.sessions import Session
+
+WIDTH = 100
+
+
+class Port(NamedTuple):
+    """An input or output of the circuit, and the flat wire that it goes to or comes from."""
+
+    name: str
+    shape: Shape
+    wire: Wire
+    is_public: bool
+
+
+class Part(NamedTuple):
+    """A block, with the wires that it takes from earlier ones and gives to later ones."""
+
+    name: str
+    block: Block
+    inputs: list[Wire]
+    outputs: list[Wire]
+
+
+def comment(text: str) -> list[str]:
+    """Names come from a model, so only harmless characters are let through."""
+    plain = re.sub(r"[^ -~]|(?<=/)\*|\*(?=/)|\\", "?", text)
+    return textwrap.wrap(plain, WIDTH - 8, initial_indent="// ", subsequent_indent="// ")
+
+
+def braced(head: str, body: Iterable[str], tail: str = "}") -> list[str]:
+    return [f"{head} {{", *indented(body), tail]
+
+
+def indented(lines: Iterable[str]) -> Iterator[str]:
+    return (f"    {line}" if line else "" for line in lines)
+
+
+def numbers(values: Array) -> list[str]:
+    return textwrap.wrap(", ".join(map(str, values.tolist())), WIDTH - 8, break_on_hyphens=False)
+
+
+def factor(expression: str) -> str:
+    """In brackets, unless it is a single term."""
+    depths = accumulate((char == "[") - (char == "]") for char in expression)
+    is_sum = any(char in "+-" and not depth for char, depth in zip(expression, depths, strict=True))
+    return f"({expression})" if is_sum else expression
+
+
+def _right_side(assignment: Assignment, spelled: Callable[[Linear], str]) -> str:
+    left, right, rest = map(spelled, assignment.reads)
+    product = left if right == "1" else f"{factor(left)} * {factor(right)}"
+    return product if rest == "0" else f"{product} + {factor(rest)}"
+
+
+class Language(ABC):
+    """Spells one netlist. The inputs have the names that `export` gives them for this target."""
+
+    target: ClassVar[str]
+    keywords: ClassVar[frozenset[str]]
+    fields: ClassVar[Collection[str]]
+    has_varying_widths: ClassVar[bool]
+
+    def __init__(
+        self, netlist: Netlist, session: Session, field: Field, public: Collection[str]
+    ) -> None:
+        self.session, self.field = session, field
+        names = chosen_sources(None, session.get_inputs(), self.keywords)
+        self._taken = {word.lower() for word in (*names, *self.keywords)}
+        self.inputs = [_port(name, netlist.inputs[x], x in public) for name, x in names.items()]
+        self.outputs = [
+            _port(self.identifier(name), value, True) for name, value in netlist.outputs.items()
+        ]
+        self._names: dict[Wire, str] = {}
+        self._listed: dict[bytes, Wire] = {}
+        self._used: dict[Wire, None] = {}
+        self.parts = list(self._parts(netlist.blocks))
+        applied = (x for block in netlist.blocks for x in block.statements)
+        used = (x.gadget for x in applied if isinstance(x, Application))
+        self.gadgets = list({part: None for gadget in used for part in gadget.with_parts()})
+
+    def identifier(self, text: str) -> str:
+        return new_identifier(text, self._taken)
+
+    def name(self, wire: Wire) -> str:
+        """It ends in a number, as none of the language's own names or of the gadgets' does."""
+        if wire not in self._names:
+            stem = new_identifier(wire.label, set())[:24].lower()
+            self._names[wire] = self.identifier(f"{stem}_{len(self._names) + 1}")
+        if wire.values is not None:
+            self._used[wire] = None
+            return self.constant_name(self._names[wire])
+        return self._names[wire]
+
+    def _parts(self, blocks: Sequence[Block]) -> Iterator[Part]:
+        last_reader = {wire: block for block in blocks for wire in block.wires("reads")}
+        results = {port.wire for port in self.outputs}
+        for number, block in enumerate(blocks, start=1):
+            made = list(block.wires("writes"))
+            read = [wire for wire in block.wires("reads") if wire.values is None]
+            kept = [x for x in made if x in results or last_reader.get(x, block) is not block]
+            title = block.place.removeprefix("node ").split(" (")[0]
+            name = self.identifier(f"block_{number}_{title}")
+            yield Part(name, block, [wire for wire in read if wire not in made], kept)
+
+    def text(self, opening: Iterable[str], closing: Iterable[str] = ()) -> str:
+        """The main part comes first, and the long arrays of numbers last."""
+        sections = [self._preface(), list(opening), self.main()]
+        constants: dict[Wire, None] = {}
+        for part in self.parts:
+            self._used = {}
+            body = [line for x in part.block.statements for line in self._statement(x)]
+            sections.append([*comment(part.block.place), *self.part(part, list(self._used), body)])
+            constants |= self._used
+        sections += [[*comment(gadget.claim), *self.gadget(gadget)] for gadget in self.gadgets]
+        sections += [self.primitives(), *map(self.constant, constants), list(closing)]
+        return "\n\n".join("\n".join(section) for section in sections if section) + "\n"
+
+    def _preface(self) -> list[str]:
+        fmt, choices = format_of(self.session.dtype), asdict(self.session.arithmetic)
+        settings = ", ".join(f"{name}={value}" for name, value in choices.items())
+        return comment(
+            f"Written by fixtensor for the field {self.field.name}. Signals are mantissas of "
+            f"{fmt.name}, that is multiples of 2^-{fmt.frac_bits}, computed with {settings}. Each "
+            "range is proved for all inputs in the box, and for each element: a comment gives the "
+            "widest. Tensors are flat, in row-major order."
+        )
+
+    def _statement(self, statement: Statement) -> list[str]:
+        widths = self._widths(statement) if isinstance(statement, Application) else []
+        tensors = [*statement.writes, *statement.reads, *widths]
+        rank = len(tensors[0].shape)
+        outer = rank - (statement.summed if isinstance(statement, Assignment) else 0)
+        arrays = [term.positions for x in tensors for term in x.terms]
+        arrays = arrays or [np.zeros(tensors[0].shape)]
+        sizes, inner_sizes = loop_sizes(arrays, 0, outer), loop_sizes(arrays, outer, rank)
+        counters = [f"i{n}" for n in range(len(sizes))]
+        inner_counters = [f"k{n}" for n in range(len(inner_sizes))]
+
+        def spelled(x: Linear) -> str:
+            terms = []
+            for multiple, wire, positions in x.terms:
+                nest = positions.reshape(sizes + inner_sizes)
+                index = index_text(nest, counters + inner_counters, self._list)
+                terms.append((multiple, f"{self.name(wire)}[{index}]"))
+            return sum_text(terms, x.offset)
+
+        if isinstance(statement, Application):
+            texts = ([*map(spelled, x)] for x in (widths, statement.reads, statement.writes))
+            body = self.application(statement.gadget, statement.table, *texts)
+        else:
+            value, target = _right_side(statement, spelled), spelled(statement.target)
+            loops = self.nest(inner_counters, inner_sizes, [f"sum += {value};"])
+            body = (
+                self.summation(target, loops) if inner_sizes else [self.assignment(target, value)]
+            )
+        if not sizes and len(body) > 1:  # its locals need a scope
+            counters, sizes = ["once"], (1,)
+        heading = ["", *comment(statement.comment)] if statement.comment else []
+        return heading + self.nest(counters, sizes, body)
+
+    def _widths(self, statement: Application) -> list[Linear]:
+        if self.has_varying_widths:
+            return [Linear.constant(width, "width", "count") for width in statement.widths]
+        return [Linear(width.shape, (), int(width.max())) for width in statement.widths]
+
+    def _list(self, positions: Array) -> str:
+        wire = Wire("index", positions.size, positions, "count")
+        return self.name(self._listed.setdefault(positions.astype(np.int64).tobytes(), wire))
+
+    def nest(self, counters: Sequence[str], sizes: Shape, body: list[str]) -> list[str]:
+        for counter, size in zip(reversed(counters), reversed(sizes), strict=True):
+            body = braced(self.loop(counter, size), body)
+        return body
+
+    def copy(self, port: Port, is_input: bool) -> list[str]:
+        """Between a port's nested array and its flat wire."""
+        counters = {a: self.identifier("n") for a, size in enumerate(port.shape) if size > 1}
+        sizes = tuple(port.shape[axis] for axis in counters)
+        nested = port.name + "".join(f"[{counters.get(a, 0)}]" for a in range(len(port.shape)))
+        index = index_text(np.arange(port.wire.size).reshape(sizes), [*counters.values()], str)
+        flat = f"{self.name(port.wire)}[{index}]"
+        line = self.assignment(flat, nested) if is_input else self.assignment(nested, flat)
+        return self.nest([*counters.values()], sizes, [line])
+
+    def constant_name(self, name: str) -> str:
+        return name
+
+    @abstractmethod
+    def files(self) -> dict[str, str]: ...
+
+    @abstractmethod
+    def main(self) -> list[str]: ...
+
+    @abstractmethod
+    def part(self, part: Part, constants: list[Wire], body: list[str]) -> list[str]: ...
+
+    @abstractmethod
+    def gadget(self, gadget: Gadget) -> list[str]: ...
+
+    @abstractmethod
+    def primitives(self) -> list[str]:
+        """The range check, the table and the hints' functions."""
+
+    @abstractmethod
+    def constant(self, wire: Wire) -> list[str]: ...
+
+    @abstractmethod
+    def application(
+        self,
+        gadget: Gadget,
+        table: Wire | None,
+        widths: list[str],
+        arguments: list[str],
+        results: list[str],
+    ) -> list[str]: ...
+
+    @abstractmethod
+    def assignment(self, target: str, value: str) -> str: ...
+
+    @abstractmethod
+    def summation(self, target: str, loops: list[str]) -> list[str]:
+        """The loops add to `sum`."""
+
+    @abstractmethod
+    def loop(self, counter: str, size: int) -> str: ...
+
+
+def _port(name: str, value: Linear, is_public: bool) -> Port:
+    return Port(name, value.shape, value.terms[0].wire, is_public)

@@ -1,0 +1,203 @@
+"""Rewrites a program into one with the same results, and steps that are few in kind and cheap.
+
+Each rewrite ends in a step that hands its result to the variable that the old step made.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from fixtensor.fixedpoint import moves
+from fixtensor.fixedpoint.errors import InvalidIndexError
+from fixtensor.fixedpoint.integers import Integers, reductions
+from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum, where
+from fixtensor.fixedpoint.integers.rounding import round_quotient
+from fixtensor.fixedpoint.program import steps
+from fixtensor.fixedpoint.program.recording import Recorder, Symbolic
+from fixtensor.fixedpoint.program.steps import Operand, Program, Step, Variable
+from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.fixedpoint.views import Taps
+from fixtensor.fixedpoint.window import Window
+from fixtensor.proofs.ranges.analysis import Finding
+from fixtensor.proofs.ranges.intervals import Interval, is_anywhere
+
+
+def simplified(
+    program: Program, findings: Iterable[Finding], known: Mapping[Variable, Interval]
+) -> Program:
+    """No check is left that cannot fail, no reduction but sums, and no index that varies."""
+    plain = [
+        _copy(step.inputs[0], step.output)
+        if isinstance(step.operation, steps.Check) and not danger
+        else step
+        for step, _, danger in findings
+    ]
+    readers = Counter([*program.outputs, *(x for step in plain for x in step.inputs)])
+    lone: dict[Operand, Step]
+    lone = {step.output: step for step in plain if readers[step.output] == 1}
+    merged: list[Step] = []
+    for step in plain:
+        merged += _extremes_first(step, lone) or _one_function(step, lone) or [step]
+    recorder = Recorder(describes=True)
+    for step in merged:
+        with recorder.node(step.output.node):
+            result = _expanded(step, recorder, known)
+            recorder.steps.append(
+                step if result is None else _copy(recorder.variable_of(result), step.output)
+            )
+    return program._replace(steps=tuple(recorder.steps))
+
+
+def _copy(source: Operand, output: Variable) -> Step:
+    return Step(steps.Elementwise("narrow", (output.low, output.high)), (source,), output)
+
+
+def _extremes_first(step: Step, lone: Mapping[Operand, Step]) -> list[Step]:
+    """Rounding and clipping keep the order of values, so only the largest need go through them."""
+    match step.operation:
+        case steps.Reduce("min" | "max", over):
+            source, shape = step.inputs[0], step.output.shape
+        case _:
+            return []
+    assert isinstance(source, Variable)
+    # Before a rounding, comparisons are wider. That pays unless windows overlap.
+    overlaps = isinstance(over, Window) and prod(shape) * prod(over.kernel) > prod(source.shape)
+    later: list[Step] = []
+    while prod(shape) < prod(source.shape) and (earlier := lone.get(source)):
+        match earlier:
+            case Step(steps.Elementwise("narrow" | "store"), (Variable() as source,)):
+                pass
+            case Step(steps.Elementwise("min" | "max"), (Variable() as source, int())):
+                pass
+            case Step(steps.Round(), (Variable() as source, int())) if not overlaps:
+                pass
+            case _:
+                break
+        later.insert(0, earlier)
+    if not later:
+        return []
+    source = later[0].inputs[0]
+    assert isinstance(source, Variable)
+    moved = [
+        Step(
+            step.operation, (source,), replace(source, shape=shape, node=step.output.node, name="")
+        )
+    ]
+    for operation, (_, *others), output in later:
+        moved.append(Step(operation, (moved[-1].output, *others), replace(output, shape=shape)))
+    return [*moved, _copy(moved[-1].output, step.output)]
+
+
+def _one_function(step: Step, lone: Mapping[Operand, Step]) -> list[Step]:
+    """A monotonic function that is rounded again has fewer values, and so a smaller table."""
+    match step, lone.get(step.inputs[0]) if step.inputs else None:
+        case (
+            Step(steps.Round(rounding), (_, int(divisor))),
+            Step(steps.Function(course=steps.Course(None)) as function, arguments),
+        ):
+
+            def evaluate(x: Integers) -> Integers:
+                rounded: Integers = round_quotient(function.evaluate(x), divisor, rounding)
+                return rounded
+
+            return [Step(replace(function, evaluate=evaluate), arguments, step.output)]
+    return []
+
+
+def _expanded(
+    step: Step, recorder: Recorder, known: Mapping[Variable, Interval]
+) -> Integers | None:
+    """Record other steps for this one, unless it can stay."""
+    operands: list[Ints] = [x if isinstance(x, int) else Symbolic(recorder, x) for x in step.inputs]
+    if not prod(step.output.shape):
+        return None
+    match step.operation, step.inputs:
+        case steps.Reduce("cumsum", (axis,)), _:
+            size = step.output.shape[axis]
+            window = Window((size,), (1,), (1,), ((size - 1, 0),))
+            sums = reductions.reduced("sum", moves.move_axis(operands[0], axis, -1), window)
+            return moves.move_axis(sums, -1, axis)
+        case steps.Reduce(how, over), _ if how != "sum":
+            return moves.reshape(
+                _tournament(how, *_contestants(operands[0], over)), *step.output.shape
+            )
+        case steps.Gather(axis), (_, Variable() as indices) if is_anywhere(
+            known[indices].low != known[indices].high
+        ):
+            return _picked(operands[0], operands[1], axis, known[indices], recorder)
+        case steps.Elementwise("shr"), (_, int(places)):
+            return _floor(operands[0], 1 << places)
+        case steps.Elementwise("and"), (_, int(mask)) if mask > 0 and not mask & (mask + 1):
+            low_bits: Integers = operands[0] - _floor(operands[0], mask + 1) * (mask + 1)
+            return low_bits
+    return None
+
+
+def _floor(values: Symbolic, divisor: int) -> Integers:
+    quotient: Integers = round_quotient(values, divisor, "floor")
+    return quotient
+
+
+def _contestants(values: Integers, over: Shape | Window) -> tuple[Integers, Integers, Shape]:
+    """The elements of which extremes are wanted, their indices, and the axes to reduce."""
+    rank = len(values.shape)
+    if not isinstance(over, Window):
+        sizes = [size if axis in over else 1 for axis, size in enumerate(values.shape)]
+        return values, Integers.of(np.arange(prod(sizes)).reshape(sizes)), over
+    spatial = len(over.kernel)
+    axes = tuple(range(rank - spatial, rank))
+    indices = np.arange(prod(over.kernel)).reshape(*over.kernel, *[1] * spatial)
+    if not over.is_padded:
+        return values.moved(Taps(over)), Integers.of(indices), axes
+    # The first element of a window stands in for its padding.
+    sizes = list(values.shape[-spatial:])
+    taps = over.taps(np.arange(prod(sizes)).reshape(sizes), fill=-1)
+    flat = taps.reshape(-1, *taps.shape[spatial:])
+    first = (flat >= 0).argmax(0)
+    positions = np.where(taps < 0, np.take_along_axis(flat, first[None], 0)[0], taps)
+    rows = moves.reshape(values, *values.shape[:-spatial], prod(sizes))
+    chosen = moves.gathered(rows, positions, rank - spatial)
+    return chosen, Integers.of(np.where(taps < 0, first, indices)), axes
+
+
+def _tournament(
+    how: reductions.Reduction, values: Integers, indices: Integers, axes: Shape
+) -> Integers:
+    """Neighbours meet in pairs. The earlier wins a tie, so the first extreme wins in the end."""
+    is_max, wants_index = how.endswith("max"), how.startswith("arg")
+    sides = [values, moves.broadcast(indices, values.shape)][: 1 + wants_index]
+    for axis in reversed(axes):
+        before = (slice(None),) * axis
+        while (size := sides[0].shape[axis]) > 1:
+            early, late = (
+                [x[*before, start : size - size % 2 : 2] for x in sides] for start in (0, 1)
+            )
+            if wants_index:
+                holds = early[0] >= late[0] if is_max else early[0] <= late[0]
+                winners = [where(holds, *pair) for pair in zip(early, late, strict=True)]
+            else:
+                winners = [(maximum if is_max else minimum)(early[0], late[0])]
+            byes = [x[*before, size - 1 :] for x in sides]
+            pairs = zip(winners, byes, strict=True)
+            sides = [moves.concatenated(pair, axis) for pair in pairs] if size % 2 else winners
+    return sides[-1]
+
+
+def _picked(
+    values: Integers, indices: Integers, axis: int, reach: Interval, recorder: Recorder
+) -> Integers:
+    """The sum of all slices, each times whether it is the one."""
+    size, (low, high) = values.shape[axis], reach.ends()
+    if low < -size or high >= size:
+        indices = recorder.checked(indices, -size, size - 1, InvalidIndexError)
+    if low < 0:
+        indices = indices + (indices < 0) * size
+    after = len(values.shape) - axis - 1
+    options = Integers.of(np.arange(size).reshape(size, *[1] * (len(indices.shape) + after)))
+    is_chosen = moves.reshape(indices, *indices.shape, *[1] * after) == options
+    slices = values[*[slice(None)] * (axis + 1), *[None] * len(indices.shape)]
+    return reductions.total(slices * is_chosen, (axis,), keepdims=False)

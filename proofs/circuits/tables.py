@@ -1,0 +1,81 @@
+"""A function as a table: of all its values, or of the arguments at which it takes the next one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fixtensor.fixedpoint.errors import LimitError
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.limits import current_limits
+from fixtensor.fixedpoint.program import steps
+from fixtensor.fixedpoint.shapes import Array
+from fixtensor.proofs.circuits.gadgets import table_layout
+
+# A term of a sum counts as this much less than a constraint, towards the limit on those.
+TERMS_A_CONSTRAINT = 8
+
+
+class TableTooLargeError(LimitError):
+    pass
+
+
+class Table(NamedTuple):
+    """For arguments in [low, high]. The table itself is not made until it is known to be small."""
+
+    function: steps.Function
+    low: int
+    high: int
+    stairs: tuple[int, int] | None
+    """If it is a staircase, the values at both ends."""
+
+    @classmethod
+    def of(cls, function: steps.Function, low: int, high: int) -> "Table":
+        listing = cls(function, low, high, None)
+        if function.course != steps.Course():
+            return listing
+        first, last = listing._values(np.array([low, high], object))
+        staircase = cls(function, low, high, (first, last))
+        return staircase if 2 * staircase.rows < listing.rows else listing  # it is read twice
+
+    @property
+    def rows(self) -> int:
+        return abs(self.stairs[1] - self.stairs[0]) + 2 if self.stairs else self.high - self.low + 1
+
+    @property
+    def direction(self) -> int:
+        return -1 if self.stairs and self.stairs[1] < self.stairs[0] else 1
+
+    def check_size(self, elements: int) -> None:
+        """In R1CS, each reading of a table has a term for each of its rows."""
+        limits, readings = current_limits(), elements * (2 if self.stairs else 1)
+        size = f"its table of {self.function.name} would have {self.rows:,} rows"
+        if self.rows > limits.table_rows:
+            raise TableTooLargeError(f"{size}, above --limit table_rows={limits.table_rows}")
+        if self.rows * readings > limits.constraints * TERMS_A_CONSTRAINT:
+            raise TableTooLargeError(
+                f"{size} and be read {readings:,} times, which is more work than "
+                f"--limit constraints={limits.constraints} allows"
+            )
+
+    def entries(self) -> Array:
+        """The last is repeated until they fill their rectangle."""
+        counts = np.arange(self.rows).astype(object)
+        entries = self._starts(counts) if self.stairs else self._values(counts + self.low)
+        rows = self.rows
+        while (filled := int(np.prod(table_layout(rows)))) != rows:
+            rows = filled
+        return np.pad(entries, (0, rows - self.rows), "edge")
+
+    def _values(self, arguments: Array) -> Array:
+        return self.function.evaluate(Integers.of(arguments)).objects()
+
+    def _starts(self, counts: Array) -> Array:
+        """By bisection, where it has first gone each count of units; high + 1 for never."""
+        assert self.stairs is not None
+        low, high = np.full_like(counts, self.low), np.full_like(counts, self.high + 1)
+        while len(open_ := np.flatnonzero(low < high)):
+            middle = (low[open_] + high[open_]) // 2
+            is_there = (self._values(middle) - self.stairs[0]) * self.direction >= counts[open_]
+            high[open_[is_there]] = middle[is_there]
+            low[open_[~is_there]] = middle[~is_there] + 1
+        return low

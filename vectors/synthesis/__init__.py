@@ -1,6 +1,0 @@
-"""Writes a circuit that computes a model's bits.
-
-`simplification` rewrites the model's program into few kinds of step, and `lowering` turns each into
-`statements` over the `gadgets`, with widths from the proved ranges. `languages` spells those, and
-`writing` is the whole way from a session to files.
-"""

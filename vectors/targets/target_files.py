@@ -1,0 +1,230 @@
+"""Turns cases into a target's files, and refuses any that a field cannot hold."""
+
+import json
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning, InvalidValueError, located
+from fixtensor.fixedpoint.formats import WIDEST
+from fixtensor.fixedpoint.hints import make_hint
+from fixtensor.fixedpoint.scalar import fixed_format, format_of
+from fixtensor.proofs.fields import Field, prime_field
+from fixtensor.proofs.signals import (
+    HintPart,
+    Selection,
+    Signal,
+    chosen_sources,
+    chosen_values,
+    is_real_tensor,
+    new_identifier,
+    signal_from,
+)
+from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.running.trace import NodeTrace
+from fixtensor.runtime.sessions import Session, bound_graph_of, reloaded
+from fixtensor.tensor.operands import element
+from fixtensor.tensor.tensor import Tensor
+from fixtensor.vectors.case import ERROR_REASONS, Case
+from fixtensor.vectors.folder.encoding import member
+from fixtensor.vectors.folder.json_lines import read_json
+from fixtensor.vectors.runs import lazy_trace, named_outputs
+from fixtensor.vectors.targets.tools import (
+    Assignment,
+    Files,
+    Setting,
+    Spelling,
+    find_target,
+    json_line,
+)
+from fixtensor.vectors.targets.widths import Widths
+
+SIGNALS, WIDTHS = "signals.json", "widths.json"
+
+_Values: TypeAlias = Mapping[str, Value]  # as `chosen_values` gives them
+
+
+class FieldExport:
+    """Measures the bits that each node needs, and checks them against the field."""
+
+    def __init__(self, session: Session, field: Field) -> None:
+        self.session, self.field = session, field
+        self.widths = Widths()
+        self._sources: Collection[str] = ()
+
+    def files(self, cases: Iterable[Case]) -> Files:
+        return self._case_files(map(self._checked, cases))
+
+    def _checked(self, case: Case) -> tuple[Case, _Values | None]:
+        """A case with its true values, if it has any."""
+        if case.reject in ERROR_REASONS:
+            return case, None
+        with located(f"case {case.id!r}"):
+            # Only a valid case is known to hold the true outputs.
+            outputs = named_outputs(self.session, case.inputs) if case.reject else case.outputs
+            nodes = map(self._measured, lazy_trace(self.session, case.inputs))
+            return case, chosen_values(case.inputs, nodes, outputs or {}, self._sources)
+
+    def _measured(self, node: NodeTrace) -> NodeTrace:
+        self.widths.add(node, self.field)
+        return node
+
+    def _case_files(self, cases: Iterable[tuple[Case, _Values | None]]) -> Files:
+        for _ in cases:
+            yield from ()
+
+
+class TargetExport(FieldExport):
+    """Adds a subfolder with the chosen signals of each case, as one tool reads them."""
+
+    def __init__(
+        self,
+        session: Session,
+        name: str,
+        field: Field | None,
+        signals: Selection | None,
+        expect: Selection | None,
+        signed: bool,
+        spelling: Spelling | None = None,
+    ) -> None:
+        self._name, self._target = name, find_target(name)
+        usual = prime_field(self._target.field)
+        if field not in (None, usual) and not self._target.takes_any_field:
+            raise InvalidValueError(f"{name} works in {usual.name} alone; leave out the field")
+        if signed and not self._target.takes_signed:
+            raise InvalidValueError(f"{name} has one way to write a sign; leave out --signed")
+        super().__init__(session, field or usual)
+        keywords = self._target.keywords
+        self._inputs = chosen_sources(signals, session.get_inputs(), keywords)
+        self._outputs = chosen_sources(expect, session.get_outputs(), keywords)
+        self._sources = {*self._inputs.values(), *self._outputs.values()}
+        self._setting = Setting(self.field, session.dtype.frac_bits, signed, self._operator())
+        self._spelling = spelling or self._target.files
+        self._latest: _Values = {}
+
+    def warn_of_other_arithmetic(self) -> None:
+        if (own := self._target.arithmetic) and self.session.arithmetic.recipes != own:
+            warnings.warn(
+                f"{own} rounds in its own way, and will differ from these vectors; "
+                f"export with --arithmetic {own} to match it",
+                FixtensorWarning,
+                stacklevel=3,
+            )
+
+    def _operator(self) -> str | None:
+        nodes = [bound.node for bound in bound_graph_of(self.session).nodes]
+        chosen = tuple(self._inputs.values()), tuple(self._outputs.values())
+        # Before opset 13 some defaults, such as Softmax's axis, were others.
+        if len(nodes) != 1 or nodes[0].attributes or nodes[0].domain or nodes[0].opset < 13:
+            return None
+        return nodes[0].op_type if (nodes[0].inputs, nodes[0].outputs) == chosen else None
+
+    def _case_files(self, cases: Iterable[tuple[Case, _Values | None]]) -> Files:
+        folders: dict[str, str | None] = {}
+        expectations: list[tuple[str, str]] = []
+
+        def assignments() -> Iterator[Assignment]:
+            taken: set[str] = set()
+            for case, values in cases:
+                with located(f"case {case.id!r}"):
+                    assignment = self._assigned(
+                        case, values, new_identifier(f"case_{case.id}", taken)
+                    )
+                folders[case.id] = assignment.name if assignment else None
+                if assignment:
+                    expectations.append(self._expectation(case, assignment))
+                    yield assignment
+
+        for path, text in self._spelling(assignments(), self._setting):
+            yield f"{self._name}/{path}", text
+            while expectations:
+                yield expectations.pop()
+        yield from expectations
+        index = {"inputs": self._inputs, "outputs": self._outputs, "cases": folders}
+        yield f"{self._name}/{SIGNALS}", json.dumps(index, indent=2) + "\n"
+
+    def _expectation(self, case: Case, assignment: Assignment) -> tuple[str, str]:
+        outputs = {name: self._setting.decimals(s) for name, s in assignment.outputs.items()}
+        document = {"verdict": assignment.verdict, "flags": list(case.flags), "outputs": outputs}
+        return f"{self._name}/{assignment.name}/expected.json", json_line(document)
+
+    def _assigned(self, case: Case, values: _Values | None, name: str) -> Assignment | None:
+        """None for a forgery that lies in none of the chosen signals."""
+        if values is None:
+            return Assignment(
+                name, "reject", self._signals(self._inputs, self._unchecked(case)), {}
+            )
+        self._latest = values
+        true = self._signals(self._inputs, values), self._signals(self._outputs, values)
+        if case.reject is None:
+            return Assignment(name, "accept", *true)
+        values = {
+            **values,
+            **chosen_values({}, case.trace or (), case.outputs or {}, self._sources),
+        }
+        forged = self._signals(self._inputs, values), self._signals(self._outputs, values)
+        is_true = all(
+            np.array_equal(signal.values, side[key].values)
+            for side, other in zip(true, forged, strict=True)
+            for key, signal in other.items()
+        )
+        return None if is_true else Assignment(name, "reject", *forged)
+
+    def _signals(
+        self, sources: Mapping[str, str], values: Mapping[str, Value]
+    ) -> dict[str, Signal]:
+        signals = {name: signal_from(source, values) for name, source in sources.items()}
+        for signal in signals.values():
+            if signal.magnitude > self.field.largest:
+                raise self.field.wrap_error(f"{signal.source!r}: a value", signal.magnitude)
+        return signals
+
+    def _unchecked(self, case: Case) -> dict[str, Value]:
+        """Values for a case that has no result: those that a circuit with no range check would
+        accept, or else zeros in the shapes of an earlier case."""
+        given = {**bound_graph_of(self.session).constants, **case.inputs}
+        for session in self._lenient_sessions:
+            feeds = {
+                name: _recast(value, self.session, session) for name, value in case.inputs.items()
+            }
+            try:
+                nodes, outputs = lazy_trace(session, feeds), named_outputs(session, feeds)
+                values = chosen_values(feeds, nodes, outputs, self._sources) | given
+                self._signals(self._inputs, values)
+            except FixtensorError:
+                continue
+            return values
+        return {name: _zeros_like(value) for name, value in self._latest.items()} | given
+
+    @cached_property
+    def _lenient_sessions(self) -> list[Session]:
+        """The model with room for larger results, and then with results that saturate."""
+        session = self.session
+        widest = fixed_format(format_of(session.dtype).frac_bits, WIDEST)
+        dtypes = [session.dtype] if self._target.has_typed_values else [widest, session.dtype]
+        arithmetic = session.arithmetic.amended(recipes="standard", overflow="saturate")
+        return [reloaded(session, dtype, arithmetic) for dtype in dtypes]
+
+
+def read_signals(path: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """The sources of a circuit's inputs and outputs, by their names there."""
+    index = read_json(path)
+    with located(f"{path} is damaged"):
+        sides = [member(index, side, dict) for side in ("inputs", "outputs")]
+        inputs, outputs = ({name: member(side, name, str) for name in side} for side in sides)
+    return inputs, outputs
+
+
+def _recast(value: Value, source: Session, target: Session) -> Value:
+    is_fixed = isinstance(value, Tensor) and value.dtype is source.dtype
+    return Tensor.from_raw(value.raw, target.dtype) if is_fixed else value
+
+
+def _zeros_like(value: Value) -> Value:
+    if isinstance(value, HintPart):
+        return HintPart(make_hint(value.hint.kind, zeros=np.zeros(value.shape, int)), "zeros")
+    return Tensor(np.zeros(value.shape, int), element(value)) if is_real_tensor(value) else value
