@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-LAYERS := fixedpoint engine tensor ops runtime proofs vectors cli
+LAYERS := fixedpoint engine tensor ops runtime proofs vectors receipts cli
 
 .PHONY: demo test test-tunings test-arm test-windows circuit-tools test-circuits reference lint format bench clean
 

@@ -28,7 +28,7 @@ MODULES = [
     ".".join(["fixtensor", *path.relative_to(ROOT).with_suffix("").parts])
     .replace(".api", "")
     .removesuffix(".__init__")
-    for folder in ("api", "fixedpoint", "tensor", "ops", "runtime", "proofs", "vectors")
+    for folder in ("api", "fixedpoint", "tensor", "ops", "runtime", "proofs", "vectors", "receipts")
     for path in sorted((ROOT / folder).rglob("*.py"))
     if "    >>> " in path.read_text()
 ]

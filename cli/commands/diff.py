@@ -9,9 +9,9 @@ from fixtensor.cli import options
 from fixtensor.cli.main import MISMATCH
 from fixtensor.cli.output.terminal import printable
 from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.receipts import disputes
+from fixtensor.receipts.receipt import is_receipt
 from fixtensor.vectors.diagnosis.witness_diff import Diff, cause_lines, finding, unchecked_words
-from fixtensor.vectors.receipts import disputes
-from fixtensor.vectors.receipts.receipt import is_receipt
 
 
 @click.command("diff")

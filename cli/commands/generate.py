@@ -12,7 +12,6 @@ from fixtensor.cli.output.terminal import printable
 from fixtensor.cli.readers.tokenizer import Vocabulary
 from fixtensor.runtime.generation import generate
 from fixtensor.runtime.sessions import Session
-from fixtensor.vectors.receipts.issuing import of_generation
 
 
 @click.command("generate")
@@ -80,6 +79,8 @@ def command(
             click.echo(_harmless(piece), nl=False)
         click.echo()
     if receipt:
+        from fixtensor.receipts import of_generation  # this brings in all of `vectors`
+
         of_generation(generation).save(receipt)
 
 

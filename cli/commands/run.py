@@ -17,7 +17,6 @@ from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.runtime.batching.executors import answered
 from fixtensor.runtime.batching.splitting import Batches
 from fixtensor.runtime.sessions import Session
-from fixtensor.vectors.receipts.issuing import ReceiptedRun, receipt_batches
 
 
 @click.command("run", epilog=options.INPUT_HELP)
@@ -53,9 +52,14 @@ def command(
     if receipt and output and receipt.resolve() == output.resolve():
         raise click.UsageError("give the receipt and the outputs a file each")
     session, preview = Session(model, **settings), Preview()
-    cut = receipt_batches if receipt else Batches
-    batches = cut(session, read_inputs(files, session, style), batch_size)
-    receipted = ReceiptedRun(session, batches) if receipt else None
+    inputs = read_inputs(files, session, style)
+    if receipt:  # imported here, since receipts bring in all of `vectors`
+        from fixtensor.receipts.issuing import ReceiptedRun, receipt_batches
+
+        batches = receipt_batches(session, inputs, batch_size)
+        receipted = ReceiptedRun(session, batches)
+    else:
+        batches, receipted = Batches(session, inputs, batch_size), None
     for written in (output, receipt):
         options.check_not_an_input(written, model, files)
     with closing(Results(as_json or suffix_of(output) == ".json")) as results:

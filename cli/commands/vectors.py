@@ -13,14 +13,14 @@ from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.cli.readers.boxes import range_options
 from fixtensor.fixedpoint.errors import counted
 from fixtensor.proofs.fields import FIELDS
+from fixtensor.receipts.checking import batches_for, session_for
+from fixtensor.receipts.cutting import cut_node
+from fixtensor.receipts.issuing import receipt_batches
+from fixtensor.receipts.receipt import Receipt
 from fixtensor.runtime.batching.splitting import Batches
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors import export, lookup_table, operator_suite
 from fixtensor.vectors.exporting import count_cases
-from fixtensor.vectors.receipts.checking import batches_for, session_for
-from fixtensor.vectors.receipts.cutting import cut_node
-from fixtensor.vectors.receipts.issuing import receipt_batches
-from fixtensor.vectors.receipts.receipt import Receipt
 from fixtensor.vectors.targets.target_files import SIGNALS, WIDTHS
 from fixtensor.vectors.targets.tools import target_names
 

@@ -10,11 +10,11 @@ from fixtensor.cli.output.terminal import printable, progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.fixedpoint.errors import FixtensorError, counted
 from fixtensor.fixedpoint.formulas.settings import portable_build
+from fixtensor.receipts import checking
+from fixtensor.receipts.receipt import Receipt, is_receipt
 from fixtensor.vectors.checking.verification import verify
 from fixtensor.vectors.folder.manifest import CASES, MANIFEST
 from fixtensor.vectors.folder.reader import VectorFolder
-from fixtensor.vectors.receipts import checking
-from fixtensor.vectors.receipts.receipt import Receipt, is_receipt
 
 
 @click.command("verify")

@@ -11,7 +11,7 @@ from fixtensor import receipts  # noqa: E402
 from fixtensor.fixedpoint.formulas.settings import forced_engine  # noqa: E402
 from support.decoder import tiny_decoder  # noqa: E402
 
-STORED = TESTS / "vectors" / "receipts" / "version1" / "generation.json"
+STORED = TESTS / "receipts" / "version1" / "generation.json"
 
 
 def sampled_receipt():

@@ -30,7 +30,7 @@ def test_names_are_found_alone_and_in_lists_but_not_in_sentences():
     assert named_operators(source) == {"Relu", "Add", "Sub"}
 
 
-@pytest.mark.parametrize("folder", ["runtime", "proofs", "vectors", "cli"])
+@pytest.mark.parametrize("folder", ["runtime", "proofs", "vectors", "receipts", "cli"])
 def test_no_pass_names_an_operator(folder):
     paths = {path.relative_to(ROOT).as_posix(): path for path in (ROOT / folder).rglob("*.py")}
     found = {name: named_operators(path.read_text("utf-8")) for name, path in paths.items()}

@@ -26,7 +26,7 @@ from support.receipts import X, canonical, json_hash, layers, resealed
 from support.shared import ROOT
 
 STORED = Path(__file__).parent
-SCHEMA = json.loads((files("fixtensor.vectors.receipts") / "schema.json").read_text())
+SCHEMA = json.loads((files("fixtensor.receipts") / "schema.json").read_text())
 
 # Patterns for `fuse`, index arithmetic, a subgraph, and values of every kind.
 MIXED = """g (float[2,4] x, bool flag) => (float[2,4] y, seq(float[2,N]) both, string[2] words)
@@ -192,7 +192,7 @@ def test_notes_and_the_layout_in_files_are_no_part_of_a_model(tmp_path):
 def test_stored_receipts_verify_and_agree_with_new_ones(name, version, tmp_path, monkeypatch):
     stored = receipts.Receipt.load(path := STORED / f"version{version}" / name)
     jsonschema.validate(stored.document, SCHEMA)
-    monkeypatch.setattr("fixtensor.vectors.receipts.receipt.this_release", lambda: "0.2.0")
+    monkeypatch.setattr("fixtensor.receipts.receipt.this_release", lambda: "0.2.0")
     if name == "run.json":
         receipts.verify(path, parsed(MIXED), MIXED_FEED)
         _, receipt = receipts.run(ft.Session(parsed(MIXED), fuse=stored.patterns), MIXED_FEED)

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from fixtensor.fixedpoint.errors import InvalidValueError, located
+from fixtensor.receipts import differences
+from fixtensor.receipts.folder_diff import in_folders
+from fixtensor.receipts.receipt import Receipt
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.hashing.digest import digest
 from fixtensor.vectors.checking.verification import check_folder
 from fixtensor.vectors.folder.encoding import decode_named, sha256_member
 from fixtensor.vectors.folder.json_lines import read_json
 from fixtensor.vectors.folder.reader import VectorFolder
-from fixtensor.vectors.receipts import differences
-from fixtensor.vectors.receipts.folder_diff import in_folders
-from fixtensor.vectors.receipts.receipt import Receipt
 from fixtensor.vectors.releases import with_releases
 
 Source: TypeAlias = Receipt | str | os.PathLike[str]

@@ -9,6 +9,7 @@ from fixtensor.fixedpoint.errors import (
     located,
 )
 from fixtensor.ops.layout.joining import concat
+from fixtensor.receipts.receipt import Generated, Receipt, issued
 from fixtensor.runtime.batching.executors import in_batch
 from fixtensor.runtime.batching.splitting import Batches, Feed
 from fixtensor.runtime.binding.bound_node import Value
@@ -17,7 +18,6 @@ from fixtensor.runtime.generation.decoder import Decoder, logit_rows
 from fixtensor.runtime.hashing.digest import RunDigest
 from fixtensor.runtime.hashing.runs import HashedRuns
 from fixtensor.runtime.sessions import Session
-from fixtensor.vectors.receipts.receipt import Generated, Receipt, issued
 
 
 def receipt_batches(session: Session, feed: Feed, batch_size: int | None) -> Batches:

@@ -7,6 +7,9 @@ from itertools import islice
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning, InvalidValueError
 from fixtensor.fixedpoint.formulas.settings import portable_build
 from fixtensor.fixedpoint.scalar import class_of
+from fixtensor.receipts import differences
+from fixtensor.receipts.issuing import ReceiptedRun, replay_feed, replayed
+from fixtensor.receipts.receipt import Generated, Receipt
 from fixtensor.runtime.batching.splitting import Batches, Feed, converted
 from fixtensor.runtime.hashing.digest import RunDigest
 from fixtensor.runtime.hashing.runs import NamedHashes, model_hashes
@@ -14,9 +17,6 @@ from fixtensor.runtime.hashing.values import summary
 from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.sessions import Session, reloaded
 from fixtensor.vectors.case import MismatchError
-from fixtensor.vectors.receipts import differences
-from fixtensor.vectors.receipts.issuing import ReceiptedRun, replay_feed, replayed
-from fixtensor.vectors.receipts.receipt import Generated, Receipt
 from fixtensor.vectors.releases import written_by
 
 _ALL_ROWS = 2**63

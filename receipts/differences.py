@@ -8,12 +8,12 @@ from typing import NamedTuple
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.scalar import format_of
+from fixtensor.receipts.receipt import Generated, Receipt, statement
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.hashing.node_hashes import NodeHashes
 from fixtensor.runtime.hashing.values import canonical
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.checking.mismatches import TWO_RECORDS, in_named
-from fixtensor.vectors.receipts.receipt import Generated, Receipt, statement
 
 _SAME_GIVEN = "is given the same, and has another result"
 _SAME_OPERANDS = (

@@ -8,6 +8,7 @@ from onnx import TensorProto, helper
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.shapes import DType
+from fixtensor.receipts.issuing import receipt_batches
 from fixtensor.runtime.batching.splitting import Batches, Feed, converted
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.binding.value_types import ValueTypes
@@ -21,7 +22,6 @@ from fixtensor.runtime.sessions import Session, graph_of
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element
 from fixtensor.vectors.exporting import NodeCases
-from fixtensor.vectors.receipts.issuing import receipt_batches
 
 # How many nodes back a cut may reach, where a node's meaning depends on those before it.
 _DEEPEST = 16

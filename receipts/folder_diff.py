@@ -7,19 +7,19 @@ from itertools import chain, islice, zip_longest
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.hints import raw_part
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.runtime.hashing.runs import HashedRuns, model_hashes
-from fixtensor.runtime.running.trace import NodeTrace
-from fixtensor.vectors.case import Case
-from fixtensor.vectors.checking.mismatches import TWO_RECORDS, in_arrays
-from fixtensor.vectors.folder.checksums import file_names, stored_text
-from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
-from fixtensor.vectors.receipts.differences import (
+from fixtensor.receipts.differences import (
     Settings,
     first_in,
     in_nodes,
     in_settings,
     unequal,
 )
+from fixtensor.runtime.hashing.runs import HashedRuns, model_hashes
+from fixtensor.runtime.running.trace import NodeTrace
+from fixtensor.vectors.case import Case
+from fixtensor.vectors.checking.mismatches import TWO_RECORDS, in_arrays
+from fixtensor.vectors.folder.checksums import file_names, stored_text
+from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
 from fixtensor.vectors.targets.target_files import WIDTHS
 from fixtensor.vectors.targets.widths import read_widths
 
