@@ -1,7 +1,5 @@
 """`Session.run` beside ONNX Runtime's float32, on the same threads."""
 
-import time
-
 import exports
 import loading
 import numpy as np
@@ -12,7 +10,7 @@ from measure import THREADS, Row, best_times
 import fixtensor as ft
 
 PEER = "ONNX Runtime"
-PROMPT, ROUNDS, TOKENS_A_ROUND = 128, 8, 12
+PROMPT = 128
 
 
 def float_session(path):
@@ -39,7 +37,6 @@ def networks():
     work = "MiniLM's int8 file, fused, beside the float32 file"
     yield compared(work, 2, ours, theirs, zoo.feeds(zoo.minilm), tolerance=0.1)
     yield plain(zoo.resnet18, "ResNet-18, one image", 1.6)
-    yield plain(zoo.mlp, "784-128-10 MLP, one row", 1.5)
     yield plain(zoo.forest, "500 trees, 10,000 rows", 1)
 
 
@@ -60,17 +57,6 @@ def language():
         *sessions,
         loading.feed(sessions[1], prompt),
     )
-
-    # The cache grows all the while, so no length is seen twice.
-    loops, best = [loading.steps(session, prompt) for session in sessions], [np.inf, np.inf]
-    for _ in range(ROUNDS):
-        for side, loop in enumerate(loops):
-            time.sleep(0.15)
-            start = time.perf_counter()
-            for _ in range(TOKENS_A_ROUND):
-                next(loop)
-            best[side] = min(best[side], (time.perf_counter() - start) / TOKENS_A_ROUND)
-    yield Row("SmolLM2-135M, a token", PEER, *best, 1)
 
 
 def model_scaling():

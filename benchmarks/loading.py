@@ -13,14 +13,15 @@ import time
 
 from measure import THREADS, Row
 
-PROMPT, NEW_TOKENS, ROUNDS = 16, 8, 3
+PROMPT, NEW_TOKENS, ROUNDS = 16, 20, 3
+RUNTIMES = "fixtensor", "onnxruntime"
 
 
 def opener(runtime):
     if runtime == "fixtensor":
         from fixtensor import Session
 
-        return lambda path: Session(path, fuse=True)
+        return lambda path: Session(path, "FP16x16", fuse=True)
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -53,9 +54,9 @@ def steps(session, prompt):
         yield
 
 
-def figures_here(runtime, path):
+def figures_here(runtime, path, prompt):
     load, start = opener(runtime), time.perf_counter()
-    runs = steps(load(path), [range(1000, 1000 + PROMPT)])
+    runs = steps(load(path), [range(1000, 1000 + int(prompt))])
     loaded = time.perf_counter()
     next(runs)
     answered = time.perf_counter()
@@ -66,17 +67,23 @@ def figures_here(runtime, path):
     return loaded - start, answered - start, peak
 
 
-def figures(runtime, path):
+def figures(runtime, path, prompt=PROMPT):
     """Call this from a small process: a child starts with its parent's peak memory as its own."""
-    return json.loads(subprocess.check_output([sys.executable, __file__, runtime, path]))
+    return json.loads(
+        subprocess.check_output([sys.executable, __file__, runtime, path, str(prompt)])
+    )
+
+
+def best_figures(path):
+    """Ours and theirs, for each figure."""
+    rounds = [[figures(runtime, path) for runtime in RUNTIMES] for _ in range(1 + ROUNDS)]
+    ours, theirs = (map(min, zip(*side, strict=True)) for side in zip(*rounds[1:], strict=True))
+    return zip(ours, theirs, strict=True)
 
 
 def rows(path, name):
-    rounds = [(figures("fixtensor", path), figures("onnxruntime", path)) for _ in range(1 + ROUNDS)]
-    ours, theirs = (map(min, zip(*side, strict=True)) for side in zip(*rounds[1:], strict=True))
-    load, first, peak = zip(ours, theirs, strict=True)
+    load, _, peak = best_figures(path)
     yield Row(f"{name}, time to load", "ONNX Runtime", *load, at_most=2)
-    yield Row(f"{name}, time to load and read {PROMPT} tokens", "ONNX Runtime", *first)
     yield Row(f"{name}, peak memory", "ONNX Runtime", *peak, at_most=1.3, unit="B")
 
 

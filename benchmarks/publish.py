@@ -68,7 +68,7 @@ def table(results):
 def chart(rows):
     from matplotlib.figure import Figure
 
-    rows = [row for row in reversed(rows) if row.at_most]
+    rows = [row for row in reversed(rows) if row.at_most and row.unit == "s"]
     figure = Figure(figsize=(9, 1 + 0.28 * len(rows)), layout="constrained")
     axes = figure.subplots()
     labels = [row.work for row in rows]
@@ -91,5 +91,5 @@ def write(name, results):
         before, start, rest = text.partition(f"<!-- measured {marker} -->\n")
         text = before + start + content + "\n" + rest[rest.index("<!-- end -->") :]
     page.write_text(text)
-    if name == "models":
+    if name == "loops":
         chart(results[1])

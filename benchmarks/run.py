@@ -16,6 +16,10 @@ from measure import Row
 
 # Each group's module, and the table of the page that it goes into.
 GROUPS = {
+    "sentences": ("changing_sizes", "loops"),
+    "tokens": ("changing_sizes", "loops"),
+    "new_process": ("changing_sizes", "loops"),
+    "rows": ("changing_sizes", "loops"),
     "networks": ("inference", "models"),
     "language": ("inference", "models"),
     "wide_formats": ("inference", "models"),

@@ -89,7 +89,7 @@ class Tape:
         self._driver = encoder.kernels.setdefault((x := required_kernel(DriverSource())).name, x)
         groups = [list(run) for _, run in itertools.groupby(steps, _kind_of)]
         records = [[encoder.encoded(x) for x in run if isinstance(x, LoopNest)] for run in groups]
-        private_size = functools.reduce(greatest, [LINE, *encoder.private_sizes])
+        private_size = greatest(LINE, *encoder.private_sizes)
         sizes = encoder.position(allocation.arena_size), encoder.position(private_size)
 
         self._steps: list[_Segment | _PythonStep] = []
@@ -107,7 +107,7 @@ class Tape:
             threads.append(_threads_for([x for x in run if isinstance(x, LoopNest)]))
             varying.append(threads[-1])
         self._outputs = list(map(self._source, outputs))
-        memory_size = allocation.arena_size + functools.reduce(greatest, threads) * private_size
+        memory_size = allocation.arena_size + greatest(*threads) * private_size
         geometries = tuple(map(self._geometry, outputs))
         self._binding = _binder(encoder, memory_size, tuple(varying), geometries)
 
@@ -184,7 +184,7 @@ def _kind_of(step: LoopNest | Callback) -> int:
 
 def _threads_for(nests: Sequence[LoopNest]) -> Extent:
     works = [sum(task.work for task in nest.tasks) for nest in nests]
-    widest = functools.reduce(greatest, dict.fromkeys(works))
+    widest = greatest(*dict.fromkeys(works))
     shares = least(widest, sum(works) // _SHARES_A_WAKING) // _WORK_A_THREAD
     return greatest(least(shares, thread_count()), 1)
 

@@ -126,14 +126,12 @@ def ceil_div(x: Extent, divisor: Extent) -> Extent:
     return (x + divisor - 1) // divisor
 
 
-def least(a: Extent, b: Extent) -> Extent:
-    low, high = ends(a - b)
-    return a if high <= 0 else b if low >= 0 else _extreme("min", a, b)
+def least(*choices: Extent) -> Extent:
+    return _extreme("min", choices)
 
 
-def greatest(a: Extent, b: Extent) -> Extent:
-    low, high = ends(a - b)
-    return a if low >= 0 else b if high <= 0 else _extreme("max", a, b)
+def greatest(*choices: Extent) -> Extent:
+    return _extreme("max", choices)
 
 
 def with_room(size: Extent) -> Extent:
@@ -235,9 +233,27 @@ def _without_multiples(dividend: Extent, divisor: Extent) -> tuple[Extent, Exten
 
 
 @_remembered
-def _extreme(name: str, a: Extent, b: Extent) -> Extent:
-    low, high = map({"min": min, "max": max}[name], ends(a), ends(b))
-    return _call(name, tuple(sorted((a, b), key=str)), low, high)
+def _extreme(name: str, choices: Extents) -> Extent:
+    """Keep a flat list of the choices that no other always beats, so that none nests deeply."""
+    pick, sign = (min, -1) if name == "min" else (max, 1)
+
+    def beats(a: Extent, b: Extent) -> bool:
+        return ends(sign * (a - b))[0] >= 0
+
+    kept: list[Extent] = []
+    for x in (x for choice in choices for x in _arguments_of(name, choice)):
+        if not any(beats(other, x) for other in kept):
+            kept = [*(other for other in kept if not beats(x, other)), x]
+    low, high = map(pick, zip(*map(ends, kept), strict=True))
+    return kept[0] if len(kept) == 1 else _call(name, tuple(sorted(kept, key=str)), low, high)
+
+
+def _arguments_of(function: str, x: Extent) -> Extents:
+    """Take a call of this function apart. Anything else stands alone."""
+    match list(terms_of(x).items()):
+        case [((atom,), 1)] if atom.function == function:
+            return atom.arguments
+    return (x,)
 
 
 def _call(function: str, arguments: Extents, low: int, high: int) -> Extent:

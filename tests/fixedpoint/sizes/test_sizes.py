@@ -1,5 +1,6 @@
 """Expressions have the values of Python's integers, and guards cover all that was decided."""
 
+import functools
 import itertools
 import operator
 import random
@@ -58,6 +59,12 @@ def test_sizes_that_pass_the_guards_take_the_same_decisions(seed):
     assert evaluate(recorded) is not None
     for point in filter(evaluate, POINTS):
         assert (answer, *evaluate(point)) == decide(*point)
+
+
+def test_the_greatest_of_many_does_not_nest():
+    largest = functools.reduce(greatest, [A * B, 7 * A + 1, 9 * B] * 500)
+    assert largest == greatest(9 * B, A * B, 7 * A + 1, 8 * B)
+    assert evaluator(largest)((3, 2)) == 22
 
 
 def test_polynomials_divide_where_they_leave_no_remainder():
