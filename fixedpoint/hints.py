@@ -109,7 +109,8 @@ class Division(NamedTuple):
 _log: ContextVar[list[Division] | None] = ContextVar("divisions", default=None)
 
 
-def recording() -> bool:
+def are_wanted() -> bool:
+    """Say whether divisions are being logged, as they are for a trace."""
     return _log.get() is not None
 
 

@@ -13,7 +13,7 @@ _SUFFIX = re.compile(r"(?:\.([0-9]{1,9}(?:x[0-9]{1,9})+))?\.(T[0-9]*|[NCOIDHW]{3
 
 
 @dataclass(frozen=True)
-class Layout:
+class ElementOrder:
     shape: Shape | None
     """The shape in which the elements are read first, if not their own."""
     order: str
@@ -38,9 +38,9 @@ class Layout:
         return [usual.find(letter) for letter in self.order]
 
 
-def split_layout(source: str) -> tuple[str, Layout | None]:
+def split_layout(source: str) -> tuple[str, ElementOrder | None]:
     """The name before any suffix, and what that suffix says."""
     if not (found := _SUFFIX.search(source)):
         return source, None
     shape = tuple(map(int, found[1].split("x"))) if found[1] else None
-    return source[: found.start()], Layout(shape, found[2])
+    return source[: found.start()], ElementOrder(shape, found[2])

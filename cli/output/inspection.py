@@ -8,7 +8,7 @@ from dataclasses import replace
 from fixtensor.cli.output.terminal import aligned, printable
 from fixtensor.runtime.report import wording
 from fixtensor.runtime.report.measurements import Measurements
-from fixtensor.runtime.report.wording import Table
+from fixtensor.runtime.report.wording import ReportTable
 
 _NODES, _OUTPUTS, _FORMATS, _FAULT_LINES = 8, 2, 4, 5
 _NARROWEST, _SHORTEST_NAME = 80, 16
@@ -66,15 +66,15 @@ def _conclusions(report: Measurements) -> Iterator[str]:
         yield advice
 
 
-def _with_rows(table: Table, positions: Sequence[int]) -> Table:
+def _with_rows(table: ReportTable, positions: Sequence[int]) -> ReportTable:
     return replace(table, rows=[table.rows[position] for position in positions])
 
 
-def _lines(table: Table) -> list[str]:
+def _lines(table: ReportTable) -> list[str]:
     return list(aligned([table.header, *table.rows], table.align))
 
 
-def _fitted(table: Table, width: int) -> list[str]:
+def _fitted(table: ReportTable, width: int) -> list[str]:
     """Names, and then operators, give way to the figures."""
     header, rows = table.header, [list(map(printable, row)) for row in table.rows]
     for column in (0, 1):

@@ -37,7 +37,7 @@ def _is_title(row: Row, width: int) -> bool:
     return is_short and not is_number(next(filter(None, row.cells)))
 
 
-class Layout:
+class ColumnLayout:
     """What the first rows show. The header is the row with these `names`, if there are any."""
 
     def __init__(self, sample: Sequence[Row], names: set[str], has_header: bool | None) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fixtensor.cli.readers.layout import SPAN, Layout, places_of
+from fixtensor.cli.readers.layout import SPAN, ColumnLayout, places_of
 from fixtensor.cli.readers.lines import Row, Text, rows_of
 from fixtensor.cli.readers.numbers import DecimalMark, Mark, is_number, plain_number
 from fixtensor.cli.readers.rows import Rows
@@ -40,11 +40,14 @@ def _score(text: Text, separator: str, names: set[str]) -> tuple[int, bool]:
     return numbers, all(row.length > 1 for row in rows[-3:])
 
 
-class _Table:
+class _TextTable:
     def __init__(self, text: Text, names: set[str], separators: str, style: TableStyle) -> None:
         self.text, self.separator = text, max(separators, key=lambda x: _score(text, x, names))
         top = list(islice(rows_of(text, self.separator), _SAMPLE))
-        self.layout, self.mark = Layout(top, names, style.has_header), DecimalMark(style.decimal)
+        self.layout, self.mark = (
+            ColumnLayout(top, names, style.has_header),
+            DecimalMark(style.decimal),
+        )
         self.length, self.is_numbered = 0, True
 
     def __iter__(self) -> Iterator[Row]:
@@ -98,7 +101,9 @@ class _Table:
 class _Columns(Rows):
     """Some columns of a table, as plain text that is converted exactly."""
 
-    def __init__(self, table: _Table, places: Sequence[int], shape: Shape, is_text: bool) -> None:
+    def __init__(
+        self, table: _TextTable, places: Sequence[int], shape: Shape, is_text: bool
+    ) -> None:
         self._table, self._places, self.shape, self._is_text = table, places, shape, is_text
         self.path, self._rows, self._position = table.text.path, iter(table), 0
 
@@ -114,7 +119,7 @@ class _Columns(Rows):
         return np.array(texts, dtype=object).reshape(stop - start, *self.shape[1:])
 
 
-def _shaped(table: _Table, places: Sequence[int], info: ValueInfo) -> Rows | Array:
+def _shaped(table: _TextTable, places: Sequence[int], info: ValueInfo) -> Rows | Array:
     shape = shape_of_table(table.length, len(places), info)
     if shape[:1] == (table.length,):
         return _Columns(table, places, shape, holds_text(info))
@@ -131,7 +136,7 @@ def read_table(
     names |= set() if is_whole or style.columns else {info.name for info in wanted}
     # The first leaves one column. The last two may also be part of a number, so they lose a tie.
     separators = "\x1f\t;|" if (width, style.decimal) == (1, "comma") else "\x1f\t;|, "
-    table = _Table(text, names, separators, style)
+    table = _TextTable(text, names, separators, style)
     try:
         shares = [table.whole(width)] if is_whole else table.chosen(wanted, style.columns)
         feed = {x.name: _shaped(table, share, x) for x, share in zip(wanted, shares, strict=True)}

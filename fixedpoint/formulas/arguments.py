@@ -7,7 +7,7 @@ for this formula's numbers.
 from collections.abc import Callable
 from dataclasses import replace
 
-from fixtensor.fixedpoint.formulas.formula import Formula, Instruction, Table
+from fixtensor.fixedpoint.formulas.formula import Formula, Instruction, LookupTable
 
 _AMOUNTS = {"shl": 1, "shr": 1, "estimate_quotient": 2}  # which operand is that of a shift
 
@@ -48,7 +48,7 @@ def _with_arguments(formula: Formula, is_argument: Callable[[int, bool], bool]) 
     outputs = tuple((use(position), storage) for position, storage in formula.outputs)
     fault = None if formula.fault is None else use(formula.fault)
 
-    tables = [Table(list(numbers.values()))] if numbers else []
+    tables = [LookupTable(list(numbers.values()))] if numbers else []
     for row, position in enumerate(numbers):
         detail = len(formula.tables), tables[0].array.dtype, row
         steps[position] = Instruction("argument", (), steps[position].width, detail)

@@ -23,7 +23,7 @@ Outputs = tuple[list[Array], list[int]]  # and the bit length of the largest mag
 MODULAR = ("add", "sub", "mul", "and", "or", "xor")  # the low words depend only on low words
 
 
-class Table:
+class LookupTable:
     """Constant integers that a formula can index. Tables are told apart by identity."""
 
     def __init__(self, values: Sequence[int] | Array) -> None:
@@ -55,7 +55,7 @@ class Formula:
     instructions: tuple[Instruction, ...]
     outputs: tuple[tuple[int, DType], ...]  # a step, and how its values are stored
     fault: int | None  # a step that is non-zero where the formula forbids its input
-    tables: tuple[Table, ...]
+    tables: tuple[LookupTable, ...]
     arguments: tuple[int, ...] = ()  # numbers that its kernel reads from the last table
 
     @cached_property
@@ -70,7 +70,7 @@ def linearize(outputs: Sequence[Symbol], fault: Symbol | None, lowerings: Loweri
     """
     instructions: dict[Instruction, int] = {}
     inputs: dict[int, Input] = {}
-    tables: dict[Table, int] = {}
+    tables: dict[LookupTable, int] = {}
     positions: dict[int, int] = {}
     stand_ins: dict[int, Symbol | None] = {}
     if fault is not None and fault.low == fault.high == 0:
@@ -94,7 +94,7 @@ def linearize(outputs: Sequence[Symbol], fault: Symbol | None, lowerings: Loweri
         detail = symbol.detail
         if symbol.op == "input":
             inputs[detail[0]] = Input(detail[1], symbol.low, symbol.high)
-        elif isinstance(detail, Table):
+        elif isinstance(detail, LookupTable):
             detail = (tables.setdefault(detail, len(tables)), detail.array.dtype, len(detail.array))
         elif symbol.op == "narrow" and not lowerings:
             detail = (symbol.low, symbol.high)

@@ -6,13 +6,13 @@ from fractions import Fraction
 from fixtensor.fixedpoint.functions import argument_reduction
 from fixtensor.fixedpoint.functions.argument_reduction import HALF, times_constant
 from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal, whole_bits
-from fixtensor.fixedpoint.functions.courses import Stretch, monotonic, turns
+from fixtensor.fixedpoint.functions.monotonicity import RealExtremum, has_extremum, monotonic
 from fixtensor.fixedpoint.functions.tabulation import tabulated
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import Rational
 
 _GELU_CUBIC = Fraction("0.044715")
-_GELU_DIP = Stretch(("-0.76", "-0.75"), ("-0.1701", "-0.1699"))  # of both forms
+_GELU_DIP = RealExtremum(("-0.76", "-0.75"), ("-0.1701", "-0.1699"))  # of both forms
 
 
 @tabulated(-13, 13, tail_bits=18)
@@ -37,7 +37,7 @@ def _gated(goal: Goal, value: Exact, gate: Ball) -> Enclosure:
 
 
 @tabulated(-6, 6, tail_bits=27, is_ramp=True)
-@turns(_GELU_DIP)
+@has_extremum(_GELU_DIP)
 def gelu(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
     value = x * factor
     bits = goal.bits + whole_bits(value)
@@ -46,7 +46,7 @@ def gelu(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
 
 
 @tabulated(-6, 6, tail_bits=27, is_ramp=True)
-@turns(_GELU_DIP)
+@has_extremum(_GELU_DIP)
 def gelu_tanh(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
     value = x * factor
     bits = goal.bits + whole_bits(value)
@@ -55,27 +55,27 @@ def gelu_tanh(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
     return _gated(goal, value, argument_reduction.logistic(inner, bits))
 
 
-def _swish_dip(alpha: Fraction) -> Stretch | None:
+def _swish_dip(alpha: Fraction) -> RealExtremum | None:
     def scaled(*ends: str) -> tuple[Fraction, Fraction]:
         return Fraction(ends[0]) / alpha, Fraction(ends[1]) / alpha
 
-    return Stretch(scaled("-1.28", "-1.27"), scaled("-0.2785", "-0.2784")) if alpha else None
+    return RealExtremum(scaled("-1.28", "-1.27"), scaled("-0.2785", "-0.2784")) if alpha else None
 
 
-@turns(_swish_dip)
+@has_extremum(_swish_dip)
 def swish(goal: Goal, x: Exact, alpha: Fraction, factor: Rational = 1) -> Enclosure:
     value = x * factor
     gate = argument_reduction.logistic(x * alpha, goal.bits + whole_bits(value))
     return _gated(goal, value, gate).exactly(alpha == 0, value * HALF)
 
 
-@turns(Stretch(("-1.2", "-1.19"), ("-0.3089", "-0.3088")))
+@has_extremum(RealExtremum(("-1.2", "-1.19"), ("-0.3089", "-0.3088")))
 def mish(goal: Goal, x: Exact) -> Enclosure:
     bits = goal.bits + whole_bits(x)
     return _gated(goal, x, argument_reduction.tanh(argument_reduction.softplus(x, bits), bits))
 
 
-@turns(lambda *_: Stretch((0, 0), (0, 0)))
+@has_extremum(lambda *_: RealExtremum((0, 0), (0, 0)))
 def exponential_unit(
     goal: Goal, x: Exact, slope: Fraction | int, scale: Fraction, rate: Fraction | int
 ) -> Enclosure:

@@ -9,7 +9,7 @@ from fixtensor.fixedpoint.functions.correct_rounding import (
     correctly_rounded,
     rounded_function,
 )
-from fixtensor.fixedpoint.functions.courses import course_of
+from fixtensor.fixedpoint.functions.monotonicity import monotonicity_of
 from fixtensor.fixedpoint.functions.series import MOST_BITS
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.intrinsics import where
@@ -65,9 +65,9 @@ def approximate(name: str, x: Exact, frac_bits: int) -> Exact:
             mantissas: Integers = approximate(name, x, frac_bits).numerator
             return mantissas
 
-        course = course_of(_named(name), (x,), frac_bits)
+        monotonicity = monotonicity_of(_named(name), (x,), frac_bits)
         mantissas = recorder.function(
-            name, frac_bits, "half_even", MOST_BITS, compute, (x,), course
+            name, frac_bits, "half_even", MOST_BITS, compute, (x,), monotonicity
         )
         return Exact(mantissas, 1 << frac_bits)
     ceiling = MOST_BITS

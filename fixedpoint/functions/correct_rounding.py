@@ -11,7 +11,7 @@ from fixtensor.fixedpoint.errors import RangeError, at_index
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.formulas.symbol import lift
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
-from fixtensor.fixedpoint.functions.courses import course_of
+from fixtensor.fixedpoint.functions.monotonicity import monotonicity_of
 from fixtensor.fixedpoint.functions.series import MOST_BITS
 from fixtensor.fixedpoint.functions.tabulation import tabulation
 from fixtensor.fixedpoint.integers import Integers, formula
@@ -78,9 +78,9 @@ def correctly_rounded(
             )
 
         quick_table = table if table and table.is_quick else None
-        name, course = function.__name__, course_of(function, operands, frac_bits)
+        name, monotonicity = function.__name__, monotonicity_of(function, operands, frac_bits)
         return recorder.function(
-            name, frac_bits, rounding, ceiling, compute, operands, course, quick_table
+            name, frac_bits, rounding, ceiling, compute, operands, monotonicity, quick_table
         )
     if not table or not table.pays(x.numerator.array.size):
         return computed(x, *others)

@@ -6,11 +6,11 @@ would settle it. So each function states those cases; all its other values are i
 
 from fractions import Fraction
 
-from fixtensor.fixedpoint.formulas.formula import Table
+from fixtensor.fixedpoint.formulas.formula import LookupTable
 from fixtensor.fixedpoint.functions import argument_reduction
 from fixtensor.fixedpoint.functions.argument_reduction import HALF, times_constant
 from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal, largest, whole_bits
-from fixtensor.fixedpoint.functions.courses import Stretch, monotonic, turns
+from fixtensor.fixedpoint.functions.monotonicity import RealExtremum, has_extremum, monotonic
 from fixtensor.fixedpoint.functions.series import constant
 from fixtensor.fixedpoint.functions.tabulation import tabulated
 from fixtensor.fixedpoint.integers.array import Ints, forbid
@@ -72,7 +72,7 @@ def _log_to_base(goal: Goal, x: Exact, base: int) -> Enclosure:
     limit = (largest(x) + 1) * x.denominator
     powers = {n: int(power) for n, power in scaled.items() if power % 1 == 0 and power <= limit}
     whole = value.center.mantissas(0, "half_up")
-    power = Exact(lookup(Table(list(powers.values())), whole - min(powers)), x.denominator)
+    power = Exact(lookup(LookupTable(list(powers.values())), whole - min(powers)), x.denominator)
     return goal.enclose(value).exactly(x == power, Exact(whole))
 
 
@@ -86,12 +86,12 @@ def log10(goal: Goal, x: Exact) -> Enclosure:
     return _log_to_base(goal, x, 10)
 
 
-@turns(Stretch(None, (-1, 1)))
+@has_extremum(RealExtremum(None, (-1, 1)))
 def sin(goal: Goal, x: Exact) -> Enclosure:
     return _through_zero(goal, x, argument_reduction.sine(x, goal.bits))
 
 
-@turns(Stretch(None, (-1, 1)))
+@has_extremum(RealExtremum(None, (-1, 1)))
 def cos(goal: Goal, x: Exact) -> Enclosure:
     return goal.enclose(argument_reduction.sine(x, goal.bits, 1)).below(1).exactly(x == 0, 1)
 
@@ -149,7 +149,7 @@ def sinh(goal: Goal, x: Exact) -> Enclosure:
     return _through_zero(goal, x, (large - small).negated_where(x < 0))
 
 
-@turns(Stretch((0, 0), (1, 1)))
+@has_extremum(RealExtremum((0, 0), (1, 1)))
 def cosh(goal: Goal, x: Exact) -> Enclosure:
     large, small = _half_exponentials(goal, x)
     return goal.enclose(large + small).above(1).exactly(x == 0, 1)

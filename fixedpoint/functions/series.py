@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from fixtensor.fixedpoint.errors import LimitError
-from fixtensor.fixedpoint.formulas.formula import Table
+from fixtensor.fixedpoint.formulas.formula import LookupTable
 from fixtensor.fixedpoint.formulas.symbol import lift
 from fixtensor.fixedpoint.functions.balls import Ball, unit
 from fixtensor.fixedpoint.integers.array import Ints
@@ -107,7 +107,7 @@ def _share(whole: Ints, fraction: Ints, bits: int) -> Ints:
 
 
 @lru_cache(maxsize=256)
-def _columns(series: Series, bits: int) -> list[Table]:
+def _columns(series: Series, bits: int) -> list[LookupTable]:
     """For each power of the offset from a row's middle, in row widths, its coefficients."""
     if bits > MOST_BITS:
         raise LimitError(
@@ -121,7 +121,7 @@ def _columns(series: Series, bits: int) -> list[Table]:
         for row in range((series.end(bits) << k) + 1):
             coefficients = series.taylor(mp, mp.ldexp(2 * row + 1, -k - 1))
             rows.append([_scaled(next(coefficients), bits - k * n) for n in range(terms)])
-    return [Table(column) for column in zip(*rows, strict=True)]
+    return [LookupTable(column) for column in zip(*rows, strict=True)]
 
 
 def _exp2(mp: Any, c: Any) -> Iterator[Any]:

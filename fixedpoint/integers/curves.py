@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fixtensor.fixedpoint.formulas.formula import Table
+from fixtensor.fixedpoint.formulas.formula import LookupTable
 from fixtensor.fixedpoint.formulas.storage import magnitude_bits
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import assume_within, lookup
@@ -32,7 +32,7 @@ class Curve:
         self._field = 0
         is_whole |= length < _SHORTEST
         if is_whole or not self._compress(values_at, -(-length // _ARC) * _ARC):
-            self.tables = [Table(values_at(np.arange(length)))]
+            self.tables = [LookupTable(values_at(np.arange(length)))]
 
     def _compress(self, values_at: Callable[[Array], Array], length: int) -> bool:
         knots = values_at(np.arange(0, length + 1, _ARC // 2))[:, None]
@@ -62,7 +62,7 @@ class Curve:
         for place in range(fields):
             words |= errors[place::fields].astype(np.int32) << place * self._field
         shared = (upper << self._lower_bits) + lower + (1 << self._lower_bits - 1)
-        self.tables = [Table(part.ravel()) for part in (words, *others, shared)]
+        self.tables = [LookupTable(part.ravel()) for part in (words, *others, shared)]
         return True
 
     def at(self, row: Ints) -> Ints:

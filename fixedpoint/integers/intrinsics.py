@@ -3,7 +3,7 @@
 import math
 
 from fixtensor.fixedpoint.formulas import symbol
-from fixtensor.fixedpoint.formulas.formula import Table
+from fixtensor.fixedpoint.formulas.formula import LookupTable
 from fixtensor.fixedpoint.formulas.symbol import Symbol, lift
 from fixtensor.fixedpoint.integers import formula
 from fixtensor.fixedpoint.integers.array import Ints
@@ -60,7 +60,7 @@ def isqrt(value: Ints) -> Ints:
 
 
 @formula
-def lookup(table: Table, row: Ints) -> Ints:
+def lookup(table: LookupTable, row: Ints) -> Ints:
     """The table's entry at each row; rows beyond either end give the entry at that end."""
     row = clamp(lift(row), 0, len(table.array) - 1)
     return Symbol("lookup", (row,), table.low, table.high, table)

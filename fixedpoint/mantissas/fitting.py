@@ -39,7 +39,7 @@ def unbounded(
 ) -> Ints:
     """The rounded mantissas of a formula, whatever their size. This is the division of a hint."""
     mantissas = _round_formula(expression, operands, frac_bits, rounding)
-    if hints.recording():
+    if hints.are_wanted():
         numerator, divisor = _ratio_of_formula(expression, operands, frac_bits)
         hints.record_division(numerator, divisor, mantissas)
     return mantissas

@@ -15,7 +15,7 @@ from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.linalg.matmul import check_matmul_shapes
 from fixtensor.fixedpoint.mantissas.fitting import unbounded
-from fixtensor.fixedpoint.program.recording import is_described
+from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Shape, broadcast_shape
 from fixtensor.fixedpoint.views import Taps
@@ -76,7 +76,7 @@ class Factors:
     def sum_of_rounded(self, frac_bits: int, rounding: Rounding) -> Exact:
         """Round each product, and add them up with no limit on the range."""
         check_size(self.shape)
-        if hints.recording() or not self.terms or is_described(self.left, self.right):
+        if hints.are_wanted() or not self.terms or is_recorded_for_proofs(self.left, self.right):
             return self._sum_at_once(frac_bits, rounding)
         passes = -(-self.terms * max(math.prod(self.shape), 1) // (_TERMS_A_PASS * _TILE))
         depth = -(-self.terms // (_TERMS_A_PASS * passes))

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from fixtensor.fixedpoint.errors import UnsupportedError
 from fixtensor.fixedpoint.formats import BUILT_IN, Format
-from fixtensor.fixedpoint.formulas.formula import Table
+from fixtensor.fixedpoint.formulas.formula import LookupTable
 
 
 @dataclass(frozen=True)
@@ -15,14 +15,19 @@ class Segments:
     """A table for linear interpolation. Row i starts at about i * step."""
 
     step: int
-    starts: Table
-    values: Table
-    rises: Table
+    starts: LookupTable
+    values: LookupTable
+    rises: LookupTable
 
     @classmethod
     def of(cls, step: int, rows: list[list[int]]) -> "Segments":
         starts, values, _ = zip(*rows, strict=True)
-        return cls(step, Table(starts), Table(values), Table([end - y for _, y, end in rows]))
+        return cls(
+            step,
+            LookupTable(starts),
+            LookupTable(values),
+            LookupTable([end - y for _, y, end in rows]),
+        )
 
 
 @dataclass(frozen=True)
@@ -42,8 +47,8 @@ class Constants:
     atan_threshold: int
     sines: Segments
     arctangents: Segments
-    erf_ends: Table
-    erf_values: Table
+    erf_ends: LookupTable
+    erf_values: LookupTable
 
 
 def require_built_in(fmt: Format) -> None:
@@ -66,5 +71,9 @@ def constants_of(fmt: Format) -> Constants:
     sines = Segments.of(raw.pop("sin_step"), raw.pop("sin_table"))
     arctangents = Segments.of(raw.pop("atan_step"), raw.pop("atan_table"))
     return Constants(
-        **raw, sines=sines, arctangents=arctangents, erf_ends=Table(ends), erf_values=Table(values)
+        **raw,
+        sines=sines,
+        arctangents=arctangents,
+        erf_ends=LookupTable(ends),
+        erf_values=LookupTable(values),
     )

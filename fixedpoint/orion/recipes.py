@@ -7,7 +7,7 @@ from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.errors import DomainError, at_index
 from fixtensor.fixedpoint.formats import Format
-from fixtensor.fixedpoint.formulas.formula import Table
+from fixtensor.fixedpoint.formulas.formula import LookupTable
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints, first_true
 from fixtensor.fixedpoint.integers.intrinsics import (
@@ -135,7 +135,7 @@ def _tanh(a: Number) -> Number:
 # Tables
 
 
-def _entry(table: Table, row: Ints) -> Ints:
+def _entry(table: LookupTable, row: Ints) -> Ints:
     return lookup(table, Integers.of(row)).item() if isinstance(row, int) else lookup(table, row)
 
 

@@ -106,12 +106,12 @@ class _Hole:
 class Recorder:
     """Collects the steps of a program, and the guards on its open sizes.
 
-    One that `describes` records for proofs and circuits, and not for a run. So it takes steps that
+    One that `is_for_proofs` serves proofs and circuits, and not a run. So it takes steps that
     would be slow to run, and every bound that a recipe can state.
     """
 
-    def __init__(self, *, describes: bool = False) -> None:
-        self.describes = describes
+    def __init__(self, *, is_for_proofs: bool = False) -> None:
+        self.is_for_proofs = is_for_proofs
         self.steps: list[Step] = []
         self.scope = Scope(self)
         self._inputs: list[Variable] = []
@@ -184,7 +184,9 @@ class Recorder:
         interval: tuple[int, int],
     ) -> Variable:
         bits = max(-interval[0], interval[1]).bit_length()
-        is_long = len(self.steps) - self._first_step >= _MOST_STEPS_A_NODE and not self.describes
+        is_long = (
+            len(self.steps) - self._first_step >= _MOST_STEPS_A_NODE and not self.is_for_proofs
+        )
         if is_long or bits > _MOST_BITS:
             raise NotRecordableError(self)
         if are_open(shape):
@@ -262,7 +264,7 @@ class Recorder:
         ceiling: int,
         compute: Callable[..., Integers],
         operands: tuple[Any, ...],
-        course: steps.Course | None,
+        monotonicity: steps.Monotonicity | None,
         formula: Callable[..., Any] | None = None,
     ) -> Integers:
         """A correctly rounded function, whose magnitude is at most 2^ceiling."""
@@ -275,7 +277,9 @@ class Recorder:
             return compute(*with_leaves(template, lambda _: next(remaining), _Hole))
 
         shape, limit = broadcast_shape(*(x.shape for x in inputs)), 1 << (ceiling + frac_bits)
-        operation = steps.Function(name.lstrip("_"), frac_bits, rounding, evaluate, course, formula)
+        operation = steps.Function(
+            name.lstrip("_"), frac_bits, rounding, evaluate, monotonicity, formula
+        )
         return self.add(operation, inputs, shape, (-limit, limit), 1 << frac_bits)
 
     def formula(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
@@ -379,8 +383,8 @@ def _annotated(integers: object) -> Symbol | Variable | None:
     return integers if isinstance(integers, Symbol) else None
 
 
-def is_described(*operands: Any) -> bool:
-    return (recorder := recorder_among(operands)) is not None and recorder.describes
+def is_recorded_for_proofs(*operands: Any) -> bool:
+    return (recorder := recorder_among(operands)) is not None and recorder.is_for_proofs
 
 
 def recorder_among(operands: tuple[Any, ...]) -> Recorder | None:

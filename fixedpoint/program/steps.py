@@ -81,18 +81,18 @@ class Check:
     error: type[FixtensorError]
 
 
-class Turn(NamedTuple):
+class Extremum(NamedTuple):
     inputs: tuple[int, int] | None
     """From the first to the last; None for all."""
     outputs: tuple[int, int]
     """Between which its extremes there lie."""
 
 
-class Course(NamedTuple):
-    """A function of one input is monotonic, or has one turn. Over a range that meets the turn, it
-    then stays between its values at the ends of the range and those of the turn."""
+class Monotonicity(NamedTuple):
+    """A function of one input is monotonic, or has one extremum. Over a range that meets that,
+    it stays between its values at the ends of the range and those of the extremum."""
 
-    turn: Turn | None = None
+    extremum: Extremum | None = None
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Function:
     frac_bits: int
     rounding: Rounding
     evaluate: Callable[..., Integers]
-    course: Course | None = None
+    monotonicity: Monotonicity | None = None
     formula: Callable[..., Any] | None = None
     """The same results from a table, as an elementwise formula."""
 

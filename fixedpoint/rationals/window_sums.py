@@ -8,7 +8,7 @@ import numpy as np
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.reductions import reduced, summed
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.program.recording import is_described
+from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
 from fixtensor.fixedpoint.rationals.array import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.views import Pad
@@ -38,7 +38,7 @@ def overlap_added(taps: Exact, window: Window, sizes: Shape) -> Exact:
     shape = *taps.shape[:2], *[max(image.stop, last.stop) for image, last in ends]
     check_size(shape)
 
-    if is_described(taps):  # each pixel gathers what each tap sends it, or else a zero
+    if is_recorded_for_proofs(taps):  # each pixel gathers what each tap sends it, or else a zero
         sources = np.arange(count := math.prod(taps.shape[2:])).reshape(taps.shape[2:])
         picks = np.full((*window.kernel, *shape[2:]), count)
         for tap in np.ndindex(window.kernel):

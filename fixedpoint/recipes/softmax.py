@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.functions import argument_reduction
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
 from fixtensor.fixedpoint.functions.by_name import approximate
 from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
-from fixtensor.fixedpoint.functions.courses import monotonic
+from fixtensor.fixedpoint.functions.monotonicity import monotonic
 from fixtensor.fixedpoint.functions.tabulation import tabulated
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.intrinsics import assume_within

@@ -13,11 +13,11 @@ from fixtensor.fixedpoint.integers.intrinsics import clamp, where
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
 from fixtensor.fixedpoint.integers.reductions import count_at_most
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.program.recording import is_described
+from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, DType
-from fixtensor.fixedpoint.trees.description import Aggregate, Tests, described_totals
 from fixtensor.fixedpoint.trees.thresholds import threshold_ends
+from fixtensor.fixedpoint.trees.to_steps import Aggregate, Tests, totals_as_steps
 from fixtensor.fixedpoint.trees.walk import TreeTables
 from fixtensor.fixedpoint.trees.walker import Walker
 
@@ -98,7 +98,7 @@ class Forest:
                 f"the trees read {self._feature_count} features, but a row has {rows.shape[1]}"
             )
         check_size((rows.shape[0], self._target_count))
-        if is_described(rows):
+        if is_recorded_for_proofs(rows):
             return Exact(self._described(rows), self._denominator)
         keys, missing, tests = self._keyed(rows)
         trees = TreeTables(self._roots, tests, self._links, *self._votes)
@@ -116,9 +116,7 @@ class Forest:
         leaves, targets, weights = self._given_votes
         columns = leaves.tolist(), targets.tolist(), weights.numerator.objects().tolist()
         votes = list(zip(*columns, strict=True))
-        return described_totals(
-            rows, self._roots, tests, votes, self._target_count, self._aggregate
-        )
+        return totals_as_steps(rows, self._roots, tests, votes, self._target_count, self._aggregate)
 
     def _keyed(self, rows: Integers) -> tuple[Array, int, Array]:
         """Words that take the same ways as the rows do, the word of NaN, and the tests on words."""

@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.integers.reductions import first_extreme
-from fixtensor.fixedpoint.program.recording import is_described
+from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose, domain_error
 from fixtensor.fixedpoint.recipes.softmax import softmax
@@ -37,7 +37,7 @@ class LabelPositions:
 
 
 def labels_at(labels: AnyTensor, positions: Integers) -> AnyTensor:
-    if is_described(positions) and element(labels) is STRING:
+    if is_recorded_for_proofs(positions) and element(labels) is STRING:
         numbers = Tensor(np.arange(len(labels)))
         return cast(AnyTensor, LabelPositions(moves.gathered(numbers, positions)))
     return moves.gathered(labels, positions)

@@ -10,8 +10,8 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, FP64x64, format_of
 from fixtensor.fixedpoint.shapes import DType
-from fixtensor.fixedpoint.trees.description import Aggregate
 from fixtensor.fixedpoint.trees.ensemble import Forest, Votes
+from fixtensor.fixedpoint.trees.to_steps import Aggregate
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.samples import sample_from

@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.hints import Hint, make_hint
-from fixtensor.fixedpoint.program.recording import is_described
+from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.rationals.roots import over_root
@@ -67,7 +67,7 @@ def _standardize(
     factor = normalization.standardizing_factor(
         *statistics, parameter(epsilon, x), fixed_format_of(x)
     )
-    is_bounded = is_described(factor) and epsilon >= 0
+    is_bounded = is_recorded_for_proofs(factor) and epsilon >= 0
     operands = exact(x), statistics.terms, statistics.sums, factor, *weights, is_bounded
     return computed(normalization.standardized, *operands, like=x)
 

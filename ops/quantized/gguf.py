@@ -119,33 +119,37 @@ def _nvfp4(blocks: Array) -> Terms:
     return [(scales.repeat(16, axis=1), _TWICE_FLOAT4[_codes(blocks, 4, 36, 4, 8)])]
 
 
-class _Layout(NamedTuple):
+class _BlockFormat(NamedTuple):
     elements: int
     size: int
     decode: Callable[[Array], Terms]
 
 
 _LAYOUTS = {
-    "gguf:q1_0": _Layout(128, 18, lambda b: [(_half(b), 2 * _codes(b, 2, 18, 1, 1) - 1)]),
-    "gguf:q2_0": _Layout(64, 18, lambda b: [(_half(b), _codes(b, 2, 18, 2, 1) - 1)]),
-    "gguf:q4_0": _Layout(32, 18, lambda b: [(_half(b), _codes(b, 2, 18, 4, 16) - 8)]),
-    "gguf:q4_1": _Layout(32, 20, lambda b: _with_minimum(b, _codes(b, 4, 20, 4, 16))),
-    "gguf:q5_0": _Layout(32, 22, lambda b: [(_half(b), _five_bits(b, 2) - 16)]),
-    "gguf:q5_1": _Layout(32, 24, lambda b: _with_minimum(b, _five_bits(b, 4))),
-    "gguf:q8_0": _Layout(32, 34, lambda b: [(_half(b), _field(b, 2, "i1", 32))]),
-    "gguf:q8_1": _Layout(32, 36, lambda b: [(_half(b), _field(b, 4, "i1", 32))]),
-    "gguf:q2_k": _Layout(256, 84, _q2_k),
-    "gguf:q3_k": _Layout(256, 110, _q3_k),
-    "gguf:q4_k": _Layout(256, 144, lambda b: _with_six_bit_scales(b, _codes(b, 16, 144, 4, 32))),
-    "gguf:q5_k": _Layout(256, 176, _q5_k),
-    "gguf:q6_k": _Layout(256, 210, _q6_k),
-    "gguf:q8_k": _Layout(256, 292, lambda b: [(_field(b, 0, "<f4"), _field(b, 4, "i1", 256))]),
-    "gguf:iq4_nl": _Layout(32, 18, lambda b: [(_half(b), _NONLINEAR[_codes(b, 2, 18, 4, 16)])]),
-    "gguf:iq4_xs": _Layout(256, 136, _iq4_xs),
-    "gguf:tq1_0": _Layout(256, 54, _tq1_0),
-    "gguf:tq2_0": _Layout(256, 66, lambda b: [(_half(b, 64), _codes(b, 0, 64, 2, 32) - 1)]),
-    "gguf:mxfp4": _Layout(32, 17, _mxfp4),
-    "gguf:nvfp4": _Layout(64, 36, _nvfp4),
+    "gguf:q1_0": _BlockFormat(128, 18, lambda b: [(_half(b), 2 * _codes(b, 2, 18, 1, 1) - 1)]),
+    "gguf:q2_0": _BlockFormat(64, 18, lambda b: [(_half(b), _codes(b, 2, 18, 2, 1) - 1)]),
+    "gguf:q4_0": _BlockFormat(32, 18, lambda b: [(_half(b), _codes(b, 2, 18, 4, 16) - 8)]),
+    "gguf:q4_1": _BlockFormat(32, 20, lambda b: _with_minimum(b, _codes(b, 4, 20, 4, 16))),
+    "gguf:q5_0": _BlockFormat(32, 22, lambda b: [(_half(b), _five_bits(b, 2) - 16)]),
+    "gguf:q5_1": _BlockFormat(32, 24, lambda b: _with_minimum(b, _five_bits(b, 4))),
+    "gguf:q8_0": _BlockFormat(32, 34, lambda b: [(_half(b), _field(b, 2, "i1", 32))]),
+    "gguf:q8_1": _BlockFormat(32, 36, lambda b: [(_half(b), _field(b, 4, "i1", 32))]),
+    "gguf:q2_k": _BlockFormat(256, 84, _q2_k),
+    "gguf:q3_k": _BlockFormat(256, 110, _q3_k),
+    "gguf:q4_k": _BlockFormat(
+        256, 144, lambda b: _with_six_bit_scales(b, _codes(b, 16, 144, 4, 32))
+    ),
+    "gguf:q5_k": _BlockFormat(256, 176, _q5_k),
+    "gguf:q6_k": _BlockFormat(256, 210, _q6_k),
+    "gguf:q8_k": _BlockFormat(256, 292, lambda b: [(_field(b, 0, "<f4"), _field(b, 4, "i1", 256))]),
+    "gguf:iq4_nl": _BlockFormat(
+        32, 18, lambda b: [(_half(b), _NONLINEAR[_codes(b, 2, 18, 4, 16)])]
+    ),
+    "gguf:iq4_xs": _BlockFormat(256, 136, _iq4_xs),
+    "gguf:tq1_0": _BlockFormat(256, 54, _tq1_0),
+    "gguf:tq2_0": _BlockFormat(256, 66, lambda b: [(_half(b, 64), _codes(b, 0, 64, 2, 32) - 1)]),
+    "gguf:mxfp4": _BlockFormat(32, 17, _mxfp4),
+    "gguf:nvfp4": _BlockFormat(64, 36, _nvfp4),
 }
 
 

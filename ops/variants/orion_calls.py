@@ -7,7 +7,7 @@ from fixtensor import ops
 from fixtensor.ops.registry import key_of
 
 
-class Call(NamedTuple):
+class CairoCall(NamedTuple):
     inputs: int
     text: str
     """An expression in `input_0`, `input_1` and so on."""
@@ -23,14 +23,14 @@ _METHODS = (
 _ACTIVATIONS = ops.relu, ops.sigmoid, ops.softplus, ops.softsign
 _SYMBOLS = {ops.add: "+", ops.sub: "-", ops.mul: "*", ops.div: "/"}
 
-_CALLS: dict[Callable[..., Any], Call] = {
-    **{f: Call(1, f"input_0.{f.__name__}()") for f in _METHODS},
-    **{f: Call(1, f"NNTrait::{f.__name__}(@input_0)") for f in _ACTIVATIONS},
-    **{f: Call(2, f"input_0 {s} input_1", f.__name__.title()) for f, s in _SYMBOLS.items()},
-    ops.matmul: Call(2, "input_0.matmul(@input_1)"),
-    ops.pow: Call(2, "input_0.pow(@input_1)"),
-    ops.softmax: Call(1, "NNTrait::softmax(@input_0, Option::None)"),
-    ops.gemm: Call(
+_CALLS: dict[Callable[..., Any], CairoCall] = {
+    **{f: CairoCall(1, f"input_0.{f.__name__}()") for f in _METHODS},
+    **{f: CairoCall(1, f"NNTrait::{f.__name__}(@input_0)") for f in _ACTIVATIONS},
+    **{f: CairoCall(2, f"input_0 {s} input_1", f.__name__.title()) for f, s in _SYMBOLS.items()},
+    ops.matmul: CairoCall(2, "input_0.matmul(@input_1)"),
+    ops.pow: CairoCall(2, "input_0.pow(@input_1)"),
+    ops.softmax: CairoCall(1, "NNTrait::softmax(@input_0, Option::None)"),
+    ops.gemm: CairoCall(
         3,
         "NNTrait::gemm(\n        input_0, input_1, Option::Some(input_2), "
         "Option::None, Option::None, false, false\n    )",

@@ -18,7 +18,7 @@ from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import Fixed, fixed_format, format_of
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.proofs.bounds.boxes import Ranges, Shapes, input_boxes
-from fixtensor.proofs.bounds.description import Description, described
+from fixtensor.proofs.bounds.model_program import ModelProgram, model_program
 from fixtensor.proofs.fields import Field, prime_field
 from fixtensor.proofs.ranges.analysis import Danger, analysed
 from fixtensor.proofs.widths import NodeWidth
@@ -181,10 +181,10 @@ def prove_bounds(
     """
     chosen = None if field is None else prime_field(field)
     fmt, boxes = format_of(session.dtype), input_boxes(session, ranges, shapes)
-    description = described(session, boxes)
-    program = description.program
+    whole = model_program(session, boxes)
+    program = whole.program
     program = program._replace(steps=needed_steps(program.steps, program.outputs, with_checks=True))
-    box = {description.values[name]: each.interval for name, each in boxes.items()}
+    box = {whole.values[name]: each.interval for name, each in boxes.items()}
 
     found: dict[Operand, Range] = {x: Range(*box[x].ends(), x.scale) for x in program.inputs}
     by_node: dict[str, list[Step]] = defaultdict(list)
@@ -196,22 +196,22 @@ def prove_bounds(
             dangers[step.output.node].setdefault(danger, step)
 
     values = {
-        name: found[variable]._replace(scale=fmt.one if name in description.in_format else 1)
-        for name, variable in description.values.items()
+        name: found[variable]._replace(scale=fmt.one if name in whole.in_format else 1)
+        for name, variable in whole.values.items()
     }
     too_wide = f"its range overflows {fmt.name}"
     risks = [Risk(f"input {x!r}", "overflow", too_wide) for x in boxes if boxes[x].overflows]
     widths = []
-    for node in description.nodes:
+    for node in whole.nodes:
         for danger, step in dangers[str(node)].items():
             risks.append(Risk(str(node), danger, _reason(danger, step, found)))
-        widths.append(_width(node, by_node[str(node)], description, found))
+        widths.append(_width(node, by_node[str(node)], whole, found))
         if chosen and (error := widths[-1].wrap_in(chosen)):
             risks.append(Risk(str(node), "field", str(error)))
-    if description.obstacle:
-        risks.append(Risk(str(description.obstacle), "unbounded", DANGERS["unbounded"]))
+    if whole.obstacle:
+        risks.append(Risk(str(whole.obstacle), "unbounded", DANGERS["unbounded"]))
 
-    finite = [x.magnitude for name, x in values.items() if name in description.in_format]
+    finite = [x.magnitude for name, x in values.items() if name in whole.in_format]
     largest = max((magnitude for magnitude in finite if magnitude <= fmt.largest), default=0)
     covered = {name: each.form.shape for name, each in boxes.items()}
     answers = values, tuple(widths), tuple(risks), covered, chosen
@@ -227,10 +227,10 @@ def _reason(danger: Danger, step: Step, found: Mapping[Operand, Range]) -> str:
 
 
 def _width(
-    node: Node, own: list[Step], description: Description, found: Mapping[Operand, Range]
+    node: Node, own: list[Step], whole: ModelProgram, found: Mapping[Operand, Range]
 ) -> NodeWidth:
     names = (*node.inputs, *node.outputs)
-    values = {description.values[name] for name in names if name in description.values}
+    values = {whole.values[name] for name in names if name in whole.values}
     terms = (x for step in own for x in _accumulators(step, values))
     return NodeWidth(
         node.name,

@@ -42,7 +42,7 @@ def simplified(
     merged: list[Step] = []
     for step in plain:
         merged += _extremes_first(step, lone) or _one_function(step, lone) or [step]
-    recorder = Recorder(describes=True)
+    recorder = Recorder(is_for_proofs=True)
     for step in merged:
         with recorder.node(step.output.node):
             result = _expanded(step, recorder, known)
@@ -97,7 +97,7 @@ def _one_function(step: Step, lone: Mapping[Operand, Step]) -> list[Step]:
     match step, lone.get(step.inputs[0]) if step.inputs else None:
         case (
             Step(steps.Round(rounding), (_, int(divisor))),
-            Step(steps.Function(course=steps.Course(None)) as function, arguments),
+            Step(steps.Function(monotonicity=steps.Monotonicity(None)) as function, arguments),
         ):
 
             def evaluate(x: Integers) -> Integers:

@@ -19,7 +19,7 @@ class TableTooLargeError(LimitError):
     pass
 
 
-class Table(NamedTuple):
+class FunctionTable(NamedTuple):
     """For arguments in [low, high]. The table itself is not made until it is known to be small."""
 
     function: steps.Function
@@ -29,9 +29,9 @@ class Table(NamedTuple):
     """If it is a staircase, the values at both ends."""
 
     @classmethod
-    def of(cls, function: steps.Function, low: int, high: int) -> "Table":
+    def of(cls, function: steps.Function, low: int, high: int) -> "FunctionTable":
         listing = cls(function, low, high, None)
-        if function.course != steps.Course():
+        if function.monotonicity != steps.Monotonicity():
             return listing
         first, last = listing._values(np.array([low, high], object))
         staircase = cls(function, low, high, (first, last))

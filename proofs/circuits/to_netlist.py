@@ -20,7 +20,7 @@ from fixtensor.proofs.circuits import gadgets
 from fixtensor.proofs.circuits.builder import ONE, Builder, bit_lengths, signed_widths
 from fixtensor.proofs.circuits.languages.loops import is_separable
 from fixtensor.proofs.circuits.statements import Linear, Netlist, Wire
-from fixtensor.proofs.circuits.tables import Table
+from fixtensor.proofs.circuits.tables import FunctionTable
 from fixtensor.proofs.fields import Field
 from fixtensor.proofs.ranges.analysis import Finding
 from fixtensor.proofs.ranges.intervals import Interval, is_anywhere
@@ -256,7 +256,7 @@ class _Lowering:
 
     def _looked_up(self, function: steps.Function, x: Linear, argument: Operand) -> Linear:
         assert isinstance(argument, Variable)
-        table = Table.of(function, *self._known[argument].ends())
+        table = FunctionTable.of(function, *self._known[argument].ends())
         table.check_size(math.prod(argument.shape))
         entries = table.entries()
         wire = Wire(f"{function.name}_table", len(entries), entries)

@@ -27,12 +27,12 @@ from fixtensor.fixedpoint.program.steps import Program, Step, Variable, needed_s
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.proofs.bounds.boxes import Ranges, Shapes, input_boxes
-from fixtensor.proofs.bounds.description import described
+from fixtensor.proofs.bounds.model_program import model_program
 from fixtensor.proofs.bounds.proof import DANGERS, in_format, prove_bounds
 from fixtensor.proofs.circuits.languages import find_language
 from fixtensor.proofs.circuits.simplification import simplified
 from fixtensor.proofs.circuits.statements import Netlist
-from fixtensor.proofs.circuits.tables import TERMS_A_CONSTRAINT, Table, TableTooLargeError
+from fixtensor.proofs.circuits.tables import TERMS_A_CONSTRAINT, FunctionTable, TableTooLargeError
 from fixtensor.proofs.circuits.to_netlist import (
     INPUTS,
     lowered,
@@ -151,21 +151,21 @@ class _Model:
                 f"input {name!r}: its range overflows {format_of(session.dtype).name}; "
                 "narrow it, or choose a wider format"
             )
-        description = described(session, boxes)
-        if description.obstacle:
-            raise UnsupportedError(f"{description.obstacle}: no circuit is known for this operator")
-        self.places = list(map(str, description.nodes))
-        self.inputs = {name: description.values[name] for name in boxes}
+        whole = model_program(session, boxes)
+        if whole.obstacle:
+            raise UnsupportedError(f"{whole.obstacle}: no circuit is known for this operator")
+        self.places = list(map(str, whole.nodes))
+        self.inputs = {name: whole.values[name] for name in boxes}
         self.outputs = {}
         for info in session.get_outputs():
-            variable = description.values.get(info.name)
+            variable = whole.values.get(info.name)
             if variable is None or not math.prod(variable.shape):
                 raise UnsupportedError(f"output {info.name!r} holds no real numbers for a circuit")
             self.outputs[info.name] = variable
 
         ends = tuple(self.outputs.values())
-        needed = needed_steps(description.program.steps, ends, with_checks=True)
-        program = Program(description.program.inputs, needed, ends)
+        needed = needed_steps(whole.program.steps, ends, with_checks=True)
+        program = Program(whole.program.inputs, needed, ends)
         terms = Counter[str]()
         for step in needed:
             terms[step.output.node] += _terms(step)
@@ -186,7 +186,7 @@ class _Model:
         for step, _, _ in needed_findings(self.findings, set(self.outputs.values())):
             match step:
                 case Step(steps.Function() as function, (Variable() as x,)):
-                    Table.of(function, *self.known[x].ends()).check_size(math.prod(x.shape))
+                    FunctionTable.of(function, *self.known[x].ends()).check_size(math.prod(x.shape))
 
 
 def _terms(step: Step) -> int:

@@ -73,7 +73,7 @@ class _Analysis:
                 interval = operands[0].within(low, high)
                 if operands[0].leaves(low, high):
                     danger = "overflow" if error is RangeError else self._forbidden(step.inputs[0])
-            case steps.Function(course=None) if not all(x.is_known for x in operands):
+            case steps.Function(monotonicity=None) if not all(x.is_known for x in operands):
                 interval, danger = Interval(output.low, output.high), "unbounded"
             case steps.Function():
                 try:
@@ -208,22 +208,22 @@ def _elementwise(step: Step, operands: list[Interval]) -> Interval:
 
 
 def _function(function: steps.Function, operands: list[Interval]) -> Interval:
-    """Rounding is monotonic, so it keeps a function's course. A domain has no gaps."""
+    """Rounding is monotonic, so it adds no extremum to a function. A domain has no gaps."""
     if all(x.is_known for x in operands):
         value = function.evaluate(*(x.low for x in operands))
         return Interval(value, value)
-    assert function.course is not None
-    (x,), turn = operands, function.course.turn
-    if turn and turn.inputs is None:
-        return Interval(*turn.outputs)
+    assert function.monotonicity is not None
+    (x,), extremum = operands, function.monotonicity.extremum
+    if extremum and extremum.inputs is None:
+        return Interval(*extremum.outputs)
     ends = hull(function.evaluate(x.low), function.evaluate(x.high))
-    if turn is None or turn.inputs is None:
+    if extremum is None or extremum.inputs is None:
         return ends
-    (first, last), (least, most) = turn.inputs, turn.outputs
-    may_turn = (x.low <= last) & (x.high >= first)
+    (first, last), (least, most) = extremum.inputs, extremum.outputs
+    may_hold_extremum = (x.low <= last) & (x.high >= first)
     return Interval(
-        where(may_turn, minimum(ends.low, least), ends.low),
-        where(may_turn, maximum(ends.high, most), ends.high),
+        where(may_hold_extremum, minimum(ends.low, least), ends.low),
+        where(may_hold_extremum, maximum(ends.high, most), ends.high),
     )
 
 

@@ -1,4 +1,4 @@
-"""What batching needs of a `Session`, whose `run_batches` builds on this room."""
+"""What batching needs of a `Session`, whose `run_batches` builds on this package."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol

@@ -67,7 +67,7 @@ def with_discards(nodes: Sequence[BoundNode], outputs: Collection[str]) -> list[
         may_fail = node in handing_on and _is_elementwise(node)
         if may_fail or (partial.intersection(node.node.inputs) and _inputs_followed(node)):
             partial.update(node.targets if node in handing_on else ())
-            node = replace(node, function=_Patient(node, node in handing_on))
+            node = replace(node, function=_ErrorPropagator(node, node in handing_on))
         amended.append(node)
     return amended
 
@@ -87,7 +87,7 @@ def _inputs_followed(node: BoundNode) -> Sequence[int]:
 
 
 @dataclass(frozen=True)
-class _Patient:
+class _ErrorPropagator:
     """A node's function, which raises the error of an element that it keeps and cannot hand on."""
 
     node: BoundNode

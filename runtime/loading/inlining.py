@@ -73,7 +73,7 @@ class _Inliner:
         for node in nodes:
             if function := self.functions.get((node.domain, node.op_type)):
                 with located(str(node)):
-                    body = _Call(node, function).nodes()
+                    body = _InlinedCall(node, function).nodes()
                 self.added += len(body)  # `size` cannot see into graphs passed as attributes
                 self.check_growth(self.added)
                 yield from self.nodes(body, depth + 1)
@@ -84,7 +84,7 @@ class _Inliner:
                 yield node
 
 
-class _Call:
+class _InlinedCall:
     """A function's nodes in the names and attributes of one call."""
 
     def __init__(self, call: Node, function: Function) -> None:

@@ -15,16 +15,16 @@ from fixtensor.runtime.report.search import cost, frac_bits_of
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     align: str
     """For each column, < or >."""
     header: tuple[str, ...]
     rows: list[tuple[str, ...]]
 
-    def without(self, *columns: str) -> "Table":
+    def without(self, *columns: str) -> "ReportTable":
         kept = [index for index, name in enumerate(self.header) if name not in columns]
         header, *rows = (tuple(row[index] for index in kept) for row in (self.header, *self.rows))
-        return Table("".join(self.align[index] for index in kept), header, rows)
+        return ReportTable("".join(self.align[index] for index in kept), header, rows)
 
 
 def label(run: FormatReport | ErrorSources) -> str:
@@ -65,7 +65,7 @@ def notable_nodes(run: FormatReport, count: int) -> list[int]:
     return sorted(list(dict.fromkeys(ranked))[:count])
 
 
-def node_table(run: FormatReport) -> Table:
+def node_table(run: FormatReport) -> ReportTable:
     header = "node", "operator", "low", "high", "bits used", "left", "error", ""
     rows: list[tuple[str, ...]] = []
     for before, node in zip((None, *run.nodes), run.nodes, strict=False):
@@ -74,28 +74,28 @@ def node_table(run: FormatReport) -> Table:
         bounds = (_number(value, ".5g") for value in (node.low, node.high))
         bits = map(_number, (node.bits_used, node.bits_left))
         rows.append((name, node.op_type, *bounds, *bits, _error(node.error), remark(node)))
-    return Table("<<>>>>><", header, rows)
+    return ReportTable("<<>>>>><", header, rows)
 
 
-def weight_table(run: FormatReport) -> Table:
+def weight_table(run: FormatReport) -> ReportTable:
     """The worst come first."""
     weights = sorted(run.weights, key=lambda w: (-w.overflowing, -w.infinite, -w.zeroed / w.size))
     rows = [
         (w.name, *(f"{count:,}" for count in (w.size, w.zeroed, w.infinite, w.overflowing)))
         for w in weights
     ]
-    return Table("<>>>>", ("weight", "elements", "to zero", "to infinity", "overflow"), rows)
+    return ReportTable("<>>>>", ("weight", "elements", "to zero", "to infinity", "overflow"), rows)
 
 
-def output_table(run: FormatReport) -> Table:
+def output_table(run: FormatReport) -> ReportTable:
     rows: list[tuple[str, ...]] = [
         (out.name, _error(out.error), f"{out.agreeing:,}/{out.compared:,}" if out.compared else "")
         for out in run.outputs
     ]
-    return Table("<>>", ("output", "error", "same top-1"), rows)
+    return ReportTable("<>>", ("output", "error", "same top-1"), rows)
 
 
-def format_table(report: Measurements, runs: Iterable[FormatReport]) -> Table:
+def format_table(report: Measurements, runs: Iterable[FormatReport]) -> ReportTable:
     header = "format", "runs", "overflows", "bits left", "weights to zero", "error", "top-1", ""
     rows: list[tuple[str, ...]] = [
         (
@@ -110,7 +110,7 @@ def format_table(report: Measurements, runs: Iterable[FormatReport]) -> Table:
         )
         for run in sorted(runs, key=cost)
     ]
-    return Table("<<>>>>><", header, rows)
+    return ReportTable("<<>>>>><", header, rows)
 
 
 def faults(run: FormatReport) -> Iterator[tuple[str, str]]:

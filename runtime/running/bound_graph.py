@@ -175,7 +175,7 @@ class BoundGraph:
         self, inputs: Mapping[str, Value], observer: Observer | None = None
     ) -> dict[str, Value]:
         """An observer sees every node of this graph, though not those within its subgraphs."""
-        if observer is None and not hints.recording():
+        if observer is None and not hints.are_wanted():
             return dict(zip(self._output_names, self.runner.run(inputs), strict=True))
         values = self._first_values(inputs)
         run_nodes(self.nodes if observer else self._varying, values, observer or BoundNode.run)

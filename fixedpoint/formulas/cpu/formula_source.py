@@ -65,11 +65,11 @@ class FormulaSource:
         samples = draw_samples(self.plain, [access == "repeated" for access in reads])
         if not samples.is_allowed.any():
             return None
-        trial = _Trial(self, samples, call)
-        return next(trial.wrong_outputs(), "") or next(trial.wrong_reports(), "")
+        check = _SelfCheck(self, samples, call)
+        return next(check.wrong_outputs(), "") or next(check.wrong_reports(), "")
 
 
-class _Trial:
+class _SelfCheck:
     """Runs a kernel on rows of samples, which are given by their flat positions."""
 
     def __init__(self, source: FormulaSource, samples: Samples, call: Callable[..., None]) -> None:
@@ -143,7 +143,7 @@ class _Trial:
         return list(map(laid_out, self._samples.inputs, self._reads))
 
     def _outputs(self, rows: int) -> list[Array]:
-        """Filled, so that what an earlier trial left in memory cannot pass for a result."""
+        """Filled, so that what an earlier check left in memory cannot pass for a result."""
         outputs = []
         for (_, storage), access in zip(self._formula.outputs, self._writes, strict=True):
             spacing = 1 if access == "dense" else 2

@@ -36,12 +36,12 @@ _WORK_PER_THREAD = 4_000_000
 _WORK = {"lookup": 20, "estimate_quotient": 8, "estimate_root": 8}  # any other step counts once
 
 
-class Layout(NamedTuple):
+class LaunchLayout(NamedTuple):
     accesses: tuple[Access, ...]
     parts: tuple[bytes, ...]
 
 
-def layout_for(formula: Formula, inputs: Sequence[Array], shape: Shape) -> Layout:
+def layout_for(formula: Formula, inputs: Sequence[Array], shape: Shape) -> LaunchLayout:
     """How a formula's kernel walks these inputs, which must not be empty, and new outputs."""
     steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     operands = [(array.shape, array.strides, array.itemsize) for array in inputs]
@@ -65,7 +65,9 @@ def encoded_rows(shape: Shape, matrices: Sequence[Array]) -> bytes:
 class Launch:
     """A kernel, ready to run on inputs of one geometry."""
 
-    def __init__(self, kernel: Kernel, formula: Formula, layout: Layout, shape: Shape) -> None:
+    def __init__(
+        self, kernel: Kernel, formula: Formula, layout: LaunchLayout, shape: Shape
+    ) -> None:
         self.kernel, self.shape, self.size = kernel, shape, math.prod(shape)
         self._call, self._parts = kernel.call, layout.parts
         self._storages = [storage for _, storage in formula.outputs]
@@ -91,7 +93,7 @@ class Launch:
 
 
 @lru_cache(maxsize=1024)
-def _layout(shape: Shape, operands: tuple[Geometry, ...], threads: int) -> Layout:
+def _layout(shape: Shape, operands: tuple[Geometry, ...], threads: int) -> LaunchLayout:
     moving = [
         [0] * (len(shape) - len(sizes))
         + [step * (n > 1) for n, step in zip(sizes, steps, strict=True)]
@@ -105,4 +107,4 @@ def _layout(shape: Shape, operands: tuple[Geometry, ...], threads: int) -> Layou
     for start, end in itertools.pairwise(sorted({size * i // threads for i in range(threads + 1)})):
         own = [*axes[:cut], (end - start, strides), *axes[cut + 1 :]]
         parts.append(encoded(layout_words(own, [start * stride for stride in strides])))
-    return Layout(accesses_along(axes[-1], [size for _, _, size in operands]), tuple(parts))
+    return LaunchLayout(accesses_along(axes[-1], [size for _, _, size in operands]), tuple(parts))

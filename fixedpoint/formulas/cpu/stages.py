@@ -29,35 +29,37 @@ Staging = tuple[list[int], list[Stage]]
 
 def stages_of(formula: Formula, accesses: Sequence[Access], gathers: bool) -> Staging:
     steps = formula.instructions
-    turns = _turns(steps, accesses, gathers)
-    for turn in (_BEFORE, _AFTER):
-        work = [x for x, own in zip(steps, turns, strict=True) if own == turn and x.op != "narrow"]
-        if _PLAIN in turns and len(work) < _FEWEST_STEPS:
-            turns = [_PLAIN if own == turn else own for own in turns]
+    phases = _phases(steps, accesses, gathers)
+    for phase in (_BEFORE, _AFTER):
+        work = [
+            x for x, own in zip(steps, phases, strict=True) if own == phase and x.op != "narrow"
+        ]
+        if _PLAIN in phases and len(work) < _FEWEST_STEPS:
+            phases = [_PLAIN if own == phase else own for own in phases]
 
-    def taking(turn: int) -> list[int]:
-        return [position for position, own in enumerate(turns) if own == turn]
+    def taking(phase: int) -> list[int]:
+        return [position for position, own in enumerate(phases) if own == phase]
 
-    def stage(turn: int) -> Stage:
-        later = {arg for x, own in zip(steps, turns, strict=True) if own > turn for arg in x.args}
-        return Stage(taking(turn), turn != _PLAIN, sorted(later.intersection(taking(turn))))
+    def stage(phase: int) -> Stage:
+        later = {arg for x, own in zip(steps, phases, strict=True) if own > phase for arg in x.args}
+        return Stage(taking(phase), phase != _PLAIN, sorted(later.intersection(taking(phase))))
 
-    return taking(_ONCE), [stage(turn) for turn in sorted(set(turns) - {_ONCE}) or [_AFTER]]
+    return taking(_ONCE), [stage(phase) for phase in sorted(set(phases) - {_ONCE}) or [_AFTER]]
 
 
-def _turns(steps: Sequence[Instruction], accesses: Sequence[Access], gathers: bool) -> list[int]:
+def _phases(steps: Sequence[Instruction], accesses: Sequence[Access], gathers: bool) -> list[int]:
     """Each step comes as late as it can, so that few values are handed on."""
-    turns: list[int] = []
+    phases: list[int] = []
     follows_plain: list[bool] = []
     for step in steps:
         varies = step.op == "input" and accesses[step.detail[0]] != "repeated"
-        varies |= any(turns[arg] != _ONCE for arg in step.args)
+        varies |= any(phases[arg] != _ONCE for arg in step.args)
         is_wide = max([step.width, *(steps[arg].width for arg in step.args)]) > 64
         is_plain = varies and (is_wide or (step.op == "lookup" and not gathers))
-        turns.append(_PLAIN if is_plain else _AFTER if varies else _ONCE)
+        phases.append(_PLAIN if is_plain else _AFTER if varies else _ONCE)
         follows_plain.append(is_plain or any(follows_plain[arg] for arg in step.args))
     for position, step in reversed(list(enumerate(steps))):
         for arg in step.args:
-            if turns[position] != _AFTER and turns[arg] == _AFTER:
-                turns[arg] = _PLAIN if follows_plain[arg] else _BEFORE
-    return turns
+            if phases[position] != _AFTER and phases[arg] == _AFTER:
+                phases[arg] = _PLAIN if follows_plain[arg] else _BEFORE
+    return phases

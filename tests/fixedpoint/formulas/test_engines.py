@@ -18,7 +18,7 @@ from fixtensor.fixedpoint.errors import DomainError, InvalidValueError
 from fixtensor.fixedpoint.formulas.cpu import launch
 from fixtensor.fixedpoint.formulas.cpu.formula_source import FormulaSource
 from fixtensor.fixedpoint.formulas.cpu.stages import BLOCK
-from fixtensor.fixedpoint.formulas.formula import Table
+from fixtensor.fixedpoint.formulas.formula import LookupTable
 from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import _traced, forbid
@@ -112,7 +112,7 @@ def test_division_by_the_top_words(engine, spread, divisor_bits, quotient_bits):
 def test_every_stage_hands_on_its_values_and_writes_its_outputs(monkeypatch, length, gathers):
     monkeypatch.setattr(FormulaSource, "_gathers", gathers)
     entries = samples(40, 64)
-    table = Table(entries)
+    table = LookupTable(entries)
 
     def function(x, y, gain):
         row = (x * 3 + (y >> 2) ^ y) & 63
@@ -211,7 +211,7 @@ def test_mismatched_shapes_are_both_shown():
 @pytest.mark.parametrize("bits", [20, 60, 130])
 def test_lookups_stop_at_the_ends(engine, bits):
     entries = samples(bits, 8)
-    rows = lookup(Table(entries), Integers.of([-5, 0, 3, 7, 2**70]))
+    rows = lookup(LookupTable(entries), Integers.of([-5, 0, 3, 7, 2**70]))
     assert rows.objects().tolist() == [entries[i] for i in (0, 0, 3, 7, 7)]
 
 

@@ -21,21 +21,21 @@ from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element, integers
 
 
-class Description(NamedTuple):
+class ModelProgram(NamedTuple):
     program: Program
-    """It takes all of the model's inputs, and gives all of `values`."""
+    """The steps from all of the model's inputs to all of `values`."""
     values: dict[str, Variable]
     """Each tensor of real numbers, by its name: weights too, but no index arithmetic."""
     in_format: set[str]
-    """Those that are fixed-point numbers."""
+    """The names of the values that are fixed-point numbers."""
     nodes: list[Node]
-    """Those that it covers."""
+    """The nodes that the program covers."""
     obstacle: Node | None
-    """The node that has no description, and at which it ends."""
+    """The node that cannot be recorded, and at which the program ends."""
 
 
-def described(session: Session, boxes: Mapping[str, Box]) -> Description:
-    recorder, nodes = Recorder(describes=True), list[Node]()
+def model_program(session: Session, boxes: Mapping[str, Box]) -> ModelProgram:
+    recorder, nodes = Recorder(is_for_proofs=True), list[Node]()
     values: dict[str, Variable] = {}
     in_format: set[str] = set()
 
@@ -67,4 +67,4 @@ def described(session: Session, boxes: Mapping[str, Box]) -> Description:
     obstacle = nodes.pop() if outputs is None else None
     note(list(outputs or ()), list((outputs or {}).values()))
     program = Program(tuple(known.values()), tuple(recorder.steps), tuple(values.values()))
-    return Description(program, values, in_format, nodes, obstacle)
+    return ModelProgram(program, values, in_format, nodes, obstacle)

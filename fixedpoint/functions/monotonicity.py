@@ -5,14 +5,14 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, NamedTuple, TypeVar
 
-from fixtensor.fixedpoint.program.steps import Course, Turn
+from fixtensor.fixedpoint.program.steps import Extremum, Monotonicity
 from fixtensor.fixedpoint.rationals import Exact
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Real = Fraction | int | str
 
 
-class Stretch(NamedTuple):
+class RealExtremum(NamedTuple):
     """The arguments outside which a function is monotonic, and its values for those."""
 
     arguments: tuple[Real, Real] | None
@@ -20,34 +20,36 @@ class Stretch(NamedTuple):
     values: tuple[Real, Real]
 
 
-_stretches: dict[Callable[..., Any], Callable[..., Stretch | None]] = {}
+_extrema: dict[Callable[..., Any], Callable[..., RealExtremum | None]] = {}
 
 
-def turns(stretch: Stretch | Callable[..., Stretch | None]) -> Callable[[Function], Function]:
-    """Declare a function's stretch, or how that follows from its constant operands."""
+def has_extremum(
+    extremum: RealExtremum | Callable[..., RealExtremum | None],
+) -> Callable[[Function], Function]:
+    """Declare a function's extremum, or how that follows from its constant operands."""
 
     def mark(function: Function) -> Function:
-        _stretches[function] = stretch if callable(stretch) else lambda: stretch
+        _extrema[function] = extremum if callable(extremum) else lambda: extremum
         return function
 
     return mark
 
 
-monotonic = turns(lambda: None)
+monotonic = has_extremum(lambda: None)
 
 
-def course_of(
+def monotonicity_of(
     function: Callable[..., Any], operands: tuple[Any, ...], frac_bits: int
-) -> Course | None:
-    """In mantissas; None unless it is declared, and a function of one array of them."""
+) -> Monotonicity | None:
+    """Give a function's declaration in mantissas, if it has one and takes one array of them."""
     x, *others = operands
     is_plain = isinstance(x.divisor, int) and not any(isinstance(y, Exact) for y in others)
-    if function not in _stretches or not is_plain:
+    if function not in _extrema or not is_plain:
         return None
-    if (stretch := _stretches[function](*others)) is None:
-        return Course()
-    arguments = stretch.arguments and _widened(stretch.arguments, x.denominator * x.divisor)
-    return Course(Turn(arguments, _widened(stretch.values, 1 << frac_bits)))
+    if (extremum := _extrema[function](*others)) is None:
+        return Monotonicity()
+    arguments = extremum.arguments and _widened(extremum.arguments, x.denominator * x.divisor)
+    return Monotonicity(Extremum(arguments, _widened(extremum.values, 1 << frac_bits)))
 
 
 def _widened(ends: tuple[Real, Real], scale: int) -> tuple[int, int]:

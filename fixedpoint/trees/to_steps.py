@@ -30,7 +30,7 @@ class Tests(NamedTuple):
     inside: Array
 
 
-def described_totals(
+def totals_as_steps(
     rows: Integers,
     roots: Array,
     tests: Tests,
