@@ -68,7 +68,7 @@ class _Lowering:
 
     def input(self, variable: Variable) -> Linear:
         self.make.enter(INPUTS)
-        self._announce(variable, "the box, which every range below rests on")
+        self._announce(variable, "box", "the box, which every range below rests on")
         with located(f"input {variable.name!r}"):
             self._check_fits(variable)
             value = self._values[variable] = self.make.fresh(variable.shape)
@@ -84,7 +84,7 @@ class _Lowering:
         self.make.enter(step.output.node)
         for variable in (*step.inputs, step.output):
             self._check_fits(variable)
-        self._announce(step.output, _reason(step))
+        self._announce(step.output, _wire_name(step), _reason(step))
         value = self._result(step)
         if value.shape != step.output.shape:
             value = value.spread(step.output.shape)
@@ -92,9 +92,9 @@ class _Lowering:
             value = self.make.stored(value)
         self._values[step.output] = value
 
-    def _announce(self, variable: Variable, reason: str) -> None:
+    def _announce(self, variable: Variable, wire_name: str, reason: str) -> None:
         reach = Range(*self._known[variable].ends(), variable.scale)
-        self.make.label = variable.name or reason.split()[1].strip(",")
+        self.make.label = variable.name or wire_name
         real = f", that is {reach}" if reach.scale > 1 else ""
         self.make.comment = f"In [{reach.low}, {reach.high}]{real}: {reason}."
 
@@ -290,8 +290,28 @@ class _Lowering:
         return self.make.padded(x, views.Pad(window.pads)).moved(unpadded.taps)
 
 
+def _wire_name(step: Step) -> str:
+    """Name a step's wire, where the model does not. Users' witnesses hold these names."""
+    match step.operation:
+        case steps.Round():
+            return "quotient"
+        case steps.Check():
+            return "check"
+        case steps.Function(name):
+            return name
+        case steps.Contract() | steps.Reduce():
+            return "sums"
+        case steps.Elementwise("compare"):
+            return "comparison"
+        case steps.Elementwise("select"):
+            return "choice"
+        case steps.Elementwise(op) if op in _RESULTS:
+            return _RESULTS[op]
+    return "values"
+
+
 def _reason(step: Step) -> str:
-    """Why a step's range holds. The second word names its wire, if the model does not."""
+    """Say why a step's range holds, for the comment above its statements."""
     match step.operation:
         case steps.Round(rounding):
             return f"the quotient of the ends of its operands, rounded {rounding}"
