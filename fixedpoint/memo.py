@@ -9,11 +9,11 @@ from fixtensor.fixedpoint.arithmetic import arithmetic_hidden
 from fixtensor.fixedpoint.hints import recorded_in
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Composite, arrays_in
-from fixtensor.fixedpoint.shapes import Array, DType, Shape
+from fixtensor.fixedpoint.shapes import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_FEWEST_SHED = 2**16
+_FEWEST_EVICTED = 2**16
 
 
 class ModelList(tuple[Any, ...]):
@@ -65,43 +65,12 @@ def forget(values: Integers, *functions: Callable[..., Any]) -> None:
             memo.pop(key, None)
 
 
-class _Shed(Integers):
-    """A constant whose array is rebuilt, and then kept, when something asks for it."""
-
-    __slots__ = ()
-    memo: dict[Hashable, Any]
-
-    @property
-    def array(self) -> Array:  # type: ignore[override]
-        if "array" not in self.memo:
-            self.memo["array"] = self.memo["rebuild"]()
-        return cast(Array, self.memo["array"])
-
-    @property
-    def shape(self) -> Shape:
-        return cast(Shape, self.memo["shape"])
-
-    @property
-    def storage(self) -> DType:
-        return cast(DType, self.memo["storage"])
-
-    def whole(self) -> Integers:
-        return Integers(self.array if "array" in self.memo else self.memo["rebuild"](), self.bits)
-
-
-def shed(values: Integers, rebuild: Callable[[], Array]) -> None:
-    """Drop the array of a large constant, which `rebuild` can compute from another form of it.
-
-    Plans and programs hold the constant itself, so it is changed in place.
-    """
-    storage = values.storage
-    is_large = math.prod(values.shape) >= _FEWEST_SHED
-    if is_large and type(values) is Integers and values.memo is not None and storage.kind != "V":
-        values.memo.update(
-            shape=values.shape, storage=storage, rebuild=lambda: rebuild().astype(storage)
-        )
-        values.__class__ = _Shed
-        vars(Integers)["array"].__set__(values, None)
+def evict_if_large(values: Integers, rebuild: Callable[[], Array]) -> None:
+    """Drop the array of a large constant, which `rebuild` can compute from another form of it."""
+    is_large = math.prod(values.shape) >= _FEWEST_EVICTED
+    is_plain_constant = type(values) is Integers and values.memo is not None
+    if is_large and is_plain_constant and values.storage.kind != "V":
+        values.evict(rebuild)
 
 
 def _identify(value: Any, arrays: list[Integers]) -> Any:

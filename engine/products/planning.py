@@ -34,7 +34,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
 from fixtensor.fixedpoint.linalg.matmul import forget_doubles
-from fixtensor.fixedpoint.memo import once_per_constant, shed
+from fixtensor.fixedpoint.memo import evict_if_large, once_per_constant
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.sizes.expressions import Extents, ceil_div, ends
 from fixtensor.fixedpoint.window import Window
@@ -220,7 +220,7 @@ def _packed_alone(weights: Integers, arrange: _Move, restore: _Move, lanes: int)
     forget_doubles(weights)
     segments = arrange(weights.whole().stored_as(storage_for(weights.bits)))
     result, shape = packed(segments, weights.bits, lanes), segments.shape
-    shed(weights, lambda: restore(unpacked(result, shape)))
+    evict_if_large(weights, lambda: restore(unpacked(result, shape)))
     return result
 
 

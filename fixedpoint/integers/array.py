@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias, TypeVar, cast, final
 
 import numpy as np
 
@@ -119,18 +119,28 @@ def _reflected(function: Callable[[Any, Any], Any]) -> Callable[..., Integers]:
     return _operator(lambda right, left: function(left, right))
 
 
+@final
+class Evicted(NamedTuple):
+    """Stands for an array that was dropped to save memory, and can be computed again."""
+
+    shape: Shape
+    dtype: DType
+    rebuild: Callable[[], Array]
+
+
 class Integers:
     """An immutable array of integers of any size, with magnitudes below 2^bits.
 
     `memo` is a dict on constants such as weights, for work that need be done only once.
     """
 
-    __slots__ = ("array", "bits", "memo")
+    __slots__ = ("_array", "bits", "memo")
     __array_ufunc__ = None
     recorder: Recording | None = None  # only symbolic ones have it
 
     def __init__(self, array: Array, bits: int) -> None:
-        self.array, self.bits = array, bits
+        self._array: Array | Evicted = array
+        self.bits = bits
         self.memo: dict[Hashable, Any] | None = None
 
     @classmethod
@@ -151,12 +161,19 @@ class Integers:
         return cls(array, magnitude_bits(array))
 
     @property
+    def array(self) -> Array:
+        """The integers in their storage. An evicted array is rebuilt, and then kept."""
+        if type(array := self._array) is Evicted:
+            array = self._array = array.rebuild()
+        return array
+
+    @property
     def shape(self) -> Shape:
-        return self.array.shape
+        return self._array.shape
 
     @property
     def storage(self) -> DType:
-        return self.array.dtype
+        return self._array.dtype
 
     @property
     def largest(self) -> int:
@@ -201,7 +218,13 @@ class Integers:
 
     def whole(self) -> Integers:
         """The same integers for one use: a constant that is held in another form stays so."""
-        return Integers(self.array, self.bits)
+        array = self._array
+        return Integers(array.rebuild() if isinstance(array, Evicted) else array, self.bits)
+
+    def evict(self, rebuild: Callable[[], Array]) -> None:
+        """Drop the array, whose values `rebuild` gives again from another form of them."""
+        storage = self.storage
+        self._array = Evicted(self.shape, storage, lambda: rebuild().astype(storage))
 
     def taken(self, picks: Array, axis: int) -> Integers:
         return Integers(np.asarray(self.array.take(picks, axis)), self.bits)

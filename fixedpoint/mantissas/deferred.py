@@ -49,7 +49,7 @@ class Deferred(Integers):
         self.memo = None
 
     @property
-    def array(self) -> Array:  # type: ignore[override]
+    def array(self) -> Array:
         if self._kept is None:
             self._kept = self._whole()
         return self._kept

@@ -69,7 +69,7 @@ class Symbolic(Integers):
         self.bits = self.largest.bit_length()
 
     @property
-    def array(self) -> NoReturn:  # type: ignore[override]
+    def _array(self) -> NoReturn:  # type: ignore[override]
         raise NotRecordableError(self.recorder)
 
     @property

@@ -43,7 +43,7 @@ class SizeArray(Integers):
         self.bits = self.largest.bit_length()
 
     @property
-    def array(self) -> NoReturn:  # type: ignore[override]
+    def _array(self) -> NoReturn:  # type: ignore[override]
         raise NotRecordableError(self.recorder)
 
     @property

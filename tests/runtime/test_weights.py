@@ -84,8 +84,8 @@ def test_dequantised_weights_keep_only_their_codes_and_their_packed_form(monkeyp
 
 @pytest.mark.parametrize(("usual", "rare"), [(7, 7), (15, 15), (12, 29), (20, 20), (45, 50)])
 @pytest.mark.parametrize("shape", [(33, 35), (2, 64), (19, 5, 3, 3), (16, 4, 1, 2)])
-def test_a_shed_array_comes_back_from_its_packed_form(usual, rare, shape, monkeypatch):
-    monkeypatch.setattr(memo, "_FEWEST_SHED", 1)
+def test_an_evicted_array_comes_back_from_its_packed_form(usual, rare, shape, monkeypatch):
+    monkeypatch.setattr(memo, "_FEWEST_EVICTED", 1)
     rng = np.random.default_rng(usual)
     raw = rng.integers(1 - 2**usual, 2**usual, shape)
     raw.flat[[0, shape[-1], -1]] = 1 - 2**rare, 2**rare - 1, -(2 ** (rare - 1))
