@@ -34,7 +34,7 @@ class Format:
 
     @property
     def whole_bits(self) -> int:
-        """Those before the point."""
+        """The number of bits before the point."""
         return self.magnitude_bits - self.frac_bits
 
     @cached_property

@@ -96,7 +96,7 @@ def _ends(
 
 
 def _twofold(node: Node, model: ModelHashes) -> list[str]:
-    """Its index floats that are data too. As outputs of the cut, they stay both."""
+    """List a node's index floats that are data too. As outputs of the cut, they stay both."""
     (hashed,) = (each for each in model.nodes if each.node is node)
     pairs = zip(hashed.operands, hashed.reads, strict=True)
     return list(dict.fromkeys(name for name, read in pairs if name != read))

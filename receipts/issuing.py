@@ -118,7 +118,7 @@ def replay_feed(session: Session, generated: Generated) -> Feed:
 
 
 def replayed(session: Session, generated: Generated) -> tuple[Receipt, Iterator[int]]:
-    """That run's receipt, and what the model chooses after each prefix of the tokens."""
+    """Replay a generation in one run: give its receipt, and the choice after each prefix."""
     runs = HashedRuns(session)
     logits = logit_rows(runs.run(replay_feed(session, generated)))
     if len(logits) != len(generated.prompt) + len(generated.tokens) - 1:

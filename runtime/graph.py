@@ -103,7 +103,7 @@ class Graph:
         return tuple(name for name in dict.fromkeys(self.reads) if name not in self.own_names)
 
     def visible_constants(self, outer: Mapping[str, Array]) -> dict[str, Array]:
-        """Its own constants, and those that it reads among the `outer` ones."""
+        """Collect the graph's own constants, and those that it reads among the `outer` ones."""
         return {
             **{name: outer[name] for name in self.outer_names if name in outer},
             **self.constants,

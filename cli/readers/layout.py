@@ -83,7 +83,7 @@ class ColumnLayout:
 
 
 def places_of(column: str, header: Sequence[str], count: int) -> Sequence[int]:
-    """Those of a name in the header, or else of a number or a span such as 2-5, counted from 1."""
+    """Find columns by a name in the header, or else by a number or a span such as 2-5, from 1."""
     if header.count(column) > 1:
         raise InvalidValueError(f"it has two columns named {column!r}")
     if column in header:

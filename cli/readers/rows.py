@@ -13,7 +13,7 @@ class Rows(ABC):
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Array:
-        """These rows, in memory. Reading in order is the fastest."""
+        """Read some rows into memory. Reading in order is the fastest."""
 
     def __getitem__(self, rows: slice) -> Array:
         start, stop, _ = rows.indices(self.shape[0])

@@ -46,7 +46,7 @@ class Vocabulary:
             raise InvalidValueError(f"the tokenizer cannot read the prompt ({error})") from None
 
     def end_tokens(self, model: Path) -> tuple[int, ...]:
-        """Those of a configuration beside the model or the tokenizer, or else the usual ones."""
+        """Find the end tokens: as configured beside the model or tokenizer, or else the usual."""
         for path in (file.parent / name for name in _CONFIGS for file in (model, self._path)):
             if path.is_file() and (ends := _configured_ends(path)):
                 return ends

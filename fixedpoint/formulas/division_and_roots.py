@@ -21,7 +21,7 @@ def _estimate(op: Op, bits: int, *args: Symbol) -> Symbol:
 
 
 def _leading(value: Symbol, idle_bits: int) -> tuple[Symbol, int]:
-    """Its top word and that word's place, if only idle bits lie below. A word converts at once."""
+    """Take a value's top word and its place, if only idle bits lie below. A word converts fast."""
     cut = value.bits - 62
     return (value >> cut, cut) if value.width > 64 and cut <= idle_bits else (value, 0)
 

@@ -63,7 +63,7 @@ class TracedFormula:
 
     @cached_property
     def for_tiles(self) -> Kernels:
-        """Its kernels for a compiled plan."""
+        """The formula's kernels for a compiled plan."""
         return Kernels(self._plain, tailored(self._lowered), is_tiled=True)
 
     def _should_compile(self, size: int) -> bool:

@@ -194,7 +194,7 @@ class Integers:
         return int(to_objects(np.asarray(self.array[position])).item())
 
     def stored_as(self, storage: DType) -> Array:
-        """These integers in a storage that is known to hold them; not always a copy."""
+        """Give the integers in a storage that is known to hold them; not always a copy."""
         if self.array.dtype.kind != "V" and storage.kind != "V":
             return self.array.astype(storage, copy=False)
         return self.array if self.array.dtype == storage else stored(self, storage).array
@@ -326,7 +326,7 @@ def trace_formula(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[
 
 
 def arrays_in(value: Any) -> Iterator[Integers]:
-    """Those within nested tuples and Composites."""
+    """Yield the arrays within nested tuples and Composites."""
     if isinstance(value, Integers):
         yield value
     elif isinstance(value, tuple | Composite):

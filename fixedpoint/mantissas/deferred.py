@@ -98,7 +98,7 @@ class Deferred(Integers):
 
 
 def _converted(source: Array, convert: Conversion, storage: DType) -> Array:
-    """It reads in the order of memory, and the result keeps that order."""
+    """Convert a source piece by piece in the order of memory, which the result keeps."""
     order = np.argsort([-abs(stride) for stride in source.strides], kind="stable")
     ordered, result, start = source.transpose(order), np.empty(source.size, storage), 0
     with recorded_in(None):  # a trace shows no conversion of weights, whenever it happens

@@ -147,7 +147,7 @@ class Exact(Composite):
         return Exact(maximum(left, right), *unit)
 
     def at_least_zero(self) -> Exact:
-        """These values, which the caller has proved not to be negative."""
+        """Mark the values as not negative, which the caller has proved."""
         numerator = assume_within(self.numerator, 0, 1 << getattr(self.numerator, "bits", 0))
         return Exact(numerator, self.denominator, self.divisor)
 

@@ -47,7 +47,7 @@ class Range(NamedTuple):
         return max(-self.low, self.high)
 
     def decimals(self) -> tuple[str, str]:
-        """Its ends to seven digits, rounded outward."""
+        """Spell the ends to seven digits, rounded outward."""
         down, up = (Context(7, rounding) for rounding in (ROUND_FLOOR, ROUND_CEILING))
         return f"{down.divide(self.low, self.scale):g}", f"{up.divide(self.high, self.scale):g}"
 

@@ -48,7 +48,7 @@ def lowered(
 
 
 def needed_findings(findings: Sequence[Finding], outputs: set[Operand]) -> list[Finding]:
-    """Those of the steps that can fail, and of those that lead to them or to an output. A step
+    """Keep the findings of steps that can fail, or that lead to one of those or an output. A step
     whose result is the same for the whole box is a constant, and needs nothing."""
     needed, kept = set(outputs), []
     for finding in reversed(findings):

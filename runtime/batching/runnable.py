@@ -11,7 +11,7 @@ from fixtensor.runtime.running.bound_graph import BoundGraph
 
 
 class Runnable(Protocol):
-    """It must also pickle, to reach the workers."""
+    """A session, as batching sees it. It must also pickle, to reach the workers."""
 
     _bound_graph: BoundGraph
 

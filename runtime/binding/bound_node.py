@@ -71,7 +71,7 @@ def moved_inputs(node: Node) -> tuple[str, ...]:
 @dataclass(frozen=True, eq=False)
 class BoundNode:
     node: Node
-    """Its inputs are followed by the values that its subgraphs take from outside."""
+    """The graph's node, with the values that its subgraphs take from outside as more inputs."""
     operator: Operator
     function: Callable[..., Any]
     """The operator, bound to the session's arithmetic."""

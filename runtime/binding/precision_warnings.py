@@ -133,8 +133,8 @@ def warn_of(losses: Iterable[Loss], fmt: Format) -> None:
 
 
 def constant_losses(nodes: Iterable[BoundNode], losses: Mapping[str, Loss]) -> set[Loss]:
-    """Those to warn of. A constant that has become zero, as an epsilon does, moves a sum or a
-    bound by less than a unit, so it counts only where a node may magnify it."""
+    """Pick the losses to warn of. A constant that has become zero, as an epsilon does, moves a sum
+    or a bound by less than a unit, so it counts only where a node may magnify it."""
     found = {loss for loss in losses.values() if loss.is_notable and not loss.is_total}
     sources = {name: {loss} for name, loss in losses.items() if loss.is_total}
     for bound in nodes:

@@ -52,7 +52,7 @@ def _attribute(value: Any) -> Json:
 
 
 def given_names(node: Node) -> tuple[str, ...]:
-    """Its inputs, and then what its subgraphs take from outside."""
+    """Name a node's inputs, and then what its subgraphs take from outside."""
     outer = {name for graph in node.subgraphs.values() for name in graph.outer_names}
     return (*node.inputs, *sorted(outer))
 

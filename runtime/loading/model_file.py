@@ -88,7 +88,7 @@ def _outline_of_bytes(content: memoryview, tickets: Tickets) -> onnx.ModelProto:
 
 
 def _outline_of_message(model: onnx.ModelProto, tickets: Tickets) -> onnx.ModelProto:
-    """It may be too large to serialise, so its tensors are taken one by one."""
+    """Outline a model tensor by tensor, since it may be too large to serialise."""
     outline = copy.deepcopy(model)
     sized = [(tensor, len(tensor.raw_data)) for tensor in tensors_of(outline)]
     large = [(tensor, size) for tensor, size in sized if size >= _FEWEST_TICKETED_BYTES]

@@ -82,7 +82,7 @@ def _check_schema(node: Node, schema: defs.OpSchema) -> None:
 
 
 def attribute_type(node: Node, name: str) -> Any:
-    """Its code in `AttributeProto`; None where the operator has no schema."""
+    """Find an attribute's code in `AttributeProto`; None where the operator has no schema."""
     schema = None if _vendors_operator(node) else _schema(node.domain, node.op_type, node.opset)
     return None if schema is None else int(schema.attributes[name].type)  # type: ignore[call-overload]
 

@@ -31,7 +31,7 @@ class Tickets(dict[bytes, memoryview]):
 
 
 class StoredModel:
-    """It never changes, whatever becomes of its source, so sessions can share it.
+    """A model that never changes, whatever becomes of its source, so sessions can share it.
 
     `outline` is the model with tickets for its larger tensors' data. All else that it gives is the
     model with every weight inside, just as protobuf would serialise that.

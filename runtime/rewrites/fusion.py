@@ -19,7 +19,7 @@ Fused: TypeAlias = bool | tuple[str, ...]
 class FusedGraph(NamedTuple):
     graph: Graph
     patterns: tuple[str, ...]
-    """Those that were found."""
+    """The patterns that were found."""
     fuse: Fused
 
 

@@ -35,7 +35,7 @@ from fixtensor.tensor.tensor import wrap
 class Hinted(NamedTuple):
     results: tuple[Value, ...]
     divisions: list[Hint]
-    """Those that give the results."""
+    """The divisions that give the results."""
     inner_hints: dict[str, Hint]
 
 

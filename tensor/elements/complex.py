@@ -21,7 +21,7 @@ _PART = FixedElement(PART)
 
 
 class ComplexElement(Element[Parts, Parts]):
-    """Its raw form has one more axis, which holds the real and the imaginary mantissa."""
+    """Complex numbers. The raw form has one more axis, for the real and the imaginary mantissa."""
 
     name, dtype = "complex64", Complex64
     numbers = COMPLEX_NUMBERS

@@ -102,7 +102,7 @@ class IntegerElement(WholeElement[Operand]):
         return _fit(Exact(_whole_numbers(array)), self, arithmetic.overflow)
 
     def operand(self, value: Any, arithmetic: Arithmetic) -> Operand:
-        """It stays exact, so that it can be compared whatever its size."""
+        """Take a value as an exact operand, so that it can be compared whatever its size."""
         if isinstance(value, np.ndarray):
             return Exact(_whole_numbers(value))
         if type(value) is int and self.low <= value <= self.high:

@@ -14,7 +14,7 @@ from fixtensor.tensor.elements.plain import PlainElement
 
 
 class StringElement(PlainElement):
-    """Its data is an object array of str."""
+    """Strings, held in an object array of str."""
 
     name, dtype = "string", np.dtype(str)
 

@@ -172,7 +172,7 @@ def _encode_hint(hint: Hint) -> Json:
 
 
 def decode_case(document: Json, parameter: Callable[[str], Value]) -> Case:
-    """Its trace is decoded node by node, anew each time that it is gone through."""
+    """Decode a case. Its trace is decoded node by node, anew each time that it is gone through."""
     place = f"case {member(document, 'id', str)!r}"
 
     def nodes() -> Iterator[NodeTrace]:

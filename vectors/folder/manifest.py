@@ -72,7 +72,7 @@ class Manifest:
 
     @property
     def files(self) -> set[str]:
-        """Those that it describes, and itself."""
+        """The names of the manifest and of the files that it describes."""
         return {MANIFEST, MODEL, PARAMETERS, CASES, *([WEIGHTS] if self.weights_sha256 else [])}
 
     def encode(self) -> Json:

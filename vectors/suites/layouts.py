@@ -56,7 +56,7 @@ def no_table(operator: Operator) -> InvalidValueError:
 def one_node_model(
     operator: Operator, layout: Sample, attributes: Mapping[str, Any]
 ) -> onnx.ModelProto:
-    """Its inputs are named a, b, c and so on, by position; its node is `op` and its output `y`."""
+    """Build a model with the node `op`, the output `y`, and inputs a, b, c and so on."""
     schema = _schema(operator)
     names, inputs, constants = [], [], []
     for name, given in zip(string.ascii_lowercase, layout.inputs, strict=False):

@@ -24,7 +24,7 @@ _LARGEST_SCALE = 23  # that has been checked against ezkl
 
 
 def run_arguments(scale: int) -> dict[str, Any]:
-    """Those of ezkl's run arguments that decide bits, as the `ezkl` arithmetic assumes them."""
+    """Give ezkl's run arguments that decide bits, as the `ezkl` arithmetic assumes them."""
     return {
         "input_scale": scale,
         "param_scale": scale,

@@ -39,7 +39,7 @@ class Source(Protocol):
 
     @property
     def description(self) -> object:
-        """Its repr is the same in every process, and tells apart sources of different code."""
+        """A key whose repr is the same in every process, and differs where the code does."""
 
     @property
     def array_count(self) -> int: ...
@@ -57,7 +57,7 @@ class Source(Protocol):
 
 @dataclass(frozen=True)
 class Kernel:
-    """Its code stays in memory for as long as something holds it, or its `call`."""
+    """Loaded machine code, which stays in memory while something holds it, or its `call`."""
 
     name: str
     target: Target
@@ -99,7 +99,7 @@ def checked_kernel(source: Source, *, is_tuned_only: bool = False) -> Kernel | N
 
 
 def rejected_kernels() -> list[Kernel]:
-    """Those that this process has wanted, and may not use."""
+    """List the kernels that this process has wanted, and that failed their check."""
     return list(_rejected.values())
 
 

@@ -20,7 +20,7 @@ class Stage(NamedTuple):
     steps: list[int]
     is_vectorized: bool
     kept: list[int]
-    """Those of its steps that a later stage reads."""
+    """The steps that a later stage reads."""
 
 
 Staging = tuple[list[int], list[Stage]]

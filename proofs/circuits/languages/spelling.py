@@ -111,7 +111,7 @@ class Language(ABC):
         return new_identifier(text, self._taken)
 
     def name(self, wire: Wire) -> str:
-        """It ends in a number, as none of the language's own names or of the gadgets' does."""
+        """Name a wire. The name ends in a number, as no keyword or gadget's name does."""
         if wire not in self._names:
             stem = new_identifier(wire.label, set())[:24].lower()
             self._names[wire] = self.identifier(f"{stem}_{len(self._names) + 1}")
