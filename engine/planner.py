@@ -11,9 +11,17 @@ import numpy as np
 from fixtensor.engine.fusion import Body, FusionGroup, Line, fused_steps
 from fixtensor.engine.products import planning as products
 from fixtensor.engine.repeats import without_repeats
-from fixtensor.engine.speculation import FACTOR, FEWEST_BITS, INPUT, WORD_BITS, Speculation
+from fixtensor.engine.speculation import (
+    FACTOR,
+    FEWEST_BITS,
+    INPUT,
+    UNBOUNDED,
+    WORD_BITS,
+    Speculation,
+)
 from fixtensor.engine.tape.buffers import Bounded, Buffer, Strided, offsets, words
 from fixtensor.engine.tape.builder import MOST_TAPS, TaskBuilder, storage_of
+from fixtensor.engine.tape.exits import FaultError
 from fixtensor.engine.tape.reductions import lie_evenly
 from fixtensor.engine.tape.tasks import Callback
 from fixtensor.fixedpoint import views
@@ -31,6 +39,7 @@ from fixtensor.fixedpoint.sizes.expressions import Expression, Extents, ends, wi
 from fixtensor.fixedpoint.window import Window
 
 _TRUTH = np.dtype(bool)
+_WIDEST_FUNCTION = 512  # bits; a recipe that states no ceiling gets one that no kernel can hold
 _MOST_DIRECT = 3  # rows or terms of a product that is not worth packing
 _LARGEST_LEFT_CONSTANT = 1 << 16  # a larger one would be cut into limbs anew in each run
 
@@ -276,12 +285,17 @@ class Planner:
         elif isinstance(step.operation, steps.Gather) and known[0] is None:
             picked_from = sources[:1]
             low, high = sources[0].low, sources[0].high
+        elif isinstance(step.operation, steps.Function) and high >> _WIDEST_FUNCTION:
+            low, high = self._speculation.interval(UNBOUNDED, output, low, high)
+        is_expected = isinstance(step.operation, steps.Function) and high < output.high
         is_truth = (low, high) == (0, 1) and not isinstance(step.operation, steps.Reduce)
         storage = _TRUTH if is_truth else storage_of(low, high, picked_from)
 
         def compute(*arrays: Array) -> Array:
             given = map(Integers.measured, arrays)
             result = function(*[next(given) if value is None else value for value in known])
+            if is_expected and Integers.measured(result.array).largest > high:
+                raise FaultError(UNBOUNDED)
             return np.ascontiguousarray(result.stored_as(storage))
 
         view = Buffer(output.shape, storage).whole

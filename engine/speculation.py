@@ -15,7 +15,7 @@ _WHOLE_BITS, FEWEST_BITS, WORD_BITS = 10, 26, 31
 _FACTOR_BITS, _FACTOR_WHOLE_BITS = 27, 6
 _LEVELS = 2  # beyond which nothing is expected
 
-INPUT, FACTOR = "input", "factor"
+INPUT, FACTOR, UNBOUNDED = "input", "factor", "unbounded"
 """The kinds of limit besides those of fusion groups."""
 
 

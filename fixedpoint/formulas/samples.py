@@ -12,6 +12,7 @@ from fixtensor.fixedpoint.shapes import Array
 
 # An operand that a kernel reads once a row has one value for each group.
 GROUPS, GROUP_SIZE = 12, 32
+_OCTAVES = 16
 
 
 class Samples(NamedTuple):
@@ -35,6 +36,8 @@ def draw_samples(formula: Formula, is_repeated: list[bool]) -> Samples:
         given = formula.inputs.get(position, Input(np.dtype(np.int32), 0, 0))
         size = 1 if repeats else GROUP_SIZE
         drawn = _values(rng, given, constants, GROUPS * size)
+        if limit := _exponent_limit(formula, given):
+            drawn[-3 * size :] = (_usual_float(rng, *limit) for _ in range(3 * size))
         spread = np.broadcast_to(np.array(drawn, object).reshape(GROUPS, size), shape)
         inputs.append(to_storage(spread, given.storage))
 
@@ -70,3 +73,22 @@ def _values(rng: random.Random, given: Input, constants: list[int], count: int) 
         values.append(rng.choice([-1, 1]) * magnitude if low < 0 else low + magnitude)
     rng.shuffle(values)
     return [min(max(value, low), high) for value in values]
+
+
+def _exponent_limit(formula: Formula, given: Input) -> tuple[int, int] | None:
+    """Find a test `x >> shift >= limit` on an input's top bits, as of a float's exponent."""
+    steps, sign_bit = formula.instructions, 8 * given.storage.itemsize - 1
+    for test in steps:
+        if test.op == "compare" and (field := steps[test.args[0]]).op == "shr":
+            limit, shift = steps[test.args[1]], steps[field.args[1]]
+            if limit.op == shift.op == "constant" and limit.detail > _OCTAVES:
+                is_top = limit.detail.bit_length() + shift.detail == sign_bit
+                if is_top and given.high >> sign_bit and given.low < 0:
+                    return limit.detail, shift.detail
+    return None
+
+
+def _usual_float(rng: random.Random, limit: int, shift: int) -> int:
+    """Draw a pattern a few octaves below the limit. Nearly all others are huge or round to zero."""
+    magnitude = (limit - rng.randint(1, _OCTAVES)) << shift | rng.getrandbits(shift)
+    return magnitude - (rng.random() < 0.25) * (1 << limit.bit_length() + shift)

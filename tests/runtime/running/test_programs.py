@@ -7,11 +7,13 @@ from hypothesis import strategies as st
 from onnx.helper import make_node
 
 import fixtensor as ft
+from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.runtime.binding.bound_node import BoundNode
 from fixtensor.runtime.sessions import bound_graph_of
 from fixtensor.testing import assert_identical, formats, roundings
 from support.graphs import parsed
 from support.models import make_model, value_info
+from support.plans import activity
 
 GEMM = [make_node("Gemm", ["x", "w", "b"], ["s"], "product", transB=1)]
 MATMUL = [
@@ -113,3 +115,26 @@ def test_an_index_out_of_bounds_names_its_node(x, index):
     model = ft.Session(parsed("g (float[N] x, int64[] i) => (y) { y = Gather(x, i) }"))
     with pytest.raises(ft.FixtensorError, match=r"'Gather_0'.*out of bounds"):
         model.run(None, {"x": x, "i": index})
+
+
+def runs_as_a_plan(text, **feeds):
+    with activity() as seen:
+        (found,) = ft.Session(parsed(text)).run(None, feeds)
+    with forced_engine("interpreted"):
+        assert_identical(found, ft.Session(parsed(text)).run(None, feeds)[0])
+    return seen.compiled_runs == 1 and not seen.recordings[0].opaque
+
+
+@pytest.mark.parametrize("op", ["LogSoftmax", "ReduceLogSumExp"])
+def test_a_function_whose_recipe_states_no_ceiling_leaves_a_plan(op):
+    x = np.arange(12).reshape(3, 4) / 5
+    assert runs_as_a_plan(f"g (double[N, 4] x) => (y) {{ y = {op}(x) }}", x=x)
+
+
+@pytest.mark.parametrize("kind", ["float", "double"])
+def test_lone_floats_leave_a_plan(kind):
+    """Their checks share one kernel, which few bit patterns pass."""
+    feeds = {name: np.full(1, 1.5, {"float": np.float32}.get(kind)) for name in "abcd"}
+    inputs = ", ".join(f"{kind}[1] {name}" for name in feeds)
+    nodes = "s = Add(a, b)  t = Max(c, d)  y = Div(s, t)"
+    assert runs_as_a_plan(f"g ({inputs}) => (y) {{ {nodes} }}", **feeds)
