@@ -10,6 +10,7 @@ from fixtensor.fixedpoint.formulas.cpu import jit
 from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.integers.array import _traced
 from support.claims import check_claims
+from support.fallbacks import forbid_hidden_faults
 
 _QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=25, derandomize=True, **_QUIET)
@@ -18,9 +19,10 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _claims_are_checked():
+def _claims_and_fallbacks_are_checked():
     with pytest.MonkeyPatch.context() as patch:
         check_claims(patch)
+        forbid_hidden_faults(patch)
         yield
 
 

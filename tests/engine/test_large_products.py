@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.limits import limits
 from fixtensor.fixedpoint.linalg import matmul as blas
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.window import Window
+from support import claims
 from support.products import plain_convolution
 
 
@@ -21,6 +22,7 @@ def without_blas(monkeypatch):
     monkeypatch.setattr(large_products, "_FEWEST_WEIGHTS", 1)
     monkeypatch.setattr(large_products, "_FEWEST_TERMS", 1)
     monkeypatch.setattr(blas, "as_doubles", lambda _: pytest.fail("it made doubles"))
+    monkeypatch.setattr(claims, "MOST_PLANNED_WORK", 0)  # their interpreter would make some
 
 
 def drawn(shape, bits):
