@@ -32,9 +32,16 @@ def numbers(draw):
 
 
 test_rows = table(
-    Row("Cast", texts, units=0.5, oracle=onnx_runtime, label="read"),
-    Row("Cast", texts_of_integers, units=0, oracle=onnx_runtime, label="read integers"),
-    Row("Cast", numbers, units=0, oracle=onnx_runtime, label="write"),
+    Row("Cast", texts, units=0.5, oracle=onnx_runtime, has_text=True, label="read"),
+    Row(
+        "Cast",
+        texts_of_integers,
+        units=0,
+        oracle=onnx_runtime,
+        has_text=True,
+        label="read integers",
+    ),
+    Row("Cast", numbers, units=0, oracle=onnx_runtime, has_text=True, label="write"),
 )
 
 

@@ -19,7 +19,8 @@ beyond the format's range, the session must raise an overflow error. FP8x23 ends
 
 The float oracle shows that we read ONNX as others do. `bits` is the definition in Fractions, and
 pins each bit, in every rounding and in tiny formats too: bits.py says what it takes and returns.
-Each row's cases also run as a program, which must give the bits and errors of a direct call.
+Each row's cases also run as a program, and a few as a compiled plan whose sizes then change. Both
+must give the bits and errors of a direct call.
 
 tests/ops/test_coverage.py requires both of each registered definition, so an operator that is
 registered at two opsets needs two rows. One that only moves or compares needs no `bits`: a row with

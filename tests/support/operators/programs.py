@@ -1,4 +1,4 @@
-"""Comparing a case's program, scheduled and interpreted, with a direct call of its operator."""
+"""Comparing a case's program, on the interpreter, with a direct call of its operator."""
 
 import numpy as np
 
@@ -121,10 +121,10 @@ def check_program(row, case, dtype, rounding):
     None if it says nothing of that, since it fails or holds what no program does.
     """
     with ft.arithmetic(rounding=rounding):
-        return _check(row, case, dtype) or _check(row, _with_constant_integers(case), dtype)
+        return _check(row, case, dtype) or _check(row, with_constant_integers(case), dtype)
 
 
-def _with_constant_integers(case):
+def with_constant_integers(case):
     def held(value):
         is_integer = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iub"
         return Weights(value) if is_integer else value
@@ -140,8 +140,7 @@ def _check(row, case, dtype):
         inputs = converted_feeds(feeds, graph.inputs, dtype)
     except ft.FixtensorError:
         return None
-    direct = _outcome(lambda: graph.run(inputs, BoundNode.run))
-    assert _outcome(lambda: graph.run(inputs)) == direct
+    direct = outcome(lambda: graph.run(inputs, BoundNode.run))
     if isinstance(direct, str) or any(map(_is_beyond_programs, direct.values())):
         return None
     if any(_is_beyond_programs(_plain(value)) for value in inputs.values()):
@@ -161,7 +160,7 @@ def _is_beyond_programs(value):
     return not isinstance(value, tuple) or value[0] == np.dtype(str) or "omplex" in str(value[0])
 
 
-def _outcome(run):
+def outcome(run):
     try:
         return {name: _plain(value) for name, value in run().items()}
     except ft.FixtensorError as error:

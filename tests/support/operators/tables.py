@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx
 import pytest
-from hypothesis import Phase, given, note, settings
+from hypothesis import Phase, assume, given, note, settings
 from hypothesis import strategies as st
 
 import fixtensor as ft
@@ -15,6 +15,7 @@ from fixtensor.ops.registry import ORION_DOMAIN, find_operator
 from support.operators.bits import check_bits
 from support.operators.cases import Case
 from support.operators.floats import check_floats, onnx_runtime, reference
+from support.operators.plans import check_plan, open_axis_count
 from support.operators.programs import RECORDED, check_program
 from support.oracle import ROUND
 
@@ -22,6 +23,8 @@ FORMATS = (ft.FP16x16, ft.FP8x23, ft.FP32x32, ft.FP64x64, ft.FP16x16W, ft.FP8x23
 # With few bits, ties and overflows are common, and the rounding of an intermediate shows.
 TINY_FORMATS = (ft.fixed_format(2, 10), ft.fixed_format(4, 16), ft.fixed_format(7, 12))
 BIT_FORMATS = (*TINY_FORMATS, *FORMATS)
+
+_USUAL, _EXAMPLES_A_PLAN = (ft.FP16x16, "half_even"), 25
 
 RUNTIME_OPSET = 25  # ONNX Runtime lags behind the standard
 
@@ -60,6 +63,8 @@ class Row:
     """Choices of the arithmetic that the bit test draws besides the rounding, with their values."""
     compiled: bool = False
     """Whether a few bit cases also run on compiled kernels, which takes seconds."""
+    has_text: bool = False
+    """Whether every case takes or gives strings, which no program holds."""
     label: str = ""
     """Tells apart the rows of one operator."""
 
@@ -91,6 +96,8 @@ def table(*rows):
             tests.append(pytest.param(row, _against_floats, id=f"{row}-floats"))
             if row.domain != ORION_DOMAIN:
                 tests.append(pytest.param(row, _as_a_program, id=f"{row}-program"))
+        if row.domain != ORION_DOMAIN:
+            tests.append(pytest.param(row, _as_a_plan, id=f"{row}-plan"))
         if row.bits:
             tests.append(pytest.param(row, _bit_for_bit, id=f"{row}-bits"))
         if row.compiled:
@@ -130,8 +137,35 @@ def _as_a_program(row):
             were_recorded.add(check_program(row, _draw_case(data, row.cases), dtype, rounding))
 
     examples()
-    if row.name in RECORDED or find_operator(row.domain, row.name, row.opset).is_vendors:
+    if _must_be_recorded(row):
         assert False not in were_recorded, "it was opaque"
+        assert True in were_recorded, "no case could be recorded"
+
+
+def _must_be_recorded(row):
+    is_vendors = find_operator(row.domain, row.name, row.opset).is_vendors
+    return (row.name in RECORDED or is_vendors) and not row.has_text
+
+
+def _as_a_plan(row):
+    """Compiling is slow. So only the most promising cases run, and the first in the usual format,
+    whose kernels other rows have compiled."""
+    drawn, count = [], max(settings().max_examples // _EXAMPLES_A_PLAN, 1)
+
+    @settings(max_examples=count * _EXAMPLES_A_PLAN // 2, phases=[Phase.generate])
+    @given(st.data())
+    def examples(data):
+        dtype, rounding = map(data.draw, map(st.sampled_from, (BIT_FORMATS, tuple(ROUND))))
+        drawn.append((_draw_case(data, row.cases), dtype, rounding))
+
+    examples()
+    drawn.sort(key=lambda example: -open_axis_count(example[0]))
+    compiled = 0
+    for case, dtype, rounding in drawn:
+        compiled += check_plan(row, case, *((dtype, rounding) if compiled else _USUAL))
+        if compiled == count:
+            break
+    assert compiled or not _must_be_recorded(row), "no case ran as a plan"
 
 
 def _bit_examples(row, engine, **changed_settings):
@@ -148,6 +182,7 @@ def _bit_examples(row, engine, **changed_settings):
         case = _draw_case(data, row.cases if row.bit_cases is None else row.bit_cases)
         with forced_engine(engine):
             counts.append(check_bits(row, case, dtype, **choices))
+        assume(counts[-1] or engine != "compiled")  # which has few examples, so each must count
 
     examples()
     return sum(counts)
@@ -158,4 +193,5 @@ def _bit_for_bit(row):
 
 
 def _bit_for_bit_compiled(row):
-    _bit_examples(row, "compiled", max_examples=3, phases=[Phase.generate])
+    count = _bit_examples(row, "compiled", max_examples=3, phases=[Phase.generate])
+    assert count, "all results were empty or undefined"
