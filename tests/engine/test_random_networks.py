@@ -3,12 +3,9 @@
 import random
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fixtensor.engine.products import planning, tiling
-from fixtensor.engine.tape import allocation, loop_nests, tape
 from fixtensor.fixedpoint import views
 from fixtensor.fixedpoint.formulas.settings import forced_engine, portable_build
 from fixtensor.fixedpoint.integers import Integers, reductions
@@ -17,6 +14,7 @@ from fixtensor.fixedpoint.linalg.convolution import convolve
 from fixtensor.fixedpoint.linalg.matmul import matmul
 from fixtensor.fixedpoint.window import Window
 from support.tapes import interpret, recorded, run_planned
+from support.tunings import random_tuning
 
 SIZES = [1, 1, 2, 3, 5, 6, 7, 15, 16, 17, 31, 32, 33, 49, 65, 97]
 BITS = 26
@@ -81,15 +79,7 @@ class Network:
 def test_random_networks(seed):
     network = Network(seed)
     program, inputs = recorded(network, network.shape, bits=BITS), [network.input()]
-    with pytest.MonkeyPatch.context() as patch:
-        lanes, threads = network.choose([8, 16]), network.choose([1, 2])
-        patch.setattr(planning, "vector_lanes", lambda: lanes)
-        patch.setattr(tape, "thread_count", lambda: threads)
-        patch.setattr(tape, "_WORK_A_THREAD", 1)
-        patch.setattr(tiling, "_TILE_SUMS", network.choose([64, 2000, 12_288]))
-        patch.setattr(tiling, "_USUAL_ROWS", network.choose([4, 48]))
-        patch.setattr(loop_nests, "_SHARED_TILE", network.choose([100, 2048]))
-        patch.setattr(allocation, "_spare", [np.full(1 << 22, 0x7F, np.uint8)])
+    with random_tuning(network.choose):
         found = run_planned(program, inputs)
     with forced_engine("interpreted"), portable_build():
         for result, wanted in zip(found, interpret(program, inputs), strict=True):
