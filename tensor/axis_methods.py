@@ -9,7 +9,7 @@ import numpy as np
 
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.reductions import Extreme, first_extreme
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unchanged
@@ -18,6 +18,7 @@ from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.fixedpoint.views import Reshape
 from fixtensor.tensor.dtypes import BOOL, INT64
 from fixtensor.tensor.elements.base import AnyElement, Data
+from fixtensor.tensor.elements.real import WholeElement
 from fixtensor.tensor.indices import Axes, normalized_axes, normalized_axis
 
 if TYPE_CHECKING:
@@ -63,6 +64,14 @@ class AxisMethods:
     def _rounded(self, formula: ExactFormula, *operands: Any) -> Self:
         return self._with(self._element.rounded(formula, operands, current_arithmetic()))
 
+    def _refuse_truncation(self, operation: str, on_purpose: str) -> None:
+        """Python and NumPy give a fraction here, which a type of whole numbers cannot hold."""
+        if isinstance(self._element, WholeElement):
+            raise InvalidTypeError(
+                f"{operation} on {self._element.name} tensors would drop the fraction; convert "
+                f"them to a format with astype(), or get a whole number from {on_purpose}"
+            )
+
     # Sums and products
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any]:
@@ -80,7 +89,7 @@ class AxisMethods:
         return total
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Self:
-        """The exact mean, rounded once; the sum need not fit.
+        """The exact mean, rounded once; the sum need not fit. Integers are refused.
 
         Args:
             axis: The axis or axes to reduce. By default, all.
@@ -90,6 +99,10 @@ class AxisMethods:
         >>> ft.Tensor([[50000, 1], [60000, 2]], ft.FP16x16).mean(0)
         Tensor([55000.0, 1.5], FP16x16)
         """
+        self._refuse_truncation("mean", "sum() // n, which floors, or ops.div, which truncates")
+        return self._mean(axis, keepdims)
+
+    def _mean(self, axis: Axes, keepdims: bool) -> Self:
         axes = normalized_axes(axis, self.ndim)
         return self._total(axes, keepdims, math.prod(self.shape[i] for i in axes))
 
@@ -140,7 +153,7 @@ class AxisMethods:
         return product
 
     def var(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Self:
-        """The exact variance, rounded once.
+        """The exact variance, rounded once. Integers are refused.
 
         Args:
             axis: The axis or axes to reduce. By default, all.
@@ -169,6 +182,7 @@ class AxisMethods:
         return self._rounded(Exact.sqrt, self._variance(axis, ddof, keepdims), frac_bits)
 
     def _variance(self, axis: Axes, ddof: int, keepdims: bool) -> Exact:
+        self._refuse_truncation("var or std", "sums, with // or ops.div")
         values, axes = self._exact(), normalized_axes(axis, self.ndim)
         count = math.prod(self.shape[i] for i in axes)
         if ddof not in range(count):

@@ -22,6 +22,7 @@ from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.elements.base import AnyElement, Data
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.elements.floating import FloatElement
+from fixtensor.tensor.indices import Axes
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 _FEWEST_DEFERRED = 2**17
@@ -116,6 +117,11 @@ def binary(name: str, a: Any, b: Any) -> AnyTensor:
         raise InvalidTypeError(f"{name} takes tensors and numbers, not {type(other).__name__}")
     assert isinstance(result, Tensor)
     return result
+
+
+def averaged(x: AnyTensor, axis: Axes, keepdims: bool = False) -> AnyTensor:
+    """The mean as ONNX has it: unlike `Tensor.mean` it takes integers, and truncates."""
+    return x._mean(axis, keepdims)
 
 
 def model_constant(array: Array, fixed: type[Fixed] | FloatElement) -> AnyTensor:

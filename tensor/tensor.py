@@ -23,6 +23,7 @@ from fixtensor.tensor import indices, numpy_protocol
 from fixtensor.tensor.axis_methods import AxisMethods
 from fixtensor.tensor.dtypes import BOOL, element_of, inferred_element
 from fixtensor.tensor.elements.base import D, Data, Element
+from fixtensor.tensor.elements.real import WholeElement
 from fixtensor.tensor.indices import Axes
 
 E = TypeVar("E")
@@ -358,6 +359,29 @@ class Tensor(NumberMethods, AxisMethods, Generic[E]):
             return NotImplemented  # type: ignore[no-any-return]
         a, b = (operand, self._data) if is_reflected else (self._data, operand)
         return self._with(self._element.binary(name, a, b, current_arithmetic()))
+
+    def _quotient(self, other: Any, is_reflected: bool) -> Self:
+        self._refuse_truncation("/", "//, which floors, or ops.div, which truncates")
+        return self._binary("div", other, is_reflected)
+
+    def __truediv__(self, other: Any) -> Self:
+        return self._quotient(other, False)
+
+    def __rtruediv__(self, other: Any) -> Self:
+        return self._quotient(other, True)
+
+    def _power(self, other: Any, is_reflected: bool) -> Self:
+        power = self._binary("pow", other, is_reflected)
+        is_whole = power is not NotImplemented and isinstance(self._element, WholeElement)
+        if is_whole and np.any((self if is_reflected else other) < 0):
+            self._refuse_truncation("a negative power", "ops.pow, which truncates")
+        return power
+
+    def __pow__(self, other: Any) -> Self:
+        return self._power(other, False)
+
+    def __rpow__(self, other: Any) -> Self:
+        return self._power(other, True)
 
     __lt__, __le__ = _comparison("<"), _comparison("<=")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")

@@ -15,7 +15,7 @@ from fixtensor.ops.numeric.logic import is_inf, is_nan, where
 from fixtensor.ops.registry import EXACT, NUMBERS, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked, one_value, tensor_list, unless_mask
 from fixtensor.tensor.elements.fixed import FixedElement
-from fixtensor.tensor.operands import binary, element, mantissas, may_be_missing
+from fixtensor.tensor.operands import averaged, binary, element, mantissas, may_be_missing
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = [
@@ -205,7 +205,7 @@ def sum(*inputs: Any) -> AnyTensor:
 @sample(ONE, ONE)
 def mean(*inputs: Any) -> AnyTensor:
     """The elementwise mean of one or more tensors; their sum need not fit."""
-    return absorbing(Tensor.mean, stacked(tensor_list(inputs)))
+    return absorbing(averaged, stacked(tensor_list(inputs)))
 
 
 def absorbing(add_up: Callable[[AnyTensor, int], AnyTensor], terms: AnyTensor) -> AnyTensor:

@@ -31,7 +31,7 @@ from fixtensor.ops.registry import (
 from fixtensor.ops.support.arguments import IntList, checked, one_int, reduced_axes
 from fixtensor.tensor.dtypes import COMPLEX
 from fixtensor.tensor.indices import normalized_axis
-from fixtensor.tensor.operands import computed, element, exact, rounded
+from fixtensor.tensor.operands import averaged, computed, element, exact, rounded
 from fixtensor.tensor.ordering import extreme_of_nothing
 from fixtensor.tensor.tensor import AnyTensor
 
@@ -104,7 +104,7 @@ def reduce_sum(data: AnyTensor, axes: Shape) -> AnyTensor:
 @reduction("ReduceMean", ROUNDED_ONCE, NUMBERS, has_sums=True, floats=Floats.COMPUTES)
 def reduce_mean(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The mean; the sum need not fit."""
-    return data.mean(axes, keepdims=True)
+    return averaged(data, axes, keepdims=True)
 
 
 @reduction("ReduceL1", EXACT, REALS)

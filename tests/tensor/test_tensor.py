@@ -164,7 +164,7 @@ def test_numpy_numbers_and_integer_arrays_are_exact():
         (lambda: ft.Tensor([300], np.int8), OverflowError),
         (lambda: ft.Tensor([2], bool), ValueError),
         (lambda: ft.Tensor([1]) * 0.5, TypeError),
-        (lambda: ft.Tensor([1]) / 0, ZeroDivisionError),
+        (lambda: ft.Tensor([1]) // 0, ZeroDivisionError),
         (lambda: ft.Tensor([1]).exp(), TypeError),
         (lambda: (MATRIX * 100).astype(np.int8), OverflowError),
     ],
@@ -191,8 +191,8 @@ def test_integers_wrap_and_truncate(bits, unsigned, data):
 
     for op in (operator.add, operator.sub, operator.mul, operator.mod, operator.xor):
         assert op(x, y).tolist() == [wrapped(op(a, b))] * 2
-    assert (x / y).tolist() == [wrapped(Fraction(a, b))] * 2
-    assert ((x @ y).item(), x.sum().item(), x.mean().item()) == (
+    assert ft.ops.div(x, y).tolist() == [wrapped(Fraction(a, b))] * 2
+    assert ((x @ y).item(), x.sum().item(), ft.ops.reduce_mean(x).item()) == (
         wrapped(2 * a * b),
         wrapped(2 * a),
         a,
