@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from fixtensor.cli.readers import TableStyle
+from fixtensor.cli.readers.columns import spans_of
 from fixtensor.cli.readers.numbers import MARKS
 from fixtensor.fixedpoint.arithmetic import CHOICES, PRESETS
 from fixtensor.fixedpoint.errors import FixtensorError
@@ -199,10 +200,20 @@ def table_options(command: Command) -> Command:
     @click.option(
         "--header/--no-header", default=None, help="Likewise, whether it has a header row."
     )
+    @click.option(
+        "--empty-rows",
+        type=click.Choice(["keep", "skip"]),
+        help="Whether a table's empty row is a sample of missing values.",
+    )
+    @click.option(
+        "--skip-rows", metavar="LIST", help="The rows of a table to leave out, as in 1-3,50."
+    )
     @functools.wraps(command)
     def with_style(*args: Any, columns: str | None, **given: Any) -> Any:
         names = [name.strip() for name in next(csv.reader([columns or ""], skipinitialspace=True))]
-        style = TableStyle(given.pop("decimal"), given.pop("header"), names, given.pop("encoding"))
+        decimal, header, encoding = map(given.pop, ("decimal", "header", "encoding"))
+        rows = given.pop("empty_rows"), spans_of(given.pop("skip_rows") or "")
+        style = TableStyle(decimal, header, names, encoding, *rows)
         return command(*args, style=style, **given)
 
     return with_style

@@ -24,7 +24,7 @@ from fixtensor.vectors.exporting import count_cases
 from fixtensor.vectors.targets.target_files import SIGNALS, WIDTHS
 from fixtensor.vectors.targets.tools import target_names
 
-_TABLE_OPTIONS = ("columns", "encoding", "decimal", "header")
+_TABLE_OPTIONS = ("columns", "encoding", "decimal", "header", "empty_rows", "skip_rows")
 # Options that mean something only beside another, or only without it.
 _NEEDS = {
     "attribute": "op",

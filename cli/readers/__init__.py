@@ -12,16 +12,17 @@ from tempfile import mkdtemp
 from typing import Any
 
 from fixtensor.cli.readers.arrays import NPY_MAGIC, ZIP_MAGIC, NpzFile, read_npy
+from fixtensor.cli.readers.columns import Features
 from fixtensor.cli.readers.documents import EZKL_KEY, ezkl_values, json_documents, json_value
 from fixtensor.cli.readers.lines import Text
 from fixtensor.cli.readers.protobuf import read_protobuf, stored_name
-from fixtensor.cli.readers.records import are_records, read_records
+from fixtensor.cli.readers.records import are_records, read_records, records_of_frame
 from fixtensor.cli.readers.tables import TableStyle, read_table
 from fixtensor.fixedpoint.errors import FileError, FixtensorWarning, InvalidValueError, located
 from fixtensor.fixedpoint.files import file_errors
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.graph import ValueInfo
-from fixtensor.runtime.sessions import Session
+from fixtensor.runtime.sessions import Session, model_of
 from fixtensor.tensor.files import are_saved_tensors, saved_tensors
 
 __all__ = ["TableStyle", "read_inputs"]
@@ -38,8 +39,14 @@ def read_inputs(
     declared, style = {info.name: info for info in session.get_inputs()}, style or TableStyle()
     given = [_name_and_path(argument, declared) for argument in arguments]
     files = {path: _file_and_kind(path) for path in dict.fromkeys(path for _, path in given)}
-    if style.columns and all(kind in _ARRAYS for _, kind in files.values()):
+    kinds = {kind for _, kind in files.values()}
+    if style.columns and kinds <= set(_ARRAYS):
         raise InvalidValueError("--columns is for a table or JSON file, and there is none")
+    if style.skipped and kinds.isdisjoint((*_TABLES, _PIPED)):
+        raise InvalidValueError("--skip-rows is for a table, and there is none")
+    metadata = {entry.key: entry.value for entry in model_of(session).outline.metadata_props}
+    features = Features(metadata, list(declared.values()))
+    features = features.or_none() if style.columns else features
     feed: dict[str, Any] = {}
     for name, path in sorted(given, key=lambda entry: entry[0] is None):
         wanted = [
@@ -50,7 +57,7 @@ def read_inputs(
         if not wanted:
             raise InvalidValueError(f"{path} is one file too many for the inputs {list(declared)}")
         with located(label := "standard input" if path == _STANDARD_INPUT else str(path)):
-            values, doubts = _read(*files[path], wanted, session.dtype, style)
+            values, doubts = _read(*files[path], wanted, session.dtype, style, features)
         feed |= values
         for doubt in doubts:
             warnings.warn(f"{label}: {doubt}", FixtensorWarning, stacklevel=1)
@@ -102,26 +109,33 @@ def _copy_of_standard_input() -> Path:
 
 
 def _read(
-    path: Path, kind: str, wanted: list[ValueInfo], fixed: type[Fixed], style: TableStyle
+    path: Path,
+    kind: str,
+    wanted: list[ValueInfo],
+    fixed: type[Fixed],
+    style: TableStyle,
+    features: Features,
 ) -> tuple[dict[str, Any], Collection[str]]:
     """A feed, and what was doubtful."""
     if kind in _ARRAYS:
         return _read_arrays(path, kind, wanted), ()
     text = Text(path, style.encoding)
     if kind in _TABLES or (kind == _PIPED and not _starts_as_json(text)):
-        return read_table(text, wanted, style)
+        return read_table(text, wanted, style, features)
     documents = json_documents("".join(text))
     is_lines = len(documents) > 1 or (kind in _JSON_LINES and not are_records(documents[0]))
     document = documents if is_lines else documents[0]
+    if all(info.type.startswith("tensor") for info in wanted):
+        document = records_of_frame(document, [info.name for info in wanted])
     if style.columns or (are_records(document) and wanted[0].type.startswith("tensor")):
-        return read_records(document, wanted, style.columns)
+        return read_records(document, wanted, style.columns, features)
     return _read_json(document, wanted, fixed), ()
 
 
 def _starts_as_json(text: Text) -> bool:
     """A title such as [Data] does not."""
     top = "".join(islice(text, 10))
-    return bool(re.match(r'\s*(\{\s*"|\[\s*[-\d\[{"])', top))
+    return bool(re.match(r'\s*(\{\s*"|\[\s*([-\d\[{"]|null))', top))
 
 
 def _read_arrays(path: Path, kind: str, wanted: list[ValueInfo]) -> dict[str, Any]:

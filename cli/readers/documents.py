@@ -67,12 +67,13 @@ def _array(document: Any, is_text: bool) -> Array:
                     "give rows of equal length"
                 )
         shape, level = (*shape, length), [item for row in level for item in row]
+    if shape:  # pandas writes a missing value as null
+        level = [("" if is_text else "nan") if item is None else item for item in level]
     for position, item in enumerate(level):
         if not (isinstance(item, str) if is_text else _is_number(item)):
             shown = json.dumps(item, default=float)[:40]
             wanted = "a string" if is_text else "a number"
-            advice = '; write "nan" for a missing value' if item is None and not is_text else ""
-            raise InvalidValueError(f"{shown}{place(position)} is not {wanted}{advice}")
+            raise InvalidValueError(f"{shown}{place(position)} is not {wanted}")
     return np.fromiter(level, object, len(level)).reshape(shape)
 
 

@@ -1,8 +1,8 @@
 """The text of a file, and the rows of cells in it."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
-from itertools import dropwhile, islice, tee
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.files import file_errors
 
 # A few accents among numbers are too little to tell other code pages from these.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16le", "utf-16be", "utf-32", "latin-1", "cp1252")
+_COMMENT = ("# ", "#\n")
 
 
 class Text:
@@ -36,30 +37,59 @@ class Text:
 
 class Row(NamedTuple):
     number: int  # the line on which it starts, from 1
+    line: str
+    fields: list[str]  # as they are written, but for their quotes
     cells: list[str]  # without spaces round them, and without empty ones at the end
-    length: int  # with those empty ones
+
+    @property
+    def length(self) -> int:
+        return len(self.fields)
+
+    @property
+    def is_comment(self) -> bool:
+        """Whether it starts as np.savetxt's header and footer do."""
+        return self.line.startswith(_COMMENT)
+
+    @property
+    def is_quoted(self) -> bool:
+        """Whether every cell is in quotes."""
+        return self.line.count('"') >= 2 * self.length
 
     def cell(self, place: int) -> str:
         return self.cells[place] if place < len(self.cells) else ""
 
+    def uncommented(self) -> "Row":
+        """A comment's words as cells. np.savetxt's header need not have the table's separator."""
+        first, *rest = self.cells
+        first = first.removeprefix("#").strip()
+        words = [first, *rest] if first and rest else rest or re.split(r"[,;\s]+", first)
+        return Row(self.number, "", words, words)
+
 
 def rows_of(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    """Blank lines are left out, and so are np.savetxt's comments at the top."""
-    numbered, ahead = tee(
-        dropwhile(lambda x: x[1][:2] == "# " or x[1].isspace(), enumerate(lines, 1))
-    )
-    reader = csv.reader((line for _, line in ahead), delimiter=separator, skipinitialspace=True)
-    done = 0  # lines
+    """Split lines into rows. A blank line has one empty field."""
+    numbered = enumerate(lines, 1)
+    # Spaces belong to a cell, unless they stand outside its quotes.
+    padded = re.compile(rf'(^|{re.escape(separator)}) *("(?:[^"]|"")*+"?) *')
+    is_aligned = separator == " "
+    dialect = csv.reader((), delimiter=separator, skipinitialspace=is_aligned).dialect
+
+    def continued(record: list[str]) -> Iterator[str]:
+        yield record[0]
+        for _, more in numbered:
+            record.append(more)
+            yield more
+
     for number, line in numbered:
+        record = [padded.sub(r"\1\2", line) if '"' in line and not is_aligned else line]
         try:
-            fields = next(reader)
-            if "\n" in "".join(fields):  # a quote that spans lines must be closed as CSV has it
-                rest = [more for _, more in islice(numbered, reader.line_num - done - 1)]
-                next(csv.reader([line, *rest], reader.dialect, strict=True))
+            source = record if line.startswith(_COMMENT) else continued(record)
+            fields = next(csv.reader(source, dialect), None) or [""]
+            if source is not record and "\n" in "".join(fields):
+                next(csv.reader(record, dialect, strict=True))  # it must close as CSV has it
         except csv.Error as error:
             raise InvalidValueError(f"row {number}: {error}; is a quote left open?") from None
-        done, cells = reader.line_num, [field.strip() for field in fields]
+        cells = [field.strip() for field in fields]
         while cells and not cells[-1]:
             cells.pop()
-        if cells or line.strip(" \r\n"):
-            yield Row(number, cells, len(fields))
+        yield Row(number, line, fields, cells)

@@ -11,6 +11,8 @@ MARKS: tuple[Mark, ...] = ("point", "comma")
 _WORDS = {"true": "1", "false": "0", "nan": "nan", "+nan": "nan", "-nan": "nan"} | {
     sign + word: f"{sign}inf" for sign in ("", "+", "-") for word in ("inf", "infinity", "∞")
 }
+# As R, pandas, spreadsheets and databases write a missing value.
+_MISSING = {"", "na", "<na>", "n/a", "#n/a", "null", "none"}
 _SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
 
@@ -33,6 +35,15 @@ def plain_number(text: str, mark: Mark) -> str | None:
 
 def is_number(text: str) -> bool:
     return any(plain_number(text, mark) for mark in MARKS)
+
+
+def is_missing(text: str) -> bool:
+    return text.lower() in _MISSING
+
+
+def is_value(text: str) -> bool:
+    """Whether a column of numbers may hold it."""
+    return is_missing(text) or is_number(text)
 
 
 class DecimalMark:

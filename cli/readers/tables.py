@@ -1,17 +1,18 @@
 """CSV and TSV. A table is checked from end to end first, and then read as its rows are needed."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fixtensor.cli.readers.layout import SPAN, ColumnLayout, places_of
+from fixtensor.cli.readers.columns import SPAN, Features, shares_of
+from fixtensor.cli.readers.layout import ColumnLayout
 from fixtensor.cli.readers.lines import Row, Text, rows_of
-from fixtensor.cli.readers.numbers import DecimalMark, Mark, is_number, plain_number
+from fixtensor.cli.readers.numbers import DecimalMark, Mark, is_missing, is_number, plain_number
 from fixtensor.cli.readers.rows import Rows
-from fixtensor.cli.readers.shapes import holds_text, sample_width, shape_of_table, shared_out
+from fixtensor.cli.readers.shapes import holds_text, sample_width, shape_of_table
 from fixtensor.fixedpoint.errors import FileError, InvalidValueError
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.runtime.graph import ValueInfo
@@ -26,75 +27,138 @@ class TableStyle(NamedTuple):
     has_header: bool | None = None
     columns: Sequence[str] = ()
     encoding: str | None = None
+    empty_rows: Literal["keep", "skip"] | None = None
+    skipped: Sequence[range] = ()
 
 
-def _score(text: Text, separator: str, names: set[str]) -> tuple[int, bool]:
+def _rows(text: Text, separator: str, style: TableStyle) -> Iterator[Row]:
+    rows = rows_of(text, separator)
+    return (row for row in rows if not any(row.number in span for span in style.skipped))
+
+
+def _sample(rows: Iterable[Row]) -> Iterator[Row]:
+    """The first rows that hold anything. Comments come too, but do not count."""
+    count = 0
+    for row in rows:
+        if row.cells:
+            yield row
+            if (count := count + (not row.is_comment)) == _SAMPLE:
+                return
+
+
+def _score(rows: Iterable[Row], names: set[str]) -> tuple[int, int, bool]:
     """How well the top splits into `names`, or else into numbers. Titles mislead csv.Sniffer."""
-    rows: list[Row] = []
+    top: list[Row] = []
     with suppress(InvalidValueError):  # the rows above a fault still count
-        rows.extend(islice(rows_of(text, separator), _SAMPLE))
-    if names:
-        return max((len(names.intersection(row.cells)) for row in rows), default=0), False
-    split = [[cell for cell in row.cells[:20] if cell] for row in rows if row.length > 1]
+        top.extend(row for row in _sample(rows) if not row.is_comment)
+    if found := max((len(names.intersection(row.cells)) for row in top), default=0):
+        return found, 0, False
+    split = [[x for x in row.cells[:20] if not is_missing(x)] for row in top if row.length > 1]
     numbers = sum(max(0, 3 * sum(map(is_number, cells)) - len(cells)) for cells in split)
-    return numbers, all(row.length > 1 for row in rows[-3:])
+    return 0, numbers, all(row.length > 1 for row in top[-3:])
 
 
 class _TextTable:
-    def __init__(self, text: Text, names: set[str], separators: str, style: TableStyle) -> None:
-        self.text, self.separator = text, max(separators, key=lambda x: _score(text, x, names))
-        top = list(islice(rows_of(text, self.separator), _SAMPLE))
-        self.layout, self.mark = (
-            ColumnLayout(top, names, style.has_header),
-            DecimalMark(style.decimal),
-        )
-        self.length, self.is_numbered = 0, True
+    def __init__(self, text: Text, names: set[str], wanted: int | None, style: TableStyle) -> None:
+        # The first leaves one column. The last two may also be part of a number, so lose a tie.
+        separators = "\x1f\t;|" if (wanted, style.decimal) == (1, "comma") else "\x1f\t;|, "
+        self.separator = max(separators, key=lambda x: _score(_rows(text, x, style), names))
+        top = list(_sample(_rows(text, self.separator, style)))
+        self.layout = ColumnLayout(top, names, style.has_header, wanted)
+        self.text, self.mark, self._style = text, DecimalMark(style.decimal), style
+        self.length, self.doubts = 0, list[str]()
+        self._numeric: Sequence[int] = ()
 
     def __iter__(self) -> Iterator[Row]:
-        for row in rows_of(self.text, self.separator):
-            if row.number > self.layout.heading and (row.cells or row.length == 1):
-                yield row
-            elif row.number > self.layout.heading:
-                self.layout.doubt(row, "has only empty cells, and is left out; nan would keep it")
+        rows = _rows(self.text, self.separator, self._style)
+        return (row for row in rows if row.number > self.layout.heading and self._is_sample(row))
 
-    def check(self, numeric: Sequence[int], start: int, stop: int) -> None:
+    def _is_sample(self, row: Row) -> bool:
+        layout = self.layout
+        if row.is_comment:  # a text may start with "# " too
+            return layout.could_be_sample(row, self._numeric)
+        if row.cells or (layout.length == 1 and '"' in row.line):
+            return True
+        if row.length < layout.length or layout.has_index:
+            return False
+        # pandas writes a sample of missing values just as a spreadsheet writes a gap.
+        if self._style.empty_rows is None:
+            raise InvalidValueError(
+                f"row {row.number} is empty, but may be a sample of missing values; "
+                "give --empty-rows keep or skip"
+            )
+        return self._style.empty_rows == "keep"
+
+    def _check(self, numeric: Sequence[int], start: int, stop: int) -> None:
         """The `numeric` columns hold numbers, and only those from `start` to `stop` anything."""
-        last, above = max(numeric, default=0), None
+        self.layout.check_heading(numeric)
+        self._numeric, last = numeric, max(numeric, default=0)
         for row in self:
             if len(row.cells) > stop or row.length <= last or any(row.cells[:start]):
                 misfit = f"row {row.number}, of {row.length} cells, does not fit the table"
-                raise InvalidValueError(f"{misfit}, which lies in columns {start + 1} to {stop}")
-            if stop == 1 and above and row.number > above + 1:
-                self.layout.doubt(row, "follows a blank line, which is left out; nan would keep it")
+                raise InvalidValueError(
+                    f"{misfit}, which lies in columns {start + 1} to {stop}; "
+                    f"mend it, or give --skip-rows {row.number}"
+                )
             for place in numeric:
-                if not (cell := row.cell(place)):
-                    self.layout.doubt(row, "has an empty cell; each is a missing value, NaN")
-                elif not (cell.isascii() and cell.isdigit()):
-                    self.mark.observe(cell, f"row {row.number}, column {place + 1}")
-            self.is_numbered &= row.cell(start) == str(self.length)
-            self.length, above = self.length + 1, row.number
+                if (cell := row.cell(place)).isascii() and cell.isdigit():
+                    continue
+                if not is_missing(cell):
+                    self._observe(cell, row, place)
+                elif not (cell or self.doubts or (self._style.empty_rows and not row.cells)):
+                    self.doubts.append(f"row {row.number} has an empty cell; each is NaN")
+            self.length += 1
         self.mark.settle(is_point_in_doubt=self.separator == ";")
 
+    def _observe(self, cell: str, row: Row, place: int) -> None:
+        try:
+            self.mark.observe(cell, f"row {row.number}, column {place + 1}")
+        except InvalidValueError as error:
+            if self.length or is_number(cell):
+                raise
+            option = f"--skip-rows {row.number}" if self.layout.header else "--header"
+            raise InvalidValueError(f"{error}; if the row is a heading, give {option}") from None
+
     def whole(self, wanted: int | None) -> range:
-        """Every column but an index. Empty ones at the sides count if `wanted` needs them."""
-        layout, named = self.layout, len(self.layout.header)
-        start = 0 if not named and wanted in (layout.width, layout.length) else layout.margin
-        stop = max(layout.width, min(layout.length, start + wanted if wanted else named))
-        self.check(range(start, stop), 0 if named else start, stop)
-        if stop < min(named, layout.length):
-            layout.doubt(next(iter(self)), f"is empty from column {stop + 1}, which is left out")
-        if self.is_numbered and self.length > 1 and wanted == stop - start - 1 and named < stop:
-            layout.doubt(next(iter(self)), "starts an index column 0, 1, ..., which is left out")
-            return range(start + 1, stop)
+        """Every column but an index. Nameless empty ones at a side count if `wanted` needs them."""
+        layout = self.layout
+        start, stop = layout.margin, max(layout.width, min(layout.length, len(layout.header)))
+        if (
+            layout.header
+            and layout.has_index
+            and (wanted == stop or not (wanted or layout.has_labels))
+        ):
+            raise InvalidValueError(
+                f"column 1 has no name, as an index has none, but may be data; give --columns "
+                f"1-{stop} to read it, or {start + 1}-{stop} to leave it out"
+            )
+        before, after = 0 if layout.header else start, layout.length - stop
+        lacking = (wanted or 0) - (stop - start)
+        is_open = not wanted and not layout.header and (before or after)
+        if is_open or (before and after and 0 < lacking < before + after):
+            raise InvalidValueError(
+                f"it is empty outside columns {start + 1} to {stop}, but may have missing values "
+                "there; choose with --columns"
+            )
+        if 0 < lacking <= before + after:
+            start, stop = start - min(lacking, before), stop + min(lacking, after)
+        self._check(range(start, stop), 0 if layout.header else start, stop)
         return range(start, stop)
 
-    def chosen(self, wanted: Sequence[ValueInfo], columns: Sequence[str]) -> list[Sequence[int]]:
-        """Each input's share of `columns`, or else the column that has its name."""
-        header, count = self.layout.header, self.layout.length
-        found = [places_of(x, header, count) for x in columns or [info.name for info in wanted]]
-        shares = shared_out(found, wanted) if columns else found
+    def chosen(
+        self, wanted: Sequence[ValueInfo], columns: Sequence[str], features: Features
+    ) -> list[Sequence[int]]:
+        """Each input's share of `columns`, or else the columns that have its features' names."""
+        layout = self.layout
+        if layout.is_header_short and not (columns and all(map(SPAN.fullmatch, columns))):
+            raise InvalidValueError(
+                f"its header has {len(layout.header)} names for {layout.width} columns; "
+                "name them all, or give --columns by number"
+            )
+        header = [] if layout.is_header_short else layout.header
+        shares = shares_of(wanted, header, layout.length, columns, features, layout.margin)
         numeric = [x for i, info in enumerate(wanted) if not holds_text(info) for x in shares[i]]
-        self.check(numeric, 0, len(header) or count)
+        self._check(numeric, 0, max(len(header), layout.length))
         return shares
 
 
@@ -111,12 +175,17 @@ class _Columns(Rows):
         if start < self._position:
             self._rows, self._position = iter(self._table), 0
         rows = islice(self._rows, start - self._position, stop - self._position)
-        cells = [row.cell(place) for row in rows for place in self._places]
-        mark, self._position = self._table.mark.candidates[0], stop
-        texts = cells if self._is_text else [plain_number(x or "nan", mark) for x in cells]
+        texts = [self._value(row, place) for row in rows for place in self._places]
+        self._position = stop
         if len(texts) != (stop - start) * len(self._places) or None in texts:
             raise FileError("it changed while it was being read")
         return np.array(texts, dtype=object).reshape(stop - start, *self.shape[1:])
+
+    def _value(self, row: Row, place: int) -> str | None:
+        if self._is_text:
+            return row.fields[place] if place < row.length else ""
+        cell = row.cell(place)
+        return "nan" if is_missing(cell) else plain_number(cell, self._table.mark.candidates[0])
 
 
 def _shaped(table: _TextTable, places: Sequence[int], info: ValueInfo) -> Rows | Array:
@@ -127,22 +196,33 @@ def _shaped(table: _TextTable, places: Sequence[int], info: ValueInfo) -> Rows |
 
 
 def read_table(
-    text: Text, wanted: Sequence[ValueInfo], style: TableStyle
+    text: Text, wanted: Sequence[ValueInfo], style: TableStyle, features: Features
 ) -> tuple[dict[str, Rows | Array], Collection[str]]:
     """A feed, and what was doubtful. One input of numbers takes the whole table by default."""
-    is_whole = len(wanted) == 1 and not holds_text(wanted[0]) and not style.columns
-    width = sample_width(wanted[0]) if is_whole else None
-    names = {column for column in style.columns if not SPAN.fullmatch(column)}
-    names |= set() if is_whole or style.columns else {info.name for info in wanted}
-    # The first leaves one column. The last two may also be part of a number, so they lose a tie.
-    separators = "\x1f\t;|" if (width, style.decimal) == (1, "comma") else "\x1f\t;|, "
-    table = _TextTable(text, names, separators, style)
+    are_named = features.are_named(wanted)
+    takes_all = len(wanted) == 1 and not holds_text(wanted[0]) and not style.columns
+    width = sample_width(wanted[0]) if takes_all else None
+    needed = {column for column in style.columns if not SPAN.fullmatch(column)}
+    if not (takes_all or style.columns or are_named):
+        needed = {info.name for info in wanted}
+    table = _TextTable(text, needed or _likely_names(wanted, style, features), width, style)
+    layout = table.layout
+    if needed and not layout.is_named:
+        raise InvalidValueError(f"no header names {sorted(needed)}; add one, or give --columns")
+    is_whole = takes_all and not (are_named and layout.header)
     try:
-        shares = [table.whole(width)] if is_whole else table.chosen(wanted, style.columns)
+        shares = [table.whole(width)] if is_whole else table.chosen(wanted, style.columns, features)
         feed = {x.name: _shaped(table, share, x) for x, share in zip(wanted, shares, strict=True)}
     except InvalidValueError as error:
-        if width and table.layout.width - table.layout.margin > width:
+        if is_whole and width and max(layout.width, len(layout.header)) - layout.margin > width:
             commas = "--decimal comma, or " if (width, table.separator) == (1, ",") else ""
             raise InvalidValueError(f"{error}; give {commas}--columns to choose {width}") from None
         raise
-    return feed, table.layout.doubts.values()
+    return feed, table.doubts
+
+
+def _likely_names(wanted: Sequence[ValueInfo], style: TableStyle, features: Features) -> set[str]:
+    """The features' names, if they can tell a header from a sample; 0, 1, 2 cannot."""
+    names = set(features.names(wanted)) if features.are_named(wanted) else set()
+    is_numbering = names == set(map(str, range(len(names))))
+    return set() if is_numbering or style.has_header is False else names

@@ -109,6 +109,23 @@ def test_columns_are_chosen_from_json_lines(tmp_path):
     assert "a table" in fixtensor("run", model, "-", "--columns", 1, input=array, status=2).stderr
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[[null,1.5],[3,4]]",
+        "[null,1.5,3,4]",
+        '{"x":[[null,1.5],[3,4]]}',
+        '{"a":{"7":null,"2":3},"b":{"7":1.5,"2":4}}',
+        '{"columns":["a",2020],"index":[0,1],"data":[[null,1.5],[3,4]]}',
+    ],
+)
+def test_json_as_pandas_writes_it(tmp_path, text):
+    model = saved(echo(declared("x", ["N", 2])), tmp_path)
+    result = fixtensor("run", model, "-", "--json", "--dtype", "FP16x16", input=text)
+    raw = json.loads(result.stdout)["outputs"]["x_out"]["raw"]
+    assert raw == [str(n) for n in (-(2**32), 3 * 2**15, 3 * 2**16, 4 * 2**16)]
+
+
 def test_json_numbers_never_pass_through_a_float(tmp_path, model):
     texts = ["0.1", "9007199254740993", "-1e-19", "1.00000000000000000003"]
     (tmp_path / "x.json").write_text(f"[{', '.join(texts)}]")
@@ -183,7 +200,9 @@ FAULTY = {
     "text.pb": (b"not a tensor", "damaged"),
     "ragged.json": (b"[[1, 2, 3, 4], [1, 2, 3]]", r"3 values at index \[1\], but 4"),
     "word.json": (b'[[1, 2, "x", 4]]', r'"x" at index \[0, 2\] is not a number'),
-    "null.json": (b"[1, 2, 3, null]", r"null at index \[3\]"),
+    "null.json": (b'{"x": null}', "null is not a number"),
+    "by_row.json": (b'{"0": {"a": 1}, "1": {"a": 2}}', 'rows from columns.*orient="records"'),
+    "split.json": (b'{"columns": ["a", "b"], "data": [[1]]}', "one value for"),
     "twice.json": (b'{"x": [1], "x": [2]}', "twice"),
     "syntax.json": (b"[1,\n 2,]", "row 2, column [34]"),
     "deep.json": (b"[" * 10**5, "too deep"),

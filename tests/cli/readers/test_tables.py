@@ -69,7 +69,10 @@ def test_every_way_to_save_a_table_gives_its_exact_values(
     if blank is not None:
         lines[1:1] = [separator * 2 if blank else ""] * 2
     text = newline.join([*filter(None, [title]), *lines, ""])
-    output = read(tmp_path_factory.mktemp("table"), text.encode(encoding))["x_out"]
+    options = ["--empty-rows", "skip"] if blank else []
+    if index is not None and not has_header:
+        options += ["--columns", "2-4"]
+    output = read(tmp_path_factory.mktemp("table"), text.encode(encoding), *options)["x_out"]
     assert (output["shape"], output["raw"]) == ([3, 3], mantissas(ROWS))
 
 
@@ -87,11 +90,16 @@ def test_every_way_to_save_a_table_gives_its_exact_values(
         (",0,1,2\n0,4,5,6\n", [], "4 5 6"),
         (",a,b,c\nfirst,4,5,6\nsecond,7,8,9\n", [], "4 5 6 7 8 9"),
         (",,4,5,6\n,,7,8,9\n", [], "4 5 6 7 8 9"),
-        ("0,1,2\n4.5,5.0,6.0\n", [], "4.5 5 6"),
         ("0,1,2\n4.5,5.0,6.0\n", ["--no-header"], "0 1 2 4.5 5 6"),
         ("0,1,2\n4,5,6\n", ["--header"], "4 5 6"),
         ("id,2020,2021\n4,5,6\n", ["--header"], "4 5 6"),
-        ("a,b,c\ncm,kg,s\n4,5,6\n", [], "4 5 6"),
+        ("NA,EU,JP\nNA,NA,NA\n4,5,6\n", [], "nan nan nan 4 5 6"),
+        ("NA,,\n4,5,6\n", [], "nan nan nan 4 5 6"),
+        (",2,3\n4,5,6\n", [], "nan 2 3 4 5 6"),
+        ("1,2,3,\n4,5,6,\n", [], "1 2 3 4 5 6"),
+        ("Title,,\n4,5,6\n", [], "4 5 6"),
+        (",a,b,c\n0,1,2,3\n,,,\n1,4,5,6\n", [], "1 2 3 4 5 6"),
+        ("a,b,c\n1,2,3\nx,y,z\n4,5,6\nTotal,7,9\n", ["--skip-rows", "2-3, 5"], "4 5 6"),
         ("Report, 2024\n1,5;2,5;3\n", [], "1.5 2.5 3"),
         ("A title of many words\n1 2 3\n", [], "1 2 3"),
         ("0,1,2\n", [], "0 1 2"),
@@ -110,18 +118,88 @@ def test_odd_tables(tmp_path, text, options, values):
         (3, "a,b,c\n1,2,\n4,5,\n", "1 2 nan 4 5 nan", "row 2 has an empty cell"),
         (3, ",2,3\n,5,6\n", "nan 2 3 nan 5 6", "row 1 has an empty cell"),
         (1, 'a\n5.5\n""\n6.5\n', "5.5 nan 6.5", "row 3 has an empty cell"),
-        (1, "a\n5.5\n\n6.5\n", "5.5 6.5", "row 4 follows a blank line"),
-        (3, "a,b,c\n1,2,3\n,,\n4,5,6\n", "1 2 3 4 5 6", "row 3 has only empty cells"),
-        (2, "a,b,notes\n1,2,\n", "1 2", "row 2 is empty from column 3"),
-        (2, "0,1.5,2\n1,4,5\n", "1.5 2 4 5", "row 1 starts an index column"),
-        (3, "a,b,c\nx,y,z\n4,5,6\n", "4 5 6", "row 1 is taken as a heading"),
-        (3, "0,1,2\n4.5,5.0,6.0\n", "4.5 5 6", "row 1 is taken as a header"),
     ],
 )
-def test_what_is_doubtful_gets_one_warning_with_its_row(tmp_path, width, text, values, warning):
+def test_empty_cells_get_one_warning_with_the_first_row(tmp_path, width, text, values, warning):
     result = run(tmp_path, text, shape=["N", width])
     assert json.loads(result.stdout)["outputs"]["x_out"]["raw"] == mantissas([values.split()])
     assert re.fullmatch(f"Warning: .*t.csv: {warning}.*\n" if warning else "", result.stderr)
+
+
+# The table [[1.5, NaN], [3, 4]], laid out as each of these calls lays it out.
+WRITTEN = {
+    "savetxt(header, footer)": "# a b\n1.5e+00 nan\n3.0e+00 4.0e+00\n# the end\n# 5 6\n",
+    "savetxt(delimiter, footer)": '# "a,b\n# \n1.5,nan\n3,4\n# 5,6\n',
+    "savetxt, appended": "# a b\n   1.500      nan\n# a b\n   3.000    4.000\n",
+    "to_csv, years": ",2019,2020\n0,1.5,\n1,3.0,4.0\n",
+    "to_csv, wavelengths, shuffled": ",0.5,0.75\n7,1.5,\n2,3.0,4.0\n",
+    "to_csv, years by dates": ",2019,2020\n2024-01-01,1.5,\n2024-01-02,3.0,4.0\n",
+    "to_csv, read and written again": "Unnamed: 0,2019,2020\n0,1.5,\n1,3.0,4.0\n",
+    "to_csv(na_rep)": ",a,b\n0,1.5,<NA>\n1,3.0,4.0\n",
+    "write.csv": '"","a","b"\n"1",1.5,NA\n"2",3,4\n',
+    "write.csv, years": '"","2019","2020"\n"1",1.5,NA\n"2",3,4\n',
+    "write.csv(row.names), years": '"2019","2020"\n1.5,NA\n3,4\n',
+    "write.csv2": '"";"a";"b"\n"1";1,5;NA\n"2";3;4\n',
+    "write.table": '"a" "b"\n"1" 1.5 NA\n"2" 3 4\n',
+    "write.table(row.names, col.names)": "1.5 NA\n3 4\n",
+    "a spreadsheet": "Sales,\r\n,\r\na,b\r\n1.5,#N/A\r\n3,4\r\n",
+    "a database": "a|b\n1.5|NULL\n3|4\n",
+}
+
+
+@pytest.mark.parametrize("writer", WRITTEN)
+def test_what_common_tools_write_needs_no_option(tmp_path, writer):
+    output = read(tmp_path, WRITTEN[writer], shape=["N", 2])["x_out"]
+    assert output["raw"] == mantissas([["1.5", "nan", "3", "4"]])
+
+
+@pytest.mark.parametrize(
+    ("width", "text", "remedies"),
+    [
+        (2, "a,b\n1,2\n,\n", {"--empty-rows keep": "1 2 nan nan", "--empty-rows skip": "1 2"}),
+        (2, ",\n1,2\n", {"--empty-rows keep": "nan nan 1 2", "--empty-rows skip": "1 2"}),
+        (1, "a\n5\n\n6\n", {"--empty-rows keep": "5 nan 6", "--empty-rows skip": "5 6"}),
+        (1, "a\n5\n\n", {"--empty-rows keep": "5 nan", "--empty-rows skip": "5"}),
+        (3, "0,1,2\n4.5,5.0,6.0\n", {"--header": "4.5 5 6", "--no-header": "0 1 2 4.5 5 6"}),
+        (2, "2019,2020\n4,5\n", {"--header": "4 5", "--no-header": "2019 2020 4 5"}),
+        (3, ",5,6\n0,7,8\n1,9,9\n", {"--no-header": "nan 5 6 0 7 8 1 9 9"}),
+        (2, "a,b\ngone,gone\n4,5\n", {"--skip-rows 2": "4 5"}),
+        (2, "a,b\n4,5\nend\n", {"--skip-rows 3": "4 5"}),
+        (4, "x,7,,\n1,2,3,4\n", {"--skip-rows 1": "1 2 3 4"}),
+        (2, "0,1.5,2\n1,4,5\n", {"--columns 2-3": "1.5 2 4 5"}),
+        (2, "a\tb\n1\t4\t5\n2\t6\t7\n", {"--columns 2-3": "4 5 6 7"}),
+        (2, "a,b,notes\n1,2,\n", {"--columns a,b": "1 2"}),
+        (2, ",a\n3,4\n5,6\n", {"--columns 1-2": "3 4 5 6"}),
+        (3, ",4,5,\n", {"--columns 1-3": "nan 4 5", "--columns 2-4": "4 5 nan"}),
+        ("M", "4,5,\n", {"--columns 1-2": "4 5", "--columns 1-3": "4 5 nan"}),
+        ("M", ",a\n0.5,4\n", {"--columns 1-2": "0.5 4", "--columns a": "4"}),
+    ],
+)
+def test_what_may_be_data_is_refused_until_an_option_settles_it(tmp_path, width, text, remedies):
+    error = read(tmp_path, text, shape=["N", width], status=2)
+    for options, values in remedies.items():
+        assert options.split()[0] in error
+        output = read(tmp_path, text, *options.split(), shape=["N", width])["x_out"]
+        assert output["raw"] == mantissas([values.split()])
+
+
+@pytest.mark.parametrize(
+    ("text", "option", "values"),
+    [
+        ("cat,,,\ndog,4,5,6\n", "--no-header", "nan nan nan 4 5 6"),
+        ("cat,7,,\ndog,4,5,6\n", "--no-header", "7 nan nan 4 5 6"),
+        ("land,2019,2020,2021\nPeru,4,5,6\n", "--header", "4 5 6"),
+    ],
+)
+def test_a_word_beside_the_chosen_columns_settles_nothing(tmp_path, text, option, values):
+    assert option in read(tmp_path, text, "--columns", "2-4", status=2)
+    output = read(tmp_path, text, "--columns", "2-4", option)["x_out"]
+    assert output["raw"] == mantissas([values.split()])
+
+
+@pytest.mark.parametrize("rows", ["0", "3-2", "first", "1,"])
+def test_a_wrong_list_of_rows(tmp_path, rows):
+    assert "no list of rows" in read(tmp_path, "1,2,3\n", "--skip-rows", rows, status=2)
 
 
 LABELLED = 'Iris\nid;a;"b, cm";2020;label\n7;1,5;2;3;yes\n8;4;5;6;no\n'
@@ -152,6 +230,8 @@ def test_columns_are_chosen_by_name_or_number(tmp_path, text, columns, values):
         (LABELLED, "a,id,label", "row 3, column 5: 'yes'"),
         ("a,a,b,c\n1,2,3,4\n", "a,b,c", "two columns named 'a'"),
         ("1,2,3\n", "a,b,c", "no header names"),
+        ("a,b,c\n7,1,2,3\n", "a,b,c", "3 names for 4 columns"),
+        ("1,2,3\n", "1,2,2020", "no column '2020' .* --header"),
     ],
 )
 def test_a_wrong_choice_of_columns(tmp_path, text, columns, message):
@@ -174,6 +254,37 @@ def test_a_quote_may_span_lines_but_swallows_no_rows(tmp_path):
     for rest in ("3,Rome\n", '3,"Rome"\n'):
         text = f'age,city\n1,"Paris\n2,Oslo\n{rest}'
         assert re.search("row 2: .*quote", read(tmp_path, text, inputs=CITIES, status=2))
+
+
+@pytest.mark.parametrize(
+    ("row", "city"),
+    [
+        ('1," Rio de Janeiro "', " Rio de Janeiro "),
+        ("1, Rio ", " Rio "),
+        ('1 ,  " Rio" ', " Rio"),
+        ('1,"a, ""b"" "', 'a, "b" '),
+        ('1,"a\n# b\n\n c"', "a\n# b\n\n c"),
+        ("1, ", " "),
+        ("1,NA", "NA"),
+    ],
+)
+def test_a_text_cell_keeps_all_that_is_written(tmp_path, row, city):
+    outputs = read(tmp_path, f"age, city\n{row}\n", inputs=CITIES)
+    assert (outputs["age_out"]["raw"], outputs["city_out"]["raw"]) == (mantissas(["1"]), [city])
+
+
+def test_a_sample_may_start_as_a_comment_does(tmp_path):
+    text = "# Cities\ncity,age\n# 1 Town,1\nOslo,2\n# end\n"
+    assert read(tmp_path, text, inputs=CITIES)["city_out"]["raw"] == ["# 1 Town", "Oslo"]
+
+
+def test_a_row_of_texts_is_no_header_by_guess(tmp_path):
+    inputs, text = CITIES[1:], "Oslo\nRome\n"
+    assert "--no-header" in read(tmp_path, text, "--columns", 1, inputs=inputs, status=2)
+    for option, cities in {"--header": ["Rome"], "--no-header": ["Oslo", "Rome"]}.items():
+        assert (
+            read(tmp_path, text, "--columns", 1, option, inputs=inputs)["city_out"]["raw"] == cities
+        )
 
 
 @pytest.mark.parametrize(("encoding", "city"), [("cp1251", "Москва"), ("utf-16-be", "Köln")])
@@ -202,8 +313,7 @@ def test_infinity_and_nan(tmp_path):
         ("#DIV/0!,#N/A,#REF!\n4,5,6\n", "row 1, column 1: '#DIV/0!'"),
         ('1,2,3\n4,"5,6\n7,8,9\n', "row 2: .* is a quote left open"),
         ("1.5x,2,3\n4,5,6\n", "row 1, column 1: '1.5x'"),
-        ("x,y,3\n4,5,6\n", "row 1, column 1: 'x'"),
-        ("NA,NA,NA\n4,5,6\n", "row 1, column 1: 'NA'"),
+        ("x,y,3\n4,5,6\n", "row 1, column 1: 'x'.* give --header"),
         ("1,2,3\n1/2,1_0,6\n", "row 2, column 1: '1/2'"),
         ("a,b,c\n5%,6%,7%\n", "row 2, column 1: '5%"),
         ("1,2,3\nTotal,5,6\n", "row 2, column 1: 'Total'"),
