@@ -26,6 +26,7 @@ from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.hints import Rule as HintRule
 from fixtensor.ops.facts.hints import lookup
 from fixtensor.ops.facts.moves import Moves
+from fixtensor.ops.facts.nans import NaNs
 from fixtensor.ops.facts.rows import Rule as RowRule
 from fixtensor.ops.facts.rows import broadcast
 from fixtensor.ops.specifications import Recipe
@@ -66,6 +67,7 @@ class Options(TypedDict, total=False):
     moves: Moves
     floats: Floats
     discards: Discards
+    nans: NaNs
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +93,8 @@ class Operator:
     """Its part in index arithmetic. Without one, its floats are data."""
     discards: Discards | None = None
     """What it does with an element that an earlier node had no result for."""
+    nans: NaNs | None = None
+    """Where floats would hold NaN after a row of masks. Without it, no guard sees one past here."""
     sample: samples.Choice | None = None
     """The node of its suite of test vectors, as `@sample` gave it."""
 

@@ -14,6 +14,7 @@ from fixtensor.fixedpoint.functions.series import MOST_BITS
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.intrinsics import where
 from fixtensor.fixedpoint.integers.reductions import extreme
+from fixtensor.fixedpoint.mantissas.fitting import fitted
 from fixtensor.fixedpoint.mantissas.infinities import (
     finite_values,
     forbid_infinity,
@@ -37,6 +38,14 @@ FUNCTIONS: dict[str, Function] = {
     )
 }
 
+# The finite limits, by the sign of the infinity. Those of atan are the sines of its limits.
+LIMITS: dict[str, dict[int, int]] = {
+    **{name: {-1: 0} for name in ("exp", "exp2", "softplus")},
+    **{name: {-1: -1, 1: 1} for name in ("atan", "erf", "tanh")},
+    "expm1": {-1: -1},
+    "sigmoid": {-1: 0, 1: 1},
+}
+
 
 def _named(name: str) -> Function:
     if name not in FUNCTIONS:
@@ -45,16 +54,32 @@ def _named(name: str) -> Function:
 
 
 def evaluate(name: str, mantissas: Integers, fmt: Format, arithmetic: Arithmetic) -> Integers:
-    """The function's exact value, rounded once. The only rule for infinity is exp(-inf) = 0."""
-    if name != "exp":
+    """The function's exact value, rounded once. At infinity that is its limit, if it has one."""
+    if name not in LIMITS:
         x = finite_values(mantissas, fmt, arithmetic)
         return rounded_function(_named(name), (x,), fmt, arithmetic)
     finite, signs = split_infinities(mantissas, fmt, arithmetic)
-    if not isinstance(signs, int):
+    if isinstance(signs, int):
+        return rounded_function(_named(name), (Exact(finite, fmt.one),), fmt, arithmetic)
+    limits = {sign: _limit(name, sign, fmt, arithmetic) for sign in LIMITS[name]}
+    if 1 not in limits:
         forbid_infinity(signs > 0)
-        finite = where(signs, -fmt.largest, finite)
-    results = rounded_function(elementary.exp, (Exact(finite, fmt.one),), fmt, arithmetic)
-    return results if isinstance(signs, int) else where(signs, 0, results)
+    finite = where(signs, -fmt.largest, finite)
+    results = rounded_function(_named(name), (Exact(finite, fmt.one),), fmt, arithmetic)
+    at_infinity = where(signs < 0, limits[-1], limits[1]) if 1 in limits else limits[-1]
+    results = where(signs, at_infinity, results)
+    is_held = all(abs(limit) <= fmt.largest for limit in limits.values())
+    return results if is_held else fitted(results, fmt, arithmetic)
+
+
+def _limit(name: str, sign: int, fmt: Format, arithmetic: Arithmetic) -> int:
+    """The mantissa of a function's limit at the infinity of this sign."""
+    value = LIMITS[name][sign]
+    if name != "atan":
+        return value * fmt.one
+    angle = correctly_rounded(elementary.asin, (Exact(value),), fmt.frac_bits, arithmetic.rounding)
+    mantissa: int = angle.item()
+    return mantissa
 
 
 def approximate(name: str, x: Exact, frac_bits: int) -> Exact:

@@ -15,7 +15,7 @@ from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.formulas.symbol import RELATIONS
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints, first_true
-from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum, sign
+from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum, sign, where
 from fixtensor.fixedpoint.mantissas.conversion import from_exact, to_mantissas
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, rounded
 from fixtensor.fixedpoint.mantissas.infinities import (
@@ -77,7 +77,7 @@ def _infinite_product(a: Exact, b: Exact, a_sign: Ints, b_sign: Ints) -> Ints:
 
 @formula
 def _infinite_quotient(a: Exact, b: Exact, a_sign: Ints, b_sign: Ints) -> Ints:
-    forbid_infinity(b_sign, "divide by infinity")
+    forbid_infinity(a_sign * b_sign, "divide infinity by infinity")
     return a_sign * sign(b.numerator)
 
 
@@ -128,13 +128,29 @@ def _binary(name: str, a: Operand, b: Operand, fmt: Format, arithmetic: Arithmet
         if isinstance(x_signs, int) and isinstance(y_signs, int):
             return rounded(expression, (x, y), fmt, arithmetic)
         signs = infinite_result(x, y, x_signs, y_signs)
+        if name == "div" and not isinstance(y_signs, int):  # x / infinity is 0 / 1
+            x, y = choose(y_signs, 0, x), choose(y_signs, 1, y)
         finite = rounded(_unless, (signs, expression, x, y), fmt, arithmetic)
         absorbed: Integers = with_infinities(finite, signs, fmt)
         return absorbed
-    operands = _finite(a, fmt, arithmetic), _finite(b, fmt, arithmetic)
     if name == "pow":
-        return functions.power(*operands, fmt, arithmetic)
+        return _power(a, b, fmt, arithmetic)
+    operands = _finite(a, fmt, arithmetic), _finite(b, fmt, arithmetic)
     return rounded(_FINITE[name], operands, fmt, arithmetic)
+
+
+def _power(a: Operand, b: Operand, fmt: Format, arithmetic: Arithmetic) -> Integers:
+    (x, x_signs), (y, y_signs) = _split(a, fmt, arithmetic), _split(b, fmt, arithmetic)
+    if isinstance(x_signs, int) and isinstance(y_signs, int):
+        return functions.power(x, y, fmt, arithmetic)
+    # With an infinity, the sign of y log|x| decides whether the result is 0, 1 or infinite.
+    has_infinity = (x_signs != 0) | (y_signs != 0)
+    growth = where(x_signs, 1, sign((abs(x) - 1).numerator))
+    growth = has_infinity * growth * where(y_signs, y_signs, sign(y.numerator))
+    forbid_infinity(growth > 0)
+    powers = functions.power(choose(has_infinity, 1, x), y, fmt, arithmetic)
+    results: Integers = where(growth < 0, 0, powers)
+    return results
 
 
 def _unless(is_absorbed: Ints, expression: ExactFormula, a: Exact, b: Exact) -> Exact:
@@ -191,10 +207,20 @@ def _unary(name: str, mantissas: Integers, fmt: Format, arithmetic: Arithmetic) 
     if name in _SIGN_OPERATIONS:
         forbid_nan(mantissas, fmt)
         return _SIGN_OPERATIONS[name](mantissas)
+    if name in ("sign", "reciprocal"):
+        x, signs = _split(mantissas, fmt, arithmetic)
+        if not isinstance(signs, int):
+            limits = Exact(signs if name == "sign" else 0)
+            return rounded(_with_limits, (name, signs, limits, x, fmt.frac_bits), fmt, arithmetic)
+        return rounded(_ALGEBRAIC[name], (x, fmt.frac_bits), fmt, arithmetic)
     if name in _ALGEBRAIC:
         operands = finite_values(mantissas, fmt, arithmetic), fmt.frac_bits
         return rounded(_ALGEBRAIC[name], operands, fmt, arithmetic)
     return functions.evaluate(name, mantissas, fmt, arithmetic)
+
+
+def _with_limits(name: str, signs: Ints, limits: Exact, x: Exact, frac_bits: int) -> Exact:
+    return choose(signs, limits, _ALGEBRAIC[name](choose(signs, 1, x), frac_bits))
 
 
 def compare(relation: str, a: Integers, b: Operand, fmt: Format) -> Integers:

@@ -10,6 +10,8 @@ class Discards(enum.Enum):
     """Its first input chooses between the other two."""
     REPLACED = enum.auto()
     """It may put a number in the place of NaN or infinity."""
+    INFINITE = enum.auto()
+    """It may have a finite result for an infinite argument."""
     NOTHING = enum.auto()
     """It is elementwise, with settings for each feature, and turns NaN into NaN."""
     MISSING = enum.auto()

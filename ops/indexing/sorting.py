@@ -9,6 +9,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers.sorting import first_in_order
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts import rows
+from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.samples import ROW, sample
 from fixtensor.ops.registry import BOOLS, EXACT, REALS, operator
 from fixtensor.ops.support.arguments import IntList, checked, one_int
@@ -34,7 +35,7 @@ def _position(
     return data.shape[axis] - 1 - first(flipped, axis, bool(keepdims))
 
 
-@operator("ArgMax", EXACT, REALS, rows=rows.search)
+@operator("ArgMax", EXACT, REALS, rows=rows.search, discards=Discards.INFINITE)
 @sample(ROW, axis=1)
 def arg_max(
     data: AnyTensor, axis: int = 0, *, keepdims: int = 1, select_last_index: int = 0
@@ -43,7 +44,7 @@ def arg_max(
     return _position(Tensor.argmax, data, axis, keepdims, select_last_index)
 
 
-@operator("ArgMin", EXACT, REALS, rows=rows.search)
+@operator("ArgMin", EXACT, REALS, rows=rows.search, discards=Discards.INFINITE)
 @sample(ROW, axis=1)
 def arg_min(
     data: AnyTensor, axis: int = 0, *, keepdims: int = 1, select_last_index: int = 0

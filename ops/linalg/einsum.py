@@ -13,6 +13,7 @@ from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.moves import Values
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.ops.facts import nans
 from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.linalg.equations import Equation, parse_equation
 from fixtensor.ops.registry import REALS, ROUNDED_ONCE, operator
@@ -142,7 +143,7 @@ def _equation(text: str, shapes: tuple[Shape, ...]) -> Equation:
         return parse_equation(text, shapes)
 
 
-@operator("Einsum", ROUNDED_ONCE, REALS, since=12)
+@operator("Einsum", ROUNDED_ONCE, REALS, since=12, nans=nans.sums_of_products)
 @sample((1, 3), (3, 2), equation="ij,jk->ik", has_sums=True)
 def einsum(*operands: Any, equation: str | None = None) -> AnyTensor:
     """Sums of products in Einstein's notation, as in `einsum("ij,jk->ik", a, b)`."""

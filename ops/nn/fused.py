@@ -11,7 +11,7 @@ from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.recipes.normalization import moments
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import broadcast_shape
-from fixtensor.ops.facts import hints, rows
+from fixtensor.ops.facts import hints, nans, rows
 from fixtensor.ops.layout.shapes import expand
 from fixtensor.ops.nn.activations import sigmoid
 from fixtensor.ops.nn.normalization import layer_normalization, rms_normalization
@@ -47,7 +47,12 @@ def _along(
 
 
 @operator(
-    "LayerNormalization", LAYER_NORMALIZATION, FIXED, domain=FUSED_DOMAIN, rows=rows.from_axis_on
+    "LayerNormalization",
+    LAYER_NORMALIZATION,
+    FIXED,
+    domain=FUSED_DOMAIN,
+    rows=rows.from_axis_on,
+    nans=nans.layer,
 )
 def _layer_norm(
     x: AnyTensor,
@@ -61,7 +66,14 @@ def _layer_norm(
     return _along(axes, layer_normalization, x, scale, *biases, epsilon=epsilon)
 
 
-@operator("RMSNormalization", RMS_NORMALIZATION, FIXED, domain=FUSED_DOMAIN, rows=rows.from_axis_on)
+@operator(
+    "RMSNormalization",
+    RMS_NORMALIZATION,
+    FIXED,
+    domain=FUSED_DOMAIN,
+    rows=rows.from_axis_on,
+    nans=nans.layer,
+)
 def _rms_norm(
     x: AnyTensor,
     scale: AnyTensor | None,

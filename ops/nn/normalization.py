@@ -19,7 +19,7 @@ from fixtensor.fixedpoint.recipes import normalization
 from fixtensor.fixedpoint.recipes.normalization import Moments, moments
 from fixtensor.fixedpoint.shapes import broadcast_shape
 from fixtensor.fixedpoint.window import Window
-from fixtensor.ops.facts import rows
+from fixtensor.ops.facts import nans, rows
 from fixtensor.ops.facts.hints import Keywords, Values
 from fixtensor.ops.facts.samples import KERNEL, ONE, ROW, sample
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator, varies
@@ -97,7 +97,14 @@ def inverse_deviation(statistics: Moments, epsilon: float, like: AnyTensor) -> A
     return computed(normalization.over_deviation, Exact(1), *operands, like=like)
 
 
-@operator("LayerNormalization", LAYER_NORMALIZATION, FIXED, since=17, rows=rows.from_axis_on)
+@operator(
+    "LayerNormalization",
+    LAYER_NORMALIZATION,
+    FIXED,
+    since=17,
+    rows=rows.from_axis_on,
+    nans=nans.layer,
+)
 @sample(ROW, (4,), (4,))
 def layer_normalization(
     x: AnyTensor,
@@ -121,7 +128,9 @@ def layer_normalization(
     return y, mean_of(statistics, x), inverse_deviation(statistics, epsilon, x)
 
 
-@operator("RMSNormalization", RMS_NORMALIZATION, FIXED, since=23, rows=rows.from_axis_on)
+@operator(
+    "RMSNormalization", RMS_NORMALIZATION, FIXED, since=23, rows=rows.from_axis_on, nans=nans.layer
+)
 @sample(ROW, (4,))
 def rms_normalization(
     x: AnyTensor,

@@ -17,7 +17,8 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.recipes import softmax as softmaxes
 from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.ops.facts import rows
+from fixtensor.ops.facts import nans, rows
+from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.samples import ROW, sample
 from fixtensor.ops.numeric.reductions import kept_shape, reduction
 from fixtensor.ops.registry import EXACT, FIXED, ORION_DOMAIN, ROUNDED_ONCE, operator
@@ -69,14 +70,29 @@ def _softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
     return computed(softmaxes.share, weights, sums, like=x)
 
 
-@operator("Softmax", SOFTMAX, FIXED, since=13, rows=rows.along_axis)
+@operator(
+    "Softmax",
+    SOFTMAX,
+    FIXED,
+    since=13,
+    rows=rows.along_axis,
+    discards=Discards.INFINITE,
+    nans=nans.softmax,
+)
 @sample(ROW)
 def softmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
     """exp(x) / sum(exp(x)) along an axis. A row of nothing but minus infinity is uniform."""
     return _softmax(x, _one_axis(x, axis))
 
 
-@operator("Softmax", SOFTMAX, FIXED, rows=rows.as_matrix)
+@operator(
+    "Softmax",
+    SOFTMAX,
+    FIXED,
+    rows=rows.as_matrix,
+    discards=Discards.INFINITE,
+    nans=nans.flattened_softmax,
+)
 def softmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
     return _softmax(x, _axes_from(x, axis))
 
@@ -105,14 +121,14 @@ def _has_weight(is_finite: Ints, any_finite: Ints) -> Ints:
     return named("has_weight", is_finite == any_finite)
 
 
-@operator("LogSoftmax", LOG_SOFTMAX, FIXED, since=13, rows=rows.along_axis)
+@operator("LogSoftmax", LOG_SOFTMAX, FIXED, since=13, rows=rows.along_axis, nans=nans.softmax)
 @sample(ROW)
 def log_softmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
     """The logarithm of softmax, without its underflow."""
     return _log_softmax(x, _one_axis(x, axis))
 
 
-@operator("LogSoftmax", LOG_SOFTMAX, FIXED, rows=rows.as_matrix)
+@operator("LogSoftmax", LOG_SOFTMAX, FIXED, rows=rows.as_matrix, nans=nans.flattened_softmax)
 def log_softmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
     return _log_softmax(x, _axes_from(x, axis))
 
@@ -152,7 +168,7 @@ def reduce_log_sum(x: AnyTensor, axes: Shape) -> AnyTensor:
     return wrap(element(x), rounded_function(elementary.log, (sums,), fmt, current_arithmetic()))
 
 
-@reduction("ReduceLogSumExp", LOG_SOFTMAX, FIXED)
+@reduction("ReduceLogSumExp", LOG_SOFTMAX, FIXED, discards=Discards.INFINITE)
 def reduce_log_sum_exp(x: AnyTensor, axes: Shape) -> AnyTensor:
     """log(sum(exp(x))). No elements but minus infinity give minus infinity."""
     scores, keep = masked_values(x)

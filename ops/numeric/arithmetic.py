@@ -8,6 +8,7 @@ from typing import Any
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.mantissas.infinities import may_be_special
 from fixtensor.ops.facts import hints, rows
+from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.samples import ONE, sample
 from fixtensor.ops.layout.joining import stacked
@@ -65,6 +66,7 @@ def mul(a: Any, b: Any) -> AnyTensor:
     hints=hints.integer_quotient,
     rows=rows.broadcast,
     floats=Floats.COMPUTES,
+    discards=Discards.INFINITE,
 )
 def div(a: Any, b: Any) -> AnyTensor:
     """a / b; integers truncate."""
@@ -72,7 +74,13 @@ def div(a: Any, b: Any) -> AnyTensor:
 
 
 @operator(
-    "Relu", EXACT, REALS, hints=hints.sign_of_input, rows=rows.broadcast, floats=Floats.COMPUTES
+    "Relu",
+    EXACT,
+    REALS,
+    hints=hints.sign_of_input,
+    rows=rows.broadcast,
+    floats=Floats.COMPUTES,
+    discards=Discards.INFINITE,
 )
 def relu(x: AnyTensor) -> AnyTensor:
     """max(x, 0)."""
@@ -116,6 +124,7 @@ def abs(x: AnyTensor) -> AnyTensor:
     hints=hints.sign_of_input,
     rows=rows.broadcast,
     floats=Floats.COMPUTES,
+    discards=Discards.INFINITE,
 )
 def sign(x: AnyTensor) -> AnyTensor:
     """-1, 0 or 1."""
@@ -158,6 +167,7 @@ def round(x: AnyTensor) -> AnyTensor:
     hints=hints.sign_of_difference,
     rows=rows.broadcast,
     floats=Floats.COMPUTES,
+    discards=Discards.INFINITE,
 )
 @sample(ONE, ONE)
 def min(*inputs: Any) -> AnyTensor:
@@ -173,6 +183,7 @@ def min(*inputs: Any) -> AnyTensor:
     hints=hints.sign_of_difference,
     rows=rows.broadcast,
     floats=Floats.COMPUTES,
+    discards=Discards.INFINITE,
 )
 @sample(ONE, ONE)
 def max(*inputs: Any) -> AnyTensor:
@@ -180,7 +191,15 @@ def max(*inputs: Any) -> AnyTensor:
     return checked(functools.reduce(functools.partial(binary, "max"), tensor_list(inputs)))
 
 
-@operator("Clip", EXACT, REALS, since=6, rows=rows.broadcast, floats=Floats.COMPUTES)
+@operator(
+    "Clip",
+    EXACT,
+    REALS,
+    since=6,
+    rows=rows.broadcast,
+    floats=Floats.COMPUTES,
+    discards=Discards.INFINITE,
+)
 @sample(ONE, (), ())
 def clip(x: AnyTensor, min: Any = None, max: Any = None) -> AnyTensor:
     """min(max(x, min), max), so that min > max gives max. Either bound may be left out."""

@@ -6,8 +6,10 @@ from typing import Any, Unpack
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.formats import WIDEST, Format
 from fixtensor.fixedpoint.functions import power
+from fixtensor.fixedpoint.functions.by_name import LIMITS
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.ops.facts import hints, rows
+from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.registry import FIXED, NUMBERS, ORION_DOMAIN, ROUNDED_ONCE, Options, operator
 from fixtensor.ops.support.arguments import checked
@@ -54,6 +56,8 @@ def method_operator(
 
     function.__name__ = function.__qualname__ = name.lower()
     function.__doc__ = method.__doc__
+    if name.lower() in LIMITS:
+        options["discards"] = Discards.INFINITE
     return operator(name, ROUNDED_ONCE, types, **options | {"floats": Floats.COMPUTES})(function)
 
 
@@ -65,7 +69,7 @@ log2 = method_operator("log2", domain=ORION_DOMAIN)
 log10 = method_operator("log10", domain=ORION_DOMAIN)
 log1p = method_operator("Log1p", FIXED, since=29, hints=hints.lookup, rows=rows.broadcast)
 sqrt = method_operator("Sqrt", hints=hints.lookup, rows=rows.broadcast)
-reciprocal = method_operator("Reciprocal", rows=rows.broadcast)
+reciprocal = method_operator("Reciprocal", rows=rows.broadcast, discards=Discards.INFINITE)
 erf = method_operator("Erf", FIXED, since=9, hints=hints.lookup, rows=rows.broadcast)
 sin = method_operator("Sin", since=7, hints=hints.lookup, rows=rows.broadcast)
 cos = method_operator("Cos", since=7, hints=hints.lookup, rows=rows.broadcast)
@@ -81,7 +85,15 @@ acosh = method_operator("Acosh", since=9, hints=hints.lookup, rows=rows.broadcas
 atanh = method_operator("Atanh", since=9, hints=hints.lookup, rows=rows.broadcast)
 
 
-@operator("Pow", ROUNDED_ONCE, NUMBERS, since=7, rows=rows.broadcast, floats=Floats.COMPUTES)
+@operator(
+    "Pow",
+    ROUNDED_ONCE,
+    NUMBERS,
+    since=7,
+    rows=rows.broadcast,
+    floats=Floats.COMPUTES,
+    discards=Discards.INFINITE,
+)
 def pow(x: Any, y: Any) -> AnyTensor:
     """x^y in the type of x. Either may be an integer tensor; an integer result truncates."""
     if isinstance(x, Tensor) and isinstance(y, Tensor) and element(x) is not element(y):

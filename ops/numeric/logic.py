@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.integers import formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import broadcast_shape
-from fixtensor.ops.facts import hints, rows
+from fixtensor.ops.facts import hints, nans, rows
 from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, FIXED, REALS, operator
@@ -143,7 +143,9 @@ def not_(x: AnyTensor) -> AnyTensor:
     return ~truths(x)
 
 
-@operator("IsNaN", EXACT, FIXED, since=9, rows=rows.broadcast, floats=Floats.COMPARES)
+@operator(
+    "IsNaN", EXACT, FIXED, since=9, rows=rows.broadcast, floats=Floats.COMPARES, nans=nans.test
+)
 def is_nan(x: AnyTensor) -> AnyTensor:
     """Whether x is NaN."""
     return wrap(BOOL, element(x).is_nan(data(x)))

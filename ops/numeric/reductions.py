@@ -11,7 +11,8 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.integers.reductions import Extreme
 from fixtensor.fixedpoint.rationals import Exact, long_products
 from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.ops.facts import rows
+from fixtensor.ops.facts import nans, rows
+from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.samples import ROW, sample
 from fixtensor.ops.layout.joining import stacked
@@ -79,9 +80,14 @@ def reduction(
 
         reduce.__name__ = reduce.__qualname__ = kernel.__name__
         reduce.__doc__ = kernel.__doc__
-        return operator(name, result, types, **options | {"rows": rows.reduction})(reduce)
+        shared: Options = {"rows": rows.reduction, "nans": nans.NaNs(_reduced_mark)}
+        return operator(name, result, types, **options | shared)(reduce)
 
     return register
+
+
+def _reduced_mark(call: nans.Call) -> AnyTensor:
+    return reduce_max(call.whole_mark(0), *call.inputs[1:], **call.keywords)
 
 
 def kept_shape(data: AnyTensor, axes: Shape) -> Shape:
@@ -148,13 +154,13 @@ def _extreme(which: Extreme, data: AnyTensor, axes: Shape) -> AnyTensor:
     return data.min(axes, keepdims=True) if which == "min" else data.max(axes, keepdims=True)
 
 
-@reduction("ReduceMin", EXACT, REALS + BOOLS, floats=Floats.COMPUTES)
+@reduction("ReduceMin", EXACT, REALS + BOOLS, floats=Floats.COMPUTES, discards=Discards.INFINITE)
 def reduce_min(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The minimum; of nothing, infinity or the type's highest value."""
     return _extreme("min", data, axes)
 
 
-@reduction("ReduceMax", EXACT, REALS + BOOLS, floats=Floats.COMPUTES)
+@reduction("ReduceMax", EXACT, REALS + BOOLS, floats=Floats.COMPUTES, discards=Discards.INFINITE)
 def reduce_max(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The maximum; of nothing, minus infinity or the type's lowest value."""
     return _extreme("max", data, axes)

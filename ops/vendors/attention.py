@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.ops.facts import rows
+from fixtensor.ops.facts import nans, rows
 from fixtensor.ops.linalg.matmul import gemm
 from fixtensor.ops.nn import attention as standard
 from fixtensor.ops.nn.attention import both_masks, heads_first, merge_heads, split_heads
@@ -113,7 +113,29 @@ def _attention(
     return (*results, standard.masked_scores(stages.scores, keep, q)) if wants_scores else results
 
 
-@operator("Attention", PADDED_ATTENTION, FIXED, domain=MICROSOFT_DOMAIN, rows=rows.batched(0, 3))
+def _hidden_queries(call: nans.Call) -> AnyTensor:
+    """Mark the output of each head whose query has a bias of nothing but minus infinity."""
+    heads, is_hidden = call.keywords["num_heads"], nans.all_masked(call.inputs[_BIAS], [-1])
+    if nans.is_nowhere(is_hidden):
+        return is_hidden
+    batch, queries, width = call.results[0].shape
+    return merge_heads(
+        heads_first(moves.broadcast(is_hidden, (batch, heads, queries, width // heads)))
+    )
+
+
+_BIAS = 5  # the position of attention_bias
+_NANS = nans.NaNs(arises=_hidden_queries, scores=_BIAS)
+
+
+@operator(
+    "Attention",
+    PADDED_ATTENTION,
+    FIXED,
+    domain=MICROSOFT_DOMAIN,
+    rows=rows.batched(0, 3),
+    nans=_NANS,
+)
 def attention(
     x: AnyTensor,
     weights: AnyTensor,
@@ -173,6 +195,7 @@ def _unpacked(packed: AnyTensor, count: int, name: str) -> list[AnyTensor]:
     FIXED,
     domain=MICROSOFT_DOMAIN,
     rows=rows.batched(0, 1, 2, 4, 6, 7),
+    nans=_NANS,
 )
 def multi_head_attention(
     query: AnyTensor,

@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.integers import Integers, reductions
 from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.ops.facts import rows
+from fixtensor.ops.facts import nans, rows
 from fixtensor.ops.nn import normalization
 from fixtensor.ops.nn.normalization import inverse_deviation, mean_of, normalized_layer
 from fixtensor.ops.registry import FIXED, MICROSOFT_DOMAIN, operator
@@ -26,7 +26,12 @@ _INT32 = Tensor(0, np.int32)
 
 
 @operator(
-    "LayerNormalization", LAYER_NORMALIZATION, FIXED, is_extension=True, rows=rows.from_axis_on
+    "LayerNormalization",
+    LAYER_NORMALIZATION,
+    FIXED,
+    is_extension=True,
+    rows=rows.from_axis_on,
+    nans=nans.layer,
 )
 def layer_normalization(
     x: AnyTensor,
@@ -50,6 +55,7 @@ def layer_normalization(
     FIXED,
     is_extension=True,
     rows=rows.from_axis_on,
+    nans=nans.layer,
 )
 def simplified_layer_normalization(
     x: AnyTensor,

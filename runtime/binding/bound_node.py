@@ -34,6 +34,12 @@ class Partial(Tensor[Any]):
     __slots__ = ("causes",)
     causes: Array
 
+    @classmethod
+    def of(cls, tensor: Tensor[Any], causes: Array) -> Partial:
+        partial = object.__new__(cls)
+        partial._element, partial._data, partial.causes = tensor._element, tensor._data, causes
+        return partial
+
     def _with(self, data: Any) -> Any:
         return wrap(self._element, data)
 
@@ -124,6 +130,10 @@ class BoundNode:
         for name in self.frees:
             values.pop(name, None)
 
+    def observed(self, observer: Observer, arguments: Sequence[Value]) -> tuple[Value, ...]:
+        """Have an observer run it, given the values of its `sources`. Return what `keep` takes."""
+        return observer(self, arguments)
+
     def run(self, inputs: Sequence[Value]) -> tuple[Value, ...]:
         if self.given is not None:
             return self.given
@@ -176,7 +186,7 @@ def run_nodes(
     """Call each node's operator in turn. An error comes out with the name of its node."""
     for node in nodes:
         try:
-            results = observer(node, [values[key] for key in node.sources])
+            results = node.observed(observer, [values[key] for key in node.sources])
         except FixtensorError as error:
             place, advice = origin_of(error, node)
             if advice:

@@ -1,11 +1,13 @@
 """Lets a domain error wait, for as long as a later node may discard the element that has it.
 
+A node also settles such an element if floats would hold infinity there, and its result is finite.
 Only nodes whose results lead nowhere else are amended, and they do nothing more until one fails.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -21,6 +23,7 @@ from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.numeric.logic import is_nan, where
+from fixtensor.ops.registry import EXACT
 from fixtensor.runtime.binding.bound_node import (
     BoundNode,
     Partial,
@@ -31,15 +34,19 @@ from fixtensor.runtime.binding.bound_node import (
 from fixtensor.tensor.dtypes import BOOL, INT64
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.elements.floating import FloatElement, float_element
-from fixtensor.tensor.operands import data, element
+from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
+_DISCRETE = Floats.COMPARES, Floats.MEASURES
 _IEEE = float_element(np.dtype(np.float64), False)
 
-# For each element: the failure that it comes from, if any, and its position there; and whether it
-# holds what floats would, which is NaN, an infinity or a truth value.
-_CAUSE = np.dtype([("failure", object), ("position", np.int64), ("is_known", bool)])
-_SOUND = np.array((None, -1, True), _CAUSE)
+# For each element: the failure that it comes from, if any, and its position there; whether it holds
+# what floats would, which is NaN, an infinity or a truth value; and whether that is in doubt. It is
+# after the logarithm of a zero that rounding may have made, which in floats is far from infinite.
+_CAUSE = np.dtype(
+    [("failure", object), ("position", np.int64), ("is_known", bool), ("is_doubtful", bool)]
+)
+_SOUND = np.array((None, -1, True, False), _CAUSE)
 
 
 @dataclass(frozen=True)
@@ -57,24 +64,34 @@ def with_discards(nodes: Sequence[BoundNode], outputs: Collection[str]) -> list[
         taken = _inputs_followed(node)
         if not read.isdisjoint(node.targets) and refused.isdisjoint(node.targets):
             handing_on.add(node)
-        elif node.operator.discards in (None, Discards.NOTHING):
+        elif not _may_settle(node):
             taken = []
         if node.operator.floats is not Floats.MEASURES:
             for position, name in enumerate(node.node.inputs):
                 (read if position in taken else refused).add(name)
-    amended, partial = [], set[str]()
+    amended, partial, rounded = [], set[str](), set[str]()
     for node in nodes:
+        is_given_rounded = bool(node.zero_advice or rounded.intersection(node.node.inputs))
+        if is_given_rounded or (node.operator.result != EXACT and not node.operator.moves):
+            rounded.update(() if node.operator.floats in _DISCRETE else node.targets)
         may_fail = node in handing_on and _is_elementwise(node)
         if may_fail or (partial.intersection(node.node.inputs) and _inputs_followed(node)):
             partial.update(node.targets if node in handing_on else ())
-            node = replace(node, function=_ErrorPropagator(node, node in handing_on))
+            propagator = _ErrorPropagator(node, node in handing_on, is_given_rounded)
+            node = replace(node, function=propagator)
         amended.append(node)
     return amended
 
 
+def _may_settle(node: BoundNode) -> bool:
+    """Whether it can have a result where an input has no value."""
+    operator = node.operator
+    return operator.discards not in (None, Discards.NOTHING) or operator.floats is Floats.COMPARES
+
+
 def _is_elementwise(node: BoundNode) -> bool:
     operator = node.operator
-    if operator.discards is not None:
+    if operator.discards not in (None, Discards.INFINITE):
         return operator.discards is Discards.NOTHING
     return (operator.is_elementwise or operator.moves is Moves.CAST) and not node.parameters
 
@@ -92,13 +109,14 @@ class _ErrorPropagator:
 
     node: BoundNode
     hands_on: bool
+    is_given_rounded: bool
 
     def __call__(self, *inputs: Value, **keywords: Any) -> Any:
         if Partial not in map(type, inputs):
             try:
                 return self.node.function(*inputs, **keywords)
             except (DomainError, DivisionByZeroError):
-                if not _is_elementwise(self.node):
+                if not (self.hands_on and _is_elementwise(self.node)):
                     raise
         with recorded_in(None):
             return tuple(self._joined(*result) for result in self._results(inputs))
@@ -106,7 +124,9 @@ class _ErrorPropagator:
     def _results(self, inputs: Sequence[Value]) -> Iterator[tuple[AnyTensor, Array]]:
         node, discards = self.node, self.node.operator.discards
         if _is_elementwise(node):
-            yield _computed(node, inputs)
+            yield _settled(node, inputs, *_computed(node, inputs, self.is_given_rounded))
+        elif discards is Discards.INFINITE:
+            yield _past_infinities(node, inputs), _SOUND
         elif discards is Discards.MISSING:
             _fail(_causes(inputs[0]))
         elif discards is Discards.REPLACED:
@@ -120,14 +140,14 @@ class _ErrorPropagator:
             yield from _moved(node, inputs, _inputs_followed(node))
 
     def _joined(self, result: AnyTensor, causes: Array) -> AnyTensor:
+        if element(result) is BOOL and not self.hands_on:
+            causes = np.where(_is_certain(causes), _SOUND, causes)
         if not _is_faulty(causes).any():
             return result
         if not self.hands_on:
             _fail(causes)
         result.raw  # noqa: B018 (no program holds a Partial, so this ends a recording)
-        partial = object.__new__(Partial)
-        partial._element, partial._data, partial.causes = element(result), data(result), causes
-        return partial
+        return Partial.of(result, causes)
 
 
 def undefined(tensor: Partial) -> Array:
@@ -143,8 +163,12 @@ def _is_faulty(causes: Array) -> Array:
     return np.asarray(causes["position"] >= 0)
 
 
+def _is_certain(causes: Array) -> Array:
+    return np.asarray(causes["is_known"] & ~causes["is_doubtful"])
+
+
 def _fail(causes: Array) -> NoReturn:
-    failure, position, _ = causes.flat[_is_faulty(causes).argmax()]
+    failure, position, *_ = causes.flat[_is_faulty(causes).argmax()]
     index = tuple(map(int, np.unravel_index(position, failure.shape)))
     raise blamed(failure.error_at(index), failure.node)
 
@@ -162,23 +186,28 @@ def _moved(
         yield result, pool[positions.raw.ravel()].reshape(result.shape)
 
 
-def _computed(node: BoundNode, inputs: Sequence[Value]) -> tuple[AnyTensor, Array]:
+def _computed(
+    node: BoundNode, inputs: Sequence[Value], is_given_rounded: bool
+) -> tuple[AnyTensor, Array]:
     """Run an elementwise node without the elements that have no result, as it finds them."""
     tensors = [x for x in inputs if x is not None]
     tensors = tensors[:1] if node.operator.moves is Moves.CAST else tensors
     shape = broadcast_shape(*(x.shape for x in tensors))
     causes, is_known = np.broadcast_to(_SOUND, shape), np.ones(shape, bool)
+    is_doubtful, is_outside_domain = np.zeros(shape, bool), np.zeros(shape, bool)
     for own in (x.causes for x in reversed(tensors) if isinstance(x, Partial)):
         causes, is_known = np.where(_is_faulty(own), own, causes), is_known & own["is_known"]
+        is_doubtful |= own["is_doubtful"]
     is_missing = np.zeros(shape, bool)  # a NaN that came in, at a function that refuses it
     while True:
         with refusals() as refused:
             try:
                 result = _run_around(node, inputs, _is_faulty(causes) | is_missing)
                 break
-            except (DomainError, DivisionByZeroError):
+            except (DomainError, DivisionByZeroError) as error:
                 if not refused:
                     raise
+                is_quotient = isinstance(error, DivisionByZeroError)
         condition, error_at = refused[-1]
         is_new = np.broadcast_to(condition, shape) & ~_is_faulty(causes) & ~is_missing
         if not is_new.any():
@@ -190,12 +219,48 @@ def _computed(node: BoundNode, inputs: Sequence[Value]) -> tuple[AnyTensor, Arra
             fresh["failure"], fresh["is_known"] = _Failure(node, shape, error_at), True
             fresh["position"] = np.arange(fresh.size).reshape(shape)
             causes = np.where(is_new, fresh, causes)
+            is_outside_domain |= is_new & (not is_quotient)
     is_faulty, causes = _is_faulty(causes), causes.copy()
     floats, is_right = _in_floats(node, inputs, is_faulty, result)
     causes["is_known"] = ~is_faulty | (is_known & is_right)
     if floats is not None:
+        is_doubtful |= is_outside_domain & np.isinf(floats) & is_given_rounded
         result = where(Tensor(is_faulty | is_missing), Tensor(floats, element(result)), result)
+    causes["is_doubtful"] = is_doubtful
     return result, causes
+
+
+def _settled(
+    node: BoundNode, inputs: Sequence[Value], result: AnyTensor, causes: Array
+) -> tuple[AnyTensor, Array]:
+    """Give an elementwise node's own result where its inputs are certain and floats' is finite."""
+    is_open = _is_faulty(causes)
+    for x in (x for x in inputs if isinstance(x, Partial)):
+        is_open = is_open & _is_certain(x.causes)
+    if node.operator.discards is Discards.INFINITE and _is_real(result):
+        wide = [_as_floats(x, is_open) if _is_real(x) else x for x in inputs]
+        is_open = is_open & np.isfinite(_result(node, wide).numpy())
+        for x in filter(_is_real, inputs):  # in floats, NaN to the power 0 is 1
+            is_open = is_open & ~is_nan(x).raw
+    elif node.operator.moves is not Moves.CAST or element(inputs[0]) is not BOOL:
+        return result, causes
+    if not is_open.any():
+        return result, causes
+    settled = _run_around(node, inputs, ~is_open)
+    return where(Tensor(is_open), settled, result), np.where(is_open, _SOUND, causes)
+
+
+def _past_infinities(node: BoundNode, inputs: Sequence[Value]) -> AnyTensor:
+    """Run a node that is not elementwise, if its inputs lack no value but infinity."""
+    partials = [x for x in inputs if isinstance(x, Partial)]
+    for x in partials:
+        is_infinite = _is_certain(x.causes) & np.isinf(x.numpy())
+        if _is_faulty(causes := np.where(is_infinite, _SOUND, x.causes)).any():
+            _fail(causes)
+    with suppress(DomainError):
+        if np.isfinite((result := _result(node, inputs)).numpy()).all():
+            return result
+    _fail(partials[0].causes)
 
 
 def _run_around(node: BoundNode, inputs: Sequence[Value], is_left_out: Array) -> AnyTensor:

@@ -30,6 +30,7 @@ from fixtensor.runtime.binding.constants import Constants
 from fixtensor.runtime.binding.discards import with_discards
 from fixtensor.runtime.binding.feeds import declared_element
 from fixtensor.runtime.binding.index_arithmetic import is_index_float, with_index_floats
+from fixtensor.runtime.binding.nan_guards import NanGuards
 from fixtensor.runtime.binding.precision_warnings import (
     InputWatch,
     Loss,
@@ -67,14 +68,14 @@ class BoundGraph:
         self.losses, self.input_watch = set[Loss](), InputWatch(format_of(fixed))
         unrounded, advice = _parameter_sources(graph), fusing_advice(graph, known.in_file)
         self._start: Values = {"": None}
-        nodes = []
+        nodes, guards = [], NanGuards(graph, known.in_file)
         for node in graph.nodes:
             with located(str(node)):
                 bound = self._bind(node, known, advice.get(node.name, ""))
                 is_given = not node.inputs and node.op_type == "Constant"
                 if is_given or (unrounded.intersection(node.outputs) and known.move(bound)):
                     bound = replace(bound, is_constant=True, given=())
-                elif self._take_constants(bound, known):
+                elif self._take_constants(bound, known) and node not in guards:
                     inputs = [self._start[key] for key in bound.sources]
                     bound = replace(bound, is_constant=known.compute(bound, inputs))
             nodes.append(bound)
@@ -86,7 +87,7 @@ class BoundGraph:
         nodes = list(with_zeros_named(nodes, losses, format_of(fixed)))
         if not is_orion:
             nodes = with_discards(nodes, [output.name for output in self.outputs])
-        self.nodes = list(self._finished(nodes, known.converted | known.unrounded))
+        self.nodes = guards.amended(list(self._finished(nodes, known.converted | known.unrounded)))
         varying = [bound for bound in self.nodes if not bound.is_constant]
         needed = {key for bound in varying for key in bound.sources}
         for name in known.computed.keys() - needed - {output.name for output in self.outputs}:

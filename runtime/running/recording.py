@@ -83,7 +83,7 @@ def recorded(
 
 def _results(recorder: Recorder, node: BoundNode, arguments: Sequence[Value]) -> tuple[Value, ...]:
     with recorder.node(str(node.node)):
-        results = node.run(arguments)
+        results = node.observed(BoundNode.run, arguments)
         constants = [result for result in results if not is_symbolic(result)]
         if not is_worth_keeping(constants, arguments) or recorder_among(
             tuple(map(data, constants))

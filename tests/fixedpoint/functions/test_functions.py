@@ -224,9 +224,36 @@ def test_overflow_names_the_largest_of_several_values(compute, values, message):
         compute(ft.Tensor(values, ft.FP16x16))
 
 
-def test_only_exp_takes_an_infinity():
+LIMITS = {
+    **dict.fromkeys(["exp", "exp2", "softplus"], (0,)),
+    **dict.fromkeys(["erf", "tanh", "sign"], (-1, 1)),
+    "expm1": (-1,),
+    "sigmoid": (0, 1),
+    "reciprocal": (0, 0),
+}
+
+
+@pytest.mark.parametrize("rounding", ["half_even", "floor"])
+@pytest.mark.parametrize("dtype", [ft.FP16x16, ft.FP64x64])
+def test_a_finite_limit_is_the_value_at_infinity(dtype, rounding):
+    x = ft.Tensor([0.5, -math.inf, math.inf], dtype)
+    with ft.arithmetic(rounding=rounding):
+        for name, limits in LIMITS.items():
+            first, *others = getattr(x[: 1 + len(limits)], name)().tolist()
+            assert (first, tuple(others)) == (getattr(x[0].item(), name)(), limits)
+        angles = x[1:].atan().raw.tolist()
+    settings = {"frac_bits": dtype.frac_bits, "rounding": rounding}
+    assert angles == [mpfr.mantissa("asin", sign, **settings) for sign in (-1, 1)]
+
+
+def test_a_limit_must_fit_the_format():
+    with pytest.raises(OverflowError):
+        ft.fixed_format(5, 5)(math.inf).tanh()
+
+
+def test_no_other_function_takes_an_infinity():
     assert ft.Tensor([-math.inf, 0], ft.FP16x16).exp().tolist() == [0, 1]
     assert ft.fixed_format(5, 5)(-math.inf).exp() == 0
-    for name, value in [("exp", math.inf), ("exp", math.nan), ("tanh", -math.inf)]:
+    for name, value in [("exp", math.inf), ("exp", math.nan), ("sin", -math.inf)]:
         with pytest.raises(ft.FixtensorError, match=r"infinity|NaN"):
             getattr(ft.FP16x16(value), name)()

@@ -139,6 +139,9 @@ def test_a_finite_result_never_becomes_infinity(dtype):
         (operator.sub, [INF, 1, INF, 1], [5, INF, -INF, 2], [INF, -INF, INF, -1]),
         (operator.mul, [INF, 0, -0.5, 3], [-2, -INF, -INF, 2], [-INF, 0, INF, 6]),
         (operator.truediv, [INF, -INF, 1], [-60000, 0.5, 2], [-INF, -INF, 0.5]),
+        (operator.truediv, [3, 0, INF, 1], [-INF, INF, 2, 4], [0, 0, INF, 0.25]),
+        (operator.pow, [INF, -INF, INF, 3], [-0.5, -1, 0, 2], [0, 0, 1, 9]),
+        (operator.pow, [2, -0.5, -1, INF, 0], [-INF, INF, INF, -INF, INF], [0, 0, 1, 0, 0]),
     ],
 )
 def test_infinity_absorbs(dtype, op, a, b, expected):
@@ -151,7 +154,9 @@ def test_infinity_absorbs(dtype, op, a, b, expected):
         (operator.add, INF, -INF),
         (operator.sub, INF, INF),
         (operator.mul, INF, INF),
-        (operator.truediv, 1, INF),
+        (operator.truediv, INF, INF),
+        (operator.pow, INF, 2),
+        (operator.pow, 0.5, -INF),
         (operator.truediv, INF, 0),
         (operator.mod, INF, 2),
         (operator.matmul, NAN, 1),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fixtensor as ft
+from fixtensor.fixedpoint.formulas.settings import forced_engine
 from support.graphs import in_fixed, in_floats, stump, with_constants
 
 f32 = np.float32
@@ -17,7 +18,7 @@ SCALER = "ai.onnx.ml.Scaler<offset = [1.0], scale = [2.0]>"
 
 def column(body):
     numbers = {"zero": f32(0), "one": f32(1), "third": f32(1 / 3), "rows": [-1], "whole": 0}
-    return with_constants(f"g (float[N, 1] x) => (float[] y) {{ {body} }}", **numbers)
+    return with_constants(f"g (float[N, 1] x) => (y) {{ {body} }}", **numbers)
 
 
 def agrees(model, x):
@@ -45,6 +46,7 @@ DISCARDS = [
     f"l = Log(x)  a = Less(x, zero)  w = Where(a, x, l)  {POSITIVE}  y = Where(c, w, one)",
     f"l = Log(x)  s = Shape(l)  e = Expand(one, s)  {POSITIVE}  y = Where(c, l, e)",
     "l = Log(zero)  m = Add(l, x)  c = Greater(x, x)  y = Where(c, m, x)",
+    "l = Log(x)  e = Exp(l)  c = Less(e, third)  y = Where(c, one, x)",
     "l = Sqrt(x)  c = IsNaN(l)  y = Where(c, one, l)",
     "l = Div(one, x)  m = Neg(l)  c = IsInf<detect_positive = 0>(m)  y = Where(c, one, m)",
     "l = Log(x)  a = Greater(l, zero)  c = Not(a)  y = Where(c, one, l)",
@@ -77,7 +79,9 @@ OF_NEGATIVE = r"log is not defined for -2 at index \[0, 0\]"
         ("m = Add(l, one)  c = Less(x, zero)  y = Where(c, x, m)", OF_ZERO),
         (f"y = {IMPUTER}(l)", OF_ZERO),
         ("c = IsNaN(l)  y = Where(c, one, l)", OF_ZERO),
-        ("e = Exp(l)  c = Less(e, one)  y = Where(c, one, x)", OF_ZERO),
+        ("n = IsNaN(l)  w = Where(n, one, l)  e = Elu(w)  y = Less(e, one)", OF_ZERO),
+        ("y = Tanh(l)", OF_NEGATIVE),
+        ("y = Softmax(l)", OF_NEGATIVE),
         ("e = Elu(l)  c = IsNaN(e)  y = Where(c, one, x)", OF_NEGATIVE),
         (f"{POSITIVE}  w = Where(c, l, x)  y = Add(w, l)", OF_NEGATIVE),
         (f"{POSITIVE}  s = ReduceSum(l)  y = Where(c, s, x)", OF_NEGATIVE),
@@ -90,6 +94,81 @@ def test_a_kept_element_has_the_error_of_the_node_where_it_arose(rest, words):
         with pytest.raises(ValueError, match=rf"^node 'Log_0' \(Log\): {words}") as raised:
             run({"x": X})
         assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
+
+
+POLES = f32([[0], [0.5], [3], [0]])
+SETTLED = [
+    *(f"q = Div(one, x)  y = {op}(q)" for op in ["Atan", "Tanh", "Sigmoid", "Erf", "Sign"]),
+    *(f"q = Div(third, x)  n = Neg(q)  y = {op}(n)" for op in ["Exp", "Relu", "Softplus", "Atan"]),
+    "q = Reciprocal(x)  y = Clip(q, zero, one)",
+    "q = Reciprocal(x)  y = Min(q, x, one)",
+    "q = Reciprocal(x)  s = Add(q, one)  r = Sqrt(s)  y = Reciprocal(r)",
+    "q = Reciprocal(x)  s = Mul(q, q)  y = Div(third, s)",
+    "q = Reciprocal(x)  n = Neg(third)  y = Pow(q, n)",
+    "q = Reciprocal(x)  y = Pow(third, q)",
+    "q = Reciprocal(x)  t = Transpose(q)  y = ReduceMin(t, rows)",
+    "q = Reciprocal(x)  y = Greater(q, one)",
+    "q = Reciprocal(x)  y = IsInf(q)",
+    "q = Div(x, x)  e = Equal(q, q)  n = Not(e)  c = Cast<to = 1>(n)  y = Add(c, x)",
+    "q = Div(x, x)  t = Tanh(q)  n = IsNaN(t)  c = Cast<to = 1>(n)  y = Max(c, third)",
+    "l = Log(x)  m = Mul(l, third)  y = Exp(m)",
+    "l = Log(x)  n = Neg(one)  y = Max(l, n)",
+    "l = Log(x)  y = ArgMax(l)",
+    "l = Log(x)  y = ReduceLogSumExp(l)",
+    "t = Tanh(x)  c = Greater(t, zero)  k = Cast<to = 1>(c)  l = Log(k)  y = Softmax<axis = 0>(l)",
+]
+
+
+@pytest.mark.parametrize("body", SETTLED)
+def test_an_infinity_that_floats_would_hold_can_lead_to_a_finite_result(body):
+    agrees(column(body), POLES)
+
+
+ATAN2 = with_constants(
+    """g (float[N] a, float[N] b) => (float[N] y) {
+        q = Div(a, b)  t = Atan(q)  is_low = Less(a, zero)  turn = Where(is_low, minus_pi, pi)
+        turned = Add(t, turn)  is_left = Less(b, zero)  r = Where(is_left, turned, t)
+        is_number = Equal(r, r)  y = Where(is_number, r, zero) }""",
+    zero=f32(0),
+    pi=f32(math.pi),
+    minus_pi=f32(-math.pi),
+)
+
+
+@pytest.mark.parametrize("engine", ["interpreted", "compiled"])
+@pytest.mark.parametrize("dtype", [ft.FP16x16, ft.FP8x23, ft.FP64x64])
+def test_atan2_on_both_axes_and_at_the_origin(dtype, engine):
+    a, b = np.mgrid[-2:3, -2:3].reshape(2, -1).astype(f32)
+    with forced_engine(engine):
+        (y,) = in_fixed(ATAN2, dtype, a=a, b=b)
+    np.testing.assert_allclose(y, np.arctan2(a, b), atol=2e-5)
+
+
+def test_a_settled_element_has_all_the_format_s_bits():
+    x = ft.Tensor([[0], [1]], ft.FP64x64)
+    session = ft.Session(column("q = Div(one, x)  t = Atan(q)  y = Min(q, t)"), ft.FP64x64)
+    assert session.run(None, {"x": x})[0][0].identical((1 - x[0]).asin())
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "q = Div(x, x)  y = Tanh(q)",
+        "q = Div(one, x)  y = Relu(q)",
+        "q = Div(one, x)  m = Mul(q, x)  y = Atan(m)",
+        "q = Div(one, x)  y = Softmax(q)",
+        "q = Div(one, x)  y = ReduceMax(q)",
+    ],
+)
+def test_a_result_that_is_not_finite_in_floats_is_the_division_s_error(body):
+    with pytest.raises(ZeroDivisionError, match="Div_0"):
+        in_fixed(column(body), ft.FP16x16, x=POLES)
+
+
+@pytest.mark.parametrize("end", ["y = Max(l, x)", "y = Less(l, x)", "y = Softmax<axis = 0>(l)"])
+def test_the_logarithm_of_what_rounded_to_zero_is_no_infinity(end):
+    with pytest.raises(ValueError, match=r"Log_1.*not defined for 0"):
+        in_fixed(column(f"s = Sigmoid(x)  l = Log(s)  {end}"), ft.FP16x16, x=[[-15], [1]])
 
 
 def test_an_overflow_is_never_discarded():
