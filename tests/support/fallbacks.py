@@ -21,6 +21,7 @@ from fixtensor.fixedpoint.formulas.cpu import jit
 from fixtensor.fixedpoint.formulas.traced import _WIDEST_COMPILED
 from fixtensor.fixedpoint.hints import recorded_in
 from fixtensor.fixedpoint.mantissas.conversion import _PLANNED_WHOLE_BITS
+from fixtensor.fixedpoint.program.steps import Function
 from fixtensor.runtime.binding.bound_node import Partial, run_nodes
 from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.binding.precision_warnings import _SAFE_BITS
@@ -65,8 +66,9 @@ def _note_why_plans_are_missing(patch):
 
 
 def _is_too_wide(program):
-    """Whether its inputs are so wide that a product of a few is beyond any kernel."""
-    return any(x.high.bit_length() > _WIDEST_COMPILED // 8 for x in program.inputs)
+    """Whether its values grow beyond any kernel. A function's loose bound does not count."""
+    wide = (step for step in program.steps if step.output.high.bit_length() >= _WIDEST_COMPILED)
+    return (first := next(wide, None)) is not None and not isinstance(first.operation, Function)
 
 
 def _require_discards(recording, nodes, values):
