@@ -67,9 +67,10 @@ def _heads_with_numbers(row: Row, below: Sequence[Row], wanted: int | None) -> b
     numbers = {i: cell for i, cell in enumerate(row.cells) if is_number(cell)}
     under = [below[0].cell(i) for i in numbers]
     has_fractions = all(re.search("[.,eEn]", x) or is_missing(x) for x in under)
-    are_years = len(numbers) > 1 and all(map(_YEAR.fullmatch, numbers.values()))
-    are_years &= not any(map(_YEAR.fullmatch, under))
-    if are_years or (_counts_from(0, row.cells) and (has_fractions or width > 1)):
+    are_years = all(map(_YEAR.fullmatch, numbers.values())) and not any(map(_YEAR.fullmatch, under))
+    if are_years and (len(numbers) > 1 or (numbers and width == 1 and has_fractions)):
+        raise _may_be_header(row)
+    if _counts_from(0, row.cells) and (has_fractions or width > 1):
         raise _may_be_header(row)
     return False
 
@@ -134,6 +135,7 @@ class ColumnLayout:
             self.header, self.is_header_short = ["", *self.header], False
         self.margin = _margin(self.header) if header else min(_margin(x.cells) for x in data)
         self.has_index = bool(self.margin and all(any(x.cells[: self.margin]) for x in data))
+        self.is_numbered = _counts_from(0, [x.cell(0) for x in data])
         self.has_labels = _are_labels([x.cell(0) for x in data])
 
     def could_be_sample(self, row: Row, numeric: Sequence[int]) -> bool:

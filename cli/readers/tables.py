@@ -59,9 +59,9 @@ def _score(rows: Iterable[Row], names: set[str]) -> tuple[int, int, bool]:
 
 
 class _TextTable:
-    def __init__(self, text: Text, names: set[str], wanted: int | None, style: TableStyle) -> None:
-        # The first leaves one column. The last two may also be part of a number, so lose a tie.
-        separators = "\x1f\t;|" if (wanted, style.decimal) == (1, "comma") else "\x1f\t;|, "
+    def __init__(
+        self, text: Text, separators: str, names: set[str], wanted: int | None, style: TableStyle
+    ) -> None:
         self.separator = max(separators, key=lambda x: _score(_rows(text, x, style), names))
         top = list(_sample(_rows(text, self.separator, style)))
         self.layout = ColumnLayout(top, names, style.has_header, wanted)
@@ -114,9 +114,10 @@ class _TextTable:
         try:
             self.mark.observe(cell, f"row {row.number}, column {place + 1}")
         except InvalidValueError as error:
-            if self.length or is_number(cell):
+            is_headed = bool(self.layout.header)
+            if self.length or any(map(is_number, row.cells if is_headed else [cell])):
                 raise
-            option = f"--skip-rows {row.number}" if self.layout.header else "--header"
+            option = f"--skip-rows {row.number}" if is_headed else "--header"
             raise InvalidValueError(f"{error}; if the row is a heading, give {option}") from None
 
     def whole(self, wanted: int | None) -> range:
@@ -134,7 +135,9 @@ class _TextTable:
             )
         before, after = 0 if layout.header else start, layout.length - stop
         lacking = (wanted or 0) - (stop - start)
-        is_open = not wanted and not layout.header and (before or after)
+        # The model's width shows that empty columns are spare, unless an index makes up for one.
+        is_settled = wanted and not (layout.is_numbered and lacking < after)
+        is_open = not (is_settled or layout.header) and (before or after)
         if is_open or (before and after and 0 < lacking < before + after):
             raise InvalidValueError(
                 f"it is empty outside columns {start + 1} to {stop}, but may have missing values "
@@ -205,7 +208,12 @@ def read_table(
     needed = {column for column in style.columns if not SPAN.fullmatch(column)}
     if not (takes_all or style.columns or are_named):
         needed = {info.name for info in wanted}
-    table = _TextTable(text, needed or _likely_names(wanted, style, features), width, style)
+    names = needed or _likely_names(wanted, style, features)
+    # The first leaves one column. The last two may also be part of a number, so they lose a tie.
+    separators = "\x1f\t;|" if (width, style.decimal) == (1, "comma") else "\x1f\t;|, "
+    if not names and all(map(holds_text, wanted)):  # nothing would show that a space ends a text
+        separators = separators.rstrip(" ")
+    table = _TextTable(text, separators, names, width, style)
     layout = table.layout
     if needed and not layout.is_named:
         raise InvalidValueError(f"no header names {sorted(needed)}; add one, or give --columns")

@@ -171,6 +171,8 @@ def test_what_common_tools_write_needs_no_option(tmp_path, writer):
         (2, "a,b,notes\n1,2,\n", {"--columns a,b": "1 2"}),
         (2, ",a\n3,4\n5,6\n", {"--columns 1-2": "3 4 5 6"}),
         (3, ",4,5,\n", {"--columns 1-3": "nan 4 5", "--columns 2-4": "4 5 nan"}),
+        (2, "0,4,\n1,5,\n", {"--columns 2-3": "4 nan 5 nan", "--columns 1-2": "0 4 1 5"}),
+        (1, "2019\n4.5\n", {"--header": "4.5", "--no-header": "2019 4.5"}),
         ("M", "4,5,\n", {"--columns 1-2": "4 5", "--columns 1-3": "4 5 nan"}),
         ("M", ",a\n0.5,4\n", {"--columns 1-2": "0.5 4", "--columns a": "4"}),
     ],
@@ -279,9 +281,12 @@ def test_a_sample_may_start_as_a_comment_does(tmp_path):
 
 
 def test_a_row_of_texts_is_no_header_by_guess(tmp_path):
-    inputs, text = CITIES[1:], "Oslo\nRome\n"
+    inputs, text = CITIES[1:], "New York\nSan Jose\n"
     assert "--no-header" in read(tmp_path, text, "--columns", 1, inputs=inputs, status=2)
-    for option, cities in {"--header": ["Rome"], "--no-header": ["Oslo", "Rome"]}.items():
+    for option, cities in {
+        "--header": ["San Jose"],
+        "--no-header": ["New York", "San Jose"],
+    }.items():
         assert (
             read(tmp_path, text, "--columns", 1, option, inputs=inputs)["city_out"]["raw"] == cities
         )
@@ -309,7 +314,7 @@ def test_infinity_and_nan(tmp_path):
         ("1,2\n4,5,6\n7,8,9\n", "row 1, of 2 cells, does not fit"),
         ("1,2,3\n4,5,6,7\n7,8,9\n", "row 2, of 4 cells, .* columns 1 to 3"),
         ("hour,a,b,label\n0,1,2,1\n1,5,6,0\n", r"got \[2, 4\]; give --columns to choose 3"),
-        ("a,b,c,label\n1,2,3,yes\n", "row 2, column 4: 'yes' .* give --columns"),
+        ("a,b,c,label\n1,2,3,yes\n", "row 2, column 4: 'yes' is not a number; give --columns"),
         ("#DIV/0!,#N/A,#REF!\n4,5,6\n", "row 1, column 1: '#DIV/0!'"),
         ('1,2,3\n4,"5,6\n7,8,9\n', "row 2: .* is a quote left open"),
         ("1.5x,2,3\n4,5,6\n", "row 1, column 1: '1.5x'"),
