@@ -51,7 +51,7 @@ class Runner:
         is_plain = type(feeds) is dict and len(feeds) == len(self._names)
         given = list(map(feeds.get, self._names)) if is_plain else []
         signature, is_hot = self._first.signature(given), None
-        if (recording := self._find(self._first, signature)) is None:
+        if (recording := self._find(self._first, signature)) is None or not recording.knows_inputs:
             with using(self._arithmetic):
                 inputs = self._converted(feeds)
                 pairs = zip(given, self._inputs, strict=False)

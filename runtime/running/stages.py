@@ -140,6 +140,8 @@ class Recording:
     ) -> None:
         recorder, (nodes, constants, wanted, _) = Recorder(), stage.graph
         self.kinds, self.end = kinds, stage.start
+        self.knows_inputs = bool(given) and all(kind is not None for kind in kinds)
+        """Whether its signature says what each is, so that feeds that match need no conversion."""
         self._positions: dict[Variable, int] = {}
         self.raw: dict[Variable, DType] = {}
         """The storage of each input that is an array."""

@@ -138,3 +138,18 @@ def test_lone_floats_leave_a_plan(kind):
     inputs = ", ".join(f"{kind}[1] {name}" for name in feeds)
     nodes = "s = Add(a, b)  t = Max(c, d)  y = Div(s, t)"
     assert runs_as_a_plan(f"g ({inputs}) => (y) {{ {nodes} }}", **feeds)
+
+
+@pytest.mark.parametrize(
+    ("kind", "nodes", "fed"),
+    [
+        ("seq(float[N])", "y = ConcatFromSequence<axis = 0>(x)", [np.float32([1, 0.5])]),
+        ("string[N]", "y = Identity(x)", ["a"]),
+    ],
+)
+def test_inputs_that_no_program_holds_are_converted_in_every_run(kind, nodes, fed):
+    model = ft.Session(parsed(f"g ({kind} x) => (y) {{ {nodes} }}"))
+    first, second = (model.run(None, {"x": fed})[0] for _ in range(2))
+    assert_identical(second, first)
+    with pytest.raises(ValueError, match="takes the inputs"):
+        model.run(None, {"misspelt": fed})

@@ -44,6 +44,7 @@ def _check(row, case, dtype):
     with activity() as seen:
         if not is_accepted(feeds):
             return False
+        is_accepted(feeds)  # now that there is a recording to find
     if not seen.compiled_runs or any(recording.opaque for recording in seen.recordings):
         return False
     accepted = 0
