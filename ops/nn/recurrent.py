@@ -32,7 +32,10 @@ __all__ = ["gru", "lstm", "rnn"]
 
 
 Activation: TypeAlias = Callable[[Exact], Exact]
+Inputs: TypeAlias = tuple[AnyTensor, AnyTensor | Exact, AnyTensor | Exact, AnyTensor | None]
 States: TypeAlias = tuple[Exact, ...]
+# From the direction, this step's input sums and the states, to the next states.
+Cell: TypeAlias = Callable[..., States]
 
 
 class _Definition(NamedTuple):
@@ -88,11 +91,13 @@ def _gate_columns(weights: Exact, direction: int, start: int, stop: int) -> Exac
 
 
 @dataclass(frozen=True)
-class _Direction:
+class Direction:
     """One direction's share of a layer. Gates are counted in the order of ONNX's weights."""
 
     number: int
     size: int
+    weights: Exact
+    input_bias: Exact
     recurrence: Exact
     bias: Exact
     """That of the recurrence alone."""
@@ -102,18 +107,40 @@ class _Direction:
     def gate(self, values: Exact, gate: int) -> Exact:
         return values[..., gate * self.size : (gate + 1) * self.size]
 
+    def columns(self, matrices: Exact) -> Exact:
+        return _gate_columns(matrices, self.number, 0, matrices.shape[1])
+
     def recur(self, hidden: Exact, first: int, last: int) -> Exact:
         start, stop = first * self.size, (last + 1) * self.size
         weights = _gate_columns(self.recurrence, self.number, start, stop)
         sums: Exact = hidden @ weights + self.bias[start:stop]
         return sums
 
+    def scan(
+        self, cell: Cell, x: Exact, states: States, lengths: Array | None, backward: bool
+    ) -> tuple[Exact, States]:
+        """Return all hidden states and the last states. Past its length a row rests, giving 0."""
+        sums = x @ self.columns(self.weights) + self.input_bias
+        steps = range(sums.shape[0])
+        history = [states[0][None]] * len(steps)
+        for step in reversed(steps) if backward else steps:
+            following = tuple(
+                carried(state, self.bits) for state in cell(self, sums[step], *states)
+            )
+            if lengths is None:
+                states, history[step] = following, following[0][None]
+            else:
+                is_live = Integers.of(step < lengths)
+                states = tuple(
+                    choose(is_live, *pair) for pair in zip(following, states, strict=True)
+                )
+                history[step] = choose(is_live, states[0], 0)[None]
+        if lengths is not None:
+            states = tuple(choose(Integers.of(lengths > 0), state, 0) for state in states)
+        return moves.concatenated([states[0][None][:0], *history], axis=0), states
 
-# From the direction, this step's input sums and the states, to the next states.
-Cell: TypeAlias = Callable[..., States]
 
-
-def _checked(tensor: AnyTensor | None, name: str, shape: Shape) -> Exact:
+def _checked(tensor: AnyTensor | Exact | None, name: str, shape: Shape) -> Exact:
     if tensor is None:
         return zeros(*shape)
     if tensor.shape != shape:
@@ -128,33 +155,16 @@ def _lengths(sequence_lens: IntList, steps: int, batch: int) -> Array:
     return lengths[:, None]
 
 
-def _scan(
-    cell: Cell, way: _Direction, sums: Exact, states: States, lengths: Array | None, backward: bool
-) -> tuple[Exact, States]:
-    """All hidden states, and the last states. Beyond its length, a row rests and puts out zeros."""
-    steps = range(sums.shape[0])
-    history = [states[0][None]] * len(steps)
-    for step in reversed(steps) if backward else steps:
-        following = tuple(carried(state, way.bits) for state in cell(way, sums[step], *states))
-        if lengths is None:
-            states, history[step] = following, following[0][None]
-        else:
-            is_live = Integers.of(step < lengths)
-            states = tuple(choose(is_live, *pair) for pair in zip(following, states, strict=True))
-            history[step] = choose(is_live, states[0], 0)[None]
-    if lengths is not None:
-        states = tuple(choose(Integers.of(lengths > 0), state, 0) for state in states)
-    return moves.concatenated([states[0][None][:0], *history], axis=0), states
-
-
 def _layer(
     cell: Cell,
     gates: int,
     default_activations: tuple[str, ...],
-    inputs: tuple[AnyTensor, AnyTensor, AnyTensor, AnyTensor | None],
+    inputs: Inputs,
     sequence_lens: IntList | None,
     initial: tuple[AnyTensor | None, ...],
     outputs: int,
+    make_direction: Callable[..., Direction] = Direction,
+    /,
     *,
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
@@ -167,7 +177,7 @@ def _layer(
     x, w, r, b = inputs
     bits = working_bits(format_among(*inputs, *initial))
     one_of(direction, "direction", ("forward", "reverse", "bidirectional"))
-    if x.ndim != 3 or r.ndim != 3:
+    if x.ndim != 3 or len(r.shape) != 3:
         raise InvalidValueError(f"X and R must have three axes, not shapes {x.shape} and {r.shape}")
     if clip is not None and clip < 0:
         raise InvalidValueError(f"clip must not be negative, but is {clip}")
@@ -192,10 +202,12 @@ def _layer(
 
     results = []
     for i in range(ways):
-        way = _Direction(i, size, recurrence, biases[i, width:], functions[i * count :], bits)
-        sums = exact(x) @ _gate_columns(weights, i, 0, width) + biases[i, :width]
+        shares = weights, biases[i, :width], recurrence, biases[i, width:], functions[i * count :]
+        way = make_direction(i, size, *shares, bits)
         states = tuple(start[:, i] if layout else start[i] for start in starts)
-        history, states = _scan(cell, way, sums, states, lengths, i == 1 or direction == "reverse")
+        history, states = way.scan(
+            cell, exact(x), states, lengths, i == 1 or direction == "reverse"
+        )
         results.append((history[:, None], *(state[None] for state in states)))
 
     def output(parts: Sequence[Exact]) -> AnyTensor:
@@ -226,7 +238,7 @@ def rnn(
     and layout, as in ONNX.
     """
 
-    def cell(way: _Direction, sums: Exact, hidden: Exact) -> States:
+    def cell(way: Direction, sums: Exact, hidden: Exact) -> States:
         return (way.activations[0](sums + way.recur(hidden, 0, 0)),)
 
     inputs = x, w, r, b
@@ -249,7 +261,7 @@ def gru(
 ) -> Any:
     """A layer of gated recurrent units: Y and Y_h. `attributes` are those of `rnn`."""
 
-    def cell(way: _Direction, sums: Exact, hidden: Exact) -> States:
+    def cell(way: Direction, sums: Exact, hidden: Exact) -> States:
         f, g = way.activations[:2]
         gates = f(sums[:, : 2 * way.size] + way.recur(hidden, 0, 1))
         update, reset = way.gate(gates, 0), way.gate(gates, 1)
@@ -280,10 +292,29 @@ def lstm(
     **attributes: Any,
 ) -> Any:
     """A long short-term memory layer: Y, Y_h and Y_c. `attributes` are those of `rnn`."""
-    format_among(x, p)
-    peepholes = None if p is None else _checked(p, "P", (len(r), 3 * r.shape[-1]))
+    inputs, initial = (x, w, r, b), (initial_h, initial_c)
+    return lstm_layer(
+        inputs, sequence_lens, initial, p, input_forget, outputs, Direction, **attributes
+    )
 
-    def cell(way: _Direction, sums: Exact, hidden: Exact, memory: Exact) -> States:
+
+def lstm_layer(
+    inputs: Inputs,
+    sequence_lens: IntList | None,
+    initial: tuple[AnyTensor | None, ...],
+    p: AnyTensor | None,
+    input_forget: int,
+    outputs: int,
+    make_direction: Callable[..., Direction],
+    /,
+    **attributes: Any,
+) -> Any:
+    """Run LSTM's cell in directions of this kind."""
+    x, _, r, _ = inputs
+    format_among(x, p)
+    peepholes = None if p is None else _checked(p, "P", (*r.shape[:1], 3 * r.shape[-1]))
+
+    def cell(way: Direction, sums: Exact, hidden: Exact, memory: Exact) -> States:
         f, g, h = way.activations[:3]
         sums = sums + way.recur(hidden, 0, 3)
 
@@ -297,5 +328,7 @@ def lstm(
         memory = carried(retain * memory + admit * g(way.gate(sums, 3)), way.bits)
         return opening(1, memory) * h(memory), memory
 
-    inputs, initial, defaults = (x, w, r, b), (initial_h, initial_c), ("Sigmoid", "Tanh", "Tanh")
-    return _layer(cell, 4, defaults, inputs, sequence_lens, initial, outputs, **attributes)
+    defaults = "Sigmoid", "Tanh", "Tanh"
+    return _layer(
+        cell, 4, defaults, inputs, sequence_lens, initial, outputs, make_direction, **attributes
+    )

@@ -153,8 +153,9 @@ def stft(
     *,
     onesided: int = 1,
 ) -> AnyTensor:
-    """The transform of each frame of a signal (batch, samples, parts)."""
+    """The transform of each frame of a signal (batch, samples, parts), or (batch, samples)."""
     element(signal, window)
+    signal = signal[..., None] if signal.ndim == 2 else signal
     _check_signal(signal, must_be_real=bool(onesided))
     samples, step = signal.shape[-2], _count(frame_step, "frame_step")
     implied = samples if window is None else window.size

@@ -13,5 +13,6 @@ from fixtensor.ops.vendors import (  # noqa: F401 (they only register themselves
     products,
     qlinear,
     qonnx,
+    quantized_lstm,
     quantized_products,
 )

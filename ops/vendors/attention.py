@@ -18,10 +18,12 @@ from fixtensor.ops.linalg.matmul import gemm
 from fixtensor.ops.nn import attention as standard
 from fixtensor.ops.nn.attention import both_masks, heads_first, merge_heads, split_heads
 from fixtensor.ops.numeric.arithmetic import add
-from fixtensor.ops.registry import FIXED, MICROSOFT_DOMAIN, ROUNDED_ONCE, operator
+from fixtensor.ops.quantized.linear import Scale, ZeroPoint
+from fixtensor.ops.registry import FIXED, INTEGERS, MICROSOFT_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.ops.specifications.vendors import PADDED_ATTENTION
 from fixtensor.ops.support.arguments import integer_values, one_int
 from fixtensor.ops.support.recipes import format_among
+from fixtensor.ops.vendors.quantized_products import matmul_integer_to_float
 from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.operands import exact, rounded
 from fixtensor.tensor.tensor import AnyTensor, wrap
@@ -156,20 +158,13 @@ def attention(
     outputs: int = 1,
 ) -> tuple[AnyTensor, ...]:
     """Self-attention with its projection. The past and the present stack keys on values."""
-    if do_rotary:
-        raise UnsupportedError(
-            "do_rotary does not say what the angles are; export RotaryEmbedding and "
-            "MultiHeadAttention instead"
-        )
-    if past is not None and past.shape[:1] != (2,):
-        raise InvalidValueError(f"a past of shape {past.shape} does not stack keys on values")
     if past_present_share_buffer and past_sequence_length is None:
         raise InvalidValueError("past_present_share_buffer needs past_sequence_length")
-    projected = gemm(x, weights, bias)
-    parts = cut(projected, qkv_hidden_sizes or [weights.shape[1] // 3] * 3, "the projection")
+    _refuse_rotary(do_rotary)
+    heads = _projected_heads(gemm(x, weights, bias), qkv_hidden_sizes, num_heads)
     y, *present = _attention(
-        [by_head(part, num_heads, name) for part, name in zip(parts, "QKV", strict=True)],
-        None if past is None else (past[0], past[1]),
+        heads,
+        _unstacked(past),
         past_sequence_length if past_present_share_buffer else None,
         mask_index,
         attention_bias,
@@ -178,6 +173,68 @@ def attention(
         unidirectional,
     )
     return (y, moves.stack(present)) if outputs > 1 else (y,)
+
+
+@operator(
+    "QAttention",
+    PADDED_ATTENTION,
+    INTEGERS,
+    domain=MICROSOFT_DOMAIN,
+    parameters=("input_scale", "weight_scale"),
+    rows=rows.batched(0, 5),
+)
+def quantized_attention(
+    x: AnyTensor,
+    weights: AnyTensor,
+    bias: AnyTensor,
+    input_scale: Scale,
+    weight_scale: Scale,
+    mask_index: AnyTensor | None = None,
+    input_zero_point: ZeroPoint = None,
+    weight_zero_point: ZeroPoint = None,
+    past: AnyTensor | None = None,
+    *,
+    num_heads: int,
+    do_rotary: int = 0,
+    mask_filter_value: float = -10000,
+    past_present_share_buffer: int = 0,
+    scale: float = 0,
+    unidirectional: int = 0,
+    outputs: int = 1,
+) -> tuple[AnyTensor, ...]:
+    """Attention whose input and weights are quantised."""
+    if past_present_share_buffer:
+        raise UnsupportedError(
+            "past_present_share_buffer needs the past's length, which QAttention is not given; "
+            "export the model without it"
+        )
+    _refuse_rotary(do_rotary)
+    scaling = input_scale, weight_scale, input_zero_point, weight_zero_point
+    heads = _projected_heads(matmul_integer_to_float(x, weights, *scaling, bias), (), num_heads)
+    y, *present = _attention(
+        heads, _unstacked(past), None, mask_index, None, mask_filter_value, scale, unidirectional
+    )
+    return (y, moves.stack(present)) if outputs > 1 else (y,)
+
+
+def _refuse_rotary(do_rotary: int) -> None:
+    if do_rotary:
+        raise UnsupportedError(
+            "do_rotary does not say what the angles are; export RotaryEmbedding and "
+            "MultiHeadAttention instead"
+        )
+
+
+def _projected_heads(projected: AnyTensor, widths: Sequence[int], heads: int) -> list[AnyTensor]:
+    thirds = [width // 3 for width in projected.shape[-1:]] * 3
+    parts = cut(projected, widths or thirds, "the projection")
+    return [by_head(part, heads, name) for part, name in zip(parts, "QKV", strict=True)]
+
+
+def _unstacked(past: AnyTensor | None) -> Sequence[AnyTensor] | None:
+    if past is not None and past.shape[:1] != (2,):
+        raise InvalidValueError(f"a past of shape {past.shape} does not stack keys on values")
+    return None if past is None else (past[0], past[1])
 
 
 def _unpacked(packed: AnyTensor, count: int, name: str) -> list[AnyTensor]:

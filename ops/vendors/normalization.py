@@ -1,5 +1,6 @@
 """ONNX Runtime's layer normalisations, two of which it writes into ONNX's own domain."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,15 +11,17 @@ from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.integers import Integers, reductions
 from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.facts import nans, rows
 from fixtensor.ops.nn import normalization
 from fixtensor.ops.nn.normalization import inverse_deviation, mean_of, normalized_layer
-from fixtensor.ops.registry import FIXED, MICROSOFT_DOMAIN, operator
+from fixtensor.ops.quantized.linear import Scale, ZeroPoint, dequantize_linear
+from fixtensor.ops.registry import FIXED, INTEGERS, MICROSOFT_DOMAIN, operator
 from fixtensor.ops.specifications.normalization import LAYER_NORMALIZATION, RMS_NORMALIZATION
 from fixtensor.ops.specifications.vendors import NORMALIZED_SUM
 from fixtensor.ops.support.arguments import float32, integer_values
 from fixtensor.ops.support.images import check_shapes
-from fixtensor.tensor.operands import pointwise, rounded
+from fixtensor.tensor.operands import exact, pointwise, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 _EPSILON, _BERT_EPSILON = float32(1e-5), float32(1e-12)
@@ -177,18 +180,94 @@ def embed_layer_normalization(
     outputs: int = 1,
 ) -> tuple[AnyTensor, ...]:
     """BERT's first layer. Further outputs count each row's ones in the mask, and give the sum."""
-    check_shapes(input_ids.shape, segment_ids=segment_ids, mask=mask)
-    terms = [_embedded(word_embedding, input_ids, "input_ids")]
-    batch, length = input_ids.shape
-    positions = Tensor(np.arange(length)[None]) if position_ids is None else position_ids
-    terms.append(_embedded(position_embedding, positions, "position_ids"))
-    if segment_ids is not None and segment_embedding is not None:
-        terms.append(_embedded(segment_embedding, segment_ids, "segment_ids"))
-    elif segment_ids is not segment_embedding:
+    tables = word_embedding, position_embedding, segment_embedding
+    terms = _embeddings(input_ids, position_ids, segment_ids, tables)
+    return _normalized_tokens(terms, gamma, beta, mask, epsilon)[:outputs]
+
+
+@operator(
+    "QEmbedLayerNormalization",
+    NORMALIZED_SUM,
+    INTEGERS,
+    domain=MICROSOFT_DOMAIN,
+    parameters=("word_scale", "position_scale", "segment_scale", "gamma_scale", "beta_scale"),
+    rows=rows.batched(0, 1, 7),
+)
+def quantized_embed_layer_normalization(
+    input_ids: AnyTensor,
+    segment_ids: AnyTensor | None,
+    word_embedding: AnyTensor,
+    position_embedding: AnyTensor,
+    segment_embedding: AnyTensor | None,
+    gamma: AnyTensor,
+    beta: AnyTensor,
+    mask: AnyTensor | None,
+    word_scale: Scale,
+    position_scale: Scale,
+    segment_scale: Scale | None,
+    gamma_scale: Scale,
+    beta_scale: Scale,
+    word_zero_point: ZeroPoint,
+    position_zero_point: ZeroPoint,
+    segment_zero_point: ZeroPoint,
+    gamma_zero_point: ZeroPoint,
+    beta_zero_point: ZeroPoint,
+    *,
+    epsilon: float = _BERT_EPSILON,
+    mask_index_type: int = 1,
+    outputs: int = 1,
+    fixed: type[Fixed] = FP16x16,
+) -> tuple[AnyTensor, ...]:
+    """EmbedLayerNormalization whose tables, gamma and beta are quantised, each with one scale."""
+
+    def real(codes: AnyTensor, scale: Scale | None, zero_point: ZeroPoint) -> AnyTensor:
+        if scale is None or math.prod(exact(scale).shape) != 1:
+            raise InvalidValueError("each table, gamma and beta needs one number as its scale")
+        return dequantize_linear(codes, scale, zero_point, fixed=fixed)
+
+    tables = word_embedding, position_embedding, segment_embedding
+    scales = word_scale, position_scale, segment_scale
+    zero_points = word_zero_point, position_zero_point, segment_zero_point
+    terms = list(map(real, _embeddings(input_ids, None, segment_ids, tables), scales, zero_points))
+    gamma, beta = (
+        real(gamma, gamma_scale, gamma_zero_point),
+        real(beta, beta_scale, beta_zero_point),
+    )
+    return _normalized_tokens(terms, gamma, beta, mask, epsilon)[: min(outputs, 2)]
+
+
+def _embeddings(
+    input_ids: AnyTensor,
+    position_ids: AnyTensor | None,
+    segment_ids: AnyTensor | None,
+    tables: tuple[AnyTensor, AnyTensor, AnyTensor | None],
+) -> list[AnyTensor]:
+    """Each token's rows of the tables of words, of positions and, if there is one, of segments."""
+    words, places, segments = tables
+    check_shapes(input_ids.shape, segment_ids=segment_ids)
+    terms = [_embedded(words, input_ids, "input_ids")]
+    if position_ids is None:
+        position_ids = Tensor(np.arange(input_ids.shape[1])[None])
+    terms.append(_embedded(places, position_ids, "position_ids"))
+    if segment_ids is not None and segments is not None:
+        terms.append(_embedded(segments, segment_ids, "segment_ids"))
+    elif segment_ids is not segments:
         raise InvalidValueError("give both segment_ids and segment_embedding, or neither")
+    return terms
+
+
+def _normalized_tokens(
+    terms: Sequence[AnyTensor],
+    gamma: AnyTensor,
+    beta: AnyTensor,
+    mask: AnyTensor | None,
+    epsilon: float,
+) -> tuple[AnyTensor, ...]:
+    """The normalised sum, the count of each row's ones in the mask, and the sum."""
+    check_shapes(terms[0].shape[:2], mask=mask)
     total = _added(*terms)
-    counts = Integers.of(np.zeros(batch, np.int32))
+    counts = Integers.of(np.zeros(terms[0].shape[0], np.int32))
     if mask is not None:
         counts = reductions.total(integer_values(mask, "mask") == 1, (1,), keepdims=False)
     y, _ = normalized_layer(total, gamma, beta, -1, epsilon)
-    return (y, rounded(Exact(counts), _INT32), total)[:outputs]
+    return y, rounded(Exact(counts), _INT32), total

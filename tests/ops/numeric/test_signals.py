@@ -9,7 +9,17 @@ from hypothesis import strategies as st
 import fixtensor as ft
 from fixtensor.fixedpoint.recipes import fourier
 from support import mpfr
-from support.operators import Case, Parameter, Row, Weights, reals, shapes, sizes, table
+from support.operators import (
+    Case,
+    Parameter,
+    Row,
+    Weights,
+    onnx_runtime,
+    reals,
+    shapes,
+    sizes,
+    table,
+)
 from support.oracle import each
 from support.recipes import ROOMY, assert_bits, function
 
@@ -55,6 +65,12 @@ def short_time(draw):
     return Case(signal, count(draw(sizes())), window, given, onesided=onesided)
 
 
+def short_time_of_rank_2(draw):
+    length = draw(sizes(1, 4))
+    signal, window = draw(reals((draw(sizes()), draw(sizes(length, 9))))), draw(reals((length,)))
+    return Case(signal, count(draw(sizes())), window, count(length), onesided=draw(FLAG))
+
+
 def mel_banks(draw):
     # Edges that put a corner on a whole number would be decided by the oracle's rounding errors.
     lower, upper = draw(st.sampled_from([0.0, 20.5, 301.0])), draw(st.integers(2000, 3900)) + 0.25
@@ -95,6 +111,7 @@ def transform_recipe(x, length, axis=None, *, fmt, inverse=0, onesided=0):
 
 
 def short_time_recipe(signal, step, window, length, onesided, fmt):
+    signal = np.atleast_3d(signal)
     n = int(length or (signal.shape[1] if window is None else len(window)))
     frames = np.stack([signal[:, i : i + n] for i in range(0, signal.shape[1] - n + 1, step)], 1)
     frames = frames if window is None else frames * window[:, None]
@@ -139,6 +156,15 @@ MEL = Row("MelWeightMatrix", mel_banks, units=0.5, bits=mel_recipe)
 
 test_rows = table(
     *(HAMMING, DFT, STFT, MEL),
+    Row(
+        "STFT",
+        short_time_of_rank_2,
+        units=UNITS,
+        oracle=onnx_runtime,
+        noise=1e-4,
+        bits=short_time_recipe,
+        label="rank 2",
+    ),
     window_row("HannWindow", window_of(0.5, -0.5), lambda c: (1 - c) / 2),
     window_row(
         "BlackmanWindow", window_of(0.42, -0.5, 0.08), lambda c: (34 - 50 * c + 16 * c * c) / 100

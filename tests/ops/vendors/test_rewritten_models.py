@@ -14,7 +14,8 @@ from fixtensor.vectors import export, verify
 from support.graphs import parsed
 
 SHAPES = {"k": (4, 1, 3, 3), "w": (16, 16), "v": (16, 16), "b": (16,), "g": (16,), "u": (16, 48)}
-SHAPES |= {"cos": (5, 8), "sin": (5, 8)}
+SHAPES |= {"cos": (5, 8), "sin": (5, 8), "kinds": (2, 16), "shifts": (48,)}
+SHAPES |= {"gates": (2, 16, 16), "loops": (2, 16, 4), "biases": (2, 32)}
 NETWORK = """(float[N,1,4,4] x) => (float[N,16] y) {
     c = Conv(x, k)  r = LeakyRelu(c)  s = Sigmoid(c)  m = Mul(r, s)  a = Add(m, c)  f = Flatten(a)
     d = Gemm(f, w, b)  t = Tanh(d)  p = MatMul(t, v)  h = Mul(p, half)  q = Add(h, g)
@@ -71,6 +72,47 @@ def test_a_file_from_onnx_runtime_s_tools(tool, tmp_path):
     assert "opaque" not in session.explain(FEED)
     assert splits(session, FEED)
     export(session, FEED, tmp_path / "vectors", trace=True)
+    verify(tmp_path / "vectors")
+
+
+BERT = """(int32[N,S] ids, int32[N,S] segments, int32[N,S] mask) => (float[N,S,16] y) {
+    e, lengths = com.microsoft.EmbedLayerNormalization<epsilon=1e-12>(
+        ids, segments, w, v, kinds, g, b, mask)
+    y = com.microsoft.Attention<num_heads=2>(e, u, shifts, lengths) }"""
+RECURRENT = """(float[S,N,16] x, int32[N] lengths) => (float[S,2,N,4] y, float[2,N,4] h) {
+    y, h = LSTM<hidden_size=4, direction="bidirectional">(x, gates, loops, biases, lengths) }"""
+IDS = np.int32(np.random.default_rng(2).integers(0, 16, (2, 5)))
+TOKENS = {"ids": IDS, "segments": IDS % 2, "mask": np.int32(np.arange(5) < [[5], [3]])}
+STEPS = {
+    "x": np.float32(np.random.default_rng(3).normal(size=(6, 3, 16))),
+    "lengths": np.int32([5, 2, 4]),
+}
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize(
+    ("text", "feed", "operators"),
+    [
+        (BERT, TOKENS, {"QEmbedLayerNormalization", "QAttention"}),
+        (RECURRENT, STEPS, {"DynamicQuantizeLSTM"}),
+    ],
+    ids=["BERT", "LSTM"],
+)
+def test_a_file_from_its_dynamic_quantiser(text, feed, operators, per_channel, tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    model, path = model_of(text), tmp_path / "model.onnx"
+    model.opset_import.add(domain="com.microsoft", version=1)
+    options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    # With seven bits, since some of ONNX Runtime's kernels saturate on eight.
+    quantize_dynamic(model, path, per_channel=per_channel, reduce_range=True, extra_options=options)
+    assert operators <= {node.op_type for node in onnx.load(path).graph.node}
+    expected = runtime_session(onnx.load(path), "ORT_DISABLE_ALL").run(None, feed)
+    for dtype, tolerance in (ft.FP16x16, 1e-2), (ft.FP32x32, 1e-5):
+        session = ft.Session(path, dtype)
+        for ours, theirs in zip(session.run(None, feed), expected, strict=True):
+            np.testing.assert_allclose(ours.numpy(), theirs, atol=tolerance)
+    export(session, feed, tmp_path / "vectors", trace=True)
     verify(tmp_path / "vectors")
 
 

@@ -11,7 +11,17 @@ import fixtensor as ft
 from support.operators import Case, Weights, integers, reals, sizes, table
 from support.oracle import to_bits
 from support.recipes import function, layer_normalization, weights
-from support.vendors import ROOMY_FORMATS, in_format, maybe, microsoft, or_zero, run_node
+from support.vendors import (
+    ROOMY_FORMATS,
+    codes,
+    in_format,
+    maybe,
+    microsoft,
+    or_zero,
+    real,
+    run_node,
+    scale,
+)
 
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -119,6 +129,35 @@ def attention(x, w, b, mask, past, bias, num_heads, fmt, arithmetic, qkv_hidden_
         return attended(q, k, v, 0, mask, bias, fmt, **rest)[0]
     present = np.concatenate([past, np.stack([k, v])], 3)
     return attended(q, *present, past.shape[3], mask, bias, fmt, **rest)[0], present
+
+
+def quantized(draw):
+    """The weights have seven bits, since some of ONNX Runtime's kernels saturate on eight."""
+    batch, heads, length, size, width = (draw(sizes(1, 3)) for _ in range(5))
+    past, attributes = draw(st.sampled_from([None, 2])), settings(draw, heads)
+    total, columns = length + (past or 0), 3 * heads * size
+    low, dtype = draw(st.sampled_from([(0, np.uint8), (-64, np.int8)]))
+    per = draw(st.sampled_from([(), (columns,)]))
+    return Case(
+        codes(draw, (batch, length, width), np.uint8),
+        Weights(draw(integers((width, columns), low, low + 127, dtype))),
+        Weights(draw(small(columns))),
+        scale(draw, (), 0.004),
+        scale(draw, per, 0.008),
+        padding(draw, batch, length, total, attributes, has_starts=True) if total > 1 else None,
+        maybe(draw, integers((), dtype=np.uint8)),
+        maybe(draw, integers(per, low, low + 127, dtype).map(Weights)),
+        None if past is None else draw(small(2, batch, heads, past, size)),
+        outputs=1 if past is None else 2,
+        **attributes,
+    )
+
+
+def quantized_attention(
+    x, w, b, x_scale, w_scale, mask, x_zero, w_zero, past, fmt, arithmetic, **rest
+):
+    x, w = real(x, x_scale, x_zero), real(w, w_scale, w_zero)
+    return attention(x, w, b, mask, past, None, fmt=fmt, arithmetic=arithmetic, **rest)
 
 
 def heads_apart(draw, forms=("plain", "past", "cached", "buffer"), outputs=3):
@@ -339,6 +378,7 @@ def group_query(q, k, v, *inputs, fmt, arithmetic, num_heads, kv_num_heads, **op
 ROOMY = {"bit_formats": ROOMY_FORMATS}
 test_rows = table(
     microsoft("Attention", projected, units=8, bits=attention, **ROOMY),
+    microsoft("QAttention", quantized, units=8, bits=quantized_attention, **ROOMY),
     microsoft("MultiHeadAttention", heads_apart, units=1, bits=multi_head, **ROOMY),
     microsoft("MultiHeadAttention", beyond_onnx_runtime, bits=multi_head, label="more", **ROOMY),
     microsoft("RotaryEmbedding", rotary, units=0.5, bits=rotation),

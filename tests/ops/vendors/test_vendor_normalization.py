@@ -9,7 +9,17 @@ import fixtensor as ft
 from support.models import make_model
 from support.operators import Case, Weights, axes_of, integers, reals, shapes, sizes, table
 from support.recipes import layer_normalization
-from support.vendors import ROOMY_FORMATS, maybe, microsoft, or_zero, run_node
+from support.vendors import (
+    ROOMY_FORMATS,
+    codes,
+    in_format,
+    maybe,
+    microsoft,
+    or_zero,
+    real,
+    run_node,
+    scale,
+)
 
 EPSILONS = st.sampled_from([0.25, 0.01])
 
@@ -75,6 +85,35 @@ def embedded(ids, segment_ids, words, places, segments, gamma, beta, mask, posit
     return y, (0 * ids if mask is None else mask).sum(1, np.int32), total
 
 
+def quantized_tokens(draw):
+    batch, length, width = (draw(sizes()) for _ in range(3))
+    dtype, ids = (
+        draw(st.sampled_from([np.uint8, np.int8])),
+        integers((batch, length), 0, 4, np.int32),
+    )
+    segment_ids = maybe(draw, ids)
+    held = [(5, width), (5, width), None if segment_ids is None else (5, width), (width,), (width,)]
+    return Case(
+        draw(ids),
+        segment_ids,
+        *(shape and Weights(codes(draw, shape, dtype)) for shape in held),
+        maybe(draw, integers((batch, length), 0, 1, np.int32)),
+        *(shape and scale(draw, (), 0.005) for shape in held),
+        *(shape and Weights(codes(draw, (), dtype)) for shape in held),
+        outputs=2,
+        epsilon=0.25,
+    )
+
+
+def dequantized_embedded(ids, segment_ids, *inputs, epsilon, fmt, arithmetic):
+    held, mask, scales, zero_points = inputs[:5], inputs[5], inputs[6:11], inputs[11:]
+    values = [
+        None if x is None else in_format(real(x, *scaling), fmt, arithmetic)
+        for x, *scaling in zip(held, scales, zero_points, strict=True)
+    ]
+    return embedded(ids, segment_ids, *values, mask, None, epsilon, fmt)
+
+
 # ONNX Runtime finds variances by cancelling in float32.
 CLOSE = {"units": 1, "noise": 5e-4}
 SUMMED = {**CLOSE, "bit_formats": ROOMY_FORMATS}
@@ -96,6 +135,13 @@ test_rows = table(
         **SUMMED,
     ),
     microsoft("EmbedLayerNormalization", tokens, bits=embedded, **SUMMED),
+    # Three embeddings, gamma and beta are rounded, and the normalisation magnifies that.
+    microsoft(
+        "QEmbedLayerNormalization",
+        quantized_tokens,
+        bits=dequantized_embedded,
+        **SUMMED | {"units": 12},
+    ),
 )
 
 

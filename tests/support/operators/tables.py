@@ -144,7 +144,8 @@ def _as_a_program(row):
 
 def _must_be_recorded(row):
     is_vendors = find_operator(row.domain, row.name, row.opset).is_vendors
-    return (row.name in RECORDED or is_vendors) and not row.has_text
+    is_recurrent = row.name.endswith("LSTM")  # as ONNX's own, it need not be unrolled
+    return (row.name in RECORDED or (is_vendors and not is_recurrent)) and not row.has_text
 
 
 def _as_a_plan(row):
