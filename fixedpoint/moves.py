@@ -13,7 +13,7 @@ import numpy as np
 from fixtensor.fixedpoint.integers import Integers, intrinsics, movement
 from fixtensor.fixedpoint.rationals.array import Exact, choose
 from fixtensor.fixedpoint.shapes import Array, Shape, Widths
-from fixtensor.fixedpoint.sizes.guards import are_alike
+from fixtensor.fixedpoint.sizes.guards import are_alike, are_open
 from fixtensor.fixedpoint.views import Broadcast, Pad, Reshape, Transpose, View
 
 
@@ -105,6 +105,8 @@ def move_axis(x: Values, source: int, target: int) -> Values:
 
 
 def flip(x: Values, axis: int) -> Values:
+    if are_open([size := x.shape[axis]]):  # which no view walks backwards
+        return gathered(x, -1 - movement.positions(size), axis)
     return _along(x, axis, slice(None, None, -1))
 
 
@@ -116,6 +118,16 @@ def zeros(like: Values, *shape: int) -> Values:
     """Zeros, or empty strings, that take no memory."""
     nothing = reshape(cast(Values, like[None][:0]), 0)
     return broadcast(reshape(pad(nothing, [(1, 0)])), shape)
+
+
+def numbered(shape: Shape) -> Integers:
+    """Each element's row-major position."""
+    return reshape(movement.positions(math.prod(shape)), *shape)
+
+
+def coordinates(shape: Shape, axis: int) -> Integers:
+    """Each element's position along one axis, in an array that broadcasts to the shape."""
+    return numbered((shape[axis], *[1] * (len(shape[axis:]) - 1)))
 
 
 # Copies
@@ -139,7 +151,8 @@ def tile(x: Values, counts: Sequence[int]) -> Values:
         if counts[axis] != 1:
             # Reshaping a broadcast would do, but copies short rows 25 times more slowly.
             outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
-            copies = gathered(reshape(x, outer, 1, inner), np.zeros(counts[axis], np.intp), 1)
+            firsts = broadcast(Integers.of(0), (counts[axis],))
+            copies = gathered(reshape(x, outer, 1, inner), firsts, 1)
             x = reshape(copies, *x.shape[:axis], *shape[axis:])
     return x
 
@@ -154,9 +167,9 @@ def diagonal(x: Values, first: int, second: int) -> Values:
 
 def take_along(x: Values, indices: Array, axis: int) -> Values:
     """For each index, the element at its own place but for the coordinate along `axis`."""
-    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
-    coordinates[axis] = indices
-    return cast(Values, x[*coordinates])
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
+    places[axis] = indices
+    return cast(Values, x[*places])
 
 
 def pad(x: Values, widths: Widths, fill: Values | None = None) -> Values:
@@ -185,16 +198,17 @@ def extend(x: Values, widths: Widths, mode: str) -> Values:
     padded = {axis: pair for axis, pair in enumerate(widths, -len(widths)) if any(pair)}
     if len(padded) > 1 and math.prod(x.shape[: (first := min(padded))]) > 1:
         # One pass, with positions that all the images of a batch share.
-        pixels = Integers.of(np.arange(math.prod(x.shape[first:])).reshape(x.shape[first:]))
+        pixels = numbered(x.shape[first:])
         images = reshape(x, *x.shape[:first], math.prod(pixels.shape))
         return gathered(images, extend(pixels, widths[first:], mode), -1)
     for axis, (before, after) in padded.items():
-        last = x.shape[axis] - 1
-        outside = np.concatenate([np.arange(-before, 0), last + 1 + np.arange(after)])
+        outside = np.arange(-before, after)  # negative indices spare knowing the axis's size
         if mode == "reflect":
-            sources = last - abs(last - abs(outside))
+            sources = np.where(outside < 0, -outside, -2 - outside)
+        elif mode == "edge":
+            sources = np.where(outside < 0, 0, -1)
         else:
-            sources = outside % (last + 1) if mode == "wrap" else outside.clip(0, last)
+            sources = outside if max(before, after) <= (n := x.shape[axis]) else outside % int(n)
         margins = gathered(x, sources, axis)
         head, tail = _along(margins, axis, np.s_[:before]), _along(margins, axis, np.s_[before:])
         x = concatenated([head, x, tail], axis)

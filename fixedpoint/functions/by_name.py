@@ -90,9 +90,10 @@ def approximate(name: str, x: Exact, frac_bits: int) -> Exact:
             mantissas: Integers = approximate(name, x, frac_bits).numerator
             return mantissas
 
+        ceiling = _proved_ceiling(name, x) if recorder.is_for_runs else MOST_BITS
         monotonicity = monotonicity_of(_named(name), (x,), frac_bits)
         mantissas = recorder.function(
-            name, frac_bits, "half_even", MOST_BITS, compute, (x,), monotonicity
+            name, frac_bits, "half_even", ceiling, compute, (x,), monotonicity
         )
         return Exact(mantissas, 1 << frac_bits)
     ceiling = MOST_BITS
@@ -101,13 +102,34 @@ def approximate(name: str, x: Exact, frac_bits: int) -> Exact:
     return Exact(correctly_rounded(_named(name), (x,), frac_bits, ceiling=ceiling), 1 << frac_bits)
 
 
+def _proved_ceiling(name: str, x: Exact) -> int:
+    """An n with |f(x)| <= 2^n whatever the data. No kernel could take results of `MOST_BITS`."""
+    low, high = getattr(x.numerator, "interval", None) or (x.numerator, x.numerator)
+    whole_bits: int = (max(-low, high) // x.denominator).bit_length()
+    match name:
+        case "sigmoid" | "tanh" | "erf" | "sin" | "cos":
+            return 0
+        case "softplus":
+            return whole_bits + 1
+        case "exp" | "expm1":
+            return min(_bits_of_exponential(high // x.denominator), MOST_BITS)
+        case "log":  # x is at least one over its denominator and divisor
+            divisor: int = x.divisor.largest if isinstance(x.divisor, Integers) else x.divisor
+            return max(whole_bits, (x.denominator * divisor).bit_length()).bit_length()
+    return MOST_BITS
+
+
+def _bits_of_exponential(wholes: int) -> int:
+    """An n with e^x < 2^n for all x below wholes + 1."""
+    return (max(wholes + 1, 0) * 3 // 8 + 1) * 4
+
+
 def _exponential_ceiling(x: Exact) -> int:
     """An n with e^x < 2^n. It sets the working precision, so it comes from the data."""
     wholes = x.mantissas(0, "floor")
     if not isinstance(wholes, int):
         flat = wholes.moved(Reshape((-1,)))
         wholes = extreme("max", flat, (0,), keepdims=False).item() if flat.shape[0] else 0
-    ceiling = (max(wholes + 1, 0) * 3 // 8 + 1) * 4
-    if ceiling > MOST_BITS:
+    if (ceiling := _bits_of_exponential(wholes)) > MOST_BITS:
         raise RangeError(f"the exponential of {wholes} overflows every format; scale the data")
     return ceiling

@@ -79,6 +79,11 @@ def array_of(sizes: Sequence[Any], shape: Shape, storage: DType = _WORD) -> Inte
     return Integers(to_storage(objects, storage), magnitude_bits(objects))
 
 
+def scalar_of(size: int) -> Integers:
+    """Make a size data, which a formula takes with no guard and no trace for each value."""
+    return array_of([size], ())
+
+
 def is_small(shape: Shape) -> bool:
     return not are_open(shape) and math.prod(shape) <= MOST_SIZES
 

@@ -21,10 +21,10 @@ from fixtensor.fixedpoint.integers.intrinsics import assume_within, isqrt, maxim
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.linalg import matmul
 from fixtensor.fixedpoint.program.recording import named, note_scale
-from fixtensor.fixedpoint.program.size_arrays import array_of
+from fixtensor.fixedpoint.program.size_arrays import scalar_of
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
-from fixtensor.fixedpoint.sizes.guards import are_open
+from fixtensor.fixedpoint.sizes.guards import are_open, pinned
 from fixtensor.fixedpoint.views import Reshape, View
 
 Rational: TypeAlias = "Exact | int | float | Fraction"
@@ -55,7 +55,9 @@ class Exact(Composite):
     def __init__(self, numerator: Ints, denominator: int = 1, divisor: Ints = 1) -> None:
         self.numerator, self.denominator, self.divisor = numerator, denominator, divisor
         if type(numerator) is not Integers:
-            note_scale(numerator, denominator)
+            # Formulas tell numbers from arrays by their type, so an open size must not get in.
+            self.numerator, self.denominator = pinned(numerator), pinned(denominator)
+            note_scale(numerator, self.denominator)
 
     def parts(self) -> tuple[Any, ...]:
         return self.numerator, self.denominator, self.divisor
@@ -223,7 +225,7 @@ class Exact(Composite):
 
 def count_of(size: int) -> Exact | int:
     """Make a size an operand of a formula. An open one becomes data, and so needs no guard."""
-    return Exact(array_of([size], ())) if are_open([size]) else size
+    return Exact(scalar_of(size)) if are_open([size]) else size
 
 
 @formula

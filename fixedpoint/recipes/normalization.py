@@ -15,6 +15,7 @@ from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.program.recording import named
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import count_of
 from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.shapes import Shape
 
@@ -39,11 +40,15 @@ def _squared(x: Exact) -> Exact:
     return x * x
 
 
-@formula
 def variance(terms: int, sums: Exact, squares: Exact) -> Exact:
+    return _variance(count_of(terms), sums, squares)
+
+
+@formula
+def _variance(terms: Exact | int, sums: Exact, squares: Exact) -> Exact:
     # Never negative, by Cauchy-Schwarz. Saying so spares a circuit the tests of its sign.
     spread: Exact = (squares * terms - sums * sums).at_least_zero()
-    return spread / terms**2
+    return spread / (terms * terms)
 
 
 @formula
@@ -59,24 +64,34 @@ def over_deviation(value: Exact, variance: Exact, epsilon: Exact, frac_bits: int
     return over_root(value, square, frac_bits)
 
 
-@formula
 def standardizing_factor(
     terms: int, sums: Exact, squares: Exact, epsilon: Exact, fmt: Format
 ) -> Exact:
     """1 / (n sqrt(variance + epsilon)), for `standardized`."""
     # It multiplies (n x - sum) * scale, which is below n * 2^(2 (w - f) + 1).
     bits = 2 * fmt.magnitude_bits - fmt.frac_bits + terms.bit_length() + 2
-    spread = variance(terms, sums, squares)
-    return named("factor", over_deviation(Exact(1, terms), spread, epsilon, bits).quantized(bits))
+    return _factor(count_of(terms), sums, squares, epsilon, bits)
+
+
+@formula
+def _factor(terms: Exact | int, sums: Exact, squares: Exact, epsilon: Exact, bits: int) -> Exact:
+    spread = _variance(terms, sums, squares)
+    return named("factor", over_deviation(Exact(1) / terms, spread, epsilon, bits).quantized(bits))
 
 
 def standardized(
-    x: Exact, terms: int, sums: Exact, factor: Exact, scale: Exact, bias: Exact, is_bounded: bool
+    x: Exact,
+    terms: Exact | int,
+    sums: Exact,
+    factor: Exact,
+    scale: Exact,
+    bias: Exact,
+    is_bounded: bool,
 ) -> Exact:
     """`is_bounded` states that no value lies more than sqrt(n) deviations from its mean, which
     holds unless epsilon is negative. It takes the products in an order that is slower to run."""
     centred = x * terms - sums
-    if not is_bounded:
+    if not is_bounded or not isinstance(terms, int):
         return centred * scale * factor + bias
     normal = centred * factor
     # The factor is at most half a unit too large.

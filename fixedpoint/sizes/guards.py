@@ -6,9 +6,10 @@ a conversion, leaves a guard. So the program is right for all sizes that pass it
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from fixtensor.fixedpoint.sizes.evaluation import Guard, Relation, size_name
 from fixtensor.fixedpoint.sizes.expressions import (
@@ -21,6 +22,8 @@ from fixtensor.fixedpoint.sizes.expressions import (
     substituted,
     variable,
 )
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Intervals need a bound on each size. It is one of a few, so that it seldom fails.
 _USUAL_BITS, _MORE_BITS = 12, 4
@@ -188,6 +191,13 @@ class Size:
     def __rshift__(self, places: Any) -> Any:
         return self // (1 << int(places))
 
+    def bit_length(self) -> int:
+        """Guard only the powers of two that it lies between."""
+        bits, magnitude = self.value.bit_length(), abs(self)
+        is_between = (1 << bits) >> 1 <= magnitude < 1 << bits
+        assert is_between
+        return bits
+
     def __divmod__(self, divisor: Any) -> tuple[Any, Any]:
         return self // divisor, self % divisor
 
@@ -201,7 +211,7 @@ class Size:
     __le__, __lt__ = _comparison(operator.le, -1, 0), _comparison(operator.lt, -1, 1)
     __truediv__, __rtruediv__ = _on_value(operator.truediv), _on_value(operator.truediv, True)
     __pow__, __rpow__ = _on_value(operator.pow), _on_value(operator.pow, True)
-    bit_length, as_integer_ratio = _on_value(int.bit_length), _on_value(int.as_integer_ratio)
+    as_integer_ratio = _on_value(int.as_integer_ratio)
 
 
 def _extent(x: Size | int) -> Extent:
@@ -252,3 +262,18 @@ def are_alike(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
 def at_most(size: int) -> int:
     """Bound a size, for an interval. The bound of an int is that int."""
     return ends(extent_of(size))[1]
+
+
+def cached_unless_open(function: Function) -> Function:
+    """Remember recent results, except where an open size is among the positional arguments."""
+    cached = functools.lru_cache(maxsize=256)(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        try:
+            hash(arguments)
+        except TypeError:
+            return function(*arguments)
+        return cached(*arguments)
+
+    return cast(Function, call)

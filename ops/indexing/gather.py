@@ -1,15 +1,19 @@
 """Picking elements by their indices."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
-from fixtensor.fixedpoint.integers.array import forbid
+from fixtensor.fixedpoint.integers import Integers, formula, intrinsics
+from fixtensor.fixedpoint.integers.array import Ints, forbid
+from fixtensor.fixedpoint.integers.movement import positions
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.program.size_arrays import scalar_of
+from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, REALS, operator
@@ -22,6 +26,7 @@ from fixtensor.ops.support.arguments import (
 )
 from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.indices import normalized_axes, normalized_axis
+from fixtensor.tensor.operands import integers
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = [
@@ -37,45 +42,61 @@ __all__ = [
 ]
 
 
-def _out_of_bounds(index: int, size: int, axis: int) -> InvalidIndexError:
-    return InvalidIndexError(f"index {index} is out of bounds for axis {axis} of size {size}")
+def _check_indices(indices: Integers, size: int, axis: int) -> None:
+    forbid(
+        (indices < scalar_of(-size)) | (indices >= scalar_of(size)),
+        lambda at: InvalidIndexError(
+            f"index {indices.item(at)} is out of bounds for axis {axis} of size {size}"
+        ),
+    )
 
 
-def check_indices(indices: Array, size: int, axis: int) -> None:
-    for index in (indices.min(), indices.max()) if indices.size else ():
-        if not -size <= index < size:
-            raise _out_of_bounds(index, size, axis)
+@formula
+def _on_next_axis(number: Ints, index: Ints, size: Ints, most: int) -> Ints:
+    """The index has been checked, and `most` bounds the size."""
+    index = intrinsics.assume_within(index, -most, most)
+    return number * size + intrinsics.where(index < 0, index + size, index)
 
 
-def element_coordinates(shape: Shape, indices: Array, axis: int) -> tuple[Array, ...]:
-    """Each index's own coordinates, with the one along `axis` replaced by the index."""
-    if indices.ndim != len(shape) or any(
+def _raveled(shape: Shape, places: Sequence[Integers]) -> Integers:
+    """The row-major numbers of places on the leading axes, which are given axis by axis."""
+    numbers = Integers.of(0)
+    for axis, indices in enumerate(places):
+        _check_indices(indices, shape[axis], axis)
+        size = scalar_of(shape[axis])
+        numbers = _on_next_axis(numbers, indices, size, size.largest)
+    return numbers
+
+
+def element_positions(shape: Shape, indices: Integers, axis: int) -> Integers:
+    """The row-major number of each index's own place, but for the coordinate along `axis`."""
+    if len(indices.shape) != len(shape) or any(
         n > shape[other] for other, n in enumerate(indices.shape) if other != axis
     ):
         raise InvalidValueError(
             f"indices of shape {indices.shape} do not fit data of shape {shape}: the ranks must "
             f"agree, and only axis {axis} may be longer"
         )
-    check_indices(indices, shape[axis], axis)
-    grid = np.indices(indices.shape, sparse=True)
-    return (*grid[:axis], indices, *grid[axis + 1 :])
+    places = [
+        indices if other == axis else moves.coordinates(indices.shape, other)
+        for other in range(len(shape))
+    ]
+    return _raveled(shape, places)
 
 
-def tuple_positions(shape: Shape, indices: Array, batch_dims: int) -> tuple[Array, Shape]:
+def tuple_positions(shape: Shape, indices: Integers, batch_dims: int) -> tuple[Integers, Shape]:
     """The row-major number of the slice that each index tuple names, and the shape of a slice."""
-    depth = batch_dims + indices.shape[-1] if indices.ndim else 0
-    fits = 0 <= batch_dims < indices.ndim and depth <= len(shape)
+    depth = batch_dims + indices.shape[-1] if indices.shape else 0
+    fits = 0 <= batch_dims < len(indices.shape) and depth <= len(shape)
     if not fits or indices.shape[:batch_dims] != shape[:batch_dims]:
         raise InvalidValueError(
             f"indices of shape {indices.shape} with {batch_dims} batch axes do not fit data of "
             f"shape {shape}"
         )
-    positions = np.zeros(indices.shape[:-1], np.int64)
-    batches = np.indices(positions.shape, sparse=True)[:batch_dims]
-    for axis, coordinate in enumerate((*batches, *np.moveaxis(indices, -1, 0))):
-        check_indices(coordinate, shape[axis], axis)
-        positions = positions * shape[axis] + np.where(coordinate < 0, shape[axis], 0) + coordinate
-    return np.asarray(positions), shape[depth:]
+    tuples = indices.shape[:-1]
+    places = [moves.coordinates(tuples, axis) for axis in range(batch_dims)]
+    places += [indices[..., part] for part in range(indices.shape[-1])]
+    return moves.broadcast(_raveled(shape, places), tuples), shape[depth:]
 
 
 @operator("Gather", EXACT, ALL, rows=rows.gather, moves=Moves.FIRST)
@@ -86,9 +107,7 @@ def gather(data: AnyTensor, indices: Any, axis: int = 0) -> AnyTensor:
     if picks.shape:
         check_size((*shape[:axis], *picks.shape, *shape[axis + 1 :]))
         if 0 in shape:  # NumPy checks no index where it has nothing to copy
-            size = shape[axis]
-            is_stray = (picks < -size) | (picks >= size)
-            forbid(is_stray, lambda index: _out_of_bounds(picks.item(index), size, axis))
+            _check_indices(picks, shape[axis], axis)
     return moves.gathered(data, picks, axis)
 
 
@@ -96,16 +115,17 @@ def gather(data: AnyTensor, indices: Any, axis: int = 0) -> AnyTensor:
 def gather_elements(data: AnyTensor, indices: Any, axis: int = 0) -> AnyTensor:
     """For each index, the element at its own place but for the coordinate along `axis`."""
     axis = normalized_axis(axis, checked(data).ndim)
-    return data[element_coordinates(data.shape, integer_array(indices, "indices"), axis)]
+    numbers = element_positions(data.shape, integer_values(indices, "indices"), axis)
+    return moves.gathered(data.flatten(), numbers)
 
 
 @operator("GatherND", EXACT, ALL, since=11, moves=Moves.FIRST)
 def gather_nd(data: AnyTensor, indices: Any, batch_dims: int = 0) -> AnyTensor:
     """The slices named by the tuples along the last axis of `indices`, batch by batch."""
     shape = checked(data).shape
-    positions, rest = tuple_positions(shape, integer_array(indices, "indices"), batch_dims)
-    check_size((*positions.shape, *rest))
-    return data.reshape(math.prod(shape[: len(shape) - len(rest)]), *rest)[positions, ...]
+    numbers, rest = tuple_positions(shape, integer_values(indices, "indices"), batch_dims)
+    check_size((*numbers.shape, *rest))
+    return moves.gathered(data.reshape(math.prod(shape[: len(shape) - len(rest)]), *rest), numbers)
 
 
 @operator("Compress", EXACT, ALL, since=9)
@@ -139,18 +159,17 @@ def _one_hot_from_zero(indices: Any, depth: Any, values: AnyTensor, *, axis: int
 
 
 def _one_hot(indices: Any, depth: Any, values: AnyTensor, axis: int, *, wraps: bool) -> AnyTensor:
-    classes = Tensor(indices).astype(INT64).raw
+    classes = integers(Tensor(indices).astype(INT64))
     count = one_int(Tensor(depth).astype(INT64), "depth")
     if count < 1 or checked(values).shape != (2,):
         raise InvalidValueError(
             f"OneHot takes a positive depth and two values, not {count} and shape {values.shape}"
         )
-    check_size((count, max(classes.size, 1)))
+    check_size((count, max(math.prod(classes.shape), 1)))
     if wraps:
-        classes = np.where(classes < 0, count, 0) + classes
-    axis = normalized_axis(axis, classes.ndim + 1)
-    is_on = np.moveaxis(classes[..., None] == np.arange(count), -1, axis)
-    return moves.gathered(values, is_on)
+        classes = intrinsics.where(classes < 0, classes + scalar_of(count), classes)
+    axis = normalized_axis(axis, len(classes.shape) + 1)
+    return moves.gathered(values, moves.move_axis(classes[..., None] == positions(count), -1, axis))
 
 
 onehot = one_hot

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
+from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.facts.samples import ONE, sample
-from fixtensor.ops.indexing.gather import element_coordinates, tuple_positions
+from fixtensor.ops.indexing.gather import element_positions, tuple_positions
 from fixtensor.ops.layout.joining import concat
 from fixtensor.ops.numeric.arithmetic import absorbing
 from fixtensor.ops.numeric.reductions import reduce_prod
 from fixtensor.ops.registry import ALL, EXACT, ROUNDED_ONCE, operator
-from fixtensor.ops.support.arguments import checked, integer_array, one_of
+from fixtensor.ops.support.arguments import checked, integer_array, integer_values, one_of
 from fixtensor.tensor import operands
 from fixtensor.tensor.elements.integer import IntegerElement
 from fixtensor.tensor.indices import normalized_axis
@@ -59,7 +60,7 @@ def _combined(
 
 
 def _scattered(
-    data: AnyTensor, positions: Array, rest: Shape, updates: AnyTensor, reduction: str
+    data: AnyTensor, positions: Integers, rest: Shape, updates: AnyTensor, reduction: str
 ) -> AnyTensor:
     """Update the slices of shape `rest` that have these row-major numbers."""
     one_of(reduction, "reduction", ("none", *_REDUCTIONS))
@@ -71,7 +72,7 @@ def _scattered(
     if not updates.size:
         return data
     rows, updates = data.reshape(-1, math.prod(rest)), updates.reshape(-1, math.prod(rest))
-    targets = positions.ravel()
+    targets = positions.stored_as(np.dtype(np.intp)).ravel()
     if reduction != "none":
         targets, updates = _combined(rows, targets, updates, reduction)
     return _replaced(rows, targets, updates).reshape(data.shape)
@@ -92,10 +93,8 @@ def scatter_elements(
     `reduction` is none (the last update wins), add, mul, max, min or mean.
     """
     axis = normalized_axis(axis, checked(data).ndim)
-    coordinates = element_coordinates(data.shape, integer_array(indices, "indices"), axis)
-    places = zip(coordinates, data.shape, data.stride(), strict=True)
-    positions = sum(place % max(size, 1) * stride for place, size, stride in places)
-    return _scattered(data, np.asarray(positions), (), updates, reduction)
+    positions = element_positions(data.shape, integer_values(indices, "indices"), axis)
+    return _scattered(data, positions, (), updates, reduction)
 
 
 scatter = operator("Scatter", EXACT, ALL, since=9)(scatter_elements)  # its older name
@@ -107,7 +106,7 @@ def scatter_nd(
     data: AnyTensor, indices: Any, updates: AnyTensor, *, reduction: str = "none"
 ) -> AnyTensor:
     """The inverse of `gather_nd`, with the reductions of `scatter_elements`."""
-    positions, rest = tuple_positions(checked(data).shape, integer_array(indices, "indices"), 0)
+    positions, rest = tuple_positions(checked(data).shape, integer_values(indices, "indices"), 0)
     return _scattered(data, positions, rest, updates, reduction)
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import UnsupportedError
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
@@ -92,7 +93,7 @@ def dropout(
     """Inference drops nothing: the data and, as a second output, a mask that is all true."""
     if training_mode and (ratio is None or ratio):
         raise UnsupportedError("Dropout in training mode is random; export the model for inference")
-    mask = wrap(BOOL, np.broadcast_to(True, checked(data).shape))
+    mask = moves.broadcast(wrap(BOOL, np.array(True)), checked(data).shape)
     return data if outputs == 1 else (data, mask)
 
 

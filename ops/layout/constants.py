@@ -9,6 +9,7 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers.movement import positions
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.program.size_arrays import scalar_of
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
@@ -26,10 +27,10 @@ from fixtensor.ops.support.arguments import (
     one_value,
     tensor_like,
 )
-from fixtensor.tensor.dtypes import INT64
+from fixtensor.tensor.dtypes import BOOL, INT64
 from fixtensor.tensor.elements.floating import FloatElement
 from fixtensor.tensor.operands import computed, element, exact, model_constant
-from fixtensor.tensor.tensor import AnyTensor, Tensor
+from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = ["constant", "constant_of_shape", "eye_like", "range"]
 
@@ -83,7 +84,8 @@ def eye_like(
     """A matrix of the shape of x, with ones on the diagonal `k` places above the main one."""
     if checked(x).ndim != 2:
         raise InvalidValueError(f"EyeLike takes a matrix, not shape {x.shape}")
-    ones = Tensor(np.eye(x.shape[0], x.shape[1], k, dtype=bool))
+    diagonal = positions(x.shape[0])[:, None] + scalar_of(one_int(k, "k"))
+    ones = wrap(BOOL, positions(x.shape[1]) == diagonal)
     return ones.astype(x.dtype if dtype is None else dtype_of(dtype, fixed))
 
 

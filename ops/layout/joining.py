@@ -9,6 +9,7 @@ from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import broadcast_shape
+from fixtensor.fixedpoint.sizes.guards import are_open
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import ALL, EXACT, operator
@@ -90,6 +91,10 @@ def slice(
         raise InvalidValueError("starts, ends, axes and steps must be equally long")
     index = [_WHOLE] * len(shape)
     for i, axis in enumerate(normalized_axes(axes, len(shape))):
+        start, end, step = starts[i], ends[i], steps[i]
         # Unlike Python, ONNX moves a start before the axis onto it even when stepping backwards.
-        index[axis] = builtins.slice(max(starts[i], -shape[axis]), ends[i], steps[i])
+        start = max(start, -shape[axis]) if step < 0 else start
+        if step < 0 and are_open([shape[axis]]):  # which no view walks backwards
+            data, start, end, step = moves.flip(data, axis), -1 - start, -1 - end, -step
+        index[axis] = builtins.slice(start, end, step)
     return data[*index, ...]

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.movement import positions
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.program.size_arrays import scalar_of
 from fixtensor.ops.facts import rows
 from fixtensor.ops.registry import ALL, EXACT, operator
 from fixtensor.ops.support.arguments import (
@@ -114,10 +114,6 @@ def trilu(x: AnyTensor, k: IntList | None = None, *, upper: int = 1) -> AnyTenso
     if checked(x).ndim < 2:
         raise InvalidValueError(f"Trilu takes matrices, not shape {x.shape}")
     rows, columns = x.shape[-2:]
-    diagonal = 0 if k is None else min(max(one_int(k, "k"), -rows), columns)
-    is_kept = (
-        ~np.tri(rows, columns, diagonal - 1, bool)
-        if upper
-        else np.tri(rows, columns, diagonal, bool)
-    )
+    diagonal = positions(rows)[:, None] + scalar_of(0 if k is None else one_int(k, "k"))
+    is_kept = positions(columns) >= diagonal if upper else positions(columns) <= diagonal
     return moves.where(is_kept, x, moves.zeros(x))

@@ -13,6 +13,7 @@ from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.moves import Values
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.fixedpoint.sizes.guards import at_most, cached_unless_open
 from fixtensor.ops.facts import nans
 from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.linalg.equations import Equation, parse_equation
@@ -111,7 +112,8 @@ def _exact_sums(
     factors: list[_Factor], output: str, equation: Equation, kind: AnyElement
 ) -> _Factor:
     terms = tuple(factor.labels for factor in factors)
-    for step in _cheapest_order(terms, tuple(map(equation.shape, terms)), output):
+    shapes = tuple(tuple(map(at_most, equation.shape(term))) for term in terms)
+    for step in _cheapest_order(terms, shapes, output):
         result, *pending = [factors[i] for i in sorted(step)]
         factors = [factor for i, factor in enumerate(factors) if i not in step]
         while pending:
@@ -137,7 +139,7 @@ def _sums_of_rounded_products(
     return result
 
 
-@functools.lru_cache(maxsize=256)
+@cached_unless_open
 def _equation(text: str, shapes: tuple[Shape, ...]) -> Equation:
     with located(f"equation {text!r}"):
         return parse_equation(text, shapes)

@@ -9,7 +9,6 @@ from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.conversion import is_float
-from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, format_of
 from fixtensor.fixedpoint.shapes import Array
@@ -61,8 +60,6 @@ class Keys:
     def matches(self, x: AnyTensor) -> Integers:
         """Whether each element of a tensor of real numbers is a key."""
         values = operands.integers(x)
-        if not is_recorded_for_proofs(values):
-            return Integers(np.asarray(self.positions(x) < self.count), 1)
         return sum((values == key for key in self._sorted.tolist()), values * 0)
 
     def positions(self, x: AnyTensor) -> Array:

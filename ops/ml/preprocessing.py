@@ -183,7 +183,7 @@ def array_feature_extractor(x: AnyTensor, indices: IntList) -> AnyTensor:
 
 
 def _flat_rows(x: AnyTensor) -> AnyTensor:
-    return x.reshape(len(x), math.prod(x.shape[1:])) if x.ndim > 1 else x.reshape(1, x.size)
+    return x.reshape(x.shape[0], math.prod(x.shape[1:])) if x.ndim > 1 else x.reshape(1, x.size)
 
 
 @operator("FeatureVectorizer", ROUNDED_ONCE, REALS, domain=ML_DOMAIN)
@@ -199,8 +199,9 @@ def feature_vectorizer(
     blocks = [
         _flat_rows(x)[:, :width].astype(fixed) for x, width in zip(inputs, widths, strict=True)
     ]
-    if len(counts := {len(block) for block in blocks}) != 1:
-        raise InvalidValueError(f"the inputs must have one number of rows, not {sorted(counts)}")
-    check_size((len(blocks[0]), sum(widths)))
+    if not blocks or any(block.shape[0] != blocks[0].shape[0] for block in blocks):
+        counts = sorted(set(map(len, blocks)))
+        raise InvalidValueError(f"the inputs must have one number of rows, not {counts}")
+    check_size((blocks[0].shape[0], sum(widths)))
     filled = [moves.pad_end(block, 1, width) for block, width in zip(blocks, widths, strict=True)]
     return moves.concatenated(filled, axis=1)

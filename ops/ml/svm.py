@@ -61,7 +61,7 @@ class _Machine(NamedTuple):
         one_of(kernel_type, "kernel_type", ("LINEAR", "POLY", "RBF", "SIGMOID"))
         values = exact(rows)
         if self.vectors is not None:
-            check_size((len(rows), self.vectors.shape[1]))
+            check_size((rows.shape[0], self.vectors.shape[1]))
             values = _kernel(values, self.vectors, kernel_type, kernel_params, fixed)
         decisions: Exact = values @ self.coefficients + self.rho
         return decisions
@@ -78,7 +78,8 @@ def _kernel(
     bits = fixed.frac_bits + _KERNEL_GUARD_BITS
     if kind == "RBF":
         squares = (rows * rows).sum((1,), keepdims=True) + (vectors * vectors).sum((0,))
-        return approximate("exp", (products * 2 - squares) * gamma, bits)
+        distances = (squares - products * 2).at_least_zero()
+        return approximate("exp", distances * -gamma, bits)
     base = products * gamma + coef0
     if kind == "SIGMOID":
         return approximate("tanh", base, bits)

@@ -9,10 +9,12 @@ from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers, formula, reductions
 from fixtensor.fixedpoint.integers.array import Ints, forbid
+from fixtensor.fixedpoint.integers.movement import positions
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.infinities import with_infinities
 from fixtensor.fixedpoint.moves import Values
 from fixtensor.fixedpoint.program.recording import named
+from fixtensor.fixedpoint.program.size_arrays import scalar_of
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.recipes.softmax import softmax
@@ -74,13 +76,13 @@ def _visible(
     batch, _, queries, total = shape
     if lengths is None and left < 0 and (right < 0 or past + right >= total - 1):
         return None
-    keys, rows = Integers.of(np.arange(total)), np.arange(queries)[:, None]
+    keys, rows = positions(total), positions(queries)[:, None]
     if lengths is None:
-        return in_window(keys, Integers.of(rows + past), Integers.of(total), left, right)
+        return in_window(keys, rows + scalar_of(past), scalar_of(total), left, right)
     counts = moves.reshape(integer_values(lengths, "nonpad_kv_seqlen"), -1, 1, 1, 1)
     if counts.shape[0] != batch:
         raise InvalidValueError(f"nonpad_kv_seqlen must have {batch} entries")
-    return in_window(keys, counts + Integers.of(rows - queries), counts, left, right)
+    return in_window(keys, counts + (rows - scalar_of(queries)), counts, left, right)
 
 
 @formula
@@ -104,7 +106,7 @@ def read_mask(mask: AnyTensor, shape: Shape) -> tuple[Exact, Integers | None]:
         return Exact(0), padded(integers(mask))
     bias, keep = masked_values(mask) if is_fixed(mask) else (exact(mask), None)
     if keep is None and missing:
-        keep = Integers.of(np.ones(mask.shape[-1], bool))
+        keep = moves.broadcast(Integers.of(np.array(True)), mask.shape[-1:])
     return padded(bias), None if keep is None else padded(keep)
 
 
@@ -128,12 +130,14 @@ def _any_visible(count: Ints) -> Integers:
     return any_visible
 
 
-def _grouped_product(by_query_head: Exact, by_key_head: Exact) -> Exact:
-    """Adjacent query heads share a key head, so their rows go into one product."""
-    batch, heads, rows, columns = by_query_head.shape
-    groups = by_key_head.shape[1]
-    stacked = by_query_head.reshape(batch, groups, heads // groups * rows, columns)
-    return (stacked @ by_key_head).reshape(batch, heads, rows, by_key_head.shape[3])
+def _by_query_head(x: AnyTensor, heads: int) -> Exact:
+    """Repeat keys or values for the adjacent query heads that share them. A plan makes no copy."""
+    batch, groups, *matrix = x.shape
+    if groups == heads:
+        return exact(x)
+    once = exact(x).reshape(batch, groups, 1, *matrix)
+    copies = moves.broadcast(once, (batch, groups, heads // groups, *matrix))
+    return copies.reshape(batch, heads, *matrix)
 
 
 def check_heads(q: AnyTensor, k: AnyTensor, v: AnyTensor) -> None:
@@ -168,15 +172,15 @@ def attend(
     scale: float | None,
     softcap: float = 0,
 ) -> Attended:
-    bits = working_bits(q.dtype)
-    products = _grouped_product(exact(q), exact(k.transpose(0, 1, 3, 2)))
+    bits, heads = working_bits(q.dtype), q.shape[1]
+    products = exact(q) @ moves.transpose(_by_query_head(k, heads), 0, 1, 3, 2)
     scaled = capped = named("score", (products * score_scale(scale, q.shape[3], q)).quantized(bits))
     if softcap > 0:
         cap = parameter(softcap, q)
         capped = named("softcap", approximate("tanh", scaled / cap, bits)) * cap
     scores = capped + bias
     shares = softmax(scores, (3,), q.dtype.frac_bits, keep)
-    means = _grouped_product(Exact(shares.numerator), exact(v)) / Exact(shares.divisor)
+    means = (Exact(shares.numerator) @ _by_query_head(v, heads)) / Exact(shares.divisor)
     return Attended(scaled, capped, scores, shares, means)
 
 

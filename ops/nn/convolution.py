@@ -181,8 +181,8 @@ def conv_transpose(
         per_axis(output_padding, "output_padding", len(sizes), 0),
         output_shape,
     )
-    check_size(shape := (len(x), filters, *kernel, *sizes))
-    pixels = exact(x).reshape(len(x), group, len(w) // group, math.prod(sizes))
+    check_size(shape := (x.shape[0], filters, *kernel, *sizes))
+    pixels = exact(x).reshape(x.shape[0], group, len(w) // group, math.prod(sizes))
     taps = kind.matrix_sums(_spreading_matrices(exact(w), group), pixels, current_arithmetic())
     sums = overlap_added(taps.reshape(*shape), window, outputs)
     return computed(Exact.__add__, sums, _channel_bias(b, x.ndim), like=x)

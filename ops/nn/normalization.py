@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.hints import Hint, make_hint
 from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.rationals.array import choose, count_of
 from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.rationals.window_sums import window_sums
 from fixtensor.fixedpoint.recipes import normalization
@@ -68,7 +68,7 @@ def _standardize(
         *statistics, parameter(epsilon, x), fixed_format_of(x)
     )
     is_bounded = is_recorded_for_proofs(factor) and epsilon >= 0
-    operands = exact(x), statistics.terms, statistics.sums, factor, *weights, is_bounded
+    operands = exact(x), count_of(statistics.terms), statistics.sums, factor, *weights, is_bounded
     return computed(normalization.standardized, *operands, like=x)
 
 
@@ -89,7 +89,7 @@ def normalized_layer(
 
 
 def mean_of(statistics: Moments, like: AnyTensor) -> AnyTensor:
-    return computed(Exact.__truediv__, statistics.sums, statistics.terms, like=like)
+    return computed(Exact.__truediv__, statistics.sums, count_of(statistics.terms), like=like)
 
 
 def inverse_deviation(statistics: Moments, epsilon: float, like: AnyTensor) -> AnyTensor:
@@ -156,7 +156,7 @@ def _standardize_groups(
     channels = _channels(x)
     if groups < 1 or channels % groups:
         raise InvalidValueError(f"{channels} channels do not make {groups} equal groups")
-    grouped = x.reshape(len(x), groups, channels // groups, *x.shape[2:])
+    grouped = x.reshape(x.shape[0], groups, channels // groups, *x.shape[2:])
     statistics = moments(exact(grouped), tuple(range(2, grouped.ndim)))
     shape = groups, len(scale) // groups, *[1] * (x.ndim - 2)
     y = _standardize(grouped, statistics, scale.reshape(shape), bias.reshape(shape), epsilon)
@@ -262,7 +262,7 @@ def batch_normalization(
     return computed(normalization.on_line, exact(x), gain, offset, like=x)
 
 
-def _deviations_over(x: Exact, terms: int, sums: Exact, divisor: Exact) -> Exact:
+def _deviations_over(x: Exact, terms: Exact | int, sums: Exact, divisor: Exact) -> Exact:
     return (x - sums / terms) / divisor
 
 
@@ -280,7 +280,7 @@ def mean_variance_normalization(
     bits = 2 * frac_bits + terms.bit_length() + 2
     deviation = normalization.variance(terms, sums, squares).sqrt(bits).quantized(bits)
     divisor = deviation + parameter(epsilon, x)
-    return computed(_deviations_over, exact(x), terms, sums, divisor, like=x)
+    return computed(_deviations_over, exact(x), count_of(terms), sums, divisor, like=x)
 
 
 @operator("LpNormalization", ROUNDED_ONCE, FIXED, rows=rows.along_axis)

@@ -1,6 +1,5 @@
 """Pooling over sliding windows, and over whole images."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,17 +9,20 @@ import numpy as np
 
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError, LimitError
-from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.array import stored
+from fixtensor.fixedpoint.integers import Integers, formula
+from fixtensor.fixedpoint.integers.array import Ints, forbid, stored
+from fixtensor.fixedpoint.integers.intrinsics import clamp
 from fixtensor.fixedpoint.integers.movement import gathered
 from fixtensor.fixedpoint.integers.reductions import reduced
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.infinities import forbid_nan
 from fixtensor.fixedpoint.program.recording import named
+from fixtensor.fixedpoint.program.size_arrays import scalar_of
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.roots import root, whole_power
 from fixtensor.fixedpoint.rationals.window_sums import window_sums
 from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.fixedpoint.sizes.guards import cached_unless_open
 from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import IMAGE, sample
@@ -71,31 +73,39 @@ def pooling_window(
             last_start = -((reach + 1 - before - size - after) // stride) * stride
             if last_start >= before + size:  # no window starts in the trailing padding
                 last_start -= stride
-            padding.append((before, max(last_start + reach + 1 - before - size, 0)))
+            padding.append((before, int(max(last_start + reach + 1 - before - size, 0))))
         window = replace(window, pads=tuple(padding))
     padded = [size + sum(pads) for size, pads in zip(sizes, window.pads, strict=True)]
     check_size((max(math.prod(x.shape[:2]), 1), *padded))
     return declared, window
 
 
-@functools.lru_cache(maxsize=256)
+@cached_unless_open
 def tap_counts(window: Window, sizes: Shape, counted_pads: Window | None = None) -> Exact:
     """How many taps of each window fall on the image, or on it and the pads of `counted_pads`."""
-    counts = np.ones((), np.int64)
-    for axis, outputs in enumerate(window.output_sizes(sizes)):
+    if not window.is_padded or window == counted_pads:
+        return Exact(math.prod(window.kernel))
+    counts = Integers.of(1)
+    for axis in range(len(outputs := window.output_sizes(sizes))):
         before, after = counted_pads.pads[axis] if counted_pads else (0, 0)
-        starts = np.arange(outputs) * window.strides[axis] - window.pads[axis][0]
-        first, end = (
-            np.clip(-((starts - edge) // window.dilations[axis]), 0, window.kernel[axis])
-            for edge in (-before, sizes[axis] + after)
-        )
-        counts = np.multiply.outer(counts, end - first)
-    if not counts.all():
-        raise InvalidValueError(
+        starts = moves.coordinates(outputs, axis) * window.strides[axis]
+        starts += before - window.pads[axis][0]
+        length = scalar_of(before + sizes[axis] + after)
+        counts *= _taps_within(starts, length, window.dilations[axis], window.kernel[axis])
+    forbid(
+        counts == 0,
+        lambda _: InvalidValueError(
             f"with pads {window.pads}, a window over {sizes} holds only padding; use smaller pads"
-        )
-    distinct = np.unique(counts)
-    return Exact(int(distinct[0]) if len(distinct) == 1 else Integers.of(counts))
+        ),
+    )
+    is_even = not counts.recorder and len(distinct := np.unique(counts.array)) == 1
+    return Exact(int(distinct[0]) if is_even else counts)
+
+
+@formula
+def _taps_within(start: Ints, length: Ints, dilation: int, taps: int) -> Ints:
+    first, end = (clamp(-((start - edge) // dilation), 0, taps) for edge in (0, length))
+    return end - first
 
 
 @operator("MaxPool", EXACT, REALS, rows=rows.images)
@@ -117,7 +127,9 @@ def max_pool(
     With `outputs=2`, also where in the flattened x each window's first maximum lies.
     """
     _, window = pooling_window(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    tap_counts(window, x.shape[2:])  # refuses windows that have no maximum
+    axes = zip(x.shape[2:], window.kernel, window.dilations, window.pads, strict=True)
+    if any(not size or gap > 1 or max(margins) >= taps for size, taps, gap, margins in axes):
+        tap_counts(window, x.shape[2:])  # refuses windows that have no maximum
     values = integers(x)
     if is_fixed(x):
         forbid_nan(values, fixed_format_of(x))
@@ -132,9 +144,9 @@ def _positions_of_maxima(values: Integers, window: Window, storage_order: int) -
     pixels = np.arange(math.prod(sizes)).reshape(sizes, order="F" if storage_order else "C")
     by_tap = Integers.of(window.taps(pixels).ravel())
     windows = Integers.of(np.arange(math.prod(outputs)).reshape(outputs))
-    images = np.arange(batch * channels).reshape(batch, channels, *[1] * len(sizes))
+    images = moves.numbered((batch, channels, *[1] * len(sizes)))
     within = gathered(by_tap, first_taps * math.prod(outputs) + windows, 0)
-    return wrap(INT64, stored(within + Integers.of(images * pixels.size), np.dtype(np.int64)))
+    return wrap(INT64, stored(within + images * scalar_of(pixels.size), np.dtype(np.int64)))
 
 
 @operator("AveragePool", ROUNDED_ONCE, FIXED, rows=rows.images)

@@ -10,8 +10,10 @@ from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import NotRecordableError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
+from fixtensor.fixedpoint.program.recording import recorder_among
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import Array, Shape
@@ -25,7 +27,7 @@ from fixtensor.ops.specifications.sequences import (
 )
 from fixtensor.ops.support.arguments import IntList, float32, int_list, one_of
 from fixtensor.ops.support.recipes import carried, format_among, working_bits, zeros
-from fixtensor.tensor.operands import exact, parameter, rounded
+from fixtensor.tensor.operands import data, exact, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["gru", "lstm", "rnn"]
@@ -176,6 +178,9 @@ def _layer(
 ) -> Any:
     x, w, r, b = inputs
     bits = working_bits(format_among(*inputs, *initial))
+    given = tuple(data(tensor) for tensor in (*inputs, *initial) if tensor is not None)
+    if (recorder := recorder_among(given)) and recorder.is_for_runs:
+        raise NotRecordableError(recorder)  # unrolled, it would be a new program for each length
     one_of(direction, "direction", ("forward", "reverse", "bidirectional"))
     if x.ndim != 3 or len(r.shape) != 3:
         raise InvalidValueError(f"X and R must have three axes, not shapes {x.shape} and {r.shape}")

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.functions import elementary
 from fixtensor.fixedpoint.functions.correct_rounding import rounded_function
@@ -26,7 +27,15 @@ from fixtensor.ops.specifications.softmaxes import LOG_CUM_SUM_EXP, LOG_SOFTMAX,
 from fixtensor.ops.support.arguments import checked
 from fixtensor.ops.support.recipes import masked_values
 from fixtensor.tensor.indices import normalized_axis
-from fixtensor.tensor.operands import computed, element, exact, fixed_format_of, mantissas, rounded
+from fixtensor.tensor.operands import (
+    computed,
+    element,
+    exact,
+    fixed_format_of,
+    integers,
+    mantissas,
+    rounded,
+)
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = [
@@ -143,8 +152,8 @@ def hardmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
     (axis,) = _one_axis(x, axis)
     if not x.size:
         return x
-    positions = np.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis))
-    return rounded(exact(x.argmax(axis, keepdims=True) == positions), x)
+    first = integers(x.argmax(axis, keepdims=True))
+    return rounded(Exact(first == moves.coordinates(x.shape, axis)), x)
 
 
 @operator("Hardmax", EXACT, FIXED, rows=rows.as_matrix)

@@ -189,8 +189,9 @@ def _running(
     step = -1 if reverse else 1
     if exclusive and x.size:  # the element that is left out can then cause no overflow
         x = pad(x, (1, -1)[::step], unit, along)
-    results = scan(moves.move_axis(exact(x), along, 0)[::step])
-    return rounded(moves.move_axis(results[::step], 0, along), x)
+    terms = moves.move_axis(exact(x), along, 0)
+    results = moves.flip(scan(moves.flip(terms, 0)), 0) if reverse else scan(terms)
+    return rounded(moves.move_axis(results, 0, along), x)
 
 
 @operator("CumSum", EXACT, NUMBERS, since=11, floats=Floats.COMPUTES)

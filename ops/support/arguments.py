@@ -65,7 +65,7 @@ def dtype_of(code: Any, fixed: type[Fixed]) -> Any:
 
 
 def int_list(values: IntList | Array, name: str) -> Shape:
-    if isinstance(values, Tensor) and element(values) is INT64:
+    if isinstance(values, Tensor) and isinstance(element(values), IntegerElement):
         return tuple(sizes_in(integers(values)).flat)
     values = as_array(values) if isinstance(values, np.ndarray) else values
     listed: Any = values.reshape(-1).tolist() if isinstance(values, Tensor) else values
@@ -186,7 +186,7 @@ def sliding_window(
     if auto_pad.startswith("SAME"):
         for axis, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
             reach = (kernel[axis] - 1) * dilations[axis] + 1
-            total = max((-(-size // stride) - 1) * stride + reach - size, 0)
+            total = max(reach - 1 - int((size - 1) % stride), 0)
             less, more = total // 2, total - total // 2
             padding[axis] = (less, more) if auto_pad == "SAME_UPPER" else (more, less)
     return Window(kernel, strides, dilations, tuple(padding))

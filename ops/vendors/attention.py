@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-import numpy as np
-
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.intrinsics import where
+from fixtensor.fixedpoint.integers.movement import positions
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE
+from fixtensor.fixedpoint.program.size_arrays import scalar_of
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import Shape
@@ -46,15 +47,16 @@ def cut(packed: AnyTensor, widths: Sequence[int], name: str) -> list[AnyTensor]:
 def _real_keys(mask: AnyTensor, shape: Shape) -> Integers | None:
     """Which keys are no padding, by any of the forms that the mask may have."""
     batch, _, queries, total = shape
-    values, keys = integer_values(mask, "the mask"), Integers.of(np.arange(total))
-    if mask.shape in ((batch,), (3 * batch + 2,)):  # lengths, then offsets that add nothing to them
+    values, keys = integer_values(mask, "the mask"), positions(total)
+    # Lengths may be followed by offsets, which add nothing to them.
+    if mask.ndim == 1 and mask.shape[0] in (batch, 3 * batch + 2):
         return keys < values[:batch, None, None, None]
-    if mask.shape == (2 * batch,):
+    if mask.ndim == 1 and mask.shape[0] == 2 * batch:
         ends, starts = values[:batch, None, None, None], values[batch:, None, None, None]
         return (keys < ends) & (keys >= starts)
     if mask.shape in ((batch, 1), (1, 1)):  # it would move all of a query's scores alike
         return None
-    if mask.shape in ((batch, total), (batch, queries, total)):
+    if mask.shape == ((batch, total) if mask.ndim == 2 else (batch, queries, total)):
         return moves.reshape(values, batch, 1, *mask.shape[1:-1] or [1], total) > 0
     raise InvalidValueError(
         f"a mask of shape {mask.shape} does not fit scores of {shape}; give each sample's length, "
@@ -107,8 +109,11 @@ def _attention(
             bias += choose(is_real, 0, exact(mask_filter_value))
     if unidirectional and shape[2] > 1:
         # The last query sees all keys, even where there are more new keys than queries.
-        last_seen = np.append(np.arange(shape[2] - 1) + total - new, total)
-        keep = both_masks(keep, Integers.of(np.arange(total) <= last_seen[:, None]))
+        queries = positions(shape[2])[:, None]
+        earlier = where(
+            queries == scalar_of(shape[2] - 1), scalar_of(total), scalar_of(total - new)
+        )
+        keep = both_masks(keep, positions(total) <= queries + earlier)
 
     stages = standard.attend(q, k, v, bias, keep, scale or None)
     results = merge_heads(heads_first(rounded(stages.means, q))), *present
@@ -303,8 +308,8 @@ def multi_head_attention(
 
 def positions_from(first: Integers, length: int) -> Integers:
     """A row of consecutive positions for each first one."""
-    positions: Integers = moves.reshape(first, -1, 1) + Integers.of(np.arange(length))
-    return positions
+    consecutive: Integers = moves.reshape(first, -1, 1) + positions(length)
+    return consecutive
 
 
 @operator("RotaryEmbedding", ROUNDED_ONCE, FIXED, domain=MICROSOFT_DOMAIN)

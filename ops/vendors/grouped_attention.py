@@ -2,16 +2,16 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from fixtensor.fixedpoint import moves
-from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
-from fixtensor.fixedpoint.integers import Integers, formula
+from fixtensor.fixedpoint.errors import DomainError, InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.integers import Integers, formula, movement
 from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum, where
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.program.size_arrays import array_of, scalar_of
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.sizes.guards import are_open
 from fixtensor.ops.nn import attention as standard
 from fixtensor.ops.nn.attention import heads_first, merge_heads
 from fixtensor.ops.nn.normalization import rms_normalization
@@ -44,19 +44,34 @@ def _counts(values: AnyTensor, name: str, batch: int) -> Integers:
 def _lengths(
     seqlens_k: AnyTensor, query_seqlens: AnyTensor | None, batch: int, queries: int, total: int
 ) -> _Lengths:
-    after = _counts(seqlens_k, "seqlens_k", batch) + 1
+    after, most = _counts(seqlens_k, "seqlens_k", batch) + 1, scalar_of(queries)
     if query_seqlens is not None:
         real = _counts(query_seqlens, "query_seqlens", batch)
     else:  # only the first prompt can be padded
-        real = minimum(after, queries) if queries == total else after * 0 + queries
+        real = minimum(after, most) if queries == total else after * 0 + most
     forbid(
-        (after < 1) | (after > total) | (real < 0) | (real > minimum(after, queries)),
+        (after < 1) | (after > scalar_of(total)) | (real < 0) | (real > minimum(after, most)),
         lambda index: InvalidValueError(
             f"sample {index[0]} cannot have {after.item(index)} tokens, {real.item(index)} of them "
             f"new, with {queries} queries and a total_sequence_length of {total}; check seqlens_k"
         ),
     )
     return _Lengths(after - real, after)
+
+
+def _only_grows(past: AnyTensor | None, total: int, new: int) -> bool:
+    """Whether a program is to serve a lone sample's cache, which is as long as its tokens."""
+    if past is None or past.ndim != 4 or not are_open(past.shape[2:3]):
+        return False
+    return past.shape[0] == 1 and new > 0 and past.shape[2] + new == total
+
+
+def _unpadded_lengths(seqlens_k: AnyTensor, queries: int, total: int) -> _Lengths:
+    """A run that does have padding fails this check, and goes to the operator itself."""
+    last = _counts(seqlens_k, "seqlens_k", 1)
+    is_padded = (last < scalar_of(total - 1)) | (last >= scalar_of(total))
+    forbid(is_padded, lambda _: DomainError("the cache is padded"))
+    return _Lengths(*(array_of([count], (1, 1, 1)) for count in (total - queries, total)))
 
 
 @formula
@@ -67,7 +82,7 @@ def _evicted(tokens: Ints, capacity: int, window: int) -> Ints:
 
 
 @formula
-def _row(position: Ints, oldest: Ints, cached: Ints, capacity: int, new: int) -> Ints:
+def _row(position: Ints, oldest: Ints, cached: Ints, capacity: Ints, new: Ints) -> Ints:
     """Where a position lies among the past's rows, the new ones, and last a row of zeros."""
     row = where(position < cached, position - oldest, position - cached + capacity)
     return where((position < oldest) | (position >= cached + new), capacity + new, row)
@@ -76,7 +91,7 @@ def _row(position: Ints, oldest: Ints, cached: Ints, capacity: int, new: int) ->
 def _rows_of(past: AnyTensor, new: AnyTensor, picks: Integers, name: str) -> AnyTensor:
     pool = moves.pad(standard.appended(past, new, name), [(0, 1), (0, 0)])
     batch, heads, length, size = pool.shape
-    starts = Integers.of(np.arange(batch * heads).reshape(batch, heads, 1) * length)
+    starts = moves.numbered((batch, heads, 1)) * scalar_of(length)
     return moves.gathered(pool.reshape(batch * heads * length, size), picks + starts)
 
 
@@ -142,7 +157,11 @@ def group_query_attention(
     (batch, _, queries, _), new = q.shape, k.shape[2]
     total = one_int(total_sequence_length, "total_sequence_length")
     check_size(shape := (batch, num_heads, queries, max(total, 0)))
-    lengths = _lengths(seqlens_k, query_seqlens, batch, queries, total)
+    is_plain = query_seqlens is None and not sliding_window_cache
+    if appends := is_plain and all(_only_grows(x, total, new) for x in (past_key, past_value)):
+        lengths = _unpadded_lengths(seqlens_k, queries, total)
+    else:
+        lengths = _lengths(seqlens_k, query_seqlens, batch, queries, total)
     positions = positions_from(lengths.before, queries)
 
     if q_norm_weight is not None:
@@ -157,13 +176,17 @@ def group_query_attention(
                 ids = positions_from(moves.reshape(ids, -1)[:1], queries)
         q, k = (_rotated(x, cos_cache, sin_cache, ids, rotary_interleaved) for x in (q, k))
 
-    # With no new keys, a layer reads the cache that another one has filled.
-    cached = lengths.before if new else lengths.after
-    window = local_window_size if sliding_window_cache else None
-    k, present_key = _cache(past_key, k, cached, lengths.after, total, window, "past_key")
-    v, present_value = _cache(past_value, v, cached, lengths.after, total, window, "past_value")
+    if appends and past_key is not None and past_value is not None:
+        k = present_key = standard.appended(past_key, k, "past_key")
+        v = present_value = standard.appended(past_value, v, "past_value")
+    else:
+        # With no new keys, a layer reads the cache that another one has filled.
+        cached = lengths.before if new else lengths.after
+        window = local_window_size if sliding_window_cache else None
+        k, present_key = _cache(past_key, k, cached, lengths.after, total, window, "past_key")
+        v, present_value = _cache(past_value, v, cached, lengths.after, total, window, "past_value")
 
-    keys, counts = Integers.of(np.arange(total)), lengths.after[:, None]
+    keys, counts = movement.positions(total), lengths.after[:, None]
     reach = max(local_window_size, 0) - 1, 0 if causal else -1
     keep = standard.in_window(keys, positions[:, None, :, None], counts, *reach)
     bias = Exact(0)
@@ -218,7 +241,7 @@ def _cache(
         raise InvalidValueError(f"a sliding {name} of {capacity} rows cannot hold {window} tokens")
     oldest = 0 if window is None else _evicted(cached, capacity, window)
     forbid(
-        cached - oldest > capacity,
+        cached - oldest > scalar_of(capacity),
         lambda index: InvalidValueError(
             f"{name} of shape {past.shape} lacks the {cached.item(index)} tokens that precede "
             f"sample {index[0]}; check seqlens_k"
@@ -226,8 +249,9 @@ def _cache(
     )
 
     def span(first: Ints, count: int) -> AnyTensor:
-        positions = Integers.of(np.arange(count)) + first
-        return _rows_of(past, new, _row(positions, oldest, cached, capacity, new.shape[2]), name)
+        counts = scalar_of(capacity), scalar_of(new.shape[2])
+        picks = _row(movement.positions(count) + first, oldest, cached, *counts)
+        return _rows_of(past, new, picks, name)
 
     if window is not None:
         return span(0, total), span(_evicted(after, capacity, window), capacity)
@@ -240,7 +264,7 @@ def _with_sinks(
 ) -> tuple[AnyTensor, AnyTensor, Exact, Integers]:
     """A last key and value of zeros, which all queries see, and whose bias is the head's sink."""
     check_shapes((heads,), head_sink=sinks)
-    is_sink = Integers.of(np.arange(k.shape[2] + 1) == k.shape[2])
+    is_sink = movement.positions(k.shape[2] + 1) == scalar_of(k.shape[2])
     sink = Exact(0) if sinks is None else exact(sinks).reshape(heads, 1, 1)
     bias = choose(is_sink, sink, moves.pad(bias, [(0, 1)]) if bias.shape else bias)
     k, v = (moves.pad(x, [(0, 1), (0, 0)]) for x in (k, v))

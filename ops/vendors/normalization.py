@@ -21,8 +21,9 @@ from fixtensor.ops.specifications.normalization import LAYER_NORMALIZATION, RMS_
 from fixtensor.ops.specifications.vendors import NORMALIZED_SUM
 from fixtensor.ops.support.arguments import float32, integer_values
 from fixtensor.ops.support.images import check_shapes
+from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.operands import exact, pointwise, rounded
-from fixtensor.tensor.tensor import AnyTensor, Tensor
+from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 _EPSILON, _BERT_EPSILON = float32(1e-5), float32(1e-12)
 _INT32 = Tensor(0, np.int32)
@@ -247,7 +248,7 @@ def _embeddings(
     check_shapes(input_ids.shape, segment_ids=segment_ids)
     terms = [_embedded(words, input_ids, "input_ids")]
     if position_ids is None:
-        position_ids = Tensor(np.arange(input_ids.shape[1])[None])
+        position_ids = wrap(INT64, moves.numbered((1, input_ids.shape[1])))
     terms.append(_embedded(places, position_ids, "position_ids"))
     if segment_ids is not None and segments is not None:
         terms.append(_embedded(segments, segment_ids, "segment_ids"))
@@ -266,7 +267,7 @@ def _normalized_tokens(
     """The normalised sum, the count of each row's ones in the mask, and the sum."""
     check_shapes(terms[0].shape[:2], mask=mask)
     total = _added(*terms)
-    counts = Integers.of(np.zeros(terms[0].shape[0], np.int32))
+    counts = moves.broadcast(Integers.of(0), (terms[0].shape[0],))
     if mask is not None:
         counts = reductions.total(integer_values(mask, "mask") == 1, (1,), keepdims=False)
     y, _ = normalized_layer(total, gamma, beta, -1, epsilon)

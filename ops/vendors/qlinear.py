@@ -10,7 +10,7 @@ from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.rationals.array import choose, count_of
 from fixtensor.fixedpoint.rationals.window_sums import window_sums
 from fixtensor.fixedpoint.recipes.softmax import EXTRA_BITS, softmax
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
@@ -212,7 +212,8 @@ def qlinear_average_pool(
 
 
 def _mean(values: Exact, axes: Shape, keepdims: bool) -> Exact:
-    mean: Exact = values.sum(axes, keepdims) / math.prod(values.shape[axis] for axis in axes)
+    terms = count_of(math.prod(values.shape[axis] for axis in axes))
+    mean: Exact = values.sum(axes, keepdims) / terms
     return mean
 
 

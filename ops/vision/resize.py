@@ -7,20 +7,21 @@ models rely on 30 * 1.3 being 39. Linear and cubic weights are exact.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers import Integers, movement
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.rationals.interpolation import Taps, neighbours, resampled
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.sizes.guards import are_alike, pinned
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.registry import REALS, operator
@@ -49,6 +50,18 @@ _NEAREST: dict[str, Callable[[Array], Array]] = {
     "round_prefer_ceil": lambda position: np.floor(position + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
+}
+
+# Up to this length, the float32 positions of an axis that grows by a whole factor are off by less
+# than they are from a tie or a boundary. So these modes then repeat each pixel.
+_LONGEST_REPEATED = 2**17
+_REPEATING = {
+    ("asymmetric", "floor"),
+    *(
+        (name, f"round_prefer_{tie}")
+        for name in ("half_pixel", "pytorch_half_pixel")
+        for tie in ("floor", "ceil")
+    ),
 }
 
 
@@ -99,6 +112,14 @@ class _Axis:
         is_cropped = self.transformation == "tf_crop_and_resize"
         return ((positions < 0) | (positions > self.size - 1)) & is_cropped
 
+    def repeats_pixels(self, nearest_mode: str) -> bool:
+        is_whole = self.scale.denominator == 1 and self.length == self.size * self.scale.numerator
+        is_repeating = (self.transformation, nearest_mode) in _REPEATING
+        return is_repeating and is_whole and self.length <= _LONGEST_REPEATED
+
+    def at_these_sizes(self) -> Self:
+        return replace(self, size=int(self.size), length=int(self.length))
+
     def spread(self, rank: int) -> Shape:
         """The shape in which a vector lies along this axis."""
         return -1, *[1] * (rank - self.number - 1)
@@ -145,7 +166,11 @@ def _filter_taps(axis: _Axis, method: _Filter) -> tuple[Taps, Exact, Array]:
 def _by_nearest(x: AnyTensor, axes: list[_Axis], mode: str | None) -> tuple[AnyTensor, Array]:
     is_outside = np.array(False)
     for axis in axes:
-        pixels, outside = _nearest_pixels(axis, mode or ("ceil" if axis.scale < 1 else "floor"))
+        nearest_mode = mode or ("ceil" if axis.scale < 1 else "floor")
+        if axis.repeats_pixels(nearest_mode):
+            x = moves.gathered(x, movement.positions(axis.length) // int(axis.scale), axis.number)
+            continue
+        pixels, outside = _nearest_pixels(axis.at_these_sizes(), nearest_mode)
         x = moves.gathered(x, pixels, axis.number)
         is_outside = is_outside | outside.reshape(axis.spread(x.ndim))
     return x, is_outside
@@ -154,7 +179,7 @@ def _by_nearest(x: AnyTensor, axes: list[_Axis], mode: str | None) -> tuple[AnyT
 def _by_filter(x: AnyTensor, axes: list[_Axis], method: _Filter) -> tuple[AnyTensor, Array]:
     sums, divisor, is_outside = exact(x), Exact(1), np.array(False)
     for axis in axes:
-        taps, total, outside = _filter_taps(axis, method)
+        taps, total, outside = _filter_taps(axis.at_these_sizes(), method)
         sums = resampled(sums, axis.number, taps)
         divisor *= total.reshape(*axis.spread(x.ndim)) if total.shape else total
         is_outside = is_outside | outside.reshape(axis.spread(x.ndim))
@@ -171,6 +196,19 @@ def _numbers(values: Any, name: str, count: int) -> list[Fraction]:
     return [given.item((i,)) for i in range(given.shape[0])]
 
 
+def _scaled_length(size: int, scale: Fraction) -> int:
+    if scale.denominator == 1 and (length := size * scale.numerator) <= 2**24:  # exact in float32
+        return length
+    return int(_single(scale) * _single(size))
+
+
+def _ratio(new: int, old: int) -> Fraction:
+    """Open sizes need no guard if one is always the same multiple of the other."""
+    if are_alike((new % old,), (0,)):
+        return Fraction(pinned(new // old))
+    return Fraction(pinned(new), pinned(old))
+
+
 def _lengths_and_scales(
     sizes: Shape, scales: list[Fraction], lengths: Shape, policy: str
 ) -> tuple[Sequence[int], list[Fraction]]:
@@ -179,11 +217,11 @@ def _lengths_and_scales(
     if scales:
         if not all(0 < scale < 2**63 for scale in scales):
             raise InvalidValueError(f"scales must lie in (0, 2^63), not {list(map(float, scales))}")
-        return [int(_single(s) * _single(n)) for s, n in zip(scales, sizes, strict=True)], scales
+        return list(map(_scaled_length, sizes, scales)), scales
     pairs = list(zip(lengths, sizes, strict=False))
     if len(lengths) != len(sizes) or any(new < 0 or (new and not old) for new, old in pairs):
         raise InvalidValueError(f"axes of sizes {sizes} cannot be resized to {lengths}")
-    scales = [Fraction(new, old) if old else Fraction(1) for new, old in pairs]
+    scales = [_ratio(new, old) if old else Fraction(1) for new, old in pairs]
     if policy == "stretch":
         return lengths, scales
     scale = min(scales) if policy == "not_larger" else max(scales)

@@ -14,6 +14,7 @@ from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.fixedpoint.sizes.guards import extent_of
 from fixtensor.runtime.binding.bound_node import BoundNode, Value
 from fixtensor.runtime.binding.constants import is_worth_keeping
+from fixtensor.runtime.binding.index_arithmetic import is_index_float
 from fixtensor.tensor.elements.base import AnyElement
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.elements.integer import IntegerElement
@@ -69,7 +70,12 @@ def recorded(
     mark = recorder.scope.mark()
     if recorder.scope.has_open_sizes:
         with suppress(Exception):  # whatever Python or NumPy raise when a size is no int
-            return _results(recorder, node, arguments)
+            results = _results(recorder, node, arguments)
+            if recorder.scope.mark() == mark or not any(map(is_index_float, results)):
+                return results
+            # No program holds IEEE floats of an open shape, and one mask must not pin all the rest.
+            recorder.scope.roll_back(mark)
+            return None
         recorder.scope.roll_back(mark)
         arguments = [_pinned(recorder, x) if is_symbolic(x) else x for x in arguments]
     try:

@@ -138,7 +138,7 @@ class Recording:
         given: Sequence[Value],
         open_axes: Mapping[Axis, str],
     ) -> None:
-        recorder, (nodes, constants, wanted, _) = Recorder(), stage.graph
+        recorder, (nodes, constants, wanted, _) = Recorder(is_for_runs=True), stage.graph
         self.kinds, self.end = kinds, stage.start
         self.knows_inputs = bool(given) and all(kind is not None for kind in kinds)
         """Whether its signature says what each is, so that feeds that match need no conversion."""
