@@ -28,7 +28,6 @@ from fixtensor.ops.facts.hints import lookup
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.facts.nans import NaNs
 from fixtensor.ops.facts.rows import Rule as RowRule
-from fixtensor.ops.facts.rows import broadcast
 from fixtensor.ops.specifications import Recipe
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -62,6 +61,7 @@ class Options(TypedDict, total=False):
     domain: str
     is_extension: bool
     parameters: Parameters
+    is_elementwise: bool
     rows: RowRule
     hints: HintRule
     moves: Moves
@@ -83,8 +83,10 @@ class Operator:
     is_extension: bool = False
     """Whether a vendor added it to ONNX's own domain."""
     unrounded: Parameters = ()
+    is_elementwise: bool = False
+    """Whether each result follows from the elements that its inputs broadcast to that place."""
     rows: RowRule | None = None
-    """Where a batch's rows go. Without a rule, a model that has it is not split by rows."""
+    """Where a batch's rows go, if no program can show it."""
     hints: HintRule | None = None
     """What a circuit needs besides the divisions that the operator makes."""
     moves: Moves | None = None
@@ -116,10 +118,6 @@ class Operator:
     def is_lookup(self) -> bool:
         """Whether a circuit takes it from a table, and so wants none of its inner divisions."""
         return self.hints is lookup
-
-    @property
-    def is_elementwise(self) -> bool:
-        return self.rows is broadcast
 
     @property
     def makes_floats(self) -> bool:

@@ -293,7 +293,8 @@ class Recorder:
                 return sizes
             check_size(shape)
         if 0 in shape:
-            return formula(function)(*with_leaves(args, _as_zeros))
+            empty = formula(function)(*with_leaves(args, _as_zeros))
+            return with_leaves(empty, lambda y: y.moved(views.Broadcast(shape)))
 
         def as_symbol(leaf: Integers) -> Symbol:
             return Symbol("input", (), *leaf.interval, self.variable_of(leaf))
@@ -361,7 +362,8 @@ def _meaning(symbol: Symbol) -> tuple[Operation | None, tuple[Symbol, ...]]:
 
 
 def _as_zeros(leaf: Integers) -> Integers:
-    return Integers(np.broadcast_to(np.int32(0), leaf.shape), 0) if leaf.recorder else leaf
+    shape = with_sizes(leaf.shape, lambda _: 1)
+    return Integers(np.broadcast_to(np.int32(0), shape), 0) if leaf.recorder else leaf
 
 
 def named(name: str, values: Named) -> Named:

@@ -17,6 +17,11 @@ Keywords: TypeAlias = Mapping[str, Any]
 Rule: TypeAlias = Callable[[Values, Keywords, Values], list[Hint]]
 
 
+def none(inputs: Values, keywords: Keywords, outputs: Values) -> list[Hint]:
+    """For an operator that only picks elements: how it finds their places is no part of a trace."""
+    return []
+
+
 def lookup(inputs: Values, keywords: Keywords, outputs: Values) -> list[Hint]:
     """A circuit proves the function by a table, so how we compute it is of no use there."""
     return [make_hint("lookup", input=_raw(inputs[0]), output=_raw(outputs[0]))]

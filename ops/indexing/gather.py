@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.integers.movement import positions
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.program.size_arrays import scalar_of
 from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.ops.facts import rows
+from fixtensor.ops.facts import hints
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, REALS, operator
 from fixtensor.ops.support.arguments import (
@@ -99,7 +99,7 @@ def tuple_positions(shape: Shape, indices: Integers, batch_dims: int) -> tuple[I
     return moves.broadcast(_raveled(shape, places), tuples), shape[depth:]
 
 
-@operator("Gather", EXACT, ALL, rows=rows.gather, moves=Moves.FIRST)
+@operator("Gather", EXACT, ALL, moves=Moves.FIRST)
 def gather(data: AnyTensor, indices: Any, axis: int = 0) -> AnyTensor:
     """The slices along an axis at these indices."""
     shape, picks = checked(data).shape, integer_values(indices, "indices")
@@ -111,7 +111,7 @@ def gather(data: AnyTensor, indices: Any, axis: int = 0) -> AnyTensor:
     return moves.gathered(data, picks, axis)
 
 
-@operator("GatherElements", EXACT, ALL, since=11, moves=Moves.FIRST)
+@operator("GatherElements", EXACT, ALL, since=11, hints=hints.none, moves=Moves.FIRST)
 def gather_elements(data: AnyTensor, indices: Any, axis: int = 0) -> AnyTensor:
     """For each index, the element at its own place but for the coordinate along `axis`."""
     axis = normalized_axis(axis, checked(data).ndim)
@@ -119,7 +119,7 @@ def gather_elements(data: AnyTensor, indices: Any, axis: int = 0) -> AnyTensor:
     return moves.gathered(data.flatten(), numbers)
 
 
-@operator("GatherND", EXACT, ALL, since=11, moves=Moves.FIRST)
+@operator("GatherND", EXACT, ALL, since=11, hints=hints.none, moves=Moves.FIRST)
 def gather_nd(data: AnyTensor, indices: Any, batch_dims: int = 0) -> AnyTensor:
     """The slices named by the tuples along the last axis of `indices`, batch by batch."""
     shape = checked(data).shape
@@ -147,13 +147,13 @@ def non_zero(x: AnyTensor) -> AnyTensor:
 nonzero = non_zero
 
 
-@operator("OneHot", EXACT, ALL, since=11)
+@operator("OneHot", EXACT, ALL, since=11, hints=hints.none)
 def one_hot(indices: Any, depth: Any, values: AnyTensor, *, axis: int = -1) -> AnyTensor:
     """values[1] at each index along a new axis of size `depth`, and values[0] elsewhere."""
     return _one_hot(indices, depth, values, axis, wraps=True)
 
 
-@operator("OneHot", EXACT, ALL, since=9)
+@operator("OneHot", EXACT, ALL, since=9, hints=hints.none)
 def _one_hot_from_zero(indices: Any, depth: Any, values: AnyTensor, *, axis: int = -1) -> AnyTensor:
     return _one_hot(indices, depth, values, axis, wraps=False)
 

@@ -35,7 +35,7 @@ def _position(
     return data.shape[axis] - 1 - first(flipped, axis, bool(keepdims))
 
 
-@operator("ArgMax", EXACT, REALS, rows=rows.search, discards=Discards.INFINITE)
+@operator("ArgMax", EXACT, REALS, discards=Discards.INFINITE)
 @sample(ROW, axis=1)
 def arg_max(
     data: AnyTensor, axis: int = 0, *, keepdims: int = 1, select_last_index: int = 0
@@ -44,7 +44,7 @@ def arg_max(
     return _position(Tensor.argmax, data, axis, keepdims, select_last_index)
 
 
-@operator("ArgMin", EXACT, REALS, rows=rows.search, discards=Discards.INFINITE)
+@operator("ArgMin", EXACT, REALS, discards=Discards.INFINITE)
 @sample(ROW, axis=1)
 def arg_min(
     data: AnyTensor, axis: int = 0, *, keepdims: int = 1, select_last_index: int = 0

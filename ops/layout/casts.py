@@ -10,7 +10,6 @@ from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import UnsupportedError
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
-from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.facts.samples import ONE, sample
 from fixtensor.ops.registry import ALL, EXACT, FIXED, ROUNDED_ONCE, operator
@@ -27,7 +26,7 @@ __all__ = ["cast", "cast_like", "dropout", "identity"]
 Value = TypeVar("Value")
 
 
-@operator("Identity", EXACT, ALL, rows=rows.identity, moves=Moves.FIRST)
+@operator("Identity", EXACT, ALL, moves=Moves.FIRST)
 def identity(x: Value) -> Value:
     """The tensor, sequence or optional itself."""
     return x
@@ -59,7 +58,7 @@ def _converted(x: AnyTensor, kind: AnyElement) -> AnyTensor:
     return Tensor(np.array(items, object).reshape(x.shape), kind)
 
 
-@operator("Cast", ROUNDED_ONCE, ALL, since=6, rows=rows.broadcast, moves=Moves.CAST)
+@operator("Cast", ROUNDED_ONCE, ALL, since=6, is_elementwise=True, moves=Moves.CAST)
 @sample(ONE, to=_INT32)
 def cast(
     x: AnyTensor,
@@ -81,7 +80,7 @@ def cast_like(
     return _converted(checked(x), element(target_type))
 
 
-@operator("Dropout", EXACT, FIXED, since=10, rows=rows.dropout, moves=Moves.UNLESS_TRAINING)
+@operator("Dropout", EXACT, FIXED, since=10, moves=Moves.UNLESS_TRAINING)
 def dropout(
     data: AnyTensor,
     ratio: Any = 0.5,
@@ -97,6 +96,6 @@ def dropout(
     return data if outputs == 1 else (data, mask)
 
 
-@operator("Dropout", EXACT, FIXED, since=7, rows=rows.dropout, moves=Moves.UNLESS_TRAINING)
+@operator("Dropout", EXACT, FIXED, since=7, moves=Moves.UNLESS_TRAINING)
 def _dropout_with_numeric_mask(data: AnyTensor, *, ratio: float = 0.5, outputs: int = 1) -> Any:
     return data if outputs == 1 else (data, cast_like(dropout(data, outputs=2)[1], data))

@@ -14,7 +14,6 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.layout.shapes import expand
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, REALS, operator
@@ -67,7 +66,7 @@ def constant(*, fixed: type[Fixed] = FP16x16, **attributes: Any) -> AnyTensor:
     return model_constant(constant_array(**attributes), fixed)
 
 
-@operator("ConstantOfShape", EXACT, REALS + BOOLS, since=9, rows=rows.expand, floats=Floats.FILLS)
+@operator("ConstantOfShape", EXACT, REALS + BOOLS, since=9, floats=Floats.FILLS)
 def constant_of_shape(
     shape: IntList, value: Any = 0.0, *, fixed: type[Fixed] = FP16x16
 ) -> AnyTensor:

@@ -10,7 +10,6 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import broadcast_shape
 from fixtensor.fixedpoint.sizes.guards import are_open
-from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import ALL, EXACT, operator
 from fixtensor.ops.support.arguments import IntList, checked, int_list, tensor_list
@@ -22,7 +21,7 @@ __all__ = ["concat", "slice", "split"]
 _WHOLE = builtins.slice(None)
 
 
-@operator("Concat", EXACT, ALL, since=4, rows=rows.concat, moves=Moves.ALL)
+@operator("Concat", EXACT, ALL, since=4, moves=Moves.ALL)
 def concat(*inputs: Any, axis: int) -> AnyTensor:
     """Join one or more tensors along an axis."""
     parts = tensor_list(inputs)
@@ -47,7 +46,7 @@ def pieces(data: AnyTensor, lengths: Sequence[int], axis: int) -> list[AnyTensor
     return [data[*[_WHOLE] * axis, start:end] for start, end in edges]
 
 
-@operator("Split", EXACT, ALL, since=2, rows=rows.split, moves=Moves.FIRST)
+@operator("Split", EXACT, ALL, since=2, moves=Moves.FIRST)
 def split(
     data: AnyTensor,
     split: IntList | None = None,
@@ -74,7 +73,7 @@ def split(
     return tuple(pieces(data, lengths, axis))
 
 
-@operator("Slice", EXACT, ALL, rows=rows.slice, moves=Moves.FIRST)
+@operator("Slice", EXACT, ALL, moves=Moves.FIRST)
 def slice(
     data: AnyTensor,
     starts: IntList,

@@ -8,7 +8,6 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.movement import positions
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.program.size_arrays import scalar_of
-from fixtensor.ops.facts import rows
 from fixtensor.ops.registry import ALL, EXACT, operator
 from fixtensor.ops.support.arguments import (
     IntList,
@@ -29,7 +28,7 @@ from fixtensor.tensor.tensor import AnyTensor
 __all__ = ["center_crop_pad", "pad", "trilu"]
 
 
-@operator("Pad", EXACT, ALL, since=11, rows=rows.pad)
+@operator("Pad", EXACT, ALL, since=11)
 def pad(
     data: AnyTensor,
     pads: IntList,
@@ -90,7 +89,7 @@ def _margins(rank: int, pads: tuple[int, ...], axes: IntList | None) -> list[tup
     return [given.get(axis, (0, 0)) for axis in range(rank)]
 
 
-@operator("Pad", EXACT, ALL, since=2, rows=rows.pad)
+@operator("Pad", EXACT, ALL, since=2)
 def _pad_by_attributes(
     data: AnyTensor, *, pads: IntList, mode: str = "constant", value: float = 0
 ) -> AnyTensor:

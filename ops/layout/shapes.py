@@ -10,7 +10,6 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.program.size_arrays import array_of
 from fixtensor.fixedpoint.shapes import Shape, broadcast_shape
 from fixtensor.fixedpoint.sizes.guards import are_alike
-from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import ALL, EXACT, operator
@@ -34,7 +33,7 @@ __all__ = [
 ]
 
 
-@operator("Shape", EXACT, ALL, rows=rows.shape, floats=Floats.MEASURES)
+@operator("Shape", EXACT, ALL, floats=Floats.MEASURES)
 def shape(data: AnyTensor, *, start: int = 0, end: int | None = None) -> AnyTensor:
     """The sizes of the axes from `start` up to `end`, as int64."""
     sizes = checked(data).shape[start:end]
@@ -47,7 +46,7 @@ def size(data: AnyTensor) -> AnyTensor:
     return wrap(INT64, array_of([checked(data).size], ()))
 
 
-@operator("Reshape", EXACT, ALL, rows=rows.reshape, moves=Moves.FIRST)
+@operator("Reshape", EXACT, ALL, moves=Moves.FIRST)
 def reshape(data: AnyTensor, shape: IntList, *, allowzero: int = 0) -> AnyTensor:
     """A size of -1 is inferred; 0 keeps the input's size, unless `allowzero` is set."""
     old, new = checked(data).shape, int_list(shape, "shape")
@@ -65,21 +64,21 @@ def _with_kept_sizes(old: Shape, new: Shape) -> Shape:
     return tuple(sizes)
 
 
-@operator("Flatten", EXACT, ALL, rows=rows.flatten, moves=Moves.FIRST)
+@operator("Flatten", EXACT, ALL, moves=Moves.FIRST)
 def flatten(data: AnyTensor, axis: int = 1) -> AnyTensor:
     """A matrix whose rows are the axes before `axis`."""
     axis = axis if axis == checked(data).ndim else normalized_axis(axis, data.ndim)
     return data.reshape(math.prod(data.shape[:axis]), math.prod(data.shape[axis:]))
 
 
-@operator("Squeeze", EXACT, ALL, rows=rows.squeeze, moves=Moves.FIRST)
+@operator("Squeeze", EXACT, ALL, moves=Moves.FIRST)
 def squeeze(data: AnyTensor, axes: IntList | None = None) -> AnyTensor:
     """Remove axes of size 1; all of them if none is named."""
     listed = () if axes is None else int_list(axes, "axes")
     return checked(data).squeeze(listed or None)
 
 
-@operator("Unsqueeze", EXACT, ALL, rows=rows.unsqueeze, moves=Moves.FIRST)
+@operator("Unsqueeze", EXACT, ALL, moves=Moves.FIRST)
 def unsqueeze(data: AnyTensor, axes: IntList) -> AnyTensor:
     """Insert axes of size 1 at these positions of the result."""
     sizes, listed = list(checked(data).shape), int_list(axes, "axes")
@@ -88,13 +87,13 @@ def unsqueeze(data: AnyTensor, axes: IntList) -> AnyTensor:
     return data.reshape(sizes)
 
 
-@operator("Transpose", EXACT, ALL, rows=rows.transpose, moves=Moves.FIRST)
+@operator("Transpose", EXACT, ALL, moves=Moves.FIRST)
 def transpose(data: AnyTensor, perm: IntList | None = None) -> AnyTensor:
     """Permute the axes; by default, reverse them."""
     return checked(data).T if perm is None else checked(data).transpose(int_list(perm, "perm"))
 
 
-@operator("Expand", EXACT, ALL, since=8, rows=rows.expand, moves=Moves.FIRST)
+@operator("Expand", EXACT, ALL, since=8, moves=Moves.FIRST)
 def expand(data: AnyTensor, shape: IntList) -> AnyTensor:
     """Broadcast the tensor and the shape together."""
     sizes = int_list(shape, "shape")
@@ -127,7 +126,7 @@ def _block_order(x: AnyTensor, blocksize: int, mode: str) -> Shape:
     return _BLOCK_ORDERS[one_of(mode, "mode", tuple(_BLOCK_ORDERS))]
 
 
-@operator("SpaceToDepth", EXACT, ALL, rows=rows.images)
+@operator("SpaceToDepth", EXACT, ALL)
 def space_to_depth(x: AnyTensor, blocksize: int, mode: str = "DCR") -> AnyTensor:
     """Move square blocks of pixels into the channels."""
     order = _block_order(x, blocksize, mode)
@@ -139,7 +138,7 @@ def space_to_depth(x: AnyTensor, blocksize: int, mode: str = "DCR") -> AnyTensor
     return blocks.transpose(order).reshape(batch, channels * blocksize**2, rows, columns)
 
 
-@operator("DepthToSpace", EXACT, ALL, rows=rows.images)
+@operator("DepthToSpace", EXACT, ALL)
 def depth_to_space(x: AnyTensor, blocksize: int, mode: str = "DCR") -> AnyTensor:
     """Move channels into square blocks of pixels."""
     order = _block_order(x, blocksize, mode)

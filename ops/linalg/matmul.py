@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.long_products import determinants
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.ops.facts import nans, rows
+from fixtensor.ops.facts import nans
 from fixtensor.ops.facts.hints import Keywords, Values
 from fixtensor.ops.facts.samples import Sample, sample, sample_from
 from fixtensor.ops.registry import (
@@ -33,7 +33,7 @@ from fixtensor.tensor.tensor import AnyTensor
 __all__ = ["det", "gemm", "grouped_mat_mul", "linear", "mat_mul", "matmul"]
 
 
-@operator("MatMul", ROUNDED_ONCE, NUMBERS, rows=rows.matmul, nans=nans.matrix_product)
+@operator("MatMul", ROUNDED_ONCE, NUMBERS, nans=nans.matrix_product)
 @sample((1, 3), (3, 2), has_sums=True)
 def matmul(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """The matrix product, with NumPy's rules for vectors and batches."""
@@ -76,7 +76,6 @@ def _gemm_sample(attributes: Keywords) -> Sample:
     since=7,
     parameters=_wide_gemm_bias,
     hints=_bias_hints,
-    rows=rows.gemm,
     nans=nans.matrix_product,
 )
 @sample_from(_gemm_sample)

@@ -122,7 +122,7 @@ def _label_encoding(
     return _encoding(keys, values, default, dtype, fixed)
 
 
-@operator("LabelEncoder", EXACT, _LABELS, since=2, domain=ML_DOMAIN, rows=rows.broadcast)
+@operator("LabelEncoder", EXACT, _LABELS, since=2, domain=ML_DOMAIN, is_elementwise=True)
 def label_encoder(x: AnyTensor, *, fixed: type[Fixed] = FP16x16, **mapping: Any) -> AnyTensor:
     """The value of each element's key. `mapping` is ONNX's keys_*, values_* and default_*.
 
@@ -159,7 +159,7 @@ def category_mapper(
     return values[keys.positions(x)]
 
 
-@operator("LabelEncoder", EXACT, ("integer", "string"), domain=ML_DOMAIN, rows=rows.broadcast)
+@operator("LabelEncoder", EXACT, ("integer", "string"), domain=ML_DOMAIN, is_elementwise=True)
 def _label_encoder_1(
     x: AnyTensor,
     *,

@@ -51,7 +51,7 @@ def _scores(
     return scores
 
 
-@operator("LinearRegressor", LINEAR_MODEL, REALS, domain=ML_DOMAIN, rows=rows.records)
+@operator("LinearRegressor", LINEAR_MODEL, REALS, domain=ML_DOMAIN)
 @sample((1, 2), coefficients=[0.5, -1.25], intercepts=[0.25])
 def linear_regressor(
     x: AnyTensor,

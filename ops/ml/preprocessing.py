@@ -15,7 +15,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
-from fixtensor.ops.facts import rows
+from fixtensor.ops.facts import hints
 from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.samples import ROW, sample
 from fixtensor.ops.ml.attributes import (
@@ -78,9 +78,7 @@ def _scaled(x: Exact, offset: Exact, scale: Exact) -> Exact:
     return (x - offset) * scale
 
 
-@operator(
-    "Scaler", ROUNDED_ONCE, REALS, domain=ML_DOMAIN, rows=rows.records, discards=Discards.NOTHING
-)
+@operator("Scaler", ROUNDED_ONCE, REALS, domain=ML_DOMAIN, discards=Discards.NOTHING)
 @sample((1, 1), offset=[0.25], scale=[1.5])
 def scaler(
     x: AnyTensor,
@@ -107,7 +105,7 @@ def _divided_by_root(x: Exact, squares: Exact, frac_bits: int) -> Exact:
     return over_root(x, choose(squares == 0, 1, squares), frac_bits)
 
 
-@operator("Normalizer", ROUNDED_ONCE, REALS, domain=ML_DOMAIN, rows=rows.records)
+@operator("Normalizer", ROUNDED_ONCE, REALS, domain=ML_DOMAIN)
 @sample(ROW)
 def normalizer(x: AnyTensor, *, norm: str = "MAX", fixed: type[Fixed] = FP16x16) -> AnyTensor:
     """Each row over its largest value, or its L1 or L2 norm, unless that is zero."""
@@ -124,7 +122,7 @@ def normalizer(x: AnyTensor, *, norm: str = "MAX", fixed: type[Fixed] = FP16x16)
     return result.reshape(x.shape)
 
 
-@operator("Binarizer", EXACT, REALS, domain=ML_DOMAIN, rows=rows.broadcast)
+@operator("Binarizer", EXACT, REALS, domain=ML_DOMAIN, is_elementwise=True)
 def binarizer(x: AnyTensor, *, threshold: float = 0) -> AnyTensor:
     """1 where x is above the threshold, and else 0."""
     return (x > parameter(threshold, x).item()).astype(x.dtype)
@@ -141,7 +139,7 @@ def _imputation(replaced: float, imputed: Any, dtype: Any) -> tuple[Keys, AnyTen
     return Keys(key, dtype), values.reshape(()) if values.size == 1 else values
 
 
-@operator("Imputer", EXACT, REALS, domain=ML_DOMAIN, rows=rows.records, discards=Discards.REPLACED)
+@operator("Imputer", EXACT, REALS, domain=ML_DOMAIN, hints=hints.none, discards=Discards.REPLACED)
 def imputer(
     x: AnyTensor,
     *,
@@ -163,7 +161,7 @@ def imputer(
     return moves.where(keys.matches(x), imputed, x)
 
 
-@operator("ArrayFeatureExtractor", EXACT, ALL, domain=ML_DOMAIN, rows=rows.features)
+@operator("ArrayFeatureExtractor", EXACT, ALL, domain=ML_DOMAIN)
 def array_feature_extractor(x: AnyTensor, indices: IntList) -> AnyTensor:
     """The entries at these indices of the last axis; a vector gives one row."""
     if not x.ndim:

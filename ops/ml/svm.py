@@ -130,7 +130,7 @@ _SAMPLE_MACHINE: dict[str, Any] = {
 }
 
 
-@operator("SVMRegressor", SUPPORT_VECTORS, REALS, domain=ML_DOMAIN, rows=rows.records)
+@operator("SVMRegressor", SUPPORT_VECTORS, REALS, domain=ML_DOMAIN)
 @sample((1, 1), **_SAMPLE_MACHINE, n_supports=2)
 def svm_regressor(
     x: AnyTensor,

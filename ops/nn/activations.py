@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.functions.correct_rounding import Function, rounded_fu
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import broadcast_shape
-from fixtensor.ops.facts import hints, rows
+from fixtensor.ops.facts import hints
 from fixtensor.ops.numeric.elementary import method_operator
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked, float32, one_of
@@ -40,8 +40,8 @@ __all__ = [
     "thresholded_relu",
 ]
 
-sigmoid = method_operator("Sigmoid", FIXED, hints=hints.lookup, rows=rows.broadcast)
-softplus = method_operator("Softplus", FIXED, hints=hints.lookup, rows=rows.broadcast)
+sigmoid = method_operator("Sigmoid", FIXED, hints=hints.lookup)
+softplus = method_operator("Softplus", FIXED, hints=hints.lookup)
 
 
 def _transcendental(function: Function, x: AnyTensor, *others: Any) -> AnyTensor:
@@ -62,19 +62,19 @@ def _gelu_form(approximate: str) -> Function:
     return activations.gelu if is_exact else activations.gelu_tanh
 
 
-@operator("Gelu", ROUNDED_ONCE, FIXED, since=20, hints=hints.lookup, rows=rows.broadcast)
+@operator("Gelu", ROUNDED_ONCE, FIXED, since=20, hints=hints.lookup, is_elementwise=True)
 def gelu(x: AnyTensor, *, approximate: str = "none") -> AnyTensor:
     """x (1 + erf(x / sqrt 2)) / 2, or x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2."""
     return _transcendental(_gelu_form(approximate), x)
 
 
-@operator("Swish", ROUNDED_ONCE, FIXED, since=24, hints=hints.lookup, rows=rows.broadcast)
+@operator("Swish", ROUNDED_ONCE, FIXED, since=24, hints=hints.lookup, is_elementwise=True)
 def swish(x: AnyTensor, *, alpha: float = 1) -> AnyTensor:
     """x sigmoid(alpha x)."""
     return _transcendental(activations.swish, x, _number(alpha, "alpha", x))
 
 
-@operator("Mish", ROUNDED_ONCE, FIXED, since=18, hints=hints.lookup, rows=rows.broadcast)
+@operator("Mish", ROUNDED_ONCE, FIXED, since=18, hints=hints.lookup, is_elementwise=True)
 def mish(x: AnyTensor) -> AnyTensor:
     """x tanh(softplus(x))."""
     return _transcendental(activations.mish, x)
@@ -99,13 +99,13 @@ def geglu(a: AnyTensor, b: AnyTensor, *, approximate: str = "none") -> AnyTensor
     return _transcendental(_gelu_form(approximate), a, b)
 
 
-@operator("Elu", ROUNDED_ONCE, FIXED, hints=hints.lookup, rows=rows.broadcast)
+@operator("Elu", ROUNDED_ONCE, FIXED, hints=hints.lookup, is_elementwise=True)
 def elu(x: AnyTensor, *, alpha: float = 1) -> AnyTensor:
     """x from zero on, and alpha (e^x - 1) below."""
     return _transcendental(activations.exponential_unit, x, 1, _number(alpha, "alpha", x), 1)
 
 
-@operator("Selu", ROUNDED_ONCE, FIXED, since=6, hints=hints.lookup, rows=rows.broadcast)
+@operator("Selu", ROUNDED_ONCE, FIXED, since=6, hints=hints.lookup, is_elementwise=True)
 def selu(
     x: AnyTensor, *, alpha: float = float32(1.6732632), gamma: float = float32(1.050701)
 ) -> AnyTensor:
@@ -115,7 +115,7 @@ def selu(
     return _transcendental(activations.exponential_unit, x, slope, scale, 1)
 
 
-@operator("Celu", ROUNDED_ONCE, FIXED, since=12, hints=hints.lookup, rows=rows.broadcast)
+@operator("Celu", ROUNDED_ONCE, FIXED, since=12, hints=hints.lookup, is_elementwise=True)
 def celu(x: AnyTensor, *, alpha: float = 1) -> AnyTensor:
     """x from zero on, and alpha (e^(x / alpha) - 1) below."""
     if not (scale := _number(alpha, "alpha", x)):
@@ -127,7 +127,7 @@ def _softsign(x: Exact) -> Exact:
     return x / (abs(x) + 1)
 
 
-@operator("Softsign", ROUNDED_ONCE, FIXED, rows=rows.broadcast)
+@operator("Softsign", ROUNDED_ONCE, FIXED, is_elementwise=True)
 def softsign(x: AnyTensor) -> AnyTensor:
     """x / (1 + abs(x))."""
     fixed_format_of(x)
@@ -138,7 +138,7 @@ def _ramp(x: Exact, alpha: Fraction, beta: Fraction) -> Exact:
     return (x * alpha + beta).maximum(0).minimum(1)
 
 
-@operator("HardSigmoid", ROUNDED_ONCE, FIXED, rows=rows.broadcast)
+@operator("HardSigmoid", ROUNDED_ONCE, FIXED, is_elementwise=True)
 def hard_sigmoid(x: AnyTensor, *, alpha: float = float32(0.2), beta: float = 0.5) -> AnyTensor:
     """alpha x + beta, clipped to [0, 1]."""
     fixed_format_of(x)
@@ -149,7 +149,7 @@ def _hard_swish(x: Exact) -> Exact:
     return x * _ramp(x, Fraction(1, 6), Fraction(1, 2))
 
 
-@operator("HardSwish", ROUNDED_ONCE, FIXED, since=14, rows=rows.broadcast)
+@operator("HardSwish", ROUNDED_ONCE, FIXED, since=14, is_elementwise=True)
 def hard_swish(x: AnyTensor) -> AnyTensor:
     """x times x / 6 + 1 / 2, the latter clipped to [0, 1]."""
     fixed_format_of(x)
@@ -160,14 +160,14 @@ def _leaky(x: Exact, slope: Exact | Fraction) -> Exact:
     return choose(x < 0, x * slope, x)
 
 
-@operator("LeakyRelu", ROUNDED_ONCE, FIXED, hints=hints.sign_of_input, rows=rows.broadcast)
+@operator("LeakyRelu", ROUNDED_ONCE, FIXED, hints=hints.sign_of_input, is_elementwise=True)
 def leaky_relu(x: AnyTensor, *, alpha: float = float32(0.01)) -> AnyTensor:
     """x from zero on, and alpha x below."""
     fixed_format_of(x)
     return pointwise(_leaky, x, _number(alpha, "alpha", x))
 
 
-@operator("PRelu", ROUNDED_ONCE, REALS, since=7, hints=hints.sign_of_input, rows=rows.broadcast)
+@operator("PRelu", ROUNDED_ONCE, REALS, since=7, hints=hints.sign_of_input, is_elementwise=True)
 def prelu(x: AnyTensor, slope: AnyTensor) -> AnyTensor:
     """x from zero on, and slope x below."""
     if broadcast_shape(checked(x).shape, checked(slope).shape) != x.shape:
@@ -179,7 +179,7 @@ def _thresholded(x: Exact, alpha: Fraction) -> Exact:
     return choose(x > alpha, x, 0)
 
 
-@operator("ThresholdedRelu", EXACT, FIXED, since=10, rows=rows.broadcast)
+@operator("ThresholdedRelu", EXACT, FIXED, since=10, is_elementwise=True)
 def thresholded_relu(x: AnyTensor, *, alpha: float = 1) -> AnyTensor:
     """x above alpha, and 0 elsewhere."""
     return pointwise(_thresholded, x, _number(alpha, "alpha", x))
@@ -189,7 +189,7 @@ def _shrunk(x: Exact, bias: Fraction, lambd: Fraction) -> Exact:
     return choose(x < -lambd, x + bias, choose(x > lambd, x - bias, 0))
 
 
-@operator("Shrink", ROUNDED_ONCE, REALS, since=9, rows=rows.broadcast)
+@operator("Shrink", ROUNDED_ONCE, REALS, since=9, is_elementwise=True)
 def shrink(x: AnyTensor, *, bias: float = 0, lambd: float = 0.5) -> AnyTensor:
     """x + bias below -lambd, x - bias above lambd, and 0 between."""
     return pointwise(_shrunk, x, _number(bias, "bias", x), _number(lambd, "lambd", x))

@@ -60,9 +60,7 @@ def _bias_hints(inputs: Values, keywords: Keywords, outputs: Values) -> list[Hin
     return wide_bias_hints(inputs, conv_bias_place(*inputs[:2], **keywords))
 
 
-@operator(
-    "Conv", ROUNDED_ONCE, FIXED, parameters=_wide_conv_bias, hints=_bias_hints, rows=rows.images
-)
+@operator("Conv", ROUNDED_ONCE, FIXED, parameters=_wide_conv_bias, hints=_bias_hints)
 @sample(IMAGE, KERNEL, ONE, strides=[1, 1], has_sums=True)
 def conv(
     x: AnyTensor,
@@ -149,7 +147,7 @@ def _transposed_geometry(
     return replace(window, pads=pads), outputs
 
 
-@operator("ConvTranspose", ROUNDED_ONCE, FIXED, rows=rows.images)
+@operator("ConvTranspose", ROUNDED_ONCE, FIXED, rows=rows.records)
 @sample(KERNEL, KERNEL, ONE)
 def conv_transpose(
     x: AnyTensor,

@@ -11,7 +11,7 @@ from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.recipes.normalization import moments
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import broadcast_shape
-from fixtensor.ops.facts import hints, nans, rows
+from fixtensor.ops.facts import hints, nans
 from fixtensor.ops.layout.shapes import expand
 from fixtensor.ops.nn.activations import sigmoid
 from fixtensor.ops.nn.normalization import layer_normalization, rms_normalization
@@ -51,7 +51,6 @@ def _along(
     LAYER_NORMALIZATION,
     FIXED,
     domain=FUSED_DOMAIN,
-    rows=rows.from_axis_on,
     nans=nans.layer,
 )
 def _layer_norm(
@@ -71,7 +70,6 @@ def _layer_norm(
     RMS_NORMALIZATION,
     FIXED,
     domain=FUSED_DOMAIN,
-    rows=rows.from_axis_on,
     nans=nans.layer,
 )
 def _rms_norm(
@@ -91,7 +89,6 @@ def _rms_norm(
     L2_NORMALIZATION,
     FIXED,
     domain=FUSED_DOMAIN,
-    rows=rows.normalized_and_expanded,
 )
 def _l2_norm(
     x: AnyTensor,
@@ -125,7 +122,7 @@ def _l2_norm(
     FIXED,
     domain=FUSED_DOMAIN,
     hints=hints.lookup,
-    rows=rows.broadcast,
+    is_elementwise=True,
 )
 def _sigmoid_of_negative(x: AnyTensor) -> AnyTensor:
     """1 / (1 + exp(x))."""

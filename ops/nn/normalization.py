@@ -19,7 +19,7 @@ from fixtensor.fixedpoint.recipes import normalization
 from fixtensor.fixedpoint.recipes.normalization import Moments, moments
 from fixtensor.fixedpoint.shapes import broadcast_shape
 from fixtensor.fixedpoint.window import Window
-from fixtensor.ops.facts import nans, rows
+from fixtensor.ops.facts import nans
 from fixtensor.ops.facts.hints import Keywords, Values
 from fixtensor.ops.facts.samples import KERNEL, ONE, ROW, sample
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator, varies
@@ -102,7 +102,6 @@ def inverse_deviation(statistics: Moments, epsilon: float, like: AnyTensor) -> A
     LAYER_NORMALIZATION,
     FIXED,
     since=17,
-    rows=rows.from_axis_on,
     nans=nans.layer,
 )
 @sample(ROW, (4,), (4,))
@@ -128,9 +127,7 @@ def layer_normalization(
     return y, mean_of(statistics, x), inverse_deviation(statistics, epsilon, x)
 
 
-@operator(
-    "RMSNormalization", RMS_NORMALIZATION, FIXED, since=23, rows=rows.from_axis_on, nans=nans.layer
-)
+@operator("RMSNormalization", RMS_NORMALIZATION, FIXED, since=23, nans=nans.layer)
 @sample(ROW, (4,))
 def rms_normalization(
     x: AnyTensor,
@@ -163,7 +160,7 @@ def _standardize_groups(
     return y.reshape(x.shape)
 
 
-@operator("GroupNormalization", LAYER_NORMALIZATION, FIXED, since=21, rows=rows.images)
+@operator("GroupNormalization", LAYER_NORMALIZATION, FIXED, since=21)
 @sample((1, 2, 2), (2,), (2,), num_groups=1)
 def group_normalization(
     x: AnyTensor,
@@ -179,7 +176,7 @@ def group_normalization(
     return _standardize_groups(x, scale, bias, num_groups, epsilon)
 
 
-@operator("GroupNormalization", LAYER_NORMALIZATION, FIXED, since=18, rows=rows.images)
+@operator("GroupNormalization", LAYER_NORMALIZATION, FIXED, since=18)
 def _group_normalization_18(
     x: AnyTensor, scale: AnyTensor, bias: AnyTensor, *, num_groups: int, epsilon: float = _EPSILON
 ) -> AnyTensor:
@@ -187,7 +184,7 @@ def _group_normalization_18(
     return _standardize_groups(x, scale, bias, num_groups, epsilon)
 
 
-@operator("InstanceNormalization", LAYER_NORMALIZATION, FIXED, since=6, rows=rows.images)
+@operator("InstanceNormalization", LAYER_NORMALIZATION, FIXED, since=6)
 @sample((1, 1, 4), ONE, ONE)
 def instance_normalization(
     x: AnyTensor, scale: AnyTensor, b: AnyTensor, *, epsilon: float = _EPSILON
@@ -234,7 +231,6 @@ def _folded_inputs(arithmetic: Arithmetic) -> tuple[str, ...]:
     since=7,
     parameters=_folded_inputs,
     hints=_line_hints,
-    rows=rows.images,
 )
 @sample((1, 1), ONE, ONE, np.array([0.25], np.float32), np.array([4], np.float32))
 def batch_normalization(
@@ -283,7 +279,7 @@ def mean_variance_normalization(
     return computed(_deviations_over, exact(x), count_of(terms), sums, divisor, like=x)
 
 
-@operator("LpNormalization", ROUNDED_ONCE, FIXED, rows=rows.along_axis)
+@operator("LpNormalization", ROUNDED_ONCE, FIXED)
 @sample(ROW)
 def lp_normalization(x: AnyTensor, *, axis: int = -1, p: int = 2) -> AnyTensor:
     """Divide by the 1-norm or 2-norm along an axis; where that is zero, so is the result."""
@@ -298,7 +294,7 @@ def lp_normalization(x: AnyTensor, *, axis: int = -1, p: int = 2) -> AnyTensor:
     return computed(over_root, values, sums, frac_bits, like=x)
 
 
-@operator("LRN", LOCAL_RESPONSE, FIXED, rows=rows.images)
+@operator("LRN", LOCAL_RESPONSE, FIXED)
 @sample((1, 3, 1, 1), size=3)
 def lrn(
     x: AnyTensor, *, size: int, alpha: float = _LRN_ALPHA, beta: float = 0.75, bias: float = 1

@@ -108,7 +108,7 @@ def _taps_within(start: Ints, length: Ints, dilation: int, taps: int) -> Ints:
     return end - first
 
 
-@operator("MaxPool", EXACT, REALS, rows=rows.images)
+@operator("MaxPool", EXACT, REALS)
 @sample(IMAGE, kernel_shape=[2, 2], strides=[2, 2])
 def max_pool(
     x: AnyTensor,
@@ -149,7 +149,7 @@ def _positions_of_maxima(values: Integers, window: Window, storage_order: int) -
     return wrap(INT64, stored(within + images * scalar_of(pixels.size), np.dtype(np.int64)))
 
 
-@operator("AveragePool", ROUNDED_ONCE, FIXED, rows=rows.images)
+@operator("AveragePool", ROUNDED_ONCE, FIXED)
 @sample(IMAGE, kernel_shape=[2, 2], strides=[2, 2], has_sums=True)
 def average_pool(
     x: AnyTensor,
@@ -182,7 +182,7 @@ def _norm(x: AnyTensor, p: int, add_up: Callable[[Exact], Exact]) -> AnyTensor:
     return rounded(root(add_up(powers), degree, frac_bits), x)
 
 
-@operator("LpPool", ROUNDED_ONCE, FIXED, since=2, rows=rows.images)
+@operator("LpPool", ROUNDED_ONCE, FIXED, since=2, rows=rows.records)
 @sample(IMAGE, kernel_shape=[2, 2], strides=[2, 2])
 def lp_pool(
     x: AnyTensor,
@@ -204,7 +204,7 @@ def _spatial_axes(x: AnyTensor) -> Shape:
     return tuple(range(2, 2 + len(spatial_sizes(x, least=0))))
 
 
-@operator("GlobalMaxPool", EXACT, REALS, rows=rows.images)
+@operator("GlobalMaxPool", EXACT, REALS)
 @sample(IMAGE)
 def global_max_pool(x: AnyTensor) -> AnyTensor:
     """The maximum of each channel of each sample."""
@@ -212,7 +212,7 @@ def global_max_pool(x: AnyTensor) -> AnyTensor:
     return x.max(axes, keepdims=True)
 
 
-@operator("GlobalAveragePool", ROUNDED_ONCE, FIXED, rows=rows.images)
+@operator("GlobalAveragePool", ROUNDED_ONCE, FIXED)
 @sample(IMAGE, has_sums=True)
 def global_average_pool(x: AnyTensor) -> AnyTensor:
     """The mean of each channel of each sample."""
@@ -220,7 +220,7 @@ def global_average_pool(x: AnyTensor) -> AnyTensor:
     return x.mean(_spatial_axes(x), keepdims=True)
 
 
-@operator("GlobalLpPool", ROUNDED_ONCE, FIXED, since=2, rows=rows.images)
+@operator("GlobalLpPool", ROUNDED_ONCE, FIXED, since=2, rows=rows.records)
 @sample(IMAGE)
 def global_lp_pool(x: AnyTensor, *, p: int = 2) -> AnyTensor:
     """The p-norm of each channel of each sample."""

@@ -28,7 +28,7 @@ from fixtensor.ops.specifications.sequences import (
 from fixtensor.ops.support.arguments import IntList, float32, int_list, one_of
 from fixtensor.ops.support.recipes import carried, format_among, working_bits, zeros
 from fixtensor.tensor.operands import data, exact, parameter, rounded
-from fixtensor.tensor.tensor import AnyTensor
+from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["gru", "lstm", "rnn"]
 
@@ -178,7 +178,7 @@ def _layer(
 ) -> Any:
     x, w, r, b = inputs
     bits = working_bits(format_among(*inputs, *initial))
-    given = tuple(data(tensor) for tensor in (*inputs, *initial) if tensor is not None)
+    given = tuple(data(part) if isinstance(part, Tensor) else part for part in (*inputs, *initial))
     if (recorder := recorder_among(given)) and recorder.is_for_runs:
         raise NotRecordableError(recorder)  # unrolled, it would be a new program for each length
     one_of(direction, "direction", ("forward", "reverse", "bidirectional"))

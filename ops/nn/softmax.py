@@ -18,7 +18,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.recipes import softmax as softmaxes
 from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.ops.facts import nans, rows
+from fixtensor.ops.facts import nans
 from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.samples import ROW, sample
 from fixtensor.ops.numeric.reductions import kept_shape, reduction
@@ -84,7 +84,6 @@ def _softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
     SOFTMAX,
     FIXED,
     since=13,
-    rows=rows.along_axis,
     discards=Discards.INFINITE,
     nans=nans.softmax,
 )
@@ -98,7 +97,6 @@ def softmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
     "Softmax",
     SOFTMAX,
     FIXED,
-    rows=rows.as_matrix,
     discards=Discards.INFINITE,
     nans=nans.flattened_softmax,
 )
@@ -130,14 +128,14 @@ def _has_weight(is_finite: Ints, any_finite: Ints) -> Ints:
     return named("has_weight", is_finite == any_finite)
 
 
-@operator("LogSoftmax", LOG_SOFTMAX, FIXED, since=13, rows=rows.along_axis, nans=nans.softmax)
+@operator("LogSoftmax", LOG_SOFTMAX, FIXED, since=13, nans=nans.softmax)
 @sample(ROW)
 def log_softmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
     """The logarithm of softmax, without its underflow."""
     return _log_softmax(x, _one_axis(x, axis))
 
 
-@operator("LogSoftmax", LOG_SOFTMAX, FIXED, rows=rows.as_matrix, nans=nans.flattened_softmax)
+@operator("LogSoftmax", LOG_SOFTMAX, FIXED, nans=nans.flattened_softmax)
 def log_softmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
     return _log_softmax(x, _axes_from(x, axis))
 
@@ -145,7 +143,7 @@ def log_softmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
 logsoftmax = log_softmax
 
 
-@operator("Hardmax", EXACT, FIXED, since=13, rows=rows.along_axis)
+@operator("Hardmax", EXACT, FIXED, since=13)
 @sample(ROW)
 def hardmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
     """1 at the first maximum along an axis, and 0 elsewhere."""
@@ -156,7 +154,7 @@ def hardmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
     return rounded(Exact(first == moves.coordinates(x.shape, axis)), x)
 
 
-@operator("Hardmax", EXACT, FIXED, rows=rows.as_matrix)
+@operator("Hardmax", EXACT, FIXED)
 def hardmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
     (axis,) = _one_axis(x, axis)
     return hardmax(x.reshape(*x.shape[:axis], math.prod(x.shape[axis:]))).reshape(x.shape)

@@ -7,7 +7,7 @@ from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.mantissas.infinities import may_be_special
-from fixtensor.ops.facts import hints, rows
+from fixtensor.ops.facts import hints
 from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.samples import ONE, sample
@@ -40,19 +40,19 @@ __all__ = [
 ]
 
 
-@operator("Add", EXACT, NUMBERS, since=7, rows=rows.broadcast, floats=Floats.COMPUTES)
+@operator("Add", EXACT, NUMBERS, since=7, is_elementwise=True, floats=Floats.COMPUTES)
 def add(a: Any, b: Any) -> AnyTensor:
     """a + b."""
     return binary("add", a, b)
 
 
-@operator("Sub", EXACT, NUMBERS, since=7, rows=rows.broadcast, floats=Floats.COMPUTES)
+@operator("Sub", EXACT, NUMBERS, since=7, is_elementwise=True, floats=Floats.COMPUTES)
 def sub(a: Any, b: Any) -> AnyTensor:
     """a - b."""
     return binary("sub", a, b)
 
 
-@operator("Mul", ROUNDED_ONCE, NUMBERS, since=7, rows=rows.broadcast, floats=Floats.COMPUTES)
+@operator("Mul", ROUNDED_ONCE, NUMBERS, since=7, is_elementwise=True, floats=Floats.COMPUTES)
 def mul(a: Any, b: Any) -> AnyTensor:
     """a * b."""
     return binary("mul", a, b)
@@ -64,7 +64,7 @@ def mul(a: Any, b: Any) -> AnyTensor:
     NUMBERS,
     since=7,
     hints=hints.integer_quotient,
-    rows=rows.broadcast,
+    is_elementwise=True,
     floats=Floats.COMPUTES,
     discards=Discards.INFINITE,
 )
@@ -78,7 +78,7 @@ def div(a: Any, b: Any) -> AnyTensor:
     EXACT,
     REALS,
     hints=hints.sign_of_input,
-    rows=rows.broadcast,
+    is_elementwise=True,
     floats=Floats.COMPUTES,
     discards=Discards.INFINITE,
 )
@@ -93,7 +93,7 @@ def relu(x: AnyTensor) -> AnyTensor:
     REALS,
     since=10,
     hints=hints.remainder,
-    rows=rows.broadcast,
+    is_elementwise=True,
     floats=Floats.COMPUTES,
 )
 @sample(ONE, ONE, fmod=1)
@@ -102,14 +102,14 @@ def mod(a: Any, b: Any, *, fmod: int = 0) -> AnyTensor:
     return binary("fmod" if fmod else "mod", a, b)
 
 
-@operator("Neg", EXACT, NUMBERS, rows=rows.broadcast, floats=Floats.COMPUTES)
+@operator("Neg", EXACT, NUMBERS, is_elementwise=True, floats=Floats.COMPUTES)
 def neg(x: AnyTensor) -> AnyTensor:
     """-x."""
     return -checked(x)
 
 
 @operator(
-    "Abs", EXACT, REALS, hints=hints.sign_of_input, rows=rows.broadcast, floats=Floats.COMPUTES
+    "Abs", EXACT, REALS, hints=hints.sign_of_input, is_elementwise=True, floats=Floats.COMPUTES
 )
 def abs(x: AnyTensor) -> AnyTensor:
     """The magnitude."""
@@ -122,7 +122,7 @@ def abs(x: AnyTensor) -> AnyTensor:
     REALS,
     since=9,
     hints=hints.sign_of_input,
-    rows=rows.broadcast,
+    is_elementwise=True,
     floats=Floats.COMPUTES,
     discards=Discards.INFINITE,
 )
@@ -132,14 +132,14 @@ def sign(x: AnyTensor) -> AnyTensor:
 
 
 @operator(
-    "Floor", EXACT, REALS, hints=hints.whole_part, rows=rows.broadcast, floats=Floats.COMPUTES
+    "Floor", EXACT, REALS, hints=hints.whole_part, is_elementwise=True, floats=Floats.COMPUTES
 )
 def floor(x: AnyTensor) -> AnyTensor:
     """The largest whole number that is not larger."""
     return checked(x).floor()
 
 
-@operator("Ceil", EXACT, REALS, hints=hints.whole_part, rows=rows.broadcast, floats=Floats.COMPUTES)
+@operator("Ceil", EXACT, REALS, hints=hints.whole_part, is_elementwise=True, floats=Floats.COMPUTES)
 def ceil(x: AnyTensor) -> AnyTensor:
     """The smallest whole number that is not smaller."""
     return checked(x).ceil()
@@ -151,7 +151,7 @@ def ceil(x: AnyTensor) -> AnyTensor:
     REALS,
     since=11,
     hints=hints.whole_part,
-    rows=rows.broadcast,
+    is_elementwise=True,
     floats=Floats.COMPUTES,
 )
 def round(x: AnyTensor) -> AnyTensor:
@@ -165,7 +165,7 @@ def round(x: AnyTensor) -> AnyTensor:
     REALS,
     since=6,
     hints=hints.sign_of_difference,
-    rows=rows.broadcast,
+    is_elementwise=True,
     floats=Floats.COMPUTES,
     discards=Discards.INFINITE,
 )
@@ -181,7 +181,7 @@ def min(*inputs: Any) -> AnyTensor:
     REALS,
     since=6,
     hints=hints.sign_of_difference,
-    rows=rows.broadcast,
+    is_elementwise=True,
     floats=Floats.COMPUTES,
     discards=Discards.INFINITE,
 )
@@ -196,7 +196,7 @@ def max(*inputs: Any) -> AnyTensor:
     EXACT,
     REALS,
     since=6,
-    rows=rows.broadcast,
+    is_elementwise=True,
     floats=Floats.COMPUTES,
     discards=Discards.INFINITE,
 )
@@ -212,7 +212,7 @@ def clip(x: AnyTensor, min: Any = None, max: Any = None) -> AnyTensor:
     return x
 
 
-@operator("Sum", EXACT, NUMBERS, since=6, rows=rows.broadcast, floats=Floats.COMPUTES)
+@operator("Sum", EXACT, NUMBERS, since=6, is_elementwise=True, floats=Floats.COMPUTES)
 @sample(ONE, ONE)
 def sum(*inputs: Any) -> AnyTensor:
     """The elementwise sum of one or more tensors; no partial sum need fit."""
@@ -220,7 +220,7 @@ def sum(*inputs: Any) -> AnyTensor:
     return add(*terms) if len(terms) == 2 else absorbing(Tensor.sum, stacked(terms))
 
 
-@operator("Mean", ROUNDED_ONCE, NUMBERS, since=6, rows=rows.broadcast, floats=Floats.COMPUTES)
+@operator("Mean", ROUNDED_ONCE, NUMBERS, since=6, is_elementwise=True, floats=Floats.COMPUTES)
 @sample(ONE, ONE)
 def mean(*inputs: Any) -> AnyTensor:
     """The elementwise mean of one or more tensors; their sum need not fit."""

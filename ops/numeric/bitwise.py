@@ -4,7 +4,6 @@ from operator import and_, or_, xor
 
 from fixtensor.fixedpoint.integers.intrinsics import minimum, where
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.ops.facts import rows
 from fixtensor.ops.registry import EXACT, INTEGERS, REALS, operator
 from fixtensor.ops.support.arguments import checked, one_of, tensor_like
 from fixtensor.tensor.elements.fixed import FixedElement
@@ -30,25 +29,25 @@ def _bitwise(name: str, a: AnyTensor, b: AnyTensor) -> AnyTensor:
     return binary(name, a, b)
 
 
-@operator("BitwiseAnd", EXACT, REALS, since=18, rows=rows.broadcast)
+@operator("BitwiseAnd", EXACT, REALS, since=18, is_elementwise=True)
 def bitwise_and(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """a & b. In fixed point, magnitudes and signs combine separately."""
     return _bitwise("and", a, b)
 
 
-@operator("BitwiseOr", EXACT, REALS, since=18, rows=rows.broadcast)
+@operator("BitwiseOr", EXACT, REALS, since=18, is_elementwise=True)
 def bitwise_or(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """a | b. In fixed point, magnitudes and signs combine separately."""
     return _bitwise("or", a, b)
 
 
-@operator("BitwiseXor", EXACT, REALS, since=18, rows=rows.broadcast)
+@operator("BitwiseXor", EXACT, REALS, since=18, is_elementwise=True)
 def bitwise_xor(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """a ^ b. In fixed point, magnitudes and signs combine separately."""
     return _bitwise("xor", a, b)
 
 
-@operator("BitwiseNot", EXACT, INTEGERS, since=18, rows=rows.broadcast)
+@operator("BitwiseNot", EXACT, INTEGERS, since=18, is_elementwise=True)
 def bitwise_not(x: AnyTensor) -> AnyTensor:
     """~x."""
     return ~checked(x)
@@ -59,7 +58,7 @@ def _shifted(x: Exact, y: Exact, direction: str, width: int) -> Exact:
     return Exact(x.numerator << amount if direction == "LEFT" else x.numerator >> amount)
 
 
-@operator("BitShift", EXACT, INTEGERS, since=11, rows=rows.broadcast)
+@operator("BitShift", EXACT, INTEGERS, since=11, is_elementwise=True)
 def bit_shift(x: AnyTensor, y: AnyTensor, *, direction: str) -> AnyTensor:
     """Shift x LEFT or RIGHT by y bits. A negative y shifts every bit out."""
     one_of(direction, "direction", ("LEFT", "RIGHT"))

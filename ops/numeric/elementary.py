@@ -8,7 +8,7 @@ from fixtensor.fixedpoint.formats import WIDEST, Format
 from fixtensor.fixedpoint.functions import power
 from fixtensor.fixedpoint.functions.by_name import LIMITS
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.ops.facts import hints, rows
+from fixtensor.ops.facts import hints
 from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.registry import FIXED, NUMBERS, ORION_DOMAIN, ROUNDED_ONCE, Options, operator
@@ -58,31 +58,32 @@ def method_operator(
     function.__doc__ = method.__doc__
     if name.lower() in LIMITS:
         options["discards"] = Discards.INFINITE
-    return operator(name, ROUNDED_ONCE, types, **options | {"floats": Floats.COMPUTES})(function)
+    options |= {"is_elementwise": True, "floats": Floats.COMPUTES}
+    return operator(name, ROUNDED_ONCE, types, **options)(function)
 
 
-exp = method_operator("Exp", hints=hints.lookup, rows=rows.broadcast)
+exp = method_operator("Exp", hints=hints.lookup)
 exp2 = method_operator("exp2", domain=ORION_DOMAIN)
-expm1 = method_operator("Expm1", FIXED, since=29, hints=hints.lookup, rows=rows.broadcast)
-log = method_operator("Log", hints=hints.lookup, rows=rows.broadcast)
+expm1 = method_operator("Expm1", FIXED, since=29, hints=hints.lookup)
+log = method_operator("Log", hints=hints.lookup)
 log2 = method_operator("log2", domain=ORION_DOMAIN)
 log10 = method_operator("log10", domain=ORION_DOMAIN)
-log1p = method_operator("Log1p", FIXED, since=29, hints=hints.lookup, rows=rows.broadcast)
-sqrt = method_operator("Sqrt", hints=hints.lookup, rows=rows.broadcast)
-reciprocal = method_operator("Reciprocal", rows=rows.broadcast, discards=Discards.INFINITE)
-erf = method_operator("Erf", FIXED, since=9, hints=hints.lookup, rows=rows.broadcast)
-sin = method_operator("Sin", since=7, hints=hints.lookup, rows=rows.broadcast)
-cos = method_operator("Cos", since=7, hints=hints.lookup, rows=rows.broadcast)
-tan = method_operator("Tan", since=7, hints=hints.lookup, rows=rows.broadcast)
-asin = method_operator("Asin", since=7, hints=hints.lookup, rows=rows.broadcast)
-acos = method_operator("Acos", since=7, hints=hints.lookup, rows=rows.broadcast)
-atan = method_operator("Atan", since=7, hints=hints.lookup, rows=rows.broadcast)
-sinh = method_operator("Sinh", since=9, hints=hints.lookup, rows=rows.broadcast)
-cosh = method_operator("Cosh", since=9, hints=hints.lookup, rows=rows.broadcast)
-tanh = method_operator("Tanh", hints=hints.lookup, rows=rows.broadcast)
-asinh = method_operator("Asinh", since=9, hints=hints.lookup, rows=rows.broadcast)
-acosh = method_operator("Acosh", since=9, hints=hints.lookup, rows=rows.broadcast)
-atanh = method_operator("Atanh", since=9, hints=hints.lookup, rows=rows.broadcast)
+log1p = method_operator("Log1p", FIXED, since=29, hints=hints.lookup)
+sqrt = method_operator("Sqrt", hints=hints.lookup)
+reciprocal = method_operator("Reciprocal", discards=Discards.INFINITE)
+erf = method_operator("Erf", FIXED, since=9, hints=hints.lookup)
+sin = method_operator("Sin", since=7, hints=hints.lookup)
+cos = method_operator("Cos", since=7, hints=hints.lookup)
+tan = method_operator("Tan", since=7, hints=hints.lookup)
+asin = method_operator("Asin", since=7, hints=hints.lookup)
+acos = method_operator("Acos", since=7, hints=hints.lookup)
+atan = method_operator("Atan", since=7, hints=hints.lookup)
+sinh = method_operator("Sinh", since=9, hints=hints.lookup)
+cosh = method_operator("Cosh", since=9, hints=hints.lookup)
+tanh = method_operator("Tanh", hints=hints.lookup)
+asinh = method_operator("Asinh", since=9, hints=hints.lookup)
+acosh = method_operator("Acosh", since=9, hints=hints.lookup)
+atanh = method_operator("Atanh", since=9, hints=hints.lookup)
 
 
 @operator(
@@ -90,7 +91,7 @@ atanh = method_operator("Atanh", since=9, hints=hints.lookup, rows=rows.broadcas
     ROUNDED_ONCE,
     NUMBERS,
     since=7,
-    rows=rows.broadcast,
+    is_elementwise=True,
     floats=Floats.COMPUTES,
     discards=Discards.INFINITE,
 )

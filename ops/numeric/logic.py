@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.integers import formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.shapes import broadcast_shape
-from fixtensor.ops.facts import hints, nans, rows
+from fixtensor.ops.facts import hints, nans
 from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.registry import ALL, BOOLS, EXACT, FIXED, REALS, operator
@@ -52,7 +52,7 @@ def _compared(relation: Callable[[Any, Any], Any], a: Any, b: Any) -> AnyTensor:
     ALL,
     since=7,
     hints=hints.sign_of_difference,
-    rows=rows.broadcast,
+    is_elementwise=True,
     floats=Floats.COMPARES,
 )
 def equal(a: Any, b: Any) -> AnyTensor:
@@ -66,7 +66,7 @@ def equal(a: Any, b: Any) -> AnyTensor:
     REALS,
     since=7,
     hints=hints.sign_of_difference,
-    rows=rows.broadcast,
+    is_elementwise=True,
     floats=Floats.COMPARES,
 )
 def less(a: Any, b: Any) -> AnyTensor:
@@ -80,7 +80,7 @@ def less(a: Any, b: Any) -> AnyTensor:
     REALS,
     since=12,
     hints=hints.sign_of_difference,
-    rows=rows.broadcast,
+    is_elementwise=True,
     floats=Floats.COMPARES,
 )
 def less_or_equal(a: Any, b: Any) -> AnyTensor:
@@ -94,7 +94,7 @@ def less_or_equal(a: Any, b: Any) -> AnyTensor:
     REALS,
     since=7,
     hints=hints.sign_of_difference,
-    rows=rows.broadcast,
+    is_elementwise=True,
     floats=Floats.COMPARES,
 )
 def greater(a: Any, b: Any) -> AnyTensor:
@@ -108,7 +108,7 @@ def greater(a: Any, b: Any) -> AnyTensor:
     REALS,
     since=12,
     hints=hints.sign_of_difference,
-    rows=rows.broadcast,
+    is_elementwise=True,
     floats=Floats.COMPARES,
 )
 def greater_or_equal(a: Any, b: Any) -> AnyTensor:
@@ -119,39 +119,39 @@ def greater_or_equal(a: Any, b: Any) -> AnyTensor:
 less_equal, greater_equal = less_or_equal, greater_or_equal
 
 
-@operator("And", EXACT, BOOLS + REALS, since=7, rows=rows.broadcast)
+@operator("And", EXACT, BOOLS + REALS, since=7, is_elementwise=True)
 def and_(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """Whether both are true; any number but zero is."""
     return truths(a) & truths(b)
 
 
-@operator("Or", EXACT, BOOLS + REALS, since=7, rows=rows.broadcast)
+@operator("Or", EXACT, BOOLS + REALS, since=7, is_elementwise=True)
 def or_(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """Whether either is true; any number but zero is."""
     return truths(a) | truths(b)
 
 
-@operator("Xor", EXACT, BOOLS + REALS, since=7, rows=rows.broadcast)
+@operator("Xor", EXACT, BOOLS + REALS, since=7, is_elementwise=True)
 def xor(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """Whether just one is true; any number but zero is."""
     return truths(a) ^ truths(b)
 
 
-@operator("Not", EXACT, BOOLS + REALS, rows=rows.broadcast)
+@operator("Not", EXACT, BOOLS + REALS, is_elementwise=True)
 def not_(x: AnyTensor) -> AnyTensor:
     """Whether x is false or zero."""
     return ~truths(x)
 
 
 @operator(
-    "IsNaN", EXACT, FIXED, since=9, rows=rows.broadcast, floats=Floats.COMPARES, nans=nans.test
+    "IsNaN", EXACT, FIXED, since=9, is_elementwise=True, floats=Floats.COMPARES, nans=nans.test
 )
 def is_nan(x: AnyTensor) -> AnyTensor:
     """Whether x is NaN."""
     return wrap(BOOL, element(x).is_nan(data(x)))
 
 
-@operator("IsInf", EXACT, FIXED, since=10, rows=rows.broadcast, floats=Floats.COMPARES)
+@operator("IsInf", EXACT, FIXED, since=10, is_elementwise=True, floats=Floats.COMPARES)
 def is_inf(x: AnyTensor, *, detect_negative: int = 1, detect_positive: int = 1) -> AnyTensor:
     """Whether x is an infinity of a wanted sign."""
     signs = element(x).infinity_signs(data(x))
@@ -168,7 +168,7 @@ def _has_sign(signs: Ints, negative: bool, positive: bool) -> Ints:
     EXACT,
     ALL,
     since=9,
-    rows=rows.broadcast,
+    is_elementwise=True,
     floats=Floats.COMPUTES,
     discards=Discards.UNCHOSEN,
 )

@@ -80,7 +80,7 @@ def reduction(
 
         reduce.__name__ = reduce.__qualname__ = kernel.__name__
         reduce.__doc__ = kernel.__doc__
-        shared: Options = {"rows": rows.reduction, "nans": nans.NaNs(_reduced_mark)}
+        shared: Options = {"nans": nans.NaNs(_reduced_mark)}
         return operator(name, result, types, **options | shared)(reduce)
 
     return register
@@ -142,7 +142,7 @@ def reduce_l2(data: AnyTensor, axes: Shape) -> AnyTensor:
     return computed(Exact.sqrt, sums, frac_bits, like=data)
 
 
-@reduction("ReduceProd", ROUNDED_ONCE, REALS, floats=Floats.COMPUTES)
+@reduction("ReduceProd", ROUNDED_ONCE, REALS, rows=rows.reduction, floats=Floats.COMPUTES)
 def reduce_prod(data: AnyTensor, axes: Shape) -> AnyTensor:
     """The product; no partial product need fit."""
     return data.prod(axes, keepdims=True)

@@ -13,7 +13,6 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import IMAGE, KERNEL, SCALING, Int8, sample
 from fixtensor.ops.nn.convolution import conv_window
 from fixtensor.ops.quantized.linear import (
@@ -140,7 +139,7 @@ def _convolution_sums(
     return Exact(convolve(images.numerator, weights.numerator, sliding, group))
 
 
-@operator("ConvInteger", EXACT, INTEGERS, since=10, rows=rows.images)
+@operator("ConvInteger", EXACT, INTEGERS, since=10)
 @sample(Int8(IMAGE), Int8(KERNEL))
 def conv_integer(
     x: AnyTensor,
@@ -159,7 +158,6 @@ def conv_integer(
     INTEGERS,
     since=10,
     parameters=("x_scale", "w_scale", "y_scale"),
-    rows=rows.images,
 )
 @sample(Int8(IMAGE), *SCALING, Int8(KERNEL), *SCALING, *SCALING)
 def qlinear_conv(

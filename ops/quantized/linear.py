@@ -16,7 +16,6 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, format_of
 from fixtensor.fixedpoint.shapes import DType, Shape, broadcast_shape
-from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import ONE, ROW, ZERO_POINT, Int8, sample
 from fixtensor.ops.registry import (
     FIXED,
@@ -116,7 +115,7 @@ def along_axis(values: Exact, name: str, shape: Shape, axis: int, block_size: in
     )
 
 
-@operator("QuantizeLinear", QUANTIZED, REALS, since=10, parameters=("y_scale",), rows=rows.images)
+@operator("QuantizeLinear", QUANTIZED, REALS, since=10, parameters=("y_scale",))
 @sample(ONE, np.array(1, np.float32), ZERO_POINT)
 def quantize_linear(
     x: AnyTensor,
@@ -151,9 +150,7 @@ def real_value(codes: Exact, zero: Exact, scale: Exact) -> Exact:
     return (codes - zero) * scale
 
 
-@operator(
-    "DequantizeLinear", ROUNDED_ONCE, INTEGERS, since=10, parameters=("x_scale",), rows=rows.images
-)
+@operator("DequantizeLinear", ROUNDED_ONCE, INTEGERS, since=10, parameters=("x_scale",))
 @sample(Int8(ONE), np.array(0.1, np.float32), ZERO_POINT)
 def dequantize_linear(
     x: AnyTensor,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from fixtensor.ops.facts import hints, rows
+from fixtensor.ops.facts import hints
 from fixtensor.ops.nn import activations
 from fixtensor.ops.numeric.arithmetic import add, clip, relu
 from fixtensor.ops.numeric.elementary import tanh
@@ -39,20 +39,20 @@ def activated(x: AnyTensor, name: str, *listed: float, **named: float | None) ->
 
 
 @operator(
-    "Gelu", ROUNDED_ONCE, FIXED, domain=MICROSOFT_DOMAIN, hints=hints.lookup, rows=rows.broadcast
+    "Gelu", ROUNDED_ONCE, FIXED, domain=MICROSOFT_DOMAIN, hints=hints.lookup, is_elementwise=True
 )
 def gelu(x: AnyTensor) -> AnyTensor:
     """x (1 + erf(x / sqrt 2)) / 2."""
     return activations.gelu(x)
 
 
-@operator("BiasGelu", BIASED_GELU, FIXED, domain=MICROSOFT_DOMAIN, rows=rows.broadcast)
+@operator("BiasGelu", BIASED_GELU, FIXED, domain=MICROSOFT_DOMAIN, is_elementwise=True)
 def bias_gelu(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """Gelu of a sum."""
     return activations.gelu(add(a, b))
 
 
-@operator("FastGelu", BIASED_GELU, FIXED, domain=MICROSOFT_DOMAIN, rows=rows.broadcast)
+@operator("FastGelu", BIASED_GELU, FIXED, domain=MICROSOFT_DOMAIN, is_elementwise=True)
 def fast_gelu(x: AnyTensor, bias: AnyTensor | None = None) -> AnyTensor:
     """Gelu's approximation by tanh, after any bias."""
     return activations.gelu(x if bias is None else add(x, bias), approximate="tanh")
@@ -64,7 +64,7 @@ def fast_gelu(x: AnyTensor, bias: AnyTensor | None = None) -> AnyTensor:
     FIXED,
     domain=MICROSOFT_DOMAIN,
     hints=hints.lookup,
-    rows=rows.broadcast,
+    is_elementwise=True,
 )
 def quick_gelu(x: AnyTensor, *, alpha: float = float32(1.702)) -> AnyTensor:
     """x sigmoid(alpha x)."""

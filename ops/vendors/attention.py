@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.program.size_arrays import scalar_of
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.ops.facts import nans, rows
+from fixtensor.ops.facts import nans
 from fixtensor.ops.linalg.matmul import gemm
 from fixtensor.ops.nn import attention as standard
 from fixtensor.ops.nn.attention import both_masks, heads_first, merge_heads, split_heads
@@ -140,7 +140,6 @@ _NANS = nans.NaNs(arises=_hidden_queries, scores=_BIAS)
     PADDED_ATTENTION,
     FIXED,
     domain=MICROSOFT_DOMAIN,
-    rows=rows.batched(0, 3),
     nans=_NANS,
 )
 def attention(
@@ -186,7 +185,6 @@ def attention(
     INTEGERS,
     domain=MICROSOFT_DOMAIN,
     parameters=("input_scale", "weight_scale"),
-    rows=rows.batched(0, 5),
 )
 def quantized_attention(
     x: AnyTensor,
@@ -256,7 +254,6 @@ def _unpacked(packed: AnyTensor, count: int, name: str) -> list[AnyTensor]:
     PADDED_ATTENTION,
     FIXED,
     domain=MICROSOFT_DOMAIN,
-    rows=rows.batched(0, 1, 2, 4, 6, 7),
     nans=_NANS,
 )
 def multi_head_attention(

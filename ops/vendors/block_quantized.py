@@ -22,7 +22,6 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.ops.facts import rows
 from fixtensor.ops.linalg.matmul import gemm
 from fixtensor.ops.quantized.linear import Scale, exact_codes, exact_scales, real_value
 from fixtensor.ops.registry import FIXED, INTEGERS, MICROSOFT_DOMAIN, ROUNDED_ONCE, operator
@@ -108,7 +107,6 @@ def _weights(
     FIXED,
     domain=MICROSOFT_DOMAIN,
     parameters=("scales", "zero_points"),
-    rows=rows.along_axis,
 )
 def matmul_n_bits(
     a: AnyTensor,

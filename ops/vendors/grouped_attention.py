@@ -3,15 +3,14 @@
 from typing import NamedTuple
 
 from fixtensor.fixedpoint import moves
-from fixtensor.fixedpoint.errors import DomainError, InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.integers import Integers, formula, movement
 from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum, where
 from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.program.size_arrays import array_of, scalar_of
+from fixtensor.fixedpoint.program.size_arrays import scalar_of
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
-from fixtensor.fixedpoint.sizes.guards import are_open
 from fixtensor.ops.nn import attention as standard
 from fixtensor.ops.nn.attention import heads_first, merge_heads
 from fixtensor.ops.nn.normalization import rms_normalization
@@ -57,21 +56,6 @@ def _lengths(
         ),
     )
     return _Lengths(after - real, after)
-
-
-def _only_grows(past: AnyTensor | None, total: int, new: int) -> bool:
-    """Whether a program is to serve a lone sample's cache, which is as long as its tokens."""
-    if past is None or past.ndim != 4 or not are_open(past.shape[2:3]):
-        return False
-    return past.shape[0] == 1 and new > 0 and past.shape[2] + new == total
-
-
-def _unpadded_lengths(seqlens_k: AnyTensor, queries: int, total: int) -> _Lengths:
-    """A run that does have padding fails this check, and goes to the operator itself."""
-    last = _counts(seqlens_k, "seqlens_k", 1)
-    is_padded = (last < scalar_of(total - 1)) | (last >= scalar_of(total))
-    forbid(is_padded, lambda _: DomainError("the cache is padded"))
-    return _Lengths(*(array_of([count], (1, 1, 1)) for count in (total - queries, total)))
 
 
 @formula
@@ -157,11 +141,7 @@ def group_query_attention(
     (batch, _, queries, _), new = q.shape, k.shape[2]
     total = one_int(total_sequence_length, "total_sequence_length")
     check_size(shape := (batch, num_heads, queries, max(total, 0)))
-    is_plain = query_seqlens is None and not sliding_window_cache
-    if appends := is_plain and all(_only_grows(x, total, new) for x in (past_key, past_value)):
-        lengths = _unpadded_lengths(seqlens_k, queries, total)
-    else:
-        lengths = _lengths(seqlens_k, query_seqlens, batch, queries, total)
+    lengths = _lengths(seqlens_k, query_seqlens, batch, queries, total)
     positions = positions_from(lengths.before, queries)
 
     if q_norm_weight is not None:
@@ -176,15 +156,11 @@ def group_query_attention(
                 ids = positions_from(moves.reshape(ids, -1)[:1], queries)
         q, k = (_rotated(x, cos_cache, sin_cache, ids, rotary_interleaved) for x in (q, k))
 
-    if appends and past_key is not None and past_value is not None:
-        k = present_key = standard.appended(past_key, k, "past_key")
-        v = present_value = standard.appended(past_value, v, "past_value")
-    else:
-        # With no new keys, a layer reads the cache that another one has filled.
-        cached = lengths.before if new else lengths.after
-        window = local_window_size if sliding_window_cache else None
-        k, present_key = _cache(past_key, k, cached, lengths.after, total, window, "past_key")
-        v, present_value = _cache(past_value, v, cached, lengths.after, total, window, "past_value")
+    # With no new keys, a layer reads the cache that another one has filled.
+    cached = lengths.before if new else lengths.after
+    window = local_window_size if sliding_window_cache else None
+    k, present_key = _cache(past_key, k, cached, lengths.after, total, window, "past_key")
+    v, present_value = _cache(past_value, v, cached, lengths.after, total, window, "past_value")
 
     keys, counts = movement.positions(total), lengths.after[:, None]
     reach = max(local_window_size, 0) - 1, 0 if causal else -1

@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.integers import Integers, reductions
 from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
-from fixtensor.ops.facts import nans, rows
+from fixtensor.ops.facts import nans
 from fixtensor.ops.nn import normalization
 from fixtensor.ops.nn.normalization import inverse_deviation, mean_of, normalized_layer
 from fixtensor.ops.quantized.linear import Scale, ZeroPoint, dequantize_linear
@@ -34,7 +34,6 @@ _INT32 = Tensor(0, np.int32)
     LAYER_NORMALIZATION,
     FIXED,
     is_extension=True,
-    rows=rows.from_axis_on,
     nans=nans.layer,
 )
 def layer_normalization(
@@ -58,7 +57,6 @@ def layer_normalization(
     RMS_NORMALIZATION,
     FIXED,
     is_extension=True,
-    rows=rows.from_axis_on,
     nans=nans.layer,
 )
 def simplified_layer_normalization(
@@ -107,7 +105,6 @@ def _after_skip(
     NORMALIZED_SUM,
     FIXED,
     domain=MICROSOFT_DOMAIN,
-    rows=rows.across_last_axis,
 )
 def skip_layer_normalization(
     x: AnyTensor,
@@ -128,7 +125,6 @@ def skip_layer_normalization(
     NORMALIZED_SUM,
     FIXED,
     domain=MICROSOFT_DOMAIN,
-    rows=rows.across_last_axis,
 )
 def skip_simplified_layer_normalization(
     x: AnyTensor,
@@ -163,7 +159,6 @@ def _embedded(table: AnyTensor, ids: AnyTensor, name: str) -> AnyTensor:
     NORMALIZED_SUM,
     FIXED,
     domain=MICROSOFT_DOMAIN,
-    rows=rows.batched(0, 1, 7),
 )
 def embed_layer_normalization(
     input_ids: AnyTensor,
@@ -192,7 +187,6 @@ def embed_layer_normalization(
     INTEGERS,
     domain=MICROSOFT_DOMAIN,
     parameters=("word_scale", "position_scale", "segment_scale", "gamma_scale", "beta_scale"),
-    rows=rows.batched(0, 1, 7),
 )
 def quantized_embed_layer_normalization(
     input_ids: AnyTensor,

@@ -8,7 +8,6 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.ops.facts import rows
 from fixtensor.ops.linalg.matmul import gemm, transposed
 from fixtensor.ops.nn.convolution import conv
 from fixtensor.ops.numeric.arithmetic import add
@@ -29,7 +28,7 @@ def _matrices(values: Exact, is_transposed: int, has_rows_first: int) -> Exact:
     return Exact(transposed(values.numerator), values.denominator) if is_transposed else values
 
 
-@operator("FusedMatMul", ROUNDED_ONCE, FIXED, domain=MICROSOFT_DOMAIN, rows=rows.turned_matmul)
+@operator("FusedMatMul", ROUNDED_ONCE, FIXED, domain=MICROSOFT_DOMAIN)
 def fused_matmul(
     a: AnyTensor,
     b: AnyTensor,
@@ -47,7 +46,7 @@ def fused_matmul(
     return computed(Exact.__mul__, sums, parameter(alpha, a), like=a)
 
 
-@operator("FusedGemm", ACTIVATED_PRODUCT, FIXED, domain=MICROSOFT_DOMAIN, rows=rows.gemm)
+@operator("FusedGemm", ACTIVATED_PRODUCT, FIXED, domain=MICROSOFT_DOMAIN)
 def fused_gemm(
     a: AnyTensor,
     b: AnyTensor,
@@ -66,7 +65,7 @@ def fused_gemm(
     )
 
 
-@operator("FusedConv", ACTIVATED_PRODUCT, FIXED, domain=MICROSOFT_DOMAIN, rows=rows.batched(0, 3))
+@operator("FusedConv", ACTIVATED_PRODUCT, FIXED, domain=MICROSOFT_DOMAIN)
 def fused_conv(
     x: AnyTensor,
     w: AnyTensor,
@@ -96,7 +95,7 @@ def _distance(a_squared: Exact, product: Exact, b_squared: Exact, frac_bits: int
     return root
 
 
-@operator("CDist", ROUNDED_ONCE, FIXED, domain=MICROSOFT_DOMAIN, rows=rows.records)
+@operator("CDist", ROUNDED_ONCE, FIXED, domain=MICROSOFT_DOMAIN)
 def cdist(a: AnyTensor, b: AnyTensor, *, metric: str = "sqeuclidean") -> AnyTensor:
     """The distance from each row of a to each row of b, or its square."""
     fixed = format_among(a, b)

@@ -15,7 +15,7 @@ from fixtensor.fixedpoint.rationals.window_sums import window_sums
 from fixtensor.fixedpoint.recipes.softmax import EXTRA_BITS, softmax
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.ops.facts import hints, rows
+from fixtensor.ops.facts import hints
 from fixtensor.ops.layout.joining import concat
 from fixtensor.ops.nn.pooling import pooling_window, tap_counts
 from fixtensor.ops.numeric.logic import where
@@ -47,7 +47,7 @@ def _member(name: str, recipe: Recipe = QUANTIZED, **facts: Any) -> Callable[[Fu
     return operator(name, recipe, INTEGERS, domain=MICROSOFT_DOMAIN, parameters=_SCALES, **facts)
 
 
-@_member("QLinearAdd", rows=rows.broadcast)
+@_member("QLinearAdd", is_elementwise=True)
 def qlinear_add(
     a: AnyTensor,
     a_scale: Scale,
@@ -66,7 +66,7 @@ def qlinear_add(
     return requantized(total, y_scale, y_zero_point, a, fixed)
 
 
-@_member("QLinearMul", rows=rows.broadcast)
+@_member("QLinearMul", is_elementwise=True)
 def qlinear_mul(
     a: AnyTensor,
     a_scale: Scale,
@@ -85,7 +85,7 @@ def qlinear_mul(
     return requantized(product, y_scale, y_zero_point, a, fixed)
 
 
-@_member("QLinearLeakyRelu", rows=rows.broadcast)
+@_member("QLinearLeakyRelu", is_elementwise=True)
 def qlinear_leaky_relu(
     x: AnyTensor,
     x_scale: Scale,
@@ -101,7 +101,7 @@ def qlinear_leaky_relu(
     return requantized(choose(real < 0, real * slope, real), y_scale, y_zero_point, x, fixed)
 
 
-@_member("QLinearSigmoid", QUANTIZED_FUNCTION, hints=hints.lookup, rows=rows.broadcast)
+@_member("QLinearSigmoid", QUANTIZED_FUNCTION, hints=hints.lookup, is_elementwise=True)
 def qlinear_sigmoid(
     x: AnyTensor,
     x_scale: Scale,
@@ -139,7 +139,7 @@ def qlinear_softmax(
     return requantized(shares, y_scale, y_zero_point, x, fixed)
 
 
-@_member("QLinearWhere", rows=rows.broadcast)
+@_member("QLinearWhere", is_elementwise=True)
 def qlinear_where(
     condition: AnyTensor,
     a: AnyTensor,
@@ -186,7 +186,7 @@ def _as_given(y: AnyTensor, channels_last: int) -> AnyTensor:
     return moves.move_axis(y, 1, -1) if channels_last else y
 
 
-@_member("QLinearAveragePool", rows=rows.images)
+@_member("QLinearAveragePool")
 def qlinear_average_pool(
     x: AnyTensor,
     x_scale: Scale,
@@ -217,7 +217,7 @@ def _mean(values: Exact, axes: Shape, keepdims: bool) -> Exact:
     return mean
 
 
-@_member("QLinearGlobalAveragePool", rows=rows.images)
+@_member("QLinearGlobalAveragePool")
 def qlinear_global_average_pool(
     x: AnyTensor,
     x_scale: Scale,
@@ -252,7 +252,7 @@ def qlinear_reduce_mean(
     return requantized(means, y_scale, y_zero_point, x, fixed)
 
 
-@_member("QLinearConv", rows=rows.images)
+@_member("QLinearConv")
 def qlinear_conv(
     x: AnyTensor,
     x_scale: Scale,
@@ -282,7 +282,6 @@ operator(
     REALS,
     domain=MICROSOFT_DOMAIN,
     parameters=("y_scale",),
-    rows=rows.images,
 )(linear.quantize_linear)
 operator(
     "DequantizeLinear",
@@ -290,5 +289,4 @@ operator(
     INTEGERS,
     domain=MICROSOFT_DOMAIN,
     parameters=("x_scale",),
-    rows=rows.images,
 )(linear.dequantize_linear)

@@ -20,7 +20,6 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.fixedpoint.shapes import Array, broadcast_shape
-from fixtensor.ops.facts import rows
 from fixtensor.ops.quantized.linear import Scale, exact_scales, real_value
 from fixtensor.ops.registry import FIXED, QONNX_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.ops.specifications.quantization import QONNX_QUANTIZED
@@ -117,7 +116,7 @@ for _name in ("IntQuant", "Quant"):
         FIXED,
         domain=QONNX_DOMAIN,
         parameters=("x", "scale", "zeropt", "bitwidth"),
-        rows=rows.broadcast,
+        is_elementwise=True,
     )(int_quant)
 
 
@@ -131,7 +130,7 @@ def _bipolar(x: Exact, scale: Exact) -> Exact:
     FIXED,
     domain=QONNX_DOMAIN,
     parameters=("x", "scale"),
-    rows=rows.broadcast,
+    is_elementwise=True,
 )
 def bipolar_quant(x: Scale, scale: Scale, *, fixed: type[Fixed] = FP16x16) -> AnyTensor:
     """The scale from zero on, and its negative below."""

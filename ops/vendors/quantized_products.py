@@ -3,7 +3,6 @@
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
-from fixtensor.ops.facts import rows
 from fixtensor.ops.linalg.matmul import transposed
 from fixtensor.ops.quantized.arithmetic import centred_product, requantized
 from fixtensor.ops.quantized.linear import (
@@ -93,7 +92,6 @@ def _matrix(codes: AnyTensor, is_transposed: int) -> AnyTensor:
     INTEGERS,
     domain=MICROSOFT_DOMAIN,
     parameters=("a_scale", "b_scale", "y_scale"),
-    rows=rows.gemm,
 )
 def qgemm(
     a: AnyTensor,

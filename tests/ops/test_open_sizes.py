@@ -117,6 +117,21 @@ CASES = [
         w=codes(3, 1, 8),
         s=weights(3),
     ),
+    case(
+        "int32[B, N] i",
+        f'y = {MS}QEmbedLayerNormalization(i, i, w, w, w, g, g, "", s, s, s, s, s, z, z, z, z, z)',
+        w=codes(40, 8),
+        g=codes(8),
+        **SCALE,
+    ),
+    case(
+        "uint8[B, N, 8] x, int32[B] n",
+        f"y = {MS}QAttention<num_heads = 2>(x, w, b, r, r, n, z, z)",
+        w=codes(8, 12),
+        b=weights(12),
+        r=np.float32(0.01),
+        **SCALE,
+    ),
     case(TOKENS, f"y = {MS}FusedMatMul<transB = 1, alpha = 0.5>(x, x)"),
     case(TOKENS, f"y = {MS}BiasGelu(x, b)", **FEATURES),
     case(TOKENS, f"y = {MS}DynamicQuantizeMatMul(x, w, s, z)", w=codes(8, 3), **SCALE),
@@ -290,30 +305,23 @@ def test_a_mask_made_of_floats_leaves_the_other_nodes_open():
     assert len(recordings_of(model, [(2, n, 0) for n in lengths], 3 * len(lengths))) <= 5
 
 
-@pytest.mark.parametrize("node", ["Attention", "GroupQueryAttention"])
-def test_attention_appends_to_its_cache_and_reads_shared_keys_in_place(node):
-    inputs, nodes, constants = next(
-        c.values for c in CASES if c.id in (f"{node}-causal", f"{MS}{node}")
-    )
-    session = ft.Session(model := model_of(inputs, nodes, constants))
+def named_model(name):
+    return model_of(*next(each.values for each in CASES if each.id == name))
+
+
+def test_attention_appends_to_its_cache():
+    session = ft.Session(model := named_model("Attention-causal"))
     first, second = feeds_of(model, 1, 1, 32), feeds_of(model, 1, 1, 33)
-    for feeds in (first, second):
-        feeds |= {name: ft.Tensor(feeds[name], ft.FP16x16) for name in ("pk", "pv")}
-    with activity() as seen:
-        _, second["pk"], second["pv"] = session.run(None, first)
-        results = session.run(None, second)
+    first |= {name: ft.Tensor(first[name], ft.FP16x16) for name in ("pk", "pv")}
+    _, second["pk"], second["pv"] = session.run(None, first)
+    results = session.run(None, second)
     with forced_engine("interpreted"):
         assert all(map(ft.Tensor.identical, results, session.run(None, second)))
     assert np.shares_memory(integers(results[1]).array, integers(second["pk"]).array)
-    steps = without_repeats(seen.recordings[-1].program).steps
+
+
+@pytest.mark.parametrize("name", ["Attention-causal", f"{MS}GroupQueryAttention"])
+def test_attention_reads_shared_keys_in_place_token_by_token(name):
+    (recording,) = recordings_of(named_model(name), [(1, 1, past) for past in (8, 9, 30)])
+    steps = without_repeats(recording.program).steps
     assert [step.operation for step in steps].count(Contract(groups=2)) == 2
-
-
-def test_a_lone_sample_s_cache_may_yet_be_padded():
-    inputs, nodes, constants = next(c.values for c in CASES if c.id == f"{MS}GroupQueryAttention")
-    session = ft.Session(model := model_of(inputs, nodes, constants))
-    for last in (9, 6, 9):
-        feeds = feeds_of(model, 1, 2, 8) | {"last": np.int32([last])}
-        with forced_engine("interpreted"):
-            wanted = session.run(None, feeds)
-        assert all(map(ft.Tensor.identical, session.run(None, feeds), wanted))

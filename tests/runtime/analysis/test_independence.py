@@ -75,6 +75,11 @@ STEPS = st.one_of(
     built("Expand", "last", st.sampled_from([[1], [3, 1, 1], [2, 1, 1, 1]])),
     built("Reshape", "last", st.lists(st.sampled_from([-1, 0, 1, 3, 9]), min_size=1, max_size=3)),
     built("LayerNormalization", "last", weights(SIDE), axis=AXIS),
+    built("CumSum", "last", AXIS),
+    built("Trilu"),
+    built("Tile", "last", st.permutations([1, 1, 2])),
+    built("Einsum", "last", OPERAND, equation=st.sampled_from(["abc,abc->ac", "abc,cbd->abd"])),
+    built("MaxPool", kernel_shape=st.just([2])),
 )
 
 
@@ -97,6 +102,25 @@ INDEPENDENT = {
     "view": (*ROW_COUNT, step("Concat", "last", [-1], axis=0), step("Reshape", "x", "last")),
     "zeros like": (step("Shape"), step("ConstantOfShape"), step("Add", "x", "last")),
     "embedding": (step("ArgMax", axis=1, keepdims=0), step("Gather", weights(3, 4), "last")),
+    "rows merged with heads": (
+        step("Reshape", "x", [-1, 3]),
+        step("Softmax"),
+        step("Reshape", "last", [-1, 3, 3]),
+    ),
+    "time merged with rows": (
+        SWAP,
+        step("Reshape", "last", [-1, 3]),
+        step("Reshape", "last", [3, -1, 3]),
+        SWAP,
+    ),
+    "text": (step("Cast", to=8), step("Gather", "last", [2, 0], axis=1), step("Flatten")),
+    "labels": (step("ArgMax", axis=1), step("Gather", np.array(["a", "b", "c"], object), "last")),
+    "a mask of floats": (
+        *(step("Shape"), step("ConstantOfShape"), step("Cast", to=9)),
+        step("Where", "last", weights(3), "x"),
+    ),
+    "product": (step("ReduceProd", "x", [2]),),
+    "nothing": (step("Slice", "x", [0], [0], [1]), step("Flatten"), step("ReduceL1", "last", [1])),
     "recurrent": (
         *(SWAP, step("RNN", "last", weights(1, 2, 3), weights(1, 2, 2), hidden_size=2)),
         step("Transpose", perm=[2, 0, 1, 3]),
@@ -109,6 +133,28 @@ DEPENDENT = {
         *ROW_COUNT,
         step("Concat", [-1], "last", axis=0),
         step("Reshape", "x", "last"),
+    ),
+    "rows dealt out anew": (SWAP, step("Reshape", "last", [-1, 3, 3])),
+    "squeezed only when alone": (
+        step("Squeeze"),
+        step("Softmax", axis=1),
+        step("Reshape", "last", [-1, 9]),
+    ),
+    "other when alone": (
+        *ROW_COUNT,
+        step("Equal", "last", [1]),
+        step("Where", "last", weights(3), "x"),
+    ),
+    "the first thousand": (step("Slice", "x", [0], [1000]),),
+    "reversed": (step("Slice", "x", [-1], [-(2**63)], [0], [-1]),),
+    "a column by the size": (
+        *ROW_COUNT,
+        step("Mod", "last", [2]),
+        step("Gather", "x", "last", axis=1),
+    ),
+    "filled from the batch": (
+        *(step("ReduceMax", "x", [0]), step("IsNaN")),
+        step("Where", "last", weights(3), "x"),
     ),
     "running sum": (step("CumSum", "x", 0),),
     "a constant for each row": (step("Add", "x", weights(3, 3, 3)),),
@@ -126,6 +172,13 @@ def test_known_graphs(name):
 @pytest.mark.parametrize("name", ["Exp", "Expm1", "Log", "Log1p"])
 def test_elementary_functions_keep_rows_apart(name):
     assert is_proven(chain(step(name), opset=29), {"x": abs(X)})
+
+
+@pytest.mark.parametrize("preset", ["orion", "ezkl"])
+def test_rows_stay_apart_however_products_are_rounded(preset):
+    with ft.arithmetic(preset):
+        session = chain(step("MatMul", "x", weights(3, 3)), step("ReduceMean", "last", [1]))
+    assert is_proven(session, {"x": X})
 
 
 def test_an_old_softmax_spans_all_later_axes():
