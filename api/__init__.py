@@ -27,6 +27,7 @@ from fixtensor.tensor.tensor import Tensor
 
 if TYPE_CHECKING:
     from fixtensor import ops
+    from fixtensor.runtime.formats import Formats
     from fixtensor.runtime.generation import generate
     from fixtensor.runtime.report import inspect
     from fixtensor.runtime.sessions import Session
@@ -43,6 +44,7 @@ __all__ = [
     "Fixed",
     "FixtensorError",
     "FixtensorWarning",
+    "Formats",
     "Session",
     "Tensor",
     "arange",
@@ -67,6 +69,7 @@ numpy_table.register()
 # Loaded on first use, so that `import fixtensor` loads neither onnx nor any extra.
 _LAZY_MODULES = {"backend", "errors", "ops", "receipts", "results", "testing", "vectors"}
 _LAZY_NAMES = {
+    "Formats": "fixtensor.runtime.formats",
     "Session": "fixtensor.runtime.sessions",
     "generate": "fixtensor.runtime.generation",
     "inspect": "fixtensor.runtime.report",

@@ -18,6 +18,7 @@ from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.formats import BUILT_IN, format_named
 from fixtensor.fixedpoint.limits import Limits, limits
 from fixtensor.fixedpoint.scalar import Fixed, class_of
+from fixtensor.runtime.formats import AUTO, Formats
 from fixtensor.runtime.rewrites.patterns import PATTERNS
 from fixtensor.runtime.sessions import Session
 
@@ -64,12 +65,22 @@ class FormatType(click.ParamType):  # type: ignore[type-arg]
             self.fail(str(error), param, ctx)
 
 
+class FormatChoiceType(FormatType):
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if not isinstance(value, str) or value.lower() == AUTO:
+            return value
+        return (
+            Formats.load(value) if value.endswith(".json") else super().convert(value, param, ctx)
+        )
+
+
 dtype_option = click.option(
     "--dtype",
-    type=FormatType(),
+    type=FormatChoiceType(),
     default="FP16x16",
     show_default=True,
-    help=f"{', '.join(BUILT_IN)}, or f12w30 for 12 fraction bits in a 30-bit magnitude.",
+    help=f"{AUTO}, for formats that are chosen from the model; one of {', '.join(BUILT_IN)}; "
+    "f12w30 for 12 fraction bits in a 30-bit magnitude; or a .json file of formats.",
 )
 
 
@@ -77,9 +88,9 @@ def fuse_options(command: Command) -> Command:
     """Add --fuse and --fuse-only. The command gets one `fuse`."""
 
     @click.option(
-        "--fuse",
-        is_flag=True,
-        help="Treat decomposed LayerNorm, RMSNorm, GELU and the like as one operator.",
+        "--fuse/--no-fuse",
+        default=None,
+        help="Run decomposed LayerNorm, GELU and the like as one operator, as auto does.",
     )
     @click.option(
         "--fuse-only",
@@ -87,7 +98,7 @@ def fuse_options(command: Command) -> Command:
         help=f"Fuse just these, out of {', '.join(PATTERNS)}.",
     )
     @functools.wraps(command)
-    def with_fuse(*args: Any, fuse: bool, fuse_only: str | None, **given: Any) -> Any:
+    def with_fuse(*args: Any, fuse: bool | None, fuse_only: str | None, **given: Any) -> Any:
         return command(*args, fuse=fuse if fuse_only is None else fuse_only, **given)
 
     return with_fuse

@@ -8,8 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.integers import Integers, formula
+from fixtensor.fixedpoint.integers.array import Ints, first_true
+from fixtensor.fixedpoint.integers.intrinsics import clamp
+from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.program.interpreter import meaning
 from fixtensor.fixedpoint.program.steps import (
@@ -27,6 +29,16 @@ from fixtensor.fixedpoint.sizes.expressions import are_fixed
 
 _LARGEST_GROUP = 200
 _PRODUCT = Elementwise("mul")
+
+
+@dataclass(frozen=True)
+class _Shift(Round):
+    """A rounding whose divisors are powers of two up to 2^most. It is given their exponents."""
+
+    most: int
+
+    def __call__(self, numerator: Ints, exponent: Ints) -> Ints:
+        return round_quotient(numerator, 1 << clamp(exponent, 0, self.most), self.rounding)
 
 
 class Line(NamedTuple):
@@ -47,7 +59,8 @@ class Body:
         values = list(inputs)
         for operation, operands in self.lines:
             given = [x if isinstance(x, int) else values[x[0]] for x in operands]
-            values.append(meaning(operation)(*given))
+            function = operation if isinstance(operation, _Shift) else meaning(operation)
+            values.append(function(*given))
         return tuple(values[position] for position in self.outputs)
 
 
@@ -82,10 +95,31 @@ def _varying(steps: Sequence[Step], known: dict[Operand, Any]) -> Iterator[Step]
             isinstance(operand, int) or operand in known for operand in step.inputs
         ):
             known[step.output] = meaning(step.operation)(*[known.get(x, x) for x in step.inputs])
+        elif isinstance(step.operation, Round) and _are_powers_of_two(known.get(step.inputs[1])):
+            divisors = known[step.inputs[1]]
+            most = -(-divisors.bits // 8) * 8  # so that layers share kernels
+            known[exponents := Variable(divisors.shape, 0, most)] = _exponent(divisors)
+            yield Step(
+                _Shift(step.operation.rounding, most), (step.inputs[0], exponents), step.output
+            )
         elif isinstance(step.operation, Round) or step.operation == _PRODUCT:
             yield step._replace(inputs=tuple(map(as_argument, step.inputs)))
         else:
             yield step
+
+
+def _are_powers_of_two(values: Integers | None) -> bool:
+    return values is not None and first_true(_is_no_power(values)) is None
+
+
+@formula
+def _is_no_power(value: Ints) -> Ints:
+    return value & (value - 1) != 0
+
+
+@formula
+def _exponent(power: Ints) -> Ints:
+    return power.bit_length() - 1
 
 
 def _is_elementwise(step: Step) -> bool:

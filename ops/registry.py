@@ -6,7 +6,8 @@ The runtime also fills in these keywords, if the function has them:
 
 - `outputs`: how many outputs the node has. With more than one, return a tuple.
 - `is_wanted`: for each of those, whether the node names it.
-- `fixed`: the session's format, which all of ONNX's float types mean.
+- `fixed`: the format that the node computes in, which all of ONNX's float types mean.
+- `significand`: if the node is to round as the `declared` type does, that type's significant bits.
 - `declared`: the float type that the model gives the first input, if it gives it one.
 """
 
@@ -22,6 +23,7 @@ from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, FixtensorError, adopted,
 from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.ops.facts import samples
 from fixtensor.ops.facts.discards import Discards
+from fixtensor.ops.facts.factors import Factors
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.hints import Rule as HintRule
 from fixtensor.ops.facts.hints import lookup
@@ -68,6 +70,7 @@ class Options(TypedDict, total=False):
     floats: Floats
     discards: Discards
     nans: NaNs
+    factors: Factors
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +100,8 @@ class Operator:
     """What it does with an element that an earlier node had no result for."""
     nans: NaNs | None = None
     """Where floats would hold NaN after a row of masks. Without it, no guard sees one past here."""
+    factors: Factors | None = None
+    """Without any, a constant that it multiplies by is rounded to its format."""
     sample: samples.Choice | None = None
     """The node of its suite of test vectors, as `@sample` gave it."""
 
@@ -123,6 +128,11 @@ class Operator:
     def makes_floats(self) -> bool:
         """Whether it can return floats without being given any."""
         return "fixed" in self.signature.parameters
+
+    @property
+    def rounds_as_floats(self) -> bool:
+        """Whether it can round its inner results as a float type does."""
+        return "significand" in self.signature.parameters
 
     @property
     def has_inner_hints(self) -> bool:

@@ -4,20 +4,22 @@ import functools
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic, resolve_arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.float_modes import in_default_float_mode
-from fixtensor.fixedpoint.formats import format_named
 from fixtensor.fixedpoint.public import public
-from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
+from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.runtime.analysis.compatibility import warn_of_unpromised
+from fixtensor.runtime.automatic import automatic_formats
 from fixtensor.runtime.batching.executors import run_batches
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.binding.precision_warnings import warn_of
+from fixtensor.runtime.formats import FormatChoice, Formats, check_names, named_formats
 from fixtensor.runtime.graph import Graph, ValueInfo
 from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import ModelSource, read_model
@@ -29,14 +31,16 @@ from fixtensor.runtime.running.trace import Trace, traced_run
 
 @public("fixtensor")
 class Session:
-    """Runs an ONNX model in one format and arithmetic. Threads may share a session, and it pickles.
+    """Runs an ONNX model in fixed point. Threads may share a session, and it pickles.
 
     Args:
         model: A path, bytes or a ModelProto.
-        dtype: The format that stands for all of the model's float types, or its name.
+        dtype: "auto" for formats that are chosen from the model; one format for all of its float
+            types, or that format's name; or `Formats`, or the path of their .json file.
         arithmetic: An `Arithmetic` or a preset's name. By default, the current one. It is fixed
             from here on.
         fuse: True to run every known pattern of nodes as one operator, or the names of some.
+            By default "auto" fuses all, and one format none.
 
     >>> import fixtensor as ft
     >>> session = ft.Session("model.onnx", ft.FP32x32, "floor")
@@ -48,25 +52,42 @@ class Session:
     def __init__(
         self,
         model: ModelSource,
-        dtype: type[Fixed] | str = FP16x16,
+        dtype: FormatChoice = FP16x16,
         arithmetic: str | Arithmetic | None = None,
         *,
-        fuse: Fuse = False,
+        fuse: Fuse | None = None,
     ) -> None:
-        self._dtype = class_of(format_named(dtype) if isinstance(dtype, str) else format_of(dtype))
         self._arithmetic = resolve_arithmetic(arithmetic)
+        named = named_formats(dtype, self._arithmetic)
         self._model = read_model(model)
-        graph, self._patterns, self._fuse = fused(to_graph(self._model), fuse)
+        fuse = (True if named is None else named.fuse or False) if fuse is None else fuse
+        graph, patterns, self._fuse = fused(to_graph(self._model), fuse)
+        self._formats = (
+            automatic_formats(graph, patterns).formats
+            if named is None
+            else replace(named, fuse=patterns)
+        )
+        check_names(self._formats, graph)
         with using(self._arithmetic):
-            self._bound_graph = BoundGraph(graph, self._dtype)
+            self._bound_graph = BoundGraph(graph, self._formats)
         self._output_names = [output.name for output in self._bound_graph.outputs]
         warn_of_unpromised(self._bound_graph, self._arithmetic)
-        warn_of(self._bound_graph.losses, format_of(self._dtype))
+        warn_of(self._bound_graph.losses)
 
     @property
     def dtype(self) -> type[Fixed]:
-        """The format."""
-        return self._dtype
+        """The format, or the base of `formats` where there are several."""
+        return self._formats.base
+
+    @property
+    def formats(self) -> Formats:
+        """The format of each node and input. As `dtype`, they give these bits in any later version.
+
+        >>> import fixtensor as ft
+        >>> ft.Session("model.onnx", "auto").formats.inputs
+        {'image': f32w128}
+        """
+        return self._formats
 
     @property
     def arithmetic(self) -> Arithmetic:
@@ -88,7 +109,7 @@ class Session:
         >>> Session(model, fuse=True).patterns
         ('l2_norm',)
         """
-        return self._patterns
+        return self._formats.fuse
 
     def get_inputs(self) -> list[ValueInfo]:
         """The name, type and shape of each value that must be fed.
@@ -135,7 +156,7 @@ class Session:
 
     def _converted(self, feed: Mapping[str, Any]) -> dict[str, Value]:
         return converted_feeds(
-            feed, self._bound_graph.inputs, self._dtype, self._bound_graph.input_watch
+            feed, self._bound_graph.inputs, self._formats, self._bound_graph.input_watch
         )
 
     def _check_intermediates(self, names: frozenset[str]) -> None:
@@ -150,7 +171,7 @@ class Session:
             if makers[name].given is not None and name not in self._bound_graph.constants:
                 raise InvalidValueError(
                     f"{name!r} is a constant that is never rounded, so it has no value in "
-                    f"{self._dtype.__name__}; read it from the model"
+                    f"{self.dtype.__name__}; read it from the model"
                 )
 
     def run_batches(
@@ -206,15 +227,15 @@ class Session:
             return "\n".join(map(str, self._bound_graph.runner.recordings(inputs)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        rebuild = functools.partial(Session, fuse=self._fuse and self._patterns)
-        return rebuild, (self._model.serialised(), self._dtype, self._arithmetic)
+        rebuild = functools.partial(Session, fuse=self._fuse and self.patterns)
+        return rebuild, (self._model.serialised(), self._formats, self._arithmetic)
 
 
 def model_of(session: Session) -> StoredModel:
     return session._model
 
 
-def reloaded(session: Session, dtype: type[Fixed], arithmetic: Arithmetic) -> Session:
+def reloaded(session: Session, dtype: FormatChoice, arithmetic: Arithmetic) -> Session:
     """The same model in other numbers, for our own use: its warnings would mislead the user."""
     with warnings.catch_warnings(action="ignore", category=FixtensorWarning):
         return Session(session._model, dtype, arithmetic, fuse=session.fuse)

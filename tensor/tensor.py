@@ -15,6 +15,7 @@ from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, InvalidTypeError, Invali
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.number_methods import NumberMethods
 from fixtensor.fixedpoint.public import public
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import as_array, check_depth
 from fixtensor.fixedpoint.scalar import REAL_NUMBERS, Fixed
 from fixtensor.fixedpoint.shapes import Array, Shape
@@ -344,6 +345,8 @@ class Tensor(NumberMethods, AxisMethods, Generic[E]):
                     f"cannot mix a tensor and a {given} array; make the array a Tensor, "
                     "or leave fixed point with .numpy() or .raw"
                 )
+        if isinstance(other, Exact):  # a model's constant factor
+            return other
         if isinstance(other, list | tuple):
             raise InvalidTypeError("cannot mix a tensor and a list; make the list a Tensor")
         is_label = isinstance(other, str) and self.dtype == np.dtype(str)

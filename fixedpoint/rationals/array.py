@@ -79,6 +79,10 @@ class Exact(Composite):
     def shape(self) -> Shape:
         return broadcast_shape(*(getattr(part, "shape", ()) for part in self.parts()))
 
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
     def item(self, index: Shape = ()) -> Fraction:
         top, bottom, divisor = (p if isinstance(p, int) else p.item(index) for p in self.parts())
         return Fraction(top, bottom * divisor)

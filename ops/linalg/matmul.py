@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.long_products import determinants
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.ops.facts import nans
+from fixtensor.ops.facts import factors, nans
 from fixtensor.ops.facts.hints import Keywords, Values
 from fixtensor.ops.facts.samples import Sample, sample, sample_from
 from fixtensor.ops.registry import (
@@ -27,18 +27,22 @@ from fixtensor.ops.registry import (
 from fixtensor.ops.support.arguments import checked
 from fixtensor.ops.support.biases import bias_values, check_bias_shape, wide_bias_hints, with_bias
 from fixtensor.ops.support.images import check_shapes, gathered_rows, index_array
+from fixtensor.ops.support.weights import like_product, matrix_of, per_channel
 from fixtensor.tensor.operands import computed, element, exact, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["det", "gemm", "grouped_mat_mul", "linear", "mat_mul", "matmul"]
 
 
-@operator("MatMul", ROUNDED_ONCE, NUMBERS, nans=nans.matrix_product)
+@operator("MatMul", ROUNDED_ONCE, NUMBERS, nans=nans.matrix_product, factors=factors.MATRIX)
 @sample((1, 3), (3, 2), has_sums=True)
-def matmul(a: AnyTensor, b: AnyTensor) -> AnyTensor:
+def matmul(a: AnyTensor, b: AnyTensor | Exact) -> AnyTensor:
     """The matrix product, with NumPy's rules for vectors and batches."""
-    element(a, b)
-    return a @ b
+    kind = element(a, b)
+    if not isinstance(b, Exact):
+        return a @ b
+    sums = kind.matrix_sums(exact(a), matrix_of(b), current_arithmetic())
+    return rounded(per_channel(sums, b), like_product(a, b))
 
 
 mat_mul = matmul
@@ -49,8 +53,8 @@ def transposed(matrix: Integers) -> Integers:
     return moves.move_axis(matrix, -1, -2)
 
 
-def _matrix(tensor: AnyTensor, is_transposed: int) -> Exact:
-    values = exact(tensor)
+def _matrix(tensor: AnyTensor | Exact, is_transposed: int) -> Exact:
+    values = matrix_of(tensor)
     return Exact(transposed(values.numerator), values.denominator) if is_transposed else values
 
 
@@ -77,11 +81,12 @@ def _gemm_sample(attributes: Keywords) -> Sample:
     parameters=_wide_gemm_bias,
     hints=_bias_hints,
     nans=nans.matrix_product,
+    factors=factors.MATRIX,
 )
 @sample_from(_gemm_sample)
 def gemm(
     a: AnyTensor,
-    b: AnyTensor,
+    b: AnyTensor | Exact,
     c: AnyTensor | Exact | None = None,
     *,
     alpha: float = 1,
@@ -90,15 +95,17 @@ def gemm(
     transB: int = 0,
 ) -> AnyTensor:
     """alpha * a @ b + beta * c, after any transposes. `a` may be a vector or a batch."""
-    kind = element(a, b, c)
+    kind = element(like := like_product(a, b), b, c)
     if not a.ndim or b.ndim != 2:
         raise InvalidValueError(f"Gemm takes rows and a matrix, not shapes {a.shape} and {b.shape}")
     left, right = _matrix(a, transA and a.ndim > 1), _matrix(b, transB)
     arithmetic = current_arithmetic()
-    sums = kind.matrix_sums(left, right, arithmetic)
+    sums = per_channel(kind.matrix_sums(left, right, arithmetic), b)
     bias = bias_values(c if beta else None, arithmetic.gemm_bias, a)
     check_bias_shape(bias.shape, sums.shape)
-    return with_bias(sums, parameter(alpha, a), bias, parameter(beta, a), arithmetic.gemm_bias, a)
+    return with_bias(
+        sums, parameter(alpha, a), bias, parameter(beta, a), arithmetic.gemm_bias, like
+    )
 
 
 @operator("Det", ROUNDED_ONCE, REALS, since=11)

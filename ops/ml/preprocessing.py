@@ -34,6 +34,7 @@ from fixtensor.ops.numeric.logic import is_nan, where
 from fixtensor.ops.registry import ALL, EXACT, ML_DOMAIN, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis
 from fixtensor.ops.support.recipes import format_among, is_fixed, zero_of
+from fixtensor.ops.support.significands import as_float
 from fixtensor.tensor import operands
 from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.operands import (
@@ -74,8 +75,11 @@ def _scaling(
     return read(offset, "offset", 0), read(scale, "scale", 1)
 
 
-def _scaled(x: Exact, offset: Exact, scale: Exact) -> Exact:
-    return (x - offset) * scale
+def _scaled(x: Exact, offset: Exact, scale: Exact, significand: int) -> Exact:
+    if not significand:
+        return (x - offset) * scale
+    difference = as_float(as_float(x, significand) - offset, significand)
+    return as_float(difference * scale, significand)
 
 
 @operator("Scaler", ROUNDED_ONCE, REALS, domain=ML_DOMAIN, discards=Discards.NOTHING)
@@ -86,10 +90,11 @@ def scaler(
     offset: FloatAttribute = None,
     scale: FloatAttribute = None,
     fixed: type[Fixed] = FP16x16,
+    significand: int = 0,
 ) -> AnyTensor:
     """(x - offset) * scale, along the last axis. NaN stays NaN."""
     fixed = format_among(x, default=fixed)
-    scaling = _scaling(offset, scale, _feature_count(x), fixed)
+    scaling = *_scaling(offset, scale, _feature_count(x), fixed), significand
     if may_be_missing(x):
         is_missing = is_nan(x)
         values = choose(data(is_missing), scaling[0], exact(where(is_missing, 0, x)))

@@ -18,7 +18,7 @@ from fixtensor.fixedpoint.rationals.interpolation import neighbours, sampled
 from fixtensor.fixedpoint.rationals.window_sums import overlap_added
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.fixedpoint.window import Window
-from fixtensor.ops.facts import rows
+from fixtensor.ops.facts import factors, rows
 from fixtensor.ops.facts.hints import Keywords, Values
 from fixtensor.ops.facts.samples import IMAGE, KERNEL, ONE, sample
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator, varies
@@ -26,6 +26,7 @@ from fixtensor.ops.specifications.sequences import CAUSAL_CONVOLUTION
 from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis, sliding_window
 from fixtensor.ops.support.biases import bias_values, wide_bias_hints, with_bias
 from fixtensor.ops.support.images import check_shapes, spatial_sizes
+from fixtensor.ops.support.weights import like_product, matrix_of, per_channel
 from fixtensor.tensor.operands import (
     computed,
     element,
@@ -60,11 +61,18 @@ def _bias_hints(inputs: Values, keywords: Keywords, outputs: Values) -> list[Hin
     return wide_bias_hints(inputs, conv_bias_place(*inputs[:2], **keywords))
 
 
-@operator("Conv", ROUNDED_ONCE, FIXED, parameters=_wide_conv_bias, hints=_bias_hints)
+@operator(
+    "Conv",
+    ROUNDED_ONCE,
+    FIXED,
+    parameters=_wide_conv_bias,
+    hints=_bias_hints,
+    factors=factors.FILTERS,
+)
 @sample(IMAGE, KERNEL, ONE, strides=[1, 1], has_sums=True)
 def conv(
     x: AnyTensor,
-    w: AnyTensor,
+    w: AnyTensor | Exact,
     b: AnyTensor | Exact | None = None,
     *,
     auto_pad: str = "NOTSET",
@@ -77,16 +85,16 @@ def conv(
     """Correlate x `(batch, channels, *sizes)` with w `(filters, channels / group, *kernel)`."""
     window = conv_window(x, w, b, auto_pad, dilations, group, kernel_shape, pads, strides)
     arithmetic, one = current_arithmetic(), exact(1)
-    sums = element(x).convolution_sums(exact(x), exact(w), window, group, arithmetic)
-    bias = bias_values(b, arithmetic.conv_bias, x)
+    sums = element(x).convolution_sums(exact(x), matrix_of(w), window, group, arithmetic)
+    sums, bias = per_channel(sums, w, x.ndim - 2), bias_values(b, arithmetic.conv_bias, x)
     if b is not None:
-        bias = bias.reshape(len(w), *[1] * (x.ndim - 2))
-    return with_bias(sums, one, bias, one, arithmetic.conv_bias, x)
+        bias = bias.reshape(*b.shape, *[1] * (x.ndim - 2))
+    return with_bias(sums, one, bias, one, arithmetic.conv_bias, like_product(x, w))
 
 
 def conv_window(
     x: AnyTensor,
-    w: AnyTensor,
+    w: AnyTensor | Exact,
     b: AnyTensor | Exact | None = None,
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] | None = None,
@@ -96,19 +104,19 @@ def conv_window(
     strides: Sequence[int] | None = None,
 ) -> Window:
     """Check Conv's arguments, and return the window that they describe."""
-    element(x, w, b)
+    element(like_product(x, w), w, b)
     if not (3 <= x.ndim == w.ndim and group > 0 and x.shape[1] == w.shape[1] * group):
         raise InvalidValueError(
             f"weights of shape {w.shape} in {group} group(s) do not fit an input of shape {x.shape}"
         )
-    if len(w) % group or (b is not None and b.shape != (len(w),)):
-        raise InvalidValueError(f"{len(w)} filters need whole groups, and one bias each")
+    if (count := w.shape[0]) % group or (b is not None and b.shape != (count,)):
+        raise InvalidValueError(f"{count} filters need whole groups, and one bias each")
     return sliding_window(
         x.shape[2:], _kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad
     )
 
 
-def _kernel_of(w: AnyTensor, kernel_shape: Sequence[int] | None) -> Shape:
+def _kernel_of(w: AnyTensor | Exact, kernel_shape: Sequence[int] | None) -> Shape:
     if kernel_shape is not None and tuple(kernel_shape) != w.shape[2:]:
         raise InvalidValueError(f"kernel_shape {kernel_shape} is not that of weights {w.shape}")
     return w.shape[2:]

@@ -7,7 +7,7 @@ from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.mantissas.infinities import may_be_special
-from fixtensor.ops.facts import hints
+from fixtensor.ops.facts import factors, hints
 from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.samples import ONE, sample
@@ -52,7 +52,15 @@ def sub(a: Any, b: Any) -> AnyTensor:
     return binary("sub", a, b)
 
 
-@operator("Mul", ROUNDED_ONCE, NUMBERS, since=7, is_elementwise=True, floats=Floats.COMPUTES)
+@operator(
+    "Mul",
+    ROUNDED_ONCE,
+    NUMBERS,
+    since=7,
+    is_elementwise=True,
+    floats=Floats.COMPUTES,
+    factors=factors.EITHER,
+)
 def mul(a: Any, b: Any) -> AnyTensor:
     """a * b."""
     return binary("mul", a, b)
@@ -64,6 +72,7 @@ def mul(a: Any, b: Any) -> AnyTensor:
     NUMBERS,
     since=7,
     hints=hints.integer_quotient,
+    factors=factors.EITHER,
     is_elementwise=True,
     floats=Floats.COMPUTES,
     discards=Discards.INFINITE,

@@ -141,5 +141,7 @@ def _mantissas(
     """Conversion never falls as its input rises, so the ends convert as inputs do."""
     any_shape = [ValueInfo(info.name, info.type, None)]
     with using(session.arithmetic.amended(overflow=overflow)):
-        feeds = (converted_feeds({info.name: end}, any_shape, session.dtype) for end in (low, high))
+        feeds = (
+            converted_feeds({info.name: end}, any_shape, session.formats) for end in (low, high)
+        )
         return Interval(*(integers(feed[info.name]) for feed in feeds))

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.formats import Formats
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.running.bound_graph import BoundGraph
 
@@ -16,7 +16,7 @@ class Runnable(Protocol):
     _bound_graph: BoundGraph
 
     @property
-    def dtype(self) -> type[Fixed]: ...
+    def formats(self) -> Formats: ...
 
     @property
     def arithmetic(self) -> Arithmetic: ...

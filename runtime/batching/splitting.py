@@ -27,7 +27,7 @@ def converted(session: Runnable, feed: Feed) -> dict[str, Value]:
     """A feed as the session computes with it."""
     with arithmetic(session.arithmetic):
         return converted_feeds(
-            feed, session.get_inputs(), session.dtype, session._bound_graph.input_watch
+            feed, session.get_inputs(), session.formats, session._bound_graph.input_watch
         )
 
 
@@ -122,7 +122,7 @@ class Batches:
             try:
                 session, row = self._session, self._cut(names, range(1))
                 with warnings.catch_warnings(action="ignore"):  # this cut is ours, not the user's
-                    one_row = converted_feeds(row, session.get_inputs(), session.dtype)
+                    one_row = converted_feeds(row, session.get_inputs(), session.formats)
             except InvalidValueError:  # another axis may have to be as long as the first
                 return None
             return row_width(self._session._bound_graph, one_row, names)

@@ -18,6 +18,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import Operator, find_operator
+from fixtensor.runtime.binding.conversions import Conversions
 from fixtensor.runtime.graph import Node
 from fixtensor.tensor.tensor import Tensor, wrap
 
@@ -86,6 +87,10 @@ class BoundNode:
     """Constant inputs that enter unrounded, by position."""
     frees: tuple[str, ...] = ()
     """Values that no later node needs."""
+    conversions: Conversions | None = None
+    """What `function` does around the operator, if the node meets more than one format."""
+    copies: Mapping[int, Hashable] = field(default_factory=dict)
+    """The key of each constant input that an earlier node has taken in another form."""
     is_constant: bool = False
     """Whether its results were known at load. Only a run with an observer takes such a node."""
     given: tuple[Value, ...] | None = None
@@ -105,7 +110,7 @@ class BoundNode:
     def sources(self) -> tuple[Hashable, ...]:
         """Where a run finds each input. One constant may be both a parameter and data."""
         return tuple(
-            (name, "unrounded") if position in self.parameters else name
+            self.copies.get(position, (name, "unrounded") if position in self.parameters else name)
             for position, name in enumerate(self.node.inputs)
         )
 

@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
 from fixtensor.fixedpoint.errors import FixtensorError, located
-from fixtensor.fixedpoint.mantissas.conversion import is_float
+from fixtensor.fixedpoint.formats import WIDEST, Format
+from fixtensor.fixedpoint.formulas.storage import as_float64
+from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE, is_float
 from fixtensor.fixedpoint.mapped_files import release_pages
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.fixedpoint.scalar import Fixed, format_of
+from fixtensor.fixedpoint.rationals.floats import is_lowest
+from fixtensor.fixedpoint.rationals.outside_values import as_array
+from fixtensor.fixedpoint.scalar import Fixed, class_of, format_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.support.arguments import dtype_of
+from fixtensor.ops.support.weights import Weights, by_channel
 from fixtensor.runtime.binding.bound_node import BoundNode, Value, moved_inputs
+from fixtensor.runtime.binding.conversions import in_format, is_fixed_tensor
 from fixtensor.runtime.binding.precision_warnings import Loss, loss_of
 from fixtensor.runtime.binding.value_types import ValueTypes
 from fixtensor.runtime.graph import Graph
+from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.elements.floating import float_element
-from fixtensor.tensor.operands import data, model_weights
-from fixtensor.tensor.tensor import Tensor
+from fixtensor.tensor.operands import data, integers, model_weights
+from fixtensor.tensor.tensor import Tensor, wrap
 
 # A result that outgrows its inputs is kept only up to this many elements, which covers attention
 # masks. Otherwise a tiny file could fill the memory with values that a run would free one by one.
@@ -41,7 +49,8 @@ class Constants:
     """The constants of one graph, within those of the graphs around it.
 
     Each is rounded only when something asks for it as data, so a parameter need not fit the format.
-    Those among `floats` are index arithmetic, and stay as they are.
+    Those among `floats` are index arithmetic, and stay as they are. `converted` has each in the
+    first format that was asked for.
     """
 
     def __init__(
@@ -58,6 +67,8 @@ class Constants:
         self._arrays = {name: x for name, x in graph.constants.items() if name not in floats}
         self._parameters: dict[str, Exact] = {}
         self.converted: dict[str, Value] = {}
+        self._copies: dict[tuple[str, type[Fixed]], Value] = {}
+        self._weights: dict[Hashable, Weights] = {}
         self.computed: dict[str, Value] = {}
         self.unrounded: dict[str, Value] = {
             name: Tensor(array, float_element(array.dtype, True))
@@ -73,21 +84,55 @@ class Constants:
         return name in owner._arrays or name in owner.computed or name in owner.unrounded
 
     def __getitem__(self, name: str) -> Value:
+        return self.value(name, self._fixed)
+
+    def value(self, name: str, fixed: type[Fixed]) -> Value:
         owner = self._owner(name)
-        if name in owner.computed:
-            return owner.computed[name]
         if name in owner.unrounded:
             return owner.unrounded[name]
-        if name not in owner.converted:
+        if (name, fixed) not in owner._copies:
             with located(f"constant {name!r}"):
-                owner.converted[name] = model_weights(owner._arrays[name], self._fixed)
-        return owner.converted[name]
+                if name in owner.computed:
+                    value = in_format(owner.computed[name], fixed)
+                    mark_constant(data(value))
+                elif self._floats(name) is not None or name not in owner.converted:
+                    value = model_weights(owner._arrays[name], fixed)
+                    owner.converted.setdefault(name, value)
+                else:
+                    value = owner.converted[name]
+            owner._copies[name, fixed] = value
+        return owner._copies[name, fixed]
+
+    def exact_format(self, name: str, working: type[Fixed]) -> type[Fixed] | None:
+        """Return one that holds a constant as it is, unless it has a mask or NaN in `working`."""
+        if is_fixed_tensor(computed := self._owner(name).computed.get(name)):
+            return computed.dtype if np.isfinite(computed.numpy()).all() else None
+        if (floats := self._floats(name)) is None:
+            return None
+        wide = as_float64(as_array(floats))
+        peak = float(np.abs(wide).max(initial=0))
+        limit = max(2.0 ** min(format_of(working).whole_bits, WIDEST - 2), MASK_MAGNITUDE)
+        if not peak < limit or is_lowest(wide, floats.dtype).any():
+            return None
+        whole_bits = int(peak).bit_length() + 2
+        frac_bits = min(Exact.of(wide).denominator.bit_length() - 1, WIDEST - whole_bits)
+        return class_of(Format(frac_bits, frac_bits + whole_bits))
+
+    def weights(self, name: str, axis: int, bits: int, fixed: type[Fixed]) -> Weights | None:
+        owner, floats = self._owner(name), self._floats(name)
+        if floats is None or floats.ndim < 2:
+            return None
+        if (key := (name, axis, bits, fixed)) not in owner._weights:
+            with located(f"constant {name!r}"):
+                owner._weights[key] = by_channel(floats, axis, bits, fixed)
+        return owner._weights[key]
 
     def loss(self, name: str) -> Loss | None:
         """What rounding has done to a constant that is used as data."""
         owner, floats = self._owner(name), self._floats(name)
         if name not in owner._losses and name in owner.converted and floats is not None:
-            owner._losses[name] = loss_of(f"constant {name!r}", floats, format_of(self._fixed))
+            fmt = format_of(owner.converted[name].dtype)
+            owner._losses[name] = loss_of(f"constant {name!r}", floats, fmt)
             release_pages(floats)
         return owner._losses.get(name)
 
@@ -120,16 +165,18 @@ class Constants:
             return is_to_float
         if not all(name in self for name in others if name):
             return False
-        # The operator moves each element's position, so that no float need enter a tensor.
-        pool = np.concatenate([source.ravel() for source in sources])
-        starts = np.cumsum([0, *(source.size for source in sources)])
-        positions = [
-            Tensor(start + np.arange(source.size).reshape(source.shape), np.int64)
-            for start, source in zip(starts, sources, strict=False)
+        # The operator moves the floats' bit patterns, so that no float need enter a tensor.
+        kind = np.result_type(*sources)
+        words = np.dtype(f"i{kind.itemsize}")
+        patterns = [
+            Integers(x.astype(kind, copy=False).view(words), 8 * kind.itemsize) for x in sources
         ]
-        results = bound.run([*positions, *(self[name] if name else None for name in others)])
+        given = [wrap(element_of(words), pattern) for pattern in patterns]
+        results = bound.run([*given, *(self[name] if name else None for name in others)])
         for name, result in zip(node.outputs, results, strict=False):
-            self._arrays[name] = np.asarray(pool[result.raw])
+            self._arrays[name] = np.asarray(integers(result).array.astype(words, copy=False)).view(
+                kind
+            )
         return True
 
     def compute(self, bound: BoundNode, inputs: list[Value]) -> bool:

@@ -24,7 +24,9 @@ from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.binding.bound_node import Value, check_value
+from fixtensor.runtime.binding.conversions import in_format
 from fixtensor.runtime.binding.precision_warnings import InputWatch
+from fixtensor.runtime.formats import Formats, input_format
 from fixtensor.runtime.graph import ValueInfo, fits, is_symbol, outermost, shape_error
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.elements.base import AnyElement
@@ -39,7 +41,7 @@ Seen: TypeAlias = Callable[[Array, Integers], None]
 def converted_feeds(
     feeds: Mapping[str, Any],
     declared: Sequence[ValueInfo],
-    fixed: type[Fixed],
+    formats: Formats,
     watch: InputWatch | None = None,
 ) -> dict[str, Value]:
     if type(feeds) is not dict or list(feeds) != [info.name for info in declared]:
@@ -49,7 +51,10 @@ def converted_feeds(
     for info in declared:
         try:
             seen = partial(watch, info.name) if watch else None
-            values[info.name] = value = _converted(feeds.get(info.name), info.type, fixed, seen)
+            given, fixed = feeds.get(info.name), input_format(formats, info.name)
+            if formats.exact_factors or formats.nodes or formats.inputs:
+                given = in_format(given, fixed) if _has_tensors(given) else given
+            values[info.name] = value = _converted(given, info.type, fixed, seen)
             check_value(value)
             if isinstance(value, Tensor) and info.shape not in (None, list(value.shape)):
                 if not fits(value.shape, info.shape):
@@ -68,6 +73,13 @@ def declared_element(type_name: str, fixed: type[Fixed]) -> AnyElement | None:
     if kind != "tensor" or inner == "undefined":
         return None
     return element_of(fixed if inner in FLOAT_NAMES else inner.replace("complex128", "complex64"))
+
+
+def _has_tensors(value: Any) -> bool:
+    """A long list of numbers is not searched."""
+    if isinstance(value, list | dict) and value:
+        return _has_tensors(next(iter(value.values() if isinstance(value, dict) else value)))
+    return isinstance(value, Tensor)
 
 
 def _check_names(feeds: Mapping[str, Any], declared: Sequence[ValueInfo]) -> None:

@@ -18,9 +18,11 @@ from fixtensor.fixedpoint.integers.reductions import extreme
 from fixtensor.fixedpoint.program.recording import Recorder
 from fixtensor.fixedpoint.rationals.floats import nearest_float
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
+from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.registry import EXACT
 from fixtensor.runtime.binding.bound_node import BoundNode, moved_inputs
+from fixtensor.runtime.formats import Formats, input_format
 
 # Shares of the Euclidean norm: the most that gets no warning, and the most in the advised format.
 _TOLERATED, _ADVISED = 0.01, 2.0**-12
@@ -35,6 +37,7 @@ _DIRECTED: dict[str, Callable[[Array], Array]] = {"floor": np.floor, "trunc": np
 @dataclass(frozen=True)
 class Loss:
     subject: str
+    format: Format
     share: float
     frac_bits: int
     """The fewest that would do."""
@@ -105,28 +108,29 @@ def loss_of(subject: str, values: Array, fmt: Format) -> Loss | None:
         return None
     # Rounding moves a value by less than a unit.
     typical = np.abs(floats).mean() if share > _TOLERATED else np.abs(floats).min()
-    return Loss(subject, share, int(np.ceil(-np.log2(typical) - np.log2(_ADVISED))), has_zeros)
+    return Loss(subject, fmt, share, int(np.ceil(-np.log2(typical) - np.log2(_ADVISED))), has_zeros)
 
 
-def remedy(losses: Sequence[Loss], fmt: Format) -> str:
+def remedy(losses: Sequence[Loss]) -> str:
     """More fraction bits, and the range as it is."""
     frac_bits = max(loss.frac_bits for loss in losses)
-    magnitude_bits = fmt.whole_bits + frac_bits
+    magnitude_bits = max(loss.format.whole_bits for loss in losses) + frac_bits
     it = "it" if len(losses) == 1 else "them"
     if magnitude_bits > WIDEST:
         return f"no format of this range would hold {it}, so scale {it}"
     return f"{Format(frac_bits, magnitude_bits).name} would hold {it}"
 
 
-def warn_of(losses: Iterable[Loss], fmt: Format) -> None:
+def warn_of(losses: Iterable[Loss]) -> None:
     """Give one warning, which names the worst."""
     worst = sorted(losses, key=lambda loss: (-loss.share, loss.subject))
     if not worst:
         return
     named = [f"{loss.subject} loses {loss.share:.0%}" for loss in worst[:_MOST_NAMED]]
     others = f" (and {len(worst) - len(named)} more)" if len(worst) > len(named) else ""
+    formats = " and ".join(dict.fromkeys(loss.format.name for loss in worst))
     warnings.warn(
-        f"{', '.join(named)}{others} to rounding in {fmt.name}; {remedy(worst, fmt)}",
+        f"{', '.join(named)}{others} to rounding in {formats}; {remedy(worst)}",
         FixtensorWarning,
         stacklevel=4,
     )
@@ -146,9 +150,7 @@ def constant_losses(nodes: Iterable[BoundNode], losses: Mapping[str, Loss]) -> s
     return found
 
 
-def with_zeros_named(
-    nodes: Iterable[BoundNode], losses: Mapping[str, Loss], fmt: Format
-) -> Iterator[BoundNode]:
+def with_zeros_named(nodes: Iterable[BoundNode], losses: Mapping[str, Loss]) -> Iterator[BoundNode]:
     """Tell each node of the nearest constant that is zero, or whose zeros reach it one by one."""
     nearest = {name: (0, loss) for name, loss in losses.items() if loss.has_zeros}
     for bound in nodes:
@@ -160,7 +162,7 @@ def with_zeros_named(
             nearest.update(dict.fromkeys(bound.targets, (distance + 1, loss)))
             _, loss = found[-1]  # a divisor comes last
             extent = "is" if loss.is_total else "has elements that are"
-            words = f"{loss.subject} {extent} zero in {fmt.name}, and {remedy([loss], fmt)}"
+            words = f"{loss.subject} {extent} zero in {loss.format.name}, and {remedy([loss])}"
             bound = replace(bound, zero_advice=words)
         yield bound
 
@@ -187,8 +189,8 @@ class InputWatch:
     costs nothing.
     """
 
-    def __init__(self, fmt: Format) -> None:
-        self._format = fmt
+    def __init__(self, formats: Formats) -> None:
+        self._formats = formats
         self._seen, self._told = set[str](), set[tuple[str, int | None]]()
 
     def __call__(self, name: str, values: Array, mantissas: Integers) -> None:
@@ -200,12 +202,16 @@ class InputWatch:
             self.look_at_features(name, values, is_first)
 
     def look_at_features(self, name: str, values: Array, is_first: bool = False) -> None:
-        self._judge(name, values, self._faint(values if is_first else values[:_FIRST_ROWS]))
+        rows, fmt = values if is_first else values[:_FIRST_ROWS], self._format_of(name)
+        self._judge(name, values, self._faint(rows, fmt))
 
-    def _faint(self, rows: Array) -> list[int]:
+    def _format_of(self, name: str) -> Format:
+        return format_of(input_format(self._formats, name))
+
+    def _faint(self, rows: Array, fmt: Format) -> list[int]:
         """The features that have no value large enough to be safe, and are not all zero."""
         peaks = np.fmax.reduce(np.abs(_floats(rows)), axis=0, initial=0)
-        faint = np.flatnonzero((peaks > 0) & (peaks < 2.0 ** (_SAFE_BITS - self._format.frac_bits)))
+        faint = np.flatnonzero((peaks > 0) & (peaks < 2.0 ** (_SAFE_BITS - fmt.frac_bits)))
         if not faint.size:
             return []
         # In a few rows of many features, some lie near zero by chance.
@@ -220,7 +226,7 @@ class InputWatch:
             if self._told.isdisjoint([(name, None), (name, feature)]):
                 subject = ("" if feature is None else f"feature {feature} of ") + f"input {name!r}"
                 part = values if feature is None else values[:, feature]
-                if (loss := loss_of(subject, part, self._format)) and loss.is_notable:
+                if (loss := loss_of(subject, part, self._format_of(name))) and loss.is_notable:
                     self._told.add((name, feature))
                     losses.append(loss)
-        warn_of(losses, self._format)
+        warn_of(losses)

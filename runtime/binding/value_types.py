@@ -28,6 +28,8 @@ class ValueTypes:
     def __init__(self, graph: Graph, outer: ValueTypes | None) -> None:
         self.floats: dict[str, DType] = {}
         self.static = set[str]()
+        self.without_floats = set[str]()
+        """Values that are known to hold none."""
         self.constants: dict[str, Array] = graph.visible_constants(outer.constants if outer else {})
         if outer is not None:
             for name in graph.outer_names:
@@ -39,8 +41,12 @@ class ValueTypes:
             self.static.add(name)
         for info in graph.inputs:
             self._note(info.name, float_type(info.type.removeprefix("tensor(")[:-1]))
+        tensors = [info.name for info in graph.inputs if info.type.startswith("tensor(")]
+        self.without_floats.update({*tensors, *self.constants} - self.floats.keys())
         for node in graph.nodes:
             dtype, is_static = self._result_type(node), self._is_static(node)
+            if dtype is None and self._makes_no_floats(node):
+                self.without_floats.update(node.outputs)
             for name in filter(None, node.outputs):
                 self._note(name, dtype)
                 if is_static:
@@ -63,6 +69,13 @@ class ValueTypes:
         if operator.domain == ML_DOMAIN and operator.makes_floats:
             return np.float32
         return next((self.floats[name] for name in node.inputs if name in self.floats), None)
+
+    def _makes_no_floats(self, node: Node) -> bool:
+        operator = operator_of(node)
+        if operator.moves is Moves.CAST or operator.floats in (Floats.MEASURES, Floats.COMPARES):
+            return True
+        is_plain = not operator.makes_floats and not node.subgraphs
+        return is_plain and self.without_floats.issuperset(node.reads)
 
     def _is_static(self, node: Node) -> bool:
         operator = operator_of(node)

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.errors import UnsupportedError
-from fixtensor.fixedpoint.formats import format_named
 from fixtensor.fixedpoint.mantissas.conversion import is_float
-from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.binding.feeds import converted_feeds
+from fixtensor.runtime.formats import Formats, fixed_named
 from fixtensor.runtime.graph import Graph
 from fixtensor.runtime.report.measurements import ErrorSources, FormatReport
 from fixtensor.runtime.report.reference import FloatModel, as_floats
@@ -31,11 +30,11 @@ def error_sources(
 
     `graph` is the one that the run had, and the arithmetic must be its own too.
     """
-    bound_graph = BoundGraph(graph, class_of(format_named(run.dtype)))
+    bound_graph = BoundGraph(graph, Formats(fixed_named(run.dtype)))
     rounded = floats.with_constants(dict(_rounded_weights(graph, bound_graph)))
     errors = np.zeros(3)
     for feed in feeds:
-        inputs = converted_feeds(feed, bound_graph.inputs, bound_graph.fixed)
+        inputs = converted_feeds(feed, bound_graph.inputs, bound_graph.formats)
         stages = floats.run(feed), rounded.run(feed), rounded.run(as_floats(inputs))
         pairs = zip((*stages[1:], bound_graph.run(inputs)), stages, strict=True)
         errors = np.maximum(errors, [_distance(*pair, graph) for pair in pairs])

@@ -17,6 +17,7 @@ from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.binding.bound_node import BoundNode, Partial, Value, origin_of
 from fixtensor.runtime.binding.discards import undefined
 from fixtensor.runtime.binding.feeds import converted_feeds
+from fixtensor.runtime.formats import Formats
 from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.report.measurements import (
     FormatReport,
@@ -53,7 +54,7 @@ class Trial:
         self._faults: dict[str, str] = {}
         self._overflows = set[str]()
         self._runs, self._complete = True, True
-        self._bound_graph = self._leniently(_LOAD, partial(BoundGraph, self._graph, dtype))
+        self._bound_graph = self._leniently(_LOAD, partial(BoundGraph, self._graph, Formats(dtype)))
 
     def _leniently(self, place: str, compute: Callable[[], T], bound: BoundNode | None = None) -> T:
         """Note a fault, and try again with saturation if it was an overflow."""
@@ -75,7 +76,7 @@ class Trial:
         for info in self._bound_graph.inputs:
             alone = {info.name: feed.get(info.name)}
             inputs |= self._leniently(
-                info.name, partial(converted_feeds, alone, [info], self._dtype)
+                info.name, partial(converted_feeds, alone, [info], Formats(self._dtype))
             )
             self._tally(info.name, inputs[info.name], floats)
         try:

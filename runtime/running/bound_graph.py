@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, located
-from fixtensor.fixedpoint.scalar import Fixed, format_of
+from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import DType
 from fixtensor.runtime.binding.bound_node import (
     BoundNode,
@@ -27,10 +27,12 @@ from fixtensor.runtime.binding.bound_node import (
     run_nodes,
 )
 from fixtensor.runtime.binding.constants import Constants
+from fixtensor.runtime.binding.conversions import in_format
 from fixtensor.runtime.binding.discards import with_discards
 from fixtensor.runtime.binding.feeds import declared_element
 from fixtensor.runtime.binding.index_arithmetic import is_index_float, with_index_floats
 from fixtensor.runtime.binding.nan_guards import NanGuards
+from fixtensor.runtime.binding.node_formats import Entry, NodeFormats
 from fixtensor.runtime.binding.precision_warnings import (
     InputWatch,
     Loss,
@@ -38,6 +40,7 @@ from fixtensor.runtime.binding.precision_warnings import (
     with_zeros_named,
 )
 from fixtensor.runtime.binding.value_types import ValueTypes
+from fixtensor.runtime.formats import Formats, input_format, within
 from fixtensor.runtime.graph import Graph, Node
 from fixtensor.runtime.rewrites.fusion import fusing_advice
 from fixtensor.runtime.running.intermediates import WATCHER, Watcher, keeping, watched
@@ -50,41 +53,58 @@ _SELECTIONS_KEPT = 8
 
 
 class BoundGraph:
-    """A graph, bound to a format and to the current arithmetic. Threads can share it.
+    """A graph, bound to formats and to the current arithmetic. Threads can share it.
 
-    `constants` holds the file's numbers that are used as data, in the format. A subgraph is given
-    the constants of the graph around it. `floats` are the values that are index arithmetic, and
+    `constants` holds the file's numbers that are used as data, each in its first reader's format.
+    A subgraph is given the constants of the graph around it, and the formats of the values that it
+    takes from there. `floats` are the values that are index arithmetic, and
     `losses` the constants to warn of.
     """
 
-    def __init__(self, graph: Graph, fixed: type[Fixed], outer: Constants | None = None) -> None:
-        self.inputs, self.outputs, self.fixed = graph.inputs, graph.outputs, fixed
+    def __init__(
+        self,
+        graph: Graph,
+        formats: Formats,
+        outer: Constants | None = None,
+        given: Mapping[str, type[Fixed]] = {},
+    ) -> None:
+        self.inputs, self.outputs, self.formats = graph.inputs, graph.outputs, formats
+        self.fixed = fixed = formats.base
         types = ValueTypes(graph, outer.types if outer else None)
         self.floats: dict[str, DType] = {}
         is_orion = current_arithmetic().recipes == "orion"  # it has no floats, and panics at once
         if not is_orion:
             graph, self.floats = with_index_floats(graph, types)
         known = Constants(graph, fixed, types, self.floats, outer)
-        self.losses, self.input_watch = set[Loss](), InputWatch(format_of(fixed))
-        unrounded, advice = _parameter_sources(graph), fusing_advice(graph, known.in_file)
+        self.losses, self.input_watch = set[Loss](), InputWatch(formats)
+        unrounded = _parameter_sources(graph, formats)
+        advice = fusing_advice(graph, known.in_file)
+        held = {info.name: input_format(formats, info.name) for info in graph.inputs}
+        node_formats = NodeFormats(formats, known, {**held, **given})
         self._start: Values = {"": None}
         nodes, guards = [], NanGuards(graph, known.in_file)
         for node in graph.nodes:
             with located(str(node)):
-                bound = self._bind(node, known, advice.get(node.name, ""))
+                entry = node_formats.entry(node)
+                bound = self._bind(node, known, entry, node_formats.held)
+                bound = replace(bound, advice=advice.get(node.name, ""))
                 is_given = not node.inputs and node.op_type == "Constant"
                 if is_given or (unrounded.intersection(node.outputs) and known.move(bound)):
                     bound = replace(bound, is_constant=True, given=())
-                elif self._take_constants(bound, known) and node not in guards:
-                    inputs = [self._start[key] for key in bound.sources]
-                    bound = replace(bound, is_constant=known.compute(bound, inputs))
+                else:
+                    bound = self._with_constants(bound, known, entry)
+                    bound = bound if node in guards else self._folded(bound, known)
             nodes.append(bound)
-        self._start.update((o.name, known[o.name]) for o in graph.outputs if o.name in known)
+        self.value_formats = held = node_formats.held
+        """The format of each input and result, if it holds fixed-point numbers."""
+        for name in (output.name for output in graph.outputs if output.name in known):
+            self._start.setdefault(name, known.value(name, held.get(name, fixed)))
         self.constants = known.converted
 
-        losses = {name: loss for name in graph.reads if (loss := known.loss(name))}
+        judged = () if formats.exact_factors else graph.reads  # no factor can magnify a loss then
+        losses = {name: loss for name in judged if (loss := known.loss(name))}
         self.losses |= constant_losses(nodes, losses)
-        nodes = list(with_zeros_named(nodes, losses, format_of(fixed)))
+        nodes = list(with_zeros_named(nodes, losses))
         if not is_orion:
             nodes = with_discards(nodes, [output.name for output in self.outputs])
         self.nodes = guards.amended(list(self._finished(nodes, known.converted | known.unrounded)))
@@ -99,38 +119,39 @@ class BoundGraph:
 
     def _runner(self, nodes: list[BoundNode], constants: Values, wanted: list[str]) -> Runner:
         graph = Nodes(nodes, constants, wanted, self._static)
-        return Runner(graph, self.inputs, self.fixed, self.input_watch)
+        return Runner(graph, self.inputs, self.formats, self.input_watch)
 
-    def _bind(self, node: Node, known: Constants, advice: str) -> BoundNode:
-        operator = operator_of(node)
-        function, keywords = operator.bound(current_arithmetic()), self._keywords(node, known.types)
+    def _bind(
+        self, node: Node, known: Constants, entry: Entry, held: Mapping[str, type[Fixed]]
+    ) -> BoundNode:
+        operator, conversions = operator_of(node), entry.conversions
+        function = operator.bound(current_arithmetic())
+        function = conversions.around(function) if conversions else function
+        keywords = self._keywords(node, known.types, entry)
         found = {i: known.parameter(name) for i, name in parameter_inputs(node).items()}
-        parameters = {position: value for position, value in found.items() if value is not None}
+        parameters = {i: value for i, value in (found | entry.weights).items() if value is not None}
+        bound = BoundNode(node, operator, function, keywords, parameters, conversions=conversions)
         if not node.subgraphs:
-            return BoundNode(node, operator, function, keywords, parameters, advice=advice)
+            return bound
         subgraphs, taken = {}, list[str]()
         for key, graph in node.subgraphs.items():
             names = tuple(name for name in graph.outer_names if name not in known)
-            bound_graph = BoundGraph(graph, self.fixed, known)
-            subgraphs[key] = functools.partial(Body, bound_graph, names)
+            given = {info.name: entry.working for info in graph.inputs} | {
+                x: held[x] for x in names
+            }
+            bound_graph = BoundGraph(graph, within(self.formats, node, key), known, given)
+            subgraphs[key] = functools.partial(Body, bound_graph, names, entry.working)
             self.losses |= bound_graph.losses
             taken += names
         outer = tuple(dict.fromkeys(taken))
         node = replace(node, inputs=node.inputs + outer)
-        return BoundNode(
-            node,
-            operator,
-            function,
-            keywords,
-            parameters,
-            subgraphs=subgraphs,
-            outer_names=outer,
-            is_opaque=True,
-        )
+        return replace(bound, node=node, subgraphs=subgraphs, outer_names=outer, is_opaque=True)
 
-    def _keywords(self, node: Node, types: ValueTypes) -> dict[str, Any]:
+    def _keywords(self, node: Node, types: ValueTypes, entry: Entry) -> dict[str, Any]:
         operator = operator_of(node)
-        supplied = {"outputs": len(node.outputs), "fixed": self.fixed}
+        supplied: dict[str, Any] = {"outputs": len(node.outputs), "fixed": entry.working}
+        if significands := entry.conversions and entry.conversions.significands:
+            supplied["significand"] = max(significands.values())
         supplied["is_wanted"] = tuple(map(bool, node.outputs))
         for name in types.floats.keys() & node.inputs[:1]:
             supplied["declared"] = types.floats[name]
@@ -144,15 +165,28 @@ class BoundGraph:
             raise InvalidValueError(f"its inputs and attributes do not fit: {error}") from None
         return keywords
 
-    def _take_constants(self, bound: BoundNode, known: Constants) -> bool:
-        """Have a node's constant inputs ready for each run; True if it needs nothing else."""
-        keys = bound.sources
-        for position, (key, name) in enumerate(zip(keys, bound.node.inputs, strict=True)):
+    def _with_constants(self, bound: BoundNode, known: Constants, entry: Entry) -> BoundNode:
+        """Have a node's constant inputs ready for each run."""
+        copies: dict[int, Hashable] = {}
+        for position, (key, name) in enumerate(zip(bound.sources, bound.node.inputs, strict=True)):
             if position in bound.parameters:
-                self._start[key] = bound.parameters[position]
-            elif name and name in known:
-                self._start[key] = known[name]
-        return not bound.subgraphs and all(key in self._start for key in keys)
+                value = bound.parameters[position]
+            elif position in entry.constants:
+                value = known.value(name, entry.constants[position])
+            else:
+                continue
+            first = known.computed.get(name, known.converted.get(name)) if key == name else None
+            if self._start.setdefault(key, value if first is None else first) is not value:
+                copies[position] = key = name, id(value)
+                self._start[key] = value
+        return replace(bound, copies=copies) if copies else bound
+
+    def _folded(self, bound: BoundNode, known: Constants) -> BoundNode:
+        """Run a node now, if it reads constants alone."""
+        if bound.subgraphs or not all(key in self._start for key in bound.sources):
+            return bound
+        inputs = [self._start[key] for key in bound.sources]
+        return replace(bound, is_constant=known.compute(bound, inputs))
 
     def _finished(
         self, nodes: list[BoundNode], constants: Mapping[str, Value]
@@ -233,6 +267,8 @@ class Body:
 
     bound_graph: BoundGraph
     outer_names: tuple[str, ...]
+    fixed: type[Fixed]
+    """The format in which its node computes."""
     scope: Mapping[str, Value]
 
     def __call__(self, *inputs: Value) -> tuple[Value, ...]:
@@ -241,25 +277,29 @@ class Body:
             raise InvalidValueError(f"its subgraph takes {len(names)} inputs, not {len(inputs)}")
         values = {name: self.scope[name] for name in self.outer_names}
         outputs = self.bound_graph.run(values | dict(zip(names, inputs, strict=True)))
-        return tuple(outputs[info.name] for info in self.bound_graph.outputs)
+        return tuple(in_format(outputs[info.name], self.fixed) for info in self.bound_graph.outputs)
 
     def empty_stacks(self) -> tuple[Value, ...]:
         """A stack of no outputs, for each as the file declares it; an unknown size is 0."""
         stacks = []
         for info in self.bound_graph.outputs:
-            kind = declared_element(info.type, self.bound_graph.fixed)
+            kind = declared_element(info.type, self.fixed)
             shape = [size if isinstance(size, int) else 0 for size in info.shape or ()]
-            stacks.append(Tensor(np.zeros((0, *shape), np.int8), kind or self.bound_graph.fixed))
+            stacks.append(Tensor(np.zeros((0, *shape), np.int8), kind or self.fixed))
         return tuple(stacks)
 
 
-def _parameter_sources(graph: Graph) -> set[str]:
-    """The values that become parameters, as they are or after being moved."""
+def _parameter_sources(graph: Graph, formats: Formats) -> set[str]:
+    """The values that may enter a node unrounded, as they are or after being moved."""
     names = set[str]()
     for node in reversed(graph.nodes):
         names.update(parameter_inputs(node).values())
-        for subgraph in node.subgraphs.values():
-            names.update(_parameter_sources(subgraph).intersection(subgraph.outer_names))
+        factors = operator_of(node).factors
+        if factors and (formats.exact_factors or node.name in formats.weight_bits):
+            names.update(x for i, x in enumerate(node.inputs) if i in factors.positions)
+        for key, subgraph in node.subgraphs.items():
+            inner = _parameter_sources(subgraph, within(formats, node, key))
+            names.update(inner.intersection(subgraph.outer_names))
         if names.intersection(node.outputs):
             names.update(moved_inputs(node))
     return names

@@ -15,12 +15,13 @@ from fixtensor.fixedpoint.mantissas.conversion import FLOAT_PATTERNS, from_usual
 from fixtensor.fixedpoint.program.recording import Recorder, note_scale
 from fixtensor.fixedpoint.program.steps import Check, Variable
 from fixtensor.fixedpoint.rationals.floats import float_type
-from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import DType, Shape
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.binding.feeds import declared_element
 from fixtensor.runtime.binding.precision_warnings import check_not_faint
+from fixtensor.runtime.formats import Formats, input_format
 from fixtensor.runtime.graph import ValueInfo, outermost
+from fixtensor.runtime.running.recording import type_of
 from fixtensor.tensor.dtypes import BOOL
 from fixtensor.tensor.elements.base import AnyElement
 from fixtensor.tensor.elements.fixed import FixedElement
@@ -55,10 +56,11 @@ class RawType(NamedTuple):
         return given.variable, wrap(self.element, values)
 
 
-def raw_type_of(value: Value, info: ValueInfo, fixed: type[Fixed]) -> RawType | None:
+def given_type(value: Value, converted: Value, info: ValueInfo, formats: Formats) -> Value:
+    """Return what a program is to take for an input: a `RawType`, or a tensor as it is; or None."""
     if type(value) is not np.ndarray:
-        return None
-    kind = declared_element(info.type, fixed)
+        return value if value is converted and type_of(value) else None
+    kind = declared_element(info.type, input_format(formats, info.name))
     if isinstance(kind, FixedElement) and value.dtype in _FLOATS:
         is_declared = value.dtype == float_type(outermost(info.type)[1])
         if is_declared or current_arithmetic().inputs == "direct":

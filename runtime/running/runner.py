@@ -12,13 +12,12 @@ from fixtensor.engine.speculation import Speculation
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.formulas.settings import current_engine
-from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.binding.bound_node import Value, Values, run_nodes
 from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.binding.precision_warnings import InputWatch, has_watched_features
+from fixtensor.runtime.formats import Formats
 from fixtensor.runtime.graph import ValueInfo, is_symbol
-from fixtensor.runtime.running.raw_inputs import raw_type_of
-from fixtensor.runtime.running.recording import type_of
+from fixtensor.runtime.running.raw_inputs import given_type
 from fixtensor.runtime.running.stages import Nodes, Recording, Signature, Stage
 
 # Work is counted in elements that an operator meets. Any graph is hot by its 64th run.
@@ -31,9 +30,9 @@ class Runner:
     """Threads may share it. It runs in the arithmetic that it was made in."""
 
     def __init__(
-        self, graph: Nodes, inputs: Sequence[ValueInfo], fixed: type[Fixed], watch: InputWatch
+        self, graph: Nodes, inputs: Sequence[ValueInfo], formats: Formats, watch: InputWatch
     ) -> None:
-        self._graph, self._inputs, self._fixed, self._watch = graph, inputs, fixed, watch
+        self._graph, self._inputs, self._formats, self._watch = graph, inputs, formats, watch
         self._names, self._arithmetic = [info.name for info in inputs], current_arithmetic()
         open_axes = {
             (info.name, axis): size if is_symbol(size) else ""
@@ -55,9 +54,7 @@ class Runner:
             with using(self._arithmetic):
                 inputs = self._converted(feeds)
                 pairs = zip(given, self._inputs, strict=False)
-                types = [
-                    raw_type_of(x, info, self._fixed) or (type_of(x) and x) for x, info in pairs
-                ]
+                types = [given_type(x, inputs[info.name], info, self._formats) for x, info in pairs]
                 if not given or any(kind is None for kind in types):
                     return self.run(inputs)
                 self._first.note(types)
@@ -143,7 +140,7 @@ class Runner:
         return recording
 
     def _converted(self, feeds: Mapping[str, Any]) -> dict[str, Value]:
-        return converted_feeds(feeds, self._inputs, self._fixed, self._watch)
+        return converted_feeds(feeds, self._inputs, self._formats, self._watch)
 
     def _values(self, inputs: Mapping[str, Value]) -> Values:
         values = self._graph.constants.copy()

@@ -13,7 +13,7 @@ from support.shared import ROOT
 
 SURFACE = {
     "fixtensor": """Arithmetic Complex64 FP16x16 FP16x16W FP32x32 FP64x64 FP8x23 FP8x23W Fixed
-        FixtensorError FixtensorWarning Session Tensor arange arithmetic concatenate eye
+        FixtensorError FixtensorWarning Formats Session Tensor arange arithmetic concatenate eye
         fixed_format full generate inspect limits load ones ops save stack zeros""",
     "fixtensor.backend": "is_compatible prepare run_model run_node supports_device",
     "fixtensor.errors": """DivisionByZeroError DomainError FileError InvalidAxisError

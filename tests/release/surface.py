@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import json
+from collections import defaultdict
 
 import click
 
@@ -14,6 +15,10 @@ from support.cli import main
 _SUBMODULES = ("backend", "ops", "receipts", "testing", "vectors")
 MODULES = ["fixtensor", *(f"fixtensor.{name}" for name in _SUBMODULES)]
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+# Defaults that have changed on purpose, with a step in the changelog: a model's format is `auto`.
+UPGRADES = defaultdict(
+    set, dtype={("FP16x16", "'auto'"), ("FP16x16", "auto")}, fuse={("False", "None")}
+)
 VARIADIC = ("VAR_POSITIONAL", "VAR_KEYWORD")
 _MACHINERY = {"__init__", "__new__", "__init_subclass__", "__post_init__", "__reduce__"}
 _MACHINERY |= {"__setattr__", "__delattr__", "__getnewargs__", "__getstate__", "__setstate__"}
@@ -128,7 +133,7 @@ def broken_calls(old, new):
             yield f"{name} is gone, or has moved"
             continue
         unmatched.remove(matches[0])
-        if default not in (None, matches[0][2]):
+        if default not in (None, now := matches[0][2]) and (default, now) not in UPGRADES[name]:
             yield f"the default of {name} was {default}"
     had_varargs = any(kind == "VAR_POSITIONAL" for _, kind, _ in old)
     for name, kind, default in unmatched:
@@ -159,7 +164,7 @@ def command_line():
 def broken_usage(old, new):
     """The same for one flag or argument."""
     for fact in ("values", "default"):
-        if old[fact] != new[fact]:
+        if old[fact] != new[fact] and (old[fact], new[fact]) not in UPGRADES["dtype"]:
             yield f"its {fact} changed from {old[fact]} to {new[fact]}"
     if old["repeats"] > new["repeats"]:
         yield "it cannot be repeated"

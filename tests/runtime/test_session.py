@@ -24,7 +24,7 @@ def observed(session, feeds, watch):
         return results
 
     bound_graph = bound_graph_of(session)
-    return bound_graph.run(converted_feeds(feeds, bound_graph.inputs, session.dtype), observer)
+    return bound_graph.run(converted_feeds(feeds, bound_graph.inputs, session.formats), observer)
 
 
 def test_inputs_and_outputs_are_described_and_chosen_by_name():

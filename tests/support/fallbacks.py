@@ -25,6 +25,7 @@ from fixtensor.fixedpoint.program.steps import Function
 from fixtensor.runtime.binding.bound_node import Partial, run_nodes
 from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.binding.precision_warnings import _SAFE_BITS
+from fixtensor.runtime.formats import input_format
 from fixtensor.runtime.running import hinting
 from fixtensor.runtime.running.runner import Runner
 from fixtensor.runtime.running.stages import Recording
@@ -109,9 +110,9 @@ def _check_raw_inputs(patch):
             results = run_feeds(self, feeds)
         finally:
             refuser = vars(latest).pop("refuser", None)
-        if refuser and _are_usual(feeds, self._fixed):
+        if refuser and _are_usual(feeds, self._formats):
             with ft.arithmetic(self._arithmetic), warnings.catch_warnings(action="ignore"):
-                values = self._values(converted_feeds(feeds, self._inputs, self._fixed))
+                values = self._values(converted_feeds(feeds, self._inputs, self._formats))
                 _require_discards(refuser, self._graph.nodes[: refuser.end], values)
         return results
 
@@ -119,12 +120,16 @@ def _check_raw_inputs(patch):
     patch.setattr(Runner, "run_feeds", run_feeds_checked)
 
 
-def _are_usual(feeds, dtype):
+def _are_usual(feeds, formats):
     """Whether no array of floats is special, large or faint."""
-    floats = [x for x in feeds.values() if isinstance(x, np.ndarray) and x.dtype.kind == "f"]
-    least, limit = 2.0 ** (_SAFE_BITS + 1 - dtype.frac_bits), 2.0**_PLANNED_WHOLE_BITS
-    limit = min(limit, 2.0 ** (dtype.magnitude_bits - dtype.frac_bits))
-    return all(least <= np.abs(x).max() < limit for x in floats if x.size)
+
+    def is_usual(x, dtype):
+        whole_bits = min(_PLANNED_WHOLE_BITS, dtype.magnitude_bits - dtype.frac_bits)
+        return 2.0 ** (_SAFE_BITS + 1 - dtype.frac_bits) <= np.abs(x).max() < 2.0**whole_bits
+
+    arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray) and x.size}
+    floats = {name: x for name, x in arrays.items() if x.dtype.kind == "f"}
+    return all(is_usual(x, input_format(formats, name)) for name, x in floats.items())
 
 
 def _check_hinting(patch):

@@ -142,7 +142,9 @@ def test_a_decoder_is_one_program_though_its_samples_differ_in_length():
 def splits(session, feed):
     bound_graph, row = bound_graph_of(session), {name: value[:1] for name, value in feed.items()}
     return (
-        row_width(bound_graph, converted_feeds(row, bound_graph.inputs, session.dtype), list(feed))
+        row_width(
+            bound_graph, converted_feeds(row, bound_graph.inputs, session.formats), list(feed)
+        )
         is not None
     )
 

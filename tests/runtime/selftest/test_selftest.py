@@ -80,7 +80,7 @@ def test_a_blas_that_loses_the_last_bit_is_found(monkeypatch):
         ("a function table", tabulation, "_look_up"),
         ("shared work", launch, "in_parallel"),
         ("products just beyond", matmul, "join"),
-        ("convolutions", planning, "_suits"),
+        ("convolutions", planning, "convolution"),
         ("a network", tape.Tape, "run"),
         ("a transformer", tape, "offer"),
     ],

@@ -137,7 +137,7 @@ def _check(row, case, dtype):
     model, feeds = one_node_model(row, case)
     try:
         graph = bound_graph_of(ft.Session(model, dtype))
-        inputs = converted_feeds(feeds, graph.inputs, dtype)
+        inputs = converted_feeds(feeds, graph.inputs, graph.formats)
     except ft.FixtensorError:
         return None
     direct = outcome(lambda: graph.run(inputs, BoundNode.run))

@@ -1,0 +1,32 @@
+"""Rounding as a float type does, in integers: to so many significant bits, with ties to even."""
+
+from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.integers import formula
+from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.integers.intrinsics import maximum, where
+from fixtensor.fixedpoint.integers.rounding import round_quotient
+from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.tensor.operands import fixed_format_of, mantissas
+from fixtensor.tensor.tensor import AnyTensor
+
+
+@formula
+def _to_significand(value: Ints, bits: int) -> Ints:
+    unit = 1 << maximum(value.bit_length() - bits, 0)
+    return round_quotient(value, unit, "half_even") * unit
+
+
+def as_float(value: Exact, bits: int) -> Exact:
+    """The value's denominator is a power of two."""
+    return Exact(_to_significand(value.numerator, bits), value.denominator)
+
+
+@formula
+def _unless_special(value: Ints, bits: int, fmt: Format) -> Ints:
+    rounded = _to_significand(value, bits)
+    return where(abs(rounded) > fmt.largest, value, rounded)
+
+
+def tensor_as_float(x: AnyTensor, bits: int) -> AnyTensor:
+    """Infinity and NaN stay as they are, and so does a value that would round out of the format."""
+    return x._with(_unless_special(mantissas(x), bits, fixed_format_of(x)))

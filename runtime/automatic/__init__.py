@@ -1,0 +1,9 @@
+"""Chooses formats from a model alone, as docs/formats.md says.
+
+`sizes` goes forwards, to find the bulk of a network and how large values are. `needs` goes
+backwards, to find the fraction bits that each value needs.
+"""
+
+from fixtensor.runtime.automatic.needs import automatic_formats
+
+__all__ = ["automatic_formats"]

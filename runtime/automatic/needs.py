@@ -1,0 +1,227 @@
+"""Walks back from a model's outputs, with the fraction bits that each value needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fixtensor.fixedpoint.formats import WIDEST, Format
+from fixtensor.fixedpoint.scalar import Fixed, class_of
+from fixtensor.ops.facts.floats import Floats
+from fixtensor.ops.registry import EXACT
+from fixtensor.runtime.automatic.sizes import Scale, Survey, Surveyed, exponents, sampled
+from fixtensor.runtime.binding.bound_node import operator_of
+from fixtensor.runtime.binding.value_types import ValueTypes
+from fixtensor.runtime.formats import Formats, subgraph_prefix
+from fixtensor.runtime.graph import Graph
+
+# Fraction bits: in a network's bulk; in a small model; before a tree; and for relative precision.
+_COARSE, _FINE, _BEFORE_TREES, _FINEST = 16, 32, 48, 64
+_WORD = 63  # the bits of an int64's magnitude
+# Whole bits: of the base format, of a Unix time in milliseconds, and of a sum of squares of those.
+_WHOLE, _ORDINARY, _SQUARES = _WORD - _COARSE, 42, 88
+_FREE_GAIN = 4  # bits by which a node may magnify an error before its input pays for it
+_WEIGHT_BITS, _SIGNIFICAND = 16, 24
+_LOST_FEATURE = 2.0**-6  # of the largest weight in every channel
+
+BASE = class_of(Format(_COARSE, _WORD))
+
+
+class Need(NamedTuple):
+    bits: int = _COARSE
+    is_relative: bool = False
+    """Whether a reader wants it to so many significant bits, however small it is."""
+    is_wide: bool = False
+    """Whether a reader may want more range than the base format has."""
+    is_float: bool = False
+    """Whether trees test it, so that it must be the very float that the model computes."""
+
+    def __or__(self, other: Need) -> Need:
+        return Need(*map(max, self, other))  # type: ignore[arg-type]
+
+
+class Choice(NamedTuple):
+    formats: Formats
+    delicate: frozenset[str]
+    """The inputs that need relative precision."""
+
+
+def automatic_formats(graph: Graph, patterns: tuple[str, ...]) -> Choice:
+    """`graph` has these patterns fused already."""
+    survey = Survey(graph)
+    outputs = {info.name: _output_format(survey.scales[info.name]) for info in graph.outputs}
+    needs = {
+        name: Need(x.frac_bits, is_wide=x.magnitude_bits > _WORD) for name, x in outputs.items()
+    }
+    walk = _Walk(survey, ValueTypes(graph, None), needs, outputs)
+    names = [info.name for info in graph.inputs if "int" not in info.type]
+    inputs = {name: walk.format_of(name) for name in names if name in walk.needs}
+    formats = Formats(
+        BASE,
+        nodes=dict(reversed(list(walk.named_nodes(BASE)))),
+        inputs={name: fixed for name, fixed in inputs.items() if fixed is not BASE},
+        exact_factors=True,
+        weight_bits=dict.fromkeys(reversed(walk.weighted), _WEIGHT_BITS),
+        as_floats=tuple(reversed(walk.as_floats)),
+        fuse=patterns,
+    )
+    return Choice(formats, frozenset(x for x in inputs if walk.needs[x].is_relative))
+
+
+def _output_format(scale: Scale) -> type[Fixed]:
+    """One word if that spans the sizes that the model hints at, and else two."""
+    frac_bits = max(12 - scale.low, _COARSE)
+    if scale.is_bulk:
+        return class_of(Format(min(_rounded_up(frac_bits), _BEFORE_TREES), _WORD))
+    whole_bits = max(scale.high + 16, 8)
+    if scale.degree:
+        whole_bits = max(_ORDINARY + min(scale.high, 0), scale.high + 22)
+    if scale.degree > 1 or frac_bits + whole_bits > _WORD:
+        return _format(Need(frac_bits + 12, is_relative=scale.degree > 1, is_wide=True), scale)
+    if scale.degree and scale.high > 0:
+        whole_bits = max(whole_bits, min(_ORDINARY + scale.high, _WORD - frac_bits))
+    return class_of(Format(max(frac_bits, min(_WORD - whole_bits, _FINE - scale.low)), _WORD))
+
+
+def _format(need: Need, scale: Scale) -> type[Fixed]:
+    if scale.degree > 1 and (need.bits > _FINE or need.is_relative):
+        frac_bits = max(need.bits - 12, WIDEST - _SQUARES)
+    else:
+        frac_bits = max(need.bits, _FINEST * need.is_relative)
+    frac_bits = min(_rounded_up(frac_bits), WIDEST - _WHOLE - 1)
+    is_wide = not scale.is_bulk and (need.is_wide or frac_bits >= _FINE)
+    return class_of(Format(frac_bits, WIDEST if is_wide else frac_bits + _WHOLE))
+
+
+def _rounded_up(bits: int) -> int:
+    """So that a model has few formats."""
+    return -(-bits // 4) * 4
+
+
+class _Walk:
+    """Of one graph. `outputs` are the formats that its outputs have, unless a node needs finer."""
+
+    def __init__(
+        self,
+        survey: Survey,
+        types: ValueTypes,
+        needs: Mapping[str, Need],
+        outputs: Mapping[str, type[Fixed]],
+    ) -> None:
+        self._survey, self._types, self._outputs = survey, types, outputs
+        self.needs = dict(needs)
+        self.weighted, self.as_floats = list[str](), list[str]()
+        self._nodes: list[tuple[str, type[Fixed], dict[str, _Walk]]] = []
+        for surveyed in reversed(survey.nodes):
+            self._visit(surveyed)
+
+    def format_of(self, name: str) -> type[Fixed]:
+        need = self.needs.get(name, Need())
+        given = self._outputs.get(name)
+        if given and not need.is_relative and need.bits <= given.frac_bits:
+            return given
+        return _format(need, self._survey.scales[name])
+
+    def named_nodes(self, base: type[Fixed]) -> Iterator[tuple[str, type[Fixed]]]:
+        for name, fixed, bodies in self._nodes:
+            for prefix, walk in bodies.items():
+                yield from ((prefix + inner, x) for inner, x in walk.named_nodes(fixed))
+            if fixed is not base:
+                yield name, fixed
+
+    def _visit(self, surveyed: Surveyed) -> None:
+        node, operator = surveyed.node, operator_of(surveyed.node)
+        results = [name for name in node.outputs if name in self.needs]
+        if operator.floats in (Floats.MEASURES, Floats.COMPARES):
+            results = []
+        need = Need()
+        for name in results:
+            need |= self.needs[name]
+        formats = map(self.format_of, results)
+        fixed = max(formats, key=lambda x: (x.magnitude_bits, x.frac_bits), default=BASE)
+        self._nodes.append((node.name, fixed, self._bodies(surveyed, need)))
+        if operator.floats is Floats.MEASURES:
+            return
+        is_arithmetic = operator.floats is Floats.COMPUTES and operator.is_elementwise
+        is_cast = operator.moves and operator.result != EXACT
+        rounds_as_float = is_arithmetic or is_cast or operator.rounds_as_floats
+        if need.is_float and rounds_as_float:
+            self.as_floats.append(node.name)
+        elif operator.result != EXACT:
+            need = need._replace(is_float=False)
+        if self._has_short_weights(surveyed):
+            self.weighted.append(node.name)
+        for position, name in enumerate(node.inputs):
+            if name and self._may_be_float(name):
+                self._ask(name, self._need_of(surveyed, position, need))
+
+    def _may_be_float(self, name: str) -> bool:
+        return name not in self._types.without_floats
+
+    def _ask(self, name: str, need: Need) -> None:
+        self.needs[name] = self.needs.get(name, need) | need
+
+    def _bodies(self, surveyed: Surveyed, need: Need) -> dict[str, _Walk]:
+        walks = {}
+        for attribute, body in surveyed.subgraphs.items():
+            needs = {
+                x.name: need if body.scales[x.name].is_bulk else need | Need(is_relative=True)
+                for x in body.graph.outputs
+            }
+            walk = _Walk(body, ValueTypes(body.graph, self._types), needs, {})
+            walks[prefix := subgraph_prefix(surveyed.node, attribute)] = walk
+            self.weighted += (prefix + name for name in walk.weighted)
+            self.as_floats += (prefix + name for name in walk.as_floats)
+            for name in walk.needs.keys() & body.graph.outer_names:
+                self._ask(name, walk.needs[name])
+        return walks
+
+    def _need_of(self, surveyed: Surveyed, position: int, need: Need) -> Need:
+        """What a node asks of one input, if its results have this need."""
+        node, found, has_weights, reads_bulk, _ = surveyed
+        name, operator = node.inputs[position], operator_of(node)
+        is_bulk = reads_bulk or has_weights or any(map(self._is_bulk, node.outputs))
+        if found.thresholds is not None:
+            least = [e for e in exponents(found.thresholds).tolist() if e > _SIGNIFICAND - 80][:1]
+            return Need(max([_BEFORE_TREES, *(_SIGNIFICAND + 1 - e for e in least)]), is_float=True)
+        if name in self._survey.sources and not operator.moves:
+            is_weights = has_weights and position in found.weights
+            return Need(_COARSE if is_weights else _FINE, is_relative=not is_bulk)
+        if has_weights and reads_bulk:
+            return Need()
+        if position in found.relative or not (found.is_steady or is_bulk):
+            return need | Need(is_relative=True)
+        if found.normalises:
+            return Need(_COARSE + max(-self._survey.scales[name].high - _FREE_GAIN, 0))
+        # A huge factor on the way to the bulk makes a mask, which is to overflow into infinity.
+        has_masks = is_bulk or (need.bits < _FINE and not need.is_wide)
+        gains = exponents(sampled(found.gains) if has_weights else found.gains, has_masks=has_masks)
+        if found.gains is not None and not len(gains) and not has_weights:
+            return need
+        gain = int(gains[-1]) if len(gains) else 0
+        bits = need.bits + (gain if gain < 0 else max(gain - _FREE_GAIN, 0))
+        if has_weights:
+            return Need(max(bits, _FINE if need.is_relative else _COARSE))
+        is_cheap = is_bulk or (operator.result == EXACT and operator.floats is not Floats.COMPARES)
+        return need._replace(bits=max(bits, _COARSE if is_cheap or operator.moves else _FINE))
+
+    def _is_bulk(self, name: str) -> bool:
+        return bool(name) and self._survey.scales[name].is_bulk
+
+    def _has_short_weights(self, surveyed: Surveyed) -> bool:
+        """Raw features come in any units, so a weight may matter however small it is."""
+        node, factors = surveyed.node, operator_of(surveyed.node).factors
+        weights = surveyed.sensitivity.gains
+        if not (factors and factors.channel_axis) or weights is None or weights.ndim < 2:
+            return False
+        if surveyed.reads_bulk or not surveyed.has_weights or weights.ndim > 2:
+            return surveyed.reads_bulk or surveyed.has_weights
+        if (weights := self._survey.graph.constants.get(node.inputs[1])) is None:
+            return False
+        rows = np.abs(
+            np.moveaxis(weights.astype(np.float32), factors.channel_axis(node.attributes), 1)
+        )
+        is_seen = (rows >= _LOST_FEATURE * rows.max(axis=0)) & (rows > 0)
+        return bool((is_seen.any(axis=1) | ~rows.any(axis=1)).all())

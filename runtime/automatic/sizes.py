@@ -1,0 +1,168 @@
+"""What a model's constants tell of the sizes of its values.
+
+Only exponents and comparisons of floats count, so the answers are the same on every machine.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE, is_float
+from fixtensor.fixedpoint.shapes import Array
+from fixtensor.ops.facts.floats import Floats
+from fixtensor.ops.facts.moves import Moves
+from fixtensor.ops.sensitivities import Sensitivity, Size, sensitivity
+from fixtensor.runtime.binding.bound_node import operator_of
+from fixtensor.runtime.graph import Graph, Node
+
+_LARGE_MATRIX, _LARGE_FILTERS = 2**14, 2**7  # elements
+_SAMPLE = 2**12  # of a constant that is larger than a matrix must be
+_NEGLIGIBLE = 2.0**-96
+
+
+class Scale(NamedTuple):
+    """A value's likely magnitude lies between 2^low and 2^high, for inputs of about 1."""
+
+    low: int = 0
+    high: int = 0
+    degree: int = 1
+    """How it grows with the inputs: 0 if it is bounded, and 2 if it may be a square."""
+    is_bulk: bool = False
+    """Whether it is computed from a network's large weights."""
+
+
+class Source(NamedTuple):
+    """Of a value that follows from constants alone."""
+
+    shape: tuple[int, ...]
+    """That of the largest of them."""
+    values: Array | None
+    """Its floats, perhaps in another order, unless they are computed."""
+
+
+class Surveyed(NamedTuple):
+    node: Node
+    sensitivity: Sensitivity
+    has_weights: bool
+    """Whether it reads large weights."""
+    reads_bulk: bool
+    subgraphs: Mapping[str, Survey]
+
+
+class Survey:
+    def __init__(self, graph: Graph, outer: Survey | None = None, given: Scale = Scale()) -> None:  # noqa: B008
+        self.graph = graph
+        self.scales: dict[str, Scale] = dict.fromkeys((x.name for x in graph.inputs), given)
+        self.sources: dict[str, Source] = {}
+        for name in graph.outer_names if outer else ():
+            self.scales[name] = outer.scales[name]  # type: ignore[union-attr]
+            if source := outer.sources.get(name):  # type: ignore[union-attr]
+                self.sources[name] = source
+        for name, array in graph.constants.items():
+            floats = array if is_float(array.dtype) else None
+            self.sources[name] = Source(array.shape, floats)
+            self.scales[name] = Scale(degree=0)
+        self.nodes = [self._surveyed(node) for node in graph.nodes if not self._is_given(node)]
+
+    def _is_given(self, node: Node) -> bool:
+        return not node.inputs and all(name in self.graph.constants for name in node.outputs)
+
+    def _surveyed(self, node: Node) -> Surveyed:
+        operator, sources = operator_of(node), [self.sources.get(name) for name in node.inputs]
+        found = sensitivity(operator, [x and x.values for x in sources], node.attributes)
+        varying = [self.scales[name] for name in node.reads if name not in self.sources]
+        reads_bulk = any(scale.is_bulk for scale in varying)
+        weights = [x for i, x in enumerate(sources) if x and i in found.weights and _is_large(x)]
+        has_weights = bool(weights and varying) and not node.subgraphs
+        bodies = {key: Survey(body, self, _joined(varying)) for key, body in node.subgraphs.items()}
+        if bodies:
+            scale = _joined([x.scales[y.name] for x in bodies.values() for y in x.graph.outputs])
+        elif operator.floats is Floats.MEASURES:
+            scale = Scale()
+        elif has_weights:
+            scale = _after_weights(found, weights[0])
+        else:
+            is_added = found.gains is None and not operator.moves
+            added = [x.values for x in sources if x and is_added and found.size is Size.OF_INPUTS]
+            scale = _after(found, _joined(varying), [found.offsets, *added], is_bulk=reads_bulk)
+        self.scales.update(dict.fromkeys(filter(None, node.outputs), scale))
+        if node.reads and not varying and not bodies:
+            largest = max(filter(None, sources), key=lambda source: math.prod(source.shape))
+            is_moved = operator.moves in (Moves.FIRST, Moves.CAST) and sources[0]
+            source = sources[0] if is_moved else largest._replace(values=None)
+            self.sources.update(dict.fromkeys(filter(None, node.outputs), source))  # type: ignore[arg-type]
+        return Surveyed(node, found, has_weights, reads_bulk, bodies)
+
+
+def _is_large(source: Source) -> bool:
+    """Filters meet every pixel, so few of them are much work."""
+    return math.prod(source.shape) >= (_LARGE_FILTERS if len(source.shape) > 2 else _LARGE_MATRIX)
+
+
+def exponents(values: Array | None, *, has_masks: bool = False) -> Array:
+    """The sorted e with 2^(e - 1) < |x| <= 2^e, of the finite values that are not negligible."""
+    if values is None:
+        return np.zeros(0, np.int32)
+    magnitudes = np.abs(np.asarray(values, np.float64)).ravel()
+    limit = MASK_MAGNITUDE if has_masks else 1 / _NEGLIGIBLE
+    fractions, found = np.frexp(magnitudes[(magnitudes > _NEGLIGIBLE) & (magnitudes < limit)])
+    return np.sort(found - (fractions == 0.5))
+
+
+def sampled(values: Array | None) -> Array | None:
+    """Evenly spaced elements of a constant that is too large to read twice."""
+    if values is None or values.size <= _LARGE_MATRIX:
+        return values
+    rows = np.linspace(0, len(values) - 1, min(len(values), 16), dtype=np.intp)
+    flat = values[rows].ravel()
+    return flat[:: len(flat) // _SAMPLE | 1]
+
+
+def _joined(scales: Sequence[Scale]) -> Scale:
+    if not scales:
+        return Scale(degree=0)
+    lows, highs, degrees, are_bulk = zip(*scales, strict=True)
+    if any(are_bulk):  # a mask or a position says nothing of the size of what it joins
+        highs = tuple(scale.high for scale in scales if scale.is_bulk)
+        return Scale(max(highs), max(highs), 1, True)
+    return Scale(min(lows), max(highs), max(degrees))
+
+
+def _median(found: Array) -> int:
+    return int(found[len(found) // 2]) if len(found) else 0
+
+
+def _after_weights(found: Sensitivity, weights: Source) -> Scale:
+    """A table's entries are its weights, and a sum of n terms is about sqrt(n) times one."""
+    size = _median(exponents(sampled(weights.values))) if found.size is Size.OF_INPUTS else 0
+    if found.gains is not None:
+        terms = math.prod(weights.shape[1:]) if len(weights.shape) > 2 else min(weights.shape)
+        size += terms.bit_length() // 2
+    return Scale(size, size, 1, True)
+
+
+def _after(found: Sensitivity, given: Scale, offsets: list[Array | None], is_bulk: bool) -> Scale:
+    low, high, degree, _ = given
+    peaks = list(_peaks(offsets, has_masks=found.thresholds is None))
+    match found.size:
+        case Size.BOUNDED:
+            low, high, degree = min(peaks, default=0), max(peaks, default=0), 0
+        case Size.SQUARE if not is_bulk:
+            low, high, degree = min(2 * low, 0), max(2 * high, 0), 2 if degree else 1
+        case Size.ROOT if not is_bulk:
+            low, high, degree = low // 2, -(-high // 2), min(degree, 1)
+        case Size.OF_INPUTS:
+            if len(gains := exponents(sampled(found.gains))):
+                low, high = low + _median(gains), high + int(gains[-1])
+            low, high = min([low, *peaks]), max([high, *peaks])
+            high = given.high + _median(gains) if is_bulk else high
+    return Scale(high, high, 1, True) if is_bulk else Scale(low, high, degree)
+
+
+def _peaks(constants: list[Array | None], has_masks: bool) -> Iterator[int]:
+    for values in constants:
+        yield from map(int, exponents(sampled(values), has_masks=has_masks)[-1:])
