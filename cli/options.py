@@ -10,15 +10,17 @@ from typing import Any
 
 import click
 
+from fixtensor.cli.output.terminal import complain
 from fixtensor.cli.readers import TableStyle
 from fixtensor.cli.readers.columns import spans_of
 from fixtensor.cli.readers.numbers import MARKS
-from fixtensor.fixedpoint.arithmetic import CHOICES, PRESETS
+from fixtensor.fixedpoint.arithmetic import CHOICES, PRESETS, Arithmetic
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.formats import BUILT_IN, format_named
 from fixtensor.fixedpoint.limits import Limits, limits
 from fixtensor.fixedpoint.scalar import Fixed, class_of
-from fixtensor.runtime.formats import AUTO, Formats
+from fixtensor.runtime.formats import AUTO, FormatChoice, Formats
+from fixtensor.runtime.rewrites.fusion import Fuse
 from fixtensor.runtime.rewrites.patterns import PATTERNS
 from fixtensor.runtime.sessions import Session
 
@@ -67,8 +69,10 @@ class FormatType(click.ParamType):  # type: ignore[type-arg]
 
 class FormatChoiceType(FormatType):
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
-        if not isinstance(value, str) or value.lower() == AUTO:
+        if not isinstance(value, str):
             return value
+        if value.lower() == AUTO:
+            return AUTO
         return (
             Formats.load(value) if value.endswith(".json") else super().convert(value, param, ctx)
         )
@@ -77,7 +81,7 @@ class FormatChoiceType(FormatType):
 dtype_option = click.option(
     "--dtype",
     type=FormatChoiceType(),
-    default="FP16x16",
+    default=AUTO,
     show_default=True,
     help=f"{AUTO}, for formats that are chosen from the model; one of {', '.join(BUILT_IN)}; "
     "f12w30 for 12 fraction bits in a 30-bit magnitude; or a .json file of formats.",
@@ -152,6 +156,14 @@ limit_option = click.option(
 def session_options(command: Command) -> Command:
     """The command gets `dtype`, `arithmetic` and `fuse`, and runs within the limits."""
     return dtype_option(arithmetic_options(fuse_options(limit_option(command))))
+
+
+def opened(model: Path, dtype: FormatChoice, arithmetic: Arithmetic, fuse: Fuse | None) -> Session:
+    """Load a model with the settings of `session_options`, and say what `auto` has chosen."""
+    session = Session(model, dtype, arithmetic, fuse=fuse)
+    if dtype == AUTO:
+        complain(AUTO, str(session.formats))
+    return session
 
 
 def ezkl_option(command: Command) -> Command:

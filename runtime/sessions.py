@@ -12,14 +12,14 @@ from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.public import public
-from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.analysis.compatibility import warn_of_unpromised
 from fixtensor.runtime.automatic import automatic_formats
 from fixtensor.runtime.batching.executors import run_batches
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.binding.precision_warnings import warn_of
-from fixtensor.runtime.formats import FormatChoice, Formats, check_names, named_formats
+from fixtensor.runtime.formats import AUTO, FormatChoice, Formats, check_names, named_formats
 from fixtensor.runtime.graph import Graph, ValueInfo
 from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import ModelSource, read_model
@@ -52,7 +52,7 @@ class Session:
     def __init__(
         self,
         model: ModelSource,
-        dtype: FormatChoice = FP16x16,
+        dtype: FormatChoice = AUTO,
         arithmetic: str | Arithmetic | None = None,
         *,
         fuse: Fuse | None = None,

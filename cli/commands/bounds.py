@@ -42,7 +42,7 @@ def command(
     \b
       fixtensor bounds model.onnx --range 0 1 --field goldilocks
     """
-    ranges, session = required(ranges), Session(model, **settings)
+    ranges, session = required(ranges), options.opened(model, **settings)
     bounds = prove_bounds(session, ranges, shapes=shapes, field=field)
     if as_json:
         click.echo(bounds.to_json())

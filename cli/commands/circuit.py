@@ -11,7 +11,6 @@ from fixtensor.cli.readers.boxes import range_options, required, shape_option
 from fixtensor.proofs.bounds.boxes import Ranges
 from fixtensor.proofs.circuits.languages import LANGUAGES
 from fixtensor.proofs.circuits.writing import write_circuit
-from fixtensor.runtime.sessions import Session
 
 
 @click.command("circuit")
@@ -41,7 +40,7 @@ def command(model: Path, ranges: Ranges | None, folder: Path, **given: Any) -> N
       fixtensor circuit model.onnx --range 0 1 --arithmetic floor --target circom -o DIR
     """
     settings = {name: given.pop(name) for name in ("dtype", "arithmetic", "fuse")}
-    circuit = write_circuit(Session(model, **settings), required(ranges), folder, **given)
+    circuit = write_circuit(options.opened(model, **settings), required(ranges), folder, **given)
     counts = {**circuit.constraints, "in all": sum(circuit.constraints.values())}
     rows = [[place, f"{count:,}"] for place, count in counts.items()]
     click.echo("\n".join(aligned([["", "R1CS constraints, at most"], *rows], "<>")))

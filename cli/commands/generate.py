@@ -11,7 +11,6 @@ from fixtensor.cli import options
 from fixtensor.cli.output.terminal import printable
 from fixtensor.cli.readers.tokenizer import Vocabulary
 from fixtensor.runtime.generation import generate
-from fixtensor.runtime.sessions import Session
 
 
 @click.command("generate")
@@ -68,7 +67,7 @@ def command(
     options.check_not_an_input(receipt, model, [str(tokenizer)])
     vocabulary = Vocabulary(tokenizer)
     ends = end_tokens or vocabulary.end_tokens(model)
-    session = Session(model, given.pop("dtype"), given.pop("arithmetic"), fuse=given.pop("fuse"))
+    session = options.opened(model, *map(given.pop, ("dtype", "arithmetic", "fuse")))
     generation = generate(session, vocabulary.encode(prompt), end_tokens=ends, **given)
     pieces = vocabulary.pieces(generation.prompt, (t for t in generation if t not in ends))
     if as_json:

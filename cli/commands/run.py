@@ -51,7 +51,7 @@ def command(
         raise click.UsageError("leave out --receipt or --scheduler")
     if receipt and output and receipt.resolve() == output.resolve():
         raise click.UsageError("give the receipt and the outputs a file each")
-    session, preview = Session(model, **settings), Preview()
+    session, preview = options.opened(model, **settings), Preview()
     inputs = read_inputs(files, session, style)
     if receipt:  # imported here, since receipts bring in all of `vectors`
         from fixtensor.receipts.issuing import ReceiptedRun, receipt_batches

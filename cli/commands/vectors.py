@@ -135,7 +135,7 @@ def command(model: Path | None, files: tuple[str, ...], folder: Path, **given: A
     elif given["receipt"]:
         session, cases = _of_receipt(Receipt.load(given["receipt"]), model, files, given["style"])
     else:
-        session = Session(model, given["dtype"], given["arithmetic"], fuse=given["fuse"])
+        session = options.opened(model, given["dtype"], given["arithmetic"], given["fuse"])
         cut = Batches if given["node"] is None else receipt_batches
         cases = cut(session, read_inputs(files, session, given["style"]), given["batch_size"])
     if given["node"] is not None:
