@@ -24,7 +24,8 @@ TWOFOLD = (
     "  k = Mul(n, c)  [last] y = Cast<to = 7>(k) }}"
 )
 DISCARDED = """g (float[1] x) => (float[1] y) <float zero = {{0}}, float low = {{-inf}}> {{
-    l = {}  [last] r = Relu(l)  p = Greater(x, zero)  y = Where(p, r, x) }}"""
+    l = {}  p = Greater(x, zero)  y = Where(p, r, x) }}"""
+NOTHING = "  [last] r = Mul(l, zero)"  # NaN after a logarithm of zero, and 0 after a mask
 
 # Two models in which a node has the same operator, attributes and values, but another result.
 PAIRS = {
@@ -32,7 +33,13 @@ PAIRS = {
     "the same in a subgraph": (WITHIN_IF, "float16", "double", NEAR, "If_0"),
     "index arithmetic": (CAST, "Neg(n)", "Cast<to = 7>(n)", {"x": np.ones(10)}, "Cast_1"),
     "an index float that is data too": (TWOFOLD, 0.6999999, 0.7000001, {"x": np.ones(10)}, "last"),
-    "an element with no value": (DISCARDED, "Log(x)", "Add(x, low)", {"x": [0]}, "last"),
+    "an element with no value": (
+        DISCARDED,
+        "Log(x)" + NOTHING,
+        "Add(x, low)" + NOTHING,
+        {"x": [0]},
+        "last",
+    ),
 }
 
 
@@ -88,6 +95,6 @@ def test_the_hashes_are_those_of_the_docs():
         summary("FP16x16", [1], "<q", 1 - 2**32),
     )
     marked = {"marks": summary("uint8", [1], "<B", 1), "value": logarithm}
-    assert entry(DISCARDED.format("Log(x)"), {"x": [0]}, "last")["given"] == json_hash(
-        [relu, marked]
-    )
+    assert entry(DISCARDED.format("Log(x)  [last] r = Relu(l)"), {"x": [0]}, "last")[
+        "given"
+    ] == json_hash([relu, marked])
