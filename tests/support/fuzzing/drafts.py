@@ -12,6 +12,7 @@ from support.models import make_model, value_info
 
 # Those at which a vector, a panel or a pair of terms is just full, and just not.
 WIDTHS = [1, 2, 3, 4, 5, 8, 8, 12, 15, 16, 16, 17, 24, 33, 49]
+_LARGEST_WEIGHT = 127  # which every format that is tried holds
 
 
 class Value(NamedTuple):
@@ -77,7 +78,8 @@ class Draft:
     def weights(self, *shape, terms=1):
         """They about keep the magnitude of a sum of so many terms. Some have a few outliers."""
         values = self.rng.normal(0, self.choose([0.2, 1, 1, 3]) / math.sqrt(terms), shape)
-        return self.real(values * np.where(self.rng.random(shape) < self.choose([0, 0.03]), 30, 1))
+        values = values * np.where(self.rng.random(shape) < self.choose([0, 0.03]), 30, 1)
+        return self.real(np.clip(values, -_LARGEST_WEIGHT, _LARGEST_WEIGHT))
 
     def input(self, shape, dtype=np.float32):
         """It has the size 1 in place of a derived one."""
