@@ -14,5 +14,7 @@ class Discards(enum.Enum):
     """It may have a finite result for an infinite argument."""
     NOTHING = enum.auto()
     """It is elementwise, with settings for each feature, and turns NaN into NaN."""
+    ZERO_ROWS = enum.auto()
+    """It takes no such element, but makes them: of a row of zeros, which floats turn into NaN."""
     MISSING = enum.auto()
     """It has a rule for a NaN that came into the model, and for no other."""

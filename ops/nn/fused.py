@@ -12,6 +12,7 @@ from fixtensor.fixedpoint.recipes.normalization import moments
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import broadcast_shape
 from fixtensor.ops.facts import hints, nans
+from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.layout.shapes import expand
 from fixtensor.ops.nn.activations import sigmoid
 from fixtensor.ops.nn.normalization import layer_normalization, rms_normalization
@@ -88,6 +89,7 @@ def _rms_norm(
     "L2Normalization",
     L2_NORMALIZATION,
     FIXED,
+    discards=Discards.ZERO_ROWS,
     domain=FUSED_DOMAIN,
 )
 def _l2_norm(
@@ -122,6 +124,7 @@ def _l2_norm(
     FIXED,
     domain=FUSED_DOMAIN,
     hints=hints.lookup,
+    discards=Discards.INFINITE,
     is_elementwise=True,
 )
 def _sigmoid_of_negative(x: AnyTensor) -> AnyTensor:

@@ -74,13 +74,18 @@ def with_discards(nodes: Sequence[BoundNode], outputs: Collection[str]) -> list[
         is_given_rounded = bool(node.zero_advice or rounded.intersection(node.node.inputs))
         if is_given_rounded or (node.operator.result != EXACT and not node.operator.moves):
             rounded.update(() if node.operator.floats in _DISCRETE else node.targets)
-        may_fail = node in handing_on and _is_elementwise(node)
+        may_fail = node in handing_on and _may_fail(node)
         if may_fail or (partial.intersection(node.node.inputs) and _inputs_followed(node)):
             partial.update(node.targets if node in handing_on else ())
             propagator = _ErrorPropagator(node, node in handing_on, is_given_rounded)
             node = replace(node, function=propagator)
         amended.append(node)
     return amended
+
+
+def _may_fail(node: BoundNode) -> bool:
+    """Whether it can leave out the elements that have no result, and compute the others."""
+    return _is_elementwise(node) or node.operator.discards is Discards.ZERO_ROWS
 
 
 def _may_settle(node: BoundNode) -> bool:
@@ -98,6 +103,8 @@ def _is_elementwise(node: BoundNode) -> bool:
 
 def _inputs_followed(node: BoundNode) -> Sequence[int]:
     """The positions of the inputs whose elements can be followed into the results."""
+    if node.operator.discards is Discards.ZERO_ROWS:
+        return ()
     if node.operator.discards or _is_elementwise(node):
         return range(len(node.node.inputs))
     return range(len(moved_inputs(node.node)))
@@ -116,7 +123,7 @@ class _ErrorPropagator:
             try:
                 return self.node.function(*inputs, **keywords)
             except (DomainError, DivisionByZeroError):
-                if not (self.hands_on and _is_elementwise(self.node)):
+                if not (self.hands_on and _may_fail(self.node)):
                     raise
         with recorded_in(None):
             return tuple(self._joined(*result) for result in self._results(inputs))
@@ -127,6 +134,8 @@ class _ErrorPropagator:
             yield _settled(node, inputs, *_computed(node, inputs, self.is_given_rounded))
         elif discards is Discards.INFINITE:
             yield _past_infinities(node, inputs), _SOUND
+        elif discards is Discards.ZERO_ROWS:
+            yield _around_zero_rows(node, inputs)
         elif discards is Discards.MISSING:
             _fail(_causes(inputs[0]))
         elif discards is Discards.REPLACED:
@@ -157,6 +166,12 @@ def undefined(tensor: Partial) -> Array:
 
 def _causes(tensor: AnyTensor) -> Array:
     return tensor.causes if isinstance(tensor, Partial) else np.broadcast_to(_SOUND, tensor.shape)
+
+
+def _caused_by(failure: _Failure) -> Array:
+    causes = np.full(failure.shape, _SOUND)
+    causes["failure"], causes["position"] = failure, np.arange(causes.size).reshape(causes.shape)
+    return causes
 
 
 def _is_faulty(causes: Array) -> Array:
@@ -215,10 +230,7 @@ def _computed(
         if error_at is nan_error and node.operator.moves is not Moves.CAST:
             is_missing |= is_new
         else:
-            fresh = np.empty(shape, _CAUSE)
-            fresh["failure"], fresh["is_known"] = _Failure(node, shape, error_at), True
-            fresh["position"] = np.arange(fresh.size).reshape(shape)
-            causes = np.where(is_new, fresh, causes)
+            causes = np.where(is_new, _caused_by(_Failure(node, shape, error_at)), causes)
             is_outside_domain |= is_new & (not is_quotient)
     is_faulty, causes = _is_faulty(causes), causes.copy()
     floats, is_right = _in_floats(node, inputs, is_faulty, result)
@@ -261,6 +273,16 @@ def _past_infinities(node: BoundNode, inputs: Sequence[Value]) -> AnyTensor:
         if np.isfinite((result := _result(node, inputs)).numpy()).all():
             return result
     _fail(partials[0].causes)
+
+
+def _around_zero_rows(node: BoundNode, inputs: Sequence[Value]) -> tuple[AnyTensor, Array]:
+    """Run a node that has just failed again, with ones in the rows that it divides by zero."""
+    with refusals() as refused, suppress(DivisionByZeroError):
+        _result(node, inputs)
+    is_zero, error_at = refused[-1]
+    result = _result(node, [where(Tensor(is_zero), 1, inputs[0]), *inputs[1:]])
+    causes = np.where(is_zero, _caused_by(_Failure(node, is_zero.shape, error_at)), _SOUND)
+    return where(Tensor(is_zero), np.nan, result), np.broadcast_to(causes, result.shape)
 
 
 def _run_around(node: BoundNode, inputs: Sequence[Value], is_left_out: Array) -> AnyTensor:

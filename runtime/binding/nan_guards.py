@@ -197,7 +197,7 @@ class _MarkingNode(BoundNode):
         inputs, given = arguments[:count], zip(self.positions, arguments[count:], strict=True)
         marks = {position: mark for position, mark in given if not is_nowhere(mark)}
         if marks and _compares(self.node):
-            node = replace(node, function=partial(_as_at_nan, node, marks.values()))
+            node = replace(node, function=partial(_as_at_nan, node, either(marks.values())))
         results = observer(node, inputs)
         if not self.marks_made:
             return results
@@ -220,11 +220,8 @@ class _MarkingNode(BoundNode):
         return [mark for name, mark in zip(self.node.outputs, marks, strict=False) if name]
 
 
-def _as_at_nan(
-    guard: BoundNode, marks: Iterable[AnyTensor], *inputs: Value, **keywords: Any
-) -> AnyTensor:
+def _as_at_nan(guard: BoundNode, is_nan: AnyTensor, *inputs: Value, **_: Any) -> AnyTensor:
     """A guard's truth values. At NaN, every comparison is false."""
-    found: AnyTensor = guard.function(*inputs, **keywords)
-    is_nan = either(marks)
+    found: AnyTensor = guard.run(inputs)[0]
     truths = found | is_nan if _facts(guard.node).is_test else found & ~is_nan
     return Partial.of(truths, found.causes) if isinstance(found, Partial) else truths

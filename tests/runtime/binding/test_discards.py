@@ -125,6 +125,30 @@ SETTLED = [
 @pytest.mark.parametrize("body", SETTLED)
 def test_an_infinity_that_floats_would_hold_can_lead_to_a_finite_result(body):
     agrees(column(body), POLES)
+    (expected,) = in_floats(column(body), x=POLES)
+    np.testing.assert_allclose(in_fixed(column(body), "auto", x=POLES)[0], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [ft.FP16x16, "auto"])
+@pytest.mark.parametrize(
+    ("pattern", "body"),
+    [
+        ("sigmoid", "q = Div(third, x)  e = Exp(q)  s = Add(one, e)  y = Reciprocal(s)"),
+        ("l2_norm", "n = ReduceL2(x, rows)  q = Div(x, n)  c = IsNaN(q)  y = Where(c, third, q)"),
+        ("l2_norm", f"n = ReduceL2(x, rows)  q = Div(x, n)  {POSITIVE}  y = Where(c, q, third)"),
+    ],
+)
+def test_fusing_keeps_an_idiom(pattern, body, dtype):
+    session = ft.Session(column(body), dtype, fuse=True)
+    assert session.patterns == (pattern,)
+    (expected,) = in_floats(column(body), x=POLES)
+    np.testing.assert_allclose(session.run(None, {"x": POLES})[0].numpy(), expected, atol=1e-3)
+
+
+def test_a_fused_norm_of_zero_that_is_kept_is_an_error():
+    model = column("n = ReduceL2(x, rows)  q = Div(x, n)  y = Tanh(q)")
+    with pytest.raises(ZeroDivisionError, match=r"Div_1.*the norm is 0 at index \[0, 0\]"):
+        ft.Session(model, ft.FP16x16, fuse=True).run(None, {"x": POLES})
 
 
 ATAN2 = with_constants(
@@ -191,7 +215,7 @@ def test_an_overflow_is_never_discarded():
 
 
 def test_users_see_what_floats_would_hold(tmp_path):
-    session = ft.Session(column(DISCARDS[0]))
+    session = ft.Session(column(DISCARDS[0]), ft.FP16x16)
     (logarithms,) = session.run(["l"], {"x": X[:2]})
     assert logarithms.identical(ft.Tensor([[math.nan], [-math.inf]], ft.FP16x16))
     ft.vectors.export(session, [{"x": X}], tmp_path / "v", trace=True)

@@ -44,7 +44,7 @@ def guarded(path):
     return f"{path}  n = IsNaN(r)  y = Where(n, half, r)"
 
 
-def agrees(model, feed=FEED, dtypes=(ft.FP16x16, ft.FP8x23, ft.FP64x64)):
+def agrees(model, feed=FEED, dtypes=(ft.FP16x16, ft.FP8x23, ft.FP64x64, "auto")):
     (expected,) = in_floats(model, **feed)
     assert np.isfinite(expected).all()
     for dtype in dtypes:
@@ -54,12 +54,12 @@ def agrees(model, feed=FEED, dtypes=(ft.FP16x16, ft.FP8x23, ft.FP64x64)):
         assert session.trace(feed).outputs["y"].identical(result)
 
 
-def is_one_plan(model, feeds):
-    session = ft.Session(model, ft.FP16x16)
+def is_one_plan(model, feeds, dtype=ft.FP16x16):
+    session = ft.Session(model, dtype)
     with forced_engine("compiled"), activity() as seen:
         results = [session.run(None, feed)[0] for feed in feeds]
     for result, feed in zip(results, feeds, strict=True):
-        assert np.array_equal(result.numpy(), in_fixed(model, ft.FP16x16, **feed)[0])
+        assert np.array_equal(result.numpy(), in_fixed(model, dtype, **feed)[0])
     return [each.is_whole for each in seen.recordings] == [True] and seen.compiled_runs == len(
         feeds
     )
@@ -167,9 +167,10 @@ def left_padded(length):
     return {"x0": f32(np.random.default_rng(length).normal(size=(2, length, 3))), "keep": keep}
 
 
-def test_a_transformer_whose_every_softmax_is_guarded_is_one_plan_for_all_lengths():
-    agrees(transformer(3), left_padded(5), [ft.FP32x32])
-    assert is_one_plan(transformer(3), [left_padded(length) for length in (5, 7, 6)])
+@pytest.mark.parametrize("dtype", [ft.FP16x16, "auto"])
+def test_a_transformer_whose_every_softmax_is_guarded_is_one_plan_for_all_lengths(dtype):
+    agrees(transformer(3), left_padded(5), [ft.FP32x32, "auto"])
+    assert is_one_plan(transformer(3), [left_padded(length) for length in (5, 7, 6)], dtype)
 
 
 def test_marks_cross_from_one_program_to_the_next():
