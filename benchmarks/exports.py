@@ -136,3 +136,24 @@ def dinov2(torch, transformers):
         return model(x).last_hidden_state
 
     return model, forward, (torch.zeros(1, 3, 224, 224),), {"external_data": False}
+
+
+@exported("resnet50/model.onnx")
+def resnet50(torch, transformers):
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+
+    def forward(x):
+        return model(x).logits
+
+    return model, forward, (torch.zeros(1, 3, 224, 224),), {"external_data": False}
+
+
+@exported("whisper-encoder/model.onnx")
+def whisper_encoder(torch, transformers):
+    """From the log-mel spectrum of 30 seconds to the hidden states."""
+    model = transformers.AutoModel.from_pretrained("openai/whisper-tiny").encoder
+
+    def forward(x):
+        return model(x).last_hidden_state
+
+    return model, forward, (torch.zeros(1, 80, 3000),), {"external_data": False}

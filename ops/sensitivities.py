@@ -23,7 +23,8 @@ class Size(enum.Enum):
     BOUNDED = enum.auto()
     """About as the offsets, or else 1, whatever the data."""
     SQUARE = enum.auto()
-    """As a product or a quotient of two data."""
+    """As a product of two data."""
+    QUOTIENT = enum.auto()
     ROOT = enum.auto()
 
 
@@ -66,15 +67,16 @@ def _mul(constants: Constants, attributes: Attributes) -> Sensitivity:
 
 def _div(constants: Constants, attributes: Attributes) -> Sensitivity:
     if (divisors := constants[1]) is None:
-        return replace(_PRODUCT, relative=(1,))
+        return Sensitivity(Size.QUOTIENT, is_steady=False, relative=(1,))
     return Sensitivity(gains=1 / divisors[divisors != 0].astype(np.float64))
 
 
 def _pow(constants: Constants, attributes: Attributes) -> Sensitivity:
     exponents = np.float64(-1 if constants[1] is None else constants[1])
-    is_product = (exponents >= 1).all()
-    size = Size.ROOT if ((exponents > 0) & (exponents <= 1)).all() else Size.SQUARE
-    return Sensitivity(size, is_steady=False, relative=() if is_product else (0,))
+    if (exponents >= 1).all():
+        return _PRODUCT
+    size = Size.ROOT if ((exponents > 0) & (exponents <= 1)).all() else Size.QUOTIENT
+    return Sensitivity(size, is_steady=False, relative=(0,))
 
 
 def _weighted(constants: Constants, attributes: Attributes) -> Sensitivity:
@@ -144,7 +146,7 @@ _BY_RULE: list[tuple[Rule, str]] = [
     (replace(_STEADY, weights=range(1)), "Gather"),
     (replace(_BOUNDED, weights=range(1, 3)), "RNN GRU LSTM"),
     (_PRODUCT, "Exp Expm1 Sinh Cosh ReduceProd CumProd ReduceSumSquare CDist Det"),
-    (replace(_PRODUCT, relative=(0,)), "Reciprocal"),
+    (Sensitivity(Size.QUOTIENT, is_steady=False, relative=(0,)), "Reciprocal"),
     (Sensitivity(Size.ROOT, is_steady=False, relative=(0,)), "Sqrt"),
     (
         Sensitivity(Size.BOUNDED, is_steady=False, relative=(0,)),

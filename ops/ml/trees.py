@@ -34,6 +34,7 @@ from fixtensor.ops.registry import FIXED, ML_DOMAIN, REALS, operator
 from fixtensor.ops.specifications.classical import TREES
 from fixtensor.ops.support.arguments import one_of
 from fixtensor.ops.support.recipes import format_among, is_fixed
+from fixtensor.ops.support.significands import as_float
 from fixtensor.tensor.operands import mantissas
 from fixtensor.tensor.tensor import AnyTensor
 
@@ -155,6 +156,7 @@ def tree_ensemble_classifier(
     post_transform: str = "NONE",
     declared: Any = np.float32,
     fixed: type[Fixed] = FP16x16,
+    significand: int = 0,
     **trees: Any,
 ) -> tuple[AnyTensor, AnyTensor]:
     """The label of the first top score, and the scores. `trees` are ONNX's other attributes.
@@ -164,7 +166,7 @@ def tree_ensemble_classifier(
     """
     features, fixed = _formats(x, declared, fixed)
     ensemble, labels, has_negative_weights = _classifier(features, fixed, **trees)
-    scores = ensemble.scores(x)
+    scores = as_float(ensemble.scores(x), significand) if significand else ensemble.scores(x)
     if scores.shape[1] < len(labels):
         scores = both_classes(scores, post_transform, is_signed=has_negative_weights)
     return top(labels, scores), transformed(scores, post_transform, fixed)

@@ -13,15 +13,16 @@ from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.registry import EXACT
 from fixtensor.runtime.automatic.sizes import Scale, Survey, Surveyed, exponents, sampled
 from fixtensor.runtime.binding.bound_node import operator_of
-from fixtensor.runtime.binding.value_types import ValueTypes
-from fixtensor.runtime.formats import Formats, subgraph_prefix
-from fixtensor.runtime.graph import Graph
+from fixtensor.runtime.formats import Formats, subgraph_prefix, working_format
+from fixtensor.runtime.graph import Graph, Node, ValueInfo
 
 # Fraction bits: in a network's bulk; in a small model; before a tree; and for relative precision.
 _COARSE, _FINE, _BEFORE_TREES, _FINEST = 16, 32, 48, 64
+_MOST, _VISIBLE = 80, 12  # fraction bits at most, and an output's below its least likely size
 _WORD = 63  # the bits of an int64's magnitude
 # Whole bits: of the base format, of a Unix time in milliseconds, and of a sum of squares of those.
 _WHOLE, _ORDINARY, _SQUARES = _WORD - _COARSE, 42, 88
+_WIDE_WHOLE = 64
 _FREE_GAIN = 4  # bits by which a node may magnify an error before its input pays for it
 _WEIGHT_BITS, _SIGNIFICAND = 16, 24
 _LOST_FEATURE = 2.0**-6  # of the largest weight in every channel
@@ -37,9 +38,14 @@ class Need(NamedTuple):
     """Whether a reader may want more range than the base format has."""
     is_float: bool = False
     """Whether trees test it, so that it must be the very float that the model computes."""
+    fills_word: bool = False
+    """Whether it is an output that has all of an int64's other bits for its range."""
 
     def __or__(self, other: Need) -> Need:
-        return Need(*map(max, self, other))  # type: ignore[arg-type]
+        output, reader = (self, other) if self.fills_word else (other, self)
+        if output.fills_word and reader.bits <= output.bits and not reader.is_relative:
+            return output._replace(is_float=reader.is_float)
+        return Need(*map(max, self[:-1], other[:-1]))  # type: ignore[arg-type]
 
 
 class Choice(NamedTuple):
@@ -51,16 +57,15 @@ class Choice(NamedTuple):
 def automatic_formats(graph: Graph, patterns: tuple[str, ...]) -> Choice:
     """`graph` has these patterns fused already."""
     survey = Survey(graph)
-    outputs = {info.name: _output_format(survey.scales[info.name]) for info in graph.outputs}
-    needs = {
-        name: Need(x.frac_bits, is_wide=x.magnitude_bits > _WORD) for name, x in outputs.items()
-    }
-    walk = _Walk(survey, ValueTypes(graph, None), needs, outputs)
-    names = [info.name for info in graph.inputs if "int" not in info.type]
-    inputs = {name: walk.format_of(name) for name in names if name in walk.needs}
+    outputs = {x.name: _output_need(survey.scales[x.name]) for x in graph.outputs if _has_floats(x)}
+    walk = _Walk(survey, outputs)
+    # Any two wide formats then have a working format that loses nothing of either.
+    whole_bits = min(WIDEST - max(walk.fraction_bits(), default=0), _WIDE_WHOLE)
+    names = [info.name for info in graph.inputs if info.name in walk.needs]
+    inputs = {name: walk.format_of(name, whole_bits) for name in names}
     formats = Formats(
         BASE,
-        nodes=dict(reversed(list(walk.named_nodes(BASE)))),
+        nodes=dict(walk.named_nodes(BASE, whole_bits)),
         inputs={name: fixed for name, fixed in inputs.items() if fixed is not BASE},
         exact_factors=True,
         weight_bits=dict.fromkeys(reversed(walk.weighted), _WEIGHT_BITS),
@@ -70,29 +75,45 @@ def automatic_formats(graph: Graph, patterns: tuple[str, ...]) -> Choice:
     return Choice(formats, frozenset(x for x in inputs if walk.needs[x].is_relative))
 
 
-def _output_format(scale: Scale) -> type[Fixed]:
+def _has_floats(info: ValueInfo) -> bool:
+    return any(word in info.type for word in ("float", "double", "undefined")) or not info.type
+
+
+def _output_need(scale: Scale) -> Need:
     """One word if that spans the sizes that the model hints at, and else two."""
-    frac_bits = max(12 - scale.low, _COARSE)
+    frac_bits = max(_VISIBLE - scale.low, _COARSE)
     if scale.is_bulk:
-        return class_of(Format(min(_rounded_up(frac_bits), _BEFORE_TREES), _WORD))
+        return Need(min(_rounded_up(frac_bits), _BEFORE_TREES), fills_word=True)
     whole_bits = max(scale.high + 16, 8)
     if scale.degree:
         whole_bits = max(_ORDINARY + min(scale.high, 0), scale.high + 22)
     if scale.degree > 1 or frac_bits + whole_bits > _WORD:
-        return _format(Need(frac_bits + 12, is_relative=scale.degree > 1, is_wide=True), scale)
+        return Need(max(frac_bits + _VISIBLE, _FINE), is_wide=True)
     if scale.degree and scale.high > 0:
         whole_bits = max(whole_bits, min(_ORDINARY + scale.high, _WORD - frac_bits))
-    return class_of(Format(max(frac_bits, min(_WORD - whole_bits, _FINE - scale.low)), _WORD))
+    return Need(max(frac_bits, min(_WORD - whole_bits, _FINE - scale.low)), fills_word=True)
 
 
-def _format(need: Need, scale: Scale) -> type[Fixed]:
-    if scale.degree > 1 and (need.bits > _FINE or need.is_relative):
-        frac_bits = max(need.bits - 12, WIDEST - _SQUARES)
+def _is_square(need: Need, scale: Scale) -> bool:
+    return scale.degree > 1 and (need.is_wide or need.is_relative or need.bits >= _FINE)
+
+
+def _frac_bits(need: Need, scale: Scale) -> int:
+    if _is_square(need, scale):
+        bits = max(need.bits - _VISIBLE, WIDEST - _SQUARES)
     else:
-        frac_bits = max(need.bits, _FINEST * need.is_relative)
-    frac_bits = min(_rounded_up(frac_bits), WIDEST - _WHOLE - 1)
+        bits = max(need.bits, _FINEST * need.is_relative)
+    return min(_rounded_up(bits), _MOST)
+
+
+def _format(need: Need, scale: Scale, whole_bits: int) -> type[Fixed]:
+    if need.fills_word:
+        return class_of(Format(need.bits, _WORD))
+    frac_bits = _frac_bits(need, scale)
+    if _is_square(need, scale):
+        return class_of(Format(frac_bits, WIDEST))
     is_wide = not scale.is_bulk and (need.is_wide or frac_bits >= _FINE)
-    return class_of(Format(frac_bits, WIDEST if is_wide else frac_bits + _WHOLE))
+    return class_of(Format(frac_bits, frac_bits + (whole_bits if is_wide else _WHOLE)))
 
 
 def _rounded_up(bits: int) -> int:
@@ -101,64 +122,57 @@ def _rounded_up(bits: int) -> int:
 
 
 class _Walk:
-    """Of one graph. `outputs` are the formats that its outputs have, unless a node needs finer."""
+    """Of one graph."""
 
-    def __init__(
-        self,
-        survey: Survey,
-        types: ValueTypes,
-        needs: Mapping[str, Need],
-        outputs: Mapping[str, type[Fixed]],
-    ) -> None:
-        self._survey, self._types, self._outputs = survey, types, outputs
-        self.needs = dict(needs)
+    def __init__(self, survey: Survey, outputs: Mapping[str, Need]) -> None:
+        self._survey, self.needs = survey, dict(outputs)
         self.weighted, self.as_floats = list[str](), list[str]()
-        self._nodes: list[tuple[str, type[Fixed], dict[str, _Walk]]] = []
+        self._nodes: list[tuple[Node, dict[str, _Walk]]] = []
         for surveyed in reversed(survey.nodes):
             self._visit(surveyed)
 
-    def format_of(self, name: str) -> type[Fixed]:
-        need = self.needs.get(name, Need())
-        given = self._outputs.get(name)
-        if given and not need.is_relative and need.bits <= given.frac_bits:
-            return given
-        return _format(need, self._survey.scales[name])
+    def fraction_bits(self) -> Iterator[int]:
+        for name, need in self.needs.items():
+            yield _frac_bits(need, self._survey.scales[name])
+        for _, bodies in self._nodes:
+            yield from (bits for walk in bodies.values() for bits in walk.fraction_bits())
 
-    def named_nodes(self, base: type[Fixed]) -> Iterator[tuple[str, type[Fixed]]]:
-        for name, fixed, bodies in self._nodes:
-            for prefix, walk in bodies.items():
-                yield from ((prefix + inner, x) for inner, x in walk.named_nodes(fixed))
+    def format_of(self, name: str, whole_bits: int) -> type[Fixed]:
+        return _format(self.needs[name], self._survey.scales[name], whole_bits)
+
+    def named_nodes(self, base: type[Fixed], whole_bits: int) -> Iterator[tuple[str, type[Fixed]]]:
+        for node, bodies in reversed(self._nodes):
+            formats = [self.format_of(x, whole_bits) for x in node.outputs if x in self.needs]
+            fixed = working_format(formats[0], formats) if formats else BASE
             if fixed is not base:
-                yield name, fixed
+                yield node.name, fixed
+            for prefix, walk in bodies.items():
+                yield from ((prefix + name, x) for name, x in walk.named_nodes(fixed, whole_bits))
 
     def _visit(self, surveyed: Surveyed) -> None:
         node, operator = surveyed.node, operator_of(surveyed.node)
-        results = [name for name in node.outputs if name in self.needs]
-        if operator.floats in (Floats.MEASURES, Floats.COMPARES):
-            results = []
         need = Need()
-        for name in results:
-            need |= self.needs[name]
-        formats = map(self.format_of, results)
-        fixed = max(formats, key=lambda x: (x.magnitude_bits, x.frac_bits), default=BASE)
-        self._nodes.append((node.name, fixed, self._bodies(surveyed, need)))
+        for name in self.needs.keys() & node.outputs:
+            need |= self.needs[name]._replace(fills_word=False)
+        self._nodes.append((node, self._bodies(surveyed, need)))
         if operator.floats is Floats.MEASURES:
             return
         is_arithmetic = operator.floats is Floats.COMPUTES and operator.is_elementwise
         is_cast = operator.moves and operator.result != EXACT
         rounds_as_float = is_arithmetic or is_cast or operator.rounds_as_floats
-        if need.is_float and rounds_as_float:
+        # A forest's votes may tie, and in float32 they do so exactly.
+        is_forest = surveyed.sensitivity.thresholds is not None and operator.rounds_as_floats
+        if (need.is_float and rounds_as_float) or (
+            is_forest and surveyed.sensitivity.offsets is not None
+        ):
             self.as_floats.append(node.name)
         elif operator.result != EXACT:
             need = need._replace(is_float=False)
         if self._has_short_weights(surveyed):
             self.weighted.append(node.name)
         for position, name in enumerate(node.inputs):
-            if name and self._may_be_float(name):
+            if name and name not in self._survey.types.without_floats:
                 self._ask(name, self._need_of(surveyed, position, need))
-
-    def _may_be_float(self, name: str) -> bool:
-        return name not in self._types.without_floats
 
     def _ask(self, name: str, need: Need) -> None:
         self.needs[name] = self.needs.get(name, need) | need
@@ -170,7 +184,7 @@ class _Walk:
                 x.name: need if body.scales[x.name].is_bulk else need | Need(is_relative=True)
                 for x in body.graph.outputs
             }
-            walk = _Walk(body, ValueTypes(body.graph, self._types), needs, {})
+            walk = _Walk(body, needs)
             walks[prefix := subgraph_prefix(surveyed.node, attribute)] = walk
             self.weighted += (prefix + name for name in walk.weighted)
             self.as_floats += (prefix + name for name in walk.as_floats)
@@ -184,7 +198,9 @@ class _Walk:
         name, operator = node.inputs[position], operator_of(node)
         is_bulk = reads_bulk or has_weights or any(map(self._is_bulk, node.outputs))
         if found.thresholds is not None:
-            least = [e for e in exponents(found.thresholds).tolist() if e > _SIGNIFICAND - 80][:1]
+            least = [e for e in exponents(found.thresholds).tolist() if e > _SIGNIFICAND - _MOST][
+                :1
+            ]
             return Need(max([_BEFORE_TREES, *(_SIGNIFICAND + 1 - e for e in least)]), is_float=True)
         if name in self._survey.sources and not operator.moves:
             is_weights = has_weights and position in found.weights

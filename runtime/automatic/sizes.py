@@ -16,11 +16,13 @@ from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.sensitivities import Sensitivity, Size, sensitivity
-from fixtensor.runtime.binding.bound_node import operator_of
+from fixtensor.runtime.binding.bound_node import moved_inputs, operator_of
+from fixtensor.runtime.binding.value_types import ValueTypes
 from fixtensor.runtime.graph import Graph, Node
 
 _LARGE_MATRIX, _LARGE_FILTERS = 2**14, 2**7  # elements
 _SAMPLE = 2**12  # of a constant that is larger than a matrix must be
+_QUOTIENT_SPREAD = 24  # bits either way
 _NEGLIGIBLE = 2.0**-96
 
 
@@ -54,9 +56,14 @@ class Surveyed(NamedTuple):
 
 
 class Survey:
-    def __init__(self, graph: Graph, outer: Survey | None = None, given: Scale = Scale()) -> None:  # noqa: B008
+    def __init__(
+        self, graph: Graph, outer: Survey | None = None, given: Scale | None = None
+    ) -> None:
         self.graph = graph
-        self.scales: dict[str, Scale] = dict.fromkeys((x.name for x in graph.inputs), given)
+        self.types: ValueTypes = ValueTypes(graph, outer.types if outer else None)
+        self.scales: dict[str, Scale] = dict.fromkeys(
+            (x.name for x in graph.inputs), given or Scale()
+        )
         self.sources: dict[str, Source] = {}
         for name in graph.outer_names if outer else ():
             self.scales[name] = outer.scales[name]  # type: ignore[union-attr]
@@ -75,20 +82,21 @@ class Survey:
         operator, sources = operator_of(node), [self.sources.get(name) for name in node.inputs]
         found = sensitivity(operator, [x and x.values for x in sources], node.attributes)
         varying = [self.scales[name] for name in node.reads if name not in self.sources]
+        sized = [self.scales[x] for x in moved_inputs(node) or node.reads if x not in self.sources]
         reads_bulk = any(scale.is_bulk for scale in varying)
         weights = [x for i, x in enumerate(sources) if x and i in found.weights and _is_large(x)]
         has_weights = bool(weights and varying) and not node.subgraphs
         bodies = {key: Survey(body, self, _joined(varying)) for key, body in node.subgraphs.items()}
         if bodies:
             scale = _joined([x.scales[y.name] for x in bodies.values() for y in x.graph.outputs])
-        elif operator.floats is Floats.MEASURES:
-            scale = Scale()
+        elif self.types.without_floats.issuperset(node.outputs) and not has_weights:
+            scale = Scale(is_bulk=reads_bulk and operator.floats is not Floats.MEASURES)
         elif has_weights:
             scale = _after_weights(found, weights[0])
         else:
             is_added = found.gains is None and not operator.moves
             added = [x.values for x in sources if x and is_added and found.size is Size.OF_INPUTS]
-            scale = _after(found, _joined(varying), [found.offsets, *added], is_bulk=reads_bulk)
+            scale = _after(found, _joined(sized), [found.offsets, *added], is_bulk=reads_bulk)
         self.scales.update(dict.fromkeys(filter(None, node.outputs), scale))
         if node.reads and not varying and not bodies:
             largest = max(filter(None, sources), key=lambda source: math.prod(source.shape))
@@ -153,6 +161,8 @@ def _after(found: Sensitivity, given: Scale, offsets: list[Array | None], is_bul
             low, high, degree = min(peaks, default=0), max(peaks, default=0), 0
         case Size.SQUARE if not is_bulk:
             low, high, degree = min(2 * low, 0), max(2 * high, 0), 2 if degree else 1
+        case Size.QUOTIENT if not is_bulk:
+            low, high, degree = low - _QUOTIENT_SPREAD, high + _QUOTIENT_SPREAD, max(degree, 1)
         case Size.ROOT if not is_bulk:
             low, high, degree = low // 2, -(-high // 2), min(degree, 1)
         case Size.OF_INPUTS:

@@ -74,6 +74,7 @@ class NodeFormats:
     def _significands(self, node: Node) -> dict[int | None, int]:
         if node.name not in self._as_floats:
             return {}
-        names = [*enumerate(node.inputs), (None, node.outputs[0])]
+        inputs = () if operator_of(node).rounds_as_floats else node.inputs  # it does so itself
+        names = [*enumerate(inputs), (None, node.outputs[0])]
         floats = self._known.types.floats
         return {key: layout_of(floats[x]).nmant + 1 for key, x in names if x in floats}

@@ -45,8 +45,9 @@ class ValueTypes:
         self.without_floats.update({*tensors, *self.constants} - self.floats.keys())
         for node in graph.nodes:
             dtype, is_static = self._result_type(node), self._is_static(node)
-            if dtype is None and self._makes_no_floats(node):
-                self.without_floats.update(node.outputs)
+            if dtype is None or not is_float(np.dtype(dtype)):
+                has_none = is_static or self._makes_no_floats(node)
+                self.without_floats.update(node.outputs if has_none else ())
             for name in filter(None, node.outputs):
                 self._note(name, dtype)
                 if is_static:

@@ -13,6 +13,7 @@ from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, located
+from fixtensor.fixedpoint.rationals.floats import layout_of
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import DType
 from fixtensor.runtime.binding.bound_node import (
@@ -150,11 +151,11 @@ class BoundGraph:
     def _keywords(self, node: Node, types: ValueTypes, entry: Entry) -> dict[str, Any]:
         operator = operator_of(node)
         supplied: dict[str, Any] = {"outputs": len(node.outputs), "fixed": entry.working}
-        if significands := entry.conversions and entry.conversions.significands:
-            supplied["significand"] = max(significands.values())
         supplied["is_wanted"] = tuple(map(bool, node.outputs))
         for name in types.floats.keys() & node.inputs[:1]:
             supplied["declared"] = types.floats[name]
+        if entry.conversions and entry.conversions.significands:
+            supplied["significand"] = layout_of(supplied.get("declared", np.float32)).nmant + 1
         for name in self.floats.keys() & node.outputs:
             supplied["fixed"] = float_element(self.floats[name], True)
         wanted = operator.signature.parameters
