@@ -85,7 +85,7 @@ class _Follower:
             inputs = [self._symbolic(x, x.shape) if _is_beyond_programs(x) else x for x in inputs]
             if "fixed" in node.keywords:
                 node = replace(node, keywords={**node.keywords, "fixed": self._fixed})
-        node = replace(node, function=node.operator.bound(_STANDARD))
+        node = node.in_arithmetic(_STANDARD)
         with (
             suppress(Exception),  # whatever Python or NumPy raise when a size is no int
             arithmetic(_STANDARD),

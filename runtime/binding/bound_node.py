@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import (
     FixtensorError,
     InvalidTypeError,
@@ -121,6 +122,12 @@ class BoundNode:
     @property
     def data_inputs(self) -> list[str]:
         return [name for i, name in enumerate(self.node.inputs) if i not in self.parameters]
+
+    def in_arithmetic(self, arithmetic: Arithmetic) -> BoundNode:
+        """The node with its operator bound anew, between the same conversions."""
+        function = self.operator.bound(arithmetic)
+        converting = self.conversions.around(function) if self.conversions else function
+        return replace(self, function=converting)
 
     def advice_for(self, error: Exception) -> str:
         zero_advice = self.zero_advice if isinstance(error, ZeroDivisionError) else ""
