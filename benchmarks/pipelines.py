@@ -157,7 +157,9 @@ def differences(model, feed):
     """Return the labels that differ, and the largest error as a share of the largest number."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
-    options.intra_op_num_threads = 1  # more would add a forest's votes in other orders, and break ties
+    options.intra_op_num_threads = (
+        1  # more would add a forest's votes in other orders, and break ties
+    )
     wanted = onnxruntime.InferenceSession(model, options).run(None, feed)
     with warnings.catch_warnings(action="error"):
         found = ft.Session(model).run(None, feed)

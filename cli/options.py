@@ -161,9 +161,13 @@ def session_options(command: Command) -> Command:
 def opened(model: Path, dtype: FormatChoice, arithmetic: Arithmetic, fuse: Fuse | None) -> Session:
     """Load a model with the settings of `session_options`, and say what `auto` has chosen."""
     session = Session(model, dtype, arithmetic, fuse=fuse)
+    announce_choice(dtype, session)
+    return session
+
+
+def announce_choice(dtype: FormatChoice, session: Session) -> None:
     if dtype == AUTO:
         complain(AUTO, str(session.formats))
-    return session
 
 
 def ezkl_option(command: Command) -> Command:

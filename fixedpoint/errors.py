@@ -5,8 +5,11 @@ Those that are also an `ArithmeticError` come from the numbers; the rest come fr
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from fixtensor.fixedpoint.public import public
+
+_Error = TypeVar("_Error", bound="FixtensorError")
 
 
 @public("fixtensor")
@@ -24,6 +27,8 @@ class FixtensorError(Exception):
     # Set where a catch-all made this error of one that no check foresaw, and so perhaps of a bug
     # of ours. Users get it like any other; the fault tests fail on it.
     _is_unforeseen = False
+    # The part of its message that names a remedy, where a caller may know a better one.
+    _remedy = ""
 
     def locate(self, place: str) -> None:
         """Put the place where the error arose in front of its message.
@@ -133,6 +138,21 @@ def unforeseen(error: FixtensorError) -> FixtensorError:
     """Mark an error as made by a catch-all. Running out of memory is nobody's bug."""
     error._is_unforeseen = not isinstance(error, MemoryError)
     return error
+
+
+def with_remedy(error: _Error, remedy: str) -> _Error:
+    """End an error's message in a remedy that `replace_remedy` can exchange."""
+    error._remedy = f"; {remedy}"
+    error.args = (f"{error}{error._remedy}",)
+    return error
+
+
+def replace_remedy(error: FixtensorError, remedy: str) -> None:
+    """Exchange the remedy that `with_remedy` gave, if it did. An empty one drops it."""
+    if error._remedy:
+        before, _, after = str(error).rpartition(error._remedy)
+        error._remedy = remedy and f"; {remedy}"
+        error.args = (f"{before}{error._remedy}{after}",)
 
 
 def counted(number: int, noun: str) -> str:

@@ -104,5 +104,5 @@ def widenings(fmt: Format) -> list[Format]:
 
 
 def format_holding(value: Fraction, overflowed: Format) -> Format | None:
-    """Fraction bits are given up only where no width would do."""
-    return next((f for f in (*widenings(overflowed), *BUILT_IN.values()) if f.holds(value)), None)
+    """Fraction bits are never given up, since other values may need them."""
+    return next((wider for wider in widenings(overflowed) if wider.holds(value)), None)

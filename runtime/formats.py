@@ -22,7 +22,7 @@ AUTO = "auto"
 _FREE_CHOICES = {
     x: getattr(Arithmetic(), x) for x in ("conversion", "rounding", "overflow", "inputs")
 }
-_WEIGHT_BITS = range(2, 33)
+WEIGHT_BITS = range(2, 33)
 _MOST_NAMED = 3
 
 
@@ -67,10 +67,10 @@ class Formats:
         if type(self.exact_factors) is not bool:
             raise InvalidTypeError(f"exact_factors is true or false, not {self.exact_factors!r}")
         for name, bits in plain["weight_bits"].items():
-            if type(bits) is not int or bits not in _WEIGHT_BITS:
+            if type(bits) is not int or bits not in WEIGHT_BITS:
                 raise InvalidValueError(
                     f"the weights of {name!r} cannot have {bits!r} bits; choose a whole number "
-                    f"from {_WEIGHT_BITS[0]} to {_WEIGHT_BITS[-1]}"
+                    f"from {WEIGHT_BITS[0]} to {WEIGHT_BITS[-1]}"
                 )
         vars(self).update(plain)
 

@@ -16,6 +16,7 @@ from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.analysis.compatibility import warn_of_unpromised
 from fixtensor.runtime.automatic import automatic_formats
 from fixtensor.runtime.batching.executors import run_batches
+from fixtensor.runtime.binding.advice import advised_on
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.binding.precision_warnings import warn_of
@@ -68,11 +69,12 @@ class Session:
             else replace(named, fuse=patterns)
         )
         check_names(self._formats, graph)
-        with using(self._arithmetic):
+        with using(self._arithmetic), advised_on(self._formats):
             self._bound_graph = BoundGraph(graph, self._formats)
         self._output_names = [output.name for output in self._bound_graph.outputs]
         warn_of_unpromised(self._bound_graph, self._arithmetic)
-        warn_of(self._bound_graph.losses)
+        with using(self._arithmetic):
+            warn_of(self._bound_graph.losses, self._formats)
 
     @property
     def dtype(self) -> type[Fixed]:

@@ -16,7 +16,7 @@ from fixtensor.cli.output.terminal import printable, progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.fixedpoint.files import staged
 from fixtensor.fixedpoint.scalar import Fixed
-from fixtensor.runtime.report.measurements import NodeReport
+from fixtensor.runtime.report.measurements import NodeReport, all_runs
 from fixtensor.runtime.report.results import Report
 from fixtensor.runtime.report.survey import USUAL_FORMATS, Survey
 
@@ -29,7 +29,15 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option(
     "--tolerance",
     type=float,
-    help="Recommend the cheapest format whose outputs are this close. Exits 1 if none is.",
+    help="Find the cheapest format, and the cheapest formats node by node, whose outputs are this "
+    "close. Exits 1 if none are.",
+)
+@click.option(
+    "--save-formats",
+    type=_FILE,
+    metavar="FILE.json",
+    help="Write the formats of each node, for --dtype. Without --tolerance, they are those of "
+    "--dtype, with the bits added that these inputs need.",
 )
 @click.option(
     "--compare",
@@ -51,6 +59,7 @@ def command(
     model: Path,
     files: tuple[str, ...],
     tolerance: float | None,
+    save_formats: Path | None,
     compare: tuple[type[Fixed], ...],
     in_full: bool,
     as_json: bool,
@@ -60,10 +69,15 @@ def command(
     batch_size: int | None,
     **settings: Any,
 ) -> None:
-    """Show what fixed point does to each node, and which format a model needs."""
-    for path in (html, table):
+    """Show what fixed point does to each node, and which formats a model needs."""
+    for path in (html, table, save_formats):
         options.check_not_an_input(path, model, files)
+    if save_formats and save_formats.suffix != ".json":
+        raise click.UsageError("--dtype knows a file of formats by its ending; name it FILE.json")
     survey = Survey(model, **settings)
+    if save_formats and tolerance is None and survey.session.formats.is_uniform:
+        raise click.UsageError("with one format for all nodes, --save-formats needs --tolerance")
+    options.announce_choice(settings["dtype"], survey.session)
     feed = read_inputs(files, survey.session, style)
     report = survey.report(feed, compare, tolerance, batch_size, progress_bar)
     lines = inspection.everything if in_full else inspection.summary
@@ -72,7 +86,10 @@ def command(
         _write(table, _csv_text(report))
     if html:
         _write(html, report.to_html(printable(model.name)))
-    if tolerance is not None and report.recommended is None:
+    best = report.fitted or report.recommended
+    if save_formats and best and best.formats:
+        best.formats.save(save_formats)
+    if best is None and (save_formats or tolerance is not None):
         click.get_current_context().exit(MISMATCH)
 
 
@@ -84,7 +101,7 @@ def _write(path: Path, text: str) -> None:
 def _csv_text(report: Report) -> str:
     writer = csv.writer(text := io.StringIO())
     writer.writerow(["dtype", "fuse", *(field.name for field in fields(NodeReport))])
-    for run in report.formats:
+    for run in all_runs(report):
         for node in run.nodes:
             cells = (inert(cell) if isinstance(cell, str) else cell for cell in astuple(node))
             writer.writerow([run.dtype, run.fuse, *cells])

@@ -7,23 +7,25 @@ from dataclasses import replace
 
 from fixtensor.cli.output.terminal import aligned, printable
 from fixtensor.runtime.report import wording
-from fixtensor.runtime.report.measurements import Measurements
+from fixtensor.runtime.report.measurements import Measurements, all_runs
 from fixtensor.runtime.report.wording import ReportTable
 
 _NODES, _OUTPUTS, _FORMATS, _FAULT_LINES = 8, 2, 4, 5
-_NARROWEST, _SHORTEST_NAME = 80, 16
+_NARROWEST, _SHORTEST_NAME = 80, 12
 
 
 def everything(report: Measurements) -> Iterator[str]:
     run = report.main
     yield from (wording.subject(report), "")
     yield from (*_lines(wording.node_table(run)), "")
+    if run.other_nodes:
+        yield from (*_lines(wording.other_node_table(run)), "")
     if run.weights:
         yield from (*_lines(wording.weight_table(run)), "")
     if faults := _faults(report):
         yield from (*faults, "")
     yield from (*_lines(wording.output_table(run)), "")
-    yield from (*_lines(wording.format_table(report, report.formats)), "")
+    yield from (*_lines(wording.format_table(report, all_runs(report))), "")
     yield from _conclusions(report)
 
 
@@ -46,7 +48,7 @@ def summary(report: Measurements) -> Iterator[str]:
         "nodes": (len(nodes.rows), len(run.nodes)),
         "faults": (1, len(faults)),
         "outputs": (len(outputs.rows), len(run.outputs)),
-        "formats": (len(formats.rows), len(report.formats)),
+        "formats": (len(formats.rows), len(all_runs(report))),
     }
     cut = [
         f"{shown} of {total:,} {what}" for what, (shown, total) in counts.items() if shown < total
@@ -62,8 +64,7 @@ def _faults(report: Measurements) -> list[str]:
 
 def _conclusions(report: Measurements) -> Iterator[str]:
     yield from map(printable, wording.findings(report))
-    if advice := wording.recommendation(report):
-        yield advice
+    yield from wording.recommendations(report)
 
 
 def _with_rows(table: ReportTable, positions: Sequence[int]) -> ReportTable:

@@ -184,6 +184,6 @@ def capped_overflow(value: Fraction, index: Shape, fmt: Format) -> RangeError:
     if abs(value) < 1 << REPORTED_BITS:
         return overflow_error(value, index, fmt)
     return RangeError(
-        f"a magnitude beyond 2^{REPORTED_BITS}{at_index(index)} overflows {fmt.name}; no built-in "
-        "format would hold it (scale the data, or set overflow to saturate)"
+        f"a magnitude beyond 2^{REPORTED_BITS}{at_index(index)} overflows {fmt.name}; no format "
+        "would hold it, so scale the data"
     )

@@ -6,8 +6,8 @@ from typing import Any
 
 from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import Arithmetic, Rounding
-from fixtensor.fixedpoint.errors import RangeError, at_index
-from fixtensor.fixedpoint.formats import Format, format_holding
+from fixtensor.fixedpoint.errors import RangeError, at_index, with_remedy
+from fixtensor.fixedpoint.formats import WIDEST, Format, format_holding
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints, first_true
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum
@@ -84,10 +84,13 @@ def _saturated(mantissas: Ints, limit: int) -> Ints:
 
 
 def overflow_error(value: Fraction, index: Shape, fmt: Format) -> RangeError:
-    fitting = format_holding(value, fmt)
-    remedy = f"{fitting.name} would hold it" if fitting else "no built-in format would hold it"
-    limit = 1 << fmt.whole_bits
-    return RangeError(
+    fault = (
         f"{approximately(value)}{at_index(index)} overflows {fmt.name}, whose values lie below "
-        f"{limit}; {remedy} (or scale the data, or set overflow to saturate)"
+        f"{1 << fmt.whole_bits}"
     )
+    if not Format(0, WIDEST).holds(value):
+        return RangeError(f"{fault}; no format would hold it, so scale the data")
+    if fitting := format_holding(value, fmt):
+        return with_remedy(RangeError(fault), f"{fitting.name} would hold it")
+    remedy = f"no format with {fmt.frac_bits} fraction bits would hold it, so scale the data"
+    return with_remedy(RangeError(fault), remedy)

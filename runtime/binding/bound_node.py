@@ -9,10 +9,13 @@ from typing import Any, TypeAlias
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import (
+    DivisionByZeroError,
     FixtensorError,
     InvalidTypeError,
     InvalidValueError,
+    replace_remedy,
     unforeseen,
+    with_remedy,
 )
 from fixtensor.fixedpoint.limits import check_axes, check_size
 from fixtensor.fixedpoint.rationals import Exact
@@ -103,7 +106,9 @@ class BoundNode:
     advice: str = ""
     """What else might mend an arithmetic error here."""
     zero_advice: str = ""
-    """And what might mend a division by zero."""
+    """And what might have caused a division by zero."""
+    format_advice: str = ""
+    """How to come by better formats, if its results are fixed-point numbers."""
     is_opaque: bool = False
     """Whether it is known to need the values of its inputs, so that no program can hold it."""
 
@@ -133,6 +138,14 @@ class BoundNode:
         zero_advice = self.zero_advice if isinstance(error, ZeroDivisionError) else ""
         advice = self.advice if isinstance(error, ArithmeticError) else ""
         return "; ".join(filter(None, (zero_advice, advice)))
+
+    def advise_on_formats(self, error: FixtensorError) -> None:
+        if not self.format_advice:
+            return
+        if isinstance(error, DivisionByZeroError) and not error._remedy:
+            with_remedy(error, self.format_advice)
+        condition = "unless it is zero in floats too, " * isinstance(error, DivisionByZeroError)
+        replace_remedy(error, condition + self.format_advice)
 
     def keep(self, results: Sequence[Value], values: Values) -> None:
         """Store its results, and drop what no later node needs."""
@@ -203,6 +216,7 @@ def run_nodes(
             place, advice = origin_of(error, node)
             if advice:
                 error.args = (f"{error}; {advice}",)
+            node.advise_on_formats(error)
             error.locate(place)
             raise
         node.keep(results, values)

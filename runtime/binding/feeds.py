@@ -14,6 +14,7 @@ from fixtensor.fixedpoint.errors import (
     InvalidTypeError,
     InvalidValueError,
     RangeError,
+    replace_remedy,
 )
 from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.formats import Format
@@ -23,6 +24,7 @@ from fixtensor.fixedpoint.rationals.floats import FLOAT_NAMES, float_type, neare
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.runtime.binding.advice import format_advice
 from fixtensor.runtime.binding.bound_node import Value, check_value
 from fixtensor.runtime.binding.conversions import in_format
 from fixtensor.runtime.binding.precision_warnings import InputWatch
@@ -61,6 +63,7 @@ def converted_feeds(
                     raise shape_error(value.shape, info.shape)
                 _check_symbols(value.shape, info, symbols)
         except FixtensorError as error:  # as `located` does, at less cost to a small model
+            replace_remedy(error, format_advice(formats))
             error.locate(f"input {info.name!r}")
             raise
     return values

@@ -1,17 +1,17 @@
-"""Warns of constants and inputs that lose much to rounding, and names a format that would do.
+"""Warns of constants and inputs that lose much to rounding.
 
 The figures are measured in floats. They decide what is said, and no bit of a result.
 """
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import DomainError, FixtensorWarning
-from fixtensor.fixedpoint.formats import WIDEST, Format
+from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.formulas.storage import as_float64
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.reductions import extreme
@@ -21,11 +21,12 @@ from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.registry import EXACT
+from fixtensor.runtime.binding.advice import format_advice
 from fixtensor.runtime.binding.bound_node import BoundNode, moved_inputs
 from fixtensor.runtime.formats import Formats, input_format
 
-# Shares of the Euclidean norm: the most that gets no warning, and the most in the advised format.
-_TOLERATED, _ADVISED = 0.01, 2.0**-12
+# The largest share of the Euclidean norm that gets no warning.
+_TOLERATED = 0.01
 # A value of more bits than this loses less than is tolerated, however it is rounded.
 _SAFE_BITS = 7
 _CHANCE = 1e-3
@@ -39,8 +40,6 @@ class Loss:
     subject: str
     format: Format
     share: float
-    frac_bits: int
-    """The fewest that would do."""
     has_zeros: bool
     """Whether a number that is not zero has become it."""
 
@@ -106,31 +105,19 @@ def loss_of(subject: str, values: Array, fmt: Format) -> Loss | None:
     has_zeros = not _rounded(np.ldexp(floats, fmt.frac_bits)).all()
     if share <= _TOLERATED and not has_zeros:
         return None
-    # Rounding moves a value by less than a unit.
-    typical = np.abs(floats).mean() if share > _TOLERATED else np.abs(floats).min()
-    return Loss(subject, fmt, share, int(np.ceil(-np.log2(typical) - np.log2(_ADVISED))), has_zeros)
+    return Loss(subject, fmt, share, has_zeros)
 
 
-def remedy(losses: Sequence[Loss]) -> str:
-    """More fraction bits, and the range as it is."""
-    frac_bits = max(loss.frac_bits for loss in losses)
-    magnitude_bits = max(loss.format.whole_bits for loss in losses) + frac_bits
-    it = "it" if len(losses) == 1 else "them"
-    if magnitude_bits > WIDEST:
-        return f"no format of this range would hold {it}, so scale {it}"
-    return f"{Format(frac_bits, magnitude_bits).name} would hold {it}"
-
-
-def warn_of(losses: Iterable[Loss]) -> None:
+def warn_of(losses: Iterable[Loss], formats: Formats) -> None:
     """Give one warning, which names the worst."""
     worst = sorted(losses, key=lambda loss: (-loss.share, loss.subject))
     if not worst:
         return
     named = [f"{loss.subject} loses {loss.share:.0%}" for loss in worst[:_MOST_NAMED]]
     others = f" (and {len(worst) - len(named)} more)" if len(worst) > len(named) else ""
-    formats = " and ".join(dict.fromkeys(loss.format.name for loss in worst))
+    names = " and ".join(dict.fromkeys(loss.format.name for loss in worst))
     warnings.warn(
-        f"{', '.join(named)}{others} to rounding in {formats}; {remedy(worst)}",
+        f"{', '.join(named)}{others} to rounding in {names}; {format_advice(formats)}",
         FixtensorWarning,
         stacklevel=4,
     )
@@ -162,7 +149,7 @@ def with_zeros_named(nodes: Iterable[BoundNode], losses: Mapping[str, Loss]) -> 
             nearest.update(dict.fromkeys(bound.targets, (distance + 1, loss)))
             _, loss = found[-1]  # a divisor comes last
             extent = "is" if loss.is_total else "has elements that are"
-            words = f"{loss.subject} {extent} zero in {loss.format.name}, and {remedy([loss])}"
+            words = f"{loss.subject} {extent} zero in {loss.format.name}"
             bound = replace(bound, zero_advice=words)
         yield bound
 
@@ -229,4 +216,4 @@ class InputWatch:
                 if (loss := loss_of(subject, part, self._format_of(name))) and loss.is_notable:
                     self._told.add((name, feature))
                     losses.append(loss)
-        warn_of(losses)
+        warn_of(losses, self._formats)

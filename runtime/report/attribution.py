@@ -9,11 +9,11 @@ from fixtensor.fixedpoint.errors import UnsupportedError
 from fixtensor.fixedpoint.mantissas.conversion import is_float
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.binding.feeds import converted_feeds
-from fixtensor.runtime.formats import Formats, fixed_named
 from fixtensor.runtime.graph import Graph
 from fixtensor.runtime.report.measurements import ErrorSources, FormatReport
 from fixtensor.runtime.report.reference import FloatModel, as_floats
 from fixtensor.runtime.report.tally import Tally, flattened
+from fixtensor.runtime.report.trial import short_weights
 from fixtensor.runtime.running.bound_graph import BoundGraph
 
 Feeds = Iterable[Mapping[str, Any]]
@@ -30,7 +30,8 @@ def error_sources(
 
     `graph` is the one that the run had, and the arithmetic must be its own too.
     """
-    bound_graph = BoundGraph(graph, Formats(fixed_named(run.dtype)))
+    assert run.formats is not None, "only a stored report lacks them"
+    bound_graph = BoundGraph(graph, run.formats)
     rounded = floats.with_constants(dict(_rounded_weights(graph, bound_graph)))
     errors = np.zeros(3)
     for feed in feeds:
@@ -59,6 +60,9 @@ def _rounded_weights(graph: Graph, bound_graph: BoundGraph) -> Iterator[tuple[st
         if floats is not None and is_float(floats.dtype):
             values = tensor.numpy()
             yield name, np.where(np.isfinite(values), values, floats).astype(floats.dtype)
+    for name, weights in short_weights(graph, bound_graph).items():
+        units = np.asarray(weights.denominator * weights.divisor.objects(), np.float64)
+        yield name, (weights.numerator.array / units).astype(graph.constants[name].dtype)
 
 
 def _distance(these: Mapping[str, Any], those: Mapping[str, Any], graph: Graph) -> float:

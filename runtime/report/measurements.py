@@ -6,7 +6,11 @@ from dataclasses import dataclass
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.public import public
+from fixtensor.runtime.formats import Formats
 from fixtensor.runtime.rewrites.fusion import Fused
+
+# What runs are called whose nodes have their own formats, besides "auto".
+GIVEN, FITTED = "given", "fitted"
 
 
 @public("fixtensor.results")
@@ -30,6 +34,9 @@ class NodeReport:
     overflows: bool
     fault: str | None
     """The first error that the node raised."""
+    format: str | None = None
+    """The name of the node's format. Reports of version 0.1.0 have the run's `dtype` alone."""
+    weight_bits: int | None = None
 
 
 @public("fixtensor.results")
@@ -60,9 +67,10 @@ class OutputReport:
 @public("fixtensor.results")
 @dataclass(frozen=True)
 class FormatReport:
-    """How the model fares in one format."""
+    """How the model fares in one format, or with a format for each node."""
 
     dtype: str
+    """The format's name. Where nodes have their own: "auto", "given" or "fitted"."""
     fuse: Fused
     runs: bool
     """Whether a Session would get through the samples without an error."""
@@ -73,6 +81,15 @@ class FormatReport:
     weights: tuple[WeightReport, ...]
     """Only those that lost something."""
     outputs: tuple[OutputReport, ...]
+    formats: Formats | None = None
+    """What gives a `Session` these bits, as its `dtype`. Reports of version 0.1.0 lack it."""
+    other_nodes: tuple[NodeReport, ...] = ()
+    """Those without figures: constants, index arithmetic and the nodes within subgraphs."""
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether the whole model is in the one format that `dtype` names."""
+        return self.formats is None or self.formats.is_uniform
 
     @property
     def error(self) -> float | None:
@@ -106,7 +123,7 @@ class FormatReport:
             tolerance: The largest absolute error.
 
         >>> import numpy as np, fixtensor as ft
-        >>> report = ft.inspect("model.onnx", {"image": np.load("samples.npy")}, compare=[])
+        >>> report = ft.inspect("model.onnx", {"image": np.load("samples.npy")}, "FP16x16")
         >>> report.main.meets(1e-3), report.main.meets(1e-6)
         (True, False)
         """
@@ -137,12 +154,22 @@ class Measurements:
     """The format that was asked for, and then the others that were tried."""
     tolerance: float | None
     recommended: FormatReport | None
+    """The cheapest single format that meets the tolerance."""
     sources: ErrorSources | None = None
     """With a tolerance, for the main format or, if that does not run, the recommended one."""
     float_spread: float | None = None
     """With a tolerance, how far ONNX Runtime differs from itself when its optimisations are on."""
+    fitted: FormatReport | None = None
+    """The cheapest formats, node by node, that meet the tolerance. Without one, the main formats
+    with the bits added that these samples need, if nodes have their own."""
 
     @property
     def main(self) -> FormatReport:
         """The run in the format that was asked for."""
         return self.formats[0]
+
+
+def all_runs(report: Measurements) -> tuple[FormatReport, ...]:
+    if report.fitted is None or report.fitted is report.main:
+        return report.formats
+    return (*report.formats, report.fitted)

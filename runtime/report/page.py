@@ -4,7 +4,7 @@ from importlib.resources import files
 
 from fixtensor.fixedpoint.errors import UnsupportedError
 from fixtensor.runtime.report import wording
-from fixtensor.runtime.report.measurements import Measurements
+from fixtensor.runtime.report.measurements import Measurements, all_runs
 from fixtensor.runtime.report.trial import JUMP
 
 try:
@@ -23,5 +23,10 @@ def page(report: Measurements, title: str) -> str:
     )
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     return template.render(
-        title=title, report=report, wording=wording, jump=JUMP, plots=plots(report)
+        title=title,
+        report=report,
+        runs=all_runs(report),
+        wording=wording,
+        jump=JUMP,
+        plots=plots(report),
     )

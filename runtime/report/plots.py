@@ -13,7 +13,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from fixtensor.runtime.report.measurements import FormatReport, Measurements, NodeReport
-from fixtensor.runtime.report.wording import foremost, label, peak, shortened, whole_bits
+from fixtensor.runtime.report.wording import (
+    foremost,
+    format_name,
+    label,
+    peak,
+    shortened,
+    whole_bits,
+)
 
 _MAIN, _FAULT, _JUMP, _FAINT = "#1f62c4", "#b42318", "#b26a00", "#5b6675"
 _OTHERS = ("#1a7f4b", "#b58bd0")  # more lines than these cannot be told apart
@@ -93,12 +100,18 @@ def _draw_ranges(axes: Axes, main: FormatReport, others: _Coloured) -> None:
     nodes = enumerate(main.nodes)
     peaks = {i: peak(node) for i, node in nodes if node.bits_left is not None and peak(node)}
     _draw_nodes(axes, main, peaks, "float model")
-    colours = {run.dtype: colour for run, colour in reversed(others)} | {main.dtype: _FAULT}
+    runs = *reversed(others), (main, _FAULT)
+    colours = {run.dtype: colour for run, colour in runs if run.is_uniform}
     for name, colour in colours.items():
         limit = 2.0 ** whole_bits(name)
         # A limit far above every value would only flatten the plot.
         if name == main.dtype or limit < 1e3 * max(peaks.values(), default=1):
             axes.axhline(limit, color=colour, linestyle="--", lw=1, label=f"{name} limit")
+    if not main.is_uniform:
+        limits = [2.0 ** whole_bits(format_name(main, main.nodes[i])) for i in peaks]
+        near = [x if x < 1e3 * max(peaks.values()) else math.nan for x in limits]
+        if not all(map(math.isnan, near)):
+            axes.plot(list(peaks), near, "_", color=_FAULT, label="the node's limit")
     _finish(axes, "Largest magnitude")
 
 

@@ -56,6 +56,9 @@ class FloatModel:
         """As ONNX Runtime runs it by default. It gives only the model's outputs."""
         return FloatModel(self._model, self._inputs, every_node=False, optimise=True)
 
+    def outputs_only(self) -> FloatModel:
+        return FloatModel(self._model, self._inputs, every_node=False)
+
     def with_constants(self, arrays: Mapping[str, Array]) -> FloatModel:
         """With other values for some constants. It gives only the model's outputs."""
         return FloatModel(self._model.with_constants(arrays), self._inputs, every_node=False)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from fixtensor.fixedpoint.public import public
@@ -29,6 +29,7 @@ class Report(Measurements):
             "arithmetic": asdict(self.arithmetic),
             "tolerance": self.tolerance,
             "recommended": best and {"dtype": best.dtype, "fuse": best.fuse},
+            "fitted": self.fitted and _summarised(self.fitted),
             "sources": self.sources and asdict(self.sources),
             "float_spread": self.float_spread,
             "formats": list(map(_summarised, self.formats)),
@@ -62,7 +63,8 @@ def _summarised(run: FormatReport) -> dict[str, Any]:
         "bits_left": run.bits_left,
         "first_jump": run.first_jump and run.first_jump.name,
         "overflows": list(dict.fromkeys(node.name for node in run.overflows)),
-        **asdict(run),
+        **asdict(replace(run, formats=None)),
+        "formats": run.formats and run.formats.to_dict(),
     }
 
 

@@ -1,4 +1,4 @@
-"""Finds the cheapest format that meets a tolerance, in few runs.
+"""Finds the cheapest single format that meets a tolerance, in few runs.
 
 Time and constraints follow the fraction bits, while kernels see only the range that values use. So
 the fraction is searched for, and the range is read off the float model.
@@ -12,11 +12,11 @@ from fixtensor.fixedpoint.formats import BUILT_IN, WIDEST, Format, format_named,
 from fixtensor.runtime.report.measurements import FormatReport
 
 # With fewer fraction bits, agreeing on a few samples is mostly luck.
-_FEWEST_FRAC_BITS = 8
+FEWEST_BITS = 8
 # Before the point, for inputs that are larger than the samples.
-_SPARE_BITS = 4
+SPARE_BITS = 4
 # Where the error has not halved with each bit by then, it is not going to.
-_ESTIMATES = 3
+ESTIMATES = 3
 
 
 def cost(run: FormatReport) -> tuple[int, int, bool]:
@@ -57,12 +57,10 @@ class Search:
         for count in itertools.count():
             enough = [bits for bits, run in self._runs.items() if run.meets(self._tolerance)]
             high = min(enough, default=most + 1)
-            low = max([_FEWEST_FRAC_BITS - 1, *(bits for bits in self._runs if bits < high)])
+            low = max([FEWEST_BITS - 1, *(bits for bits in self._runs if bits < high)])
             if high - low <= 1:
                 break
-            guess = (
-                _estimate(self._runs, low, high, self._tolerance) if count < _ESTIMATES else None
-            )
+            guess = _estimate(self._runs, low, high, self._tolerance) if count < ESTIMATES else None
             if guess is None:
                 guess = (low + high) // 2 if enough else 32 if low < 32 else most
             self.run_with(min(max(guess, low + 1), high - 1))
@@ -84,7 +82,7 @@ def _estimate(
 
 def _roomy(frac_bits: int, whole_bits: int) -> Format:
     """A built-in format if one fits, and otherwise one of whole bytes."""
-    needed = frac_bits + whole_bits + _SPARE_BITS
+    needed = frac_bits + whole_bits + SPARE_BITS
     alike = (fmt for fmt in BUILT_IN.values() if fmt.frac_bits == frac_bits)
     custom = Format(frac_bits, min(8 * math.ceil(needed / 8), WIDEST))
     return next((fmt for fmt in alike if fmt.magnitude_bits >= needed), custom)

@@ -3,7 +3,7 @@
 import functools
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -11,12 +11,18 @@ from fixtensor.fixedpoint.arithmetic import Arithmetic, resolve_arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.formats import Format, format_named
-from fixtensor.fixedpoint.scalar import Fixed, class_of, format_of
-from fixtensor.runtime.batching.splitting import Batches, converted
+from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
+from fixtensor.runtime.automatic import automatic_formats
+from fixtensor.runtime.batching.splitting import Batches
+from fixtensor.runtime.binding.feeds import converted_feeds
+from fixtensor.runtime.formats import AUTO, FormatChoice, Formats, named_formats
 from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.report.attribution import error_sources, float_spread
-from fixtensor.runtime.report.measurements import ErrorSources, FormatReport
+from fixtensor.runtime.report.measurements import FITTED, GIVEN, ErrorSources, FormatReport
+from fixtensor.runtime.report.node_search import NodeSearch
+from fixtensor.runtime.report.places import places_of
+from fixtensor.runtime.report.probe import Probe, excess_of
 from fixtensor.runtime.report.reference import FloatModel, as_floats
 from fixtensor.runtime.report.results import Report
 from fixtensor.runtime.report.search import Search, cost
@@ -50,16 +56,22 @@ class Survey:
     def __init__(
         self,
         model: ModelSource,
-        dtype: type[Fixed] | str,
+        dtype: FormatChoice,
         arithmetic: str | Arithmetic | None,
-        fuse: Fuse,
+        fuse: Fuse | None,
     ) -> None:
         self._arithmetic = resolve_arithmetic(arithmetic)
         self.session = Session(
             model, dtype, self._arithmetic.amended(overflow="saturate"), fuse=fuse
         )
+        self._is_auto = isinstance(dtype, str) and dtype.lower() == AUTO
         self._graph = to_graph(model_of(self.session))
         self._floats = FloatModel(model_of(self.session), self.session.get_inputs())
+        self._fused = functools.cache(functools.partial(fused, self._graph))
+        # A single format fuses only on request, and formats that are chosen unless told not to.
+        is_said = fuse is not None
+        self._single_fuse = (is_said or self.session.formats.is_uniform) and self.session.fuse
+        self._chosen_fuse = not is_said or self.session.fuse
 
     def report(
         self,
@@ -69,25 +81,34 @@ class Survey:
         batch_size: int | None,
         progress: Progress = _no_progress,
     ) -> Report:
-        tolerance = _checked_tolerance(tolerance)
-        formats = [format_of(self.session.dtype), *_formats(compare)]
+        tolerance, beside = _checked_tolerance(tolerance), _formats(compare)
         batches = self._batches(feed, batch_size)
-        tried: dict[_Setting, FormatReport] = {}
+        given, tried = self.session.formats, dict[_Setting, FormatReport]()
 
         def outcome(fuse: Fused, fmt: Format) -> FormatReport:
             if (fmt, fuse) not in tried:
-                tried[fmt, fuse] = self._run(fmt, fuse, batches, progress)
+                trial = self._trial(Formats(class_of(fmt)), fuse, fmt.name, batches, progress)
+                tried[fmt, fuse] = trial.report(fmt.name)
             return tried[fmt, fuse]
 
-        named = [outcome(self.session.fuse, fmt) for fmt in formats]
-        if tolerance is None:
-            return Report(batches.rows, self._arithmetic, tuple(tried.values()), None, None)
-        spread = float_spread(self._graph, self._floats, batches)
-        self._search(outcome, named, tolerance, 32 if (spread or 0) > tolerance else 64)
-        runs = tuple(tried.values())
-        best = min((run for run in runs if run.meets(tolerance)), key=cost, default=None)
-        sources = self._sources(runs[0] if runs[0].runs else best, batches)
-        return Report(batches.rows, self._arithmetic, runs, tolerance, best, sources, spread)
+        if given.is_uniform:
+            main = outcome(self.session.fuse, format_of(given.base))
+            fitted = self._fitted_from_scratch(tolerance, batches, progress)
+        else:
+            main, fitted = self._main_and_fitted(tolerance, batches, progress)
+        for fmt in beside:
+            outcome(self._single_fuse, fmt)
+        best = sources = spread = None
+        if tolerance is not None:
+            spread = float_spread(self._graph, self._floats, batches)
+            named = list(tried.values()) or [outcome(self._single_fuse, format_of(FP16x16))]
+            self._search(outcome, named, tolerance, 32 if (spread or 0) > tolerance else 64)
+            best = min((x for x in tried.values() if x.meets(tolerance)), key=cost, default=None)
+            sources = self._sources(main if main.runs else best, batches)
+        runs = main, *(run for run in tried.values() if run is not main)
+        return Report(
+            batches.rows, self._arithmetic, runs, tolerance, best, sources, spread, fitted
+        )
 
     def _search(
         self,
@@ -97,20 +118,58 @@ class Survey:
         most_frac_bits: int,
     ) -> None:
         """Fusing spares roundings, so it is searched first, and dropped if it is not needed."""
-        as_given = Search(functools.partial(outcome, self.session.fuse), named, tolerance)
-        if self.session.fuse or not fused(self._graph, True).patterns:
+        as_given = Search(functools.partial(outcome, self._single_fuse), named, tolerance)
+        if self._single_fuse or not self._fused(True).patterns:
             as_given.fewest_frac_bits(most_frac_bits)
             return
         attempt = functools.partial(outcome, True)
-        fusing = Search(attempt, [attempt(format_of(self.session.dtype))], tolerance)
+        fusing = Search(attempt, [attempt(format_named(named[0].dtype))], tolerance)
         if (frac_bits := fusing.fewest_frac_bits(most_frac_bits)) is not None:
             as_given.run_with(frac_bits)
+
+    def _main_and_fitted(
+        self, tolerance: float | None, batches: Batches, progress: Progress
+    ) -> tuple[FormatReport, FormatReport | None]:
+        name, given = AUTO if self._is_auto else GIVEN, self.session.formats
+        trial = self._trial(given, self.session.fuse, name, batches, progress)
+        main = trial.report(name)
+        if (
+            tolerance is None
+            and main.runs
+            and excess_of((trial.tallies[x.name] for x in main.outputs), None) <= 1
+        ):
+            return main, main
+        return main, self._fitted(trial, tolerance, batches, progress)
+
+    def _fitted_from_scratch(
+        self, tolerance: float | None, batches: Batches, progress: Progress
+    ) -> FormatReport | None:
+        if tolerance is None or named_formats(AUTO, self._arithmetic):
+            return None  # the tools that other arithmetics follow have one format
+        model = self._fused(self._chosen_fuse)
+        chosen = automatic_formats(model.graph, model.patterns).formats
+        trial = self._trial(chosen, model.fuse, AUTO, batches, progress)
+        return self._fitted(trial, tolerance, batches, progress)
+
+    def _fitted(
+        self, start: Trial, tolerance: float | None, batches: Batches, progress: Progress
+    ) -> FormatReport | None:
+        probe = Probe(start.graph, self._arithmetic, self._floats.outputs_only(), tolerance)
+
+        def excess(formats: Formats) -> float | None:
+            with progress(FITTED, batches.rows if len(batches) > 1 else 0) as advance:
+                return probe.excess(formats, _reported(batches, advance))
+
+        search = NodeSearch(start.formats, places_of(start, self._arithmetic), excess)
+        if (found := search.mended() if tolerance is None else search.cheapest()) is None:
+            return None
+        return self._trial(found, start.fuse, FITTED, batches, progress).report(FITTED)
 
     def _sources(self, run: FormatReport | None, batches: Batches) -> ErrorSources | None:
         if run is None or not 0 < (run.error or 0) < math.inf:
             return None
         with using(self._arithmetic):
-            return error_sources(run, fused(self._graph, run.fuse).graph, self._floats, batches)
+            return error_sources(run, self._fused(run.fuse).graph, self._floats, batches)
 
     def _batches(self, feed: Mapping[str, Any], batch_size: int | None) -> Batches:
         if not isinstance(feed, Mapping):
@@ -121,14 +180,22 @@ class Survey:
             raise InvalidValueError("there are no samples to inspect; give at least one")
         return batches
 
-    def _run(self, fmt: Format, fuse: Fused, batches: Batches, progress: Progress) -> FormatReport:
-        trial = Trial(self._graph, class_of(fmt), self._arithmetic, fuse)
-        with progress(fmt.name, batches.rows if len(batches) > 1 else 0) as advance:
-            for number, feed in enumerate(batches):
-                converted(self.session, feed)  # our word on a bad input is the clearer one
+    def _trial(
+        self, formats: Formats, fuse: Fused, name: str, batches: Batches, progress: Progress
+    ) -> Trial:
+        trial = Trial(self._fused(fuse), formats, self._arithmetic)
+        with progress(name, batches.rows if len(batches) > 1 else 0) as advance:
+            for feed in _reported(batches, advance):
+                with using(self.session.arithmetic):  # our word on a bad input is the clearer one
+                    converted_feeds(feed, self.session.get_inputs(), self.session.formats)
                 trial.add(feed, self._floats.run(feed))
-                advance(len(batches.span(number)))
-        return trial.report()
+        return trial
+
+
+def _reported(batches: Batches, advance: Callable[[int], None]) -> Iterator[Mapping[str, Any]]:
+    for number, feed in enumerate(batches):
+        yield feed
+        advance(len(batches.span(number)))
 
 
 def _checked_tolerance(tolerance: Any) -> float | None:

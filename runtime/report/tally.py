@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE, is_float
+from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.tensor.tensor import Tensor
 
@@ -40,10 +41,18 @@ class Tally:
     error: float | None = None
     agreeing: int = 0
     compared: int = 0
+    total: float = 0.0
+    """Of the magnitudes."""
+    nonzero: int = 0
 
     @property
     def peak(self) -> float | None:
         return max(abs(self.low), abs(self.high)) if self.low <= self.high else None
+
+    @property
+    def typical(self) -> float:
+        """The mean magnitude, without zeros."""
+        return self.total / self.nonzero if self.nonzero else 0.0
 
     def add(self, ours: Array, theirs: Array | None) -> None:
         """Where the float model has no such value, the range is ours and there is no error."""
@@ -63,6 +72,9 @@ class Tally:
         if values.dtype.kind in "fiu" and (finite := values[np.isfinite(values)]).size:
             self.low = min(self.low, float(finite.min()))
             self.high = max(self.high, float(finite.max()))
+            with np.errstate(over="ignore"):
+                self.total += float(np.abs(finite, dtype=np.float64).sum())
+            self.nonzero += int(np.count_nonzero(finite))
 
     def _compare(self, ours: Array, theirs: Array) -> Array:
         """Note the error, and return the float values that the format must hold."""
@@ -89,3 +101,7 @@ class Tally:
         same = ours.argmax(-1) == theirs.argmax(-1) if self.is_fixed else ours == theirs
         self.agreeing += int(np.sum(same))
         self.compared += np.size(same)
+
+
+def tally_for(fixed: type[Fixed]) -> Tally:
+    return Tally(2.0 ** format_of(fixed).whole_bits)

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 from fixtensor.fixedpoint.errors import counted
 from fixtensor.fixedpoint.formats import format_named
+from fixtensor.runtime.formats import AUTO
 from fixtensor.runtime.report.measurements import (
+    FITTED,
+    GIVEN,
     ErrorSources,
     FormatReport,
     Measurements,
@@ -28,6 +31,8 @@ class ReportTable:
 
 
 def label(run: FormatReport | ErrorSources) -> str:
+    if run.dtype in (AUTO, GIVEN, FITTED):  # such formats say themselves what is fused
+        return run.dtype
     if isinstance(run.fuse, tuple):
         return f"{run.dtype} --fuse-only {','.join(run.fuse)}"
     return f"{run.dtype}{' --fuse' if run.fuse else ''}"
@@ -45,10 +50,11 @@ def remark(node: NodeReport) -> str:
 
 
 def foremost(report: Measurements, count: int) -> list[FormatReport]:
-    """The main format, the recommended one and the next cheaper, and then as they were tried."""
-    runs = [report.main]
+    """The main, the fitted and the recommended one, the next cheaper, and then as tried."""
+    runs = [report.main, *filter(None, [report.fitted])]
     if best := report.recommended:
-        cheaper = (run for run in report.formats if frac_bits_of(run) < frac_bits_of(best))
+        single = (run for run in report.formats if run.is_uniform)
+        cheaper = (run for run in single if frac_bits_of(run) < frac_bits_of(best))
         runs += [best, *sorted(cheaper, key=cost)[-1:]]
     elif report.tolerance is not None and (closest := _closest(report)):
         runs.append(closest)
@@ -66,15 +72,26 @@ def notable_nodes(run: FormatReport, count: int) -> list[int]:
 
 
 def node_table(run: FormatReport) -> ReportTable:
-    header = "node", "operator", "low", "high", "bits used", "left", "error", ""
+    header = "node", "operator", "format", "low", "high", "bits used", "left", "error", ""
     rows: list[tuple[str, ...]] = []
     for before, node in zip((None, *run.nodes), run.nodes, strict=False):
         is_further = before and (before.name, before.op_type) == (node.name, node.op_type)
         name = f"{node.name}: {node.output}" if is_further else node.name
         bounds = (_number(value, ".5g") for value in (node.low, node.high))
         bits = map(_number, (node.bits_used, node.bits_left))
-        rows.append((name, node.op_type, *bounds, *bits, _error(node.error), remark(node)))
-    return ReportTable("<<>>>>><", header, rows)
+        fmt = _format(node) if node.bits_left is not None else ""
+        rows.append((name, node.op_type, fmt, *bounds, *bits, _error(node.error), remark(node)))
+    table = ReportTable("<<<>>>>><", header, rows)
+    return table.without("format") if run.is_uniform else table
+
+
+def other_node_table(run: FormatReport) -> ReportTable:
+    rows: list[tuple[str, ...]] = [(x.name, x.op_type, _format(x)) for x in run.other_nodes]
+    return ReportTable("<<<", ("node without figures", "operator", "format"), rows)
+
+
+def _format(node: NodeReport) -> str:
+    return f"{node.format}/{node.weight_bits}" if node.weight_bits else node.format or ""
 
 
 def weight_table(run: FormatReport) -> ReportTable:
@@ -108,7 +125,7 @@ def format_table(report: Measurements, runs: Iterable[FormatReport]) -> ReportTa
             _share(run.top1),
             "recommended" if run is report.recommended else "",
         )
-        for run in sorted(runs, key=cost)
+        for run in sorted(runs, key=lambda run: (False, cost(run)) if run.is_uniform else (True,))
     ]
     return ReportTable("<<>>>>><", header, rows)
 
@@ -119,7 +136,8 @@ def faults(run: FormatReport) -> Iterator[tuple[str, str]]:
         yield "loading", run.load_fault
     for node in run.nodes:
         if node.fault or node.overflows:
-            reach = f"the float model reaches {peak(node):.5g}, which does not fit {run.dtype}"
+            name = format_name(run, node)
+            reach = f"the float model reaches {peak(node):.5g}, which does not fit {name}"
             yield _place(node), node.fault or reach
 
 
@@ -132,9 +150,10 @@ def findings(report: Measurements) -> Iterator[str]:
         yield "The run could not go on past a fault, so later nodes lack some or all samples."
     sized = [node for node in run.nodes if node.bits_left is not None]
     if widest := max(sized, key=peak, default=None):
+        name = format_name(run, widest)
         yield (
             f"The largest magnitude is {peak(widest):.5g}, at {_place(widest)}. Bits before "
-            f"the point: {widest.bits_used} needed, {whole_bits(run.dtype)} in {run.dtype}."
+            f"the point: {widest.bits_used} needed, {whole_bits(name)} in {name}."
         )
     if jump := run.first_jump:
         yield f"The error first jumps at {_place(jump)}, to {_error(jump.error)}."
@@ -154,16 +173,40 @@ def findings(report: Measurements) -> Iterator[str]:
         )
 
 
-def recommendation(report: Measurements) -> str | None:
-    if report.tolerance is None:
-        return None
+def recommendations(report: Measurements) -> Iterator[str]:
+    fitted, saving = report.fitted, "--save-formats FILE.json writes them for --dtype"
+    if report.tolerance is not None:
+        if fitted:
+            yield f"Node by node, {_bits(fitted)} will do; {saving}."
+        yield _single_format(report, report.tolerance)
+    elif fitted and fitted is not report.main:
+        yield f"With more bits, the formats give the float model's answer; {saving}."
+    elif not fitted and not report.main.is_uniform:
+        yield "More bits do not give the float model's answer either."
+    elif not report.main.runs:
+        yield "Give --tolerance to find a format that will do."
+
+
+def _bits(run: FormatReport) -> str:
+    sized = (node for node in run.nodes if node.bits_left is not None)
+    fractions = [format_named(format_name(run, node)).frac_bits for node in sized]
+    weights = [node.weight_bits for node in run.nodes if node.weight_bits]
+    words = f"{_span(fractions or [0])} fraction bits"
+    return f"{words} and weights of {_span(weights)} bits" if weights else words
+
+
+def _span(numbers: list[int]) -> str:
+    return " to ".join(map(str, sorted({min(numbers), max(numbers)})))
+
+
+def _single_format(report: Measurements, tolerance: float) -> str:
     if best := report.recommended:
         measured = "" if best.error is None else f": its error is {_error(best.error)}"
-        return f"For a tolerance of {report.tolerance:g}, use --dtype {label(best)}{measured}."
-    verdict = f"No format meets a tolerance of {report.tolerance:g}"
+        return f"For a tolerance of {tolerance:g}, use --dtype {label(best)}{measured}."
+    verdict = f"No {'single ' * bool(report.fitted)}format meets a tolerance of {tolerance:g}"
     if (closest := _closest(report)) is None:
         return f"{verdict}: none runs without an error."
-    if (closest.error or 0) <= report.tolerance:
+    if (closest.error or 0) <= tolerance:
         return f"{verdict}: some labels or other discrete outputs differ in each."
     return (
         f"{verdict}. The closest is {label(closest)}, at {_error(closest.error)}; "
@@ -172,7 +215,7 @@ def recommendation(report: Measurements) -> str | None:
 
 
 def _closest(report: Measurements) -> FormatReport | None:
-    running = (run for run in report.formats if run.runs)
+    running = (run for run in report.formats if run.runs and run.is_uniform)
     return min(running, key=lambda run: run.error or 0, default=None)
 
 
@@ -183,6 +226,10 @@ def shortened(name: str, width: int) -> str:
 
 def peak(node: NodeReport) -> float:
     return max(abs(node.low or 0), abs(node.high or 0))
+
+
+def format_name(run: FormatReport, node: NodeReport) -> str:
+    return node.format or run.dtype
 
 
 def whole_bits(dtype: str) -> int:

@@ -16,6 +16,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError, located
 from fixtensor.fixedpoint.rationals.floats import layout_of
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import DType
+from fixtensor.runtime.binding.advice import format_advice
 from fixtensor.runtime.binding.bound_node import (
     BoundNode,
     Observer,
@@ -89,6 +90,8 @@ class BoundGraph:
                 entry = node_formats.entry(node)
                 bound = self._bind(node, known, entry, node_formats.held)
                 bound = replace(bound, advice=advice.get(node.name, ""))
+                if not types.without_floats.issuperset(node.reads):
+                    bound = replace(bound, format_advice=format_advice(formats))
                 is_given = not node.inputs and node.op_type == "Constant"
                 if is_given or (unrounded.intersection(node.outputs) and known.move(bound)):
                     bound = replace(bound, is_constant=True, given=())

@@ -33,7 +33,7 @@ def test_a_network_is_one_program(name):
 
 def test_raw_pixels_overflow_the_narrow_format():
     pixels = np.load(MODELS / "mnist.test1000.npz")["pixels"][:1]
-    with pytest.raises(OverflowError, match="FP8x23W would hold it"):
+    with pytest.raises(OverflowError, match="overflows FP8x23"):
         ft.Session(MODELS / "mnist.onnx", ft.FP8x23).run(None, {"Input3": pixels})
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import fixtensor as ft
 from support.cli import DIGITS, SAMPLES, fixtensor
-from support.graphs import parsed
+from support.graphs import in_floats, parsed
 
 NAMES = ["=1+1", '<img src="x">$\\frac$\x1b[0m', "@SUM(A1)</svg><script>日本"]
 
@@ -43,7 +43,7 @@ def odd_names(tmp_path):
         node.name = name
     onnx.save(model, tmp_path / "<b>.onnx")
     (tmp_path / "x.json").write_text("[0.1, 3.3]")
-    return tmp_path / "<b>.onnx", tmp_path / "x.json"
+    return tmp_path / "<b>.onnx", tmp_path / "x.json", "--dtype", "FP16x16"
 
 
 def test_the_table_has_every_node_of_a_small_model():
@@ -66,6 +66,9 @@ def test_a_large_report_fits_a_screen_unless_all_is_asked_for(tmp_path, monkeypa
     onnx.save(model, tmp_path / "m.onnx")
     (tmp_path / "x.json").write_text("[0.1, 3.3]")
     command = "inspect", tmp_path / "m.onnx", tmp_path / "x.json", "--tolerance", "100"
+    chosen = fixtensor(*command).stdout.splitlines()
+    assert len(chosen) <= 40 and max(map(len, chosen)) <= 80
+    command += "--dtype", "FP16x16"
 
     lines = fixtensor(*command, "--html", tmp_path / "report.html").stdout.splitlines()
     assert len(lines) <= 40 and max(map(len, lines)) <= 80
@@ -77,6 +80,54 @@ def test_a_large_report_fits_a_screen_unless_all_is_asked_for(tmp_path, monkeypa
     assert all(node.name in everything for node in model.graph.node)
     formats = set(re.findall(r"^(\w+) +(?:yes|no) ", everything, re.MULTILINE))
     assert len(formats) > 3 == len(formats.intersection(Page(tmp_path / "report.html").plotted))
+
+
+def test_the_default_is_a_session_s_and_is_said_in_one_line():
+    result, formats = fixtensor("inspect", DIGITS, SAMPLES), ft.Session(DIGITS).formats
+    assert result.stderr == f"auto: {formats}\n"
+    shown = {row[0]: row[2] for row in map(str.split, result.stdout.splitlines()[3:9])}
+    for node in onnx.load(DIGITS).graph.node:
+        assert shown[node.name].startswith(formats.nodes.get(node.name, formats.base).__name__)
+
+
+def test_all_lists_each_name_that_formats_may_have(tmp_path):
+    model = parsed("""m (float[N] x, bool c) => (float[N] y) {
+        [half] k = Constant<value = float {0.5}>()
+        [choose] y = If(c) <then_branch = a () => (float[N] p) { [scale] p = Mul(x, k) },
+                            else_branch = b () => (float[N] q) { [flip] q = Neg(x) }> }""")
+    onnx.save(model, tmp_path / "m.onnx")
+    np.savez(tmp_path / "x.npz", x=np.float32([1]), c=True)
+    ft.Formats("FP16x16", {"choose/then_branch/scale": "f8w16"}).save(tmp_path / "f.json")
+    files = tmp_path / "m.onnx", tmp_path / "x.npz"
+    text = fixtensor("inspect", *files, "--all", "--dtype", tmp_path / "f.json").stdout
+    rows = [line.split()[:3] for line in text.splitlines()]
+    assert ["choose", "If", "FP16x16"] in rows and ["half", "Constant", "FP16x16"] in rows
+    assert ["choose/then_branch/scale", "Mul", "f8w16"] in rows
+    assert ["choose/else_branch/flip", "Neg", "FP16x16"] in rows
+
+
+@pytest.mark.parametrize("options", [(), ("--dtype", "f4w8"), ("--arithmetic", "orion")])
+def test_saved_formats_meet_the_tolerance_in_a_run(options, tmp_path):
+    saved, output = tmp_path / "formats.json", tmp_path / "y.npz"
+    fixtensor("inspect", DIGITS, SAMPLES, *options, "--tolerance", "0.01", "--save-formats", saved)
+    fixtensor("run", DIGITS, SAMPLES, *options, "--dtype", saved, "-o", output)
+    (floats,) = in_floats(onnx.load(DIGITS), image=np.load(SAMPLES))
+    assert np.abs(np.load(output)["logits"] - floats).max() <= 0.01
+    assert ft.Formats.load(saved).is_uniform == ("orion" in options)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "status", "message"),
+    [
+        ("f.txt", (), 2, "name it FILE.json"),
+        ("f.json", ("--dtype", "FP16x16"), 2, "needs --tolerance"),
+        ("f.json", ("--tolerance", "1e-12"), 1, "No format meets"),
+    ],
+)
+def test_formats_that_cannot_be_saved(name, options, status, message, tmp_path):
+    saving = "--save-formats", tmp_path / name
+    result = fixtensor("inspect", DIGITS, SAMPLES, *saving, *options, status=status)
+    assert message in result.stdout + result.stderr and not list(tmp_path.iterdir())
 
 
 def test_json_is_the_python_report():
@@ -95,7 +146,7 @@ def test_a_tolerance_that_nothing_meets_exits_1():
 
 def test_overflows_are_reported_and_names_cannot_steer_the_terminal(odd_names):
     text = fixtensor("inspect", *odd_names).stdout
-    assert "overflows FP16x16" in text and "FP16x16W would hold it" in text
+    assert "overflows FP16x16" in text and "Give --tolerance" in text
     assert "\x1b" not in text and "first jumps at <img" in text
 
 

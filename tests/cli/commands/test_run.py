@@ -192,13 +192,13 @@ def test_version_help_and_ops():
 
 
 @needs_shared
-def test_whole_pixels_overflow_fp8x23_and_name_a_format_that_fits(tmp_path):
+def test_whole_pixels_overflow_fp8x23_and_are_told_to_leave_it_out(tmp_path):
     with np.load(SHARED / "models" / "mnist.test1000.npz") as data:
         np.save(tmp_path / "x.npy", data["pixels"][:3])
     arguments = ("run", SHARED / "models" / "mnist.onnx", tmp_path / "x.npy", "--dtype")
     message = fixtensor(*arguments, "FP8x23", status=1).stderr
-    assert "node 'Convolution28' (Conv)" in message and "FP8x23W would hold it" in message
-    fixtensor(*arguments, "FP8x23W")
+    assert "node 'Convolution28' (Conv)" in message and "leave the format out" in message
+    fixtensor(*arguments[:-1])
 
 
 def test_the_digest_depends_on_neither_threads_nor_processor(tmp_path):

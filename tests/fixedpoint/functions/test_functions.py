@@ -204,7 +204,7 @@ def test_domain_errors_name_the_value_and_index(name, value):
 def test_overflow_names_the_true_value_and_a_format():
     with pytest.raises(OverflowError, match=r"485165195\.4 at index \[1\].*FP16x16W would hold"):
         ft.Tensor([1, 20], ft.FP16x16).exp()
-    with pytest.raises(OverflowError, match=r"beyond 2\^256.*no built-in format"):
+    with pytest.raises(OverflowError, match=r"beyond 2\^256.*no format would"):
         ft.FP16x16(-60000).sinh()
     with pytest.raises(OverflowError, match="65536 overflows"):
         ft.FP16x16(16).exp2()

@@ -71,7 +71,7 @@ def test_no_bit_is_lost_past_53_or_64():
 
 
 def test_absurd_exponents_end_at_once():
-    with pytest.raises(OverflowError, match="no built-in format"):
+    with pytest.raises(OverflowError, match="no format would hold it"):
         ft.FP16x16("1e999999999")
     with ft.arithmetic(conversion="floor"):
         assert ft.FP16x16(Decimal("-1e-999999999")).raw == -1

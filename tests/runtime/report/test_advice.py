@@ -22,7 +22,9 @@ THIRD = Fraction(1, 3)
 
 
 def inspect(model, x, tolerance, **options):
-    return ft.inspect(model, {"x": x}, tolerance=tolerance, **{"compare": (), **options})
+    return ft.inspect(
+        model, {"x": x}, tolerance=tolerance, **{"dtype": "FP16x16", "compare": (), **options}
+    )
 
 
 @pytest.mark.parametrize("start", ["FP16x16", "f2w4", "FP64x64"])

@@ -22,7 +22,7 @@ NORM = """norm (float[N, 2] x) => (float[N, 2] y) <float epsilon = {1e-12}, int6
 
 
 def inspect(text, x, **options):
-    return ft.inspect(parsed(text), {"x": x}, **{"compare": (), **options})
+    return ft.inspect(parsed(text), {"x": x}, **{"dtype": "FP16x16", "compare": (), **options})
 
 
 def by_output(run):
@@ -199,7 +199,7 @@ def test_memory_does_not_grow_with_the_samples():
 @pytest.mark.parametrize("name", ["lgbm_cancer", "sk_forest_wine", "xgb_cancer"])
 def test_classifiers_with_labels_and_maps(name):
     feed = dict(np.load(SHARED / "models" / f"{name}.input.npz"))
-    report = ft.inspect(SHARED / "models" / f"{name}.onnx", feed, compare=["FP8x23"])
+    report = ft.inspect(SHARED / "models" / f"{name}.onnx", feed, "FP16x16", compare=["FP8x23"])
     labels, scores = report.main.outputs
     assert labels.error is None and labels.agreeing == labels.compared == len(feed["X"])
     assert 0 < scores.error < 0.06 and scores.compared == len(feed["X"])
