@@ -71,6 +71,7 @@ class Options(TypedDict, total=False):
     discards: Discards
     nans: NaNs
     factors: Factors
+    takes_coarser: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +103,9 @@ class Operator:
     """Where floats would hold NaN after a row of masks. Without it, no guard sees one past here."""
     factors: Factors | None = None
     """Without any, a constant that it multiplies by is rounded to its format."""
+    takes_coarser: int = 0
+    """How many of its first inputs may come in a coarser format than `fixed`. That is faster than
+    converting them, and gives the same bits."""
     sample: samples.Choice | None = None
     """The node of its suite of test vectors, as `@sample` gave it."""
 
@@ -127,7 +131,7 @@ class Operator:
     @property
     def makes_floats(self) -> bool:
         """Whether it can return floats without being given any."""
-        return "fixed" in self.signature.parameters
+        return "fixed" in self.signature.parameters and not self.takes_coarser
 
     @property
     def rounds_as_floats(self) -> bool:

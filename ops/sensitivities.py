@@ -38,6 +38,10 @@ class Sensitivity:
     relative: tuple[int, ...] = ()
     """The inputs whose error counts in proportion to their size, as a divisor's does."""
     normalises: bool = False
+    has_small_input: bool = False
+    """Whether its constants show that its input lies within some thousands."""
+    shares: bool = False
+    """Whether its results are shares of 1, each of which may be tiny."""
     thresholds: Array | None = None
     """A float model tells its input apart from each of these to the last bit."""
     weights: range = range(0)
@@ -92,7 +96,9 @@ def _batch_normalization(constants: Constants, attributes: Attributes) -> Sensit
     if scale is None or variance is None or scale.shape != variance.shape:
         return _NORMALISES
     squares = np.abs(np.float64(variance) + attributes.get("epsilon", 1e-5))
-    return Sensitivity(Size.BOUNDED, gains=scale[squares > 0] / np.sqrt(squares[squares > 0]))
+    gains = scale[squares > 0] / np.sqrt(squares[squares > 0])
+    is_small = constants[3] is not None and (squares + np.float64(constants[3]) ** 2 < 2**20).all()
+    return Sensitivity(Size.BOUNDED, gains=gains, has_small_input=bool(is_small))
 
 
 def _scaler(constants: Constants, attributes: Attributes) -> Sensitivity:
@@ -140,9 +146,10 @@ _BY_RULE: list[tuple[Rule, str]] = [
     ),
     (
         _BOUNDED,
-        "Sigmoid SigmoidOfNegative HardSigmoid Tanh Erf Softsign Softmax Sin Cos Atan",
+        "Sigmoid SigmoidOfNegative HardSigmoid Tanh Erf Softsign Sin Cos Atan",
     ),
     (replace(_BOUNDED, is_steady=False), "Sign Binarizer OneHot OneHotEncoder Hardmax"),
+    (replace(_BOUNDED, shares=True), "Softmax"),
     (replace(_STEADY, weights=range(1)), "Gather"),
     (replace(_BOUNDED, weights=range(1, 3)), "RNN GRU LSTM"),
     (_PRODUCT, "Exp Expm1 Sinh Cosh ReduceProd CumProd ReduceSumSquare CDist Det"),

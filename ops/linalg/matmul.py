@@ -13,6 +13,7 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.long_products import determinants
+from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts import factors, nans
 from fixtensor.ops.facts.hints import Keywords, Values
@@ -27,22 +28,30 @@ from fixtensor.ops.registry import (
 from fixtensor.ops.support.arguments import checked
 from fixtensor.ops.support.biases import bias_values, check_bias_shape, wide_bias_hints, with_bias
 from fixtensor.ops.support.images import check_shapes, gathered_rows, index_array
-from fixtensor.ops.support.weights import like_product, matrix_of, per_channel
+from fixtensor.ops.support.recipes import like_result
+from fixtensor.ops.support.weights import matrix_of, per_channel
 from fixtensor.tensor.operands import computed, element, exact, parameter, rounded
-from fixtensor.tensor.tensor import AnyTensor
+from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["det", "gemm", "grouped_mat_mul", "linear", "mat_mul", "matmul"]
 
 
-@operator("MatMul", ROUNDED_ONCE, NUMBERS, nans=nans.matrix_product, factors=factors.MATRIX)
+@operator(
+    "MatMul",
+    ROUNDED_ONCE,
+    NUMBERS,
+    nans=nans.matrix_product,
+    factors=factors.MATRIX,
+    takes_coarser=2,
+)
 @sample((1, 3), (3, 2), has_sums=True)
-def matmul(a: AnyTensor, b: AnyTensor | Exact) -> AnyTensor:
+def matmul(a: AnyTensor, b: AnyTensor | Exact, *, fixed: type[Fixed] | None = None) -> AnyTensor:
     """The matrix product, with NumPy's rules for vectors and batches."""
-    kind = element(a, b)
-    if not isinstance(b, Exact):
+    kind = element(like := like_result(fixed, a, b))
+    if isinstance(b, Tensor) and element(a) is element(b) is kind:
         return a @ b
     sums = kind.matrix_sums(exact(a), matrix_of(b), current_arithmetic())
-    return rounded(per_channel(sums, b), like_product(a, b))
+    return rounded(per_channel(sums, b), like)
 
 
 mat_mul = matmul
@@ -82,6 +91,7 @@ def _gemm_sample(attributes: Keywords) -> Sample:
     hints=_bias_hints,
     nans=nans.matrix_product,
     factors=factors.MATRIX,
+    takes_coarser=2,
 )
 @sample_from(_gemm_sample)
 def gemm(
@@ -93,9 +103,10 @@ def gemm(
     beta: float = 1,
     transA: int = 0,
     transB: int = 0,
+    fixed: type[Fixed] | None = None,
 ) -> AnyTensor:
     """alpha * a @ b + beta * c, after any transposes. `a` may be a vector or a batch."""
-    kind = element(like := like_product(a, b), b, c)
+    kind = element(like := like_result(fixed, a, b, c))
     if not a.ndim or b.ndim != 2:
         raise InvalidValueError(f"Gemm takes rows and a matrix, not shapes {a.shape} and {b.shape}")
     left, right = _matrix(a, transA and a.ndim > 1), _matrix(b, transB)

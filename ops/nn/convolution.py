@@ -16,6 +16,7 @@ from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.interpolation import neighbours, sampled
 from fixtensor.fixedpoint.rationals.window_sums import overlap_added
+from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.facts import factors, rows
@@ -26,7 +27,8 @@ from fixtensor.ops.specifications.sequences import CAUSAL_CONVOLUTION
 from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis, sliding_window
 from fixtensor.ops.support.biases import bias_values, wide_bias_hints, with_bias
 from fixtensor.ops.support.images import check_shapes, spatial_sizes
-from fixtensor.ops.support.weights import like_product, matrix_of, per_channel
+from fixtensor.ops.support.recipes import like_result
+from fixtensor.ops.support.weights import matrix_of, per_channel
 from fixtensor.tensor.operands import (
     computed,
     element,
@@ -68,6 +70,7 @@ def _bias_hints(inputs: Values, keywords: Keywords, outputs: Values) -> list[Hin
     parameters=_wide_conv_bias,
     hints=_bias_hints,
     factors=factors.FILTERS,
+    takes_coarser=1,
 )
 @sample(IMAGE, KERNEL, ONE, strides=[1, 1], has_sums=True)
 def conv(
@@ -81,15 +84,17 @@ def conv(
     kernel_shape: Sequence[int] | None = None,
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
+    fixed: type[Fixed] | None = None,
 ) -> AnyTensor:
     """Correlate x `(batch, channels, *sizes)` with w `(filters, channels / group, *kernel)`."""
+    like = like_result(fixed, x, w, b)
     window = conv_window(x, w, b, auto_pad, dilations, group, kernel_shape, pads, strides)
     arithmetic, one = current_arithmetic(), exact(1)
     sums = element(x).convolution_sums(exact(x), matrix_of(w), window, group, arithmetic)
     sums, bias = per_channel(sums, w, x.ndim - 2), bias_values(b, arithmetic.conv_bias, x)
     if b is not None:
         bias = bias.reshape(*b.shape, *[1] * (x.ndim - 2))
-    return with_bias(sums, one, bias, one, arithmetic.conv_bias, like_product(x, w))
+    return with_bias(sums, one, bias, one, arithmetic.conv_bias, like)
 
 
 def conv_window(
@@ -103,8 +108,7 @@ def conv_window(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Window:
-    """Check Conv's arguments, and return the window that they describe."""
-    element(like_product(x, w), w, b)
+    """Check the shapes of Conv's arguments, and return the window that they describe."""
     if not (3 <= x.ndim == w.ndim and group > 0 and x.shape[1] == w.shape[1] * group):
         raise InvalidValueError(
             f"weights of shape {w.shape} in {group} group(s) do not fit an input of shape {x.shape}"
@@ -242,6 +246,7 @@ def deform_conv(
     """Conv, with each tap moved by `offset`, interpolated linearly and weighted by `mask`."""
     element(x, offset, mask)
     fixed_format_of(x)
+    element(x, w, b)
     window = conv_window(x, w, b, "NOTSET", dilations, group, kernel_shape, pads, strides)
     batch, channels, sizes = len(x), x.shape[1], x.shape[2:]
     if offset_group < 1 or channels % offset_group:

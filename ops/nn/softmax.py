@@ -17,6 +17,7 @@ from fixtensor.fixedpoint.program.recording import named
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.recipes import softmax as softmaxes
+from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.ops.facts import nans
 from fixtensor.ops.facts.discards import Discards
@@ -25,7 +26,7 @@ from fixtensor.ops.numeric.reductions import kept_shape, reduction
 from fixtensor.ops.registry import EXACT, FIXED, ORION_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.ops.specifications.softmaxes import LOG_CUM_SUM_EXP, LOG_SOFTMAX, SOFTMAX
 from fixtensor.ops.support.arguments import checked
-from fixtensor.ops.support.recipes import masked_values
+from fixtensor.ops.support.recipes import like_result, masked_values
 from fixtensor.tensor.indices import normalized_axis
 from fixtensor.tensor.operands import (
     computed,
@@ -71,12 +72,12 @@ def _rounded_logarithms(value: Exact, is_finite: Integers | None, like: AnyTenso
     return wrap(element(like), with_infinities(finite, is_finite - 1, fixed_format_of(like)))
 
 
-def _softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
-    scores, keep = masked_values(x)
+def _softmax(x: AnyTensor, axes: Shape, fixed: type[Fixed] | None) -> AnyTensor:
+    (scores, keep), like = masked_values(x), like_result(fixed, x)
     if not x.size:
-        return x
-    weights, sums = softmaxes.weights_and_sums(scores, axes, x.dtype.frac_bits, keep)
-    return computed(softmaxes.share, weights, sums, like=x)
+        return x.astype(like.dtype)
+    weights, sums = softmaxes.weights_and_sums(scores, axes, like.dtype.frac_bits, keep)
+    return computed(softmaxes.share, weights, sums, like=like)
 
 
 @operator(
@@ -86,11 +87,12 @@ def _softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
     since=13,
     discards=Discards.INFINITE,
     nans=nans.softmax,
+    takes_coarser=1,
 )
 @sample(ROW)
-def softmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
+def softmax(x: AnyTensor, *, axis: int = -1, fixed: type[Fixed] | None = None) -> AnyTensor:
     """exp(x) / sum(exp(x)) along an axis. A row of nothing but minus infinity is uniform."""
-    return _softmax(x, _one_axis(x, axis))
+    return _softmax(x, _one_axis(x, axis), fixed)
 
 
 @operator(
@@ -99,9 +101,10 @@ def softmax(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
     FIXED,
     discards=Discards.INFINITE,
     nans=nans.flattened_softmax,
+    takes_coarser=1,
 )
-def softmax_1(x: AnyTensor, *, axis: int = 1) -> AnyTensor:
-    return _softmax(x, _axes_from(x, axis))
+def softmax_1(x: AnyTensor, *, axis: int = 1, fixed: type[Fixed] | None = None) -> AnyTensor:
+    return _softmax(x, _axes_from(x, axis), fixed)
 
 
 @operator("softmax_zero", SOFTMAX, FIXED, domain=ORION_DOMAIN)

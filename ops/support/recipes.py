@@ -47,6 +47,15 @@ def zero_of(fixed: type[Fixed]) -> AnyTensor:
     return Tensor(0, fixed)
 
 
+def like_result(fixed: type[Fixed] | None, first: AnyTensor, *others: Any) -> AnyTensor:
+    """A tensor to stand as `like`. With `fixed`, fixed-point operands may be in any formats."""
+    tensors = [x for x in (first, *others) if isinstance(x, Tensor)]
+    if fixed is None or not isinstance(first, Tensor) or not all(map(is_fixed, tensors)):
+        element(first, *others)
+        return first
+    return zero_of(fixed)
+
+
 def masked_values(x: AnyTensor) -> tuple[Exact, Integers | None]:
     """The values, zero for minus infinity, and which are finite; None if all are."""
     fmt = fixed_format_of(x)

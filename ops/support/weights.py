@@ -11,10 +11,8 @@ from fixtensor.fixedpoint.mapped_files import release_pages
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import as_array
-from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.views import Reshape
-from fixtensor.ops.support.recipes import zero_of
 from fixtensor.tensor.operands import exact
 from fixtensor.tensor.tensor import AnyTensor
 
@@ -25,13 +23,12 @@ _PIECE = 2**18  # elements; few enough to stay in the cache
 
 
 class Weights(Exact):
-    """Its divisor holds the channels' powers of two. Products with it are rounded to `fixed`."""
+    """Its divisor holds the channels' powers of two."""
 
-    __slots__ = ("fixed",)
-    fixed: type[Fixed]
+    __slots__ = ()
 
 
-def by_channel(floats: Array, axis: int, bits: int, fixed: type[Fixed]) -> Weights:
+def by_channel(floats: Array, axis: int, bits: int) -> Weights:
     """Round each channel to the finest power of two at which it fits so many bits, with the sign.
 
     That unit is at most 1, and at least 2^-16 of the coarsest channel's.
@@ -46,7 +43,6 @@ def by_channel(floats: Array, axis: int, bits: int, fixed: type[Fixed]) -> Weigh
     length = int(np.ceil(np.ldexp(peaks, shifts).max(initial=0))).bit_length()
     divisor = Integers.of(1 << shifts - least)
     weights = Weights(_scaled(floats, shifts, length), 1 << least, divisor)
-    weights.fixed = fixed
     mark_constant(weights)
     return weights
 
@@ -103,8 +99,3 @@ def per_channel(sums: Exact, weights: AnyTensor | Exact, axes_after: int = 0) ->
         return sums
     divisor = weights.divisor.moved(Reshape((-1, *[1] * axes_after)))
     return Exact(sums.numerator, sums.denominator, divisor)
-
-
-def like_product(x: AnyTensor, weights: AnyTensor | Exact) -> AnyTensor:
-    """A tensor of the result's type."""
-    return zero_of(weights.fixed) if isinstance(weights, Weights) else x

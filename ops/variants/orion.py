@@ -23,7 +23,7 @@ from fixtensor.ops.support.biases import bias_values
 from fixtensor.ops.variants import replaces, standard
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.indices import normalized_axis
-from fixtensor.tensor.operands import binary, exact, fixed_format_of, parameter, rounded
+from fixtensor.tensor.operands import binary, element, exact, fixed_format_of, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 
@@ -121,6 +121,7 @@ def _quantize_linear(x: AnyTensor, y_scale: Any, y_zero_point: Any, **attributes
 @replaces("orion", conv)
 def _orion_conv(x: AnyTensor, w: AnyTensor, b: AnyTensor | Exact | None, **attributes: Any) -> Any:
     """The bits are the preset's. This adds the panics, and refuses what Orion gets wrong."""
+    element(x, w, b)
     window, groups = conv_window(x, w, b, **attributes), attributes["group"]
     if max(window.dilations) > 1:
         raise DomainError(f"{PANIC} on a dilation above 1; spread the kernel with zeros instead")

@@ -16,18 +16,28 @@ from fixtensor.runtime.binding.bound_node import operator_of
 from fixtensor.runtime.formats import Formats, subgraph_prefix, working_format
 from fixtensor.runtime.graph import Graph, Node, ValueInfo
 
-# Fraction bits: in a network's bulk; in a small model; before a tree; and for relative precision.
-_COARSE, _FINE, _BEFORE_TREES, _FINEST = 16, 32, 48, 64
-_MOST, _VISIBLE = 80, 12  # fraction bits at most, and an output's below its least likely size
-_WORD = 63  # the bits of an int64's magnitude
-# Whole bits: of the base format, of a Unix time in milliseconds, and of a sum of squares of those.
-_WHOLE, _ORDINARY, _SQUARES = _WORD - _COARSE, 42, 88
-_WIDE_WHOLE = 64
-_FREE_GAIN = 4  # bits by which a node may magnify an error before its input pays for it
-_WEIGHT_BITS, _SIGNIFICAND = 16, 24
-_LOST_FEATURE = 2.0**-6  # of the largest weight in every channel
+# Fraction bits
+_COARSE = 16  # in a network's bulk
+_SHARES = 20  # of weights that share 1 among thousands; two limbs still hold them
+_FINE = 32  # elsewhere
+_BEFORE_TREES = 48
+_RELATIVE = 64
+_MOST = 80
+_VISIBLE = 12  # of an output, below the least size that it is likely to have
+_FREE_GAIN = 4  # by which a node may magnify an error before its input pays for it
 
-BASE = class_of(Format(_COARSE, _WORD))
+# Whole bits
+_NARROW = 24
+_ORDINARY = 42  # a Unix time in milliseconds
+_PLAIN = 44  # sums with a mask's infinity still fit a word
+_WIDE = 64
+_SQUARES = 88  # a sum of squares of ordinary values
+
+_WORD = 63  # the bits of an int64's magnitude
+_WEIGHT_BITS, _SIGNIFICAND = 16, 24
+_LOST_FEATURE = 2.0**-6  # of the largest weight, in every channel
+
+BASE = class_of(Format(_COARSE, _COARSE + _PLAIN))
 
 
 class Need(NamedTuple):
@@ -38,6 +48,8 @@ class Need(NamedTuple):
     """Whether a reader may want more range than the base format has."""
     is_float: bool = False
     """Whether trees test it, so that it must be the very float that the model computes."""
+    is_narrow: bool = False
+    """Whether it has few whole bits, since a normalisation takes longer for each."""
     fills_word: bool = False
     """Whether it is an output that has all of an int64's other bits for its range."""
 
@@ -60,7 +72,7 @@ def automatic_formats(graph: Graph, patterns: tuple[str, ...]) -> Choice:
     outputs = {x.name: _output_need(survey.scales[x.name]) for x in graph.outputs if _has_floats(x)}
     walk = _Walk(survey, outputs)
     # Any two wide formats then have a working format that loses nothing of either.
-    whole_bits = min(WIDEST - max(walk.fraction_bits(), default=0), _WIDE_WHOLE)
+    whole_bits = min(WIDEST - max(walk.fraction_bits(), default=0), _WIDE)
     names = [info.name for info in graph.inputs if info.name in walk.needs]
     inputs = {name: walk.format_of(name, whole_bits) for name in names}
     formats = Formats(
@@ -83,7 +95,7 @@ def _output_need(scale: Scale) -> Need:
     """One word if that spans the sizes that the model hints at, and else two."""
     frac_bits = max(_VISIBLE - scale.low, _COARSE)
     if scale.is_bulk:
-        return Need(min(_rounded_up(frac_bits), _BEFORE_TREES), fills_word=True)
+        return Need(min(_rounded_up(frac_bits), _BEFORE_TREES), fills_word=frac_bits > _COARSE)
     whole_bits = max(scale.high + 16, 8)
     if scale.degree:
         whole_bits = max(_ORDINARY + min(scale.high, 0), scale.high + 22)
@@ -102,7 +114,7 @@ def _frac_bits(need: Need, scale: Scale) -> int:
     if _is_square(need, scale):
         bits = max(need.bits - _VISIBLE, WIDEST - _SQUARES)
     else:
-        bits = max(need.bits, _FINEST * need.is_relative)
+        bits = max(need.bits, _RELATIVE * need.is_relative)
     return min(_rounded_up(bits), _MOST)
 
 
@@ -112,8 +124,10 @@ def _format(need: Need, scale: Scale, whole_bits: int) -> type[Fixed]:
     frac_bits = _frac_bits(need, scale)
     if _is_square(need, scale):
         return class_of(Format(frac_bits, WIDEST))
+    if need.is_narrow:
+        return class_of(Format(frac_bits, frac_bits + _NARROW))
     is_wide = not scale.is_bulk and (need.is_wide or frac_bits >= _FINE)
-    return class_of(Format(frac_bits, frac_bits + (whole_bits if is_wide else _WHOLE)))
+    return class_of(Format(frac_bits, frac_bits + (whole_bits if is_wide else _PLAIN)))
 
 
 def _rounded_up(bits: int) -> int:
@@ -153,7 +167,7 @@ class _Walk:
         node, operator = surveyed.node, operator_of(surveyed.node)
         need = Need()
         for name in self.needs.keys() & node.outputs:
-            need |= self.needs[name]._replace(fills_word=False)
+            need |= self.needs[name]._replace(is_narrow=False, fills_word=False)
         self._nodes.append((node, self._bodies(surveyed, need)))
         if operator.floats is Floats.MEASURES:
             return
@@ -173,6 +187,17 @@ class _Walk:
         for position, name in enumerate(node.inputs):
             if name and name not in self._survey.types.without_floats:
                 self._ask(name, self._need_of(surveyed, position, need))
+        if self._has_small_input(surveyed):
+            for name in self.needs.keys() & (node.inputs[0], *node.outputs):
+                self.needs[name] = self.needs[name]._replace(is_narrow=True, fills_word=False)
+
+    def _has_small_input(self, surveyed: Surveyed) -> bool:
+        """Whether it is a normalisation in the bulk, which raw features cannot reach."""
+        found = surveyed.sensitivity
+        if not (found.normalises or found.has_small_input) or not surveyed.reads_bulk:
+            return False
+        given = self._survey.scales[surveyed.node.inputs[0]]
+        return given.is_bulk and (found.has_small_input or not given.degree)
 
     def _ask(self, name: str, need: Need) -> None:
         self.needs[name] = self.needs.get(name, need) | need
@@ -205,12 +230,16 @@ class _Walk:
         if name in self._survey.sources and not operator.moves:
             is_weights = has_weights and position in found.weights
             return Need(_COARSE if is_weights else _FINE, is_relative=not is_bulk)
+        if is_bulk and found.weights and self._survey.scales[name].is_share:
+            return need | Need(_SHARES)
         if has_weights and reads_bulk:
+            return Need()
+        if is_bulk and found.shares and not need.is_relative:
             return Need()
         if position in found.relative or not (found.is_steady or is_bulk):
             return need | Need(is_relative=True)
         if found.normalises:
-            return Need(_COARSE + max(-self._survey.scales[name].high - _FREE_GAIN, 0))
+            return Need(_COARSE + max(-self._survey.scales[name].high - 2, 0))
         # A huge factor on the way to the bulk makes a mask, which is to overflow into infinity.
         has_masks = is_bulk or (need.bits < _FINE and not need.is_wide)
         gains = exponents(sampled(found.gains) if has_weights else found.gains, has_masks=has_masks)

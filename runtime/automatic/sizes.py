@@ -15,6 +15,7 @@ from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE, is_float
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.moves import Moves
+from fixtensor.ops.registry import EXACT
 from fixtensor.ops.sensitivities import Sensitivity, Size, sensitivity
 from fixtensor.runtime.binding.bound_node import moved_inputs, operator_of
 from fixtensor.runtime.binding.value_types import ValueTypes
@@ -35,6 +36,8 @@ class Scale(NamedTuple):
     """How it grows with the inputs: 0 if it is bounded, and 2 if it may be a square."""
     is_bulk: bool = False
     """Whether it is computed from a network's large weights."""
+    is_share: bool = False
+    """Whether it is a softmax's result, or has the elements of one."""
 
 
 class Source(NamedTuple):
@@ -92,11 +95,14 @@ class Survey:
         elif self.types.without_floats.issuperset(node.outputs) and not has_weights:
             scale = Scale(is_bulk=reads_bulk and operator.floats is not Floats.MEASURES)
         elif has_weights:
-            scale = _after_weights(found, weights[0])
+            scale = _after_weights(found, weights[0], _joined(varying))
         else:
             is_added = found.gains is None and not operator.moves
             added = [x.values for x in sources if x and is_added and found.size is Size.OF_INPUTS]
             scale = _after(found, _joined(sized), [found.offsets, *added], is_bulk=reads_bulk)
+        is_passed = operator.result == EXACT or operator.moves
+        is_share = found.shares or (bool(is_passed) and any(x.is_share for x in sized))
+        scale = scale._replace(is_share=is_share)
         self.scales.update(dict.fromkeys(filter(None, node.outputs), scale))
         if node.reads and not varying and not bodies:
             largest = max(filter(None, sources), key=lambda source: math.prod(source.shape))
@@ -133,10 +139,10 @@ def sampled(values: Array | None) -> Array | None:
 def _joined(scales: Sequence[Scale]) -> Scale:
     if not scales:
         return Scale(degree=0)
-    lows, highs, degrees, are_bulk = zip(*scales, strict=True)
-    if any(are_bulk):  # a mask or a position says nothing of the size of what it joins
-        highs = tuple(scale.high for scale in scales if scale.is_bulk)
-        return Scale(max(highs), max(highs), 1, True)
+    if bulk := [scale for scale in scales if scale.is_bulk]:
+        high = max(scale.high for scale in bulk)  # a mask or a cache tells nothing of sizes
+        return Scale(high, high, max(scale.degree for scale in bulk), True)
+    lows, highs, degrees, *_ = zip(*scales, strict=True)
     return Scale(min(lows), max(highs), max(degrees))
 
 
@@ -144,17 +150,18 @@ def _median(found: Array) -> int:
     return int(found[len(found) // 2]) if len(found) else 0
 
 
-def _after_weights(found: Sensitivity, weights: Source) -> Scale:
+def _after_weights(found: Sensitivity, weights: Source, given: Scale) -> Scale:
     """A table's entries are its weights, and a sum of n terms is about sqrt(n) times one."""
     size = _median(exponents(sampled(weights.values))) if found.size is Size.OF_INPUTS else 0
     if found.gains is not None:
         terms = math.prod(weights.shape[1:]) if len(weights.shape) > 2 else min(weights.shape)
         size += terms.bit_length() // 2
-    return Scale(size, size, 1, True)
+    is_bounded = found.gains is None or len(weights.shape) > 3  # a table's row, or from an image
+    return Scale(size, size, 0 if is_bounded else min(given.degree, 1), True)
 
 
 def _after(found: Sensitivity, given: Scale, offsets: list[Array | None], is_bulk: bool) -> Scale:
-    low, high, degree, _ = given
+    low, high, degree, *_ = given
     peaks = list(_peaks(offsets, has_masks=found.thresholds is None))
     match found.size:
         case Size.BOUNDED:
@@ -170,7 +177,7 @@ def _after(found: Sensitivity, given: Scale, offsets: list[Array | None], is_bul
                 low, high = low + _median(gains), high + int(gains[-1])
             low, high = min([low, *peaks]), max([high, *peaks])
             high = given.high + _median(gains) if is_bulk else high
-    return Scale(high, high, 1, True) if is_bulk else Scale(low, high, degree)
+    return Scale(high, high, degree, True) if is_bulk else Scale(low, high, degree)
 
 
 def _peaks(constants: list[Array | None], has_masks: bool) -> Iterator[int]:

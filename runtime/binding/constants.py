@@ -118,13 +118,13 @@ class Constants:
         frac_bits = min(Exact.of(wide).denominator.bit_length() - 1, WIDEST - whole_bits)
         return class_of(Format(frac_bits, frac_bits + whole_bits))
 
-    def weights(self, name: str, axis: int, bits: int, fixed: type[Fixed]) -> Weights | None:
+    def weights(self, name: str, axis: int, bits: int) -> Weights | None:
         owner, floats = self._owner(name), self._floats(name)
         if floats is None or floats.ndim < 2:
             return None
-        if (key := (name, axis, bits, fixed)) not in owner._weights:
+        if (key := (name, axis, bits)) not in owner._weights:
             with located(f"constant {name!r}"):
-                owner._weights[key] = by_channel(floats, axis, bits, fixed)
+                owner._weights[key] = by_channel(floats, axis, bits)
         return owner._weights[key]
 
     def loss(self, name: str) -> Loss | None:

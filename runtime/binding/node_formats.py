@@ -40,22 +40,24 @@ class NodeFormats:
         working = working_format(own, read) if read - {own} else own
         self.held.update(dict.fromkeys(node.outputs, own))
         constants = {i: working for i, name in enumerate(node.inputs) if name in known}
-        weights, factor = self._weights(node, working), None
+        weights, factor = self._weights(node), None
         if not weights and (found := self._factor(node, working)):
             factor, constants[factor] = found[0], found[1]
         significands = self._significands(node)
-        # A product with weights is exact in any format, and a coarse one takes fewer limbs.
-        converted = range(1 if weights else 0, len(node.inputs))
+        is_coarser = all(x.frac_bits <= working.frac_bits for x in read) and not significands
+        is_exact = self._formats.exact_factors or weights  # and so is the arithmetic
+        first = operator_of(node).takes_coarser if is_coarser and is_exact else 0
+        converted = range(first, len(node.inputs))
         conversions = Conversions(working, own, converted, factor, significands)
         is_plain = read <= {own} and factor is None and not significands
         return Entry(working, None if is_plain else conversions, weights, constants)
 
-    def _weights(self, node: Node, working: type[Fixed]) -> dict[int, Weights]:
+    def _weights(self, node: Node) -> dict[int, Weights]:
         if (bits := self._formats.weight_bits.get(node.name)) is None:
             return {}
         if (factors := operator_of(node).factors) and factors.channel_axis:
             (position,), axis = factors.positions, factors.channel_axis(node.attributes)
-            if weights := self._known.weights(node.inputs[position], axis, bits, working):
+            if weights := self._known.weights(node.inputs[position], axis, bits):
                 return {position: weights}
         raise InvalidValueError(
             "weight_bits are for a MatMul, Gemm or Conv whose second input is a constant matrix "

@@ -161,6 +161,8 @@ class BoundGraph:
             supplied["significand"] = layout_of(supplied.get("declared", np.float32)).nmant + 1
         for name in self.floats.keys() & node.outputs:
             supplied["fixed"] = float_element(self.floats[name], True)
+        if operator.takes_coarser and not (entry.conversions and entry.conversions.converted.start):
+            del supplied["fixed"]  # it is that of the inputs, and other tools' recipes lack it
         wanted = operator.signature.parameters
         keywords = {**node.attributes, **{k: v for k, v in supplied.items() if k in wanted}}
         try:
