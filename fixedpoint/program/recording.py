@@ -278,8 +278,10 @@ class Recorder:
             return compute(*with_leaves(template, lambda _: next(remaining), _Hole))
 
         shape, limit = broadcast_shape(*(x.shape for x in inputs)), 1 << (ceiling + frac_bits)
+        _, denominator, divisor = operands[0].parts()
+        unit = denominator * divisor if len(operands) == 1 and isinstance(divisor, int) else None
         operation = steps.Function(
-            name.lstrip("_"), frac_bits, rounding, evaluate, monotonicity, formula
+            name.lstrip("_"), frac_bits, rounding, evaluate, monotonicity, formula, unit
         )
         return self.add(operation, inputs, shape, (-limit, limit), 1 << frac_bits)
 

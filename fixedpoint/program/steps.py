@@ -106,6 +106,8 @@ class Function:
     monotonicity: Monotonicity | None = None
     formula: Callable[..., Any] | None = None
     """The same results from a table, as an elementwise formula."""
+    denominator: int | None = None
+    """Its argument is its only input over this, unless it has other operands too."""
 
 
 @dataclass(frozen=True)

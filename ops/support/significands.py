@@ -3,7 +3,7 @@
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import formula
 from fixtensor.fixedpoint.integers.array import Ints
-from fixtensor.fixedpoint.integers.intrinsics import maximum, where
+from fixtensor.fixedpoint.integers.intrinsics import assume_within, maximum, where
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.tensor.operands import fixed_format_of, mantissas
@@ -13,7 +13,8 @@ from fixtensor.tensor.tensor import AnyTensor
 @formula
 def _to_significand(value: Ints, bits: int) -> Ints:
     unit = 1 << maximum(value.bit_length() - bits, 0)
-    return round_quotient(value, unit, "half_even") * unit
+    significand = round_quotient(value, unit, "half_even")
+    return assume_within(significand, -(1 << bits), 1 << bits) * unit
 
 
 def as_float(value: Exact, bits: int) -> Exact:
