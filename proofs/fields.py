@@ -9,6 +9,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError, RangeError
 from fixtensor.fixedpoint.public import public
 
 _WIDEST = 4096
+WRAP_ADVICE = "choose a larger field, or a format with fewer bits"
 
 
 @public("fixtensor.vectors")
@@ -78,8 +79,7 @@ class Field:
         """
         return RangeError(
             f"{what} of {value.bit_length()} bits and a sign would wrap in the "
-            f"{self.prime.bit_length()}-bit field {self.name}; "
-            "choose a larger field, or a format with fewer bits"
+            f"{self.prime.bit_length()}-bit field {self.name}; {WRAP_ADVICE}"
         )
 
 

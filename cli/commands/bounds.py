@@ -14,6 +14,7 @@ from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.proofs.bounds.boxes import Ranges, Shapes
 from fixtensor.proofs.bounds.proof import Bounds, prove_bounds
 from fixtensor.proofs.fields import FIELDS
+from fixtensor.runtime.formats import Formats
 from fixtensor.runtime.sessions import Session, bound_graph_of
 
 
@@ -25,6 +26,12 @@ from fixtensor.runtime.sessions import Session, bound_graph_of
     "--field", metavar="FIELD", help=f"Check that nothing wraps in {', '.join(FIELDS)} or a prime."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the ranges as JSON, in mantissas.")
+@click.option(
+    "--narrowest",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the narrowest safe formats to a .json file, which --dtype takes.",
+)
 @options.session_options
 @options.ezkl_option
 def command(
@@ -33,6 +40,7 @@ def command(
     shapes: Shapes,
     field: str | None,
     as_json: bool,
+    narrowest: Path | None,
     **settings: Any,
 ) -> None:
     """Prove the range of every value, for all inputs in a box.
@@ -42,24 +50,33 @@ def command(
     \b
       fixtensor bounds model.onnx --range 0 1 --field goldilocks
     """
+    if narrowest and narrowest.suffix != ".json":
+        raise click.UsageError("--dtype takes a file of formats only if its name ends in .json")
     ranges, session = required(ranges), options.opened(model, **settings)
     bounds = prove_bounds(session, ranges, shapes=shapes, field=field)
     if as_json:
         click.echo(bounds.to_json())
     else:
-        click.echo("\n".join([*aligned(list(_rows(session, bounds)), "<<<>>>>"), ""]))
+        click.echo("\n".join([*aligned(list(_rows(session, bounds)), "<<<<>>>>"), ""]))
         click.echo("\n".join(map(printable, _answers(session, bounds))))
+    if narrowest and (found := bounds.narrowest_format):
+        formats = found if isinstance(found, Formats) else Formats(found, fuse=session.patterns)
+        formats.save(narrowest)
+    elif narrowest:
+        complain("Not written", f"{narrowest}, since no format is proved safe")
     if bounds.risks:
         complain("Not proved safe", str(bounds.risks[0]))
         raise click.exceptions.Exit(MISMATCH)
 
 
 def _rows(session: Session, bounds: Bounds) -> Iterator[list[str]]:
+    formats = {name: format_of(fixed).name for name, fixed in bounds.formats.items()}
+
     def cells(name: str) -> list[str]:
         value = bounds.values[name]
-        return [name, *value.decimals(), str(value.magnitude.bit_length())]
+        return [name, formats.get(name, ""), *value.decimals(), str(value.magnitude.bit_length())]
 
-    yield ["node", "operator", "value", "low", "high", "bits", "accumulator"]
+    yield ["node", "operator", "value", "format", "low", "high", "bits", "accumulator"]
     for name, shape in bounds.shapes.items():
         yield ["input", "x".join(map(str, shape)), *cells(name), ""]
     for node, width in zip(bound_graph_of(session).nodes, bounds.nodes, strict=False):
@@ -69,7 +86,7 @@ def _rows(session: Session, bounds: Bounds) -> Iterator[list[str]]:
 
 
 def _answers(session: Session, bounds: Bounds) -> Iterator[str]:
-    fmt = format_of(session.dtype)
+    fmt, is_uniform = format_of(session.dtype), session.formats.is_uniform
     is_cut_short = any(risk.kind == "unbounded" for risk in bounds.risks)
 
     def answer(question: str, kind: str) -> str:
@@ -79,15 +96,16 @@ def _answers(session: Session, bounds: Bounds) -> Iterator[str]:
             return f"{question}: possible in {places[0]}{more}"
         return f"{question}: {'not known' if is_cut_short else 'impossible'}"
 
+    question = f"overflow of {fmt.name}" if is_uniform else "overflow"
     saturates = session.arithmetic.overflow == "saturate"
-    yield (
-        f"overflow of {fmt.name}: saturates"
-        if saturates
-        else answer(f"overflow of {fmt.name}", "overflow")
-    )
+    yield f"{question}: saturates" if saturates else answer(question, "overflow")
     yield answer("division by zero", "zero divisor")
     if bounds.field:
         yield answer(f"wrapping in {bounds.field.name}", "field")
-    narrowest = bounds.narrowest_format
-    name = format_of(narrowest).name if narrowest else "none is proved"
-    yield f"narrowest safe format with {fmt.frac_bits} fraction bits: {name}"
+    found = bounds.narrowest_format
+    if isinstance(found, Formats):
+        name = "--narrowest FILE writes them"
+    else:
+        name = format_of(found).name if found else "none is proved"
+    which = f"format with {fmt.frac_bits}" if is_uniform else "formats with these"
+    yield f"narrowest safe {which} fraction bits: {name}"

@@ -10,6 +10,7 @@ from fixtensor.cli.output.terminal import aligned, printable
 from fixtensor.cli.readers.boxes import range_options, required, shape_option
 from fixtensor.proofs.bounds.boxes import Ranges
 from fixtensor.proofs.circuits.languages import LANGUAGES
+from fixtensor.proofs.circuits.languages.spelling import unit_of
 from fixtensor.proofs.circuits.writing import write_circuit
 
 
@@ -44,4 +45,6 @@ def command(model: Path, ranges: Ranges | None, folder: Path, **given: Any) -> N
     counts = {**circuit.constraints, "in all": sum(circuit.constraints.values())}
     rows = [[place, f"{count:,}"] for place, count in counts.items()]
     click.echo("\n".join(aligned([["", "R1CS constraints, at most"], *rows], "<>")))
+    for name, fixed in (circuit.formats or {}).items():
+        click.echo(printable(f"{name!r} holds {unit_of(fixed)}"))
     click.echo(printable(f"wrote {', '.join(map(str, circuit.files))}"))

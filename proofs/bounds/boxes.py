@@ -18,6 +18,7 @@ from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.proofs.ranges.intervals import Interval
 from fixtensor.runtime.binding.feeds import converted_feeds, declared_element
+from fixtensor.runtime.formats import input_format
 from fixtensor.runtime.graph import ValueInfo, fits, outermost, shape_error
 from fixtensor.runtime.running.recording import TensorType
 from fixtensor.runtime.sessions import Session
@@ -53,7 +54,7 @@ def input_boxes(session: Session, ranges: Ranges, shapes: Shapes | None) -> dict
 
 
 def _box(session: Session, info: ValueInfo, pair: Any, given: Sequence[int] | None) -> Box:
-    kind = declared_element(info.type, session.dtype)
+    kind = declared_element(info.type, input_format(session.formats, info.name))
     if kind is None or kind.name.startswith(("string", "complex")):
         raise UnsupportedError(f"a {info.type} has no range; only tensors of real numbers do")
     shape = _shape(info, given)

@@ -1,6 +1,6 @@
 """A whole model as one program, with no opaque step: what proofs and circuits start from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -10,61 +10,92 @@ from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.fixedpoint.integers.array import NotRecordableError
 from fixtensor.fixedpoint.program.recording import Recorder
 from fixtensor.fixedpoint.program.steps import Program, Variable
+from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.ops.ml.scores import LabelPositions
 from fixtensor.proofs.bounds.boxes import Box
 from fixtensor.proofs.signals import as_table, is_real_tensor
 from fixtensor.runtime.binding.bound_node import BoundNode, Value
+from fixtensor.runtime.binding.conversions import is_fixed_tensor
 from fixtensor.runtime.binding.index_arithmetic import is_index_float
 from fixtensor.runtime.graph import Node
 from fixtensor.runtime.sessions import Session, bound_graph_of
-from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element, integers
+
+
+class Held(NamedTuple):
+    """A tensor of real numbers."""
+
+    variable: Variable
+    fixed: type[Fixed] | None
+    """Its format, unless it holds integers or truth values."""
+
+
+class RecordedNode(NamedTuple):
+    node: Node
+    values: list[Held]
+    """Its inputs and results. Two nodes may take one constant in different formats."""
+    own: list[Held]
+    """Those for which its own format must have room: its results, and constants that it rounds."""
 
 
 class ModelProgram(NamedTuple):
     program: Program
-    """The steps from all of the model's inputs to all of `values`."""
-    values: dict[str, Variable]
-    """Each tensor of real numbers, by its name: weights too, but no index arithmetic."""
-    in_format: set[str]
-    """The names of the values that are fixed-point numbers."""
-    nodes: list[Node]
+    """The steps from all of the model's inputs to all of its values."""
+    values: dict[str, Held]
+    """By name: weights too, if they are held in a format, but no index arithmetic."""
+    nodes: list[RecordedNode]
     """The nodes that the program covers."""
     obstacle: Node | None
     """The node that cannot be recorded, and at which the program ends."""
 
 
 def model_program(session: Session, boxes: Mapping[str, Box]) -> ModelProgram:
-    recorder, nodes = Recorder(is_for_proofs=True), list[Node]()
-    values: dict[str, Variable] = {}
-    in_format: set[str] = set()
+    recorder, nodes = Recorder(is_for_proofs=True), list[RecordedNode]()
+    values: dict[str, Held] = {}
 
-    def note(names: Sequence[str], given: Sequence[Value]) -> None:
-        for name, value in zip(names, given, strict=False):
-            if not name or name in values or is_index_float(value):
-                continue
+    def noted(names: Iterable[str], given: Iterable[Value]) -> dict[int, Held]:
+        found = {}
+        for position, (name, value) in enumerate(zip(names, given, strict=False)):
             tensor = value.positions if isinstance(value, LabelPositions) else as_table(value)
-            if is_real_tensor(tensor):
-                values[name] = recorder.variable_of(integers(tensor))
-                if isinstance(element(tensor), FixedElement):
-                    in_format.add(name)
+            if not name or is_index_float(value) or not is_real_tensor(tensor):
+                continue
+            fixed = element(tensor).dtype if is_fixed_tensor(tensor) else None
+            if name in values and values[name].fixed is fixed:
+                found[position] = values[name]
+            else:
+                found[position] = Held(recorder.variable_of(integers(tensor)), fixed)
+                values.setdefault(name, found[position])
+        return found
 
     def record(bound: BoundNode, arguments: Sequence[Value]) -> tuple[Value, ...]:
-        nodes.append(bound.node)
+        nodes.append(recorded := RecordedNode(bound.node, [], []))
         # While hints are wanted, a subgraph calls its operators and not a program of its own.
         with recorder.node(str(bound.node)), hints.recorded_in([] if bound.subgraphs else None):
             results = bound.run(arguments)
-            note(bound.node.inputs, arguments)
-            note(bound.node.outputs, results)
+            read, made = noted(bound.node.inputs, arguments), noted(bound.node.outputs, results)
+        recorded.values.extend([*read.values(), *made.values()])
+        if bound.given is None:
+            factor = bound.conversions and bound.conversions.factor
+            rounded = (i for i in read if i != factor and not _varies(arguments[i]))
+            recorded.own.extend([*made.values(), *(read[i] for i in rounded)])
         return results
 
     inputs = {name: box.form.symbolic(recorder, name) for name, box in boxes.items()}
-    note(list(inputs), list(inputs.values()))
-    known, outputs = dict(values), None
+    given, outputs = noted(inputs, inputs.values()), None
     # With no values at hand, a RangeError says only that a recurrence's bounds ran away.
     with using(session.arithmetic), suppress(NotRecordableError, RangeError):
         outputs = bound_graph_of(session).run(inputs, record)
-    obstacle = nodes.pop() if outputs is None else None
-    note(list(outputs or ()), list((outputs or {}).values()))
-    program = Program(tuple(known.values()), tuple(recorder.steps), tuple(values.values()))
-    return ModelProgram(program, values, in_format, nodes, obstacle)
+    obstacle = nodes.pop().node if outputs is None else None
+    for position, held in noted(outputs or {}, (outputs or {}).values()).items():
+        values[session.get_outputs()[position].name] = held
+    ends = dict.fromkeys([*values.values(), *(held for node in nodes for held in node.values)])
+    program = Program(
+        tuple(held.variable for held in given.values()),
+        tuple(recorder.steps),
+        tuple(held.variable for held in ends),
+    )
+    return ModelProgram(program, values, nodes, obstacle)
+
+
+def _varies(value: Value) -> bool:
+    return not is_real_tensor(value) or integers(value).recorder is not None

@@ -8,22 +8,23 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.fixedpoint.formats import WIDEST
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.steps import Operand, Step, needed_steps
 from fixtensor.fixedpoint.public import public
-from fixtensor.fixedpoint.scalar import Fixed, fixed_format, format_of
+from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.proofs.bounds.boxes import Ranges, Shapes, input_boxes
-from fixtensor.proofs.bounds.model_program import ModelProgram, model_program
+from fixtensor.proofs.bounds.model_program import RecordedNode, model_program
+from fixtensor.proofs.bounds.resizing import is_coarser, narrowed, needed_formats, widened
 from fixtensor.proofs.fields import Field, prime_field
 from fixtensor.proofs.ranges.analysis import Danger, analysed
 from fixtensor.proofs.widths import NodeWidth
-from fixtensor.runtime.graph import Node
-from fixtensor.runtime.sessions import Session, reloaded
+from fixtensor.runtime.formats import Formats
+from fixtensor.runtime.sessions import Session, bound_graph_of, reloaded
 
 DANGERS: dict[Danger, str] = {
     "overflow": "a result may overflow",
@@ -73,8 +74,9 @@ class Bounds:
     """What `prove_bounds` has found.
 
     Attributes:
-        values: The `low` and `high` mantissa of each input, weight and result, by its name.
-            Past a risk they hold for the runs that do not fail there.
+        values: The `low` and `high` mantissa and the `scale` of each input, result and constant
+            that is held in a format, by its name. Past a risk they hold for the runs that do not
+            fail there.
         nodes: For each node, the bits that its values and accumulators can need.
         risks: Each `place` that is not proved safe, in order, with a `kind` and a `reason`.
         shapes: The shapes of the inputs that were covered.
@@ -93,37 +95,52 @@ class Bounds:
     field: Field | None
     _session: Session
     _ranges: Ranges
-    _needed_bits: int
+    _estimate: Formats | None = None
 
     @property
     def is_safe(self) -> bool:
         """Whether no input in the box can make a run fail, or anything wrap in the field."""
         return not self.risks
 
+    @property
+    def formats(self) -> dict[str, type[Fixed]]:
+        """The format of each input and result that holds fixed-point numbers."""
+        return {
+            name: fixed
+            for name, fixed in bound_graph_of(self._session).value_formats.items()
+            if name in self.values and self.values[name].scale == format_of(fixed).one
+        }
+
     @cached_property
-    def narrowest_format(self) -> type[Fixed] | None:
-        """The narrowest format with these fraction bits that is proved not to overflow, or None."""
-        own = format_of(self._session.dtype)
+    def narrowest_format(self) -> type[Fixed] | Formats | None:
+        """The narrowest format with these fraction bits that is proved not to overflow, or None.
+
+        It is a `dtype` for a session: `Formats`, if this one has a format for each node.
+        """
+        own = self._session.formats
         if self._has("unbounded"):
             return None
         is_whole = self._session.arithmetic.overflow == "error" and not self._has("overflow")
-        roomy = self if is_whole else self._with_bits(WIDEST)
-        if roomy is None:
+        roomy = self if is_whole and self._estimate else self._in(widened(own, WIDEST))
+        if roomy is None or roomy._estimate is None:
             return None
         # A recipe's precision depends on the width, so the estimate needs a proof of its own.
-        for bits in range(max(roomy._needed_bits, own.frac_bits, 2), WIDEST + 1):
-            if (is_whole and bits == own.magnitude_bits) or self._with_bits(bits):
-                return fixed_format(own.frac_bits, bits)
-        return None
+        estimate = narrowed(own, roomy._estimate)
+        for formats in dict.fromkeys(widened(estimate, bits) for bits in range(WIDEST)):
+            if bounds := self if is_whole and formats == own else self._in(formats):
+                if is_coarser(bounds._session, self._session):
+                    break
+                return formats.base if own.is_uniform else formats
+        return own if is_whole else None
 
     def _has(self, kind: Danger) -> bool:
         return any(risk.kind == kind for risk in self.risks)
 
-    def _with_bits(self, bits: int) -> Bounds | None:
-        """The bounds in a format of this width, if that cannot overflow."""
+    def _in(self, formats: Formats) -> Bounds | None:
+        """The bounds in these formats, if they cannot overflow."""
         given = self._session
         try:
-            session = in_format(given, format_of(given.dtype).frac_bits, bits, overflow="error")
+            session = reloaded(given, formats, given.arithmetic.amended(overflow="error"))
             bounds = prove_bounds(session, self._ranges, shapes=self.shapes)
         except RangeError:  # a weight does not fit
             return None
@@ -133,29 +150,29 @@ class Bounds:
         """All of this as JSON, in which mantissas are decimal strings.
 
         >>> import fixtensor as ft, json
-        >>> bounds = ft.vectors.prove_bounds(ft.Session("model.onnx"), (0, 1))
+        >>> bounds = ft.vectors.prove_bounds(ft.Session("model.onnx", "FP16x16"), (0, 1))
         >>> json.loads(bounds.to_json())["values"]["image"]
-        {'low': '0', 'high': '65536'}
+        {'low': '0', 'high': '65536', 'scale': '65536'}
         """
-        narrowest = self.narrowest_format
+        narrowest, formats = self.narrowest_format, self._session.formats
         document = {
-            "format": format_of(self._session.dtype).name,
+            "format": _encoded(formats.base if formats.is_uniform else formats),
             "field": self.field and self.field.name,
             "shapes": self.shapes,
             "safe": self.is_safe,
-            "narrowest_format": narrowest and format_of(narrowest).name,
+            "narrowest_format": narrowest and _encoded(narrowest),
             "risks": [risk._asdict() for risk in self.risks],
             "values": {
-                name: {"low": str(x.low), "high": str(x.high)} for name, x in self.values.items()
+                name: {key: str(number) for key, number in x._asdict().items()}
+                for name, x in self.values.items()
             },
             "nodes": [width.encode() for width in self.nodes],
         }
         return json.dumps(document, indent=2)
 
 
-def in_format(session: Session, frac_bits: int, magnitude_bits: int, **choices: str) -> Session:
-    dtype = fixed_format(frac_bits, magnitude_bits)
-    return reloaded(session, dtype, session.arithmetic.amended(**choices))
+def _encoded(dtype: type[Fixed] | Formats) -> str | dict[str, Any]:
+    return dtype.to_dict() if isinstance(dtype, Formats) else format_of(dtype).name
 
 
 def prove_bounds(
@@ -168,23 +185,24 @@ def prove_bounds(
     """Prove the range of every value and accumulator, for all inputs in a box.
 
     Args:
-        session: The model, with its format and arithmetic.
+        session: The model, with its formats and arithmetic.
         ranges: A pair `(low, high)` for all inputs, or a dict with one for each. An end is a
             number, or an array that broadcasts to the input's shape.
         shapes: The shapes of inputs for which the model leaves more than the batch size open.
         field: A prime field in which nothing may wrap.
 
     >>> import fixtensor as ft
-    >>> bounds = ft.vectors.prove_bounds(ft.Session("model.onnx"), (0, 1), field="goldilocks")
-    >>> bounds.is_safe, bounds.values["logits"].high < 60 * 2**16
-    (True, True)
+    >>> bounds = ft.vectors.prove_bounds(ft.Session("model.onnx"), (0, 1), field="bn254")
+    >>> logits = bounds.values["logits"]
+    >>> bounds.is_safe, round(logits.high / logits.scale)
+    (True, 49)
     """
     chosen = None if field is None else prime_field(field)
-    fmt, boxes = format_of(session.dtype), input_boxes(session, ranges, shapes)
+    boxes = input_boxes(session, ranges, shapes)
     whole = model_program(session, boxes)
     program = whole.program
     program = program._replace(steps=needed_steps(program.steps, program.outputs, with_checks=True))
-    box = {whole.values[name]: each.interval for name, each in boxes.items()}
+    box = {whole.values[name].variable: each.interval for name, each in boxes.items()}
 
     found: dict[Operand, Range] = {x: Range(*box[x].ends(), x.scale) for x in program.inputs}
     by_node: dict[str, list[Step]] = defaultdict(list)
@@ -196,26 +214,29 @@ def prove_bounds(
             dangers[step.output.node].setdefault(danger, step)
 
     values = {
-        name: found[variable]._replace(scale=fmt.one if name in whole.in_format else 1)
-        for name, variable in whole.values.items()
+        name: found[variable]._replace(scale=format_of(fixed).one if fixed else 1)
+        for name, (variable, fixed) in whole.values.items()
     }
-    too_wide = f"its range overflows {fmt.name}"
-    risks = [Risk(f"input {x!r}", "overflow", too_wide) for x in boxes if boxes[x].overflows]
+    risks = [
+        Risk(f"input {name!r}", "overflow", f"its range overflows {each.form.element.name}")
+        for name, each in boxes.items()
+        if each.overflows
+    ]
     widths = []
-    for node in whole.nodes:
+    for recorded in whole.nodes:
+        node = recorded.node
         for danger, step in dangers[str(node)].items():
             risks.append(Risk(str(node), danger, _reason(danger, step, found)))
-        widths.append(_width(node, by_node[str(node)], whole, found))
+        widths.append(_width(recorded, by_node[str(node)], found))
         if chosen and (error := widths[-1].wrap_in(chosen)):
             risks.append(Risk(str(node), "field", str(error)))
     if whole.obstacle:
         risks.append(Risk(str(whole.obstacle), "unbounded", DANGERS["unbounded"]))
 
-    finite = [x.magnitude for name, x in values.items() if name in whole.in_format]
-    largest = max((magnitude for magnitude in finite if magnitude <= fmt.largest), default=0)
+    magnitudes = {operand: reach.magnitude for operand, reach in found.items()}
     covered = {name: each.form.shape for name, each in boxes.items()}
     answers = values, tuple(widths), tuple(risks), covered, chosen
-    return Bounds(*answers, session, ranges, (largest + 1).bit_length())
+    return Bounds(*answers, session, ranges, needed_formats(session, whole, magnitudes))
 
 
 def _reason(danger: Danger, step: Step, found: Mapping[Operand, Range]) -> str:
@@ -226,11 +247,8 @@ def _reason(danger: Danger, step: Step, found: Mapping[Operand, Range]) -> str:
     return f"{DANGERS[danger]}: it must lie in {allowed}, and is only proved to lie in {reach}"
 
 
-def _width(
-    node: Node, own: list[Step], whole: ModelProgram, found: Mapping[Operand, Range]
-) -> NodeWidth:
-    names = (*node.inputs, *node.outputs)
-    values = {whole.values[name] for name in names if name in whole.values}
+def _width(recorded: RecordedNode, own: list[Step], found: Mapping[Operand, Range]) -> NodeWidth:
+    node, values = recorded.node, {held.variable for held in recorded.values}
     terms = (x for step in own for x in _accumulators(step, values))
     return NodeWidth(
         node.name,

@@ -4,7 +4,7 @@ Each rewrite ends in a step that hands its result to the variable that the old s
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from math import prod
 
@@ -17,39 +17,100 @@ from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum, where
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.program import steps
+from fixtensor.fixedpoint.program.interpreter import meaning
 from fixtensor.fixedpoint.program.recording import Recorder, Symbolic
 from fixtensor.fixedpoint.program.steps import Operand, Program, Step, Variable
-from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.fixedpoint.views import Taps
+from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.views import Broadcast, Taps
 from fixtensor.fixedpoint.window import Window
+from fixtensor.proofs.circuits.exponentials import can_enclose, enclosed
+from fixtensor.proofs.circuits.tables import FunctionTable
+from fixtensor.proofs.fields import Field
 from fixtensor.proofs.ranges.analysis import Finding
 from fixtensor.proofs.ranges.intervals import Interval, is_anywhere
 
 
 def simplified(
-    program: Program, findings: Iterable[Finding], known: Mapping[Variable, Interval]
+    program: Program, findings: Iterable[Finding], known: Mapping[Variable, Interval], field: Field
 ) -> Program:
-    """No check is left that cannot fail, no reduction but sums, and no index that varies."""
-    plain = [
-        _copy(step.inputs[0], step.output)
-        if isinstance(step.operation, steps.Check) and not danger
-        else step
-        for step, _, danger in findings
-    ]
+    """No check is left that cannot fail, no reduction but sums, and no index or shift that varies.
+
+    A function whose table is too large is computed, if there is a way.
+    """
+
+    def needs_enclosure(step: Step, tabulated: Step) -> bool:
+        return (
+            isinstance(step.operation, steps.Function)
+            and can_enclose(step.operation, step.output.shape, field)
+            and _varies(known[step.output])
+            and table_excess(tabulated, known) is not None
+        )
+
+    rewritten = (step for finding in findings for step in _plain(finding, known))
+    plain = steps.needed_steps(rewritten, program.outputs, with_checks=True)
     readers = Counter([*program.outputs, *(x for step in plain for x in step.inputs)])
     lone: dict[Operand, Step]
     lone = {step.output: step for step in plain if readers[step.output] == 1}
     merged: list[Step] = []
     for step in plain:
-        merged += _extremes_first(step, lone) or _one_function(step, lone) or [step]
+        joined = _one_function(step, lone)
+        if joined and not needs_enclosure(lone[step.inputs[0]], joined):
+            merged.append(joined)
+        else:
+            merged += _extremes_first(step, lone) or [step]
+    read = {*program.outputs, *(x for step in merged for x in step.inputs)}
     recorder = Recorder(is_for_proofs=True)
     for step in merged:
         with recorder.node(step.output.node):
-            result = _expanded(step, recorder, known)
+            if step.output in read and needs_enclosure(step, step):
+                result: Integers | None = enclosed(step, known, recorder)
+            else:
+                result = _expanded(step, recorder, known)
             recorder.steps.append(
                 step if result is None else _copy(recorder.variable_of(result), step.output)
             )
     return program._replace(steps=tuple(recorder.steps))
+
+
+def table_excess(step: Step, known: Mapping[Variable, Interval]) -> str | None:
+    """Say how the table that a step needs is too large."""
+    match step:
+        case Step(steps.Function() as function, (Variable() as x,)):
+            return FunctionTable.of(function, *known[x].ends()).excess(prod(x.shape))
+    return None
+
+
+def _varies(interval: Interval) -> bool:
+    return is_anywhere(interval.low != interval.high)
+
+
+def _plain(finding: Finding, known: Mapping[Variable, Interval]) -> list[Step]:
+    """Leave out what the ranges decide, and give channels with their own shifts a common one."""
+    step, _, danger = finding
+    match step:
+        case Step(steps.Check(), (value,)) if not danger:
+            return [_copy(value, step.output)]
+        case Step(steps.Elementwise("select"), (Variable() as condition, a, b)):
+            least, most = known[condition].ends()
+            taken = a if least else b
+            if least == most and isinstance(taken, Variable):
+                if taken.shape == step.output.shape:
+                    return [_copy(taken, step.output)]
+                return [Step(Broadcast(step.output.shape), (taken,), step.output)]
+        case Step(steps.Round(), (Variable() as numerator, Variable() as divisor)):
+            divisors = None if _varies(known[divisor]) else known[divisor].low.objects()
+            if divisors is not None and all(d > 0 and d.bit_count() == 1 for d in divisors.flat):
+                return _common_shift(step, numerator, divisors)
+    return [step]
+
+
+def _common_shift(step: Step, numerator: Variable, divisors: Array) -> list[Step]:
+    """A shift takes about half the constraints of a division."""
+    recorder, largest = Recorder(is_for_proofs=True), max(divisors.flat, default=1)
+    with recorder.node(step.output.node):
+        factors = Integers.of(np.asarray(largest // divisors, object))
+        scaled = recorder.variable_of(Symbolic(recorder, numerator) * factors)
+    return [*recorder.steps, Step(step.operation, (scaled, largest), step.output)]
 
 
 def _copy(source: Operand, output: Variable) -> Step:
@@ -92,7 +153,7 @@ def _extremes_first(step: Step, lone: Mapping[Operand, Step]) -> list[Step]:
     return [*moved, _copy(moved[-1].output, step.output)]
 
 
-def _one_function(step: Step, lone: Mapping[Operand, Step]) -> list[Step]:
+def _one_function(step: Step, lone: Mapping[Operand, Step]) -> Step | None:
     """A monotonic function that is rounded again has fewer values, and so a smaller table."""
     match step, lone.get(step.inputs[0]) if step.inputs else None:
         case (
@@ -104,8 +165,9 @@ def _one_function(step: Step, lone: Mapping[Operand, Step]) -> list[Step]:
                 rounded: Integers = round_quotient(function.evaluate(x), divisor, rounding)
                 return rounded
 
-            return [Step(replace(function, evaluate=evaluate), arguments, step.output)]
-    return []
+            joined = replace(function, evaluate=evaluate, formula=None, denominator=None)
+            return Step(joined, arguments, step.output)
+    return None
 
 
 def _expanded(
@@ -125,16 +187,33 @@ def _expanded(
             return moves.reshape(
                 _tournament(how, *_contestants(operands[0], over)), *step.output.shape
             )
-        case steps.Gather(axis), (_, Variable() as indices) if is_anywhere(
-            known[indices].low != known[indices].high
-        ):
+        case steps.Gather(axis), (_, Variable() as indices) if _varies(known[indices]):
             return _picked(operands[0], operands[1], axis, known[indices], recorder)
         case steps.Elementwise("shr"), (_, int(places)):
             return _floor(operands[0], 1 << places)
+        case steps.Elementwise("bit_length"), _:
+            return _tabulated("length", meaning(step.operation), operands[0], step.output, recorder)
+        case steps.Elementwise("shl"), (_, Variable() as places) if _varies(known[places]):
+            powers = replace(places, low=1, high=1 << known[places].ends()[1])
+            product: Integers = operands[0] * _tabulated(
+                "power", _power_of_two, operands[1], powers, recorder
+            )
+            return product
         case steps.Elementwise("and"), (_, int(mask)) if mask > 0 and not mask & (mask + 1):
             low_bits: Integers = operands[0] - _floor(operands[0], mask + 1) * (mask + 1)
             return low_bits
     return None
+
+
+def _tabulated(
+    name: str, rising: Callable[..., Ints], x: Integers, like: Variable, recorder: Recorder
+) -> Integers:
+    function = steps.Function(name, 0, "floor", rising, steps.Monotonicity())
+    return recorder.add(function, [x], like.shape, (like.low, like.high))
+
+
+def _power_of_two(places: Integers) -> Integers:
+    return Integers.of(np.asarray(1 << places.objects(), object))
 
 
 def _floor(values: Symbolic, divisor: int) -> Integers:

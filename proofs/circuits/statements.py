@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.proofs.circuits.gadgets import Gadget
 
@@ -167,3 +168,5 @@ class Netlist(NamedTuple):
     inputs: dict[str, Linear]
     blocks: list[Block]
     outputs: dict[str, Linear]
+    formats: dict[str, type[Fixed]]
+    """Of the inputs and outputs that are mantissas."""

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fixtensor.fixedpoint.errors import LimitError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import current_limits
 from fixtensor.fixedpoint.program import steps
@@ -13,10 +12,6 @@ from fixtensor.proofs.circuits.gadgets import table_layout
 
 # A term of a sum counts as this much less than a constraint, towards the limit on those.
 TERMS_A_CONSTRAINT = 8
-
-
-class TableTooLargeError(LimitError):
-    pass
 
 
 class FunctionTable(NamedTuple):
@@ -45,17 +40,18 @@ class FunctionTable(NamedTuple):
     def direction(self) -> int:
         return -1 if self.stairs and self.stairs[1] < self.stairs[0] else 1
 
-    def check_size(self, elements: int) -> None:
-        """In R1CS, each reading of a table has a term for each of its rows."""
+    def excess(self, elements: int) -> str | None:
+        """Say how it is too large. In R1CS, each reading has a term for each of its rows."""
         limits, readings = current_limits(), elements * (2 if self.stairs else 1)
         size = f"its table of {self.function.name} would have {self.rows:,} rows"
         if self.rows > limits.table_rows:
-            raise TableTooLargeError(f"{size}, above --limit table_rows={limits.table_rows}")
+            return f"{size}, above --limit table_rows={limits.table_rows}"
         if self.rows * readings > limits.constraints * TERMS_A_CONSTRAINT:
-            raise TableTooLargeError(
+            return (
                 f"{size} and be read {readings:,} times, which is more work than "
                 f"--limit constraints={limits.constraints} allows"
             )
+        return None
 
     def entries(self) -> Array:
         """The last is repeated until they fill their rectangle."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,9 +14,11 @@ from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.steps import Operand, Step, Variable
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.window import Window
+from fixtensor.proofs.bounds.model_program import Held
 from fixtensor.proofs.bounds.proof import DANGERS, Range
 from fixtensor.proofs.circuits import gadgets
 from fixtensor.proofs.circuits.builder import ONE, Builder, bit_lengths, signed_widths
+from fixtensor.proofs.circuits.exponentials import UndecidedError
 from fixtensor.proofs.circuits.languages.loops import is_separable
 from fixtensor.proofs.circuits.statements import Linear, Netlist, Wire
 from fixtensor.proofs.circuits.tables import FunctionTable
@@ -30,21 +31,23 @@ _MOST_TERMS = 4  # a longer sum gets a wire, so that lines stay short
 
 
 def lowered(
-    inputs: Mapping[str, Variable],
+    inputs: Mapping[str, Held],
     findings: Sequence[Finding],
-    outputs: Mapping[str, Variable],
+    outputs: Mapping[str, Held],
     known: Mapping[Variable, Interval],
     field: Field,
 ) -> Netlist:
     lowering = _Lowering(known, field)
-    given = {name: lowering.input(variable) for name, variable in inputs.items()}
-    for step, _, danger in needed_findings(findings, set(outputs.values())):
+    given = {name: lowering.input(variable) for name, (variable, _) in inputs.items()}
+    for step, _, danger in findings:
         with located(step.output.node):
             if danger and not isinstance(step.operation, steps.Check):
                 raise DomainError(f"{DANGERS[danger]}; clip it first, or narrow the inputs' range")
             lowering.lower(step)
-    results = {name: lowering.output(name, variable) for name, variable in outputs.items()}
-    return Netlist(given, [block for block in lowering.make.blocks if block.statements], results)
+    results = {name: lowering.output(name, variable) for name, (variable, _) in outputs.items()}
+    blocks = [block for block in lowering.make.blocks if block.statements]
+    formats = {name: fixed for name, (_, fixed) in {**inputs, **outputs}.items() if fixed}
+    return Netlist(given, blocks, results, formats)
 
 
 def needed_findings(findings: Sequence[Finding], outputs: set[Operand]) -> list[Finding]:
@@ -183,8 +186,6 @@ class _Lowering:
                 return make.product(a * (-1 if op == "or" else -2), b, a + b)
             case "compare", _:
                 return self._compared(step.operation.detail, *step.inputs)
-            case "select", [condition, a, b] if condition.is_constant and self._is_one_way(step):
-                return a if self._ends(step.inputs[0])[0].any() else b
             case "select", [condition, a, b]:
                 low, high = self._ends(step.inputs[0])
                 if low.min() < 0 or high.max() > 1:
@@ -198,10 +199,6 @@ class _Lowering:
                 widths = bit_lengths(self._ends(step.output)[1])
                 return make.apply(gadgets.ROOT, [widths + 1], x)[0]
         raise UnsupportedError(f"no circuit is known for its step {op!r} on these values")
-
-    def _is_one_way(self, select: Step) -> bool:
-        answers = self._ends(select.inputs[0])[0] != 0
-        return bool(np.all(answers) or not np.any(answers))
 
     def _gap(self, a: Operand, b: Operand) -> tuple[Any, Any]:
         (a_low, a_high), (b_low, b_high) = self._ends(a), self._ends(b)
@@ -257,7 +254,6 @@ class _Lowering:
     def _looked_up(self, function: steps.Function, x: Linear, argument: Operand) -> Linear:
         assert isinstance(argument, Variable)
         table = FunctionTable.of(function, *self._known[argument].ends())
-        table.check_size(math.prod(argument.shape))
         entries = table.entries()
         wire = Wire(f"{function.name}_table", len(entries), entries)
         if table.stairs is None:
@@ -315,6 +311,8 @@ def _reason(step: Step) -> str:
     match step.operation:
         case steps.Round(rounding):
             return f"the quotient of the ends of its operands, rounded {rounding}"
+        case steps.Check(error=error) if error is UndecidedError:
+            return "both ends of the function's enclosure round alike, so its exact value does too"
         case steps.Check():
             return "a check, since this range is not proved; a run outside it fails too"
         case steps.Function(name):

@@ -113,6 +113,9 @@ class _Analysis:
             case steps.Elementwise("select"):
                 branches = self._branch(step, True, of), self._branch(step, False, of)
                 return intervals.selected(operands[0], *branches)
+            case steps.Elementwise("mul") if (dividend := self._dividend(step)) is not None:
+                near = intervals.near(of(dividend), operands[1])
+                return _cut(_elementwise(step, operands).within(*near), step.output)
             case steps.Elementwise():
                 return _cut(_elementwise(step, operands), step.output)
             case steps.Contract():
@@ -130,6 +133,14 @@ class _Analysis:
             case Reshape() | Transpose() | Slice() | Broadcast() | Pad() | Taps():
                 return _rising(function, operands)
         assert_never(operation)
+
+    def _dividend(self, product: Step) -> Operand | None:
+        """The n of round(n / d) * d, which is how a value is rounded to a float's significand."""
+        quotient, multiplier = product.inputs
+        match self._source.get(shares.unchanged(quotient, self._source)):
+            case Step(steps.Round(), (n, d)) if d is multiplier and n in self.known:
+                return n
+        return None
 
     def _branch(self, select: Step, answer: bool, of: Callable[[Operand], Interval]) -> Interval:
         """A branch's interval, given that it is taken: x < 0 narrows what is made of x."""

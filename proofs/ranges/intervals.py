@@ -81,6 +81,11 @@ def difference(a: Interval, b: Interval) -> Interval:
     return Interval(a.low - b.high, a.high - b.low)
 
 
+def near(x: Interval, unit: Interval) -> Interval:
+    """Where x lies once it is rounded to a multiple of a unit."""
+    return Interval(x.low - unit.high + 1, x.high + unit.high - 1)
+
+
 def magnitude(x: Interval) -> Interval:
     return Interval(maximum(maximum(x.low, -x.high), 0), maximum(-x.low, x.high))
 

@@ -13,7 +13,7 @@ from support.circuits import EXAMPLES, NODE_MODULES, needs_node, outcomes, read_
 from support.cli import DIGITS, SAMPLES
 from support.graphs import parsed
 from support.shared import ROOT
-from support.small_graphs import attention_block, forest, perceptron
+from support.small_graphs import SCALED_BOX, attention_block, forest, perceptron, scaled_forest
 
 pytestmark = [
     pytest.mark.circuits,
@@ -67,6 +67,38 @@ def test_the_demo(tmp_path, target):
     session = ft.Session(DIGITS, ft.FP16x16, "floor")
     count = reproduce(tmp_path, target, session, (0, 1), {"image": np.load(SAMPLES)[:2]})
     assert target == "noir" or count <= 18_000
+
+
+@each_target
+@pytest.mark.parametrize(
+    ("model", "ranges", "feed"),
+    [
+        (DIGITS, (0, 1), {"image": np.load(SAMPLES)[:2]}),
+        (perceptron(), (-1, 1), {"x": rows(6)}),
+        (
+            scaled_forest(post_transform="LOGISTIC"),
+            tuple(SCALED_BOX),
+            {
+                "x": np.vstack(
+                    [SCALED_BOX, SCALED_BOX.mean(0) + rows(3) * np.ptp(SCALED_BOX, 0) / 3]
+                )
+            },
+        ),
+    ],
+    ids=["demo", "perceptron", "scaler and boosted trees"],
+)
+def test_the_default_formats(tmp_path, target, model, ranges, feed):
+    reproduce(tmp_path, target, ft.Session(model), ranges, feed)
+
+
+@each_target
+def test_short_weights_exact_factors_and_conversions(tmp_path, target):
+    model = parsed("""g (float[n, 2] x) => (float[n, 3] y)
+        <float[2, 3] w = {100, 0.01, -0.5, -70, 0.003, 0.25}, float[3] k = {0.003, 700, -1.1}>
+        { [dense] h = MatMul(x, w)  [gain] g = Mul(h, k)  [squash] y = Tanh(g) }""")
+    nodes = {"dense": "f14w30", "squash": "f24w26"}
+    formats = ft.Formats("f20w40", nodes, {"x": "f7w9"}, True, weight_bits={"dense": 8})
+    reproduce(tmp_path, target, ft.Session(model, formats, "floor"), (-1, 1), {"x": rows(2)})
 
 
 @each_target

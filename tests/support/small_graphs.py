@@ -68,6 +68,41 @@ def sessions_and_boxes(draw):
     return session, random_box(seed)
 
 
+@st.composite
+def mixed_sessions_and_boxes(draw):
+    """The same, with a format for each node, and all else that `Formats` can say."""
+    layers = draw(st.lists(st.sampled_from(list(LAYERS)), min_size=1, max_size=4))
+    seed, dtypes = draw(st.integers(0, 2**16)), st.sampled_from(["f2w9", "f3w7", "f4w12", "f6w14"])
+    model = chain(layers, seed)
+    names = [f"{node.op_type}_{number}" for number, node in enumerate(model.graph.node)]
+    weighted = [x for x, y in zip(names, layers, strict=True) if y in ("Conv", "MatMul")]
+    formats = ft.Formats(
+        draw(dtypes),
+        nodes={name: draw(dtypes) for name in names},
+        inputs={"x": draw(dtypes)},
+        exact_factors=draw(st.booleans()),
+        weight_bits={name: draw(st.integers(2, 9)) for name in weighted if draw(st.booleans())},
+        as_floats=[name for name in names if draw(st.booleans())],
+    )
+    rounding, overflow = draw(st.sampled_from(ROUNDINGS)), draw(st.sampled_from(OVERFLOWS))
+    with ft.arithmetic(rounding=rounding, overflow=overflow):
+        return ft.Session(model, formats), random_box(seed)
+
+
+def format_of_x(session):
+    return session.formats.inputs.get("x", session.dtype)
+
+
+def scaled_forest(**attributes):
+    """Trees behind a Scaler, whose features have sizes from 1e-4 to 1e12."""
+    model = forest("Classifier", trees=6, targets=1, classlabels_int64s=[0, 1], **attributes)
+    model.graph.node[0].input[0] = "scaled"
+    scaling = {"offset": SCALED_BOX.mean(0).tolist(), "scale": (4 / np.ptp(SCALED_BOX, 0)).tolist()}
+    model.graph.node.insert(0, ml_node("Scaler", ["x"], ["scaled"], name="scaler", **scaling))
+    return model
+
+
+SCALED_BOX = np.array([[0, 1e4, 1.6e12], [3e-4, 3e5, 1.8e12]], np.float32)
 OVERFLOWS = ["error", "error", "saturate"]
 
 
@@ -78,7 +113,7 @@ def random_box(seed):
 def outputs_or_none(session, mantissas):
     """Each output's mantissas, unless the run meets an arithmetic error."""
     try:
-        outputs = session.run(None, {"x": ft.Tensor.from_raw(mantissas, session.dtype)})
+        outputs = session.run(None, {"x": ft.Tensor.from_raw(mantissas, format_of_x(session))})
     except ArithmeticError:
         return None
     return {info.name: y.raw for info, y in zip(session.get_outputs(), outputs, strict=True)}

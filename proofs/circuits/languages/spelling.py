@@ -12,7 +12,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from fixtensor.fixedpoint.scalar import format_of
+from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.proofs.circuits.gadgets import Gadget
 from fixtensor.proofs.circuits.languages.loops import index_text, loop_sizes, sum_text
@@ -39,6 +39,7 @@ class Port(NamedTuple):
     shape: Shape
     wire: Wire
     is_public: bool
+    fixed: type[Fixed] | None
 
 
 class Part(NamedTuple):
@@ -95,9 +96,13 @@ class Language(ABC):
         self.session, self.field = session, field
         names = chosen_sources(None, session.get_inputs(), self.keywords)
         self._taken = {word.lower() for word in (*names, *self.keywords)}
-        self.inputs = [_port(name, netlist.inputs[x], x in public) for name, x in names.items()]
+        self.inputs = [
+            _port(name, netlist.inputs[x], x in public, netlist.formats.get(x))
+            for name, x in names.items()
+        ]
         self.outputs = [
-            _port(self.identifier(name), value, True) for name, value in netlist.outputs.items()
+            _port(self.identifier(x), value, True, netlist.formats.get(x))
+            for x, value in netlist.outputs.items()
         ]
         self._names: dict[Wire, str] = {}
         self._listed: dict[bytes, Wire] = {}
@@ -145,14 +150,17 @@ class Language(ABC):
         return "\n\n".join("\n".join(section) for section in sections if section) + "\n"
 
     def _preface(self) -> list[str]:
-        fmt, choices = format_of(self.session.dtype), asdict(self.session.arithmetic)
+        choices = asdict(self.session.arithmetic)
         settings = ", ".join(f"{name}={value}" for name, value in choices.items())
-        return comment(
-            f"Written by fixtensor for the field {self.field.name}. Signals are mantissas of "
-            f"{fmt.name}, that is multiples of 2^-{fmt.frac_bits}, computed with {settings}. Each "
-            "range is proved for all inputs in the box, and for each element: a comment gives the "
-            "widest. Tensors are flat, in row-major order."
+        lines = comment(
+            f"Written by fixtensor for the field {self.field.name}, with {settings}. Formats: "
+            f"{self.session.formats}. Each range is proved for all inputs in the box, and for each "
+            "element: a comment gives the widest. Tensors are flat, in row-major order."
         )
+        for side, ports in ("Input", self.inputs), ("Output", self.outputs):
+            for port in ports:
+                lines += comment(f"{side} {port.name} holds {unit_of(port.fixed)}.")
+        return lines
 
     def _statement(self, statement: Statement) -> list[str]:
         widths = self._widths(statement) if isinstance(statement, Application) else []
@@ -254,5 +262,11 @@ class Language(ABC):
     def loop(self, counter: str, size: int) -> str: ...
 
 
-def _port(name: str, value: Linear, is_public: bool) -> Port:
-    return Port(name, value.shape, value.terms[0].wire, is_public)
+def unit_of(fixed: type[Fixed] | None) -> str:
+    if fixed is None:
+        return "integers"
+    return f"mantissas of {format_of(fixed).name}, that is values times 2^{fixed.frac_bits}"
+
+
+def _port(name: str, value: Linear, is_public: bool, fixed: type[Fixed] | None) -> Port:
+    return Port(name, value.shape, value.terms[0].wire, is_public, fixed)

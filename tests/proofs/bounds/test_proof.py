@@ -3,18 +3,25 @@
 import itertools
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import fixtensor as ft
 from fixtensor.vectors import export, prove_bounds
 from support.circuits import read_json
 from support.cli import DIGITS, SAMPLES, fixtensor
 from support.graphs import parsed
-from support.small_graphs import forest
+from support.small_graphs import SCALED_BOX, forest, scaled_forest
 
 pytestmark = pytest.mark.filterwarnings("ignore::fixtensor.FixtensorWarning")  # of coarse formats
+
+
+MIXED = ft.Formats(
+    "f20w40", {"conv": "f18w30", "classify": "f14w40"}, {"image": "f4w8"}, weight_bits={"conv": 16}
+)
 
 
 def session_of(body, constants="", shape="[n, 4]", dtype="f8w16", **options):
@@ -27,8 +34,9 @@ def ends(bounds, name="y"):
     return value.low / value.scale, value.high / value.scale
 
 
-def test_the_demos_logits_lie_within_sixty():
-    bounds = prove_bounds(ft.Session(DIGITS), (0, 1))
+@pytest.mark.parametrize("dtype", ["auto", "FP16x16", MIXED], ids=str)
+def test_the_demos_logits_lie_within_sixty(dtype):
+    bounds = prove_bounds(ft.Session(DIGITS, dtype), (0, 1))
     assert ends(bounds, "logits") == pytest.approx((-59.99, 48.67), abs=0.01)  # as qonnx finds
     assert bounds.is_safe
 
@@ -109,6 +117,82 @@ def test_the_narrowest_format_is_safe_and_the_next_is_not(dtype, overflow):
     assert not prove_bounds(ft.Session(DIGITS, "f8w13"), (0, 1)).is_safe
 
 
+def test_each_value_has_the_format_that_a_run_gives_it():
+    session = ft.Session(DIGITS, MIXED)
+    bounds, names = prove_bounds(session, (0, 1)), ["maps", "active", "logits"]
+    for name, y in zip(names, session.run(names, {"image": np.load(SAMPLES)}), strict=True):
+        low, high, scale = bounds.values[name]
+        assert (bounds.formats[name], scale) == (y.dtype, 2**y.dtype.frac_bits)
+        assert low <= y.raw.min() and y.raw.max() <= high
+    assert bounds.values["image"] == (0, 16, 16)
+
+
+@pytest.mark.parametrize(
+    ("narrowed", "place"),
+    [
+        ({"nodes": {"relu": "f20w22"}}, "node 'relu' (Relu)"),
+        ({"nodes": {"classify": "f14w19"}}, "node 'classify' (Gemm)"),
+        ({"inputs": {"image": "f4w4"}}, "input 'image'"),
+    ],
+)
+def test_one_narrow_format_is_found_and_the_advice_mends_it(narrowed, place):
+    bounds = prove_bounds(ft.Session(DIGITS, replace(MIXED, **narrowed)), (0, 1))
+    assert [risk[:2] for risk in bounds.risks] == [(place, "overflow")]
+    assert prove_bounds(ft.Session(DIGITS, bounds.narrowest_format), (0, 1)).is_safe
+
+
+def test_the_narrowest_formats_keep_the_bits_and_no_node_has_one_to_spare():
+    session, feed = ft.Session(DIGITS, MIXED), {"image": np.load(SAMPLES)}
+    narrowest = prove_bounds(session, (0, 1)).narrowest_format
+    (wanted,), (got,) = session.run(None, feed), ft.Session(DIGITS, narrowest).run(None, feed)
+    assert got.raw.tolist() == wanted.raw.tolist()
+    assert len(narrowest.nodes) == 5
+    for name, fixed in narrowest.nodes.items():
+        less = {name: ft.fixed_format(fixed.frac_bits, fixed.magnitude_bits - 1)}
+        smaller = replace(narrowest, nodes=narrowest.nodes | less)
+        assert not prove_bounds(ft.Session(DIGITS, smaller), (0, 1)).is_safe
+
+
+def test_the_advice_for_a_box_that_the_default_cannot_hold_gives_the_floats():
+    session, feed = ft.Session(DIGITS), {"image": np.load(SAMPLES) * np.float32(1e19)}
+    bounds = prove_bounds(session, (0, 1e19))
+    assert not bounds.is_safe
+    (got,) = ft.Session(DIGITS, bounds.narrowest_format).run(None, feed)
+    (wanted,) = ReferenceEvaluator(str(DIGITS)).run(None, feed)
+    assert abs(got.numpy() - wanted).max() <= 1e-3 * abs(wanted).max()
+
+
+def test_no_formats_are_advised_in_which_range_would_take_a_nodes_fraction():
+    formats = ft.Formats("f8w16", inputs={"x": "f100w104"})
+    session = session_of(
+        "e = Mul(x, k) y = Mul(e, e)",
+        "<float k = {1e12}>",
+        dtype=replace(formats, exact_factors=True),
+    )
+    bounds = prove_bounds(session, (0, 1))
+    assert not bounds.is_safe and bounds.narrowest_format is None
+
+
+def test_rounding_as_floats_does_not_loosen_a_range():
+    bounds = prove_bounds(ft.Session(scaled_forest()), tuple(SCALED_BOX))
+    assert bounds.is_safe
+    assert ends(bounds, "scaled") == pytest.approx((-2, 2), abs=1e-4)
+
+
+def test_the_command_names_each_format_and_writes_the_narrowest(tmp_path):
+    MIXED.save(given := tmp_path / "given.json")
+    box, found = ("--range", 0, 1), tmp_path / "found.json"
+    lines = fixtensor("bounds", DIGITS, *box, "--dtype", given).stdout.splitlines()
+    assert [line.split()[3] for line in lines[1:4]] == ["f4w8", "f18w30", "f20w40"]
+    assert "overflow: impossible" in lines
+    for options in (), ("--dtype", "FP16x16"):
+        printed = fixtensor("bounds", DIGITS, *box, *options, "--json", "--narrowest", found)
+        named = json.loads(printed.stdout)["narrowest_format"]
+        assert read_json(found) == ({"base": named} if options else named)
+        fixtensor("bounds", DIGITS, *box, "--dtype", found)
+    fixtensor("bounds", DIGITS, *box, "--narrowest", tmp_path / "found.txt", status=2)
+
+
 def test_a_box_beyond_the_format_is_an_overflow_of_its_input():
     bounds = prove_bounds(session_of("y = Relu(x)"), (0, 1000))
     assert bounds.risks[0][:2] == ("input 'x'", "overflow")
@@ -134,11 +218,13 @@ def test_a_bad_box_is_refused(ranges, shapes, words):
 
 
 def test_the_command_exits_1_and_names_the_first_node(tmp_path):
-    printed = fixtensor("bounds", DIGITS, "--range", 0, 1, "--field", "babybear", status=1)
+    command = "bounds", DIGITS, "--dtype", "FP16x16"
+    printed = fixtensor(*command, "--range", 0, 1, "--field", "babybear", status=1)
     assert "node 'conv' (Conv): an accumulator of 35 bits" in printed.stderr
     (tmp_path / "box.json").write_text('{"image": {"low": -0.5, "high": [1, 1, 1, 1, 1, 1, 1, 2]}}')
-    printed = fixtensor("bounds", DIGITS, "--ranges", tmp_path / "box.json", "--json")
-    assert json.loads(printed.stdout)["values"]["image"] == {"low": "-32768", "high": "131072"}
+    printed = fixtensor(*command, "--ranges", tmp_path / "box.json", "--json")
+    image = json.loads(printed.stdout)["values"]["image"]
+    assert image == {"low": "-32768", "high": "131072", "scale": "65536"}
     (tmp_path / "box.json").write_text('{"image": [[0, 1], [0, 5]]}')  # or is it a pair for each?
     fixtensor("bounds", DIGITS, "--ranges", tmp_path / "box.json", status=2)
     assert "--range LOW HIGH" in fixtensor("bounds", DIGITS, status=2).stderr
@@ -146,7 +232,8 @@ def test_the_command_exits_1_and_names_the_first_node(tmp_path):
 
 def test_a_folders_widths_say_whether_they_are_proved(tmp_path):
     for kind, bits, box in [("observed", 20, []), ("proved", 22, ["--range", 0, 1])]:
-        fixtensor("vectors", DIGITS, SAMPLES, "-o", tmp_path / kind, "--target", "circom", *box)
+        options = "--dtype", "FP16x16", "--target", "circom", *box
+        fixtensor("vectors", DIGITS, SAMPLES, "-o", tmp_path / kind, *options)
         last = read_json(tmp_path / kind / "widths.json")[-1]
         assert (last["kind"], last["value_bits"]) == (kind, bits)
     with pytest.raises(ft.FixtensorError, match="outside its range"):

@@ -11,6 +11,8 @@ from support.small_graphs import (
     LAYERS,
     SHAPE,
     chain,
+    format_of_x,
+    mixed_sessions_and_boxes,
     outputs_or_none,
     random_box,
     sessions_and_boxes,
@@ -21,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::fixtensor.FixtensorWarning")  #
 
 def search(session, box, rounds):
     """From random corners, keep each change that takes the last output further out."""
-    bounds = prove_bounds(session, tuple(box / 2**session.dtype.frac_bits))
+    bounds = prove_bounds(session, tuple(box / 2 ** format_of_x(session).frac_bits))
     random, (low, high) = np.random.default_rng(0), box
 
     def reach(x, sign):
@@ -46,6 +48,18 @@ def search(session, box, rounds):
 @given(sessions_and_boxes())
 def test_small_graphs(drawn):
     search(*drawn, rounds=20)
+
+
+@given(mixed_sessions_and_boxes())
+def test_small_graphs_with_a_format_for_each_node(drawn):
+    search(*drawn, rounds=10)
+
+
+@pytest.mark.parametrize("layer", ["Mul", "Add", "scale", "divide"])
+def test_rounding_as_floats(layer):
+    model = chain([layer])
+    formats = ft.Formats("f30w60", as_floats=[f"{model.graph.node[0].op_type}_0"])
+    search(ft.Session(model, formats), random_box(1) * (2**28 + 12345), rounds=8)
 
 
 @pytest.mark.parametrize("layer", LAYERS)

@@ -1,18 +1,36 @@
 """An honest prover gets the session's bits from a netlist, and nothing outside the box."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from hypothesis import given, reject
+from hypothesis import strategies as st
 
 import fixtensor as ft
-from fixtensor.fixedpoint.errors import LimitError
+from fixtensor.fixedpoint.arithmetic import ROUNDINGS
+from fixtensor.fixedpoint.errors import DomainError, LimitError
+from fixtensor.proofs.circuits import gadgets
 from fixtensor.proofs.circuits.writing import synthesised
 from fixtensor.proofs.signals import as_table
 from fixtensor.vectors import prime_field
 from support.constraints import proved_outputs
 from support.graphs import parsed
 from support.models import make_model
-from support.small_graphs import LAYERS, chain, forest, ml_node, random_box, sessions_and_boxes
+from support.shared import SHARED, needs_shared
+from support.small_graphs import (
+    LAYERS,
+    SCALED_BOX,
+    chain,
+    forest,
+    format_of_x,
+    mixed_sessions_and_boxes,
+    ml_node,
+    perceptron,
+    random_box,
+    scaled_forest,
+    sessions_and_boxes,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::fixtensor.FixtensorWarning")  # of coarse formats
 
@@ -20,14 +38,16 @@ BN254 = prime_field("bn254")
 
 
 def check(session, box, cases=4):
-    ranges, shapes = tuple(box / 2**session.dtype.frac_bits), {"x": box.shape[1:]}
+    fixed, box = format_of_x(session), box.astype(object)
+    ranges, shapes = tuple(box * Fraction(1, 2**fixed.frac_bits)), {"x": box.shape[1:]}
     netlist, _ = synthesised(session, ranges, shapes, BN254)
     random, (low, high) = np.random.default_rng(0), box
     corner = np.where(random.random(low.shape) < 0.5, low, high)
-    for x in [low, high, corner, *(random.integers(low, high + 1) for _ in range(cases))]:
+    shares = random.integers(0, 2**62, (cases, *low.shape)).astype(object)
+    for x in [low, high, corner, *(low + ((high - low + 1) * shares >> 62))]:
         found = proved_outputs(netlist, {"x": x}, BN254.prime)
         try:
-            outputs = session.run(None, {"x": ft.Tensor.from_raw(x, session.dtype)})
+            outputs = session.run(None, {"x": ft.Tensor.from_raw(x, fixed)})
         except (ArithmeticError, IndexError):
             assert found is None
             continue
@@ -38,12 +58,93 @@ def check(session, box, cases=4):
         assert proved_outputs(netlist, {"x": x}, BN254.prime) is None
 
 
-@given(sessions_and_boxes())
+def box_of(session, low, high, shape):
+    """The mantissas of the ends."""
+    ends = (np.broadcast_to(np.float32(end), shape) for end in (low, high))
+    return np.stack([ft.Tensor(end, format_of_x(session)).raw for end in ends])
+
+
+@given(st.one_of(sessions_and_boxes(), mixed_sessions_and_boxes()))
 def test_small_graphs(drawn):
     try:
         check(*drawn, cases=2)
     except LimitError:
         reject()
+    except DomainError as error:  # intervals do not see that its sum of weights is positive
+        assert "(LogSoftmax)" in str(error)
+        reject()
+
+
+NEEDS_FEWER_BITS = "Exp Gelu Elu Mish LogSoftmax LayerNormalization Div Sqrt".split()  # noqa: SIM905
+
+
+@pytest.mark.parametrize("layer", [layer for layer in LAYERS if layer not in NEEDS_FEWER_BITS])
+def test_each_layer_by_default(layer):
+    session = ft.Session(chain([layer]))
+    check(session, box_of(session, -1.5, 2, (1, 2, 3, 3)), cases=1)
+
+
+@pytest.mark.parametrize(
+    ("model", "low", "high", "shape"),
+    [
+        (perceptron(), -1, 1, (1, 6)),
+        (scaled_forest(post_transform="LOGISTIC"), *SCALED_BOX, (1, 3)),
+        (forest("Classifier", classlabels_int64s=[0, 1], post_transform="SOFTMAX"), -2, 2, (1, 3)),
+    ],
+    ids=["perceptron", "scaler and boosted trees", "trees and a softmax"],
+)
+def test_models_by_default(model, low, high, shape):
+    session = ft.Session(model)
+    check(session, box_of(session, low, high, shape), cases=12)
+
+
+def test_the_attention_operator():
+    model = parsed("g (float[1, 2, 3, 3] x) => (float[] y) { y = Attention(x, x, x) }", opset=23)
+    check(ft.Session(model, "FP16x16"), random_box(1) * 4001, cases=1)
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_channels_with_their_own_powers_of_two(rounding):
+    model = parsed("""g (float[1, 2] x) => (float[] y)
+        <float[2, 3] w = {100, 0.01, -0.5, -70, 0.003, 0.25}, float[3] b = {0.3, 0, -1}>
+        { [dense] y = Gemm(x, w, b) }""")
+    with ft.arithmetic(rounding=rounding):
+        session = ft.Session(model, ft.Formats("f4w20", weight_bits={"dense": 6}))
+    box = np.array([[[-40, -40]], [[40, 40]]])
+    check(session, box, cases=40)
+    netlist, _ = synthesised(session, (-2.5, 2.5), None, BN254)
+    used = {getattr(x, "gadget", None) for block in netlist.blocks for x in block.statements}
+    assert not used & set(gadgets.DIVIDES.values())
+
+
+def test_rounding_as_floats_is_numpys_at_every_tie_and_power_of_two():
+    model = parsed("g (float16[n] x) => (float16[n] y) { [copy] y = Identity(x) }")
+    session = ft.Session(model, ft.Formats("f0w20", as_floats=["copy"]))
+    near = (np.array([[0], [2**11], [2**12], [2**13], [2**14]]) + np.arange(-25, 26)).ravel()
+    x = np.concatenate([near, -near])
+    netlist, _ = synthesised(session, (-20000, 20000), {"x": x.shape}, BN254)
+    (y,) = proved_outputs(netlist, {"x": x}, BN254.prime).values()
+    assert y.tolist() == x.astype(np.float16).tolist() != x.tolist()
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("sk_linreg_diabetes", "sk_logreg_cancer", "sk_scaler_logreg_cancer", "sk_mlp_digits"),
+        *("sk_forest_wine", "xgb_cancer", "mnist"),
+    ],
+)
+def test_trained_models_by_default(name):
+    session = ft.Session(SHARED.joinpath(f"models/{name}.onnx"))
+    ((key, rows),) = np.load(SHARED.joinpath(f"models/{name}.input.npz")).items()
+    ranges = rows.min(0), rows.max(0)
+    assert ft.vectors.prove_bounds(session, ranges).is_safe
+    netlist, _ = synthesised(session, ranges, None, BN254)
+    x = ft.Tensor(rows[:1], netlist.formats[key])
+    found = proved_outputs(netlist, {key: x.raw}, BN254.prime)
+    outputs = session.run(None, {key: rows[:1]})
+    assert [y.tolist() for y in found.values()] == [as_table(y).raw.tolist() for y in outputs]
 
 
 @pytest.mark.parametrize("layer", [layer for layer in LAYERS if layer != "LogSoftmax"])
@@ -84,7 +185,7 @@ def test_other_operators(body):
 )
 def test_other_arithmetics(choices):
     with ft.arithmetic("floor", **choices):
-        session = ft.Session(chain(["Conv", "Relu", "MatMul", "Mul"]))
+        session = ft.Session(chain(["Conv", "Relu", "MatMul", "Mul"]), "FP16x16")
     check(session, random_box(3) * 4001, cases=1)
 
 
@@ -109,9 +210,10 @@ def test_a_linear_pipeline(replaced):
 def test_a_label_that_is_text_becomes_its_position():
     session = ft.Session(forest("Classifier", targets=3, classlabels_strings=["a", "b", "c"]))
     netlist, _ = synthesised(session, (-2, 2), None, BN254)
-    for x in np.random.default_rng(0).integers(-(2**17), 2**17, (10, 1, 3)):
-        (label,) = session.run(["label"], {"x": x / 2**16})
-        (position,) = proved_outputs(netlist, {"x": x}, BN254.prime)["label"]
+    for x in np.random.default_rng(0).uniform(-2, 2, (10, 1, 3)).astype(np.float32):
+        (label,) = session.run(["label"], {"x": x})
+        mantissas = ft.Tensor(x, netlist.formats["x"]).raw
+        (position,) = proved_outputs(netlist, {"x": mantissas}, BN254.prime)["label"]
         assert label.tolist() == ["abc"[position]]
 
 

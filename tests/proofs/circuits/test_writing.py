@@ -1,15 +1,13 @@
 """The files of a circuit, its report, and what it refuses."""
 
-import re
-
+import numpy as np
 import pytest
 
 import fixtensor as ft
-from fixtensor.fixedpoint.errors import LimitError
 from fixtensor.vectors import write_circuit
-from support.cli import DIGITS, fixtensor
+from support.cli import DIGITS, SAMPLES, fixtensor
 from support.graphs import parsed
-from support.small_graphs import forest, perceptron
+from support.small_graphs import perceptron
 
 
 def session_of(body, dtype=ft.FP16x16):
@@ -18,13 +16,29 @@ def session_of(body, dtype=ft.FP16x16):
 
 def test_the_command_reports_each_node_and_writes_loops(tmp_path):
     arguments = "circuit", DIGITS, "--range", 0, 1, "--arithmetic", "floor", "-o", tmp_path
-    lines = fixtensor(*arguments).stdout.splitlines()[1:-1]
+    lines = fixtensor(*arguments, "--dtype", "FP16x16").stdout.splitlines()[1:-3]
     *counts, total = (int(line.split()[-1].replace(",", "")) for line in lines)
     assert len(counts) == 6 and sum(counts) == total <= 18_000
     text = (tmp_path / "circuit.circom").read_text()
     assert "// node 'classify' (Gemm)" in text and "[-59.99163, 48.67229]" in text
     assert text.count("<==") < 50
     assert text.endswith("component main = Model();\n")
+
+
+def test_the_scale_of_each_input_and_output_is_stated(tmp_path):
+    formats = ft.Formats("f9w30", {"Softmax_3": "f7w9"}, {"x": "f5w8"})
+    circuit = write_circuit(ft.Session(perceptron(), formats), (-1, 1), tmp_path)
+    assert {x: y.__name__ for x, y in circuit.formats.items()} == {"x": "f5w8", "y": "f7w9"}
+    text = circuit.files[0].read_text()
+    assert "// Input x holds mantissas of f5w8, that is values times 2^5." in text
+    assert "// Output y holds mantissas of f7w9, that is values times 2^7." in text
+    assert "// Output label holds integers." in text
+
+
+def test_the_command_needs_no_format_and_states_those_of_a_run(tmp_path):
+    printed = fixtensor("circuit", DIGITS, "--range", 0, 1, "-o", tmp_path).stdout
+    (logits,) = ft.Session(DIGITS).run(None, {"image": np.load(SAMPLES)})
+    assert f"'logits' holds mantissas of {logits.dtype.__name__}," in printed
 
 
 def test_only_force_replaces_a_file_that_differs(tmp_path):
@@ -39,23 +53,6 @@ def test_only_force_replaces_a_file_that_differs(tmp_path):
     write_circuit(session, (0, 1), tmp_path, public=["x"], force=True)
     assert "component main {public [x]}" in path.read_text()
     assert notes.read_text() == "mine"
-
-
-@pytest.mark.filterwarnings("ignore::fixtensor.FixtensorWarning")
-@pytest.mark.parametrize(
-    "model",
-    [perceptron(), forest("Classifier", classlabels_int64s=[0, 1], post_transform="SOFTMAX")],
-    ids=["perceptron", "trees"],
-)
-def test_the_format_that_a_refusal_names_would_do(tmp_path, model):
-    with ft.limits(table_rows=500):
-        with pytest.raises(LimitError, match=r"would have [\d,]+ rows") as refusal:
-            write_circuit(ft.Session(model), (-1, 1), tmp_path)
-        dtype, converted = re.search(
-            r"--dtype (\w+)( --parameters converted)?", str(refusal.value)
-        ).groups()
-        with ft.arithmetic(parameters="converted" if converted else "exact"):
-            assert write_circuit(ft.Session(model, dtype), (-1, 1), tmp_path).files
 
 
 def test_what_is_not_proved_is_checked_with_a_warning(tmp_path):
