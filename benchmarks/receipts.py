@@ -24,7 +24,7 @@ def size(receipt):
 
 
 def minilm(tokens, fuse):
-    session = ft.Session(zoo.minilm(), fuse=fuse)
+    session = ft.Session(zoo.minilm(), ft.FP16x16, fuse=fuse)
     feed = {name: ids[:, :tokens] for name, ids in zoo.feeds(zoo.minilm).items()}
     calls = (lambda: session.run(None, feed)), (lambda: receipts.run(session, feed))
     plain, receipted = (
@@ -42,7 +42,7 @@ def timed(label, function, *arguments, **keywords):
 
 
 def generated(model, tokens):
-    session = ft.Session(model, fuse=True)
+    session = ft.Session(model, ft.FP16x16, fuse=True)
     generation = ft.generate(session, PROMPT, max_tokens=tokens, temperature=0.8)
     timed(f"Generating {tokens} tokens", list, generation)
     return timed("Making their receipt", receipts.of_generation, generation)
@@ -52,7 +52,7 @@ def text(model, tokens=200):
     """Each verification has a new session, as the command has."""
     receipt = generated(model, int(tokens))
     for label, fast in (("`verify --fast`", True), ("`verify`", False)):
-        timed(label, receipts.verify, receipt, ft.Session(model, fuse=True), fast=fast)
+        timed(label, receipts.verify, receipt, ft.Session(model, ft.FP16x16, fuse=True), fast=fast)
     print(size(receipt), receipt.root)
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from streaming import command_cost
 
 COMMANDS = [
-    "run resnet18.onnx image.npy -o logits.npz",
-    "vectors resnet18.onnx image.npy -o traced --trace",
+    "run resnet18.onnx image.npy --dtype FP16x16 -o logits.npz",
+    "vectors resnet18.onnx image.npy --dtype FP16x16 -o traced --trace",
     "verify traced --fast",
     "verify traced",
 ]

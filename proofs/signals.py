@@ -84,10 +84,13 @@ def chosen_values(
 ) -> dict[str, Value]:
     """Like `named_values`, but with None for the nodes' values that none of the `sources` reads.
 
-    Where names clash, a tensor goes before a hint, and any other hint before an inner one.
+    Where names clash, a tensor goes before a hint, and any other hint before an inner one. A
+    constant is as its first reader takes it, and `NODE.NAME` for a node that takes another format.
     """
-    values, inner = dict(inputs), set[str]()
+    values, inner, dtypes = dict(inputs), set[str](), dict[str, object]()
     read = {name for source in sources or () for name in (source, split_layout(source)[0])}
+
+    taken = set[str]()
 
     def put(name: str, value: Value) -> None:
         values[name] = value if sources is None or name in read else None
@@ -95,7 +98,12 @@ def chosen_values(
 
     for node in nodes:
         for name, value in node.inputs.items():
-            put(name, value)
+            dtype = getattr(value, "dtype", None)
+            if dtypes.setdefault(name, dtype) != dtype:
+                put(f"{node.name}.{name}", value)
+            elif name not in taken:
+                put(name, value)
+            taken.add(name)
         for name, part in named_hints(node):
             if name not in values or (name in inner and not part.is_inner):
                 put(name, part)

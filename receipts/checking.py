@@ -6,7 +6,6 @@ from itertools import islice
 
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning, InvalidValueError
 from fixtensor.fixedpoint.formulas.settings import portable_build
-from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.receipts import differences
 from fixtensor.receipts.issuing import ReceiptedRun, replay_feed, replayed
 from fixtensor.receipts.receipt import Generated, Receipt
@@ -53,7 +52,7 @@ def verify(
     stored = Receipt(receipt.document) if isinstance(receipt, Receipt) else Receipt.load(receipt)
     with portable_build(not fast):
         if isinstance(model, Session) and not fast:  # tuned code has folded its constants
-            model = reloaded(model, model.dtype, model.arithmetic)
+            model = reloaded(model, model.formats, model.arithmetic)
         recompute(stored, session_for(stored, model), input_feed)
 
 
@@ -78,7 +77,7 @@ def session_for(receipt: Receipt, model: ModelSource | Session) -> Session:
     """The model in the receipt's settings, if it is the receipt's model."""
     if not isinstance(session := model, Session):
         fuse = receipt.patterns or False
-        session = Session(session, class_of(receipt.dtype), receipt.arithmetic, fuse=fuse)
+        session = Session(session, receipt.formats, receipt.arithmetic, fuse=fuse)
     if (found := model_hashes(session).model) != receipt.model:
         raise MismatchError(
             f"the model differs from the receipt's: its hash is {found}, not {receipt.model}"

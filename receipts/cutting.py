@@ -12,13 +12,14 @@ from fixtensor.receipts.issuing import receipt_batches
 from fixtensor.runtime.batching.splitting import Batches, Feed, converted
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.binding.value_types import ValueTypes
+from fixtensor.runtime.formats import for_part
 from fixtensor.runtime.graph import Graph, Node, ValueInfo
 from fixtensor.runtime.hashing.json_values import as_tensor
 from fixtensor.runtime.hashing.node_hashes import NodeHashes
 from fixtensor.runtime.hashing.runs import HashedRuns, ModelHashes, model_hashes
-from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.loading.to_onnx import to_model
-from fixtensor.runtime.sessions import Session, graph_of
+from fixtensor.runtime.rewrites.fusion import fused
+from fixtensor.runtime.sessions import Session, bound_graph_of, graph_of
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element
 from fixtensor.vectors.exporting import NodeCases
@@ -66,7 +67,7 @@ def cut_node(
         cases = [_values(session, feed, [*edge, *kept]) for feed in batches]
         part = _between(graph, edge, kept, cases, floats)
         inputs = [{key: case[key] for key in edge} for case in cases]
-        if alone := _reproducing(to_model(part), session, inputs, hashes):
+        if alone := _reproducing(part, session, inputs, hashes):
             return alone, NodeCases(inputs, hashes)
     raise UnsupportedError(
         f"{node} has another result outside its model; export the whole model with a trace"
@@ -171,12 +172,15 @@ def _type_name(value: Value) -> str:
 
 
 def _reproducing(
-    model: ModelSource, like: Session, cases: Sequence[Feed], hashes: NodeHashes
+    part: Graph, like: Session, cases: Sequence[Feed], hashes: NodeHashes
 ) -> Session | None:
-    """The model's session, if the node has these hashes in it too."""
+    """The part's session, if the node has these hashes in it too."""
+    fuse, held = like.patterns or False, bound_graph_of(like).value_formats
+    inputs = {info.name: held.get(info.name, like.dtype) for info in part.inputs}
+    formats = for_part(like.formats, fused(part, fuse).graph, inputs)
     try:
         with warnings.catch_warnings(action="ignore"):  # the whole model has given them
-            session = Session(model, like.dtype, like.arithmetic, fuse=like.patterns or False)
+            session = Session(to_model(part), formats, like.arithmetic, fuse=fuse)
             runs = HashedRuns(session)
             for feed in cases:
                 runs.run(feed)

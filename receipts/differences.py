@@ -1,15 +1,14 @@
 """Puts into words how two receipts, or their parts, differ."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.fixedpoint.formats import Format
-from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.receipts.receipt import Generated, Receipt, statement
 from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.formats import Formats
 from fixtensor.runtime.hashing.node_hashes import NodeHashes
 from fixtensor.runtime.hashing.values import canonical
 from fixtensor.runtime.sessions import Session
@@ -23,13 +22,13 @@ _SAME_OPERANDS = (
 
 
 class Settings(NamedTuple):
-    dtype: Format
+    formats: Formats
     arithmetic: Arithmetic
     patterns: Sequence[str]
 
     @classmethod
     def of(cls, session: Session) -> "Settings":
-        return cls(format_of(session.dtype), session.arithmetic, session.patterns)
+        return cls(session.formats, session.arithmetic, session.patterns)
 
 
 def unequal(subject: str, a: object, b: object) -> Iterator[str]:
@@ -42,10 +41,40 @@ def first_in(role: str, a: Mapping[str, Value], b: Mapping[str, Value]) -> list[
 
 
 def in_settings(a: Settings | Receipt, b: Settings | Receipt) -> Iterator[str]:
-    yield from unequal("format", a.dtype.name, b.dtype.name)
+    yield from _in_formats(a.formats, b.formats)
     for choice, value in asdict(a.arithmetic).items():
         yield from unequal(choice.replace("_", " "), value, getattr(b.arithmetic, choice))
     yield from unequal("fusing", sorted(a.patterns), sorted(b.patterns))
+
+
+def _in_formats(a: Formats, b: Formats) -> Iterator[str]:
+    """The first difference of each kind, or all of both where only one has several formats."""
+    if a.is_uniform != b.is_uniform:
+        unfused = (replace(each, fuse=()) for each in (a, b))
+        sides = (
+            f"{each} throughout" if each.is_uniform else f"several ({each})" for each in unfused
+        )
+        yield f"the formats differ: {' and '.join(sides)}"
+        return
+    x, y = a.to_dict(), b.to_dict()
+    yield from unequal("format" if a.is_uniform else "base format", x["base"], y["base"])
+    yield from unequal("setting exact_factors", a.exact_factors, b.exact_factors)
+    kinds: list[tuple[str, Mapping[str, object], Mapping[str, object], object]] = [
+        ("format of input", x.get("inputs", {}), y.get("inputs", {}), "the base"),
+        ("format of node", x.get("nodes", {}), y.get("nodes", {}), "the base"),
+        ("setting weight_bits of node", a.weight_bits, b.weight_bits, "none"),
+        ("setting as_floats of node", _marked(a.as_floats), _marked(b.as_floats), False),
+    ]
+    for subject, ours, theirs, usual in kinds:
+        found = (
+            unequal(f"{subject} {name!r}", ours.get(name, usual), theirs.get(name, usual))
+            for name in {**ours, **theirs}
+        )
+        yield from islice(chain.from_iterable(found), 1)
+
+
+def _marked(names: Sequence[str]) -> dict[str, bool]:
+    return dict.fromkeys(names, True)
 
 
 def in_receipts(a: Receipt, b: Receipt) -> list[str]:
@@ -113,7 +142,7 @@ def in_nodes(
 
 def in_hashes_of_node(a: NodeHashes, b: NodeHashes, binds_types: bool) -> str | None:
     if (a.op_type, a.given, a.operands) != (b.op_type, b.given, b.operands):
-        return "is given other inputs, weights, attributes or float types"
+        return "is given other inputs, weights, attributes, float types or formats"
     if a.result != b.result:
         return _SAME_GIVEN if binds_types else _SAME_OPERANDS
     return None

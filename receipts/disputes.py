@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from fixtensor.fixedpoint.errors import InvalidValueError, located
+from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.receipts import differences
 from fixtensor.receipts.folder_diff import in_folders
 from fixtensor.receipts.receipt import Receipt
@@ -82,7 +84,9 @@ def _at_cut(receipt: Receipt, folder: VectorFolder) -> Iterator[str]:
         raise InvalidValueError(
             f"{folder.path} holds no single node; cut one out with `fixtensor vectors --node`"
         )
-    settings = differences.Settings(stored.dtype, stored.arithmetic, receipt.patterns)
+    # All else that the formats say of this node is in its hashes.
+    formats = replace(receipt.formats, base=class_of(stored.dtype))
+    settings = differences.Settings(formats, stored.arithmetic, receipt.patterns)
     yield from differences.in_settings(receipt, settings)
     binds_types = receipt.version > 1
     cut = cut if binds_types else cut.in_version_1()

@@ -17,9 +17,10 @@ from fixtensor.receipts.differences import (
 from fixtensor.runtime.hashing.runs import HashedRuns, model_hashes
 from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.vectors.case import Case
-from fixtensor.vectors.checking.mismatches import TWO_RECORDS, in_arrays
+from fixtensor.vectors.checking.mismatches import TWO_RECORDS, in_arrays, in_values
 from fixtensor.vectors.folder.checksums import file_names, stored_text
-from fixtensor.vectors.folder.reader import VectorFolder, streamed_cases
+from fixtensor.vectors.folder.parameters import Key
+from fixtensor.vectors.folder.reader import VectorFolder, parameter_lines, streamed_cases
 from fixtensor.vectors.targets.target_files import WIDTHS
 from fixtensor.vectors.targets.widths import read_widths
 
@@ -104,10 +105,14 @@ def _in_recomputed(x: Case, y: Case, a: VectorFolder, b: VectorFolder) -> Iterat
 def _in_parameters(a: VectorFolder, b: VectorFolder) -> Iterator[str]:
     yield from first_in("parameter", a.parameters, b.parameters)
     if a.manifest.has_parameters and b.manifest.has_parameters:
-        ours, theirs = ({k: x for k, _, x in f.stored_parameters() if x} for f in (a, b))
-        for name in ours | theirs:
-            if ours.get(name) != theirs.get(name):
-                yield f"the unrounded parameter {name!r} differs"
+        ours, theirs = (
+            {x.key: x for x in parameter_lines(folder) if x.key != Key(x.key.name)}
+            for folder in (a, b)
+        )
+        for key in ours | theirs:
+            x, y = ours.get(key), theirs.get(key)
+            if not (x and y) or x.arrays != y.arrays or any(in_values("", x.value, y.value)):
+                yield f"the {'unrounded ' * key.is_exact}{key} differs"
 
 
 def _in_manifests(a: VectorFolder, b: VectorFolder) -> Iterator[str]:

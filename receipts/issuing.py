@@ -54,7 +54,7 @@ def run(
     """Return a run's outputs and its receipt, which is that of `fixtensor run --receipt`.
 
     Args:
-        session: The model, in its format and arithmetic.
+        session: The model, in its formats and arithmetic.
         input_feed: The inputs by name, for one sample or many.
         batch_size: How many rows to run at a time, for a model whose rows may depend on each
             other. It is ignored where it cannot change an output.

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
 from fixtensor.fixedpoint.files import staged
 from fixtensor.fixedpoint.public import public
-from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.runtime.generation import token_ids
 from fixtensor.runtime.generation.sampling import Sampling, whole_number
 from fixtensor.runtime.hashing.json_values import Json, compact
@@ -60,6 +59,7 @@ class Receipt:
     Attributes:
         document: The same.
         root: The SHA-256 that binds all the rest. Equal roots mean equal receipts.
+        formats: The run's `Formats`.
         release: The version of fixtensor that made it, or None if that was before 0.2.0.
 
     Example:
@@ -85,11 +85,12 @@ class Receipt:
         kind = "generation" if "generation" in document else "digest"
         self.version: int = document["version"]
         added = ["release"] if self.version > 1 else []
-        if unknown := document.keys() ^ {*_SETTINGS, *_LISTS, kind, *added}:
+        chosen = document.keys() & {"formats"}
+        if unknown := document.keys() ^ {*_SETTINGS, *_LISTS, kind, *added, *chosen}:
             raise InvalidValueError(f"{min(unknown)!r} is missing, or does not belong")
         self.root, self.model = sha256_member(document, "root"), sha256_member(document, "model")
         self.release = manifest.decode_release(document) if added else None
-        self.dtype = manifest.decode_format(document)
+        self.formats = manifest.decode_formats(document)
         self.arithmetic = manifest.decode_arithmetic(document)
         self.patterns = manifest.known_patterns(member(document, "patterns", list))
         self.batch_size = optional(document, "batch_size", int)
@@ -147,7 +148,7 @@ def issued(session: Session, runs: HashedRuns, batch_size: int | None, **outcome
     nodes = list(runs.nodes().values())
     body = {
         "model": model_hashes(session).model,
-        **manifest.encode_numbers(format_of(session.dtype), session.arithmetic),
+        **manifest.encode_numbers(session.formats, session.arithmetic),
         "patterns": sorted(session.patterns),
         "batch_size": batch_size,
         **outcome,

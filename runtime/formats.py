@@ -230,6 +230,18 @@ def within(formats: Formats, node: Node, attribute: str) -> Formats:
     )
 
 
+def for_part(formats: Formats, part: Graph, inputs: Mapping[str, type[Fixed]]) -> Formats:
+    """Those of a graph that was cut out of the model, whose inputs have these formats there."""
+    names = set(_node_names(part))
+    return replace(
+        formats,
+        nodes={name: x for name, x in formats.nodes.items() if name in names},
+        inputs={name: x for name, x in inputs.items() if x is not formats.base},
+        weight_bits={name: x for name, x in formats.weight_bits.items() if name in names},
+        as_floats=tuple(name for name in formats.as_floats if name in names),
+    )
+
+
 def check_names(formats: Formats, graph: Graph) -> None:
     for name in formats.inputs.keys() - (inputs := [info.name for info in graph.inputs]):
         raise InvalidValueError(f"the formats name an input {name!r}, but the model has {inputs}")

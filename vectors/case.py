@@ -20,8 +20,9 @@ class MismatchError(FixtensorError, AssertionError):
 
     >>> import numpy as np, fixtensor as ft
     >>> feed, wrong = {"image": np.ones((1, 1, 8, 8))}, {"logits": ft.zeros((1, 10))}
+    >>> session = ft.Session("model.onnx", ft.FP16x16)
     >>> try:
-    ...     ft.vectors.export(ft.Session("model.onnx"), [ft.vectors.Case(feed, wrong)], "wrong")
+    ...     ft.vectors.export(session, [ft.vectors.Case(feed, wrong)], "wrong")
     ... except ft.vectors.MismatchError as error:
     ...     "'logits' at index [0, 0]" in str(error)
     True

@@ -62,7 +62,7 @@ def export(
     With a target or a field, a value or an accumulator that would wrap is an error.
 
     Args:
-        session: The model, with its format and arithmetic.
+        session: The model, with its formats and arithmetic.
         cases: One feed, whose samples each become a case, or a feed or a `Case` for each.
         folder: Where to write. It appears only when it is complete.
         target: `circom`, `noir`, `ezkl` or `cairo` adds the files that this tool reads.

@@ -1,5 +1,6 @@
 """Rounding as a float type does, in integers: to so many significant bits, with ties to even."""
 
+from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import formula
 from fixtensor.fixedpoint.integers.array import Ints
@@ -11,9 +12,15 @@ from fixtensor.tensor.tensor import AnyTensor
 
 
 @formula
-def _to_significand(value: Ints, bits: int) -> Ints:
+def _in_last_places(value: Ints, bits: int) -> tuple[Ints, Ints]:
+    """The unit in the float's last place, and the nearest multiple's count of it."""
     unit = 1 << maximum(value.bit_length() - bits, 0)
-    significand = round_quotient(value, unit, "half_even")
+    return unit, round_quotient(value, unit, "half_even")
+
+
+@formula
+def _to_significand(value: Ints, bits: int) -> Ints:
+    unit, significand = _in_last_places(value, bits)
     return assume_within(significand, -(1 << bits), 1 << bits) * unit
 
 
@@ -30,4 +37,6 @@ def _unless_special(value: Ints, bits: int, fmt: Format) -> Ints:
 
 def tensor_as_float(x: AnyTensor, bits: int) -> AnyTensor:
     """Infinity and NaN stay as they are, and so does a value that would round out of the format."""
+    if hints.are_wanted():
+        hints.record_division(mantissas(x), *_in_last_places(mantissas(x), bits))
     return x._with(_unless_special(mantissas(x), bits, fixed_format_of(x)))

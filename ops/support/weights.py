@@ -11,10 +11,12 @@ from fixtensor.fixedpoint.mapped_files import release_pages
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import as_array
+from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.views import Reshape
+from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.operands import exact
-from fixtensor.tensor.tensor import AnyTensor
+from fixtensor.tensor.tensor import AnyTensor, wrap
 
 # How much finer one channel's unit may be than another's. Dead channels would widen every sum.
 _SPREAD = 16
@@ -92,6 +94,12 @@ def matrix_of(weights: AnyTensor | Exact) -> Exact:
     """The weights without their channels' divisors, which `per_channel` applies to the sums."""
     values = exact(weights)
     return Exact(values.numerator, values.denominator)
+
+
+def whole_numbers(weights: Weights) -> AnyTensor:
+    """The mantissas as an integer tensor, since no one format holds those of all channels."""
+    values = weights.numerator
+    return wrap(element_of(np.int64 if values.bits < 64 else class_of(_WHOLE_NUMBERS)), values)
 
 
 def per_channel(sums: Exact, weights: AnyTensor | Exact, axes_after: int = 0) -> Exact:

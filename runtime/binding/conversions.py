@@ -1,29 +1,53 @@
 """Takes values into the format in which a node computes, and its results into the node's own."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
 
+from fixtensor.fixedpoint import hints
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.mantissas.fitting import unbounded, unchanged
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.ops.support.significands import tensor_as_float
+from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.elements.fixed import FixedElement
-from fixtensor.tensor.operands import element, exact
-from fixtensor.tensor.tensor import AnyTensor, Tensor
+from fixtensor.tensor.operands import element, exact, mantissas
+from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 
 def is_fixed_tensor(value: Any) -> TypeGuard[AnyTensor]:
     return isinstance(value, Tensor) and isinstance(element(value), FixedElement)
 
 
-def in_format(value: Any, fixed: type[Fixed], significand: int = 0) -> Any:
-    """Convert the fixed-point tensors in a value. A significand rounds them as floats first."""
+def _each_fixed(value: Any, convert: Callable[[AnyTensor], AnyTensor]) -> Any:
     if isinstance(value, list):
-        return [in_format(item, fixed, significand) for item in value]
+        return [_each_fixed(item, convert) for item in value]
     if isinstance(value, dict):
-        return {key: in_format(item, fixed, significand) for key, item in value.items()}
-    if not is_fixed_tensor(value):
-        return value
-    return (tensor_as_float(value, significand) if significand else value).astype(fixed)
+        return {key: _each_fixed(item, convert) for key, item in value.items()}
+    return convert(value) if is_fixed_tensor(value) else value
+
+
+def in_format(value: Any, fixed: type[Fixed]) -> Any:
+    """Convert the fixed-point tensors in a value, as inputs and weights are."""
+    return _each_fixed(value, lambda x: x.astype(fixed))
+
+
+def rescaled(value: Any, fixed: type[Fixed], significand: int = 0) -> Any:
+    """Round them as results are, with a hint. A significand rounds them as floats first."""
+
+    def convert(x: AnyTensor) -> AnyTensor:
+        x = tensor_as_float(x, significand) if significand else x
+        if x.dtype.frac_bits <= fixed.frac_bits:
+            return x.astype(fixed)
+        arithmetic = current_arithmetic()
+        if hints.are_wanted():
+            values = Exact(mantissas(x), 1 << x.dtype.frac_bits)
+            unbounded(unchanged, (values,), fixed.frac_bits, arithmetic.rounding)
+        kind, rounding = element_of(fixed), replace(arithmetic, conversion=arithmetic.rounding)
+        return wrap(kind, kind.cast(element(x), mantissas(x), rounding))
+
+    return _each_fixed(value, convert)
 
 
 @dataclass(frozen=True)
@@ -45,13 +69,15 @@ class Conversions:
             if i == self.factor and all(map(is_fixed_tensor, inputs[:2])):
                 entered[i] = exact(value)
             elif i in self.converted:
-                entered[i] = in_format(value, self.working, self.significands.get(i, 0))
+                entered[i] = rescaled(value, self.working, self.significands.get(i, 0))
         return entered
+
+    def leaving(self, results: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(rescaled(x, self.result, self.significands.get(None, 0)) for x in results)
 
     def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def converting(*inputs: Any, **keywords: Any) -> tuple[Any, ...]:
             result = function(*self.entering(inputs), **keywords)
-            results = result if isinstance(result, tuple) else (result,)
-            return tuple(in_format(x, self.result, self.significands.get(None, 0)) for x in results)
+            return self.leaving(result if isinstance(result, tuple) else (result,))
 
         return converting

@@ -37,11 +37,12 @@ def _declaration(info: ValueInfo) -> Json:
     return [info.name, info.type, info.shape]
 
 
-def operation_hash(node: Node) -> str:
-    """What a node does, whatever it and its values are called."""
+def operation_hash(node: Node, formats: Json = None) -> str:
+    """What a node does, whatever it and its values are called. `formats` are its `departures`."""
     attributes = {name: _attribute(value) for name, value in node.attributes.items()}
     wanted = [bool(name) for name in node.outputs]
-    return json_hash([node.domain, node.op_type, node.opset, attributes, wanted])
+    operation = [node.domain, node.op_type, node.opset, attributes, wanted]
+    return json_hash([*operation, formats] if formats else operation)
 
 
 def _attribute(value: Any) -> Json:
@@ -61,7 +62,9 @@ def given_text(operation: str, summaries: Iterable[str]) -> str:
     return listed([f'"{operation}"', *summaries])
 
 
-def with_derived(nodes: Iterable[Node], constants: Mapping[str, str]) -> dict[str, str]:
+def with_derived(
+    nodes: Iterable[Node], constants: Mapping[str, str], formats: Mapping[str, Json]
+) -> dict[str, str]:
     """Add the results of nodes on constants alone, each summarised by how it is made.
 
     Whether and how such a result is rounded depends on the node that takes it.
@@ -69,7 +72,8 @@ def with_derived(nodes: Iterable[Node], constants: Mapping[str, str]) -> dict[st
     known = {"": "null", **constants}
     for node in nodes:
         if all(name in known for name in node.reads):
-            given = given_text(operation_hash(node), map(known.__getitem__, given_names(node)))
+            operation = operation_hash(node, formats.get(node.name))
+            given = given_text(operation, map(known.__getitem__, given_names(node)))
             for position, name in enumerate(node.outputs):
                 known.setdefault(name, f'{{"given":"{text_hash(given)}","output":{position}}}')
     return known

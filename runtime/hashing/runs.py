@@ -12,6 +12,7 @@ from fixtensor.runtime.binding.bound_node import Partial, Value
 from fixtensor.runtime.graph import Node
 from fixtensor.runtime.hashing import graphs
 from fixtensor.runtime.hashing.float_types import Typed, typed_nodes
+from fixtensor.runtime.hashing.node_formats import departures
 from fixtensor.runtime.hashing.node_hashes import NodeHashes
 from fixtensor.runtime.hashing.values import canonical, listed, marks_summary, summary, utf8
 from fixtensor.runtime.rewrites.fusion import fused
@@ -39,7 +40,8 @@ class ModelHashes:
         in_file = graphs.constant_summaries(graph)
         self.model = graphs.graph_hash(graph, in_file)
         graph = fused(graph, session.patterns or False).graph
-        self.constants = graphs.with_derived(graph.nodes, in_file)
+        self._formats = departures(bound_graph_of(session), session.dtype)
+        self.constants = graphs.with_derived(graph.nodes, in_file, self._formats)
         typed = typed_nodes(graph, has_index_floats=session.arithmetic.recipes != "orion")
         self.nodes = [
             self._hashed(node, typed[node.name])
@@ -53,7 +55,8 @@ class ModelHashes:
         inputs = [name if name in self.constants else read for name, read in pairs]
         reads = (*inputs, *operands[len(inputs) :])
         types = (canonical(typed.types),) if typed.types else ()
-        return HashedNode(node, graphs.operation_hash(node), operands, reads, types)
+        operation = graphs.operation_hash(node, self._formats.get(node.name))
+        return HashedNode(node, operation, operands, reads, types)
 
 
 _MODELS: WeakKeyDictionary[Session, ModelHashes] = WeakKeyDictionary()

@@ -16,6 +16,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError, located
 from fixtensor.fixedpoint.rationals.floats import layout_of
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import DType
+from fixtensor.ops.support.weights import Weights
 from fixtensor.runtime.binding.advice import format_advice
 from fixtensor.runtime.binding.bound_node import (
     BoundNode,
@@ -29,7 +30,7 @@ from fixtensor.runtime.binding.bound_node import (
     run_nodes,
 )
 from fixtensor.runtime.binding.constants import Constants
-from fixtensor.runtime.binding.conversions import in_format
+from fixtensor.runtime.binding.conversions import rescaled
 from fixtensor.runtime.binding.discards import with_discards
 from fixtensor.runtime.binding.feeds import declared_element
 from fixtensor.runtime.binding.index_arithmetic import is_index_float, with_index_floats
@@ -236,6 +237,15 @@ class BoundGraph:
         with using(overflow="saturate"):
             return Tensor(value.numpy(), self.fixed)
 
+    def taken_constants(self, bound: BoundNode) -> dict[str, Value]:
+        """The rounded constants of the file that a node reads, in the forms that it takes."""
+        found = enumerate(zip(bound.node.inputs, map(self._start.get, bound.sources), strict=True))
+        return {
+            name: value
+            for i, (name, value) in found
+            if isinstance(value, Weights) or (name in self.constants and i not in bound.parameters)
+        }
+
     def _runner_keeping(self, names: frozenset[str]) -> Runner:
         start = self._start.copy()
         folded = [bound for bound in self.nodes if bound.is_constant]
@@ -283,7 +293,7 @@ class Body:
             raise InvalidValueError(f"its subgraph takes {len(names)} inputs, not {len(inputs)}")
         values = {name: self.scope[name] for name in self.outer_names}
         outputs = self.bound_graph.run(values | dict(zip(names, inputs, strict=True)))
-        return tuple(in_format(outputs[info.name], self.fixed) for info in self.bound_graph.outputs)
+        return tuple(rescaled(outputs[info.name], self.fixed) for info in self.bound_graph.outputs)
 
     def empty_stacks(self) -> tuple[Value, ...]:
         """A stack of no outputs, for each as the file declares it; an unknown size is 0."""

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.hints import (
     Division,
@@ -25,7 +27,8 @@ from fixtensor.fixedpoint.program.interpreter import interpret
 from fixtensor.fixedpoint.program.recording import Recorder, Symbolic
 from fixtensor.fixedpoint.program.steps import Step, Variable
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.runtime.binding.bound_node import BoundNode, Value
+from fixtensor.runtime.binding.bound_node import BoundNode, Partial, Value
+from fixtensor.runtime.binding.index_arithmetic import is_index_float
 from fixtensor.runtime.running.recording import TensorType, is_symbolic, recorded, type_of
 from fixtensor.tensor.elements.fixed import FixedElement
 from fixtensor.tensor.operands import element, integers
@@ -34,12 +37,49 @@ from fixtensor.tensor.tensor import wrap
 
 class Hinted(NamedTuple):
     results: tuple[Value, ...]
-    divisions: list[Hint]
-    """The divisions that give the results."""
+    hints: list[Hint]
     inner_hints: dict[str, Hint]
 
 
 def hinted_run(node: BoundNode, arguments: Sequence[Value]) -> Hinted:
+    """An operator's hints are in the format in which it computes, between those of conversions."""
+    if (conversions := node.conversions) is None or node.given is not None:
+        return _of_operator(node, arguments)
+    with recorded_in(None):
+        results = node.run(arguments)
+    if Partial not in map(type, (*arguments, *results)):
+        with suppress(FixtensorError):  # the node has got past an element with no value
+            with recorded_in(before := list[Division]()):
+                entered = conversions.entering(arguments)
+            own = _of_operator(_unconverted(node), entered)
+            with recorded_in(after := list[Division]()):
+                conversions.leaving(own.results)
+            return Hinted(results, _hints(before) + own.hints + _hints(after), own.inner_hints)
+    return Hinted(results, [], {})
+
+
+_plain_nodes: WeakKeyDictionary[BoundNode, BoundNode] = WeakKeyDictionary()
+
+
+def _unconverted(node: BoundNode) -> BoundNode:
+    if node not in _plain_nodes:
+        _plain_nodes[node] = replace(node, conversions=None).in_arithmetic(current_arithmetic())
+    return _plain_nodes[node]
+
+
+def _hints(divisions: Iterable[Sequence[Ints]]) -> list[Hint]:
+    return [division_hint(*division) for division in divisions]
+
+
+def _of_operator(node: BoundNode, arguments: Sequence[Value]) -> Hinted:
+    results, hints, inner = _with_divisions(node, arguments)
+    is_whole = Partial not in map(type, (*arguments, *results))
+    if (rule := node.operator.hints) and is_whole and not any(map(is_index_float, arguments)):
+        hints += rule(arguments, node.keywords, results)
+    return Hinted(results, hints, inner)
+
+
+def _with_divisions(node: BoundNode, arguments: Sequence[Value]) -> Hinted:
     """Only inner hints need a program. Without one, the operator reports its divisions itself."""
     if node.operator.has_inner_hints and (program := _program_for(node, arguments)):
         with suppress(FixtensorError):  # then the operator words its error, or hands it on
@@ -47,7 +87,7 @@ def hinted_run(node: BoundNode, arguments: Sequence[Value]) -> Hinted:
     divisions: list[Division] = []
     with recorded_in(None if node.operator.is_lookup else divisions):
         results = node.run(arguments)
-    return Hinted(results, [division_hint(*division) for division in divisions], {})
+    return Hinted(results, _hints(divisions), {})
 
 
 class _HintedProgram:
@@ -81,7 +121,7 @@ class _HintedProgram:
             tuple(
                 wrap(element(x), next(remaining)) if is_symbolic(x) else x for x in self._results
             ),
-            [division_hint(*division) for division in divisions],
+            _hints(divisions),
             {
                 name: make_hint(parts.kind, **dict(zip(parts.names, values, strict=True)))
                 for (name, parts), values in zip(self._inner.items(), inner, strict=True)
@@ -99,10 +139,15 @@ def _program_for(node: BoundNode, arguments: Sequence[Value]) -> _HintedProgram 
     constants = [x for x, form in zip(arguments, forms, strict=True) if form is None]
     if node.is_constant or not any(forms) or not all(map(_is_constant, constants)):
         return None
-    key = current_limits().elements, *forms, *map(id, constants)
+    key = current_limits().elements, *forms, *map(_identity, constants)
     if (known := _latest.get(node)) is None or known[0] != key:
         known = _latest[node] = key, constants, _recorded_with_hints(node, arguments, forms)
     return known[2]
+
+
+def _identity(constant: Value) -> int:
+    """An exact factor is wrapped anew for each run."""
+    return id(constant.numerator if isinstance(constant, Exact) else constant)
 
 
 def _form_by_elements(value: Value) -> TensorType | None:

@@ -8,8 +8,8 @@ from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.formulas.storage import magnitude_bits
 from fixtensor.fixedpoint.hints import Hint, raw_part
 from fixtensor.fixedpoint.public import public
-from fixtensor.runtime.binding.bound_node import BoundNode, Observer, Partial, Value
-from fixtensor.runtime.binding.index_arithmetic import is_index_float
+from fixtensor.ops.support.weights import Weights, whole_numbers
+from fixtensor.runtime.binding.bound_node import BoundNode, Observer, Value
 from fixtensor.runtime.running.bound_graph import BoundGraph
 from fixtensor.runtime.running.hinting import hinted_run
 
@@ -22,7 +22,8 @@ class NodeTrace:
     name: str
     op_type: str
     inputs: Mapping[str, Value]
-    """Constants that enter unrounded are not among these."""
+    """Each in its own format. Weights with a unit for each channel are their mantissas, as
+    integers. Parameters, which enter unrounded, are not among these."""
     outputs: Mapping[str, Value]
     hints: tuple[Hint, ...]
     inner_hints: Mapping[str, Hint] = field(default_factory=dict)
@@ -61,21 +62,23 @@ def node_traces(
         yield nodes.pop()
 
 
+def shown_inputs(
+    graph: BoundGraph, bound: BoundNode, arguments: Sequence[Value]
+) -> dict[str, Value]:
+    named = enumerate(zip(bound.node.inputs, arguments, strict=False))
+    return {
+        name: whole_numbers(value) if isinstance(value, Weights) else graph.shown(value)
+        for i, (name, value) in named
+        if name and (i not in bound.parameters or isinstance(value, Weights))
+    }
+
+
 def _recorder(graph: BoundGraph, nodes: list[NodeTrace]) -> Observer:
     """An observer that appends each node's trace to `nodes`."""
 
     def observe(bound: BoundNode, arguments: Sequence[Value]) -> tuple[Value, ...]:
-        node, operator = bound.node, bound.operator
+        node, read = bound.node, shown_inputs(graph, bound, arguments)
         results, hints, inner = hinted_run(bound, arguments)
-        is_whole = Partial not in map(type, (*arguments, *results))
-        if operator.hints and is_whole and not any(map(is_index_float, arguments)):
-            hints += operator.hints(arguments, bound.keywords, results)
-        named = enumerate(zip(node.inputs, arguments, strict=False))
-        read = {
-            name: graph.shown(value)
-            for i, (name, value) in named
-            if name and i not in bound.parameters
-        }
         made = zip(node.outputs, results, strict=False)
         written = {name: graph.shown(value) for name, value in made if name}
         nodes.append(NodeTrace(node.name, node.op_type, read, written, tuple(hints), inner))

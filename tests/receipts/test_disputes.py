@@ -18,6 +18,8 @@ from support.decoder import tiny_decoder
 from support.graphs import parsed
 from support.receipts import X, layers, resealed
 
+FP16X16 = "--dtype", "FP16x16"
+
 
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
@@ -26,9 +28,8 @@ def files(tmp_path, monkeypatch):
     np.save("x.npy", X)
     for name, model in (("a", layers()), ("b", layers("-1, 3", "-1, 3.5"))):
         onnx.save(model, f"{name}.onnx")
-        fixtensor(
-            "run", f"{name}.onnx", "x.npy", "--receipt", f"{name}.json", "-o", f"{name}y.json"
-        )
+        written = "--receipt", f"{name}.json", "-o", f"{name}y.json"
+        fixtensor("run", f"{name}.onnx", "x.npy", *FP16X16, *written)
 
 
 def loaded(name):
@@ -186,7 +187,7 @@ def test_a_dispute_over_a_weight_ends_at_its_node(tmp_path):
     assert fixtensor("diff", "a.json", "a.json").output == "they agree\n"
     model, node = fixtensor("diff", "a.json", "b.json", status=1).output.splitlines()
     assert "the model differs" in model and "node 'second' (MatMul) is the first" in node
-    fixtensor("vectors", "a.onnx", "x.npy", "--node", "second", "-o", "cut", "--trace")
+    fixtensor("vectors", "a.onnx", "x.npy", *FP16X16, "--node", "second", "-o", "cut", "--trace")
     (tmp_path / "a.onnx").unlink()
     assert [node.name for node in onnx.load("cut/model.onnx").graph.node] == ["turn", "second"]
     onnx.checker.check_model("cut/model.onnx")
@@ -219,7 +220,7 @@ def test_a_referee_tells_who_miscomputed_and_trusts_no_manifest(tmp_path):
 )
 def test_two_folders(trace, reason):
     for name in "ab":
-        fixtensor("vectors", f"{name}.onnx", "x.npy", "-o", name, *trace)
+        fixtensor("vectors", f"{name}.onnx", "x.npy", *FP16X16, "-o", name, *trace)
     fixtensor("diff", "a", "a")
     found = fixtensor("diff", "a", "b", status=1).output
     assert reason in found and "case '0': output 'y' at index [0, 1]" in found
@@ -228,7 +229,7 @@ def test_two_folders(trace, reason):
 
 def test_a_folder_whose_output_or_hint_is_forged(tmp_path):
     for name, options in (("a", []), ("b", []), ("c", ["--trace"]), ("d", ["--trace"])):
-        fixtensor("vectors", "a.onnx", "x.npy", "-o", name, *options)
+        fixtensor("vectors", "a.onnx", "x.npy", *FP16X16, "-o", name, *options)
     for name, old in (
         ("b", '"outputs":{"y":{"dtype":"FP16x16","shape":[1,2],"raw":["'),
         ("d", '"remainder":["'),
@@ -305,7 +306,7 @@ def test_a_model_that_looks_ahead_gets_no_receipt():
 def test_large_weights_are_spelled_only_when_asked(monkeypatch, tmp_path):
     monkeypatch.setattr("fixtensor.vectors.folder.writer._MOST_PARAMETERS_UNASKED", 7)
     for name, options in (("unasked", []), ("asked", ["--weights-as-text"])):
-        fixtensor("vectors", "a.onnx", "x.npy", "-o", name, "--trace", *options)
+        fixtensor("vectors", "a.onnx", "x.npy", *FP16X16, "-o", name, "--trace", *options)
         fixtensor("verify", name)
         assert vectors.VectorFolder(name).parameters["w"].tolist() == [[1, 2], [0.5, -4]]
         assert bool((tmp_path / name / "parameters.jsonl").read_text()) == bool(options)

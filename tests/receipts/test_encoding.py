@@ -117,13 +117,13 @@ def test_a_whole_receipt():
             for name, op, given, result in nodes
         ],
     }
-    (found,), receipt = receipts.run(ft.Session(layers()), {"x": X})
+    (found,), receipt = receipts.run(ft.Session(layers(), ft.FP16x16), {"x": X})
     assert receipt.document == resealed(expected)
     assert ft.vectors.digest({"y": found}) == expected["digest"]
 
 
 def test_several_runs_follow_each_other_in_one_hash():
-    (y,), receipt = receipts.run(ft.Session(layers("N", "1")), {"x": X})
+    (y,), receipt = receipts.run(ft.Session(layers("N", "1"), ft.FP16x16), {"x": X})
     rows = [canonical([fixed("FP16x16", [1, 2], row)]) for row in y.raw.tolist()]
     assert receipt.document["batch_size"] == 1 and len(rows) == 3
     assert receipt.document["nodes"][-1]["result"] == hashlib.sha256(b"".join(rows)).hexdigest()
@@ -195,7 +195,9 @@ def test_stored_receipts_verify_and_agree_with_new_ones(name, version, tmp_path,
     monkeypatch.setattr("fixtensor.receipts.receipt.this_release", lambda: "0.2.0")
     if name == "run.json":
         receipts.verify(path, parsed(MIXED), MIXED_FEED)
-        _, receipt = receipts.run(ft.Session(parsed(MIXED), fuse=stored.patterns), MIXED_FEED)
+        _, receipt = receipts.run(
+            ft.Session(parsed(MIXED), ft.FP16x16, fuse=stored.patterns), MIXED_FEED
+        )
     else:
         receipts.verify(path, tiny_decoder())
         receipt = runpy.run_path(ROOT / "tests" / "machines" / "same_text.py")["sampled_receipt"]()
@@ -217,8 +219,9 @@ VENDORS = """g (float[2,4] x, bool flag) => (y) <float[1] scale = {2}> {
     [(MIXED, False), (MIXED, True), (DISCARDING, False), (VENDORS, False)],
     ids=["plain", "fused", "discarding", "vendors"],
 )
-def test_every_node_can_be_cut_out(text, fuse, tmp_path):
-    session = ft.Session(parsed(text), fuse=fuse)
+@pytest.mark.parametrize("dtype", ["FP16x16", "auto"])
+def test_every_node_can_be_cut_out(text, fuse, dtype, tmp_path):
+    session = ft.Session(parsed(text), dtype, fuse=fuse)
     _, receipt = receipts.run(session, MIXED_FEED)
     for node in receipt.document["nodes"]:
         folder = tmp_path / node["name"]

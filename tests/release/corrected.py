@@ -48,5 +48,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as root, tarfile.open(ARCHIVE, "w:xz") as archive:
         for name, (model, case) in (RIGHT | WRONG).items():
             has_outputs = isinstance(case, dict)
-            ft.vectors.export(ft.Session(model), [case], Path(root, name), trace=has_outputs)
+            ft.vectors.export(
+                ft.Session(model, ft.FP16x16), [case], Path(root, name), trace=has_outputs
+            )
             archive.add(Path(root, name), name)

@@ -50,7 +50,7 @@ def test_a_corrected_output_points_to_the_note(name):
 
 def test_a_new_folder_is_held_to_every_value(tmp_path):
     model, case = RIGHT["right_mask"]
-    ft.vectors.export(ft.Session(model), [case], "new", trace=True)
+    ft.vectors.export(ft.Session(model, ft.FP16x16), [case], "new", trace=True)
     forge(tmp_path / "new", node=0)
     with pytest.raises(ft.vectors.MismatchError, match="node 'Add_0'") as raised:
         ft.vectors.verify("new")

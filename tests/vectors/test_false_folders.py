@@ -21,7 +21,7 @@ NORM = parsed("""g (float[N,1] x) => (float[N,1] y) <float[1] s = {1}, float[1] 
 
 @pytest.fixture
 def folder(tmp_path):
-    export(ft.Session(layers()), {"x": X}, tmp_path / "v", target="circom", trace=True)
+    export(ft.Session(layers(), ft.FP16x16), {"x": X}, tmp_path / "v", target="circom", trace=True)
     return tmp_path / "v"
 
 
@@ -33,7 +33,7 @@ def copied(folder):
 @pytest.mark.parametrize("members", [{}, {"revision": 0}, {"release": "0.1.0"}, {"release": "9"}])
 def test_no_age_excuses_a_trace_and_another_release_points_to_the_changelog(tmp_path, members):
     model = parsed(f"g (float[N,1] x) => (float[N,1] z) {{ {stump('x', 0)} z = Sub(y, y) }}")
-    export(ft.Session(model), {"x": [[1]]}, folder := tmp_path / "v", trace=True)
+    export(ft.Session(model, ft.FP16x16), {"x": [[1]]}, folder := tmp_path / "v", trace=True)
     forge(folder, "cases.jsonl", str(20 << 16), "7")
     with pytest.raises(MismatchError, match=r"stored 7, computed 1310720$"):
         verify(folder)
@@ -78,7 +78,7 @@ def test_a_false_statement(folder, name, old, new, status, message):
 
 def test_a_repeated_key_beside_a_long_array(tmp_path):
     model = parsed("g (float[100] x) => (float[100] y) { y = Neg(x) }")
-    export(ft.Session(model), [{"x": np.ones(100)}], tmp_path / "v")
+    export(ft.Session(model, ft.FP16x16), [{"x": np.ones(100)}], tmp_path / "v")
     forge(tmp_path / "v", "cases.jsonl", '"raw":', '"raw":[],"raw":')
     with pytest.raises(ValueError, match="the key 'raw' twice"):
         verify(tmp_path / "v")
@@ -91,27 +91,34 @@ def test_a_witness_with_a_repeated_key(folder, tmp_path):
 
 
 def test_an_unrounded_weight_under_any_name(tmp_path):
-    export(ft.Session(NORM), {"x": [[1]]}, folder := tmp_path / "v")
+    export(ft.Session(NORM, ft.FP16x16), {"x": [[1]]}, folder := tmp_path / "v")
     amend(folder, "parameters.jsonl", lambda lines: lines.append(lines[-1] | {"name": "other"}))
     with pytest.raises(MismatchError, match="no node takes parameter 'other' unrounded"):
         verify(folder)
 
 
 def test_a_field_that_the_values_do_not_fit(tmp_path):
-    export(ft.Session(layers()), {"x": X}, folder := tmp_path / "v", field=Field("p", 2**61 - 1))
+    export(
+        ft.Session(layers(), ft.FP16x16),
+        {"x": X},
+        folder := tmp_path / "v",
+        field=Field("p", 2**61 - 1),
+    )
     assert verify(folder) == 3
     forge(folder, "manifest.json", str(2**61 - 1), str(2**31 - 1))
     with pytest.raises(MismatchError, match=r"node 'first' .* would wrap in the 31-bit field p"):
         verify(folder)
     for false in (Field("p", 2**61 + 1), Field("bn254", 2**61 - 1)):
         with pytest.raises(ValueError, match="prime"):
-            export(ft.Session(layers()), {"x": X}, tmp_path / "w", field=false)
+            export(ft.Session(layers(), ft.FP16x16), {"x": X}, tmp_path / "w", field=false)
 
 
 def test_observed_widths_do_not_pass_for_proved_ones(tmp_path):
     """Between these two rows, the difference reaches 8."""
     model = parsed("g (float[N] a, float[N] b) => (float[N] y) { y = Sub(a, b) }")
-    export(ft.Session(model), {"a": [-4, 4], "b": [-4, 4]}, tmp_path / "v", field="bn254")
+    export(
+        ft.Session(model, ft.FP16x16), {"a": [-4, 4], "b": [-4, 4]}, tmp_path / "v", field="bn254"
+    )
     forge(tmp_path / "v", "widths.json", "observed", "proved")
     with pytest.raises(MismatchError, match=r"value_bits .*: stored 19, computed 20"):
         verify(tmp_path / "v")
@@ -119,7 +126,7 @@ def test_observed_widths_do_not_pass_for_proved_ones(tmp_path):
 
 def test_proved_widths_hold_for_the_ranges_that_the_folder_names(tmp_path):
     ranges = {"x": (np.float32([-2.5, -1]), "3.1")}
-    export(ft.Session(layers()), {"x": X}, folder := tmp_path / "v", ranges=ranges)
+    export(ft.Session(layers(), ft.FP16x16), {"x": X}, folder := tmp_path / "v", ranges=ranges)
     assert ft.vectors.VectorFolder(folder).manifest.ranges == {"x": (["-5/2", "-1"], "31/10")}
     assert verify(folder) == 3
     forge(folder, "manifest.json", "31/10", "310")
@@ -176,7 +183,7 @@ def test_a_cairo_test_as_the_first_release_wrote_it(tmp_path):
 
 
 def test_right_values_under_other_names_are_no_forgery(tmp_path):
-    run = (session := ft.Session(layers())).trace({"x": X})
+    run = (session := ft.Session(layers(), ft.FP16x16)).trace({"x": X})
     for outputs in ({}, {**run.outputs, "other": run.outputs["y"]}):
         with pytest.raises(MismatchError, match="every output is right"):
             export(session, [Case(run.inputs, outputs, reject="output")], tmp_path / "v")
@@ -220,13 +227,13 @@ def test_other_files_of_a_target_and_unrounded_weights(folder, copied, tmp_path)
     shutil.copytree(copied / "circom/case_0", copied / "circom/case_3")
     assert receipts.diff(folder, copied) == ["circom/case_3/expected.json is only in the second"]
     for name in "ab":
-        export(ft.Session(NORM), {"x": [[1]]}, tmp_path / name)
+        export(ft.Session(NORM, ft.FP16x16), {"x": [[1]]}, tmp_path / name)
     forge(tmp_path / "b", "parameters.jsonl", "13421773", "13421775")
     assert receipts.diff(tmp_path / "a", tmp_path / "b") == ["the unrounded parameter 'm' differs"]
 
 
 def test_a_nodes_folder_agrees_with_a_receipt_only_if_it_verifies(tmp_path):
-    _, receipt = receipts.run(session := ft.Session(layers()), {"x": X})
+    _, receipt = receipts.run(session := ft.Session(layers(), ft.FP16x16), {"x": X})
     export(*receipts.cut_node(session, {"x": X}, "first"), cut := tmp_path / "cut")
     assert receipts.diff(receipt, cut) == []
     amend(cut, "cases.jsonl", lambda x: x[0]["outputs"]["p"]["raw"].reverse())

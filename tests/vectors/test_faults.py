@@ -41,7 +41,9 @@ def everything_in(folder):
 
 
 def test_a_changed_digit_is_named_by_case_tensor_and_index(tmp_path):
-    export(ft.Session(dense()), {"x": [[0, 0, 0], [0, 0, 0], [0, 1, 0]]}, tmp_path / "v")
+    export(
+        ft.Session(dense(), ft.FP16x16), {"x": [[0, 0, 0], [0, 0, 0], [0, 1, 0]]}, tmp_path / "v"
+    )
     edit(tmp_path / "v" / "cases.jsonl", '"117965"', '"117975"')  # 2 - 0.2, times 2^16
     assert fixtensor("verify", tmp_path / "v", status=1).stderr == (
         "Error: case '2': output 'y' at index [0, 1]: stored 117975, computed 117965\n"
@@ -62,7 +64,8 @@ def test_any_value_changed_in_its_last_digit_is_a_mismatch(folder, name):
 @pytest.mark.parametrize(
     ("name", "old", "new", "status", "message"),
     [
-        ("manifest.json", '"version": 1', '"version": 2', 2, "version 2.*upgrade fixtensor"),
+        ("manifest.json", '"version": 1', '"version": 3', 2, "version 3.*upgrade fixtensor"),
+        ("manifest.json", '"version": 1', '"version": 2', 2, "'formats' is missing"),
         ("manifest.json", '"rounding"', '"dither"', 2, "dither.*upgrade fixtensor"),
         ("manifest.json", '"fuse"', '"fusion"', 2, "'fuse' is missing"),
         ("manifest.json", '"rounding": "half_even"', '"rounding": "floor"', 1, "case"),
@@ -122,7 +125,7 @@ def test_a_mutated_file_gives_a_result_or_our_error(unsealed, name, data):
 
 
 def test_only_force_replaces_and_only_a_vector_folder(folder, tmp_path):
-    session, feed = ft.Session(dense()), {"x": samples(2)}
+    session, feed = ft.Session(dense(), ft.FP16x16), {"x": samples(2)}
     (tmp_path / "papers").mkdir()
     (tmp_path / "papers" / "manifest.json").write_text('{"name": "something else"}')
     (tmp_path / "file").write_text("mine")
@@ -143,7 +146,7 @@ def test_only_force_replaces_and_only_a_vector_folder(folder, tmp_path):
 def test_the_working_directory_is_not_replaced(folder, monkeypatch):
     monkeypatch.chdir(folder)
     with pytest.raises(ft.FixtensorError, match="from within"):
-        export(ft.Session(dense()), {"x": samples(2)}, ".", force=True)
+        export(ft.Session(dense(), ft.FP16x16), {"x": samples(2)}, ".", force=True)
 
 
 @pytest.mark.parametrize("fault", [KeyboardInterrupt, OverflowError])
@@ -156,7 +159,7 @@ def test_a_failed_export_leaves_the_earlier_folder(folder, tmp_path, fault):
 
     before = everything_in(tmp_path)
     with pytest.raises(fault):
-        export(ft.Session(dense()), cases(), folder, force=True)
+        export(ft.Session(dense(), ft.FP16x16), cases(), folder, force=True)
     assert everything_in(tmp_path) == before
 
 
@@ -167,7 +170,7 @@ def test_an_interrupt_between_the_two_renames_restores_the_folder(folder, tmp_pa
     before = everything_in(tmp_path)
     monkeypatch.setattr(Path, "replace", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        export(ft.Session(dense()), {"x": samples(2)}, folder, force=True)
+        export(ft.Session(dense(), ft.FP16x16), {"x": samples(2)}, folder, force=True)
     assert everything_in(tmp_path) == before
 
 
@@ -178,7 +181,7 @@ def test_a_full_disk_leaves_earlier_output_whole(folder, tmp_path, command):
     (tmp_path / "out.csv").write_text("earlier")
     model, before = saved(dense(), tmp_path), everything_in(tmp_path)
     result = in_subprocess(
-        *(command[0], model, "x.npy", *command[1:]),
+        *(command[0], model, "x.npy", "--dtype=FP16x16", *command[1:]),
         cwd=tmp_path,
         env={"PYTHONDONTWRITEBYTECODE": "1"},
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000)),
@@ -195,7 +198,16 @@ def test_a_signal_stops_an_export_cleanly(folder, tmp_path, name):
     np.save(tmp_path / "x.npy", np.ones((10**6, 3), np.int8))
     model, before, stop = saved(dense(1), tmp_path), set(tmp_path.iterdir()), signal.Signals[name]
     process = subprocess.Popen(
-        [*COMMAND, "vectors", model, tmp_path / "x.npy", "-o", folder, "--force"],
+        [
+            *COMMAND,
+            "vectors",
+            model,
+            tmp_path / "x.npy",
+            "--dtype=FP16x16",
+            "-o",
+            folder,
+            "--force",
+        ],
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
     )

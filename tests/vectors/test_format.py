@@ -3,7 +3,6 @@ import json
 import shutil
 from dataclasses import replace
 from fractions import Fraction
-from importlib.resources import files
 from pathlib import Path
 
 import jsonschema
@@ -21,8 +20,8 @@ from fixtensor.vectors.exporting import export
 from fixtensor.vectors.folder import writer
 from fixtensor.vectors.folder.reader import VectorFolder
 from support.small_models import BIAS, WEIGHTS, classifier, declared, dense, echo, one_node, samples
+from support.vector_schema import SCHEMA, check_schema
 
-SCHEMA = json.loads(files("fixtensor.vectors").joinpath("schema.json").read_text())
 VERSION_1 = Path(__file__).parent / "version1"
 
 
@@ -32,20 +31,6 @@ def lines(path):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
-def check_schema(folder):
-    documents = {
-        "manifest": [json.loads((folder / "manifest.json").read_text())],
-        "parameter": lines(folder / "parameters.jsonl"),
-        "case": lines(folder / "cases.jsonl"),
-    }
-    for kind, found in documents.items():
-        validator = jsonschema.Draft202012Validator(
-            {"$defs": SCHEMA["$defs"], "$ref": f"#/$defs/{kind}"}
-        )
-        for document in found:
-            validator.validate(document)
 
 
 def round_trip(session, cases, folder, **options):
@@ -181,7 +166,9 @@ def test_unrounded_parameters_are_stored_as_fractions(tmp_path):
 
 
 def test_a_trace_names_its_parameters_and_holds_its_hints(tmp_path):
-    (case, _) = round_trip(ft.Session(dense()), {"x": samples(2)}, tmp_path / "v", trace=True)
+    (case, _) = round_trip(
+        ft.Session(dense(), ft.FP16x16), {"x": samples(2)}, tmp_path / "v", trace=True
+    )
     gemm = lines(tmp_path / "v" / "cases.jsonl")[0]["trace"][0]
     assert gemm["inputs"]["w"] == {"parameter": "w"}
     assert case.trace[0].inputs["w"].identical(ft.Tensor(WEIGHTS, ft.FP16x16))
@@ -209,7 +196,7 @@ def forged_cases(session):
 @pytest.mark.parametrize("reason", [None, "overflow", "domain", "output", "hint"])
 @pytest.mark.parametrize("fault", [None, "overflow", "output", "hint"])
 def test_a_verdict_holds_only_for_its_own_fault(tmp_path, fault, reason):
-    session = ft.Session(dense())
+    session = ft.Session(dense(), ft.FP16x16)
     valid, forged = forged_cases(session)
     case = replace(forged.get(fault, valid), reject=reason, id="k", comment="why", flags=["Tie"])
     case = replace(case, outputs=case.outputs or valid.outputs)
@@ -253,7 +240,7 @@ def test_further_files_stay_within_the_folder(tmp_path):
 
 
 def test_a_field_and_ranges_are_part_of_the_folder(tmp_path):
-    session = ft.Session(dense())
+    session = ft.Session(dense(), ft.FP16x16)
     round_trip(session, {"x": samples(2)}, tmp_path / "v", field=2**61 - 1, ranges=(-9, 9))
     stored = VectorFolder(tmp_path / "v").manifest
     assert (stored.field, stored.ranges) == ((str(2**61 - 1), 2**61 - 1), {"x": ("-9", "9")})

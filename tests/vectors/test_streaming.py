@@ -29,7 +29,7 @@ EDGES = [0, -1, 10**17, 10**18 - 1, 1 - 10**17, 2**63 - 1, 2**63, -(2**63) - 1, 
 
 def powers(depth):
     nodes = [helper.make_node("Mul", [f"v{i}", "v0"], [f"v{i + 1}"], f"n{i}") for i in range(depth)]
-    return ft.Session(make_model(nodes, FEED, [f"v{depth}"]))
+    return ft.Session(make_model(nodes, FEED, [f"v{depth}"]), ft.FP16x16)
 
 
 def peak(action):
@@ -118,10 +118,10 @@ def test_damage_in_a_late_node_goes_before_a_mismatch_in_an_early_one(tmp_path):
 
 
 def test_long_lines_with_windows_line_ends_verify(tmp_path):
-    export(ft.Session(dense()), [Case({"x": samples(1)}, comment="c")], tmp_path / "v")
+    export(ft.Session(dense(), ft.FP16x16), [Case({"x": samples(1)}, comment="c")], tmp_path / "v")
     padding = 2**16 - (tmp_path / "v" / "cases.jsonl").stat().st_size  # CR ends a piece
     case = Case({"x": samples(1)}, comment="c" * (padding + 1))
-    export(ft.Session(dense()), [case], tmp_path / "v", force=True)
+    export(ft.Session(dense(), ft.FP16x16), [case], tmp_path / "v", force=True)
     path = tmp_path / "v" / "cases.jsonl"
     path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     assert path.read_bytes().index(b"\r") == 2**16 - 1

@@ -63,6 +63,17 @@ TREE = parsed(f"g (double[N,1] x) => (float[N,1] y) {{ [tree] {stump('x', 0.5)} 
 KINDS = parsed("""g (float[1,2] x, string[1] word) => (seq(float[1,2]) s, z, string[1] same) {
     s = SequenceConstruct(x)  same = Identity(word)
     z = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 7]>(x) }""")
+SCALED = parsed("""g (float[N,2] x) => (float[N,2] y)
+    <float[2,2] w = {3.3, -0.21, 1.7, 0.049}, float gain = {0.7}> {
+    [dense] p = MatMul(x, w)  [scale] s = Mul(p, gain)  [shift] y = Add(s, gain) }""")
+SEVERAL = ft.Formats(
+    "f16w32",
+    nodes={"dense": "f30w40", "shift": "f8w16"},
+    inputs={"x": "f12w20"},
+    exact_factors=True,
+    weight_bits={"dense": 8},
+    as_floats=["dense"],
+)
 ROWS = {"x": ft.Tensor([[0.7], [-1.1]], ft.FP16x16)}
 # The model, the cases and the options of each folder.
 FOLDERS = {
@@ -74,12 +85,14 @@ FOLDERS = {
     "cairo": (DENSE, ROWS, {"target": "cairo"}),
     "proved": (DENSE, ROWS, {"field": "goldilocks", "ranges": (-3, 3)}),
     "node": (TREE, ROWS, {}),
+    "formats": (SCALED, {"x": [[300.3 / 7, -0.4]]}, {"trace": True}),
 }
 
 
 def export(kind, folder, **choices):
     model, cases, options = FOLDERS[kind]
-    session = ft.Session(model, arithmetic=ft.Arithmetic(**choices), fuse=kind == "trace")
+    dtype = SEVERAL if kind == "formats" else ft.FP16x16
+    session = ft.Session(model, dtype, arithmetic=ft.Arithmetic(**choices), fuse=kind == "trace")
     if kind == "node":
         session, cases = receipts.cut_node(session, cases, "tree")
     vectors.export(session, cases, folder, force=True, **options)
@@ -114,11 +127,12 @@ HARMLESS = [
 ]
 ANY_ID = r'cases.jsonl/\d/id (altered "(-1|1|2)"|replaced "x")'  # where no target's file has it
 NO_PATTERN = r"manifest.json/fuse altered true"  # the model has none to fuse
+# Nothing overflows, so saturating only adds inner hints, which a trace may leave out.
+NO_OVERFLOW = 'manifest.json/arithmetic/overflow altered "saturate"'
 # Over these two rows the product only grows with x, so their widths are those of their box.
 IN_ANY_TARGET = [NO_PATTERN, r'widths.json/0/kind (altered "proved"|removed|renamed)']
 ALSO_HARMLESS = {
-    # Nothing overflows, so saturating only adds inner hints, which a trace may leave out.
-    "trace": [ANY_ID, 'manifest.json/arithmetic/overflow altered "saturate"'],
+    "trace": [ANY_ID, NO_OVERFLOW],
     "kinds": [ANY_ID, NO_PATTERN],
     "circom": IN_ANY_TARGET,
     "noir": IN_ANY_TARGET,
@@ -137,6 +151,7 @@ ALSO_HARMLESS = {
         r"widths.json/0/(value_bits altered 21|accumulator_bits altered 37)",
         rf"manifest.json/ranges {GONE}",
     ],
+    "formats": [ANY_ID, NO_PATTERN, NO_OVERFLOW, "manifest.json/formats/as_floats/0 repeated"],
     "node": [ANY_ID, NO_PATTERN, rf"manifest.json/node {GONE}"],  # an ordinary folder remains
 }
 
@@ -195,7 +210,7 @@ def test_a_weight_of_the_model_whose_hash_is_renewed_too(tmp_path):
     for position in range(len(LAYERS.graph.initializer)):
         model = onnx.load_from_string(LAYERS.SerializeToString())
         model.graph.initializer[position].float_data[0] += 0.25
-        vectors.export(ft.Session(model), [], other := tmp_path / str(position))
+        vectors.export(ft.Session(model, ft.FP16x16), [], other := tmp_path / str(position))
         (honest / "model.onnx").write_bytes((other / "model.onnx").read_bytes())
         manifest = read_document(honest / "manifest.json")
         manifest["model"] = read_document(other / "manifest.json")["model"]
@@ -232,7 +247,9 @@ def deserves_its_verdict(case):
 
 
 def test_cases_to_reject(tmp_path):
-    session = ft.Session(parsed("g (float[1] a, float[1] b) => (float[1] y) { y = Div(a, b) }"))
+    session = ft.Session(
+        parsed("g (float[1] a, float[1] b) => (float[1] y) { y = Div(a, b) }"), ft.FP16x16
+    )
     run, unit = session.trace({"a": [1], "b": [3]}), ft.FP16x16.from_raw(1)
     run.nodes[0].hints[0].values["remainder"][0] += 1
     cases = [
@@ -259,12 +276,19 @@ BIGRAMS = parsed("""g (int64[1,N] input_ids) => (float[1,N,2] logits)
 
 
 def receipt_of_run(settings=None):
-    session = ft.Session(TREE, arithmetic=settings and settings.arithmetic)
+    session = ft.Session(TREE, ft.FP16x16, arithmetic=settings and settings.arithmetic)
     return receipts.run(session, ROWS)[1]
 
 
+def receipt_in_formats(settings=None):
+    session = ft.Session(
+        SCALED, *(settings.formats, settings.arithmetic) if settings else [SEVERAL]
+    )
+    return receipts.run(session, FOLDERS["formats"][1])[1]
+
+
 def receipt_of_generation(settings=None):
-    session = ft.Session(BIGRAMS, arithmetic=settings and settings.arithmetic)
+    session = ft.Session(BIGRAMS, ft.FP16x16, arithmetic=settings and settings.arithmetic)
     prompt, sampling = [0], {"temperature": 2, "top_p": 0.9, "top_k": 2, "seed": 5}
     if settings:
         prompt, sampling = settings.generated.prompt, vars(settings.generated.sampling)
@@ -273,7 +297,12 @@ def receipt_of_generation(settings=None):
 
 
 @pytest.mark.parametrize(
-    ("issue", "given"), [(receipt_of_run, (TREE, ROWS)), (receipt_of_generation, (BIGRAMS,))]
+    ("issue", "given"),
+    [
+        (receipt_of_run, (TREE, ROWS)),
+        (receipt_in_formats, FOLDERS["formats"][:2]),
+        (receipt_of_generation, (BIGRAMS,)),
+    ],
 )
 def test_a_receipt(issue, given):
     """But for its `release`, a note, one that verifies is the very receipt of an honest run."""

@@ -3,6 +3,7 @@
 from itertools import chain
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
+from fixtensor.runtime.batching.splitting import converted
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.case import ERROR_REASONS, Case, MismatchError, reason_for
 from fixtensor.vectors.checking import mismatches
@@ -14,6 +15,10 @@ def check_case(session: Session, case: Case) -> None:
     with located(f"case {case.id!r}"):
         if case.outputs is None and case.reject not in ERROR_REASONS:
             raise InvalidValueError("it has no outputs")
+        taken = converted(session, case.inputs)  # which would take another format too
+        mismatches.forbid(
+            mismatches.in_named("input", case.inputs, {x: taken[x] for x in case.inputs})
+        )
         try:
             outputs = named_outputs(session, case.inputs)
         except FixtensorError as error:

@@ -14,8 +14,9 @@ from fixtensor.proofs.fields import Field, prime_field
 from fixtensor.proofs.signals import is_real_tensor
 from fixtensor.proofs.widths import NodeWidth
 from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.binding.conversions import is_fixed_tensor
 from fixtensor.runtime.hashing.json_values import Json
-from fixtensor.runtime.sessions import Session, reloaded
+from fixtensor.runtime.sessions import reloaded
 from fixtensor.tensor.operands import integers
 from fixtensor.vectors.case import Case, MismatchError
 from fixtensor.vectors.checking.mismatches import forbid
@@ -114,7 +115,7 @@ def _in_widths(stored: VectorFolder, field: Field | None, observed: Widths | Non
     else:
         # Folders did not name their box before 0.2.0, but it held all their valid cases.
         direct = stored.session.arithmetic.amended(inputs="direct")
-        session = reloaded(stored.session, stored.session.dtype, direct)
+        session = reloaded(stored.session, stored.session.formats, direct)
         hulls = _hulls(stored)
         if not hulls and any(entry["kind"] != ProvedWidths.kind for entry in entries):
             yield f"{WIDTHS} has widths that are not proved, and no field was checked"
@@ -141,7 +142,7 @@ def _hulls(stored: VectorFolder) -> list[tuple[Case, Ranges]]:
     """For each set of shapes, a valid case and the smallest box that holds all like it."""
     found: dict[tuple[Shape, ...], tuple[Case, dict[str, tuple[Array, Array]]]] = {}
     for case in (case for case in streamed_cases(stored) if not case.reject):
-        values = {name: _numbers(x, stored.session) for name, x in case.inputs.items()}
+        values = {name: _numbers(x) for name, x in case.inputs.items()}
         shapes = tuple(values[name].shape for name in sorted(values))
         _, hull = found.setdefault(shapes, (Case(case.inputs, id=case.id), {}))
         for name, x in values.items():
@@ -150,8 +151,8 @@ def _hulls(stored: VectorFolder) -> list[tuple[Case, Ranges]]:
     return list(found.values())
 
 
-def _numbers(value: Value, session: Session) -> Array:
+def _numbers(value: Value) -> Array:
     if not is_real_tensor(value):
         raise MismatchError(f"{WIDTHS} says that it is proved, but an input has no range")
-    unit = Fraction(1, 2**session.dtype.frac_bits) if value.dtype is session.dtype else 1
+    unit = Fraction(1, 2**value.dtype.frac_bits) if is_fixed_tensor(value) else 1
     return np.asarray(integers(value).objects() * unit, object)

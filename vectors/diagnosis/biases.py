@@ -1,15 +1,21 @@
-"""The mistake of adding a bias at f fraction bits to a sum of products, which has 2f."""
+"""The mistake of adding a bias's mantissas to a sum of products, which has more fraction bits."""
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from fixtensor import ops
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.formats import WIDEST
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.ops.registry import key_of
+from fixtensor.fixedpoint.scalar import Fixed, fixed_format
+from fixtensor.ops.registry import Operator, key_of
+from fixtensor.ops.support.recipes import zero_of
+from fixtensor.ops.support.weights import Weights, matrix_of, per_channel
 from fixtensor.runtime.binding.bound_node import BoundNode, Observer, Value, parameter_inputs
+from fixtensor.runtime.binding.conversions import is_fixed_tensor
 from fixtensor.runtime.running.bound_graph import BoundGraph
 from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.runtime.sessions import Session, bound_graph_of
@@ -26,7 +32,7 @@ def unshifted_biases(session: Session, suspects: Sequence[NodeTrace]) -> Iterato
     for nodes in alone_and_together(biased):
         if suspected.intersection(nodes):
             words = f"a bias that is not shifted to the scale of the products, in {quoted(nodes)}"
-            alter = functools.partial(_unshifted, graph, nodes, added)
+            alter = functools.partial(_unshifted, nodes, added)
             yield Alternative(words, session.arithmetic, alter)
 
 
@@ -38,49 +44,67 @@ def _bias_input(bound: BoundNode) -> int | None:
         return min(wide.keys() - parameter_inputs(bound.node).keys(), default=None)
 
 
-def _added_biases(graph: BoundGraph) -> Iterator[tuple[str, str]]:
-    """Each matrix product to which another node adds a constant, and that constant."""
+def _added_biases(graph: BoundGraph) -> Iterator[tuple[str, tuple[str, AnyTensor]]]:
+    """Each matrix product to which another node adds a constant, with its name and its value."""
     products = {
         bound.node.outputs[0]: bound.node.name
         for bound in graph.nodes
         if bound.operator.key == key_of(ops.matmul)
     }
-    for inputs in (
-        bound.node.inputs for bound in graph.nodes if bound.operator.key == key_of(ops.add)
-    ):
+    for bound in (bound for bound in graph.nodes if bound.operator.key == key_of(ops.add)):
+        inputs, constants = bound.node.inputs, graph.taken_constants(bound)
         for product, bias in (inputs, inputs[::-1]):
-            if (
-                product in products
-                and getattr(graph.constants.get(bias), "dtype", 0) is graph.fixed
-            ):
-                yield products[product], bias
+            if product in products and is_fixed_tensor(constants.get(bias)):
+                yield products[product], (bias, constants[bias])
 
 
 def _unshifted(
-    graph: BoundGraph,
     nodes: Sequence[str],
-    added: Mapping[str, str],
+    added: Mapping[str, tuple[str, AnyTensor]],
     observer: Observer,
     bound: BoundNode,
     inputs: Sequence[Value],
 ) -> tuple[Value, ...]:
-    node, bits = bound.node, graph.fixed.frac_bits
-
-    def shrunk(bias: Value) -> Exact:
-        return Exact(exact(bias).mantissas(bits, current_arithmetic().conversion), 4**bits)
-
+    node, conversions = bound.node, bound.conversions
     if node.name not in nodes:
-        moved = {added[name] for name in nodes if name in added}  # these are in their sums now
+        moved = {added[name][0] for name in nodes if name in added}  # these are in their sums now
         named = zip(node.inputs, inputs, strict=True)
         return observer(bound, [x * 0 if name in moved else x for name, x in named])
-    if (place := _bias_input(bound)) is None:
-        product = functools.partial(_biased_product, shrunk(graph.constants[added[node.name]]))
-        return observer(replace(bound, function=product), inputs)
-    if element(inputs[0]).dtype is not graph.fixed:
+    if not is_fixed_tensor(inputs[0]):
         return observer(bound, inputs)
+    working = conversions.working if conversions else inputs[0].dtype
+    if (place := _bias_input(bound)) is None:
+        biased = functools.partial(_biased_product, added[node.name][1], working)
+    else:
+        biased = functools.partial(_with_wide_bias, bound.operator, place, working)
+    function = conversions.around(biased) if conversions else biased
+    return observer(replace(bound, function=function, conversions=None), inputs)
+
+
+def _with_wide_bias(
+    operator: Operator, place: int, working: type[Fixed], /, *inputs: Value, **keywords: Any
+) -> Any:
+    x, weights, *_ = given = list(inputs)
+    given[place] = bias = _at_the_sums_scale(inputs[place], x, weights)
+    # A wide bias keeps twice the fraction bits of x, so x gets enough for it to stay exact.
+    finest = int(bias.divisor.objects().max()) if isinstance(weights, Weights) else 1
+    if (bits := (bias.denominator * finest).bit_length() // 2) > x.dtype.frac_bits:
+        given[0], keywords["fixed"] = x.astype(fixed_format(min(bits, WIDEST), WIDEST)), working
     with using(gemm_bias="wide", conv_bias="wide"):
-        return observer(bound, [shrunk(x) if i == place else x for i, x in enumerate(inputs)])
+        return operator.bound(current_arithmetic())(*given, **keywords)
 
 
-def _biased_product(bias: Exact, a: AnyTensor, b: AnyTensor) -> AnyTensor:
-    return rounded(element(a, b).matrix_sums(exact(a), exact(b), current_arithmetic()) + bias, a)
+def _at_the_sums_scale(bias: AnyTensor | Exact, x: AnyTensor, weights: AnyTensor | Exact) -> Exact:
+    """The value that a bias's mantissas have if they are taken for those of the sums."""
+    bits = (x if isinstance(bias, Exact) else bias).dtype.frac_bits
+    mantissas = exact(bias).mantissas(bits, current_arithmetic().conversion)
+    unit = exact(x).denominator * exact(weights).denominator
+    return per_channel(Exact(mantissas, unit), weights)
+
+
+def _biased_product(
+    bias: AnyTensor, working: type[Fixed], a: AnyTensor, b: AnyTensor | Exact, **keywords: Any
+) -> AnyTensor:
+    like = zero_of(working)
+    sums = element(like).matrix_sums(exact(a), matrix_of(b), current_arithmetic())
+    return rounded(per_channel(sums, b) + _at_the_sums_scale(bias, a, b), like)

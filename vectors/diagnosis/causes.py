@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import FixtensorError
-from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.proofs.signals import named_hints, named_values, signal_from, stored_name
 from fixtensor.runtime.binding.bound_node import BoundNode, Observer, Value
+from fixtensor.runtime.binding.conversions import in_format
+from fixtensor.runtime.formats import Formats, input_format
 from fixtensor.runtime.running.bound_graph import BoundGraph
-from fixtensor.runtime.running.trace import Trace, traced_run
+from fixtensor.runtime.running.trace import Trace, shown_inputs, traced_run
 from fixtensor.runtime.sessions import Session, bound_graph_of, reloaded
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.diagnosis import usual_mistakes
@@ -18,7 +19,7 @@ from fixtensor.vectors.diagnosis.biases import unshifted_biases
 from fixtensor.vectors.diagnosis.observed import Observed
 from fixtensor.vectors.diagnosis.scales import Scale, other_scale
 from fixtensor.vectors.diagnosis.usual_mistakes import Alternative
-from fixtensor.vectors.folder.parameters import quantised_parameters
+from fixtensor.vectors.folder.parameters import rounded_parameters
 
 # Work is counted in elements that are loaded, read or written, and not by the clock, so that every
 # machine stops at the same place. A node has a cost of its own, and so has a Python integer.
@@ -51,6 +52,9 @@ class CauseSearch:
         self._hinted = {x.name for x in true.nodes if self._signals.keys() & dict(named_hints(x))}
         names = [x.name for x in true.nodes]
         self._suspects = true.nodes if node is None else true.nodes[: names.index(node) + 1]
+        constants = (bound for bound in bound_graph_of(session).nodes if bound.is_constant)
+        read = {name for x in true.nodes for name in x.inputs}
+        self._taken = read.intersection(name for bound in constants for name in bound.targets)
         self._work_left = _MOST_WORK
 
     @property
@@ -89,7 +93,7 @@ class CauseSearch:
         try:
             with using(alternative.arithmetic), warnings.catch_warnings(action="ignore"):
                 graph = _WatchedGraph(self._bound_graph(alternative), watch)
-                trace = traced_run(graph, self._inputs_in(graph.fixed))
+                trace = traced_run(graph, self._inputs_in(graph.formats))
             self._check(pending, named_values(trace))
         except (_Refuted, FixtensorError):  # the latter if it cannot compute the case
             return False
@@ -98,16 +102,14 @@ class CauseSearch:
     def _bound_graph(self, alternative: Alternative) -> BoundGraph:
         session = self._session
         if alternative.arithmetic != session.arithmetic or alternative.dtype:
-            self._spend(_elements(quantised_parameters(session).values()))
-            session = reloaded(session, alternative.dtype or session.dtype, alternative.arithmetic)
+            self._spend(_elements(rounded_parameters(session).values()))
+            session = reloaded(
+                session, alternative.dtype or session.formats, alternative.arithmetic
+            )
         return bound_graph_of(session)
 
-    def _inputs_in(self, fixed: type[Fixed]) -> dict[str, Value]:
-        own = self._session.dtype
-        return {
-            name: x.astype(fixed) if isinstance(x, Tensor) and x.dtype is own else x
-            for name, x in self._inputs.items()
-        }
+    def _inputs_in(self, formats: Formats) -> dict[str, Value]:
+        return {name: in_format(x, input_format(formats, name)) for name, x in self._inputs.items()}
 
     def _watch(
         self,
@@ -118,12 +120,14 @@ class CauseSearch:
         inputs: Sequence[Value],
     ) -> tuple[Value, ...]:
         node, keeps_hints = bound.node, bound.node.name in self._hinted
-        read = enumerate(zip(node.inputs, inputs, strict=False))
-        self._check(pending, {name: x for i, (name, x) in read if i not in bound.parameters})
+        read = shown_inputs(bound_graph_of(self._session), bound, inputs)
+        self._check(pending, read | {f"{node.name}.{name}": x for name, x in read.items()})
         self._spend(_STEP_WORK + _elements(inputs))
         results = alternative.alter(record if keeps_hints else BoundNode.run, bound, inputs)
         self._spend(_elements(results) * (_INTEGER_WORK if keeps_hints else 1))
-        self._check(pending, dict(zip(node.outputs, results, strict=False)))
+        made = dict(zip(node.outputs, results, strict=False))
+        # A constant that some node reads is compared there, in the form that it takes.
+        self._check(pending, {k: x for k, x in made.items() if k not in self._taken})
         return results
 
     def _check(self, pending: dict[str, list[Observed]], values: Mapping[str, Value]) -> None:
@@ -145,6 +149,7 @@ class _WatchedGraph(BoundGraph):
 
     def __init__(self, graph: BoundGraph, watch: Callable[..., tuple[Value, ...]]) -> None:
         self._bound_graph, self._watch, self.fixed = graph, watch, graph.fixed
+        self.formats = graph.formats
 
     def run(
         self, inputs: Mapping[str, Value], observer: Observer | None = None

@@ -3,8 +3,8 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -13,14 +13,16 @@ from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import CHOICES, PRESETS, Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.formats import WIDEST
-from fixtensor.fixedpoint.scalar import Fixed, fixed_format, format_of
+from fixtensor.fixedpoint.scalar import Fixed, FP16x16, fixed_format, format_of
 from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.ops.support.weights import Weights, whole_numbers
 from fixtensor.runtime.binding.bound_node import BoundNode, Observer, Value
 from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.runtime.sessions import Session, bound_graph_of
+from fixtensor.tensor.operands import integers
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 from fixtensor.vectors.diagnosis.scales import Scale
-from fixtensor.vectors.folder.parameters import quantised_parameters
+from fixtensor.vectors.folder.parameters import rounded_parameters
 
 _HIGHEST_RANK = 4
 
@@ -39,7 +41,7 @@ class Alternative:
     alter: _Alteration = _unaltered
     """Runs each node through an observer, with any change."""
     dtype: type[Fixed] | None = None
-    """The format, if it is another."""
+    """The one format, if it takes the place of ours."""
 
 
 def other_choices(session: Session, suspects: Sequence[NodeTrace]) -> Iterator[Alternative]:
@@ -55,11 +57,17 @@ def other_presets(session: Session, suspects: Sequence[NodeTrace]) -> Iterator[A
 def other_formats(
     scales: Iterable[Scale | None], session: Session, suspects: Sequence[NodeTrace]
 ) -> Iterator[Alternative]:
-    """The binary scales that the witness seems to have, with as many whole bits as ours."""
-    whole_bits = format_of(session.dtype).whole_bits
-    for bits in sorted({x.exponent for x in scales if x and x.base == 2 and x.exponent < WIDEST}):
-        dtype = fixed_format(bits, min(max(bits + whole_bits, 2), WIDEST))
-        yield Alternative(f"dtype={dtype.__name__}", session.arithmetic, dtype=dtype)
+    """The binary scales that the witness seems to have, with as many whole bits as ours.
+
+    Where we have several formats, the circuit may have one throughout, whatever its scale seems.
+    """
+    whole_bits, is_uniform = format_of(session.dtype).whole_bits, session.formats.is_uniform
+    seen = sorted({x.exponent for x in scales if x and x.base == 2 and x.exponent < WIDEST})
+    dtypes = [fixed_format(bits, min(max(bits + whole_bits, 2), WIDEST)) for bits in seen]
+    usual: list[type[Fixed]] = [] if is_uniform else [FP16x16, session.dtype]
+    remark = "" if is_uniform else " throughout" + ", with the same fusing" * bool(session.patterns)
+    for dtype in dict.fromkeys(usual + dtypes):
+        yield Alternative(f"dtype={dtype.__name__}{remark}", session.arithmetic, dtype=dtype)
 
 
 def other_choices_in_one_node(
@@ -73,22 +81,23 @@ def other_choices_in_one_node(
 
 def other_layouts(session: Session, suspects: Sequence[NodeTrace]) -> Iterator[Alternative]:
     """The circuit takes an input's or a weight's elements to lie in another order."""
-    weights = quantised_parameters(session)
+    weights = {key.name for key in rounded_parameters(session)}
     given = {*(info.name for info in session.get_inputs()), *weights}
     read = {name: x for node in suspects for name, x in node.inputs.items() if name in given}
     tensors = {name: x for name, x in read.items() if isinstance(x, Tensor)}
     for name, tensor in tensors.items():
         for axes in orders(tensor.shape):
             words = f"{name!r} read as if {layout_words(tensor.shape, axes)}"
-            alter = functools.partial(_with_values, {name: _misread(tensor, axes)})
+            alter = functools.partial(_rearranged, [name], functools.partial(_misread, axes))
             yield Alternative(words, session.arithmetic, alter)
     # ONNX's convolution slides its kernel as it stands, and that of mathematics reversed.
     kernels = {name: x for name, x in tensors.items() if math.prod(x.shape[2:]) > 1}
     groups = alone_and_together([name for name in kernels if name in weights])
     for names in groups + [[name] for name in kernels if name not in weights]:
-        flipped = {x: kernels[x][:, :, *[np.s_[::-1]] * (kernels[x].ndim - 2)] for x in names}
         words = f"{quoted(names)} flipped along the spatial axes"
-        yield Alternative(words, session.arithmetic, functools.partial(_with_values, flipped))
+        yield Alternative(
+            words, session.arithmetic, functools.partial(_rearranged, names, _flipped)
+        )
 
 
 def other_flattenings(session: Session, suspects: Sequence[NodeTrace]) -> Iterator[Alternative]:
@@ -126,7 +135,11 @@ def layout_words(shape: Shape, axes: Shape) -> str:
     return f"transposed by axes {list(axes)} to shape {[shape[axis] for axis in axes]}"
 
 
-def _misread(tensor: AnyTensor, axes: Shape) -> AnyTensor:
+def _flipped(kernel: AnyTensor) -> AnyTensor:
+    return kernel[:, :, *[np.s_[::-1]] * (kernel.ndim - 2)]
+
+
+def _misread(axes: Shape, tensor: AnyTensor) -> AnyTensor:
     assumed = tensor.reshape([tensor.shape[axis] for axis in axes])
     return assumed.transpose(np.argsort(axes).tolist())
 
@@ -148,14 +161,24 @@ def _in_arithmetic(
     if bound.node.name != node:
         return observer(bound, inputs)
     with using(arithmetic):
-        return observer(replace(bound, function=bound.operator.bound(arithmetic)), inputs)
+        return observer(bound.in_arithmetic(arithmetic), inputs)
 
 
-def _with_values(
-    values: Mapping[str, Value], observer: Observer, bound: BoundNode, inputs: Sequence[Value]
+def _rearranged(
+    names: Collection[str],
+    move: Callable[[AnyTensor], AnyTensor],
+    observer: Observer,
+    bound: BoundNode,
+    inputs: Sequence[Value],
 ) -> tuple[Value, ...]:
+    def moved(value: Value) -> Value:
+        if not isinstance(value, Weights):
+            return move(value) if isinstance(value, Tensor) else value
+        # Only the mantissas move: each output channel keeps its divisor.
+        return Weights(integers(move(whole_numbers(value))), value.denominator, value.divisor)
+
     named = zip(bound.node.inputs, inputs, strict=True)
-    return observer(bound, [values.get(name, given) for name, given in named])
+    return observer(bound, [moved(given) if name in names else given for name, given in named])
 
 
 def _with_moved_axis(

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,12 +12,14 @@ from fixtensor.fixedpoint.hints import Hint, make_hint, raw_part, shape_of
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.ops.support.weights import Weights
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.hashing.json_values import Json, decimal_strings, encode_value
 from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.case import Case
 from fixtensor.vectors.folder.json_lines import Members, StoredArray, spelled_out
+from fixtensor.vectors.folder.parameters import Key, as_traced
 from fixtensor.vectors.runs import LazyTrace
 
 T = TypeVar("T")
@@ -123,22 +125,54 @@ def decode_named(
 # Parameters
 
 
-def encode_parameter(name: str, value: Value | Exact) -> Json:
+class StoredParameter(NamedTuple):
+    key: Key
+    value: Value
+    """None for one that enters unrounded."""
+    arrays: Json
+    """Its member `exact` or `divisors`, if it has one."""
+
+
+def encode_parameter(key: Key, value: Value | Exact) -> Json:
+    head = {"name": key.name, **({} if key.node is None else {"node": key.node})}
+    if key.is_exact:
+        return {**head, "exact": parameter_arrays(value)}
+    divisors = {"divisors": parameter_arrays(value)} if isinstance(value, Weights) else {}
+    return {**head, "value": encode_value(as_traced(value), streamed=True), **divisors}
+
+
+def decode_parameter(document: Json) -> StoredParameter:
+    name, node = member(document, "name", str), optional(document, "node", str)
+    arrays: Json
+    if is_exact := one_of(document, "value", "exact") == "exact":
+        value, arrays = None, member(document, one_of(document, "exact", "divisors"), dict)
+    else:
+        value = decode_value(member(document, "value", dict))
+        arrays = optional(document, "divisors", dict)
+    arrays = arrays and {key: spelled_out(part) for key, part in arrays.items()}
+    return StoredParameter(Key(name, node, is_exact), value, arrays)
+
+
+def parameter_arrays(value: Value | Exact) -> Json:
+    """The divisors of weights' channels, or else an unrounded constant's fractions."""
     if not isinstance(value, Exact):
-        return {"name": name, "value": encode_value(value, streamed=True)}
+        return None
+    if isinstance(value, Weights):
+        divisors = value.divisor.objects() * value.denominator
+        return {"shape": list(divisors.shape), "raw": decimal_strings(divisors)}
     parts = [x if isinstance(x, Integers) else Integers.of(x) for x in value.parts()]
     numerator, unit, divisor = np.broadcast_arrays(*(part.objects().ravel() for part in parts))
     denominator = unit * divisor
     common = np.gcd(numerator, denominator)
     fraction = {"numerator": numerator // common, "denominator": denominator // common}
     arrays = {key: decimal_strings(part) for key, part in fraction.items()}
-    return {"name": name, "exact": {"shape": list(value.shape), **arrays}}
+    return {"shape": list(value.shape), **arrays}
 
 
 # Cases
 
 
-def encode_case(case: Case, parameters: Container[str]) -> Json:
+def encode_case(case: Case, parameters: Container[Key]) -> Json:
     """For `write_line`, as are parameters. A trace refers to the `parameters` by name."""
     document = {
         "id": case.id,
@@ -153,7 +187,9 @@ def encode_case(case: Case, parameters: Container[str]) -> Json:
     return {key: value for key, value in document.items() if value is not None}
 
 
-def _encode_node(node: NodeTrace, parameters: Container[str]) -> Json:
+def _encode_node(node: NodeTrace, stored: Container[Key]) -> Json:
+    names = (*node.inputs, *node.outputs)
+    parameters = {x for x in names if Key(x) in stored or Key(x, node.name) in stored}
     inner = {name: _encode_hint(hint) for name, hint in node.inner_hints.items()}
     return {
         "name": node.name,
@@ -171,7 +207,7 @@ def _encode_hint(hint: Hint) -> Json:
     return {"kind": hint.kind, "shape": list(shape), "values": Members(parts)}
 
 
-def decode_case(document: Json, parameter: Callable[[str], Value]) -> Case:
+def decode_case(document: Json, parameter: Callable[[Key], Value]) -> Case:
     """Decode a case. Its trace is decoded node by node, anew each time that it is gone through."""
     place = f"case {member(document, 'id', str)!r}"
 
@@ -197,10 +233,10 @@ def decode_case(document: Json, parameter: Callable[[str], Value]) -> Case:
         )
 
 
-def _decode_node(document: Json, parameter: Callable[[str], Value]) -> NodeTrace:
+def _decode_node(document: Json, parameter: Callable[[Key], Value]) -> NodeTrace:
     def decode(value: Json) -> Value:
         if one_of(value, *_FORMS) == "parameter":
-            return parameter(member(value, "parameter", str))
+            return parameter(Key(member(value, "parameter", str), document["name"]))
         return decode_value(value)
 
     with located(f"node {member(document, 'name', str)!r}"):

@@ -2,22 +2,25 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import CHOICES, Arithmetic
-from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.formats import Format, format_named
 from fixtensor.fixedpoint.public import public
+from fixtensor.fixedpoint.scalar import class_of, format_of
+from fixtensor.runtime.formats import Formats, formats_from
 from fixtensor.runtime.hashing.json_values import Json
 from fixtensor.runtime.hashing.node_hashes import NodeHashes
 from fixtensor.runtime.rewrites.patterns import PATTERNS
 from fixtensor.vectors.folder.encoding import integer, member, optional, sha256_member
 
-FORMAT, VERSION = "fixtensor-vectors", 1
+# A folder in one format has version 1, so that every release reads it.
+FORMAT, VERSION = "fixtensor-vectors", 2
 
 # What `fuse` means where it is stored with no list of patterns: all that the first release had.
 FIRST_PATTERNS = "layer_norm", "gelu", "gelu_tanh", "rescale"
@@ -69,6 +72,8 @@ class Manifest:
     """The box for which the widths are proved."""
     release: str | None = None
     """The version of fixtensor that wrote the folder, from 0.2.0 on."""
+    formats: Formats | None = None
+    """Set if they say more than `dtype`, which is then their base."""
 
     @property
     def files(self) -> set[str]:
@@ -81,10 +86,10 @@ class Manifest:
         ranges = {name: {"low": x[0], "high": x[1]} for name, x in (self.ranges or {}).items()}
         return {
             "format": FORMAT,
-            "version": VERSION,
+            "version": VERSION if self.formats else 1,
             **({"release": self.release} if self.release else {}),
             **({"comment": self.comment} if self.comment else {}),
-            **encode_numbers(self.dtype, self.arithmetic),
+            **encode_numbers(self.formats or Formats(class_of(self.dtype)), self.arithmetic),
             "fuse": self.fuse,
             **({"patterns": list(self.patterns)} if self.fuse else {}),
             "field": field,
@@ -100,9 +105,11 @@ class Manifest:
         check_version(document, FORMAT, VERSION, "folder")
         model, field = member(document, "model", dict), optional(document, "field", dict)
         node, ranges = optional(document, "node", dict), optional(document, "ranges", dict)
-        patterns = optional(document, "patterns", list)
+        patterns, formats = optional(document, "patterns", list), decode_formats(document)
+        if document["version"] > 1 and formats.is_uniform:
+            raise InvalidValueError("'formats' is missing")
         return cls(
-            decode_format(document),
+            format_of(formats.base),
             decode_arithmetic(document),
             member(document, "fuse", bool),
             None
@@ -118,6 +125,7 @@ class Manifest:
             patterns is not None,
             None if ranges is None else {name: _ends(ends) for name, ends in ranges.items()},
             decode_release(document) if "release" in document else None,
+            None if formats.is_uniform else formats,
         )
 
 
@@ -163,11 +171,42 @@ def decode_release(document: Json) -> str:
     return release
 
 
-def encode_numbers(dtype: Format, arithmetic: Arithmetic) -> dict[str, Json]:
-    return {"dtype": {"name": dtype.name, **asdict(dtype)}, "arithmetic": asdict(arithmetic)}
+def encode_numbers(formats: Formats, arithmetic: Arithmetic) -> dict[str, Json]:
+    base = format_of(formats.base)
+    as_floats, fuse = (tuple(sorted(set(names))) for names in (formats.as_floats, formats.fuse))
+    chosen = replace(formats, as_floats=as_floats, fuse=fuse).to_dict()
+    return {
+        "dtype": {"name": base.name, **asdict(base)},
+        **({} if formats.is_uniform else {"formats": chosen}),
+        "arithmetic": asdict(arithmetic),
+    }
 
 
-def decode_format(document: Json) -> Format:
+def decode_formats(document: Json) -> Formats:
+    """Where there is no such member, everything is in `dtype`."""
+    base = class_of(_decode_format(document))
+    if "formats" not in document:
+        return Formats(base)
+    if document["version"] == 1:
+        raise InvalidValueError("'formats' does not belong in version 1")
+    chosen = member(document, "formats", dict)
+    if unknown := chosen.keys() - {each.name for each in fields(Formats)}:
+        raise UnsupportedError(
+            f"this fixtensor's formats have no {min(unknown)!r}; upgrade fixtensor"
+        )
+    try:
+        formats = formats_from(chosen)
+    except FixtensorError as error:
+        raise InvalidValueError(f"its 'formats' are wrong: {error}") from None
+    patterns = known_patterns(optional(document, "patterns", list) or [])
+    if formats.is_uniform:
+        raise InvalidValueError("its 'formats' say no more than its 'dtype'")
+    if formats.base is not base or set(formats.fuse) != set(patterns):
+        raise InvalidValueError("its 'formats' contradict its 'dtype' or its 'patterns'")
+    return formats
+
+
+def _decode_format(document: Json) -> Format:
     dtype = member(document, "dtype", dict)
     found = Format(member(dtype, "frac_bits", int), member(dtype, "magnitude_bits", int))
     if format_named(name := member(dtype, "name", str)) != found:

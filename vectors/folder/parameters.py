@@ -2,26 +2,55 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
 
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.ops.support.weights import Weights, whole_numbers
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.sessions import Session, bound_graph_of
 
 
-def quantised_parameters(session: Session) -> dict[str, Value]:
-    return bound_graph_of(session).constants
+class Key(NamedTuple):
+    """What a line of parameters.jsonl is of."""
+
+    name: str
+    node: str | None = None
+    """Set for the form in which one node takes the constant."""
+    is_exact: bool = False
+
+    def __str__(self) -> str:
+        return f"parameter {self.name!r}" + ("" if self.node is None else f" of node {self.node!r}")
 
 
-def exact_parameters(session: Session) -> dict[str, Exact]:
-    """Constants that some node takes unrounded, such as BatchNormalization's statistics."""
-    nodes = bound_graph_of(session).nodes
-    return {bound.node.inputs[i]: value for bound in nodes for i, value in bound.parameters.items()}
+Parameters: TypeAlias = dict[Key, Value | Exact]
 
 
-def all_parameters(session: Session) -> Iterator[tuple[str, Value | Exact]]:
-    yield from quantised_parameters(session).items()
-    yield from exact_parameters(session).items()
+def parameters_of(session: Session) -> Parameters:
+    """The rounded constants, the other forms that nodes take, and those that enter unrounded."""
+    graph = bound_graph_of(session)
+    found: Parameters = {Key(name): value for name, value in graph.constants.items()}
+    for bound in graph.nodes:
+        for name, value in graph.taken_constants(bound).items():
+            if value is not graph.constants.get(name):
+                found[Key(name, bound.node.name)] = value
+    return found | dict(_unrounded(session))
+
+
+def _unrounded(session: Session) -> Iterator[tuple[Key, Exact]]:
+    """Such as BatchNormalization's statistics."""
+    for bound in bound_graph_of(session).nodes:
+        for position, value in bound.parameters.items():
+            if not isinstance(value, Weights):
+                yield Key(bound.node.inputs[position], is_exact=True), value
+
+
+def as_traced(value: Value | Weights) -> Value:
+    return whole_numbers(value) if isinstance(value, Weights) else value
+
+
+def rounded_parameters(session: Session) -> dict[Key, Value]:
+    return {key: as_traced(x) for key, x in parameters_of(session).items() if not key.is_exact}
 
 
 def parameter_count(session: Session) -> int:
-    return sum(math.prod(value.shape) for _, value in all_parameters(session))
+    return sum(math.prod(value.shape) for value in parameters_of(session).values())

@@ -26,10 +26,10 @@ from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.case import Case, CaseIds, MismatchError
 from fixtensor.vectors.folder import manifest
 from fixtensor.vectors.folder.checksums import sha256_of
-from fixtensor.vectors.folder.encoding import decode_case, decode_value, member, one_of
-from fixtensor.vectors.folder.json_lines import parse_json, read_lines, spelled_out
+from fixtensor.vectors.folder.encoding import StoredParameter, decode_case, decode_parameter
+from fixtensor.vectors.folder.json_lines import parse_json, read_lines
 from fixtensor.vectors.folder.manifest import Manifest
-from fixtensor.vectors.folder.parameters import quantised_parameters
+from fixtensor.vectors.folder.parameters import Key, rounded_parameters
 
 
 @contextmanager
@@ -96,10 +96,11 @@ class VectorFolder:
 
     @cached_property
     def session(self) -> Session:
-        """The model in the folder's format and arithmetic."""
+        """The model in the folder's formats and arithmetic."""
         settings = self.manifest
         fuse = settings.fuse and settings.patterns
-        return Session(self.model, class_of(settings.dtype), settings.arithmetic, fuse=fuse)
+        formats = settings.formats or class_of(settings.dtype)
+        return Session(self.model, formats, settings.arithmetic, fuse=fuse)
 
     def _lines(self, name: str) -> Iterator[tuple[str, Json]]:
         """The documents of a JSON Lines file, each with the words that place it."""
@@ -115,30 +116,36 @@ class VectorFolder:
         """Yield each parameter's name, its rounded value or None, and its exact JSON or None.
 
         >>> import numpy as np, fixtensor as ft
-        >>> _ = ft.vectors.export(ft.Session("model.onnx"), {"image": np.ones((1, 1, 8, 8))}, "one")
+        >>> session = ft.Session("model.onnx", ft.FP16x16)
+        >>> _ = ft.vectors.export(session, {"image": np.ones((1, 1, 8, 8))}, "one")
         >>> name, value, exact = next(ft.vectors.VectorFolder("one").stored_parameters())
         >>> name, value.shape, exact
         ('filters', (8, 1, 3, 3), None)
         """
-        for place, document in self._lines(manifest.PARAMETERS):
-            with _reading(place):
-                name, form = member(document, "name", str), one_of(document, "value", "exact")
-                exact = member(document, "exact", dict) if form == "exact" else None
-                value = decode_value(member(document, "value", dict)) if exact is None else None
-                exact = exact and {key: spelled_out(part) for key, part in exact.items()}
-            yield name, value, exact
+        for key, value, arrays in parameter_lines(self):
+            yield key.name, value, arrays if key.is_exact else None
 
     @cached_property
     def parameters(self) -> dict[str, Value]:
-        """The quantised parameters, which are the model's if the folder does not spell them."""
-        if not self.manifest.has_parameters:
-            return dict(quantised_parameters(self.session))
-        return {name: value for name, value, exact in self.stored_parameters() if exact is None}
+        """The quantised parameters, which are the model's if the folder does not spell them.
 
-    def _parameter(self, name: str) -> Value:
-        if name not in self.parameters:
-            raise InvalidValueError(f"{manifest.PARAMETERS} has no parameter {name!r}")
-        return self.parameters[name]
+        Each is in the first form that parameters.jsonl has.
+        """
+        first: dict[str, Value] = {}
+        for key, value in self._rounded.items():
+            first.setdefault(key.name, value)
+        return first
+
+    @cached_property
+    def _rounded(self) -> dict[Key, Value]:
+        if not self.manifest.has_parameters:
+            return rounded_parameters(self.session)
+        return {key: value for key, value, _ in parameter_lines(self) if not key.is_exact}
+
+    def _parameter(self, key: Key) -> Value:
+        if (found := self._rounded.get(key, self._rounded.get(Key(key.name)))) is None:
+            raise InvalidValueError(f"{manifest.PARAMETERS} has no parameter {key.name!r}")
+        return found
 
     def __len__(self) -> int:
         return max(self.manifest.cases, 0)
@@ -160,6 +167,13 @@ class VectorFolder:
                 f"{self.path / manifest.CASES} has {ids.count} cases, but {manifest.MANIFEST} "
                 f"counts {self.manifest.cases}; export the folder again"
             )
+
+
+def parameter_lines(folder: VectorFolder) -> Iterator[StoredParameter]:
+    for place, document in folder._lines(manifest.PARAMETERS):
+        with _reading(place):
+            parameter = decode_parameter(document)
+        yield parameter
 
 
 def streamed_cases(folder: VectorFolder) -> Iterator[Case]:

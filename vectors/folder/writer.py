@@ -20,11 +20,7 @@ from fixtensor.vectors.folder.checksums import inside, sha256_of, write_checksum
 from fixtensor.vectors.folder.encoding import encode_case, encode_parameter
 from fixtensor.vectors.folder.json_lines import write_line
 from fixtensor.vectors.folder.manifest import Manifest, PrimeField, StoredRanges, is_vector_folder
-from fixtensor.vectors.folder.parameters import (
-    all_parameters,
-    parameter_count,
-    quantised_parameters,
-)
+from fixtensor.vectors.folder.parameters import parameter_count, parameters_of
 from fixtensor.vectors.releases import this_release
 
 _MOST_PARAMETERS_UNASKED = 2**20  # some 8 MB of text
@@ -40,7 +36,7 @@ class FolderWriter:
 
     def __init__(self, session: Session, stage: Path, cases: TextIO) -> None:
         self._stage, self._cases = stage, cases
-        self._parameters = quantised_parameters(session)
+        self._parameters = parameters_of(session)
         self._ids = CaseIds()
         self.ranges: StoredRanges | None = None
         """The box for which widths.json is proved."""
@@ -88,8 +84,8 @@ def writing(
         stage.mkdir()
         hashes = _write_model(model_of(session), stage)
         with _new_text_file(stage / manifest.PARAMETERS) as file:
-            for name, value in all_parameters(session) if parameters else ():
-                write_line(file, encode_parameter(name, value))
+            for key, value in parameters_of(session).items() if parameters else ():
+                write_line(file, encode_parameter(key, value))
         with _new_text_file(stage / manifest.CASES) as file:
             writer = FolderWriter(session, stage, file)
             yield writer
@@ -104,6 +100,7 @@ def writing(
             node,
             ranges=writer.ranges,
             release=this_release(),
+            formats=None if session.formats.is_uniform else session.formats,
         ).encode()
         with _new_text_file(stage / manifest.MANIFEST) as file:
             file.write(json.dumps(document, indent=2) + "\n")

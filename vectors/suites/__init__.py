@@ -16,11 +16,11 @@ from fixtensor.fixedpoint.errors import (
     InvalidValueError,
     UnsupportedError,
 )
-from fixtensor.fixedpoint.formats import format_named
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
-from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
+from fixtensor.fixedpoint.scalar import Fixed, FP16x16, format_of
+from fixtensor.runtime.formats import FormatChoice, Formats, named_formats
 from fixtensor.runtime.running.trace import Trace
 from fixtensor.runtime.sessions import Session, model_of
 from fixtensor.tensor.tensor import Tensor
@@ -60,7 +60,7 @@ def operator_suite(
 
     Args:
         name: The operator's name in ONNX.
-        dtype: As for `Session`.
+        dtype: One format, or its name. There is no model to choose from, so "auto" is FP16x16.
         arithmetic: As for `Session`.
         attributes: The node's attributes.
         seed: The seed of the random cases.
@@ -73,10 +73,10 @@ def operator_suite(
     """
     if type(seed) is not int or type(random_cases) is not int or random_cases < 0:
         raise InvalidValueError("seed must be an integer, and random_cases a count")
-    operator = operator_named(name)
+    operator, fixed = operator_named(name), _one_format(dtype)
     try:
         layout = layout_of(operator, attributes or {})
-        session = Session(one_node_model(operator, layout, attributes or {}), dtype, arithmetic)
+        session = Session(one_node_model(operator, layout, attributes or {}), fixed, arithmetic)
         prober = Prober(session, Draws(f"{operator.name}/{seed}"))
         probes = chain(
             prober.near_zero(),
@@ -97,6 +97,15 @@ def operator_suite(
     if cases[0].reject and isinstance(first := distinct[0].outcome, Exception):
         raise first  # no input has a result
     return _suite(session, [*cases, *forgeries(distinct)])
+
+
+def _one_format(dtype: FormatChoice) -> type[Fixed]:
+    formats = named_formats(dtype, Arithmetic()) or Formats(FP16x16)
+    if not formats.is_uniform:
+        raise InvalidValueError(
+            "an operator's cases are in one format; name it, as with --dtype FP16x16"
+        )
+    return formats.base
 
 
 def _suite(session: Session, cases: Sequence[Case]) -> Suite:
@@ -141,7 +150,7 @@ def lookup_table(
         name: The name in ONNX of an elementwise operator.
         low: The lowest argument, as a real number.
         high: The highest.
-        dtype: As for `Session`.
+        dtype: One format, or its name. There is no model to choose from, so "auto" is FP16x16.
         arithmetic: As for `Session`.
         attributes: The node's attributes.
         step: The distance between rows, in mantissas.
@@ -151,7 +160,7 @@ def lookup_table(
     >>> table.inputs["a"].raw, table.outputs["y"].raw
     (array([0, 1, 2, 3, 4]), array([ 4,  5,  7,  8, 11]))
     """
-    fixed = class_of(format_named(dtype)) if isinstance(dtype, str) else dtype
+    fixed = _one_format(dtype)
     one = format_of(fixed).one
     first, last = math.ceil(_bound(low) * one), math.floor(_bound(high) * one)
     if type(step) is not int or step < 1 or first > last:

@@ -3,16 +3,23 @@
 import json
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
-from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning, InvalidValueError, located
+from fixtensor.fixedpoint.errors import (
+    FixtensorError,
+    FixtensorWarning,
+    InvalidValueError,
+    UnsupportedError,
+    located,
+)
 from fixtensor.fixedpoint.formats import WIDEST
 from fixtensor.fixedpoint.hints import make_hint
-from fixtensor.fixedpoint.scalar import fixed_format, format_of
+from fixtensor.fixedpoint.scalar import Fixed, fixed_format
 from fixtensor.proofs.fields import Field, prime_field
 from fixtensor.proofs.signals import (
     HintPart,
@@ -25,6 +32,8 @@ from fixtensor.proofs.signals import (
     signal_from,
 )
 from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.binding.conversions import is_fixed_tensor
+from fixtensor.runtime.formats import Formats, input_format
 from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.runtime.sessions import Session, bound_graph_of, reloaded
 from fixtensor.tensor.operands import element
@@ -32,6 +41,7 @@ from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.case import ERROR_REASONS, Case
 from fixtensor.vectors.folder.encoding import member
 from fixtensor.vectors.folder.json_lines import read_json
+from fixtensor.vectors.folder.parameters import as_traced
 from fixtensor.vectors.runs import lazy_trace, named_outputs
 from fixtensor.vectors.targets.tools import (
     Assignment,
@@ -97,6 +107,11 @@ class TargetExport(FieldExport):
             raise InvalidValueError(f"{name} works in {usual.name} alone; leave out the field")
         if signed and not self._target.takes_signed:
             raise InvalidValueError(f"{name} has one way to write a sign; leave out --signed")
+        if self._target.has_one_format and not session.formats.is_uniform:
+            raise UnsupportedError(
+                f"{name} holds all values in one format, and these have several; name one, as with "
+                f"--dtype FP16x16 --arithmetic {self._target.arithmetic}"
+            )
         super().__init__(session, field or usual)
         keywords = self._target.keywords
         self._inputs = chosen_sources(signals, session.get_inputs(), keywords)
@@ -186,10 +201,11 @@ class TargetExport(FieldExport):
     def _unchecked(self, case: Case) -> dict[str, Value]:
         """Values for a case that has no result: those that a circuit with no range check would
         accept, or else zeros in the shapes of an earlier case."""
-        given = {**bound_graph_of(self.session).constants, **case.inputs}
+        given = {**self._constants, **case.inputs}
         for session in self._lenient_sessions:
             feeds = {
-                name: _recast(value, self.session, session) for name, value in case.inputs.items()
+                name: _recast(value, input_format(session.formats, name))
+                for name, value in case.inputs.items()
             }
             try:
                 nodes, outputs = lazy_trace(session, feeds), named_outputs(session, feeds)
@@ -201,11 +217,26 @@ class TargetExport(FieldExport):
         return {name: _zeros_like(value) for name, value in self._latest.items()} | given
 
     @cached_property
+    def _constants(self) -> dict[str, Value]:
+        """The rounded constants, by the names that a trace gives them as sources."""
+        graph = bound_graph_of(self.session)
+        readers = (
+            NodeTrace(
+                bound.node.name,
+                bound.node.op_type,
+                {name: as_traced(value) for name, value in graph.taken_constants(bound).items()},
+                {},
+                (),
+            )
+            for bound in graph.nodes
+        )
+        return chosen_values(graph.constants, readers, {}, None)
+
+    @cached_property
     def _lenient_sessions(self) -> list[Session]:
         """The model with room for larger results, and then with results that saturate."""
-        session = self.session
-        widest = fixed_format(format_of(session.dtype).frac_bits, WIDEST)
-        dtypes = [session.dtype] if self._target.has_typed_values else [widest, session.dtype]
+        session, formats = self.session, self.session.formats
+        dtypes = [formats] if self._target.has_typed_values else [_widened(formats), formats]
         arithmetic = session.arithmetic.amended(recipes="standard", overflow="saturate")
         return [reloaded(session, dtype, arithmetic) for dtype in dtypes]
 
@@ -219,9 +250,26 @@ def read_signals(path: Path) -> tuple[dict[str, str], dict[str, str]]:
     return inputs, outputs
 
 
-def _recast(value: Value, source: Session, target: Session) -> Value:
-    is_fixed = isinstance(value, Tensor) and value.dtype is source.dtype
-    return Tensor.from_raw(value.raw, target.dtype) if is_fixed else value
+def _widened(formats: Formats) -> Formats:
+    """With all the whole bits that cost no node a fraction bit, whichever formats it meets."""
+    finest = max(
+        x.frac_bits for x in (formats.base, *formats.nodes.values(), *formats.inputs.values())
+    )
+
+    def wide(fixed: type[Fixed]) -> type[Fixed]:
+        bits = max(fixed.magnitude_bits, WIDEST - finest + fixed.frac_bits)
+        return fixed_format(fixed.frac_bits, bits)
+
+    return replace(
+        formats,
+        base=wide(formats.base),
+        nodes={name: wide(fixed) for name, fixed in formats.nodes.items()},
+        inputs={name: wide(fixed) for name, fixed in formats.inputs.items()},
+    )
+
+
+def _recast(value: Value, fixed: type[Fixed]) -> Value:
+    return Tensor.from_raw(value.raw, fixed) if is_fixed_tensor(value) else value
 
 
 def _zeros_like(value: Value) -> Value:

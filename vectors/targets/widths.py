@@ -61,12 +61,12 @@ def node_widths(
     For widths that hold for all inputs, see `prove_bounds`.
 
     Args:
-        session: The model, with its format and arithmetic.
+        session: The model, with its formats and arithmetic.
         feeds: One feed, or several.
 
     >>> import numpy as np, fixtensor as ft
     >>> feed = {"image": np.load("samples.npy")}
-    >>> first = ft.vectors.node_widths(ft.Session("model.onnx"), feed)[0]
+    >>> first = ft.vectors.node_widths(ft.Session("model.onnx", ft.FP16x16), feed)[0]
     >>> first.op_type, first.value_bits, first.accumulator_bits
     ('Conv', 19, 35)
     """

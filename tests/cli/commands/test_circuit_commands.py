@@ -38,7 +38,7 @@ def test_a_table_takes_negative_ends_and_attributes(tmp_path):
 
 
 def test_a_field_that_is_too_small_exits_1_and_names_the_node(tmp_path):
-    arguments = "vectors", DIGITS, SAMPLES, "-o", tmp_path / "v", "--field"
+    arguments = "vectors", DIGITS, SAMPLES, "--dtype", "FP16x16", "-o", tmp_path / "v", "--field"
     assert "(Conv): an accumulator" in fixtensor(*arguments, "m31", status=1).stderr
     assert not list(tmp_path.iterdir())
 

@@ -75,7 +75,7 @@ def test_signs_and_lookups():
 
 
 def test_a_trace_holds_every_node_of_the_run():
-    session = ft.Session(DIGITS / "model.onnx")
+    session = ft.Session(DIGITS / "model.onnx", ft.FP16x16)
     feeds = {"image": np.load(DIGITS / "samples.npy")[:2]}
     trace = session.trace(feeds)
     assert [node.name for node in trace.nodes] == ["conv", "relu", "pool", "flatten", "classify"]

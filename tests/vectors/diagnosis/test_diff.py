@@ -106,7 +106,7 @@ def test_transposed_weights_are_recognised(folder):
 def test_a_fault_in_one_node_of_two_is_recognised(tmp_path):
     feed = {"x": np.linspace(-3, 3, 24, dtype=np.float32)}
     nodes = [helper.make_node("Mul", [a, "x"], [b], b.upper()) for a, b in ("xs", "sc")]
-    export(ft.Session(make_model(nodes, feed, ["c"])), [feed], tmp_path / "v")
+    export(ft.Session(make_model(nodes, feed, ["c"]), ft.FP16x16), [feed], tmp_path / "v")
     x = ft.Tensor(feed["x"], ft.FP16x16).raw
     first = compared(tmp_path / "v", {"c": nearest(x * x) * x >> 16}).difference
     assert first.explanations == ("rounding=floor in node 'C' alone",)
@@ -115,7 +115,7 @@ def test_a_fault_in_one_node_of_two_is_recognised(tmp_path):
 def test_another_tools_recipe_in_one_node_is_recognised(tmp_path):
     feed = {"x": np.linspace(-90, -3, 24, dtype=np.float32)}
     nodes = [helper.make_node("LeakyRelu", [a], [b], b.upper(), alpha=0.3) for a, b in ("xs", "sc")]
-    export(ft.Session(make_model(nodes, feed, ["c"])), [feed], tmp_path / "v")
+    export(ft.Session(make_model(nodes, feed, ["c"]), ft.FP16x16), [feed], tmp_path / "v")
     s = ft.ops.leaky_relu(ft.Tensor(feed["x"], ft.FP16x16), alpha=np.float32(0.3)).raw
     slope_rounded_first = nearest(s.astype(object) * round(0.3 * 2**16))
     first = compared(tmp_path / "v", {"c": slope_rounded_first}).difference
@@ -239,7 +239,7 @@ def test_the_search_holds_no_second_trace(tmp_path, monkeypatch):
     size = 5000  # so that a trace outweighs the sessions of the alternatives
     feed = {"v0": np.linspace(0.9, 1, size, dtype=np.float32)}
     nodes = [helper.make_node("Mul", [f"v{i}", "v0"], [f"v{i + 1}"]) for i in range(30)]
-    session = ft.Session(make_model(nodes, feed, ["v30"]))
+    session = ft.Session(make_model(nodes, feed, ["v30"]), ft.FP16x16)
     export(session, [feed], tmp_path / "v")
     monkeypatch.setattr(causes, "_MOST_WORK", 2**22)
 

@@ -45,7 +45,7 @@ def witness(one=2**16, is_flipped=False, is_channels_last=False, unshifted=()):
 def folder(request, tmp_path_factory):
     arithmetic = ft.Arithmetic(rounding="floor", gemm_bias=request.param, conv_bias=request.param)
     folder = tmp_path_factory.mktemp("mistakes") / "v"
-    ft.vectors.export(ft.Session(MODEL, arithmetic=arithmetic), {"x": IMAGES}, folder)
+    ft.vectors.export(ft.Session(MODEL, ft.FP16x16, arithmetic=arithmetic), {"x": IMAGES}, folder)
     return folder
 
 
@@ -78,6 +78,23 @@ UNSHIFTED = "a bias that is not shifted to the scale of the products, in"
 def test_a_mistake_is_named_in_the_right_case(folder, mistake, words):
     found = compared(folder, witness(**mistake))
     assert (found.case, found.difference.explanations) == ("2", (words,))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        ({"is_flipped": True}, "'k' flipped along the spatial axes"),
+        ({"unshifted": ["kb"]}, f"{UNSHIFTED} 'conv'"),
+        ({"unshifted": ["wb"]}, f"{UNSHIFTED} 'dense'"),
+    ],
+)
+def test_a_mistake_with_exact_factors_is_named(mistake, words, tmp_path, monkeypatch):
+    for name in "kwv":  # odd multiples of 2^-16, whose exact format has the witness's scale
+        monkeypatch.setitem(WEIGHTS, name, (np.rint(WEIGHTS[name] * 2**15) + 0.5) / 2**15)
+    model = make_model(NODES, {"x": IMAGES[:1]}, ["y"], WEIGHTS)
+    session = ft.Session(model, ft.Formats(ft.FP16x16, exact_factors=True), "floor")
+    ft.vectors.export(session, {"x": IMAGES}, tmp_path / "v")
+    assert compared(tmp_path / "v", witness(**mistake)).difference.explanations == (words,)
 
 
 def test_outputs_that_were_not_rescaled_are_recognised_alone(folder):

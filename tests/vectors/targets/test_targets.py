@@ -130,7 +130,9 @@ def test_a_keyword_is_avoided_and_a_given_name_is_kept(tmp_path):
 @pytest.mark.parametrize("target", target_names())
 def test_nan_is_refused(tmp_path, target):
     feed = {"x": np.float32([1, np.nan])}
-    session = ft.Session(make_model([helper.make_node("Identity", ["x"], ["y"])], feed, ["y"]))
+    session = ft.Session(
+        make_model([helper.make_node("Identity", ["x"], ["y"])], feed, ["y"]), ft.FP16x16
+    )
     with pytest.raises(ft.FixtensorError, match=r"'x' holds NaN at index \[1\]"):
         export(session, [feed], tmp_path / "v", target=target)
 

@@ -34,6 +34,7 @@ class Setting:
 
     field: Field
     frac_bits: int
+    """Those of all values, for a tool that has one format."""
     signed: bool
     """Whether decimals keep their sign, in place of becoming residues."""
     operator: str | None
@@ -62,6 +63,8 @@ class Target:
     takes_signed: bool = False
     has_typed_values: bool = False
     """Whether it cannot even be handed a mantissa that lies outside the format."""
+    has_one_format: bool = False
+    """Whether it holds every value of a model at one scale."""
     keywords: frozenset[str] = frozenset()
     """Words that its language does not allow as names."""
     earlier_files: tuple[Spelling, ...] = ()

@@ -192,5 +192,6 @@ TARGET = Target(
     "stark252",
     "orion",
     has_typed_values=True,
+    has_one_format=True,
     earlier_files=(partial(_files, has_wide_nn=True),),
 )

@@ -30,4 +30,4 @@ def _felts(signals: Iterable[Signal], setting: Setting) -> list[list[str]]:
     ]
 
 
-TARGET = Target(_files, "bn254", "ezkl", earlier_files=(_case_files,))
+TARGET = Target(_files, "bn254", "ezkl", has_one_format=True, earlier_files=(_case_files,))
