@@ -79,7 +79,7 @@ def test_a_sign_is_that_of_the_values_and_not_of_the_mantissas(nodes):
 def test_a_recipe_keeps_its_inner_hints(nodes):
     node = nodes["soft"]
     peaks = node.inner_hints["peak"].values["value"]
-    assert (peaks == raw(node.inputs["u"]).max(axis=1, keepdims=True) * 2**8).all()
+    assert (peaks == raw(node.inputs["u"]).max(axis=1, keepdims=True)).all()
     assert (node.hints[-1].values["quotient"] == raw(node.outputs["y"])).all()
 
 
