@@ -30,6 +30,8 @@ def replaces(recipes: str, operator: Callable[..., Any]) -> Callable[[Function],
         def call(*inputs: Any, **attributes: Any) -> Any:
             bound = signature.bind(*inputs, **attributes)
             bound.apply_defaults()
+            if "fixed" not in attributes:  # other tools have one format, which is the inputs'
+                bound.arguments.pop("fixed", None)
             is_fixed = isinstance(element(bound.args[0]), FixedElement)
             return (function if is_fixed else standard(operator))(*bound.args, **bound.kwargs)
 
