@@ -54,14 +54,14 @@ def _inputs(case):
     }
 
 
-def _sections():
+def sections():
     text = Path(__file__).with_name("operators.txt").read_text()
     for name, opset, body in re.findall(r"^\[(\w+) (\d+)\]\n((?:.+\n)+)", text, re.M):
         lines = [line.replace("$", f"y{n}_") for n, line in enumerate(body.splitlines())]
         yield name, int(opset), {f"y{n}_": line for n, line in enumerate(lines)}
 
 
-def _model(lines, opset):
+def model_of(lines, opset):
     nodes = "\n".join(lines.values())
     feeds = [mentioned(nodes, _inputs(case)) for case in (0, 1)]
     inputs = ", ".join(
@@ -72,7 +72,7 @@ def _model(lines, opset):
 
 
 def _runs(lines, opset, dtype, arithmetic):
-    model, feeds = _model(lines, opset)
+    model, feeds = model_of(lines, opset)
     try:
         session = ft.Session(model, dtype, arithmetic)
         for feed in feeds:
@@ -100,10 +100,10 @@ def _hint_sources(session, feeds):
 def write_operators():
     """Return the signals of those that have a target."""
     signals = {}
-    for section, opset, lines in _sections():
+    for section, opset, lines in sections():
         for dtype, arithmetic, target in SETTINGS:
             kept = {y: x for y, x in lines.items() if _runs({y: x}, opset, dtype, arithmetic)}
-            model, feeds = _model(kept, opset)
+            model, feeds = model_of(kept, opset)
             for fuse in (False, True) if section.endswith("patterns") else (False,):
                 session = ft.Session(model, dtype, arithmetic, fuse=fuse)
                 name = f"{section}{'-fused' * fuse}-{dtype}-{arithmetic}"

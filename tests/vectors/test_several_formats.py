@@ -8,6 +8,7 @@ import pytest
 
 import fixtensor as ft
 from fixtensor.vectors import Case, MismatchError, VectorFolder, diff_witness, export, verify
+from release import folders
 from support.cli import DIGITS, SAMPLES, fixtensor
 from support.forging import forge, read_document
 from support.graphs import parsed
@@ -193,3 +194,20 @@ def test_a_circuit_in_one_format_is_recognised(tmp_path):
     feed = {"x": np.rint(FEED["x"] * 2**12) / 2**12}
     (y,) = ft.Session(LAYERS, ft.FP16x16, "floor").run(None, feed)
     assert "dtype=FP16x16 throughout" in explanations({"y": y.raw.tolist()}, tmp_path)
+
+
+# Every operator
+
+
+@pytest.mark.filterwarnings("ignore::fixtensor.FixtensorWarning")
+@pytest.mark.parametrize("section", list(folders.sections()), ids=lambda section: section[0])
+def test_the_default_loses_no_kind_of_hint_and_verifies(section, tmp_path):
+    _, opset, lines = section
+    model, feeds = folders.model_of(lines, opset)
+    chosen, named = (ft.Session(model, dtype, fuse=True) for dtype in ("auto", "FP32x32"))
+    pairs = zip(chosen.trace(feeds[0]).nodes, named.trace(feeds[0]).nodes, strict=True)
+    for ours, theirs in pairs:
+        kinds = [{hint.kind for hint in node.hints} - {"division"} for node in (ours, theirs)]
+        assert kinds[0] == kinds[1], ours.name
+    export(chosen, feeds, tmp_path / "v", trace=True)
+    assert verify(tmp_path / "v", fast=True) == len(feeds)
