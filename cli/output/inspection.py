@@ -39,11 +39,12 @@ def summary(report: Measurements) -> Iterator[str]:
     faults = _faults(report)
 
     yield from (wording.subject(report), "")
-    yield from (*_fitted(nodes.without("bits used"), width), "")
+    spared = ["bits used"] if run.is_uniform else ["bits used", "left"]  # for the column of formats
+    yield from (*_within_width(nodes.without(*spared), width), "")
     if faults:
         yield from (*textwrap.wrap(faults[0], width, max_lines=_FAULT_LINES), "")
-    yield from (*_fitted(outputs, width), "")
-    yield from (*_fitted(formats.without("weights to zero"), width), "")
+    yield from (*_within_width(outputs, width), "")
+    yield from (*_within_width(formats.without("weights to zero"), width), "")
     counts = {
         "nodes": (len(nodes.rows), len(run.nodes)),
         "faults": (1, len(faults)),
@@ -75,7 +76,7 @@ def _lines(table: ReportTable) -> list[str]:
     return list(aligned([table.header, *table.rows], table.align))
 
 
-def _fitted(table: ReportTable, width: int) -> list[str]:
+def _within_width(table: ReportTable, width: int) -> list[str]:
     """Names, and then operators, give way to the figures."""
     header, rows = table.header, [list(map(printable, row)) for row in table.rows]
     for column in (0, 1):

@@ -71,7 +71,9 @@ class NodeSearch:
         most = max((high - alone[group] for group, (_, high) in spans.items()), default=0)
         levels = raised(_fewest(lambda bits: excess_at(raised(bits)), 0, most))
         for group in sorted(levels, key=len, reverse=True):
-            levels[group] = fewest(group, alone[group], levels[group], levels)
+            # A tree's input may need fewer bits than alone, now that thresholds round as it does.
+            low = spans[group][0] if len(group) == 1 else alone[group]
+            levels[group] = fewest(group, low, levels[group], levels)
         return self._lowered(fine, levels) if excess_at(levels) <= 1 else fine
 
     def _excess(self, formats: Formats) -> float | None:
