@@ -116,8 +116,8 @@ def test_a_chain_of_constant_nodes_gives_the_same_with_an_observer():
     assert run_text(text, x=1) == [10]
 
 
-def test_errors_name_the_node_and_a_format_that_fits():
-    with pytest.raises(OverflowError, match=r"node 'Add_3' \(Add\): 80000 at index.*FP16x16W"):
+def test_errors_name_the_node_and_what_to_do():
+    with pytest.raises(OverflowError, match=r"node 'Add_3' \(Add\): 80000 at index.*format out"):
         run_text(LAYER, x=[[40000, 0]])
     with pytest.raises(OverflowError, match=r"input 'x': 70000"):
         run_text(LAYER, x=[[70000, 0]])

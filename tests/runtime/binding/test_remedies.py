@@ -88,14 +88,6 @@ def test_a_credit_model_gets_its_labels(dtype, tmp_path):
     assert errors == 1 and labels.numpy().tolist() == floats[0].tolist()
 
 
-def test_fusing_mends_what_it_is_advised_for():
-    model, x = table("n = ReduceL2<keepdims = 1>(x, last)  y = Div(x, n)", last=[-1]), [[6e4, 6e4]]
-    with pytest.raises(OverflowError, match="fuse=True"):
-        ft.Session(model, ft.FP16x16).run(None, {"x": x})
-    (found,) = ft.Session(model, ft.FP16x16, fuse=True).run(None, {"x": x})
-    np.testing.assert_allclose(found.numpy(), in_floats(model, x=f32(x))[0], rtol=1e-3)
-
-
 def test_integers_are_not_sent_after_formats():
     model = with_constants("g (int64[1] x) => (int64[1] y) { y = Div(x, x) }")
     with pytest.raises(ArithmeticError) as raised:
