@@ -122,7 +122,7 @@ def test_errors_name_the_node_and_what_to_do():
     with pytest.raises(OverflowError, match=r"input 'x': 70000"):
         run_text(LAYER, x=[[70000, 0]])
     with pytest.raises(OverflowError, match=r"constant 'w': 70000"):
-        ft.Session(parsed("g () => (y) <float w = {70000}> { y = Neg(w) }"))
+        ft.Session(parsed("g () => (y) <float w = {70000}> { y = Neg(w) }"), ft.FP16x16)
 
 
 def test_a_failing_constant_node_fails_the_run():
