@@ -1,19 +1,21 @@
-"""Pretrained models beside ONNX Runtime. Prints the table of docs/accuracy.md.
+"""Pretrained models, with no options, beside ONNX Runtime. Prints the table of docs/accuracy.md.
 
     python benchmarks/accuracy.py [MODEL...]
 
-The models are resnet18, minilm, minilm_rewritten, distilgpt2, smollm2, gpt2, flan_t5 and dinov2,
-from Hugging Face. The last five are exported on first use, which needs
+The models are resnet18, minilm, minilm_rewritten, resnet50, dinov2, whisper, flan_t5, distilgpt2,
+gpt2 and smollm2, from Hugging Face. The last seven are exported on first use, which needs
 `pip install ".[export]"`. Exits 1 if a figure misses its target.
 """
 
 import sys
 from dataclasses import dataclass
+from pydoc_data.topics import topics
 
 import exports
 import numpy as np
 import onnxruntime
 import zoo
+from scipy.special import log_softmax
 from sklearn.datasets import load_sample_images
 from tokenizers import Tokenizer
 
@@ -40,6 +42,8 @@ SENTENCES = [
     "which added forty minutes to the journey and annoyed everyone who lived along it.",
 ]
 PROMPT, NEW_TOKENS = "The history of the bicycle begins in", 30
+LONG_TEXT = 2000  # tokens
+MOST_ERROR, MOST_DIVERGENCE = 1e-3, 1e-6
 IMAGENET_MEAN, IMAGENET_DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
@@ -47,12 +51,15 @@ IMAGENET_MEAN, IMAGENET_DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 class Figure:
     model: str
     samples: str
-    error: float
-    target: float
-    agreement: str
-    agrees: bool
-    padding_error: float | None = None
-    dtype: str = "FP16x16"
+    pairs: list
+    """Our results and ONNX Runtime's."""
+    agreement: str = ""
+    agrees: bool = True
+
+    @property
+    def relative_error(self):
+        errors, squares = sum(np.array([((a - b) ** 2).sum(), (b**2).sum()]) for a, b in self.pairs)
+        return np.sqrt(errors / squares)
 
 
 def both_sessions(path, **settings):
@@ -61,21 +68,17 @@ def both_sessions(path, **settings):
     return ft.Session(path, **settings), onnxruntime.InferenceSession(path, options)
 
 
-def both_outputs(path, feeds, **settings):
+def both_outputs(path, feeds):
     """Our first output and ONNX Runtime's, for each feed."""
-    ours, theirs = both_sessions(path, **settings)
+    ours, theirs = both_sessions(path)
     return [(ours.run(None, feed)[0].numpy(), theirs.run(None, feed)[0]) for feed in feeds]
-
-
-def largest_error(pairs):
-    return max(np.abs(ours - theirs).max() for ours, theirs in pairs)
 
 
 def same_top(pairs):
     same = np.concatenate(
         [(ours.argmax(-1) == theirs.argmax(-1)).ravel() for ours, theirs in pairs]
     )
-    return f"top-1 {same.sum()}/{same.size}", same.all()
+    return f"top-1 {same.sum()}/{same.size}", True  # no target: two logits may all but tie
 
 
 def photos():
@@ -98,20 +101,44 @@ def padded_batches(repository, size=8):
         }
 
 
+def single_photos():
+    return ({"x": crop[None]} for feed in photos() for crop in feed["x"])
+
+
 def resnet18():
     pairs = both_outputs(zoo.resnet18(), photos())
-    yield Figure("ResNet-18, logits", "24 crops", largest_error(pairs), 5e-3, *same_top(pairs))
+    yield Figure("ResNet-18, logits", "24 crops", pairs, *same_top(pairs))
 
 
-def on_sentences(name, feeds, outputs, target, agreement):
-    """The target is for the sentences' tokens; the error at their padding stands beside it."""
-    masks = [feed["attention_mask"] == 1 for feed in feeds]
-    tokens, padding = (
-        [(a[mask == kept], b[mask == kept]) for (a, b), mask in zip(outputs, masks, strict=True)]
-        for kept in (True, False)
-    )
-    figures = largest_error(tokens), target, *agreement(tokens), largest_error(padding)
-    return Figure(name, f"{len(SENTENCES)} sentences", *figures)
+def resnet50():
+    pairs = both_outputs(exports.resnet50(), single_photos())
+    yield Figure("ResNet-50, logits", "24 crops", pairs, *same_top(pairs))
+
+
+def dinov2():
+    pairs = both_outputs(exports.dinov2(), single_photos())
+    yield Figure("dinov2-small, hidden states", "24 crops", pairs)
+
+
+def spectrum():
+    """A log-mel spectrum in Whisper's range, of syllables of a gliding pitch and then silence."""
+    bands, frames = np.mgrid[:80, :3000]
+    pitch = 6 + 2 * np.sin(frames / 23)
+    voice = np.cos(np.pi * bands / pitch) ** 2 * np.maximum(np.sin(frames / 5), 0) * (frames < 1200)
+    noise = np.random.default_rng(0).normal(0, 0.05, voice.shape) * (frames < 1200)
+    return np.float32([voice * (1.8 - bands / 60) + noise - 0.6])
+
+
+def whisper():
+    pairs = both_outputs(exports.whisper_encoder(), [{"x": spectrum()}])
+    yield Figure("whisper-tiny's encoder, hidden states", "1 synthetic spectrum", pairs)
+
+
+def on_sentences(name, path, feeds, agreement):
+    """The error is over all positions, and the agreement over those that are no padding."""
+    pairs, masks = both_outputs(path, feeds), [feed["attention_mask"] == 1 for feed in feeds]
+    tokens = [(a[mask], b[mask]) for (a, b), mask in zip(pairs, masks, strict=True)]
+    return Figure(name, f"{len(SENTENCES)} sentences", pairs, *agreement(tokens))
 
 
 def minilm_feeds():
@@ -120,13 +147,7 @@ def minilm_feeds():
 
 
 def minilm():
-    feeds = minilm_feeds()
-    for fuse, target in ((False, 7e-3), (True, 2e-3)):
-        name, outputs = (
-            f"MiniLM{', fused' * fuse}, hidden states",
-            both_outputs(zoo.minilm(), feeds, fuse=fuse),
-        )
-        yield on_sentences(name, feeds, outputs, target, same_direction)
+    yield on_sentences("MiniLM, hidden states", zoo.minilm(), minilm_feeds(), same_direction)
 
 
 def minilm_rewritten():
@@ -137,8 +158,7 @@ def minilm_rewritten():
         "extended optimisation": zoo.minilm_extended,
     }
     for tool, path in tools.items():
-        name, outputs = f"MiniLM after the {tool}", both_outputs(path(), feeds)
-        yield on_sentences(name, feeds, outputs, 1e-2, same_direction)
+        yield on_sentences(f"MiniLM after the {tool}", path(), feeds, same_direction)
 
 
 def same_direction(pairs):
@@ -153,56 +173,54 @@ def cosine_distance(a, b):
 
 def distilgpt2():
     feeds = list(padded_batches("distilbert/distilgpt2"))
-    outputs = both_outputs(exports.distilgpt2(), feeds, fuse=True)
-    yield on_sentences("distilgpt2, fused, logits", feeds, outputs, 0.08, same_top)
+    yield on_sentences("distilgpt2, logits", exports.distilgpt2(), feeds, same_top)
 
 
 def token_ids(repository, text):
     return np.int64([Tokenizer.from_pretrained(repository).encode(text).ids])
 
 
+def step(session, tokens, past=None):
+    """The logits and the cache after these tokens."""
+    caches = session.get_inputs()[3:]
+    past = past or [np.zeros((*info.shape[:2], 0, info.shape[3]), np.float32) for info in caches]
+    total = past[0].shape[2] + tokens.size
+    feed = {
+        "input_ids": tokens,
+        "attention_mask": np.ones((1, total), np.int64),
+        "position_ids": np.arange(total - tokens.size, total)[None],
+    }
+    logits, *past = session.run(None, feed | {x.name: y for x, y in zip(caches, past, strict=True)})
+    return logits[0].numpy() if isinstance(logits, ft.Tensor) else logits[0], past
+
+
 def greedy_logits(session, tokens):
     """The logits of each new token. The session goes on from its own choices and its own cache."""
-    caches = session.get_inputs()[3:]
-    past = [np.zeros((*info.shape[:2], 0, info.shape[3]), np.float32) for info in caches]
-    total = tokens.size
+    past = None
     for _ in range(NEW_TOKENS):
-        feed = {
-            "input_ids": tokens,
-            "attention_mask": np.ones((1, total), np.int64),
-            "position_ids": np.arange(total - tokens.size, total)[None],
-        }
-        feed |= {info.name: part for info, part in zip(caches, past, strict=True)}
-        logits, *past = session.run(None, feed)
-        last = logits[0, -1].numpy() if isinstance(logits, ft.Tensor) else logits[0, -1]
-        yield last
-        tokens, total = np.int64([[last.argmax()]]), total + 1
+        logits, past = step(session, tokens, past)
+        yield logits[-1]
+        tokens = np.int64([[logits[-1].argmax()]])
 
 
-def generating(name, path, repository, target):
-    prompt = token_ids(repository, PROMPT)
-    pair = [np.array([*greedy_logits(each, prompt)]) for each in both_sessions(path, fuse=True)]
-    figures = f"{NEW_TOKENS} greedy tokens", largest_error([pair]), target, *same_top([pair])
-    return Figure(f"{name}, fused, logits", *figures)
-
-
-def smollm2():
-    yield generating("SmolLM2-135M", exports.smollm2(), exports.SMOLLM2, 0.08)
+def generating(name, sessions, repository):
+    pair = [np.array([*greedy_logits(each, token_ids(repository, PROMPT))]) for each in sessions]
+    return Figure(f"{name}, logits", f"{NEW_TOKENS} greedy tokens", [pair], *same_top([pair]))
 
 
 def gpt2():
-    yield generating("gpt2", exports.gpt2(), exports.GPT2, 0.08)
+    yield generating("gpt2", both_sessions(exports.gpt2()), exports.GPT2)
 
 
-def as_recommended(name, output, samples, path, feed, tolerance=1e-2):
-    """In the format that `inspect` finds, measured again by a session of its own."""
-    best = ft.inspect(path, feed, compare=(), tolerance=tolerance).recommended
-    if best is None:
-        sys.exit(f"no format meets {tolerance} for {name}")
-    pairs = both_outputs(path, [feed], dtype=best.dtype, fuse=best.fuse)
-    agreement, _ = same_top(pairs)  # no target, since two outputs may lie within the tolerance
-    figures = samples, largest_error(pairs), tolerance, agreement, True
-    return Figure(f"{name}{', fused' * best.fuse}, {output}", *figures, dtype=best.dtype)
+def smollm2():
+    sessions = both_sessions(exports.smollm2())
+    yield generating("SmolLM2-135M", sessions, exports.SMOLLM2)
+    text = " ".join(topics["execmodel"].split() + topics["import"].split())
+    pair = [step(each, token_ids(exports.SMOLLM2, text)[:, :LONG_TEXT])[0] for each in sessions]
+    ours, theirs = (log_softmax(np.float64(logits), axis=-1) for logits in pair)
+    divergence = (np.exp(theirs) * (theirs - ours)).sum(-1).mean()
+    agreement = f"mean KL divergence {divergence:.0e}", divergence <= MOST_DIVERGENCE
+    yield Figure("SmolLM2-135M, logits", f"a text of {len(ours):,} tokens", [pair], *agreement)
 
 
 def flan_t5():
@@ -211,28 +229,21 @@ def flan_t5():
     feed = {"input_ids": prompt, "attention_mask": 0 * prompt + 1, "decoder_input_ids": answer}
     exporters = {"dynamo": exports.flan_t5_dynamo, "TorchScript": exports.flan_t5_torchscript}
     for name, path in exporters.items():
-        yield as_recommended(f"flan-t5-small, {name}", "logits", "80 + 80 tokens", path(), feed)
-
-
-def dinov2():
-    feed = {"x": next(photos())["x"][:1]}
-    yield as_recommended("dinov2-small", "hidden states", "1 crop", exports.dinov2(), feed)
+        pairs = both_outputs(path(), [feed])
+        yield Figure(f"flan-t5-small, {name}, logits", "80 + 80 tokens", pairs, *same_top(pairs))
 
 
 def main(names):
-    everything = resnet18, minilm, minilm_rewritten, distilgpt2, smollm2, gpt2, flan_t5, dinov2
-    models = {model.__name__: model for model in everything}
+    everything = [resnet18, resnet50, dinov2, whisper, minilm, minilm_rewritten, flan_t5]
+    models = {model.__name__: model for model in (*everything, distilgpt2, gpt2, smollm2)}
     if not models.keys() >= set(names):
         sys.exit(__doc__)
-    header = "Model and output | Samples | Format | Largest error | Target | Agreement"
-    print(f"| {header} | Error at padding |\n{'|---' * 7}|")
+    print(f"| Model and output | Samples | Relative RMS error | Agreement |\n{'|---' * 4}|")
     missed = []
     for figure in (figure for name in names or models for figure in models[name]()):
-        numbers = f"{figure.error:.1e}", f"{figure.target:.0e}"
-        padding = "" if figure.padding_error is None else f"{figure.padding_error:.1e}"
-        cells = figure.model, figure.samples, figure.dtype, *numbers, figure.agreement, padding
+        cells = figure.model, figure.samples, f"{figure.relative_error:.1e}", figure.agreement
         print(f"| {' | '.join(cells)} |", flush=True)
-        if not (figure.error <= figure.target and figure.agrees):
+        if not (figure.relative_error <= MOST_ERROR and figure.agrees):
             missed.append(figure.model)
     if missed:
         sys.exit(f"missed the target: {'; '.join(missed)}")

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from fixtensor.fixedpoint import views
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints, first_true
 from fixtensor.fixedpoint.integers.intrinsics import clamp
@@ -90,10 +91,7 @@ def _varying(steps: Sequence[Step], known: dict[Operand, Any]) -> Iterator[Step]
         return variable
 
     for step in steps:
-        is_fixed = are_fixed(step.output.shape) and not isinstance(step.operation, Sizes)
-        if is_fixed and all(
-            isinstance(operand, int) or operand in known for operand in step.inputs
-        ):
+        if _is_fixed(step) and all(isinstance(x, int) or x in known for x in step.inputs):
             known[step.output] = meaning(step.operation)(*[known.get(x, x) for x in step.inputs])
         elif isinstance(step.operation, Round) and _are_powers_of_two(known.get(step.inputs[1])):
             divisors = known[step.inputs[1]]
@@ -106,6 +104,21 @@ def _varying(steps: Sequence[Step], known: dict[Operand, Any]) -> Iterator[Step]
             yield step._replace(inputs=tuple(map(as_argument, step.inputs)))
         else:
             yield step
+
+
+def _is_fixed(step: Step) -> bool:
+    """Whether it does the same at all sizes. A window may slide and yet keep its shape."""
+    spans: list[tuple[Any, ...]]
+    match step.operation:
+        case Sizes():
+            return False
+        case views.Slice(index):
+            spans = [(x.start, x.stop, x.step) if isinstance(x, slice) else (x,) for x in index]
+        case views.Pad(widths):
+            spans = list(widths)
+        case _:
+            spans = []
+    return all(map(are_fixed, [step.output.shape, *spans]))
 
 
 def _are_powers_of_two(values: Integers | None) -> bool:

@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.shapes import Array
 
 # An operand that a kernel reads once a row has one value for each group.
 GROUPS, GROUP_SIZE = 12, 32
-_OCTAVES = 16
+_OCTAVES, _SMALL = 16, 3
 
 
 class Samples(NamedTuple):
@@ -27,7 +27,15 @@ class Samples(NamedTuple):
 
 
 def draw_samples(formula: Formula, is_repeated: list[bool]) -> Samples:
-    rng, shape = random.Random(0), (GROUPS, GROUP_SIZE)
+    """Where a formula's checks refuse all of a draw, as those of an index may, try small values."""
+    rng = random.Random(0)
+    samples = _drawn(formula, is_repeated, rng, 0)
+    return samples if samples.is_allowed.any() else _drawn(formula, is_repeated, rng, GROUPS - 3)
+
+
+def _drawn(formula: Formula, is_repeated: list[bool], rng: random.Random, small: int) -> Samples:
+    """So many groups have small values."""
+    shape = GROUPS, GROUP_SIZE
     constants = sorted(
         {abs(step.detail) for step in formula.instructions if step.op == "constant"} | {1}
     )
@@ -36,6 +44,8 @@ def draw_samples(formula: Formula, is_repeated: list[bool]) -> Samples:
         given = formula.inputs.get(position, Input(np.dtype(np.int32), 0, 0))
         size = 1 if repeats else GROUP_SIZE
         drawn = _values(rng, given, constants, GROUPS * size)
+        low, high = (min(max(end, given.low), given.high) for end in (-_SMALL, _SMALL))
+        drawn[: small * size] = (rng.randint(low, high) for _ in range(small * size))
         if limit := _exponent_limit(formula, given):
             drawn[-3 * size :] = (_usual_float(rng, *limit) for _ in range(3 * size))
         spread = np.broadcast_to(np.array(drawn, object).reshape(GROUPS, size), shape)

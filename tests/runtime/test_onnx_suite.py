@@ -16,7 +16,7 @@ from fixtensor.fixedpoint.errors import UnsupportedError
 from support.shared import ROOT
 
 # Relative and absolute.
-TOLERANCES = {ft.FP32x32: (1e-3, 1e-6), ft.FP16x16: (2e-3, 1e-3)}
+TOLERANCES = {"auto": (1e-3, 1e-6), ft.FP32x32: (1e-3, 1e-6), ft.FP16x16: (2e-3, 1e-3)}
 HALF_PRECISION_TOLERANCE = (2e-2, 1e-2)
 
 # The first expect one generator's random numbers; the inputs of the last are uninitialised memory.
@@ -25,19 +25,22 @@ UNREPEATABLE = (
 )
 
 # Each case that fails, as a pattern of names, with the reason.
-IN_BOTH_FORMATS = {
+ALWAYS = {
     r"cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?": (
         "casts floats that the integer type cannot hold; ONNX leaves that undefined, we raise"
     ),
     r"batchnorm_(example|epsilon)_training_mode": "training is out of scope",
-    r"reduce_log_sum_exp_.*_example_expanded": "the expansion has exp(60) as a value",
     r"dynamicquantizelinear(_expanded)?": "expects float32's rounding error to break an exact tie",
-    r"log1p_near_negative_one_float64": "an input rounds to -1",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "counts cells beyond the padding in the divisor; ONNX Runtime does not, nor do we"
     ),
 }
+IN_BOTH_FORMATS = ALWAYS | {
+    r"reduce_log_sum_exp_.*_example_expanded": "the expansion has exp(60) as a value",
+    r"log1p_near_negative_one_float64": "an input rounds to -1",
+}
 EXCEPTIONS = {
+    "auto": ALWAYS,
     ft.FP32x32: IN_BOTH_FORMATS,
     ft.FP16x16: IN_BOTH_FORMATS
     | {
@@ -71,7 +74,7 @@ def is_float(array):
 
 
 def is_in_range(case, dtype):
-    limit = 2.0 ** (dtype.magnitude_bits - dtype.frac_bits)
+    limit = 2.0 ** (42 if dtype == "auto" else dtype.magnitude_bits - dtype.frac_bits)
     floats = filter(is_float, arrays_in(case.data_sets))
     return all((np.abs(array.astype(np.float64)) < limit).all() for array in floats)
 
@@ -105,7 +108,11 @@ def outcome(case, dtype):
     return "passed" if is_in_range(case, dtype) else "out of range", None
 
 
-@pytest.mark.parametrize("dtype", TOLERANCES, ids=lambda dtype: dtype.__name__)
+def name_of(dtype):
+    return getattr(dtype, "__name__", dtype)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=name_of)
 def test_every_case_passes_but_for_those_listed(cases, dtype):
     names = [name for name in cases if not re.fullmatch(UNREPEATABLE, name)]
     outcomes = {name: outcome(cases[name], dtype) for name in names}
@@ -121,5 +128,5 @@ def test_every_case_passes_but_for_those_listed(cases, dtype):
 
     counts = Counter(verdict for verdict, _ in outcomes.values())
     columns = ("passed", "failed", "out of range", "out of scope")
-    row = " | ".join([dtype.__name__, *(str(counts[column]) for column in columns)])
+    row = " | ".join([name_of(dtype), *(str(counts[column]) for column in columns)])
     assert f"| {row} |" in (ROOT / "docs/models.md").read_text()
