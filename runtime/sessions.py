@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -15,6 +16,7 @@ from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.analysis.compatibility import warn_of_unpromised
 from fixtensor.runtime.automatic import automatic_formats
+from fixtensor.runtime.automatic.input_guard import InputGuard
 from fixtensor.runtime.batching.executors import run_batches
 from fixtensor.runtime.binding.advice import advised_on
 from fixtensor.runtime.binding.bound_node import Value
@@ -64,13 +66,12 @@ class Session:
         fuse = (True if named is None else named.fuse or False) if fuse is None else fuse
         graph, patterns, self._fuse = fused(to_graph(self._model), fuse)
         self._formats = (
-            automatic_formats(graph, patterns).formats
-            if named is None
-            else replace(named, fuse=patterns)
+            automatic_formats(graph, patterns) if named is None else replace(named, fuse=patterns)
         )
         check_names(self._formats, graph)
+        guard = InputGuard(self._formats, _Trials(self)) if self._formats.exact_factors else None
         with using(self._arithmetic), advised_on(self._formats):
-            self._bound_graph = BoundGraph(graph, self._formats)
+            self._bound_graph = BoundGraph(graph, self._formats, watch=guard)
         self._output_names = [output.name for output in self._bound_graph.outputs]
         warn_of_unpromised(self._bound_graph, self._arithmetic)
         with using(self._arithmetic):
@@ -231,6 +232,21 @@ class Session:
     def __reduce__(self) -> tuple[Any, ...]:
         rebuild = functools.partial(Session, fuse=self._fuse and self.patterns)
         return rebuild, (self._model.serialised(), self._formats, self._arithmetic)
+
+
+class _Trials:
+    """Runs a session's model in its own formats or in others, for its `InputGuard`."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = weakref.proxy(session)  # so that its weights are freed with it at once
+        self._other: BoundGraph | None = None
+
+    def __call__(self, formats: Formats, feeds: Mapping[str, Any]) -> list[Value]:
+        graphs = self._session._bound_graph, self._other
+        if (graph := next((x for x in graphs if x and x.formats == formats), None)) is None:
+            unbound = fused(graph_of(self._session), formats.fuse).graph
+            graph = self._other = BoundGraph(unbound, formats)
+        return graph.runner.run(converted_feeds(feeds, graph.inputs, formats))
 
 
 def model_of(session: Session) -> StoredModel:

@@ -60,13 +60,7 @@ class Need(NamedTuple):
         return Need(*map(max, self[:-1], other[:-1]))  # type: ignore[arg-type]
 
 
-class Choice(NamedTuple):
-    formats: Formats
-    delicate: frozenset[str]
-    """The inputs that need relative precision."""
-
-
-def automatic_formats(graph: Graph, patterns: tuple[str, ...]) -> Choice:
+def automatic_formats(graph: Graph, patterns: tuple[str, ...]) -> Formats:
     """`graph` has these patterns fused already."""
     survey = Survey(graph)
     outputs = {x.name: _output_need(survey.scales[x.name]) for x in graph.outputs if _has_floats(x)}
@@ -75,7 +69,7 @@ def automatic_formats(graph: Graph, patterns: tuple[str, ...]) -> Choice:
     whole_bits = min(WIDEST - max(walk.fraction_bits(), default=0), _WIDE)
     names = [info.name for info in graph.inputs if info.name in walk.needs]
     inputs = {name: walk.format_of(name, whole_bits) for name in names}
-    formats = Formats(
+    return Formats(
         BASE,
         nodes=dict(walk.named_nodes(BASE, whole_bits)),
         inputs={name: fixed for name, fixed in inputs.items() if fixed is not BASE},
@@ -84,7 +78,6 @@ def automatic_formats(graph: Graph, patterns: tuple[str, ...]) -> Choice:
         as_floats=tuple(reversed(walk.as_floats)),
         fuse=patterns,
     )
-    return Choice(formats, frozenset(x for x in inputs if walk.needs[x].is_relative))
 
 
 def _has_floats(info: ValueInfo) -> bool:

@@ -27,7 +27,7 @@ from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.binding.advice import format_advice
 from fixtensor.runtime.binding.bound_node import Value, check_value
 from fixtensor.runtime.binding.conversions import in_format
-from fixtensor.runtime.binding.precision_warnings import InputWatch
+from fixtensor.runtime.binding.precision_warnings import Given, InputWatch
 from fixtensor.runtime.formats import Formats, input_format
 from fixtensor.runtime.graph import ValueInfo, fits, is_symbol, outermost, shape_error
 from fixtensor.tensor.dtypes import element_of
@@ -48,11 +48,11 @@ def converted_feeds(
 ) -> dict[str, Value]:
     if type(feeds) is not dict or list(feeds) != [info.name for info in declared]:
         _check_names(feeds, declared)
-    values = {}
+    values, numbers = {}, list[Given]()
     symbols: dict[str, tuple[int, str]] = {}
     for info in declared:
         try:
-            seen = partial(watch, info.name) if watch else None
+            seen = partial(_note, numbers, info.name)
             given, fixed = feeds.get(info.name), input_format(formats, info.name)
             if formats.exact_factors or formats.nodes or formats.inputs:
                 given = in_format(given, fixed) if _has_tensors(given) else given
@@ -66,7 +66,13 @@ def converted_feeds(
             replace_remedy(error, format_advice(formats))
             error.locate(f"input {info.name!r}")
             raise
+    if watch:
+        watch.look(feeds, numbers)
     return values
+
+
+def _note(numbers: list[Given], name: str, values: Array, mantissas: Integers) -> None:
+    numbers.append(Given(name, values, mantissas))
 
 
 @lru_cache(maxsize=256)
@@ -98,7 +104,7 @@ def _check_names(feeds: Mapping[str, Any], declared: Sequence[ValueInfo]) -> Non
         )
 
 
-def _converted(value: Any, type_name: str, fixed: type[Fixed], seen: Seen | None) -> Value:
+def _converted(value: Any, type_name: str, fixed: type[Fixed], seen: Seen) -> Value:
     kind, inner = outermost(type_name)
     if kind == "optional":
         return None if value is None else _converted(value, inner, fixed, seen)
@@ -126,7 +132,7 @@ def _converted(value: Any, type_name: str, fixed: type[Fixed], seen: Seen | None
     return value
 
 
-def _mantissas(given: Any, declared: Any, fmt: Format, seen: Seen | None) -> Integers:
+def _mantissas(given: Any, declared: Any, fmt: Format, seen: Seen) -> Integers:
     values, arithmetic = as_array(without_tensors(given)), current_arithmetic()
     if arithmetic.inputs == "declared" and values.dtype != declared:
         floats = nearest_floats(values, declared)
@@ -137,8 +143,7 @@ def _mantissas(given: Any, declared: Any, fmt: Format, seen: Seen | None) -> Int
             )
         values = floats
     mantissas = to_mantissas(values, fmt, arithmetic, declared=declared)
-    if seen:
-        seen(values, mantissas)
+    seen(values, mantissas)
     return mantissas
 
 

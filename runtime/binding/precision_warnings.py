@@ -4,8 +4,9 @@ The figures are measured in floats. They decide what is said, and no bit of a re
 """
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def _share(floats: Array, frac_bits: int) -> float:
         return float(np.linalg.norm(errors / peak) / np.linalg.norm(scaled / peak))
 
 
-def _floats(values: Array) -> Array:
+def as_floats(values: Array) -> Array:
     if values.dtype.kind in "fiu":
         return values
     nearest = [nearest_float(exact_number(value), np.float64) for value in values.ravel()]
@@ -73,7 +74,7 @@ def _floats(values: Array) -> Array:
 
 def _at_risk(values: Array, fmt: Format) -> Array:
     """Zeros lose nothing, and nor do masks."""
-    floats = as_float64(_floats(as_array(values))).ravel()
+    floats = as_float64(as_floats(as_array(values))).ravel()
     limit = 2.0**fmt.whole_bits
     return floats.compress((floats != 0) & (np.abs(floats) < limit))
 
@@ -158,18 +159,40 @@ def has_watched_features(values: Array, is_first: bool = False) -> bool:
     return values.ndim == 2 and values.shape[1] > 1 and (is_first or len(values) >= _FIRST_ROWS)
 
 
-def check_not_faint(recorder: Recorder, mantissas: Integers) -> None:
-    """Have a program stop at an input that `InputWatch` would judge as a whole."""
+def check_peak(recorder: Recorder, mantissas: Integers, least: int) -> None:
+    """Have a program stop unless some magnitude is at least this."""
     if 0 in mantissas.shape:
         return
     largest, rank = abs(mantissas), len(mantissas.shape)
     for axes in [range(rank)[-1:], range(rank)[:-1]]:  # rows first, so that threads share them
         largest = extreme("max", largest, tuple(axes), keepdims=True) if axes else largest
-    least = 1 << _SAFE_BITS + 1
     recorder.checked(largest, least, max(least, largest.largest), DomainError)
 
 
-class InputWatch:
+class Given(NamedTuple):
+    """An input's numbers, and what they have become."""
+
+    name: str
+    values: Array
+    mantissas: Integers
+
+
+class InputWatch(Protocol):
+    """Looks out for inputs that lose too much to rounding."""
+
+    def look(self, feeds: Mapping[str, Any], given: Sequence[Given]) -> None:
+        """Judge a run's inputs, where they are converted beforehand."""
+
+    def check_in_program(
+        self, recorder: Recorder, name: str, patterns: Integers, mantissas: Integers
+    ) -> None:
+        """Have a program that converts floats refuse those that `look` should see."""
+
+    def look_at_features(self, name: str, values: Array) -> None:
+        """Judge a table of many rows that a program has converted."""
+
+
+class LossWarner:
     """Warns once of each input, and of each feature of a table.
 
     Features are looked at in the first run, and then only in runs of many rows, beside which that
@@ -180,13 +203,19 @@ class InputWatch:
         self._formats = formats
         self._seen, self._told = set[str](), set[tuple[str, int | None]]()
 
-    def __call__(self, name: str, values: Array, mantissas: Integers) -> None:
-        is_first = name not in self._seen
-        self._seen.add(name)
-        if mantissas.bits <= _SAFE_BITS + 1:
-            self._judge(name, values, [None])
-        if has_watched_features(values, is_first):
-            self.look_at_features(name, values, is_first)
+    def look(self, feeds: Mapping[str, Any], given: Sequence[Given]) -> None:
+        for name, values, mantissas in given:
+            is_first = name not in self._seen
+            self._seen.add(name)
+            if mantissas.bits <= _SAFE_BITS + 1:
+                self._judge(name, values, [None])
+            if has_watched_features(values, is_first):
+                self.look_at_features(name, values, is_first)
+
+    def check_in_program(
+        self, recorder: Recorder, name: str, patterns: Integers, mantissas: Integers
+    ) -> None:
+        check_peak(recorder, mantissas, 1 << _SAFE_BITS + 1)
 
     def look_at_features(self, name: str, values: Array, is_first: bool = False) -> None:
         rows, fmt = values if is_first else values[:_FIRST_ROWS], self._format_of(name)
@@ -197,7 +226,7 @@ class InputWatch:
 
     def _faint(self, rows: Array, fmt: Format) -> list[int]:
         """The features that have no value large enough to be safe, and are not all zero."""
-        peaks = np.fmax.reduce(np.abs(_floats(rows)), axis=0, initial=0)
+        peaks = np.fmax.reduce(np.abs(as_floats(rows)), axis=0, initial=0)
         faint = np.flatnonzero((peaks > 0) & (peaks < 2.0 ** (_SAFE_BITS - fmt.frac_bits)))
         if not faint.size:
             return []

@@ -147,7 +147,7 @@ class Survey:
         if tolerance is None or named_formats(AUTO, self._arithmetic):
             return None  # the tools that other arithmetics follow have one format
         model = self._fused(self._chosen_fuse)
-        chosen = automatic_formats(model.graph, model.patterns).formats
+        chosen = automatic_formats(model.graph, model.patterns)
         trial = self._trial(chosen, model.fuse, AUTO, batches, progress)
         return self._fitted(trial, tolerance, batches, progress)
 

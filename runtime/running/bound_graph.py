@@ -39,6 +39,7 @@ from fixtensor.runtime.binding.node_formats import Entry, NodeFormats
 from fixtensor.runtime.binding.precision_warnings import (
     InputWatch,
     Loss,
+    LossWarner,
     constant_losses,
     with_zeros_named,
 )
@@ -70,6 +71,7 @@ class BoundGraph:
         formats: Formats,
         outer: Constants | None = None,
         given: Mapping[str, type[Fixed]] = {},
+        watch: InputWatch | None = None,
     ) -> None:
         self.inputs, self.outputs, self.formats = graph.inputs, graph.outputs, formats
         self.fixed = fixed = formats.base
@@ -79,7 +81,7 @@ class BoundGraph:
         if not is_orion:
             graph, self.floats = with_index_floats(graph, types)
         known = Constants(graph, fixed, types, self.floats, outer)
-        self.losses, self.input_watch = set[Loss](), InputWatch(formats)
+        self.losses, self.input_watch = set[Loss](), watch or LossWarner(formats)
         unrounded = _parameter_sources(graph, formats)
         advice = fusing_advice(graph, known.in_file)
         held = {info.name: input_format(formats, info.name) for info in graph.inputs}

@@ -1,7 +1,7 @@
 """Converting a run's arrays, as the first steps of its program.
 
-Those steps refuse what is unusual: a large or special float, or an input so faint that it deserves
-a warning. Such a run converts its inputs beforehand, which gives the same bits.
+Those steps refuse what is unusual: a large or special float, or an input so faint that it needs a
+closer look. Such a run converts its inputs beforehand, which gives the same bits.
 """
 
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from fixtensor.fixedpoint.rationals.floats import float_type
 from fixtensor.fixedpoint.shapes import DType, Shape
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.binding.feeds import declared_element
-from fixtensor.runtime.binding.precision_warnings import check_not_faint
+from fixtensor.runtime.binding.precision_warnings import InputWatch
 from fixtensor.runtime.formats import Formats, input_format
 from fixtensor.runtime.graph import ValueInfo, outermost
 from fixtensor.runtime.running.recording import type_of
@@ -38,6 +38,7 @@ class RawType(NamedTuple):
     shape: Shape
     storage: DType
     """How its bytes are read: floats as their bit patterns."""
+    watch: InputWatch
 
     def symbolic(self, recorder: Recorder, name: str) -> tuple[Variable, AnyTensor]:
         """Return the array's variable, and the tensor that it is converted to."""
@@ -46,7 +47,7 @@ class RawType(NamedTuple):
             fmt = self.element.format
             values = from_usual_floats(given, self.storage.itemsize, fmt, current_arithmetic())
             note_scale(values, fmt.one)
-            check_not_faint(recorder, values)
+            self.watch.check_in_program(recorder, name, given, values)
         elif self.element is BOOL:
             values = given != 0
         else:  # a copy, which the caller cannot change, and which a plan expects to be short
@@ -56,7 +57,9 @@ class RawType(NamedTuple):
         return given.variable, wrap(self.element, values)
 
 
-def given_type(value: Value, converted: Value, info: ValueInfo, formats: Formats) -> Value:
+def given_type(
+    value: Value, converted: Value, info: ValueInfo, formats: Formats, watch: InputWatch
+) -> Value:
     """Return what a program is to take for an input: a `RawType`, or a tensor as it is; or None."""
     if type(value) is not np.ndarray:
         return value if value is converted and type_of(value) else None
@@ -64,9 +67,9 @@ def given_type(value: Value, converted: Value, info: ValueInfo, formats: Formats
     if isinstance(kind, FixedElement) and value.dtype in _FLOATS:
         is_declared = value.dtype == float_type(outermost(info.type)[1])
         if is_declared or current_arithmetic().inputs == "direct":
-            return RawType(kind, value.shape, FLOAT_PATTERNS[value.itemsize])
+            return RawType(kind, value.shape, FLOAT_PATTERNS[value.itemsize], watch)
     if isinstance(kind, IntegerElement) and value.dtype == kind.storage and kind.bits >= 8:
-        return RawType(kind, value.shape, kind.storage)
+        return RawType(kind, value.shape, kind.storage, watch)
     if kind is BOOL and value.dtype == bool:
-        return RawType(BOOL, value.shape, np.dtype(np.uint8))
+        return RawType(BOOL, value.shape, np.dtype(np.uint8), watch)
     return None

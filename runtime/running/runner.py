@@ -54,7 +54,10 @@ class Runner:
             with using(self._arithmetic):
                 inputs = self._converted(feeds)
                 pairs = zip(given, self._inputs, strict=False)
-                types = [given_type(x, inputs[info.name], info, self._formats) for x, info in pairs]
+                types = [
+                    given_type(x, inputs[info.name], info, self._formats, self._watch)
+                    for x, info in pairs
+                ]
                 if not given or any(kind is None for kind in types):
                     return self.run(inputs)
                 self._first.note(types)

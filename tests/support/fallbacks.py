@@ -22,6 +22,7 @@ from fixtensor.fixedpoint.formulas.traced import _WIDEST_COMPILED
 from fixtensor.fixedpoint.hints import recorded_in
 from fixtensor.fixedpoint.mantissas.conversion import _PLANNED_WHOLE_BITS
 from fixtensor.fixedpoint.program.steps import Function
+from fixtensor.runtime.automatic.input_guard import _ENOUGH_BITS, _SMALL_BITS
 from fixtensor.runtime.binding.bound_node import Partial, run_nodes
 from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.binding.precision_warnings import _SAFE_BITS
@@ -125,7 +126,12 @@ def _are_usual(feeds, formats):
 
     def is_usual(x, dtype):
         whole_bits = min(_PLANNED_WHOLE_BITS, dtype.magnitude_bits - dtype.frac_bits)
-        return 2.0 ** (_SAFE_BITS + 1 - dtype.frac_bits) <= np.abs(x).max() < 2.0**whole_bits
+        least = 2.0 ** (_SAFE_BITS + 1 - dtype.frac_bits)
+        if formats.exact_factors:
+            least = 2.0**-_SMALL_BITS
+            if (np.abs(x[x != 0]) <= 2.0 ** (_ENOUGH_BITS + 1 - dtype.frac_bits)).any():
+                return False
+        return least <= np.abs(x).max() < 2.0**whole_bits
 
     arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray) and x.size}
     floats = {name: x for name, x in arrays.items() if x.dtype.kind == "f"}
