@@ -90,8 +90,6 @@ def chosen_values(
     values, inner, dtypes = dict(inputs), set[str](), dict[str, object]()
     read = {name for source in sources or () for name in (source, split_layout(source)[0])}
 
-    taken = set[str]()
-
     def put(name: str, value: Value) -> None:
         values[name] = value if sources is None or name in read else None
         (inner.add if isinstance(value, HintPart) and value.is_inner else inner.discard)(name)
@@ -99,11 +97,11 @@ def chosen_values(
     for node in nodes:
         for name, value in node.inputs.items():
             dtype = getattr(value, "dtype", None)
-            if dtypes.setdefault(name, dtype) != dtype:
-                put(f"{node.name}.{name}", value)
-            elif name not in taken:
+            if name not in dtypes:
+                dtypes[name] = dtype
                 put(name, value)
-            taken.add(name)
+            elif dtypes[name] != dtype:
+                put(f"{node.name}.{name}", value)
         for name, part in named_hints(node):
             if name not in values or (name in inner and not part.is_inner):
                 put(name, part)

@@ -40,8 +40,8 @@ def diff(first: Source, second: Source) -> list[str]:
         >>> import numpy as np
         >>> from fixtensor import Session, receipts
         >>> feed = {"image": np.load("samples.npy")}
-        >>> _, ours = receipts.run(Session("model.onnx"), feed)
-        >>> _, theirs = receipts.run(Session("model.onnx", arithmetic="floor"), feed)
+        >>> _, ours = receipts.run(Session("model.onnx", "FP16x16"), feed)
+        >>> _, theirs = receipts.run(Session("model.onnx", "FP16x16", "floor"), feed)
         >>> receipts.diff(ours, ours)
         []
         >>> receipts.diff(ours, theirs)

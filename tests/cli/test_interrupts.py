@@ -28,7 +28,8 @@ def handlers():
 @pytest.fixture
 def export(tmp_path):
     np.save(tmp_path / "x.npy", samples(2))
-    return "vectors", saved(dense(), tmp_path), tmp_path / "x.npy", "-o", tmp_path / "out" / "v"
+    given = tmp_path / "x.npy", "--dtype", "FP16x16"
+    return "vectors", saved(dense(), tmp_path), *given, "-o", tmp_path / "out" / "v"
 
 
 def signal_before(monkeypatch, owner, function, *names):

@@ -130,7 +130,8 @@ def broken_calls(old, new):
         else:
             matches = [now for now in new if now[0] == name and now[1] != "POSITIONAL_ONLY"]
         if not matches:
-            yield f"{name} is gone, or has moved"
+            if not name.startswith("_"):  # a private field, which only our own calls fill
+                yield f"{name} is gone, or has moved"
             continue
         unmatched.remove(matches[0])
         if default not in (None, now := matches[0][2]) and (default, now) not in UPGRADES[name]:

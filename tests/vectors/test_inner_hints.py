@@ -29,11 +29,11 @@ def export_with(monkeypatch, inner, folder, **options):
     monkeypatch.undo()
     plain = trace.NodeTrace
     monkeypatch.setattr(trace, "NodeTrace", lambda *x: replace(plain(*x), inner_hints=inner))
-    export(ft.Session(dense()), FEED, folder, **options)
+    export(ft.Session(dense(), ft.FP16x16), FEED, folder, **options)
 
 
 def test_they_are_stored_apart_and_in_order(tmp_path, monkeypatch):
-    export(ft.Session(dense()), FEED, tmp_path / "without", trace=True)
+    export(ft.Session(dense(), ft.FP16x16), FEED, tmp_path / "without", trace=True)
     export_with(monkeypatch, INNER, tmp_path / "v", trace=True)
     stored = read_json(tmp_path / "v" / "cases.jsonl")
     inner = [node.pop("inner_hints") for node in stored["trace"]]
@@ -65,7 +65,7 @@ def test_verify_compares_those_that_are_stored(tmp_path, monkeypatch, peak, mess
 
 def test_they_matter_to_a_field_only_when_chosen(tmp_path, monkeypatch):
     options = {"target": "circom", "field": "goldilocks", "signals": ["x", "gemm.remainder"]}
-    export(ft.Session(dense()), FEED, tmp_path / "without", **options)
+    export(ft.Session(dense(), ft.FP16x16), FEED, tmp_path / "without", **options)
     export_with(monkeypatch, INNER, tmp_path / "v", **options)
     sums = [(tmp_path / name / "SHA256SUMS").read_text() for name in ("v", "without")]
     assert sums[0] == sums[1]
@@ -86,7 +86,7 @@ def test_they_are_signals_that_diff_can_name(tmp_path, monkeypatch):
 def test_a_rows_hints_do_not_depend_on_its_batch(tmp_path):
     x = np.float32([[1, -np.inf, 2], [1, 2, 3], [1, 30000, 3]])
     node = helper.make_node("Softmax", ["x"], ["y"])
-    session = ft.Session(make_model([node], [value_info("x", x, ["n", 3])], ["y"]))
+    session = ft.Session(make_model([node], [value_info("x", x, ["n", 3])], ["y"]), ft.FP16x16)
     export(session, {"x": ft.Tensor(x, ft.FP16x16)}, tmp_path / "v", trace=True)
     masked = ["finite" in case.trace[0].inner_hints for case in VectorFolder(tmp_path / "v")]
     assert masked == [True, False, False]
@@ -96,7 +96,7 @@ def test_a_rows_hints_do_not_depend_on_its_batch(tmp_path):
 @pytest.mark.parametrize("names", [("a", "a.b"), ("a.b", "a")])
 def test_they_take_no_name_from_another_hint(names):
     nodes = [helper.make_node("Relu", ["x"], [f"y{i}"], name) for i, name in enumerate(names)]
-    run = ft.Session(make_model(nodes, FEED, ["y0", "y1"])).trace(FEED)
+    run = ft.Session(make_model(nodes, FEED, ["y0", "y1"]), ft.FP16x16).trace(FEED)
     inner = {"b": make_hint("sign", is_negative=[1], is_zero=[0])}
     run = replace(run, nodes=[replace(node, inner_hints=inner) for node in run.nodes])
     assert signal_from("a.b.is_negative", named_values(run)).values.tolist() == [[0, 1, 0]]

@@ -103,6 +103,15 @@ def test_signals_have_their_own_scales(tmp_path):
     assert verify(tmp_path / "v") == 3
 
 
+def test_widths_are_proved_in_each_nodes_format(tmp_path):
+    export(session(), FEED, tmp_path / "seen", field="bn254")
+    export(session(), FEED, tmp_path / "proved", field="bn254", ranges=(-1, 1))
+    seen, proved = (read_document(tmp_path / name / "widths.json") for name in ("seen", "proved"))
+    for a, b in zip(seen, proved, strict=True):
+        assert a["value_bits"] <= b["value_bits"] and a["accumulator_bits"] <= b["accumulator_bits"]
+    assert verify(tmp_path / "seen") == verify(tmp_path / "proved") == 3
+
+
 def test_a_case_that_overflows_hands_the_circuit_the_unbounded_value(tmp_path):
     model = parsed("g (float[1] x) => (float[1] y) <float c = {3}> { [triple] y = Mul(x, c) }")
     formats = ft.Formats("f16w32", {"triple": "f20w24"}, {"x": "f4w12"}, exact_factors=True)

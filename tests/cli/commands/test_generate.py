@@ -21,7 +21,8 @@ def generate(tmp_path, monkeypatch):
 
     def run(*options, status=0):
         start = "generate model.onnx --tokenizer tokenizer.json --prompt cad --max-tokens 50"
-        return fixtensor(*start.split(), "--temperature", "4", *options, status=status).output
+        result = fixtensor(*start.split(), "--temperature", "4", *options, status=status)
+        return result.stderr if status else result.stdout
 
     return run
 
