@@ -1,0 +1,83 @@
+"""Data that are too small for auto's formats are an error if that matters, and else get no word."""
+
+import pickle
+import re
+
+import numpy as np
+import onnx
+import pytest
+
+import fixtensor as ft
+from support.cli import fixtensor
+from support.graphs import in_floats, stump, with_constants
+
+pytestmark = pytest.mark.filterwarnings("error")
+f32 = np.float32
+ORDINARY = {"x": f32([[1, 2, 3], [4, 5, 6]]), "z": f32([[7e4]])}
+
+
+def model(nodes):
+    text = f"g (float[N, 3] x, float[1, 1] z) => (float[] y, float[] other) {{ {nodes} other = Neg(z) }}"
+    return with_constants(text, two=f32(2), one=f32(1))
+
+
+def feed(*row):
+    return {"x": f32([row, row]), "z": f32([[1.7e12]])}
+
+
+HARMFUL = {
+    "a whole input that rounds away": ("y = Mul(x, two)", feed(1e-7, 3e-7, -2e-7)),
+    "the same, only moved": ("y = Relu(x)", feed(1e-5, 3e-5, -2e-5)),
+    "one feature under a logarithm": ("y = Log(x)", feed(1e-19, 3, 5)),
+    "one that becomes zero there": ("y = Log(x)", feed(1e-21, 3, 5)),
+    "a cut at zero": (stump("x", 0), feed(1e-17, 3, 5)),
+    "squares": (
+        "q = Mul(x, x)  s = ReduceSum(q)  r = Sqrt(s)  i = Reciprocal(r)  k = Neg(i)  y = Mul(x, k)",
+        feed(1e-6, 3e-6, -2e-6),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HARMFUL)
+def test_the_error_names_a_format_that_is_right_for_all_inputs(engine, name):
+    graph, given = model(HARMFUL[name][0]), HARMFUL[name][1]
+    session = ft.Session(graph)
+    session.run(None, ORDINARY)
+    with pytest.raises(ValueError, match="input 'x' has values so small") as caught:
+        session.run(None, given)
+    (dtype,) = re.findall(r"--dtype (\w+)", str(caught.value))
+    found = ft.Session(graph, dtype).run(None, given)
+    for ours, theirs in zip(found, in_floats(graph, **given), strict=True):
+        np.testing.assert_allclose(ours.numpy(), theirs, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "given"),
+    [
+        ("y = Sigmoid(x)", feed(1e-12, 3e-12, 0)),
+        ("y = Mul(x, two)", feed(1e-12, 3, 0)),
+        ("y = Mul(x, two)", feed(0, 0, -0.0)),
+        ("s = Add(x, one)  y = Log(s)", feed(1e-25, 3, 5)),
+        (stump("x", 0.5), feed(1e-30, 3, 5)),
+    ],
+)
+def test_a_harmless_loss_gets_no_word(engine, nodes, given):
+    ours, theirs = ft.Session(model(nodes)).run(None, given)[0], in_floats(model(nodes), **given)[0]
+    np.testing.assert_allclose(ours.numpy(), theirs, atol=1e-5)
+
+
+def test_every_way_to_run_is_guarded(tmp_path):
+    nodes, given = HARMFUL["a whole input that rounds away"]
+    session = ft.Session(graph := model(nodes))
+    runs = [
+        lambda: session.trace(given),
+        lambda: list(session.run_batches(given)),
+        lambda: pickle.loads(pickle.dumps(session)).run(None, given),
+    ]
+    for run in runs:
+        with pytest.raises(ValueError, match="so small"):
+            run()
+    onnx.save(graph, tmp_path / "model.onnx")
+    np.savez(tmp_path / "feed.npz", **given)
+    result = fixtensor("run", tmp_path / "model.onnx", tmp_path / "feed.npz", status=2)
+    assert "so small" in result.stderr

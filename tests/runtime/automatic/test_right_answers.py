@@ -1,0 +1,215 @@
+"""With no options, ordinary models give ONNX Runtime's answers, and no warning."""
+
+import numpy as np
+import onnx.defs
+import pytest
+
+import fixtensor as ft
+from fixtensor.ops.registry import FUSED_DOMAIN, all_operators, find_operator
+from fixtensor.ops.sensitivities import RULES
+from support.graphs import in_floats, stump, with_constants
+from support.plans import activity
+from support.shared import SHARED, needs_shared
+
+pytestmark = pytest.mark.filterwarnings("error")
+f32 = np.float32
+UNITS = [1e-7, 1e-4, 1, 5e4, 1.7e12]
+
+
+def normal(*shape, seed=0):
+    return f32(np.random.default_rng(seed).normal(size=shape))
+
+
+def model(nodes, inputs="float[N, M] x", output="float[] y", opset=17, **constants):
+    return with_constants(f"g ({inputs}) => ({output}) {{ {nodes} }}", opset, **constants)
+
+
+def flat(value):
+    if isinstance(value, list):
+        return np.array([[flat(x) for x in row.values()] for row in value])
+    return value.numpy() if isinstance(value, ft.Tensor) else np.asarray(value)
+
+
+def check(graph, **feeds):
+    """Labels are equal, and numbers within a thousandth of the largest."""
+    found = ft.Session(graph).run(None, feeds)
+    pairs = zip(map(flat, found), map(flat, in_floats(graph, **feeds)), strict=True)
+    for ours, theirs in pairs:
+        if theirs.dtype.kind == "f":
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-3 * np.abs(theirs).max())
+        else:
+            assert ours.tolist() == theirs.tolist()
+    return found
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "s = Mul(x, gain)  y = Sub(s, two)",
+        "d = Sub(x, mean)  y = Div(d, spread)",
+        "y = BatchNormalization<epsilon = 0.0>(x, two, two, mean, variance)",
+        "s = MatMul(x, matrix)  y = Tanh(s)",
+        "y = Log(x)",
+        "s = Sqrt(x)  y = Div(s, x)",
+        "y = LpNormalization<p = 1>(x)",
+    ],
+)
+def test_features_in_any_unit(nodes, unit):
+    each = np.ones(3)
+    constants = {"gain": each / unit, "mean": 2 * unit * each, "spread": unit * each / 3}
+    constants |= {"two": 2 * each, "variance": unit**2 * each, "matrix": normal(3, 2) / unit / 5}
+    graph = model(nodes, **{name: f32(x) for name, x in constants.items()})
+    check(graph, x=f32(unit * (2 + normal(20, 3) / 3)))
+
+
+def test_a_linear_model_on_features_of_every_unit_at_once():
+    weights = ", ".join(f"{1 / unit:e}" for unit in UNITS)
+    nodes = f"y = ai.onnx.ml.LinearRegressor<coefficients = [{weights}], intercepts = [0.5]>(x)"
+    check(model(nodes), x=f32(UNITS * normal(30, 5)))
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e-5, 1, 1e6, 1e13])
+def test_a_target_in_any_unit(unit):
+    graph = model("y = Gemm(x, w, b)", w=f32(unit * normal(4, 1)), b=f32([3 * unit]))
+    check(graph, x=normal(30, 4))
+
+
+@pytest.mark.parametrize("size", [1e-3, 400, 5e4, 1.7e12])
+def test_a_normalisation_that_no_pattern_knows(size):
+    nodes = """q = Mul(x, x)  m = ReduceMean<axes = [1]>(q)  v = Max(m, least)
+        r = Sqrt(v)  i = Reciprocal(r)  k = Mul(i, gamma)  y = Mul(x, k)"""
+    check(model(nodes, least=f32(1e-12), gamma=normal(8)), x=f32(size * normal(5, 8)))
+
+
+@pytest.mark.parametrize("reader", ["Log", "LpNormalization<p = 1>", "Reciprocal"])
+def test_small_probabilities_keep_their_relative_precision(reader):
+    check(model(f"s = Exp(x)  y = {reader}(s)"), x=f32([[-17, -12.5, -15.25]]))
+    found = ft.Session(model(f"s = Sigmoid(x)  y = {reader}(s)")).run(None, {"x": [[-30, -28.5]]})
+    odds = np.exp([-30, -28.5])
+    wanted = {"Log": np.log(odds), "Reciprocal": 1 / odds}.get(reader, odds / odds.sum())
+    np.testing.assert_allclose(found[0].numpy()[0], wanted, rtol=1e-5)
+
+
+@pytest.mark.parametrize("function", ["Sin", "Cos"])
+def test_angles_far_into_a_text(function):
+    nodes = f"p = Cast<to = 1>(x)  a = Mul(p, rates)  y = {function}(a)"
+    rates = f32(1e5 ** -np.linspace(0.25, 1, 16))
+    check(model(nodes, "int64[N, 1] x", rates=rates), x=np.int64([[3], [8191], [32000]]))
+
+
+@pytest.mark.parametrize("mode", ["BRANCH_LEQ", "BRANCH_LT"])
+@pytest.mark.parametrize("threshold", [*UNITS, 3e-10, -2.5e-6])
+def test_trees_tell_a_threshold_from_its_neighbours(threshold, mode):
+    cut = f32(threshold)
+    x = f32([[np.nextafter(cut, -np.inf)], [cut], [np.nextafter(cut, np.inf)], [0.8]])
+    check(model(stump("x", cut, mode)), x=x)
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("spelling", ["Scaler", "Sub and Mul", "Sub and Div"])
+def test_a_threshold_that_is_a_scaled_feature_itself(spelling, unit):
+    """XGBoost cuts at its data, so the last bit of a float32 decides the branch."""
+    x, mean, gain = f32(unit * (2 + normal(12, 1))), f32(2.1 * unit), f32(0.9 / unit)
+    nodes = {
+        "Scaler": f"s = ai.onnx.ml.Scaler<offset = [{mean:.9e}], scale = [{gain:.9e}]>(x)",
+        "Sub and Mul": "d = Sub(x, mean)  s = Mul(d, gain)",
+        "Sub and Div": "d = Sub(x, mean)  s = Div(d, spread)",
+    }[spelling]
+    constants = {"mean": mean, "gain": gain, "spread": 1 / gain}
+    for cut in in_floats(model(nodes, output="float[] s", **constants), x=x)[0].ravel():
+        check(model(f"{nodes}  {stump('s', cut, 'BRANCH_LT')}", **constants), x=x)
+
+
+def test_a_forest_whose_votes_tie():
+    trees = range(10)
+    listed = {
+        "nodes_treeids": [tree for tree in trees for _ in range(3)],
+        "nodes_nodeids": [0, 1, 2] * 10,
+        "nodes_featureids": [0] * 30,
+        "nodes_values": [value for tree in trees for value in (float(tree), 0.0, 0.0)],
+        "nodes_truenodeids": [1, 0, 0] * 10,
+        "nodes_falsenodeids": [2, 0, 0] * 10,
+        "class_treeids": list(trees),
+        "class_nodeids": [2] * 10,
+        "class_ids": [0] * 10,
+        "class_weights": [0.1] * 10,
+        "classlabels_int64s": [0, 1],
+    }
+    modes = ", ".join(['"BRANCH_LEQ", "LEAF", "LEAF"'] * 10)
+    attributes = ", ".join(f"{name} = {values}" for name, values in listed.items())
+    nodes = f"y, p = ai.onnx.ml.TreeEnsembleClassifier<{attributes}, nodes_modes = [{modes}]>(x)"
+    check(model(nodes, output="int64[N] y, float[N, 2] p"), x=f32([[3.5], [4.5], [5.5]]))
+
+
+@pytest.mark.parametrize("nodes", ["y = Identity(x)", "y = Add(x, half)", "y = Gemm(x, w, b)"])
+def test_ordinary_outputs_are_int64_and_hold_unix_times(nodes):
+    graph = model(nodes, half=f32(0.5), w=normal(2, 2), b=normal(2))
+    for x in (normal(3, 2), f32([[1.8e12, 5e4]])):
+        assert check(graph, x=x)[0].raw.dtype == np.int64
+
+
+def network(first="x"):
+    nodes = f"""h = MatMul({first}, w)  n = LayerNormalization(h, one)  r = Relu(n)
+        y = MatMul(r, v)"""
+    return nodes, {"w": normal(128, 128) / 11, "v": normal(128, 4) / 11, "one": np.ones(128, f32)}
+
+
+def test_a_large_layer_on_raw_features_loses_none():
+    nodes, constants = network()
+    units = np.resize(UNITS, 128)
+    constants["w"] = f32(constants["w"] / units[:, None])
+    check(model(nodes, **constants), x=f32(units * normal(4, 128)))
+
+
+@pytest.mark.parametrize("size", [1e-3, 1e-2, 1, 300])
+def test_a_large_layer_whose_results_are_normalised(size):
+    nodes, constants = network()
+    constants["w"] *= f32(size)
+    check(model(nodes, **constants), x=normal(4, 128))
+
+
+def test_incomes_into_a_large_layer():
+    nodes, constants = network()
+    check(model(nodes, **constants), x=f32(3e8 * normal(4, 128)))
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -1e20, np.finfo(f32).min])
+def test_attention_to_thousands_of_keys(compiled, mask):
+    nodes = """k = Gather(table, ids)  t = Transpose(k)  s = MatMul(x, t)
+        out = Sub(one, keep)  m = Mul(out, mask)  a = Add(s, m)  p = Softmax(a)  y = MatMul(p, k)"""
+    constants = {"table": normal(3000, 8), "one": f32(1), "mask": f32(mask)}
+    graph = model(nodes, "float[N, 8] x, int64[L] ids, float[L] keep", **constants)
+    with activity() as seen:
+        check(graph, x=normal(3, 8) / 9, ids=np.arange(3000), keep=f32(np.arange(3000) < 2500))
+    assert seen.compiled_runs == 1
+
+
+def test_the_bulk_of_a_network_is_coarse():
+    nodes, constants = network()
+    formats = ft.Session(model(nodes, **constants)).formats
+    assert {x.frac_bits for x in (formats.base, *formats.nodes.values())} == {16}
+    assert list(formats.weight_bits.values()) == [16, 16]
+
+
+def test_no_bit_depends_on_the_batch():
+    nodes, constants = network("s")
+    session = ft.Session(model(f"s = Log(x)  {nodes}", **constants))
+    x = np.abs(normal(5, 128)) * np.array(UNITS, f32)[:, None]
+    rows = [session.run(None, {"x": row[None]})[0].raw[0].tolist() for row in x]
+    assert session.run(None, {"x": x})[0].raw.tolist() == rows
+
+
+def test_every_sensitivity_is_of_an_operator():
+    names = {name for _, name in all_operators()}
+    assert [x for x in RULES if x not in names and not find_operator(FUSED_DOMAIN, x, 1)] == []
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    "path",
+    [path for path in sorted(SHARED.glob("models/*.onnx")) if "qdq" not in path.name],
+    ids=lambda path: path.stem,
+)
+def test_exported_models(path):
+    check(onnx.load(path), **np.load(path.with_suffix(".input.npz")))
