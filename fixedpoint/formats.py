@@ -1,9 +1,11 @@
 """Fixed-point formats: a sign and a magnitude, as in Orion."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from typing import ClassVar
 
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.public import public
@@ -18,10 +20,11 @@ class Format:
 
     frac_bits: int
     magnitude_bits: int
+    _widest: ClassVar[int] = WIDEST
 
     def __post_init__(self) -> None:
         f, w = self.frac_bits, self.magnitude_bits
-        if not (type(f) is type(w) is int and 0 <= f <= w and 2 <= w <= WIDEST):
+        if not (type(f) is type(w) is int and 0 <= f <= w and 2 <= w <= self._widest):
             raise InvalidValueError(
                 f"no format has frac_bits={f!r} and magnitude_bits={w!r}; choose whole numbers "
                 f"with 2 <= magnitude_bits <= {WIDEST} and 0 <= frac_bits <= magnitude_bits"
@@ -63,6 +66,19 @@ class Format:
 
     def holds(self, value: Fraction) -> bool:
         return abs(value) * self.one <= self.largest
+
+
+class _Join(Format):
+    """Serves within a node, where no result is held in it."""
+
+    _widest = 2 * WIDEST
+
+
+def join(formats: Collection[Format]) -> Format:
+    """The narrowest format that holds all the values of these."""
+    frac_bits = max(fmt.frac_bits for fmt in formats)
+    bits = frac_bits + max(fmt.whole_bits for fmt in formats)
+    return (Format if bits <= WIDEST else _Join)(frac_bits, bits)
 
 
 # From the smallest to the largest, by storage and then by range.

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, located
 from fixtensor.fixedpoint.files import file_errors, staged
-from fixtensor.fixedpoint.formats import WIDEST, Format, format_named
+from fixtensor.fixedpoint.formats import format_named, join
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
 from fixtensor.runtime.graph import Graph, Node
@@ -202,11 +202,8 @@ def node_format(formats: Formats, node: Node) -> type[Fixed]:
 
 
 def working_format(own: type[Fixed], others: Collection[type[Fixed]]) -> type[Fixed]:
-    """The format in which a node computes. It has the range of each, and then their fractions."""
-    formats = [format_of(fixed) for fixed in (own, *others)]
-    whole_bits = max(fmt.whole_bits for fmt in formats)
-    frac_bits = min(max(fmt.frac_bits for fmt in formats), WIDEST - whole_bits)
-    return class_of(Format(frac_bits, frac_bits + whole_bits))
+    """The format in which a node computes, so that its inputs lose nothing."""
+    return class_of(join([format_of(fixed) for fixed in (own, *others)]))
 
 
 def subgraph_prefix(node: Node, attribute: str) -> str:

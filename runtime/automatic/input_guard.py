@@ -30,7 +30,7 @@ _ENOUGH_BITS = 10
 _SMALL_BITS = 6  # an input is small if it lies wholly below 2^-6
 _CHANCE_BITS = 20  # and if it has so many elements that ordinary data do so once in 2^20 runs
 _DELICATE_BITS = 48  # an input with such a fraction is read by trees, or for its relative precision
-_HEADROOM = 24, 48, 72  # whole bits beyond those of the inputs, to try in turn
+_HEADROOM = 4, 24, 48  # whole bits beyond those of the inputs, to try in turn
 
 
 class InputGuard:
@@ -94,8 +94,7 @@ class InputGuard:
         # Masks stand for infinity, which needs no room.
         peak = max(int(x[x < 2.0**64].max(initial=0)) for x in arrays)
         for room in _HEADROOM:
-            frac_bits = max(WIDEST - peak.bit_length() - room, 0) // 4 * 4
-            base = class_of(Format(frac_bits, WIDEST))
+            base = class_of(Format((WIDEST - peak.bit_length() - room) // 4 * 4, WIDEST))
             yield replace(self._formats, base=base, nodes={}, inputs={}, weight_bits={})
 
 

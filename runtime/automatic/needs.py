@@ -13,7 +13,7 @@ from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.registry import EXACT
 from fixtensor.runtime.automatic.sizes import Scale, Survey, Surveyed, exponents, sampled
 from fixtensor.runtime.binding.bound_node import operator_of
-from fixtensor.runtime.formats import Formats, subgraph_prefix, working_format
+from fixtensor.runtime.formats import Formats, subgraph_prefix
 from fixtensor.runtime.graph import Graph, Node, ValueInfo
 
 # Fraction bits
@@ -65,13 +65,11 @@ def automatic_formats(graph: Graph, patterns: tuple[str, ...]) -> Formats:
     survey = Survey(graph)
     outputs = {x.name: _output_need(survey.scales[x.name]) for x in graph.outputs if _has_floats(x)}
     walk = _Walk(survey, outputs)
-    # Any two wide formats then have a working format that loses nothing of either.
-    whole_bits = min(WIDEST - max(walk.fraction_bits(), default=0), _WIDE)
     names = [info.name for info in graph.inputs if info.name in walk.needs]
-    inputs = {name: walk.format_of(name, whole_bits) for name in names}
+    inputs = {name: walk.format_of(name) for name in names}
     return Formats(
         BASE,
-        nodes=dict(walk.named_nodes(BASE, whole_bits)),
+        nodes=dict(walk.named_nodes(BASE)),
         inputs={name: fixed for name, fixed in inputs.items() if fixed is not BASE},
         exact_factors=True,
         weight_bits=dict.fromkeys(reversed(walk.weighted), _WEIGHT_BITS),
@@ -111,7 +109,7 @@ def _frac_bits(need: Need, scale: Scale) -> int:
     return min(_rounded_up(bits), _MOST)
 
 
-def _format(need: Need, scale: Scale, whole_bits: int) -> type[Fixed]:
+def _format(need: Need, scale: Scale) -> type[Fixed]:
     if need.fills_word:
         return class_of(Format(need.bits, _WORD))
     frac_bits = _frac_bits(need, scale)
@@ -120,7 +118,7 @@ def _format(need: Need, scale: Scale, whole_bits: int) -> type[Fixed]:
     if need.is_narrow:
         return class_of(Format(frac_bits, frac_bits + _NARROW))
     is_wide = not scale.is_bulk and (need.is_wide or frac_bits >= _FINE)
-    return class_of(Format(frac_bits, frac_bits + (whole_bits if is_wide else _PLAIN)))
+    return class_of(Format(frac_bits, min(frac_bits + (_WIDE if is_wide else _PLAIN), WIDEST)))
 
 
 def _rounded_up(bits: int) -> int:
@@ -138,23 +136,17 @@ class _Walk:
         for surveyed in reversed(survey.nodes):
             self._visit(surveyed)
 
-    def fraction_bits(self) -> Iterator[int]:
-        for name, need in self.needs.items():
-            yield _frac_bits(need, self._survey.scales[name])
-        for _, bodies in self._nodes:
-            yield from (bits for walk in bodies.values() for bits in walk.fraction_bits())
+    def format_of(self, name: str) -> type[Fixed]:
+        return _format(self.needs[name], self._survey.scales[name])
 
-    def format_of(self, name: str, whole_bits: int) -> type[Fixed]:
-        return _format(self.needs[name], self._survey.scales[name], whole_bits)
-
-    def named_nodes(self, base: type[Fixed], whole_bits: int) -> Iterator[tuple[str, type[Fixed]]]:
+    def named_nodes(self, base: type[Fixed]) -> Iterator[tuple[str, type[Fixed]]]:
         for node, bodies in reversed(self._nodes):
-            formats = [self.format_of(x, whole_bits) for x in node.outputs if x in self.needs]
-            fixed = working_format(formats[0], formats) if formats else BASE
+            formats = [self.format_of(x) for x in node.outputs if x in self.needs]
+            fixed = max(formats, key=lambda x: (x.magnitude_bits, x.frac_bits), default=BASE)
             if fixed is not base:
                 yield node.name, fixed
             for prefix, walk in bodies.items():
-                yield from ((prefix + name, x) for name, x in walk.named_nodes(fixed, whole_bits))
+                yield from ((prefix + name, x) for name, x in walk.named_nodes(fixed))
 
     def _visit(self, surveyed: Surveyed) -> None:
         node, operator = surveyed.node, operator_of(surveyed.node)
@@ -230,7 +222,7 @@ class _Walk:
         if is_bulk and found.shares and not need.is_relative:
             return Need()
         if position in found.relative or not (found.is_steady or is_bulk):
-            return need | Need(is_relative=True)
+            return Need(is_relative=True, is_float=need.is_float)
         if found.normalises:
             return Need(_COARSE + max(-self._survey.scales[name].high - 2, 0))
         # A huge factor on the way to the bulk makes a mask, which is to overflow into infinity.

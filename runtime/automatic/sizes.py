@@ -167,9 +167,9 @@ def _after(found: Sensitivity, given: Scale, offsets: list[Array | None], is_bul
         case Size.BOUNDED:
             low, high, degree = min(peaks, default=0), max(peaks, default=0), 0
         case Size.SQUARE if not is_bulk:
-            low, high, degree = min(2 * low, 0), max(2 * high, 0), 2 if degree else 1
+            high, degree = max(2 * high, 0), 2 if degree else 1
         case Size.QUOTIENT if not is_bulk:
-            low, high, degree = low - _QUOTIENT_SPREAD, high + _QUOTIENT_SPREAD, max(degree, 1)
+            low, high, degree = min(low, -_QUOTIENT_SPREAD), max(high, _QUOTIENT_SPREAD), 1
         case Size.ROOT if not is_bulk:
             low, high, degree = low // 2, -(-high // 2), min(degree, 1)
         case Size.OF_INPUTS:

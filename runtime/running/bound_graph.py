@@ -61,8 +61,8 @@ class BoundGraph:
 
     `constants` holds the file's numbers that are used as data, each in its first reader's format.
     A subgraph is given the constants of the graph around it, and the formats of the values that it
-    takes from there. `floats` are the values that are index arithmetic, and
-    `losses` the constants to warn of.
+    takes from there. `floats` are the values that are index arithmetic, and `losses` the constants
+    to warn of.
     """
 
     def __init__(
@@ -87,6 +87,8 @@ class BoundGraph:
         held = {info.name: input_format(formats, info.name) for info in graph.inputs}
         node_formats = NodeFormats(formats, known, {**held, **given})
         self._start: Values = {"": None}
+        # Before any reader asks, so that an output that is a constant has the base format.
+        self._start.update((x.name, known[x.name]) for x in graph.outputs if x.name in known)
         nodes, guards = [], NanGuards(graph, known.in_file)
         for node in graph.nodes:
             with located(str(node)):

@@ -17,8 +17,8 @@ ORDINARY = {"x": f32([[1, 2, 3], [4, 5, 6]]), "z": f32([[7e4]])}
 
 
 def model(nodes):
-    text = f"g (float[N, 3] x, float[1, 1] z) => (float[] y, float[] other) {{ {nodes} other = Neg(z) }}"
-    return with_constants(text, two=f32(2), one=f32(1))
+    head = "g (float[N, 3] x, float[1, 1] z) => (float[] y, float[] other)"
+    return with_constants(f"{head} {{ {nodes}  other = Neg(z) }}", two=f32(2), one=f32(1))
 
 
 def feed(*row):
@@ -32,7 +32,7 @@ HARMFUL = {
     "one that becomes zero there": ("y = Log(x)", feed(1e-21, 3, 5)),
     "a cut at zero": (stump("x", 0), feed(1e-17, 3, 5)),
     "squares": (
-        "q = Mul(x, x)  s = ReduceSum(q)  r = Sqrt(s)  i = Reciprocal(r)  k = Neg(i)  y = Mul(x, k)",
+        "q = Mul(x, x)  s = ReduceSum(q)  r = Sqrt(s)  k = Neg(r)  y = Div(x, k)",
         feed(1e-6, 3e-6, -2e-6),
     ),
 }

@@ -153,3 +153,13 @@ def test_inputs_that_no_program_holds_are_converted_in_every_run(kind, nodes, fe
     assert_identical(second, first)
     with pytest.raises(ValueError, match="takes the inputs"):
         model.run(None, {"misspelt": fed})
+
+
+def test_a_window_that_slides_along_a_constant(compiled):
+    """As GPT-2 takes the last token's row of its causal mask."""
+    model = parsed("""g (float[N] x) => (float[N] y)
+        <float[6] table = {1, 2, 3, 4, 5, 6}, int64[1] one = {1}> {
+        end = Shape(x)  start = Sub(end, one)  row = Slice(table, start, end)  y = Mul(x, row) }""")
+    session = ft.Session(model, ft.FP16x16)
+    for length in (2, 5, 3):
+        assert session.run(None, {"x": np.ones(length)})[0].tolist() == [length] * length

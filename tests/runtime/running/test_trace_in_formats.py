@@ -83,11 +83,11 @@ def test_a_recipe_keeps_its_inner_hints(nodes):
     assert (node.hints[-1].values["quotient"] == raw(node.outputs["y"])).all()
 
 
-def test_an_input_that_the_working_format_cannot_hold_is_divided_first():
+def test_a_working_format_may_be_wider_than_any_other():
     model = parsed("g (float[1] a, float[1] b) => (float[1] y) { y = Max(a, b) }")
     formats = ft.Formats("f16w128", inputs={"a": "f64w128"})
     (node,) = ft.Session(model, formats).trace({"a": [0.3], "b": [0.25]}).nodes
-    division, sign = node.hints
+    sign, division = node.hints
     assert quotient_of(division, raw(node.inputs["a"]), 2**48).tolist() == [round(0.3 * 2**16)]
     assert sign.kind == "sign"
 

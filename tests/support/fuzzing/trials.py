@@ -24,6 +24,8 @@ def trial(seed):
     dtype, rounding = ft.FP16x16, "half_even"
     if draft.chance(0.35):
         dtype, rounding = draft.choose(_FORMATS), draft.choose(list(ROUND))
+    elif seed % 4 == 3:
+        dtype = "auto"
     arithmetic = ft.Arithmetic(rounding=rounding, overflow=draft.choose(["error", "saturate"]))
     try:
         with warnings.catch_warnings(action="ignore", category=ft.FixtensorWarning):
@@ -31,7 +33,7 @@ def trial(seed):
             with random_tuning(draft.choose), ft.limits(elements=_MOST_ELEMENTS):
                 return _compare_runs(draft, dtype, arithmetic)
     except BaseException as error:
-        error.add_note(f"seed {seed}, {dtype.__name__}, {arithmetic}")
+        error.add_note(f"seed {seed}, {dtype}, {arithmetic}")
         error.add_note("\n".join(map(onnx.printer.to_text, draft.nodes)))
         raise
 
@@ -39,7 +41,7 @@ def trial(seed):
 def _compare_runs(draft, dtype, arithmetic):
     model, is_fused = draft.model(), draft.chance(0.3)
     session, reference = (ft.Session(model, dtype, arithmetic, fuse=is_fused) for _ in range(2))
-    feeder, kept, expected = Feeder(draft, dtype), [], []
+    feeder, kept, expected = Feeder(draft, ft.FP16x16 if dtype == "auto" else dtype), [], []
     counts = Counter(graphs=1, nodes=len(draft.nodes), runs=_RUNS)
     with activity() as seen:
         for run in range(_RUNS):
