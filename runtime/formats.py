@@ -45,8 +45,8 @@ class Formats:
 
     >>> import fixtensor as ft
     >>> formats = ft.Formats("FP16x16", nodes={"classify": "f8w16"})
-    >>> ft.Session("model.onnx", formats).formats.nodes
-    {'classify': f8w16}
+    >>> print(ft.Session("model.onnx", formats).formats)
+    FP16x16, but 1 in f8w16
     """
 
     base: type[Fixed]
@@ -131,9 +131,9 @@ class Formats:
             path: A file as `save` writes it.
 
         >>> import fixtensor as ft
-        >>> ft.Formats("f12w30").save("formats.json")
+        >>> ft.Formats("FP32x32").save("formats.json")
         >>> ft.Formats.load("formats.json").base
-        f12w30
+        FP32x32
         """
         with file_errors(f"read {path}"):
             content = Path(path).read_bytes()

@@ -87,8 +87,8 @@ class Session:
         """The format of each node and input. As `dtype`, they give these bits in any later version.
 
         >>> import fixtensor as ft
-        >>> ft.Session("model.onnx", "auto").formats.inputs
-        {'image': f32w128}
+        >>> list(ft.Session("model.onnx").formats.inputs)
+        ['image']
         """
         return self._formats
 
@@ -142,8 +142,8 @@ class Session:
 
         >>> import numpy as np, fixtensor as ft
         >>> (logits,) = ft.Session("model.onnx").run(None, {"image": np.load("samples.npy")})
-        >>> logits[0, :3]
-        Tensor([3.56439, -2.82442, -1.35443], FP16x16)
+        >>> logits[0, :3].numpy().round(3)
+        array([ 3.564, -2.824, -1.354])
         """
         if isinstance(output_names, str):
             raise InvalidTypeError(f"give the outputs' names as a list: [{output_names!r}]")
@@ -206,7 +206,8 @@ class Session:
             input_feed: As for `run`.
 
         >>> import numpy as np, fixtensor as ft
-        >>> first = ft.Session("model.onnx").trace({"image": np.load("samples.npy")}).nodes[0]
+        >>> session = ft.Session("model.onnx", ft.FP16x16)
+        >>> first = session.trace({"image": np.load("samples.npy")}).nodes[0]
         >>> first.op_type, first.hints[0].kind, first.accumulator_bits
         ('Conv', 'division', 35)
         """

@@ -44,7 +44,7 @@ class InputGuard:
     ) -> None:
         frac_bits = input_format(self._formats, name).frac_bits
         check_peak(recorder, mantissas, 1 << max(frac_bits - _SMALL_BITS, 0))
-        if frac_bits >= _DELICATE_BITS:
+        if frac_bits >= _DELICATE_BITS and 0 not in mantissas.shape:
             is_zero = (patterns == 0) | (patterns == -patterns.largest)
             recorder.checked((abs(mantissas) > 1 << _ENOUGH_BITS) | is_zero, 1, 1, DomainError)
 

@@ -60,6 +60,7 @@ class Need(NamedTuple):
         return Need(*map(max, self[:-1], other[:-1]))  # type: ignore[arg-type]
 
 
+@np.errstate(all="ignore")  # a constant may be infinite or NaN, which its operator judges
 def automatic_formats(graph: Graph, patterns: tuple[str, ...]) -> Formats:
     """`graph` has these patterns fused already."""
     survey = Survey(graph)

@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fixtensor.fixedpoint.formulas.storage import as_float64
 from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE, is_float
+from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.moves import Moves
@@ -121,7 +123,7 @@ def exponents(values: Array | None, *, has_masks: bool = False) -> Array:
     """The sorted e with 2^(e - 1) < |x| <= 2^e, of the finite values that are not negligible."""
     if values is None:
         return np.zeros(0, np.int32)
-    magnitudes = np.abs(np.asarray(values, np.float64)).ravel()
+    magnitudes = np.abs(as_float64(as_array(values))).ravel()
     limit = MASK_MAGNITUDE if has_masks else 1 / _NEGLIGIBLE
     fractions, found = np.frexp(magnitudes[(magnitudes > _NEGLIGIBLE) & (magnitudes < limit)])
     return np.sort(found - (fractions == 0.5))

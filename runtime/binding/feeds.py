@@ -85,10 +85,11 @@ def declared_element(type_name: str, fixed: type[Fixed]) -> AnyElement | None:
 
 
 def _has_tensors(value: Any) -> bool:
-    """A long list of numbers is not searched."""
-    if isinstance(value, list | dict) and value:
-        return _has_tensors(next(iter(value.values() if isinstance(value, dict) else value)))
-    return isinstance(value, Tensor)
+    """Whether it is a tensor, or a sequence or map of them. A list of numbers is not searched."""
+    items = (
+        value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+    )
+    return isinstance(next(iter(items), None), Tensor)
 
 
 def _check_names(feeds: Mapping[str, Any], declared: Sequence[ValueInfo]) -> None:

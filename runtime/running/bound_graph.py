@@ -243,7 +243,7 @@ class BoundGraph:
 
     def taken_constants(self, bound: BoundNode) -> dict[str, Value]:
         """The rounded constants of the file that a node reads, in the forms that it takes."""
-        found = enumerate(zip(bound.node.inputs, map(self._start.get, bound.sources), strict=True))
+        found = enumerate(zip(bound.node.inputs, map(self._start.get, bound.sources), strict=False))
         return {
             name: value
             for i, (name, value) in found

@@ -13,7 +13,7 @@ A, B = np.float32([1, 2]), np.float32([3, 3])
 
 def test_outputs_come_by_position_and_name_in_the_declared_types():
     outputs = backend.prepare(MODEL).run([A, B])
-    assert (outputs[0] * 2**16).tolist() == [21845, 43691]
+    assert outputs[0] == pytest.approx([1 / 3, 2 / 3], abs=1e-7)
     assert [x.dtype for x in (outputs["y"], outputs.n, *outputs.s)] == ["f4", "i8", "f2"]
     assert np.array_equal(backend.run_model(MODEL, {"b": B, "a": A}).y, outputs.y)
 

@@ -145,4 +145,4 @@ def test_a_sum_that_the_bias_brings_back_into_range_does_not_overflow():
 def test_a_bias_beyond_the_format_is_an_error():
     model, feeds = one_layer("Gemm", np.ones((1, 1)), np.ones((1, 1)), np.array([70000.0]))
     with pytest.raises(OverflowError, match="70000"):
-        ft.Session(model).run(None, feeds)
+        ft.Session(model, ft.FP16x16).run(None, feeds)

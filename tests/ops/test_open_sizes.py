@@ -310,7 +310,7 @@ def named_model(name):
 
 
 def test_attention_appends_to_its_cache():
-    session = ft.Session(model := named_model("Attention-causal"))
+    session = ft.Session(model := named_model("Attention-causal"), ft.FP16x16)
     first, second = feeds_of(model, 1, 1, 32), feeds_of(model, 1, 1, 33)
     first |= {name: ft.Tensor(first[name], ft.FP16x16) for name in ("pk", "pv")}
     _, second["pk"], second["pv"] = session.run(None, first)

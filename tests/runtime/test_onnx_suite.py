@@ -40,7 +40,12 @@ IN_BOTH_FORMATS = ALWAYS | {
     r"log1p_near_negative_one_float64": "an input rounds to -1",
 }
 EXCEPTIONS = {
-    "auto": ALWAYS,
+    "auto": ALWAYS
+    | {
+        r"(expm1|log1p)_small_inputs_float64|log1p_small_inputs_float32": (
+            "it stops, and names a format for such small inputs"
+        )
+    },
     ft.FP32x32: IN_BOTH_FORMATS,
     ft.FP16x16: IN_BOTH_FORMATS
     | {

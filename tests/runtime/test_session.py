@@ -38,7 +38,7 @@ def test_inputs_and_outputs_are_described_and_chosen_by_name():
 
 
 def test_any_result_of_a_node_can_be_asked_for():
-    session, feed = ft.Session(parsed(LAYER)), {"x": [[0, 1]]}
+    session, feed = ft.Session(parsed(LAYER), ft.FP16x16), {"x": [[0, 1]]}
     for _ in range(2):
         r, t, y = session.run(["r", "t", "y"], feed)
         assert (r.tolist(), y.tolist()) == ([[2, 0]], [[4, 0]])
@@ -89,7 +89,7 @@ def test_a_value_is_freed_after_its_last_use():
 
 
 def test_constant_nodes_are_computed_at_load_and_still_observed():
-    session, seen = ft.Session(parsed(LAYER)), []
+    session, seen = ft.Session(parsed(LAYER), ft.FP16x16), []
     observed(session, {"x": [[0, 1]]}, lambda bound, *_: seen.append(bound))
     assert [bound.node.op_type for bound in seen] == ["Transpose", "MatMul", "Relu", "Add"]
     assert [bound.is_constant for bound in seen] == [True, False, False, False]
@@ -126,7 +126,7 @@ def test_errors_name_the_node_and_what_to_do():
 
 
 def test_a_failing_constant_node_fails_the_run():
-    session = ft.Session(parsed("g () => (y) <float w = {300}> { y = Mul(w, w) }"))
+    session = ft.Session(parsed("g () => (y) <float w = {300}> { y = Mul(w, w) }"), ft.FP16x16)
     with pytest.raises(OverflowError, match="'Mul_0'"):
         session.run(None, {})
 
@@ -188,7 +188,7 @@ def test_an_initializer_listed_as_an_input_is_a_constant():
     ],
 )
 def test_bad_feeds(feeds, message):
-    session = ft.Session(parsed("g (float[N,1] a, int64[N] b) => (y) { y = Neg(a) }"))
+    session = ft.Session(parsed("g (float[N,1] a, int64[N] b) => (y) { y = Neg(a) }"), ft.FP16x16)
     with pytest.raises(ft.FixtensorError, match=message):
         session.run(None, feeds)
 

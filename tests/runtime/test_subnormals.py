@@ -147,9 +147,13 @@ MODELS = {
 def test_a_model_is_loaded_and_run_with_its_subnormals(name, inputs, flushing):
     source, x, expected = MODELS[name]
     with ft.arithmetic("floor", conversion="floor", inputs=inputs):
-        earlier = ft.Session(source)
+        earlier = ft.Session(source, ft.FP16x16)
         with flushing():
-            for session in (earlier, ft.Session(source), pickle.loads(pickle.dumps(earlier))):
+            for session in (
+                earlier,
+                ft.Session(source, ft.FP16x16),
+                pickle.loads(pickle.dumps(earlier)),
+            ):
                 assert session.run(None, {"x": x})[0].raw.item() == expected * 2**16
 
 
@@ -159,7 +163,7 @@ def test_receipts_and_folders_are_the_same(name, flushing, tmp_path):
 
     def made(folder):
         with ft.arithmetic("floor", conversion="floor"):
-            session = ft.Session(source)
+            session = ft.Session(source, ft.FP16x16)
         vectors.export(session, {"x": x}, folder, trace=True)
         return receipts.run(session, {"x": x})[1].root, (folder / "SHA256SUMS").read_text()
 
@@ -171,7 +175,7 @@ def test_receipts_and_folders_are_the_same(name, flushing, tmp_path):
 
 def test_a_box_ends_at_its_subnormal(flushing):
     with ft.arithmetic(conversion="floor"):
-        session = ft.Session(model("y = Sqrt(x)"))
+        session = ft.Session(model("y = Sqrt(x)"), ft.FP16x16)
     with flushing():
         assert not vectors.prove_bounds(session, {"x": (SINGLES[:1], 1)}).is_safe
         assert vectors.prove_bounds(session, {"x": (0, 1)}).is_safe
@@ -185,11 +189,16 @@ def test_the_command_reads_subnormals(file, flushing, tmp_path):
     np.save(tmp_path / "x.npy", SINGLES[:1, None])
     with flushing():
         result = fixtensor(
-            "run", tmp_path / "m.onnx", tmp_path / file, "--conversion", "floor", "--json"
+            "run",
+            tmp_path / "m.onnx",
+            tmp_path / file,
+            "--dtype=FP16x16",
+            "--conversion=floor",
+            "--json",
         )
     assert json.loads(result.stdout)["outputs"]["y"]["raw"] == ["-1"]
 
 
 def test_the_thread_gets_its_mode_back_after_an_error(flushing):
     with flushing(), pytest.raises(ft.FixtensorError):
-        ft.Session(b"no model")
+        ft.Session(b"no model", ft.FP16x16)

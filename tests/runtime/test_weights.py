@@ -64,7 +64,7 @@ def used(session):
 def test_tied_weights_take_two_bytes_each(head, monkeypatch):
     monkeypatch.setattr(mapped_files, "_SMALLEST_ON_DISK", 2**12)
     model = tied(head).SerializeToString()
-    assert held_by(lambda: used(ft.Session(model))) < 2.5 * RAW.size
+    assert held_by(lambda: used(ft.Session(model, ft.FP16x16))) < 2.5 * RAW.size
 
 
 def test_dequantised_weights_keep_only_their_codes_and_their_packed_form(monkeypatch):
@@ -75,7 +75,7 @@ def test_dequantised_weights_keep_only_their_codes_and_their_packed_form(monkeyp
 
     def run():
         with forced_engine("compiled"):
-            (y,) = (session := ft.Session(model)).run(None, {"x": x})
+            (y,) = (session := ft.Session(model, ft.FP16x16)).run(None, {"x": x})
         assert (y.raw == 64 * codes.sum(axis=0)).all()
         return session
 

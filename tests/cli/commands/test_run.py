@@ -76,9 +76,9 @@ def test_outputs_without_a_batch_axis_are_stacked(tmp_path):
 
 def test_rows_that_meet_are_split_only_on_request(tmp_path, x):
     model = saved(one_node("Softmax", declared("x", ["N", 3]), axis=0), tmp_path)
-    raw = np.array(run_json(model, x)["outputs"]["y"]["raw"], int).reshape(30, 3)
-    assert raw.sum(axis=0) == pytest.approx([2**16] * 3, abs=30)
-    result = fixtensor("run", model, x, "--batch-size", 1, "--json")
+    raw = np.array(run_json(model, x, "--dtype", "FP16x16")["outputs"]["y"]["raw"], int)
+    assert raw.reshape(30, 3).sum(axis=0) == pytest.approx([2**16] * 3, abs=30)
+    result = fixtensor("run", model, x, "--dtype", "FP16x16", "--batch-size", 1, "--json")
     assert set(json.loads(result.stdout)["outputs"]["y"]["raw"]) == {"65536"}
     assert result.stderr.startswith("Warning: this model's rows") and result.stderr.count("\n") == 1
 
@@ -142,7 +142,8 @@ def test_an_overflow_names_its_rows_and_keeps_the_earlier_file(tmp_path):
     np.save(tmp_path / "x.npy", np.vstack([samples(12), [[0, 60000, 0]]]))
     (out := tmp_path / "out.csv").write_text("earlier")
     model = saved(dense(), tmp_path)
-    result = fixtensor("run", model, tmp_path / "x.npy", "--batch-size", 5, "-o", out, status=1)
+    settings = "--dtype", "FP16x16", "--batch-size", 5
+    result = fixtensor("run", model, tmp_path / "x.npy", *settings, "-o", out, status=1)
     assert result.stderr.startswith("Error: rows 10 to 12: node 'gemm' (Gemm)")
     assert out.read_text() == "earlier" and len(list(tmp_path.iterdir())) == 3
 
@@ -173,7 +174,7 @@ def test_a_file_that_is_no_model_exits_2(tmp_path, x):
 
 def test_an_unforeseen_error_is_one_line_too(tmp_path, x, monkeypatch):
     monkeypatch.delenv("FIXTENSOR_TRACEBACK", raising=False)
-    monkeypatch.setattr(run, "Session", lambda *args, **settings: {}["key"])
+    monkeypatch.setattr(run.options, "Session", lambda *args, **settings: {}["key"])
     result = CliRunner().invoke(main, ["run", "model.onnx"], catch_exceptions=False)
     assert (result.exit_code, result.stderr.count("\n")) == (2, 1) and "KeyError" in result.stderr
 

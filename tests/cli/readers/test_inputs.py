@@ -93,13 +93,15 @@ def test_saved_tensors_are_inputs(tmp_path, model):
 
 def test_an_error_names_standard_input(model):
     result = fixtensor("run", model, "x=-", input="1,2,3,4\n1,2,x,4\n", status=2)
-    assert result.stderr.startswith("Error: standard input: row 2, column 3")
+    assert "\nError: standard input: row 2, column 3" in result.stderr
 
 
 def test_columns_are_chosen_from_json_lines(tmp_path):
     model = saved(echo(declared("x", ["N", 2])), tmp_path)
     lines = as_lines([{"a": 1, "b": 2, "label": "yes"}, {"a": None, "label": "no"}])
-    result = fixtensor("run", model, "-", "--json", "--columns", "b,1", input=lines)
+    result = fixtensor(
+        "run", model, "-", "--json", "--columns", "b,1", "--dtype", "FP16x16", input=lines
+    )
     raw = json.loads(result.stdout)["outputs"]["x_out"]["raw"]
     assert raw == [str(n) for n in (2 * 2**16, 2**16, -(2**32), -(2**32))]
     assert re.fullmatch("Warning: standard input: sample 2 has a null.*\n", result.stderr)

@@ -204,7 +204,7 @@ DOUBLING = "again = Identity(go)  t = Add(s, s)  item = Identity(s)"
 
 @pytest.mark.parametrize("feeds", [{"n": 0, "c": True}, {"n": -1, "c": True}, {"n": 5, "c": False}])
 def test_a_loop_of_no_rounds_gives_empty_stacks(feeds):
-    y, items = ft.Session(loop_over(DOUBLING)).run(None, {**feeds, "x": [1, 2]})
+    y, items = ft.Session(loop_over(DOUBLING), ft.FP16x16).run(None, {**feeds, "x": [1, 2]})
     assert (y.tolist(), items.shape, items.dtype) == ([1, 2], (0, 2), ft.FP16x16)
 
 
@@ -222,7 +222,7 @@ def test_without_a_condition_the_body_cannot_stop_a_loop():
 
 def test_an_error_names_the_iteration():
     with pytest.raises(OverflowError, match=r"\(Loop\): iteration 15: node 'Add_1'"):
-        ft.Session(loop_over(DOUBLING)).run(None, {"n": 99, "c": True, "x": [1]})
+        ft.Session(loop_over(DOUBLING), ft.FP16x16).run(None, {"n": 99, "c": True, "x": [1]})
 
 
 def test_iterations_have_an_adjustable_limit():

@@ -27,7 +27,7 @@ def signals(folder, preset):
         "y": "y.NHWC",
         "r": "bn.remainder.NHWC",
     }
-    session = ft.Session(MODEL, arithmetic=preset)
+    session = ft.Session(MODEL, ft.FP16x16, arithmetic=preset)
     ft.vectors.export(
         session, {"x": X}, folder, target="circom", signals=names, signed=True, trace=True
     )

@@ -150,7 +150,7 @@ def test_a_statistic_that_is_not_asked_for_cannot_overflow(name):
     def session(*outputs):
         node = helper.make_node(name, ["x", "x", "gamma"], outputs, domain="com.microsoft")
         named = list(filter(None, outputs))
-        return ft.Session(make_model([node], feed, named, {"gamma": np.ones(2)}))
+        return ft.Session(make_model([node], feed, named, {"gamma": np.ones(2)}), ft.FP16x16)
 
     feed = {"x": np.zeros((1, 1, 2))}
     assert [y.tolist() for y in session("y", "", "", "sum").run(None, feed)] == [[[[0, 0]]]] * 2

@@ -95,7 +95,9 @@ def test_the_length_of_a_range(ends):
 
 def test_a_range_of_the_right_length_steps_as_data_does():
     model = with_constants("g () => (float[N] y) { y = Range(a, b, c) }", a=0.0, b=1.0, c=0.1)
-    assert ft.Session(model).run(None, {})[0].raw.tolist() == list(range(0, 65536, 6554))
+    assert ft.Session(model, ft.FP16x16).run(None, {})[0].raw.tolist() == list(
+        range(0, 65536, 6554)
+    )
 
 
 def test_a_value_that_is_data_too_is_rounded_there():
@@ -104,7 +106,7 @@ def test_a_value_that_is_data_too_is_rounded_there():
             k = Mul(n, c)  y = Cast<to = 7>(k)  z = Mul(x, k) }""",
         c=f32(0.7),
     )
-    y, z = ft.Session(model).run(None, {"x": np.ones(10)})
+    y, z = ft.Session(model, ft.FP16x16).run(None, {"x": np.ones(10)})
     assert (y.item(), z.raw[0]) == (7, 10 * round(0.7 * 2**16))
 
 
@@ -124,7 +126,7 @@ def test_a_subgraph_takes_shapes_and_constants_from_around_it():
 def test_users_see_index_arithmetic_in_the_format(tmp_path):
     body = """a = Constant<value_float = 0.7>()  c = Abs(b)  d = Mul(a, c)
         k = Mul(n, d)  f = Floor(k)  y = Cast<to = 7>(f)"""
-    session = ft.Session(of_size(body, b=f32(-1)))
+    session = ft.Session(of_size(body, b=f32(-1)), ft.FP16x16)
     feed, seven = {"x": np.zeros(10)}, ft.Tensor(7, ft.FP16x16)
     assert session.run(["k"], feed)[0].identical(seven)
     assert session.trace(feed).nodes[-1].inputs["f"].identical(seven)

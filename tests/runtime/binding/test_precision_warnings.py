@@ -108,7 +108,10 @@ def test_an_input_is_named_once(given):
     (message,) = messages
     assert message.startswith("input 'x' loses")
     x = ROWS * 1e-4
-    assert np.linalg.norm(in_fixed(COPY, advised(message), x=x)[0] - x) < 0.01 * np.linalg.norm(x)
+    with pytest.raises(ValueError, match="so small") as caught:  # for the output that auto has
+        in_fixed(COPY, advised(message), x=x)
+    (finer,) = re.findall(r"--dtype (\w+)", str(caught.value))
+    np.testing.assert_allclose(in_fixed(COPY, finer, x=x)[0], x, rtol=1e-7)
     assert "inspect --tolerance" in message
     found = ft.inspect(COPY, {"x": x}, compare=(), tolerance=1e-7).recommended
     np.testing.assert_allclose(in_fixed(COPY, found.dtype, x=x)[0], x, atol=1e-7)

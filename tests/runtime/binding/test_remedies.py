@@ -45,8 +45,11 @@ def followed(model, feed, dtype, arithmetic, folder):
     for errors in range(3):
         try:
             return ft.Session(model, dtype, arithmetic).run(None, feed), errors
-        except ArithmeticError as error:
+        except ft.FixtensorError as error:
             message = str(error)
+        if named := re.search(r"--dtype (\w+) holds all the inputs", message):
+            dtype = named[1]
+            continue
         assert not re.search("saturate|would hold", message) and message.count("inspect") == 1
         if "leave the format out" in message:
             dtype = "auto"

@@ -110,7 +110,7 @@ def operators(session):
     ("name", "fusable"), [(name, fusable) for name in FUSED for fusable in FUSED[name]]
 )
 def test_a_pattern_becomes_one_operator_that_rounds_once(name, fusable):
-    session = ft.Session(fusable, fuse=True)
+    session = ft.Session(fusable, ft.FP16x16, fuse=True)
     assert operators(session) == [name]
     (expected,), (actual,) = (
         ReferenceEvaluator(fusable).run(None, {"x": X}),
@@ -184,7 +184,9 @@ def test_a_fused_pattern_has_the_bits_of_its_operator(fusable, definition, dtype
     ],
 )
 def test_what_only_resembles_a_pattern_is_left_alone(other):
-    assert operators(ft.Session(other, fuse=True)) == [node.op_type for node in other.graph.node]
+    assert operators(ft.Session(other, ft.FP16x16, fuse=True)) == [
+        node.op_type for node in other.graph.node
+    ]
 
 
 @pytest.mark.parametrize(
@@ -192,8 +194,8 @@ def test_what_only_resembles_a_pattern_is_left_alone(other):
     [standardized() + "y = Add(n, d)", standardized(second="ReduceMean<axes = [1]>({})") + AFFINE],
 )
 def test_what_is_no_layer_norm_may_still_hold_an_rms_norm(nodes):
-    assert ft.Session(model(nodes), fuse=True).patterns == ("rms_norm",)
-    assert ft.Session(model(nodes), fuse=FIRST_FOUR).patterns == ()
+    assert ft.Session(model(nodes), ft.FP16x16, fuse=True).patterns == ("rms_norm",)
+    assert ft.Session(model(nodes), ft.FP16x16, fuse=FIRST_FOUR).patterns == ()
 
 
 def test_a_use_within_a_subgraph_counts_and_subgraphs_are_fused():
@@ -201,7 +203,7 @@ def test_a_use_within_a_subgraph_counts_and_subgraphs_are_fused():
         w = If(z) <then_branch = t () => (r) {{ o = Div(x, root)  b = Erf(o)  f = Add(b, one)
                                                p = Mul(x, f)  r = Mul(p, half) }},
                    else_branch = e () => (r) {{ r = Neg(v) }}>"""
-    session = ft.Session(model(nodes, outputs="n, w"), fuse=True)
+    session = ft.Session(model(nodes, outputs="n, w"), ft.FP16x16, fuse=True)
     assert "LayerNormalization" not in operators(session)
     assert session.run(["w"], {"x": X})[0].identical(ft.ops.gelu(ft.Tensor(X, ft.FP16x16)))
 
@@ -221,13 +223,16 @@ def test_a_use_within_a_subgraph_counts_and_subgraphs_are_fused():
 def test_a_failure_within_a_pattern_suggests_fusing_which_mends_it(nodes, x, error, expected):
     feeds = {"x": np.broadcast_to(x, (2, 3, 4))}
     with pytest.raises(error, match="fuse=True or --fuse"):
-        ft.Session(model(nodes)).run(None, feeds)
-    assert ft.Session(model(nodes), fuse=True).run(None, feeds)[0][0, 0].tolist() == expected
+        ft.Session(model(nodes), ft.FP16x16).run(None, feeds)
+    assert (
+        ft.Session(model(nodes), ft.FP16x16, fuse=True).run(None, feeds)[0][0, 0].tolist()
+        == expected
+    )
 
 
 def test_other_failures_do_not_suggest_it():
     with pytest.raises(OverflowError) as caught:
-        ft.Session(model("y = Pow(x, three)")).run(None, {"x": np.full((2, 3, 4), 50)})
+        ft.Session(model("y = Pow(x, three)"), ft.FP16x16).run(None, {"x": np.full((2, 3, 4), 50)})
     assert "fuse" not in str(caught.value)
 
 
@@ -239,11 +244,14 @@ def test_an_integer_product_is_rescaled_with_exact_scales(scaling):
     > {{ i = MatMulInteger(a, w)  f = Cast<to = 1>(i)  {scaling} }}""")
     feeds = {"a": [[255, 250, 201]], "live": ft.Tensor(0.02, ft.FP16x16)}
     with pytest.raises(OverflowError, match=r"\(Cast\).*--fuse"):
-        ft.Session(quantized).run(None, feeds)
+        ft.Session(quantized, ft.FP16x16).run(None, feeds)
     scales = fractions(ft.Tensor(np.float32([0.00001, 0.0003]), ft.FP64x64))
     live = fractions(feeds["live"]).item() if "live" in scaling else 1
     expected = rounded_raw(np.array([[89662, -25243]], object) * scales * live, ft.FP16x16)
-    assert ft.Session(quantized, fuse=True).run(None, feeds)[0].raw.tolist() == expected.tolist()
+    assert (
+        ft.Session(quantized, ft.FP16x16, fuse=True).run(None, feeds)[0].raw.tolist()
+        == expected.tolist()
+    )
 
 
 BOTH = model(f"{GPT_GELU}  n = ReduceL2<axes = [-1]>(y)  z = Div(y, n)", outputs="z")
@@ -260,7 +268,7 @@ BOTH = model(f"{GPT_GELU}  n = ReduceL2<axes = [-1]>(y)  z = Div(y, n)", outputs
     ],
 )
 def test_patterns_can_be_named_and_a_pickle_keeps_them(fuse, patterns, plainest):
-    session = ft.Session(BOTH, fuse=fuse)
+    session = ft.Session(BOTH, ft.FP16x16, fuse=fuse)
     for each in (session, pickle.loads(pickle.dumps(session))):
         assert (each.patterns, each.fuse) == (patterns, plainest)
         assert ("L2Normalization" in operators(each)) == ("l2_norm" in patterns)
@@ -275,18 +283,18 @@ def test_the_command_line_names_patterns(tmp_path):
     assert verify(tmp_path / "v")
     assert (
         "FP16x16 --fuse-only l2_norm, "
-        in fixtensor("inspect", *files, "--fuse-only", "l2_norm").stdout
+        in fixtensor("inspect", *files, "--dtype", "FP16x16", "--fuse-only", "l2_norm").stdout
     )
 
 
 def test_an_unknown_pattern_is_refused():
     with pytest.raises(ValueError, match="no pattern 'rmsnorm' to fuse; choose from layer_norm, "):
-        ft.Session(BOTH, fuse="rmsnorm")
+        ft.Session(BOTH, ft.FP16x16, fuse="rmsnorm")
 
 
 def test_vectors_record_their_patterns_and_without_them_mean_the_first_four(tmp_path):
     for name, fuse in (("all", True), ("four", FIRST_FOUR)):
-        export(ft.Session(BOTH, fuse=fuse), {"x": X}, tmp_path / name)
+        export(ft.Session(BOTH, ft.FP16x16, fuse=fuse), {"x": X}, tmp_path / name)
         assert verify(tmp_path / name)
     assert VectorFolder(tmp_path / "all").manifest.patterns == ("gelu_tanh", "l2_norm")
 
@@ -306,9 +314,9 @@ def test_vectors_record_their_patterns_and_without_them_mean_the_first_four(tmp_
 
 def test_a_norm_of_zero_with_no_floor_is_an_error():
     with pytest.raises(ZeroDivisionError, match="the norm is 0"):
-        ft.Session(model(L2 + "y = Div(x, n)"), fuse=True).run(None, {"x": 0 * X})
+        ft.Session(model(L2 + "y = Div(x, n)"), ft.FP16x16, fuse=True).run(None, {"x": 0 * X})
 
 
 @pytest.mark.parametrize("fusable", [fusable for group in FUSED.values() for fusable in group])
 def test_a_fused_operator_is_recorded(fusable):
-    assert "opaque" not in ft.Session(fusable, fuse=True).explain({"x": X})
+    assert "opaque" not in ft.Session(fusable, ft.FP16x16, fuse=True).explain({"x": X})

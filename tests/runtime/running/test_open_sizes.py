@@ -45,7 +45,7 @@ def decoder(axes=(1, 1, 1)):
         weights = np.random.default_rng(n).normal(0, 0.1, (WIDTH, WIDTH))
         for name, value in ((f"w{n}", weights), (f"scale{n}", 0.5)):
             model.graph.initializer.append(numpy_helper.from_array(np.float32(value), name))
-    return ft.Session(model)
+    return ft.Session(model, ft.FP16x16)
 
 
 def feeds(rows, past, seed=0):
@@ -132,7 +132,10 @@ def test_attention_s_scores_are_never_whole_in_memory(monkeypatch):
         t = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(x, t)  m = Add(s, mask)  p = Softmax(m)
         y = MatMul(p, x) }"""
     x = ft.Tensor(np.random.default_rng(0).normal(size=(2, 900, 4)), ft.FP16x16)
-    check(ft.Session(parsed(text)), {"x": x, "mask": ft.Tensor(np.tri(900) * 9, ft.FP16x16)})
+    check(
+        ft.Session(parsed(text), ft.FP16x16),
+        {"x": x, "mask": ft.Tensor(np.tri(900) * 9, ft.FP16x16)},
+    )
     assert max(borrowed) < 900 * 900
 
 

@@ -9,7 +9,8 @@ from fixtensor.engine.tape.exits import FaultError, NoKernelError
 from fixtensor.engine.tape.tape import Tape
 from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.runtime.running import hinting, raw_inputs
+from fixtensor.runtime.automatic import input_guard
+from fixtensor.runtime.running import hinting
 from support.graphs import parsed
 from support.tapes import recorded, run_planned
 
@@ -48,10 +49,10 @@ def test_planning_that_gives_up(monkeypatch, error, restart):
 
 
 def test_usual_floats_that_are_refused(monkeypatch):
-    def refusing(recorder, values):
+    def refusing(recorder, values, least):
         recorder.checked(values, -1, 1, RangeError)
 
-    monkeypatch.setattr(raw_inputs, "check_not_faint", refusing)
+    monkeypatch.setattr(input_guard, "check_peak", refusing)
     with noticed("a plan failed"):
         session().run(None, {"x": FLOATS})
 

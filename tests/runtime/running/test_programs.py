@@ -104,7 +104,8 @@ def test_a_lower_limit_holds_after_a_program_is_recorded():
 
 def test_a_check_is_made_even_where_nothing_uses_the_value():
     model = ft.Session(
-        parsed("g (float[1] x) => (int64[1] y) { square = Mul(x, x) y = Shape(square) }")
+        parsed("g (float[1] x) => (int64[1] y) { square = Mul(x, x) y = Shape(square) }"),
+        ft.FP16x16,
     )
     with pytest.raises(OverflowError, match="Mul"):
         model.run(None, {"x": [1000]})

@@ -27,8 +27,8 @@ def outcome(session, given):
         return str(error)
 
 
-def hot_session(*options):
-    session = ft.Session(MODEL, *options)
+def hot_session(dtype=ft.FP16x16, *options):
+    session = ft.Session(MODEL, dtype, *options)
     for _ in range(64):
         session.run(None, feeds([0.1, 0, 3]))
     return session
@@ -66,7 +66,9 @@ def test_arrays_may_lie_in_any_way(x):
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int32", "int64", "uint64", "float64"])
 def test_a_result_does_not_change_with_the_array_that_it_came_from(compiled, dtype):
     name = dtype.replace("float64", "double")
-    session = ft.Session(parsed(f"g ({name}[N] x) => ({name}[N] y) {{ y = Identity(x) }}"))
+    session = ft.Session(
+        parsed(f"g ({name}[N] x) => ({name}[N] y) {{ y = Identity(x) }}"), ft.FP16x16
+    )
     ends = [np.iinfo(dtype).min, np.iinfo(dtype).max] if "int" in dtype else [1, 1]
     for values in ([1, 0, 1], [*ends, 0]):
         with activity() as seen:
@@ -105,7 +107,7 @@ def test_a_faint_input_still_gets_its_warning():
 
 
 def test_a_faint_feature_still_gets_its_warning(compiled):
-    session, rows = ft.Session(MODEL), np.ones((16, 3), np.float32)
+    session, rows = ft.Session(MODEL, ft.FP16x16), np.ones((16, 3), np.float32)
     session.run(None, {"x": rows, "z": rows})
     with pytest.warns(ft.FixtensorWarning, match="feature 1 of input 'z' loses"):
         session.run(None, {"x": rows, "z": rows * np.float32([1, 2e-5, 1])})
@@ -113,7 +115,7 @@ def test_a_faint_feature_still_gets_its_warning(compiled):
 
 def test_sizes_of_one_name_that_differ_still_get_their_warning(compiled):
     text = "g (float[N] a, float[N] b) => (float[M] y) { y = Concat<axis = 0>(a, b) }"
-    session = ft.Session(parsed(text))
+    session = ft.Session(parsed(text), ft.FP16x16)
     session.run(None, {"a": np.ones(3), "b": np.ones(3)})
     with pytest.warns(ft.FixtensorWarning, match="not the same"):
         session.run(None, {"a": np.ones(3), "b": np.ones(4)})
