@@ -1,5 +1,6 @@
 """`Session.run` beside ONNX Runtime's float32, on the same threads."""
 
+import accuracy
 import exports
 import loading
 import numpy as np
@@ -33,10 +34,16 @@ def plain(model, work, at_most):
 def networks():
     yield plain(zoo.product, "MatMul 128 x 384 x 1536", 1.25)
     yield plain(zoo.minilm, "MiniLM, 128 tokens", 1.5)
-    ours, theirs = ft.Session(zoo.minilm_int8(), fuse=True), float_session(zoo.minilm())
-    work = "MiniLM's int8 file, fused, beside the float32 file"
+    ours, theirs = ft.Session(zoo.minilm_int8()), float_session(zoo.minilm())
+    work = "MiniLM's int8 file, beside the float32 file"
     yield compared(work, 2, ours, theirs, zoo.feeds(zoo.minilm), tolerance=0.1)
     yield plain(zoo.resnet18, "ResNet-18, one image", 1.6)
+    spectrum = {"x": accuracy.spectrum()}
+    for work, path, feeds in [
+        ("dinov2-small", exports.dinov2(), zoo.feeds(zoo.resnet18)),
+        ("whisper-tiny's encoder", exports.whisper_encoder(), spectrum),
+    ]:
+        yield compared(work, 2, ft.Session(path), float_session(path), feeds)
     yield plain(zoo.forest, "500 trees, 10,000 rows", 1)
 
 
@@ -49,7 +56,7 @@ def wide_formats():
 
 
 def language():
-    sessions = ft.Session(exports.smollm2(), fuse=True), float_session(exports.smollm2())
+    sessions = ft.Session(exports.smollm2()), float_session(exports.smollm2())
     prompt = np.random.default_rng(0).integers(1000, 30000, (1, PROMPT))
     yield compared(
         f"SmolLM2-135M, a prompt of {PROMPT} tokens",

@@ -79,7 +79,7 @@ def startup():
 
 FIRST_RUN = """
 import sys, time, numpy, fixtensor
-session = fixtensor.Session(sys.argv[1], fuse=len(sys.argv) > 3)
+session = fixtensor.Session(sys.argv[1])
 feeds = dict(numpy.load(sys.argv[2]))
 start = time.perf_counter()
 session.run(None, feeds)
@@ -90,15 +90,15 @@ print(time.perf_counter() - start)
 def first_runs():
     """Compiling and checking every kernel, packing the weights, and running once."""
     prompt = loading.feed(ft.Session(exports.smollm2()), np.arange(1000, 1128)[None])
-    for name, model, feeds, options, seconds in [
-        ("MiniLM", zoo.minilm(), zoo.feeds(zoo.minilm), [], 10),
-        ("SmolLM2-135M", exports.smollm2(), prompt, ["fuse"], 20),
+    for name, model, feeds, seconds in [
+        ("MiniLM", zoo.minilm(), zoo.feeds(zoo.minilm), 10),
+        ("SmolLM2-135M", exports.smollm2(), prompt, 20),
     ]:
         with tempfile.TemporaryDirectory() as scratch:
             np.savez(file := Path(scratch, "feeds.npz"), **feeds)
             settings = {**os.environ, "FIXTENSOR_CACHE_DIR": scratch}
             for state in ("an empty kernel cache", "kernels cached"):
-                time = float(python("-c", FIRST_RUN, model, file, *options, env=settings).stdout)
+                time = float(python("-c", FIRST_RUN, model, file, env=settings).stdout)
                 yield Row(
                     f"{name}, first run, {state}", f"a limit of {seconds} s", time, seconds, 1
                 )

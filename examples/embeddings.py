@@ -27,7 +27,7 @@ class Embedder:
     def __init__(self):
         self.tokenizer = Tokenizer.from_pretrained(MODEL)
         self.tokenizer.enable_padding()
-        self.session = ft.Session(hf_hub_download(MODEL, "onnx/model.onnx"), fuse=True)
+        self.session = ft.Session(hf_hub_download(MODEL, "onnx/model.onnx"))
 
     def feed(self, sentences):
         rows = self.tokenizer.encode_batch(sentences)
