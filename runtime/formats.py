@@ -40,7 +40,7 @@ class Formats:
         exact_factors: Whether a constant that multiplies or divides enters unrounded.
         weight_bits: For a MatMul, Gemm or Conv, the bits to which each output channel of its
             constant weights is rounded, with the sign.
-        as_floats: Nodes that also round as their declared float type does.
+        as_floats: Nodes and inputs that also round as their declared float type does.
         fuse: The patterns that are fused, on which the nodes' names depend.
 
     >>> import fixtensor as ft
@@ -242,7 +242,7 @@ def for_part(formats: Formats, part: Graph, inputs: Mapping[str, type[Fixed]]) -
 def check_names(formats: Formats, graph: Graph) -> None:
     for name in formats.inputs.keys() - (inputs := [info.name for info in graph.inputs]):
         raise InvalidValueError(f"the formats name an input {name!r}, but the model has {inputs}")
-    named = {*formats.nodes, *formats.weight_bits, *formats.as_floats}
+    named = {*formats.nodes, *formats.weight_bits, *set(formats.as_floats).difference(inputs)}
     if unknown := named and named.difference(_node_names(graph)):
         raise InvalidValueError(
             f"the formats name a node {min(unknown)!r}, which the model lacks or has fused into "

@@ -9,9 +9,11 @@ import numpy as np
 
 from fixtensor.fixedpoint.formats import WIDEST, Format
 from fixtensor.fixedpoint.scalar import Fixed, class_of
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts.floats import Floats
+from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import EXACT
-from fixtensor.runtime.automatic.sizes import Scale, Survey, Surveyed, exponents, sampled
+from fixtensor.runtime.automatic.sizes import Scale, Survey, Surveyed, exponents, peak
 from fixtensor.runtime.binding.bound_node import operator_of
 from fixtensor.runtime.formats import Formats, subgraph_prefix
 from fixtensor.runtime.graph import Graph, Node, ValueInfo
@@ -53,6 +55,11 @@ class Need(NamedTuple):
     fills_word: bool = False
     """Whether it is an output that has all of an int64's other bits for its range."""
 
+    @property
+    def is_delicate(self) -> bool:
+        """Whether a reader could tell a float32 from the decimal that it stands for."""
+        return self.is_relative or self.is_float
+
     def __or__(self, other: Need) -> Need:
         output, reader = (self, other) if self.fills_word else (other, self)
         if output.fills_word and reader.bits <= output.bits and not reader.is_relative:
@@ -74,7 +81,7 @@ def automatic_formats(graph: Graph, patterns: tuple[str, ...]) -> Formats:
         inputs={name: fixed for name, fixed in inputs.items() if fixed is not BASE},
         exact_factors=True,
         weight_bits=dict.fromkeys(reversed(walk.weighted), _WEIGHT_BITS),
-        as_floats=tuple(reversed(walk.as_floats)),
+        as_floats=(*(x for x in names if walk.needs[x].is_delicate), *reversed(walk.as_floats)),
         fuse=patterns,
     )
 
@@ -127,6 +134,22 @@ def _rounded_up(bits: int) -> int:
     return -(-bits // 4) * 4
 
 
+def _rounds_as_floats(surveyed: Surveyed, need: Need) -> bool:
+    operator, found = operator_of(surveyed.node), surveyed.sensitivity
+    if found.thresholds is not None:  # votes may tie, and in float32 they do so exactly
+        return operator.rounds_as_floats and found.offsets is not None
+    is_arithmetic = operator.floats is Floats.COMPUTES and operator.is_elementwise
+    return need.is_float and (
+        is_arithmetic or operator.moves is Moves.CAST or operator.rounds_as_floats
+    )
+
+
+def _threshold_bits(thresholds: Array) -> int:
+    """A smaller threshold than any format could serve is there to part zero from the rest."""
+    needed = _SIGNIFICAND + 1 - exponents(thresholds)
+    return int(needed[needed <= _MOST].max(initial=_BEFORE_TREES))
+
+
 class _Walk:
     """Of one graph."""
 
@@ -157,14 +180,7 @@ class _Walk:
         self._nodes.append((node, self._bodies(surveyed, need)))
         if operator.floats is Floats.MEASURES:
             return
-        is_arithmetic = operator.floats is Floats.COMPUTES and operator.is_elementwise
-        is_cast = operator.moves and operator.result != EXACT
-        rounds_as_float = is_arithmetic or is_cast or operator.rounds_as_floats
-        # A forest's votes may tie, and in float32 they do so exactly.
-        is_forest = surveyed.sensitivity.thresholds is not None and operator.rounds_as_floats
-        if (need.is_float and rounds_as_float) or (
-            is_forest and surveyed.sensitivity.offsets is not None
-        ):
+        if _rounds_as_floats(surveyed, need):
             self.as_floats.append(node.name)
         elif operator.result != EXACT:
             need = need._replace(is_float=False)
@@ -183,7 +199,7 @@ class _Walk:
         if not (found.normalises or found.has_small_input) or not surveyed.reads_bulk:
             return False
         given = self._survey.scales[surveyed.node.inputs[0]]
-        return given.is_bulk and (found.has_small_input or not given.degree)
+        return given.is_bulk and (found.has_small_input or not (given.degree or given.has_raw))
 
     def _ask(self, name: str, need: Need) -> None:
         self.needs[name] = self.needs.get(name, need) | need
@@ -205,20 +221,17 @@ class _Walk:
 
     def _need_of(self, surveyed: Surveyed, position: int, need: Need) -> Need:
         """What a node asks of one input, if its results have this need."""
-        node, found, has_weights, reads_bulk, _ = surveyed
+        node, found, has_weights, reads_bulk, reads_raw, _ = surveyed
         name, operator = node.inputs[position], operator_of(node)
         is_bulk = reads_bulk or has_weights or any(map(self._is_bulk, node.outputs))
         if found.thresholds is not None:
-            least = [e for e in exponents(found.thresholds).tolist() if e > _SIGNIFICAND - _MOST][
-                :1
-            ]
-            return Need(max([_BEFORE_TREES, *(_SIGNIFICAND + 1 - e for e in least)]), is_float=True)
+            return Need(_threshold_bits(found.thresholds), is_float=True)
         if name in self._survey.sources and not operator.moves:
             is_weights = has_weights and position in found.weights
             return Need(_COARSE if is_weights else _FINE, is_relative=not is_bulk)
         if is_bulk and found.weights and self._survey.scales[name].is_share:
             return need | Need(_SHARES)
-        if has_weights and reads_bulk:
+        if has_weights and not reads_raw:
             return Need()
         if is_bulk and found.shares and not need.is_relative:
             return Need()
@@ -228,15 +241,15 @@ class _Walk:
             return Need(_COARSE + max(-self._survey.scales[name].high - 2, 0))
         # A huge factor on the way to the bulk makes a mask, which is to overflow into infinity.
         has_masks = is_bulk or (need.bits < _FINE and not need.is_wide)
-        gains = exponents(sampled(found.gains) if has_weights else found.gains, has_masks=has_masks)
-        if found.gains is not None and not len(gains) and not has_weights:
-            return need
-        gain = int(gains[-1]) if len(gains) else 0
+        if (gain := peak(found.gains, has_masks=has_masks)) is None:
+            if found.gains is not None and not has_weights:
+                return need
+            gain = 0
         bits = need.bits + (gain if gain < 0 else max(gain - _FREE_GAIN, 0))
         if has_weights:
             return Need(max(bits, _FINE if need.is_relative else _COARSE))
-        is_cheap = is_bulk or (operator.result == EXACT and operator.floats is not Floats.COMPARES)
-        return need._replace(bits=max(bits, _COARSE if is_cheap or operator.moves else _FINE))
+        is_cheap = is_bulk or operator.result == EXACT or operator.moves
+        return need._replace(bits=max(bits, _COARSE if is_cheap else _FINE))
 
     def _is_bulk(self, name: str) -> bool:
         return bool(name) and self._survey.scales[name].is_bulk
@@ -247,8 +260,9 @@ class _Walk:
         weights = surveyed.sensitivity.gains
         if not (factors and factors.channel_axis) or weights is None or weights.ndim < 2:
             return False
-        if surveyed.reads_bulk or not surveyed.has_weights or weights.ndim > 2:
-            return surveyed.reads_bulk or surveyed.has_weights
+        is_bulk = surveyed.reads_bulk or surveyed.has_weights
+        if not (is_bulk and surveyed.reads_raw and weights.ndim == 2):
+            return is_bulk
         if (weights := self._survey.graph.constants.get(node.inputs[1])) is None:
             return False
         rows = np.abs(

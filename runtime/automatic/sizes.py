@@ -6,7 +6,7 @@ Only exponents and comparisons of floats count, so the answers are the same on e
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +40,8 @@ class Scale(NamedTuple):
     """Whether it is computed from a network's large weights."""
     is_share: bool = False
     """Whether it is a softmax's result, or has the elements of one."""
+    has_raw: bool = False
+    """Whether, in the bulk, it has taken in features that no weights have met."""
 
 
 class Source(NamedTuple):
@@ -57,6 +59,8 @@ class Surveyed(NamedTuple):
     has_weights: bool
     """Whether it reads large weights."""
     reads_bulk: bool
+    reads_raw: bool
+    """Whether it reads features that no weights have met, and that may be in any unit."""
     subgraphs: Mapping[str, Survey]
 
 
@@ -70,10 +74,11 @@ class Survey:
             (x.name for x in graph.inputs), given or Scale()
         )
         self.sources: dict[str, Source] = {}
-        for name in graph.outer_names if outer else ():
-            self.scales[name] = outer.scales[name]  # type: ignore[union-attr]
-            if source := outer.sources.get(name):  # type: ignore[union-attr]
-                self.sources[name] = source
+        if outer:
+            self.scales.update((name, outer.scales[name]) for name in graph.outer_names)
+            self.sources.update(
+                (x, outer.sources[x]) for x in outer.sources.keys() & graph.outer_names
+            )
         for name, array in graph.constants.items():
             floats = array if is_float(array.dtype) else None
             self.sources[name] = Source(array.shape, floats)
@@ -102,16 +107,17 @@ class Survey:
             is_added = found.gains is None and not operator.moves
             added = [x.values for x in sources if x and is_added and found.size is Size.OF_INPUTS]
             scale = _after(found, _joined(sized), [found.offsets, *added], is_bulk=reads_bulk)
-        is_passed = operator.result == EXACT or operator.moves
-        is_share = found.shares or (bool(is_passed) and any(x.is_share for x in sized))
-        scale = scale._replace(is_share=is_share)
+        is_passed = operator.result == EXACT or operator.moves is not None
+        is_share = found.shares or (is_passed and any(x.is_share for x in sized))
+        reads_raw = not reads_bulk or _joined(sized).has_raw
+        scale = scale._replace(is_share=is_share, has_raw=reads_bulk and reads_raw and is_passed)
         self.scales.update(dict.fromkeys(filter(None, node.outputs), scale))
         if node.reads and not varying and not bodies:
             largest = max(filter(None, sources), key=lambda source: math.prod(source.shape))
             is_moved = operator.moves in (Moves.FIRST, Moves.CAST) and sources[0]
             source = sources[0] if is_moved else largest._replace(values=None)
             self.sources.update(dict.fromkeys(filter(None, node.outputs), source))  # type: ignore[arg-type]
-        return Surveyed(node, found, has_weights, reads_bulk, bodies)
+        return Surveyed(node, found, has_weights, reads_bulk, reads_raw, bodies)
 
 
 def _is_large(source: Source) -> bool:
@@ -129,7 +135,14 @@ def exponents(values: Array | None, *, has_masks: bool = False) -> Array:
     return np.sort(found - (fractions == 0.5))
 
 
-def sampled(values: Array | None) -> Array | None:
+def peak(values: Array | None, *, has_masks: bool = False) -> int | None:
+    """The last of the `exponents`, if there are any."""
+    if values is not None and values.size > _LARGE_MATRIX:
+        values = np.array([values.min(), values.max()])
+    return next(map(int, exponents(values, has_masks=has_masks)[-1:]), None)
+
+
+def _sampled(values: Array | None) -> Array | None:
     """Evenly spaced elements of a constant that is too large to read twice."""
     if values is None or values.size <= _LARGE_MATRIX:
         return values
@@ -143,7 +156,8 @@ def _joined(scales: Sequence[Scale]) -> Scale:
         return Scale(degree=0)
     if bulk := [scale for scale in scales if scale.is_bulk]:
         high = max(scale.high for scale in bulk)  # a mask or a cache tells nothing of sizes
-        return Scale(high, high, max(scale.degree for scale in bulk), True)
+        has_raw = any(x.has_raw or (x.degree and not x.is_bulk) for x in scales)
+        return Scale(high, high, max(scale.degree for scale in bulk), True, has_raw=has_raw)
     lows, highs, degrees, *_ = zip(*scales, strict=True)
     return Scale(min(lows), max(highs), max(degrees))
 
@@ -154,17 +168,18 @@ def _median(found: Array) -> int:
 
 def _after_weights(found: Sensitivity, weights: Source, given: Scale) -> Scale:
     """A table's entries are its weights, and a sum of n terms is about sqrt(n) times one."""
-    size = _median(exponents(sampled(weights.values))) if found.size is Size.OF_INPUTS else 0
+    size = _median(exponents(_sampled(weights.values))) if found.size is Size.OF_INPUTS else 0
     if found.gains is not None:
         terms = math.prod(weights.shape[1:]) if len(weights.shape) > 2 else min(weights.shape)
         size += terms.bit_length() // 2
     is_bounded = found.gains is None or len(weights.shape) > 3  # a table's row, or from an image
-    return Scale(size, size, 0 if is_bounded else min(given.degree, 1), True)
+    return Scale(size, size, 0 if is_bounded else min(given.degree + given.has_raw, 1), True)
 
 
 def _after(found: Sensitivity, given: Scale, offsets: list[Array | None], is_bulk: bool) -> Scale:
     low, high, degree, *_ = given
-    peaks = list(_peaks(offsets, has_masks=found.thresholds is None))
+    found_peaks = (peak(_sampled(x), has_masks=found.thresholds is None) for x in offsets)
+    peaks = [x for x in found_peaks if x is not None]
     match found.size:
         case Size.BOUNDED:
             low, high, degree = min(peaks, default=0), max(peaks, default=0), 0
@@ -175,13 +190,8 @@ def _after(found: Sensitivity, given: Scale, offsets: list[Array | None], is_bul
         case Size.ROOT if not is_bulk:
             low, high, degree = low // 2, -(-high // 2), min(degree, 1)
         case Size.OF_INPUTS:
-            if len(gains := exponents(sampled(found.gains))):
+            if len(gains := exponents(_sampled(found.gains))):
                 low, high = low + _median(gains), high + int(gains[-1])
             low, high = min([low, *peaks]), max([high, *peaks])
             high = given.high + _median(gains) if is_bulk else high
     return Scale(high, high, degree, True) if is_bulk else Scale(low, high, degree)
-
-
-def _peaks(constants: list[Array | None], has_masks: bool) -> Iterator[int]:
-    for values in constants:
-        yield from map(int, exponents(sampled(values), has_masks=has_masks)[-1:])

@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import (
     FixtensorError,
@@ -56,7 +58,8 @@ def converted_feeds(
             given, fixed = feeds.get(info.name), input_format(formats, info.name)
             if formats.exact_factors or formats.nodes or formats.inputs:
                 given = in_format(given, fixed) if _has_tensors(given) else given
-            values[info.name] = value = _converted(given, info.type, fixed, seen)
+            with using(inputs="declared") if info.name in formats.as_floats else nullcontext():
+                values[info.name] = value = _converted(given, info.type, fixed, seen)
             check_value(value)
             if isinstance(value, Tensor) and info.shape not in (None, list(value.shape)):
                 if not fits(value.shape, info.shape):

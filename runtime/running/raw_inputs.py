@@ -66,7 +66,9 @@ def given_type(
     kind = declared_element(info.type, input_format(formats, info.name))
     if isinstance(kind, FixedElement) and value.dtype in _FLOATS:
         is_declared = value.dtype == float_type(outermost(info.type)[1])
-        if is_declared or current_arithmetic().inputs == "direct":
+        if is_declared or (
+            current_arithmetic().inputs == "direct" and info.name not in formats.as_floats
+        ):
             return RawType(kind, value.shape, FLOAT_PATTERNS[value.itemsize], watch)
     if isinstance(kind, IntegerElement) and value.dtype == kind.storage and kind.bits >= 8:
         return RawType(kind, value.shape, kind.storage, watch)

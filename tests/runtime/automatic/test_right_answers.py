@@ -169,6 +169,25 @@ def test_a_large_layer_whose_results_are_normalised(size):
     check(model(nodes, **constants), x=normal(4, 128))
 
 
+def test_raw_features_beside_an_embedding_lose_none():
+    nodes = "e = Gather(table, ids)  both = Concat<axis = 1>(e, x)  y = MatMul(both, w)"
+    units = np.array([1] * 200 + UNITS)
+    constants = {"table": normal(100, 200), "w": f32(normal(205, 100) / units[:, None] / 9)}
+    graph = model(nodes, "int64[N] ids, float[N, 5] x", **constants)
+    check(graph, ids=np.arange(4), x=f32(UNITS * normal(4, 5)))
+
+
+@pytest.mark.parametrize("test", ["Equal", "GreaterOrEqual", "Less"])
+def test_a_decimal_equals_the_float32_that_stands_for_it(engine, test):
+    x, graph = (
+        np.array([[0.3, 0.7, 0.2]]),
+        model(f"y = {test}(x, c)", output="bool[] y", c=f32([0.3, 0.7, 0.1])),
+    )
+    assert (
+        ft.Session(graph).run(None, {"x": x})[0].tolist() == in_floats(graph, x=f32(x))[0].tolist()
+    )
+
+
 def test_incomes_into_a_large_layer():
     nodes, constants = network()
     check(model(nodes, **constants), x=f32(3e8 * normal(4, 128)))
