@@ -238,6 +238,10 @@ class Planner:
 
         a, sums = as_matrices(self.bounded(left)), None
         if len(right.shape) == 2 and right in self.constants:
+            if a.largest.bit_length() > products.WIDEST_OPERAND:  # no check has narrowed it
+                a = self._narrowed(
+                    a, self._speculation.interval(UNBOUNDED, left, a.low, a.high), UNBOUNDED
+                )
             sums = products.matrix_product(self.builder, a, self.constants[right], shape)
         else:
             b = as_matrices(self.bounded(right), is_column=len(right.shape) == 1)
@@ -253,11 +257,13 @@ class Planner:
 
     def _factor(self, variable: Variable, x: Bounded) -> Bounded:
         """Narrow an operand of a product in which both vary."""
-        low, high = self._speculation.factor_interval(variable, x.low, x.high)
-        if (low, high) == (x.low, x.high):
+        return self._narrowed(x, self._speculation.factor_interval(variable, x.low, x.high), FACTOR)
+
+    def _narrowed(self, x: Bounded, interval: tuple[int, int], kind: str) -> Bounded:
+        if interval == (x.low, x.high):
             return x
-        check = Body((Line(steps.Check(low, high, RangeError), ((0,),)),), (1,))
-        return self.builder.elementwise(check, [x], x.shape, FACTOR)[0]
+        check = Body((Line(steps.Check(*interval, RangeError), ((0,),)),), (1,))
+        return self.builder.elementwise(check, [x], x.shape, kind)[0]
 
     def _convolution(self, step: Step, window: Window, groups: int) -> Bounded | None:
         images, filters = step.inputs

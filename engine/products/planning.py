@@ -41,7 +41,7 @@ from fixtensor.fixedpoint.window import Window
 
 _HALF, _WORD, _SUM = np.dtype(np.int16), np.dtype(np.int32), np.dtype(np.int64)
 _WIDEST_PLANE = 14  # bits, for a right operand that varies
-_WIDEST_OPERAND = 52  # bits; beyond it, BLAS's longer limbs take fewer products
+WIDEST_OPERAND = 52  # bits; beyond it, BLAS's longer limbs take fewer products
 
 _Move = Callable[[Array], Array]
 
@@ -123,7 +123,7 @@ def _dot_product(*values: Ints) -> list[Ints]:
 
 
 def has_kernels(left_bits: int, right_bits: int) -> bool:
-    return max(left_bits, right_bits) <= _WIDEST_OPERAND and vector_lanes() > 0
+    return max(left_bits, right_bits) <= WIDEST_OPERAND and vector_lanes() > 0
 
 
 def bits_that_beat_blas(left_bits: int, right_bits: int) -> tuple[int, int] | None:

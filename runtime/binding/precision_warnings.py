@@ -166,7 +166,7 @@ def check_peak(recorder: Recorder, mantissas: Integers, least: int) -> None:
     largest, rank = abs(mantissas), len(mantissas.shape)
     for axes in [range(rank)[-1:], range(rank)[:-1]]:  # rows first, so that threads share them
         largest = extreme("max", largest, tuple(axes), keepdims=True) if axes else largest
-    recorder.checked(largest, least, max(least, largest.largest), DomainError)
+    recorder.checked(largest >= least, 1, 1, DomainError)
 
 
 class Given(NamedTuple):

@@ -3,54 +3,40 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
-from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.errors import InvalidValueError, located
-from fixtensor.fixedpoint.rationals.floats import layout_of
+from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.scalar import Fixed
-from fixtensor.fixedpoint.shapes import DType
 from fixtensor.ops.support.weights import Weights
-from fixtensor.runtime.binding.advice import format_advice
+from fixtensor.runtime.binding.binder import Binder, Subgraph
 from fixtensor.runtime.binding.bound_node import (
     BoundNode,
     Observer,
     Partial,
     Value,
     Values,
-    moved_inputs,
-    operator_of,
-    parameter_inputs,
     run_nodes,
 )
 from fixtensor.runtime.binding.constants import Constants
 from fixtensor.runtime.binding.conversions import rescaled
-from fixtensor.runtime.binding.discards import with_discards
 from fixtensor.runtime.binding.feeds import declared_element
-from fixtensor.runtime.binding.index_arithmetic import is_index_float, with_index_floats
-from fixtensor.runtime.binding.nan_guards import NanGuards
-from fixtensor.runtime.binding.node_formats import Entry, NodeFormats
+from fixtensor.runtime.binding.index_arithmetic import is_index_float
 from fixtensor.runtime.binding.precision_warnings import (
     InputWatch,
     Loss,
     LossWarner,
-    constant_losses,
-    with_zeros_named,
 )
-from fixtensor.runtime.binding.value_types import ValueTypes
-from fixtensor.runtime.formats import Formats, input_format, within
-from fixtensor.runtime.graph import Graph, Node
-from fixtensor.runtime.rewrites.fusion import fusing_advice
+from fixtensor.runtime.formats import Formats
+from fixtensor.runtime.graph import Graph
 from fixtensor.runtime.running.intermediates import WATCHER, Watcher, keeping, watched
 from fixtensor.runtime.running.runner import Runner
 from fixtensor.runtime.running.stages import Nodes
-from fixtensor.tensor.elements.floating import float_element
 from fixtensor.tensor.tensor import Tensor
 
 _SELECTIONS_KEPT = 8
@@ -60,9 +46,9 @@ class BoundGraph:
     """A graph, bound to formats and to the current arithmetic. Threads can share it.
 
     `constants` holds the file's numbers that are used as data, each in its first reader's format.
-    A subgraph is given the constants of the graph around it, and the formats of the values that it
-    takes from there. `floats` are the values that are index arithmetic, and `losses` the constants
-    to warn of.
+    `value_formats` has the format of each input and result, `floats` the values that are index
+    arithmetic, and `losses` the constants to warn of. A subgraph is given the constants of the
+    graph around it, and the formats of the values that it takes from there.
     """
 
     def __init__(
@@ -74,148 +60,19 @@ class BoundGraph:
         watch: InputWatch | None = None,
     ) -> None:
         self.inputs, self.outputs, self.formats = graph.inputs, graph.outputs, formats
-        self.fixed = fixed = formats.base
-        types = ValueTypes(graph, outer.types if outer else None)
-        self.floats: dict[str, DType] = {}
-        is_orion = current_arithmetic().recipes == "orion"  # it has no floats, and panics at once
-        if not is_orion:
-            graph, self.floats = with_index_floats(graph, types)
-        known = Constants(graph, fixed, types, self.floats, outer)
-        self.losses, self.input_watch = set[Loss](), watch or LossWarner(formats)
-        unrounded = _parameter_sources(graph, formats)
-        advice = fusing_advice(graph, known.in_file)
-        held = {info.name: input_format(formats, info.name) for info in graph.inputs}
-        node_formats = NodeFormats(formats, known, {**held, **given})
-        self._start: Values = {"": None}
-        # Before any reader asks, so that an output that is a constant has the base format.
-        self._start.update((x.name, known[x.name]) for x in graph.outputs if x.name in known)
-        nodes, guards = [], NanGuards(graph, known.in_file)
-        for node in graph.nodes:
-            with located(str(node)):
-                entry = node_formats.entry(node)
-                bound = self._bind(node, known, entry, node_formats.held)
-                bound = replace(bound, advice=advice.get(node.name, ""))
-                if not types.without_floats.issuperset(node.reads):
-                    bound = replace(bound, format_advice=format_advice(formats))
-                is_given = not node.inputs and node.op_type == "Constant"
-                if is_given or (unrounded.intersection(node.outputs) and known.move(bound)):
-                    bound = replace(bound, is_constant=True, given=())
-                else:
-                    bound = self._with_constants(bound, known, entry)
-                    bound = bound if node in guards else self._folded(bound, known)
-            nodes.append(bound)
-        self.value_formats = held = node_formats.held
-        """The format of each input and result, if it holds fixed-point numbers."""
-        for name in (output.name for output in graph.outputs if output.name in known):
-            self._start.setdefault(name, known.value(name, held.get(name, fixed)))
-        self.constants = known.converted
-
-        judged = () if formats.exact_factors else graph.reads  # no factor can magnify a loss then
-        losses = {name: loss for name in judged if (loss := known.loss(name))}
-        self.losses |= constant_losses(nodes, losses)
-        nodes = list(with_zeros_named(nodes, losses))
-        if not is_orion:
-            nodes = with_discards(nodes, [output.name for output in self.outputs])
-        self.nodes = guards.amended(list(self._finished(nodes, known.converted | known.unrounded)))
-        varying = [bound for bound in self.nodes if not bound.is_constant]
-        needed = {key for bound in varying for key in bound.sources}
-        for name in known.computed.keys() - needed - {output.name for output in self.outputs}:
-            self._start.pop(name, None)  # a run with an observer computes it again
-        self._varying, self._static = varying, types.static
+        self.fixed, self.input_watch = formats.base, watch or LossWarner(formats)
+        binder = Binder(graph, formats, outer, given, _bound_subgraph)
+        self.nodes, self.constants, self.floats = binder.nodes, binder.constants, binder.floats
+        self.losses, self.value_formats = binder.losses, binder.value_formats
+        self._start, self._static = binder.start, binder.types.static
+        self._varying = [bound for bound in self.nodes if not bound.is_constant]
         self._output_names = [output.name for output in self.outputs]
-        self.runner = self._runner(varying, self._start, self._output_names)
+        self.runner = self._runner(self._varying, self._start, self._output_names)
         self._keeping: dict[frozenset[str], Runner] = {}
 
     def _runner(self, nodes: list[BoundNode], constants: Values, wanted: list[str]) -> Runner:
         graph = Nodes(nodes, constants, wanted, self._static)
         return Runner(graph, self.inputs, self.formats, self.input_watch)
-
-    def _bind(
-        self, node: Node, known: Constants, entry: Entry, held: Mapping[str, type[Fixed]]
-    ) -> BoundNode:
-        operator, conversions = operator_of(node), entry.conversions
-        function = operator.bound(current_arithmetic())
-        function = conversions.around(function) if conversions else function
-        keywords = self._keywords(node, known.types, entry)
-        found = {i: known.parameter(name) for i, name in parameter_inputs(node).items()}
-        parameters = {i: value for i, value in (found | entry.weights).items() if value is not None}
-        bound = BoundNode(node, operator, function, keywords, parameters, conversions=conversions)
-        if not node.subgraphs:
-            return bound
-        subgraphs, taken = {}, list[str]()
-        for key, graph in node.subgraphs.items():
-            names = tuple(name for name in graph.outer_names if name not in known)
-            given = {info.name: entry.working for info in graph.inputs} | {
-                x: held[x] for x in names
-            }
-            bound_graph = BoundGraph(graph, within(self.formats, node, key), known, given)
-            subgraphs[key] = functools.partial(Body, bound_graph, names, entry.working)
-            self.losses |= bound_graph.losses
-            taken += names
-        outer = tuple(dict.fromkeys(taken))
-        node = replace(node, inputs=node.inputs + outer)
-        return replace(bound, node=node, subgraphs=subgraphs, outer_names=outer, is_opaque=True)
-
-    def _keywords(self, node: Node, types: ValueTypes, entry: Entry) -> dict[str, Any]:
-        operator = operator_of(node)
-        supplied: dict[str, Any] = {"outputs": len(node.outputs), "fixed": entry.working}
-        supplied["is_wanted"] = tuple(map(bool, node.outputs))
-        for name in types.floats.keys() & node.inputs[:1]:
-            supplied["declared"] = types.floats[name]
-        if entry.conversions and entry.conversions.significands:
-            supplied["significand"] = layout_of(supplied.get("declared", np.float32)).nmant + 1
-        for name in self.floats.keys() & node.outputs:
-            supplied["fixed"] = float_element(self.floats[name], True)
-        if operator.takes_coarser and not (entry.conversions and entry.conversions.converted.start):
-            del supplied["fixed"]  # it is that of the inputs, and other tools' recipes lack it
-        wanted = operator.signature.parameters
-        keywords = {**node.attributes, **{k: v for k, v in supplied.items() if k in wanted}}
-        try:
-            operator.signature.bind(*node.inputs, **keywords)
-        except TypeError as error:
-            raise InvalidValueError(f"its inputs and attributes do not fit: {error}") from None
-        return keywords
-
-    def _with_constants(self, bound: BoundNode, known: Constants, entry: Entry) -> BoundNode:
-        """Have a node's constant inputs ready for each run."""
-        copies: dict[int, Hashable] = {}
-        for position, (key, name) in enumerate(zip(bound.sources, bound.node.inputs, strict=True)):
-            if position in bound.parameters:
-                value = bound.parameters[position]
-            elif position in entry.constants:
-                value = known.value(name, entry.constants[position])
-            else:
-                continue
-            first = known.computed.get(name, known.converted.get(name)) if key == name else None
-            if self._start.setdefault(key, value if first is None else first) is not value:
-                copies[position] = key = name, id(value)
-                self._start[key] = value
-        return replace(bound, copies=copies) if copies else bound
-
-    def _folded(self, bound: BoundNode, known: Constants) -> BoundNode:
-        """Run a node now, if it reads constants alone."""
-        if bound.subgraphs or not all(key in self._start for key in bound.sources):
-            return bound
-        inputs = [self._start[key] for key in bound.sources]
-        return replace(bound, is_constant=known.compute(bound, inputs))
-
-    def _finished(
-        self, nodes: list[BoundNode], constants: Mapping[str, Value]
-    ) -> Iterator[BoundNode]:
-        """Fill in what depends on later nodes."""
-        kept = {"", *(output.name for output in self.outputs)}
-        last_use = {
-            name: bound for bound in nodes for name in bound.node.outputs + bound.node.inputs
-        }
-        for bound in nodes:
-            names = dict.fromkeys(bound.node.inputs + bound.node.outputs)
-            frees = tuple(name for name in names if name not in kept and last_use[name] is bound)
-            given = None
-            if bound.given is not None:
-                given = tuple(map(constants.get, bound.node.outputs))
-                for name in bound.node.inputs:
-                    self._start.setdefault(name, constants.get(name))
-            yield replace(bound, frees=frees, given=given)
 
     def run(
         self, inputs: Mapping[str, Value], observer: Observer | None = None
@@ -309,17 +166,7 @@ class Body:
         return tuple(stacks)
 
 
-def _parameter_sources(graph: Graph, formats: Formats) -> set[str]:
-    """The values that may enter a node unrounded, as they are or after being moved."""
-    names = set[str]()
-    for node in reversed(graph.nodes):
-        names.update(parameter_inputs(node).values())
-        factors = operator_of(node).factors
-        if factors and (formats.exact_factors or node.name in formats.weight_bits):
-            names.update(x for i, x in enumerate(node.inputs) if i in factors.positions)
-        for key, subgraph in node.subgraphs.items():
-            inner = _parameter_sources(subgraph, within(formats, node, key))
-            names.update(inner.intersection(subgraph.outer_names))
-        if names.intersection(node.outputs):
-            names.update(moved_inputs(node))
-    return names
+def _bound_subgraph(subgraph: Subgraph) -> tuple[Callable[..., Body], set[Loss]]:
+    graph, formats, outer, given, outer_names, fixed = subgraph
+    bound_graph = BoundGraph(graph, formats, outer, given)
+    return functools.partial(Body, bound_graph, outer_names, fixed), bound_graph.losses

@@ -136,3 +136,10 @@ def test_a_long_life_changes_no_result_in_a_small_format(dtype):
     session = ft.Session(onnx.parser.parse_model(text), dtype)
     for _ in range(200):
         assert session.run(None, {"x": np.float32([1, -1])})[0].tolist() == [-1, 1]
+
+
+@pytest.mark.parametrize("dtype", ["FP32x32", "auto"])
+def test_ordinary_floats_in_a_fine_format_keep_the_first_plan(dtype):
+    with activity() as seen:
+        hot_session(dtype)
+    assert [x.executable.speculation.failures for x in seen.recordings] == [()]
