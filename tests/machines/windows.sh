@@ -38,7 +38,8 @@ export WINEPREFIX=$home/prefix WINEDEBUG=-all
 # offers to download .NET or a browser, and no debugger, which would end a crash with status 0.
 export WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml,winedbg.exe="
 trap '"$wine/wineserver" --wait' EXIT
-for arguments in "$@"; do
-    PYTHONPATH=Z:$home/packages FIXTENSOR_CACHE_DIR=Z:$home/kernels \
-        "$wine/wine64" "$home/python/python.exe" -P $arguments
+for arguments in "$@"; do # through pipes, since Python under Wine cannot take a file as a stream
+    true |
+        PYTHONPATH=Z:$home/packages FIXTENSOR_CACHE_DIR=Z:$home/kernels \
+            "$wine/wine64" "$home/python/python.exe" -P $arguments 2>&1 | cat
 done
