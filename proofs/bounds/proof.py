@@ -19,7 +19,7 @@ from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.proofs.bounds.boxes import Ranges, Shapes, input_boxes
 from fixtensor.proofs.bounds.model_program import RecordedNode, model_program
-from fixtensor.proofs.bounds.resizing import is_coarser, narrowed, needed_formats, widened
+from fixtensor.proofs.bounds.resizing import narrowed, needed_formats, widened
 from fixtensor.proofs.fields import Field, prime_field
 from fixtensor.proofs.ranges.analysis import Danger, analysed
 from fixtensor.proofs.widths import NodeWidth
@@ -127,9 +127,7 @@ class Bounds:
         # A recipe's precision depends on the width, so the estimate needs a proof of its own.
         estimate = narrowed(own, roomy._estimate)
         for formats in dict.fromkeys(widened(estimate, bits) for bits in range(WIDEST)):
-            if bounds := self if is_whole and formats == own else self._in(formats):
-                if is_coarser(bounds._session, self._session):
-                    break
+            if (is_whole and formats == own) or self._in(formats):
                 return formats.base if own.is_uniform else formats
         return own if is_whole else None
 

@@ -8,7 +8,7 @@ from fixtensor.fixedpoint.program.steps import Operand
 from fixtensor.fixedpoint.scalar import Fixed, fixed_format, format_of
 from fixtensor.proofs.bounds.model_program import Held, ModelProgram
 from fixtensor.runtime.formats import Formats, input_format, node_format
-from fixtensor.runtime.sessions import Session, bound_graph_of
+from fixtensor.runtime.sessions import Session
 
 
 def needed_formats(
@@ -63,14 +63,3 @@ def widened(formats: Formats, bits: int) -> Formats:
         nodes={name: wider(fixed) for name, fixed in formats.nodes.items()},
         inputs={name: wider(fixed) for name, fixed in formats.inputs.items()},
     )
-
-
-def is_coarser(changed: Session, session: Session) -> bool:
-    """Whether a node computes with fewer fraction bits, as it does where range takes them."""
-
-    def working_bits(session: Session) -> Iterable[int]:
-        for bound in bound_graph_of(session).nodes:
-            own = node_format(session.formats, bound.node)
-            yield (bound.conversions.working if bound.conversions else own).frac_bits
-
-    return any(a < b for a, b in zip(working_bits(changed), working_bits(session), strict=True))

@@ -95,8 +95,9 @@ if sys.argv[1] == "later":
 if sys.platform != "linux" or ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):  # PR_SET_MDWE
     sys.exit(77)
 assert ((ft.Tensor(x, ft.FP16x16) * 3).raw == 3 * x << 16).all()
-session = ft.Session(onnx.parser.parse_model('''<ir_version: 10, opset_import: ["": 21]>
-    g (float[N, 2] x) => (float[N, 1] y) <float[2, 1] w = {2, -1}> { y = MatMul(x, w) }'''))
+model = onnx.parser.parse_model('''<ir_version: 10, opset_import: ["": 21]>
+    g (float[N, 2] x) => (float[N, 1] y) <float[2, 1] w = {2, -1}> { y = MatMul(x, w) }''')
+session = ft.Session(model, ft.FP16x16)
 for _ in range(100):
     assert (session.run(None, {"x": x})[0].raw == x @ [[2], [-1]] << 16).all()
 """

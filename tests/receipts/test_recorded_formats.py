@@ -113,7 +113,6 @@ INDIRECT = parsed("""g (float[2] x, bool flag) => (float[2] y) <float c = {0.3}>
     [
         ("root", "f4w16", "sum"),
         ("choice/then_branch/inner", "f4w16", "choice"),
-        ("not", "f0w120", "pick"),
     ],
 )
 def test_a_format_that_no_operand_shows_is_given_too(changed, fixed, node, tmp_path):

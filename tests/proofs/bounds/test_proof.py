@@ -162,7 +162,7 @@ def test_the_advice_for_a_box_that_the_default_cannot_hold_gives_the_floats():
     assert abs(got.numpy() - wanted).max() <= 1e-3 * abs(wanted).max()
 
 
-def test_no_formats_are_advised_in_which_range_would_take_a_nodes_fraction():
+def test_a_fine_input_and_a_wide_result_may_need_more_than_128_bits_together():
     formats = ft.Formats("f8w16", inputs={"x": "f100w104"})
     session = session_of(
         "e = Mul(x, k) y = Mul(e, e)",
@@ -170,7 +170,13 @@ def test_no_formats_are_advised_in_which_range_would_take_a_nodes_fraction():
         dtype=replace(formats, exact_factors=True),
     )
     bounds = prove_bounds(session, (0, 1))
-    assert not bounds.is_safe and bounds.narrowest_format is None
+    assert not bounds.is_safe
+    advised = session_of(
+        "e = Mul(x, k) y = Mul(e, e)", "<float k = {1e12}>", dtype=bounds.narrowest_format
+    )
+    shape = [1 if isinstance(n, str) else n for n in advised.get_inputs()[0].shape]
+    (y,) = advised.run(None, {"x": np.ones(shape)})
+    assert y.numpy() == pytest.approx(1e24, rel=1e-6)
 
 
 def test_rounding_as_floats_does_not_loosen_a_range():
