@@ -231,8 +231,9 @@ class _Walk:
             return Need(_COARSE if is_weights else _FINE, is_relative=not is_bulk)
         if is_bulk and found.weights and self._survey.scales[name].is_share:
             return need | Need(_SHARES)
-        if has_weights and not reads_raw:
-            return Need()
+        if has_weights and not reads_raw:  # its result's size is its usual gain
+            usual = max((self._survey.scales[x].high for x in node.outputs if x), default=0)
+            return Need(_COARSE + max(usual - _FREE_GAIN, 0))
         if is_bulk and found.shares and not need.is_relative:
             return Need()
         if position in found.relative or not (found.is_steady or is_bulk):

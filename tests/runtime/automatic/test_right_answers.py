@@ -188,6 +188,13 @@ def test_a_decimal_equals_the_float32_that_stands_for_it(engine, test):
     )
 
 
+def test_small_results_that_a_later_layer_magnifies():
+    nodes = "a = MatMul(x, w)  b = MatMul(a, w)  y = MatMul(b, v)"
+    check(
+        model(nodes, w=normal(128, 128) / 300, v=normal(128, 128, seed=1) * 100), x=normal(3, 128)
+    )
+
+
 def test_incomes_into_a_large_layer():
     nodes, constants = network()
     check(model(nodes, **constants), x=f32(3e8 * normal(4, 128)))
