@@ -12,6 +12,7 @@ import numpy as np
 from fixtensor.engine.tape.buffers import Strided
 from fixtensor.engine.tape.tasks import Call, Task, Tile, required_kernel
 from fixtensor.fixedpoint.formulas.cpu.emit import SHORT_ROW_LANES
+from fixtensor.fixedpoint.formulas.cpu.jit import PlainSource
 from fixtensor.fixedpoint.formulas.cpu.layouts import encoded
 from fixtensor.fixedpoint.formulas.llvm import WORD, Builder, Value
 from fixtensor.fixedpoint.formulas.storage import capacity
@@ -54,20 +55,12 @@ def direct_task(a: Strided, b: Strided, sums: Strided) -> Task:
 
 
 @dataclass(frozen=True)
-class DirectSource:
+class DirectSource(PlainSource):
     left: DType
     right: DType
     dense: Dense
     """What lies together in memory, and so goes into the lanes of a vector."""
     array_count = 3
-
-    @property
-    def description(self) -> object:
-        return self
-
-    @property
-    def bounds(self) -> list[int]:
-        return []
 
     def assembly(self, name: str) -> str:
         code = Builder.for_kernel(name, self.array_count)

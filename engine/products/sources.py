@@ -16,6 +16,7 @@ from fixtensor.engine.products.weights import (
     packed,
 )
 from fixtensor.engine.tape.allocation import LINE
+from fixtensor.fixedpoint.formulas.cpu.jit import PlainSource
 from fixtensor.fixedpoint.formulas.cpu.layouts import encoded
 from fixtensor.fixedpoint.formulas.llvm import Builder
 from fixtensor.fixedpoint.shapes import Array
@@ -25,23 +26,15 @@ _GAP = 160  # elements from one segment of a row to the next
 
 
 @dataclass(frozen=True)
-class ProductSource:
+class ProductSource(PlainSource):
     emitter: type[Emitter]
     lanes: int
     limbs: int
     is_native: bool
 
     @property
-    def description(self) -> object:
-        return self
-
-    @property
     def array_count(self) -> int:
         return self.emitter.array_count
-
-    @property
-    def bounds(self) -> list[int]:
-        return []
 
     def assembly(self, name: str) -> str:
         code = Builder.for_kernel(name, self.array_count)

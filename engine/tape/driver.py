@@ -17,6 +17,7 @@ import numpy as np
 from llvmlite import ir
 
 from fixtensor.engine.tape.allocation import ARENA, LINE
+from fixtensor.fixedpoint.formulas.cpu.jit import PlainSource
 from fixtensor.fixedpoint.formulas.cpu.threads import CURRENT_JOB, YIELD_CORE
 from fixtensor.fixedpoint.formulas.llvm import BYTE, POINTER, WORD, Builder, Value
 from fixtensor.fixedpoint.shapes import Array
@@ -94,16 +95,8 @@ _ROW_WORDS = Record(0, loops=2, cells=1, slots=2, quotients=3, products=4, calls
 
 
 @dataclass(frozen=True)
-class DriverSource:
+class DriverSource(PlainSource):
     array_count = 2
-
-    @property
-    def description(self) -> object:
-        return self
-
-    @property
-    def bounds(self) -> list[int]:
-        return []
 
     def assembly(self, name: str) -> str:
         code = Builder.for_kernel(name, self.array_count)

@@ -9,6 +9,7 @@ from llvmlite import ir
 from fixtensor.engine.tape.buffers import Axis, Strided
 from fixtensor.engine.tape.tasks import Call, Task, Tile, required_kernel
 from fixtensor.fixedpoint.formulas.cpu.emit import SHORT_ROW_LANES, each_row
+from fixtensor.fixedpoint.formulas.cpu.jit import PlainSource
 from fixtensor.fixedpoint.formulas.cpu.layouts import (
     accesses_along,
     encoded,
@@ -40,7 +41,7 @@ def gather_task(values: Strided, indices: Strided, axis: int, results: Strided) 
 
 
 @dataclass(frozen=True)
-class GatherSource:
+class GatherSource(PlainSource):
     """Its layout begins with the size and the stride of the axis that is indexed."""
 
     item_size: int
@@ -48,14 +49,6 @@ class GatherSource:
     has_dense_rows: bool
     """Whether one index serves a row, which lies together in the values and in the results."""
     array_count = 3
-
-    @property
-    def description(self) -> object:
-        return self
-
-    @property
-    def bounds(self) -> list[int]:
-        return []
 
     def assembly(self, name: str) -> str:
         code = Builder.for_kernel(name, self.array_count)

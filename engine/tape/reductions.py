@@ -11,6 +11,7 @@ from llvmlite import ir
 from fixtensor.engine.tape.buffers import Axis, Strided
 from fixtensor.engine.tape.tasks import Call, Task, Tile, required_kernel
 from fixtensor.fixedpoint.formulas.cpu.emit import SHORT_ROW_LANES, each_row
+from fixtensor.fixedpoint.formulas.cpu.jit import PlainSource
 from fixtensor.fixedpoint.formulas.cpu.layouts import encoded, layout_words, merged_axes
 from fixtensor.fixedpoint.formulas.llvm import WORD, Builder, Value
 from fixtensor.fixedpoint.formulas.storage import capacity, to_objects, to_storage, width_for
@@ -58,20 +59,12 @@ def _row(view: Strided, axes: Shape) -> Axis | None:
 
 
 @dataclass(frozen=True)
-class RowSource:
+class RowSource(PlainSource):
     how: How
     storage: DType
     result: DType
     is_dense: bool
     array_count = 2
-
-    @property
-    def description(self) -> object:
-        return self
-
-    @property
-    def bounds(self) -> list[int]:
-        return []
 
     def assembly(self, name: str) -> str:
         code = Builder.for_kernel(name, 2)

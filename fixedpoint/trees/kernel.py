@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from llvmlite import ir
 
+from fixtensor.fixedpoint.formulas.cpu.jit import PlainSource
 from fixtensor.fixedpoint.formulas.llvm import WORD, Builder, Value
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.trees.walk import TreeTables, plain_walk
@@ -26,20 +27,12 @@ def compiled_walk(
 
 
 @dataclass(frozen=True)
-class WalkSource:
+class WalkSource(PlainSource):
     adds: bool
-
-    @property
-    def description(self) -> object:
-        return self
 
     @property
     def array_count(self) -> int:
         return 2 + len(TreeTables._fields)
-
-    @property
-    def bounds(self) -> list[int]:
-        return []
 
     def assembly(self, name: str) -> str:
         code = Builder.for_kernel(name, self.array_count)

@@ -55,6 +55,18 @@ class Source(Protocol):
         could tell."""
 
 
+class PlainSource:
+    """A base for sources whose fields decide all their code, whatever the inputs' lengths."""
+
+    @property
+    def description(self) -> object:
+        return self
+
+    @property
+    def bounds(self) -> list[int]:
+        return []
+
+
 @dataclass(frozen=True)
 class Kernel:
     """Loaded machine code, which stays in memory while something holds it, or its `call`."""
