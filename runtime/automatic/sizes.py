@@ -1,6 +1,6 @@
 """What a model's constants tell of the sizes of its values.
 
-Only exponents and comparisons of floats count, so the answers are the same on every machine.
+Floats meet only operations that IEEE 754 rounds correctly, so every machine gets the same answers.
 """
 
 from __future__ import annotations

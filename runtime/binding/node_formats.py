@@ -44,9 +44,8 @@ class NodeFormats:
         if not weights and (found := self._factor(node, working)):
             factor, constants[factor] = found[0], found[1]
         significands = self._significands(node)
-        is_coarser = all(x.frac_bits <= working.frac_bits for x in read) and not significands
         is_exact = self._formats.exact_factors or weights  # and so is the arithmetic
-        first = operator_of(node).takes_coarser if is_coarser and is_exact else 0
+        first = operator_of(node).takes_coarser if is_exact and not significands else 0
         converted = range(first, len(node.inputs))
         conversions = Conversions(working, own, converted, factor, significands)
         is_plain = read <= {own} and factor is None and not significands
