@@ -7,6 +7,7 @@ import numpy as np
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.linalg.matmul import bilinear
+from fixtensor.fixedpoint.linalg.shortcuts import shortcut
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.fixedpoint.window import Window
 
@@ -20,6 +21,8 @@ def convolve(images: Integers, weights: Integers, window: Window, groups: int) -
     check_size(shape)
     if recorder := images.recorder or weights.recorder:
         return recorder.contracted(images, weights, shape, window, groups)
+    if (sums := shortcut.get()(images, weights, window, groups)) is not None:
+        return sums
     summed_axes = tuple(range(1, len(weights.shape)))
     return bilinear(images, weights, summed_axes, lambda x, w: _convolve(x, w, window, groups))
 

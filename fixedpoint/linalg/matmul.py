@@ -20,6 +20,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
 from fixtensor.fixedpoint.integers.reductions import total
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.linalg.shortcuts import shortcut
 from fixtensor.fixedpoint.memo import forget, once_per_constant
 from fixtensor.fixedpoint.shapes import Array, Shape, broadcast_shape
 
@@ -110,6 +111,8 @@ def matmul(a: Integers, b: Integers) -> Integers:
     shape = check_matmul_shapes(a.shape, b.shape)
     if recorder := a.recorder or b.recorder:
         return recorder.contracted(a, b, shape)
+    if (sums := shortcut.get()(a, b, None, 1)) is not None:
+        return sums
     return bilinear(a, b, (max(len(b.shape) - 2, 0),), float_matmul)
 
 
