@@ -1,10 +1,10 @@
 """Pretrained models, with no options, beside ONNX Runtime. Prints the table of docs/accuracy.md.
 
-    python benchmarks/accuracy.py [MODEL...]
+    python benchmarks/accuracy.py [--fast] [MODEL...]
 
 The models are resnet18, minilm, minilm_rewritten, resnet50, dinov2, whisper, flan_t5, distilgpt2,
 gpt2 and smollm2, from Hugging Face. The last seven are exported on first use, which needs
-`pip install ".[export]"`. Exits 1 if a figure misses its target.
+`pip install ".[export]"`. `--fast` takes that arithmetic. Exits 1 if a figure misses its target.
 """
 
 import sys
@@ -43,7 +43,8 @@ SENTENCES = [
 ]
 PROMPT, NEW_TOKENS = "The history of the bicycle begins in", 30
 LONG_TEXT = 2000  # tokens
-MOST_ERROR, MOST_DIVERGENCE = 1e-3, 1e-6
+IS_FAST = "--fast" in sys.argv
+MOST_ERROR, MOST_DIVERGENCE, MOST_DISTANCE = (2e-3, 1e-5, 1e-5) if IS_FAST else (1e-3, 1e-6, 1e-6)
 IMAGENET_MEAN, IMAGENET_DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
@@ -62,10 +63,11 @@ class Figure:
         return np.sqrt(errors / squares)
 
 
-def both_sessions(path, **settings):
+def both_sessions(path):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return ft.Session(path, **settings), onnxruntime.InferenceSession(path, options)
+    ours = ft.Session(path, arithmetic="fast" if IS_FAST else "nearest")
+    return ours, onnxruntime.InferenceSession(path, options)
 
 
 def both_outputs(path, feeds):
@@ -163,7 +165,7 @@ def minilm_rewritten():
 
 def same_direction(pairs):
     distance = max(cosine_distance(*pair).max() for pair in pairs)
-    return f"1 - cosine {distance:.0e}", distance < 1e-6
+    return f"1 - cosine {distance:.0e}", distance < MOST_DISTANCE
 
 
 def cosine_distance(a, b):
@@ -250,4 +252,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main([word for word in sys.argv[1:] if word != "--fast"])

@@ -157,3 +157,26 @@ def whisper_encoder(torch, transformers):
         return model(x).last_hidden_state
 
     return model, forward, (torch.zeros(1, 80, 3000),), {"external_data": False}
+
+
+@exported("vit/model.onnx")
+def vit(torch, transformers):
+    model = transformers.AutoModelForImageClassification.from_pretrained(
+        "google/vit-base-patch16-224"
+    )
+
+    def forward(x):
+        return model(x).logits
+
+    return model, forward, (torch.zeros(1, 3, 224, 224),), {"external_data": False}
+
+
+@exported("wav2vec2/model.onnx")
+def wav2vec2(torch, transformers):
+    """From five seconds of sound to the logits of characters."""
+    model = transformers.AutoModelForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+
+    def forward(x):
+        return model(x).logits
+
+    return model, forward, (torch.zeros(1, 80_000),), {"external_data": False}

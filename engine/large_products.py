@@ -16,7 +16,7 @@ from fixtensor.fixedpoint.linalg import convolution
 from fixtensor.fixedpoint.linalg import matmul as blas
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.program.recording import Recorder
-from fixtensor.fixedpoint.program.steps import Variable
+from fixtensor.fixedpoint.program.steps import Contract, Variable
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.fixedpoint.sizes.evaluation import evaluator
 from fixtensor.fixedpoint.views import Reshape
@@ -30,18 +30,22 @@ _Operand = tuple[Shape, int]  # a shape, and a bit length
 _Planned = tuple[Callable[[Shape], bool | None], Executable]  # its guards, too
 
 
-def matmul(a: Integers, b: Integers) -> Integers:
+def matmul(a: Integers, b: Integers, int32_terms: int = 0) -> Integers:
     if len(b.shape) != 2 or not _may_plan(a, b):
-        return blas.matmul(a, b)
+        return blas.matmul(a, b, int32_terms)
     shape = blas.check_matmul_shapes(a.shape, b.shape)
-    sums = _planned_product(a.moved(Reshape((-1, a.shape[-1]))), b, None)
+    sums = _planned_product(a.moved(Reshape((-1, a.shape[-1]))), b, Contract(None, 1, int32_terms))
     return blas.matmul(a, b) if sums is None else sums.moved(Reshape(shape))
 
 
-def convolve(images: Integers, filters: Integers, window: Window, groups: int) -> Integers:
+def convolve(
+    images: Integers, filters: Integers, window: Window, groups: int, int32_terms: int = 0
+) -> Integers:
     may_plan = groups == 1 and _are_weights(filters) and _may_plan(images, filters)
-    sums = _planned_product(images, filters, window) if may_plan else None
-    return convolution.convolve(images, filters, window, groups) if sums is None else sums
+    sums = _planned_product(images, filters, Contract(window, 1, int32_terms)) if may_plan else None
+    if sums is None:
+        return convolution.convolve(images, filters, window, groups, int32_terms)
+    return sums
 
 
 def _are_weights(values: Integers) -> bool:
@@ -54,15 +58,15 @@ def _may_plan(a: Integers, b: Integers) -> bool:
     return _are_weights(b) or math.prod(a.shape) * b.shape[-1] >= _FEWEST_TERMS
 
 
-def _planned_product(a: Integers, b: Integers, window: Window | None) -> Integers | None:
+def _planned_product(a: Integers, b: Integers, product: Contract) -> Integers | None:
     from fixtensor.engine.products import planning  # loads LLVM
 
     shape, limit = (min(a.shape[0], 2), *a.shape[1:]), current_limits().elements
     if _are_weights(b):
-        bits = max(-(-a.bits // 5) * 5 + 1, FEWEST_BITS)
+        bits = 15 if product.int32_terms else max(-(-a.bits // 5) * 5 + 1, FEWEST_BITS)
         if not planning.has_kernels(bits, b.bits):
             return None
-        (admits, executable), inputs = _with_weights(b, (shape, bits), window, limit), [a]
+        (admits, executable), inputs = _with_weights(b, (shape, bits), product, limit), [a]
     elif both := planning.bits_that_beat_blas(a.bits, b.bits):
         (admits, executable), inputs = (
             _of_tensors((shape, both[0]), (b.shape, both[1]), limit),
@@ -78,11 +82,12 @@ def _planned_product(a: Integers, b: Integers, window: Window | None) -> Integer
 
 
 @once_per_constant
-def _with_weights(weights: Integers, left: _Operand, window: Window | None, limit: int) -> _Planned:
+def _with_weights(weights: Integers, left: _Operand, product: Contract, limit: int) -> _Planned:
     recorder = Recorder()
     x = _input(recorder, left, has_open_rows=True)
-    sums = convolution.convolve(x, weights, window, 1) if window else blas.matmul(x, weights)
-    return _ready(recorder, sums)
+    if window := product.window:
+        return _ready(recorder, convolution.convolve(x, weights, window, 1, product.int32_terms))
+    return _ready(recorder, blas.matmul(x, weights, product.int32_terms))
 
 
 @functools.lru_cache(maxsize=64)

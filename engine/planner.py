@@ -148,12 +148,10 @@ class Planner:
                 return None
             case steps.Gather(axis):
                 return self._gathered(step, axis)
-            case steps.Contract(window, groups):
-                return (
-                    self._convolution(step, window, groups)
-                    if window
-                    else self._product(step, groups)
-                )
+            case steps.Contract(None):
+                return self._product(step, operation)
+            case steps.Contract(Window() as window):
+                return self._convolution(step, operation, window)
             case steps.Function(formula=formula) if formula:
                 x = self.bounded(step.inputs[0])
                 return builder.elementwise(_listed(formula, is_portable()), [x], output.shape)[0]
@@ -226,8 +224,8 @@ class Planner:
         picked = self.builder.gathered(rows, indices, axis, step.output.shape)
         return self.builder.elementwise(_listed(convert, False), [picked], picked.shape)[0]
 
-    def _product(self, step: Step, repeats: int) -> Bounded | None:
-        left, right = step.variables
+    def _product(self, step: Step, contract: steps.Contract) -> Bounded | None:
+        (left, right), repeats = step.variables, contract.groups
         if left in self.constants and math.prod(left.shape) > _LARGEST_LEFT_CONSTANT:
             return None
         shape: Extents = (*step.output.shape, 1) if len(right.shape) == 1 else step.output.shape
@@ -242,7 +240,9 @@ class Planner:
                 a = self._narrowed(
                     a, self._speculation.interval(UNBOUNDED, left, a.low, a.high), UNBOUNDED
                 )
-            sums = products.matrix_product(self.builder, a, self.constants[right], shape)
+            sums = products.weighted_product(
+                self.builder, a, self.constants[right], shape, contract.int32_terms
+            )
         else:
             b = as_matrices(self.bounded(right), is_column=len(right.shape) == 1)
             is_thin = min(ends(size)[1] for size in a.shape[-2:]) <= _MOST_DIRECT
@@ -265,13 +265,15 @@ class Planner:
         check = Body((Line(steps.Check(*interval, RangeError), ((0,),)),), (1,))
         return self.builder.elementwise(check, [x], x.shape, kind)[0]
 
-    def _convolution(self, step: Step, window: Window, groups: int) -> Bounded | None:
-        images, filters = step.inputs
+    def _convolution(self, step: Step, contract: steps.Contract, window: Window) -> Bounded | None:
+        (images, filters), groups = step.inputs, contract.groups
         x, shape = self.bounded(images), step.output.shape
         if groups == x.shape[1] == shape[1]:
             return products.depthwise_convolution(self.builder, x, self.bounded(filters), window)
         if groups == 1 and filters in self.constants:
-            return products.convolution(self.builder, x, self.constants[filters], window, shape)
+            return products.convolution(
+                self.builder, x, self.constants[filters], window, shape, contract.int32_terms
+            )
         return None
 
     def _in_python(self, step: Step) -> Bounded:

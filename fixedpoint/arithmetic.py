@@ -40,7 +40,8 @@ class Arithmetic:
         conversion: How inputs and weights are rounded to the format.
         rounding: How results are rounded.
         overflow: Whether a result that does not fit is an `error`, or is to `saturate`.
-        products: Whether products enter a sum `exact`, or each `rounded`.
+        products: Whether products enter a sum `exact`, or each `rounded`; or exact but `narrow`,
+            with both factors in 16 bits, where a model has large weights.
         gemm_bias: Gemm's bias enters `before` the sum is rounded, `after` it, or `wide`: before,
             with twice the fraction bits.
         conv_bias: The same for Conv.
@@ -59,7 +60,7 @@ class Arithmetic:
     conversion: Rounding = "half_even"
     rounding: Rounding = "half_even"
     overflow: Literal["error", "saturate"] = "error"
-    products: Literal["exact", "rounded"] = "exact"
+    products: Literal["exact", "rounded", "narrow"] = "exact"
     gemm_bias: BiasPlace = "before"
     conv_bias: BiasPlace = "before"
     parameters: Literal["exact", "converted"] = "exact"
@@ -111,6 +112,7 @@ _TRUNCATED_WIDE = Arithmetic(
 PRESETS = {
     "nearest": Arithmetic(),
     "floor": Arithmetic(rounding="floor"),
+    "fast": Arithmetic(products="narrow"),
     "ezkl": Arithmetic(
         conversion="half_away",
         rounding="half_away",
@@ -171,8 +173,8 @@ class arithmetic:  # not a generator: sessions enter one on every run
     """A context in which to compute in a preset, or in the current arithmetic, with amendments.
 
     Args:
-        base: An `Arithmetic`, or the preset `nearest`, `floor`, `ezkl`, `orion`, `jstprove` or
-            `circomlib-ml`. By default, the current arithmetic.
+        base: An `Arithmetic`, or the preset `nearest`, `floor`, `fast`, `ezkl`, `orion`,
+            `jstprove` or `circomlib-ml`. By default, the current arithmetic.
         **choices: Keywords of `Arithmetic` to change in it.
 
     >>> import fixtensor as ft

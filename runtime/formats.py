@@ -160,7 +160,12 @@ FormatChoice: TypeAlias = type[Fixed] | str | os.PathLike[str] | Formats
 def named_formats(dtype: FormatChoice, arithmetic: Arithmetic) -> Formats | None:
     """Return None where they are to be chosen from the model."""
     # These choices follow another tool, which has one format and rounds every constant to it.
-    is_borrowed = Arithmetic() != replace(arithmetic, **_FREE_CHOICES)
+    is_borrowed = replace(arithmetic, **_FREE_CHOICES).preset not in ("nearest", "fast")
+    if is_borrowed and arithmetic.products == "narrow":
+        raise InvalidValueError(
+            "narrow products need exact parameters, biases before the rounding and the standard "
+            "recipes; take the arithmetic fast, or exact products"
+        )
     if isinstance(dtype, str) and dtype.lower() == AUTO:
         return Formats(FP16x16) if is_borrowed else None
     if isinstance(dtype, os.PathLike) or (isinstance(dtype, str) and dtype.endswith(".json")):

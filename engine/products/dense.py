@@ -18,9 +18,9 @@ _MOST_CARRIES = 1 << UNCARRIED_BITS - 1  # each is below 2^(32 - UNCARRIED_BITS)
 _Totals = list[list[list[Value]]]  # by row, limb and vector
 
 
-def rows_together(lanes: int) -> int:
+def rows_together(lanes: int, limbs: int = 2) -> int:
     """As many as leave a few of the 2 * lanes vector registers free."""
-    return 3 * lanes // 8
+    return 3 * lanes // 4 // limbs
 
 
 class DenseEmitter(Emitter):
@@ -30,12 +30,15 @@ class DenseEmitter(Emitter):
 
     def emit(self) -> None:
         code, rows, start = self.code, self.layout.rows, WORD(0)
-        together = rows_together(self.lanes)
-        for count in sorted({together, together // 2, 2, 1}, reverse=True):
+        for count in self._row_counts():
             stop = code.sub(rows, code.urem(code.sub(rows, start), WORD(count)))
             with code.steps(start, stop, count) as first:
                 self._rows([code.add(first, WORD(i)) for i in range(count)])
             start = stop
+
+    def _row_counts(self) -> list[int]:
+        together = rows_together(self.lanes, self.limbs)
+        return sorted({together, 2 * together // 3, together // 3, 2, 1}, reverse=True)
 
     def _rows(self, rows: list[Value]) -> None:
         code, starts, cursor = self.code, self.starts(rows), self.code.variable(self.plane[0])
@@ -63,7 +66,7 @@ class DenseEmitter(Emitter):
         third of what widening them would."""
         code, limb_bits = self.code, self.layout.limb_bits
         count = code.extreme("<", code.sub(self.layout.run_count, first), WORD(_MOST_CARRIES))
-        kept = code.add(limb_bits, WORD(UNCARRIED_BITS)), WORD(UNCARRIED_BITS)
+        kept = [code.add(limb_bits, WORD(UNCARRIED_BITS)), WORD(UNCARRIED_BITS)][-self.limbs :]
         shifts = [code.splat(code.trunc(bits, LANE), self.lanes) for bits in kept]
         ones = self.vector([1] * self.lanes)
         masks = [code.sub(code.shl(ones, shift), ones) for shift in shifts]
@@ -71,7 +74,7 @@ class DenseEmitter(Emitter):
         with code.loop(count) as number:
             with code.if_then(code.icmp_signed(">", number, WORD(0))):
                 for row_carries, by_limb in zip(carries, totals, strict=True):
-                    for cells, shift, mask in zip(by_limb, shifts, masks, strict=False):
+                    for cells, shift, mask in zip(by_limb, shifts, masks, strict=True):
                         for carry, cell in zip(row_carries, cells, strict=True):
                             total = code.load(cell)
                             code.store(code.add(code.load(carry), code.ashr(total, shift)), carry)
@@ -121,6 +124,11 @@ class DenseEmitter(Emitter):
 
 class OutliersEmitter(DenseEmitter):
     """For the higher limbs, which few values reach: it lists their pairs, and takes only those."""
+
+    def _row_counts(self) -> list[int]:
+        """The more rows share a list, the more zeros it has."""
+        together = rows_together(self.lanes)
+        return sorted({together, together // 2, 2, 1}, reverse=True)
 
     def _rows(self, rows: list[Value]) -> None:
         code, starts, width = self.code, self.starts(rows), VECTORS * self.lanes

@@ -18,11 +18,13 @@ from fixtensor.engine.products.tiling import (
 from fixtensor.engine.products.weights import (
     NARROW_LIMB,
     VECTORS,
+    WHOLE_LIMB,
     Dense,
     Packed,
     largest_joined_sum,
     largest_sum,
     packed,
+    packed_in_groups,
     unpacked,
 )
 from fixtensor.engine.tape.buffers import Bounded, Buffer, Strided
@@ -51,22 +53,31 @@ class Right(NamedTuple):
     limb_bits: int
 
 
-def matrix_product(
-    builder: TaskBuilder, a: Bounded, b: Bounded | Integers, shape: Extents, repeats: int = 1
+def weighted_product(
+    builder: TaskBuilder, a: Bounded, weights: Integers, shape: Extents, int32_terms: int
 ) -> Bounded | None:
-    """`b` is a constant matrix, or else has the rank of `a` and of the sums, which is at least 2.
-
-    Each matrix of `b` serves so many `repeats` of those of `a`.
-    """
-    if not has_kernels(
-        a.largest.bit_length(), b.bits if isinstance(b, Integers) else b.largest.bit_length()
-    ):
+    """With a constant matrix. `a` has the rank of the sums, which is at least 2."""
+    if not has_kernels(a.largest.bit_length(), weights.bits):
         return None
-    if isinstance(b, Integers):
-        right = _constant_right(_packed_matrix(b, vector_lanes()))
+    right = _constant_right(_packed_matrix(weights, int32_terms, vector_lanes()))
+    return _row_sums(builder, a, right, shape)
+
+
+def matrix_product(
+    builder: TaskBuilder, a: Bounded, b: Bounded, shape: Extents, repeats: int
+) -> Bounded | None:
+    """All have one rank. Each matrix of `b` serves so many `repeats` of those of `a`."""
+    if not has_kernels(a.largest.bit_length(), b.largest.bit_length()):
+        return None
+    return _row_sums(builder, a, builder.once(_varying_right, b, repeats), shape)
+
+
+def _row_sums(builder: TaskBuilder, a: Bounded, right: Right, shape: Extents) -> Bounded:
+    if right.limb_bits == WHOLE_LIMB and (a.view.storage, a.view.strides[-1]) == (_HALF, 2):
+        planes = [a.view]
     else:
-        right = builder.once(_varying_right, b, repeats)
-    limbs = Limbs(builder.once(_cut, a, right.limb_bits, (), None), (0,), a.shape[-1])
+        planes = builder.once(_cut, a, right.limb_bits, (), None)
+    limbs = Limbs(planes, (0,), a.shape[-1])
     return _sums(builder, a, limbs, right, shape, tuple(range(len(shape))))
 
 
@@ -82,15 +93,21 @@ def direct_product(
 
 
 def convolution(
-    builder: TaskBuilder, x: Bounded, filters: Integers, window: Window, shape: Extents
+    builder: TaskBuilder,
+    x: Bounded,
+    filters: Integers,
+    window: Window,
+    shape: Extents,
+    int32_terms: int,
 ) -> Bounded | None:
     """With one group. Channels lie innermost, so a row of a patch is read where it lies."""
     if not has_kernels(x.largest.bit_length(), filters.bits):
         return None
     spatial = len(window.kernel)
     order = (0, *range(2, 2 + spatial), 1)
-    together = window.kernel[-1] if window.dilations[-1] == 1 else 1
-    right = _constant_right(_packed_filters(filters, together, vector_lanes()))
+    is_row = window.dilations[-1] == 1 and not 0 < int32_terms <= filters.shape[1]
+    together = window.kernel[-1] if is_row else 1
+    right = _constant_right(_packed_filters(filters, together, int32_terms, vector_lanes()))
     planes = builder.once(_cut, x, right.limb_bits, window.pads, order)
     taps = [plane.along(1, 0, 1).taps(window) for plane in planes]
     rows = [each.sliced((slice(None), slice(None), *[0] * spatial)) for each in taps]
@@ -145,6 +162,8 @@ def _sums(
     pairs = [(x, taken) for x in right.factors for taken in _together(x, count, right.limb_bits)]
     shifts = tuple(factor.shift + taken.start * right.limb_bits for factor, taken in pairs)
     largest = a.largest * sum(factor.norm << factor.shift for factor in right.factors)
+    if isinstance(runs := right.factors[0].runs, tuple) and right.limb_bits == WHOLE_LIMB:
+        largest = (len(runs) << 31) - 1
 
     lanes = vector_lanes()
 
@@ -171,7 +190,7 @@ def _together(factor: Factor, count: int, limb_bits: int) -> list[range]:
 def _within(view: Strided, largest: int) -> Bounded:
     """One of a few bounds, so that layers share the traces of their epilogues."""
     bits = largest.bit_length()
-    high = min((1 << (bits if bits > 60 else -(-bits // 10) * 10)) - 1, capacity(view.storage)[1])
+    high = min((1 << (bits if bits > 60 else -(-bits // 5) * 5)) - 1, capacity(view.storage)[1])
     return Bounded(view, -high, high)
 
 
@@ -184,7 +203,7 @@ def _cut(
     builder: TaskBuilder, x: Bounded, limb_bits: int, pads: Widths, order: Shape | None
 ) -> list[Strided]:
     """Cut integers into a plane for each limb."""
-    count = -(-(x.largest.bit_length() + 1) // limb_bits)
+    count = 1 if limb_bits == WHOLE_LIMB else -(-(x.largest.bit_length() + 1) // limb_bits)
     planes = [Buffer(padded_shape(x.shape, pads), _HALF, order).whole for _ in range(count)]
     builder.write(_cutting(count, limb_bits), [x], builder.inside_borders(planes, pads, 0))
     return planes
@@ -199,27 +218,34 @@ def _cutting(count: int, limb_bits: int) -> Function:
 
 
 @once_per_constant
-def _packed_matrix(matrix: Integers, lanes: int) -> Packed:
+def _packed_matrix(matrix: Integers, int32_terms: int, lanes: int) -> Packed:
     shape = matrix.shape
-    return _packed_alone(matrix, lambda x: x[None], lambda x: x.reshape(shape), lanes)
+    return _packed_alone(matrix, lambda x: x[None], lambda x: x.reshape(shape), int32_terms, lanes)
 
 
 @once_per_constant
-def _packed_filters(filters: Integers, together: int, lanes: int) -> Packed:
+def _packed_filters(filters: Integers, together: int, int32_terms: int, lanes: int) -> Packed:
     count, channels, *kernel = filters.shape
     return _packed_alone(
         filters,
         lambda x: np.moveaxis(x, (0, 1), (-1, -2)).reshape(-1, together * channels, count),
         lambda x: np.moveaxis(x.reshape(*kernel, channels, count), (-1, -2), (0, 1)),
+        int32_terms,
         lanes,
     )
 
 
-def _packed_alone(weights: Integers, arrange: _Move, restore: _Move, lanes: int) -> Packed:
+def _packed_alone(
+    weights: Integers, arrange: _Move, restore: _Move, int32_terms: int, lanes: int
+) -> Packed:
     """Pack weights, and let go of their other forms."""
     forget_doubles(weights)
-    segments = arrange(weights.whole().stored_as(storage_for(weights.bits)))
-    result, shape = packed(segments, weights.bits, lanes), segments.shape
+    storage = _HALF if weights.bits < 16 else storage_for(weights.bits)
+    shape = (segments := arrange(weights.whole().stored_as(storage))).shape
+    if int32_terms:
+        result = packed_in_groups(segments, int32_terms, lanes)
+    else:
+        result = packed(segments, weights.bits, lanes)
     evict_if_large(weights, lambda: restore(unpacked(result, shape)))
     return result
 

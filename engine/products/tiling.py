@@ -132,13 +132,18 @@ def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], lanes: int
     dense = {term.factor.arrays[0] for term in terms if term.factor.runs is not None}
     column_bytes = PAIR * pairs * len(limbs.segments) * len(dense)
     sums = list(dict.fromkeys(term.sums for term in terms))
-    work = (product(shape) + _READING_ROWS * shape[columns]) * (column_bytes // 2)
+    work = (
+        (product(shape) + _READING_ROWS * shape[columns])
+        * (column_bytes // 4)
+        * len(terms[0].limbs)
+    )
     task = Task(shape, limbs.planes, sums, calls, work, lookups=arrays)
     varies, size = isinstance(terms[0].factor.runs, int), column_bytes * shape[columns]
+    together = rows_together(lanes, len(terms[0].limbs))
     if varies and not (isinstance(size, int) and size > _WEIGHT_BYTES):
-        return task._replace(whole_axes=frozenset([columns]), rows_together=rows_together(lanes))
+        return task._replace(whole_axes=frozenset([columns]), rows_together=together)
     is_batched = any(stride != 0 for panels in dense for stride in panels.strides[:-3])
-    tile = _tile(shape, order, is_batched, ends(column_bytes)[1], lanes)
+    tile = _tile(shape, order, is_batched, ends(column_bytes)[1], lanes, together)
     return task._replace(reads=[], lookups=[*limbs.planes, *arrays], tile=tile)
 
 
@@ -164,12 +169,14 @@ def _scratch(size: int) -> Strided:
     return Buffer((size,), np.dtype(np.uint8)).for_tile((size,)).whole
 
 
-def _tile(shape: Extents, order: Shape, is_batched: bool, column_bytes: int, lanes: int) -> Extents:
+def _tile(
+    shape: Extents, order: Shape, is_batched: bool, column_bytes: int, lanes: int, together: int
+) -> Extents:
     """Choose a tile whose rows are consecutive in the sums, and share their weights."""
     *row_axes, columns = order
     row_axes, width = row_axes[-1:] if is_batched else row_axes, VECTORS * lanes
     rows, all_columns = ends(product(shape[axis] for axis in row_axes))[1], ends(shape[columns])[1]
-    room = (_WEIGHT_BYTES if rows > rows_together(lanes) else _STREAMED_BYTES) // column_bytes
+    room = (_WEIGHT_BYTES if rows > together else _STREAMED_BYTES) // column_bytes
     room = max(min(room, _TILE_SUMS // min(rows, _USUAL_ROWS)) // width, 1)
     panels = -(-all_columns // width)
     across = min(-(-panels // -(-panels // room)) * width, all_columns)
@@ -177,7 +184,7 @@ def _tile(shape: Extents, order: Shape, is_batched: bool, column_bytes: int, lan
     def cost(tile: Shape) -> tuple[float, int]:
         """Rows beyond the last whole tile of a kernel take about twice as long."""
         count = math.prod(tile)
-        return (count % rows_together(lanes) + (-count % lanes) / 3 + 1) / count, -count
+        return (count % together + (-count % lanes) / 3 + 1) / count, -count
 
     row_shape = tuple(size if axis in row_axes else 1 for axis, size in enumerate(shape))
     most = max(_TILE_SUMS // max(across, width), 2 * _USUAL_ROWS)

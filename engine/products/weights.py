@@ -17,6 +17,7 @@ from fixtensor.fixedpoint.shapes import Array, Shape
 
 VECTORS = 2  # across a panel
 NARROW_LIMB, _WIDE_LIMB = 11, 15
+WHOLE_LIMB = 16  # of an operand that is claimed to need no cutting
 UNCARRIED_BITS = 10  # of the second limb's sum, between runs
 _BLOCK = 8  # pairs. Any int16 weights allow a run this long, with narrow limbs.
 _SHORTEST_USUAL_RUN = 48  # pairs; with shorter ones, wide limbs lose what they gain
@@ -68,7 +69,7 @@ def largest_joined_sum(limb_bits: int) -> int:
 def packed(matrix: Array, bits: int, lanes: int) -> Packed:
     """Pack integers of shape (segments, terms, columns), whose magnitudes are below 2^bits."""
     width = VECTORS * lanes
-    low = matrix.astype(np.int16)
+    low = matrix.astype(np.int16, copy=False)
     remainder = _remainder(matrix, low, width) if 15 < bits < 31 else None
     is_enough = bits <= 15 or remainder is not None
     parts = [low] if is_enough else _cut(matrix, bits)
@@ -93,6 +94,19 @@ def packed(matrix: Array, bits: int, lanes: int) -> Packed:
     ]
     upper = [plane for plane in (*planes[1:], remainder) if plane and plane.norm]
     return Packed((planes[0], *upper), limb_bits)
+
+
+def packed_in_groups(matrix: Array, terms: int, lanes: int) -> Packed:
+    """Pack int16 weights of a product whose sums of so many terms are claimed to fit int32."""
+    segments, length, _ = matrix.shape
+    pairs, longest = -(-length // 2), -(-terms // 2)
+    runs = tuple(
+        Run(segment, start, min(longest, pairs - start))
+        for segment in range(segments)
+        for start in range(0, pairs, longest)
+    )
+    dense = Dense(_panels(matrix, VECTORS * lanes), runs)
+    return Packed((Plane(dense, 0, segments * length << 15),), WHOLE_LIMB)
 
 
 def unpacked(weights: Packed, shape: Shape) -> Array:

@@ -54,7 +54,13 @@ class Recording(Protocol):
     def positions(self, length: int) -> Integers: ...
     def reduced(self, how: Any, values: Integers, over: Shape | Window) -> Integers: ...
     def contracted(
-        self, a: Integers, b: Integers, shape: Shape, window: Window | None = None, groups: int = 1
+        self,
+        a: Integers,
+        b: Integers,
+        shape: Shape,
+        window: Window | None = None,
+        groups: int = 1,
+        int32_terms: int = 0,
     ) -> Integers: ...
     def checked(
         self, values: Integers, low: int, high: int, error: type[FixtensorError]

@@ -15,12 +15,14 @@ from fixtensor.fixedpoint.window import Window
 _TILE = 2**19
 
 
-def convolve(images: Integers, weights: Integers, window: Window, groups: int) -> Integers:
+def convolve(
+    images: Integers, weights: Integers, window: Window, groups: int, int32_terms: int = 0
+) -> Integers:
     """Correlate (batch, channels, *sizes) with (filters, channels / groups, *kernel)."""
     shape = images.shape[0], weights.shape[0], *window.output_sizes(images.shape[2:])
     check_size(shape)
     if recorder := images.recorder or weights.recorder:
-        return recorder.contracted(images, weights, shape, window, groups)
+        return recorder.contracted(images, weights, shape, window, groups, int32_terms)
     if (sums := shortcut.get()(images, weights, window, groups)) is not None:
         return sums
     summed_axes = tuple(range(1, len(weights.shape)))

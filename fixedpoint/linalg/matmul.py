@@ -106,11 +106,11 @@ def check_matmul_shapes(a: Shape, b: Shape) -> Shape:
     return shape
 
 
-def matmul(a: Integers, b: Integers) -> Integers:
-    """NumPy's matmul, on integers of any size."""
+def matmul(a: Integers, b: Integers, int32_terms: int = 0) -> Integers:
+    """NumPy's matmul, on integers of any size. `int32_terms` is for a program's `Contract`."""
     shape = check_matmul_shapes(a.shape, b.shape)
     if recorder := a.recorder or b.recorder:
-        return recorder.contracted(a, b, shape)
+        return recorder.contracted(a, b, shape, int32_terms=int32_terms)
     if (sums := shortcut.get()(a, b, None, 1)) is not None:
         return sums
     return bilinear(a, b, (max(len(b.shape) - 2, 0),), float_matmul)

@@ -249,9 +249,15 @@ class Recorder:
         return self.add(steps.Reduce(how, over), [values], shape, (low, high))
 
     def contracted(
-        self, a: Integers, b: Integers, shape: Shape, window: Window | None = None, groups: int = 1
+        self,
+        a: Integers,
+        b: Integers,
+        shape: Shape,
+        window: Window | None = None,
+        groups: int = 1,
+        int32_terms: int = 0,
     ) -> Integers:
-        operation = steps.Contract(with_sizes(window, int), int(groups))
+        operation = steps.Contract(with_sizes(window, int), int(groups), int32_terms)
         limit = at_most(operation.term_count(a.shape, b.shape)) * a.largest * b.largest
         return self.add(operation, [a, b], shape, (-limit, limit))
 

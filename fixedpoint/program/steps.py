@@ -119,6 +119,10 @@ class Contract:
 
     window: Window | None = None
     groups: int = 1
+    int32_terms: int = 0
+    """If set, a claim that changes no value: both operands fit int16, and in each group of so many
+    terms the products' magnitudes add up to less than 2^31 - 2^22. In a window, a group is all
+    channels of a row of taps, or some channels of one tap."""
 
     def term_count(self, a: Shape, b: Shape) -> int:
         """How many products are in each sum, for operands of these shapes."""

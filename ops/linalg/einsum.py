@@ -163,7 +163,9 @@ def _einsum(text: str, operands: Sequence[AnyTensor]) -> AnyTensor:
         return _without_repeats(first, equation.terms[0], equation.output)
     factors = [_factor(*pair) for pair in zip(operands, equation.terms, strict=True)]
     output = "".join(label for label in equation.output if equation.sizes[label] != 1)
-    add_up = _exact_sums if current_arithmetic().products == "exact" else _sums_of_rounded_products
+    add_up = (
+        _sums_of_rounded_products if current_arithmetic().products == "rounded" else _exact_sums
+    )
     sums = _summed(add_up(factors, output, equation, kind), output)
     ordered = _diagonals(*sums, output).reshape(*equation.shape(equation.output))
     return rounded(ordered, first)

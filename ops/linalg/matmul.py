@@ -8,7 +8,6 @@ from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import Arithmetic, current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.hints import Hint
-from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
@@ -29,7 +28,7 @@ from fixtensor.ops.support.arguments import checked
 from fixtensor.ops.support.biases import bias_values, check_bias_shape, wide_bias_hints, with_bias
 from fixtensor.ops.support.images import check_shapes, gathered_rows, index_array
 from fixtensor.ops.support.recipes import like_result
-from fixtensor.ops.support.weights import matrix_of, per_channel
+from fixtensor.ops.support.weights import matrix_of, matrix_sums
 from fixtensor.tensor.operands import computed, element, exact, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
@@ -50,21 +49,10 @@ def matmul(a: AnyTensor, b: AnyTensor | Exact, *, fixed: type[Fixed] | None = No
     kind = element(like := like_result(fixed, a, b))
     if isinstance(b, Tensor) and element(a) is element(b) is kind:
         return a @ b
-    sums = kind.matrix_sums(exact(a), matrix_of(b), current_arithmetic())
-    return rounded(per_channel(sums, b), like)
+    return rounded(matrix_sums(like, exact(a), b), like)
 
 
 mat_mul = matmul
-
-
-@once_per_constant
-def transposed(matrix: Integers) -> Integers:
-    return moves.move_axis(matrix, -1, -2)
-
-
-def _matrix(tensor: AnyTensor | Exact, is_transposed: int) -> Exact:
-    values = matrix_of(tensor)
-    return Exact(transposed(values.numerator), values.denominator) if is_transposed else values
 
 
 def _wide_gemm_bias(arithmetic: Arithmetic) -> tuple[str, ...]:
@@ -106,12 +94,11 @@ def gemm(
     fixed: type[Fixed] | None = None,
 ) -> AnyTensor:
     """alpha * a @ b + beta * c, after any transposes. `a` may be a vector or a batch."""
-    kind = element(like := like_result(fixed, a, b, c))
+    like = like_result(fixed, a, b, c)
     if not a.ndim or b.ndim != 2:
         raise InvalidValueError(f"Gemm takes rows and a matrix, not shapes {a.shape} and {b.shape}")
-    left, right = _matrix(a, transA and a.ndim > 1), _matrix(b, transB)
     arithmetic = current_arithmetic()
-    sums = per_channel(kind.matrix_sums(left, right, arithmetic), b)
+    sums = matrix_sums(like, matrix_of(a, transA and a.ndim > 1), b, transB)
     bias = bias_values(c if beta else None, arithmetic.gemm_bias, a)
     check_bias_shape(bias.shape, sums.shape)
     return with_bias(

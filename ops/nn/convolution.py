@@ -28,7 +28,7 @@ from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis,
 from fixtensor.ops.support.biases import bias_values, wide_bias_hints, with_bias
 from fixtensor.ops.support.images import check_shapes, spatial_sizes
 from fixtensor.ops.support.recipes import like_result
-from fixtensor.ops.support.weights import matrix_of, per_channel
+from fixtensor.ops.support.weights import convolution_sums
 from fixtensor.tensor.operands import (
     computed,
     element,
@@ -90,8 +90,7 @@ def conv(
     like = like_result(fixed, x, w, b)
     window = conv_window(x, w, b, auto_pad, dilations, group, kernel_shape, pads, strides)
     arithmetic, one = current_arithmetic(), exact(1)
-    sums = element(x).convolution_sums(exact(x), matrix_of(w), window, group, arithmetic)
-    sums, bias = per_channel(sums, w, x.ndim - 2), bias_values(b, arithmetic.conv_bias, x)
+    sums, bias = convolution_sums(x, w, window, group), bias_values(b, arithmetic.conv_bias, x)
     if b is not None:
         bias = bias.reshape(*b.shape, *[1] * (x.ndim - 2))
     return with_bias(sums, one, bias, one, arithmetic.conv_bias, like)

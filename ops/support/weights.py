@@ -1,25 +1,34 @@
 """Weights with a power of two for each output channel."""
 
+import math
+
 import numpy as np
 
+from fixtensor.engine.sums_of_products import narrow_convolution_sums, narrow_matrix_sums
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import DomainError
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas.conversion import to_mantissas
 from fixtensor.fixedpoint.mapped_files import release_pages
-from fixtensor.fixedpoint.memo import mark_constant
+from fixtensor.fixedpoint.memo import mark_constant, once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import as_array
+from fixtensor.fixedpoint.recipes import narrowing
 from fixtensor.fixedpoint.scalar import class_of
-from fixtensor.fixedpoint.shapes import Array
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.views import Reshape
+from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.dtypes import element_of
-from fixtensor.tensor.operands import exact
+from fixtensor.tensor.operands import element, exact
 from fixtensor.tensor.tensor import AnyTensor, wrap
 
+NARROW_BITS = 16
+LARGE_MATRIX, _LARGE_FILTERS = 2**14, 2**7  # elements
 # How much finer one channel's unit may be than another's. Dead channels would widen every sum.
 _SPREAD = 16
+_LARGEST_NARROW = 2**11  # so that no norm can ask for a unit above 1
 _WHOLE_NUMBERS = Format(0, 128)
 _PIECE = 2**18  # elements; few enough to stay in the cache
 
@@ -30,23 +39,50 @@ class Weights(Exact):
     __slots__ = ()
 
 
-def by_channel(floats: Array, axis: int, bits: int) -> Weights:
+class NarrowWeights(Weights):
+    """Those of a narrow product, which therefore rounds its other operand too."""
+
+    __slots__ = ()
+
+
+def is_large(shape: Shape) -> bool:
+    """Whether weights are those of a network's bulk. Filters meet every pixel, so few are many."""
+    return math.prod(shape) >= (_LARGE_FILTERS if len(shape) > 2 else LARGE_MATRIX)
+
+
+def by_channel(floats: Array, axis: int, bits: int, *, is_narrow: bool = False) -> Weights:
     """Round each channel to the finest power of two at which it fits so many bits, with the sign.
 
-    That unit is at most 1, and at least 2^-16 of the coarsest channel's.
+    That unit is at most 1, and at least 2^-16 of the coarsest channel's. For a narrow product it is
+    then doubled, as often as the norms of the channel's groups demand.
     """
-    peaks = _peaks(floats, axis % floats.ndim)
+    peaks = _peaks(floats, axis := axis % floats.ndim)
     if not np.isfinite(peaks).all():
         raise DomainError("a weight is infinite or NaN; use finite numbers")
     fractions, exponents = np.frexp(peaks)
     shifts = np.maximum(bits - 1 - exponents - (fractions > 1 - 2.0 ** (1 - bits)), 0)
     least = int(shifts[peaks > 0].min()) if peaks.any() else 0
     shifts = np.where(peaks > 0, np.minimum(shifts, least + _SPREAD), least)
-    length = int(np.ceil(np.ldexp(peaks, shifts).max(initial=0))).bit_length()
-    divisor = Integers.of(1 << shifts - least)
-    weights = Weights(_scaled(floats, shifts, length), 1 << least, divisor)
+    mantissas = _scaled(floats, shifts, peaks)
+    if is_narrow := is_narrow and bool(peaks.max() < _LARGEST_NARROW):
+        squares = _largest_squares(np.moveaxis(mantissas.array, axis, 0)).reshape(shifts.shape)
+        excess = np.frexp(np.maximum(squares - 1, 0))[1] - 2 * narrowing.WEIGHT_NORM_BITS
+        shifts = shifts - np.maximum(-(-excess // 2), 0)
+        least, mantissas = int(shifts.min()), _scaled(floats, shifts, peaks)
+    kind = NarrowWeights if is_narrow else Weights
+    weights = kind(mantissas, 1 << least, Integers.of(1 << shifts - least))
     mark_constant(weights)
     return weights
+
+
+def _largest_squares(channels: Array) -> Array:
+    """For each channel along the first axis, the largest sum of squares in a group of its terms."""
+    taps = narrowing.taps_together(channels.shape) if channels.ndim > 2 else 1
+    size, largest = narrowing.group_size(channels.shape[1]), np.zeros(len(channels), np.int64)
+    for start in range(0, channels.shape[1], size):
+        squares = np.square(channels[:, start : start + size], dtype=np.int32).sum(1, np.int64)
+        np.maximum(largest, squares.reshape(len(channels), -1, taps).sum(2).max(1), out=largest)
+    return largest
 
 
 def _in_pieces(floats: Array) -> list[tuple[slice, ...]]:
@@ -75,9 +111,10 @@ def _peaks(floats: Array, axis: int) -> Array:
     return peaks
 
 
-def _scaled(floats: Array, shifts: Array, length: int) -> Integers:
+def _scaled(floats: Array, shifts: Array, peaks: Array) -> Integers:
     """Scaling by a power of two is exact, so the arithmetic's conversion is the only rounding."""
     arithmetic = current_arithmetic()
+    length = int(np.ceil(np.ldexp(peaks, shifts).max(initial=0))).bit_length()
     if length > 31:
         return to_mantissas(np.ldexp(np.float64(floats), shifts), _WHOLE_NUMBERS, arithmetic)
     result = np.empty_like(floats, np.int16 if length < 16 else np.int32)
@@ -90,16 +127,40 @@ def _scaled(floats: Array, shifts: Array, length: int) -> Integers:
     return Integers(result, length)
 
 
-def matrix_of(weights: AnyTensor | Exact) -> Exact:
-    """The weights without their channels' divisors, which `per_channel` applies to the sums."""
-    values = exact(weights)
-    return Exact(values.numerator, values.denominator)
-
-
 def whole_numbers(weights: Weights) -> AnyTensor:
     """The mantissas as an integer tensor, since no one format holds those of all channels."""
     values = weights.numerator
     return wrap(element_of(np.int64 if values.bits < 64 else class_of(_WHOLE_NUMBERS)), values)
+
+
+@once_per_constant
+def transposed(matrix: Integers) -> Integers:
+    return moves.move_axis(matrix, -1, -2)
+
+
+def matrix_of(weights: AnyTensor | Exact, is_transposed: int = 0) -> Exact:
+    """The weights without their channels' divisors."""
+    values = exact(weights)
+    return Exact(
+        transposed(values.numerator) if is_transposed else values.numerator, values.denominator
+    )
+
+
+def matrix_sums(like: AnyTensor, a: Exact, b: AnyTensor | Exact, is_transposed: int = 0) -> Exact:
+    """The sums of products in `a @ b`, as the arithmetic and the weights have them."""
+    matrix = matrix_of(b, is_transposed)
+    if isinstance(b, NarrowWeights):
+        return per_channel(narrow_matrix_sums(a, matrix), b)
+    return per_channel(element(like).matrix_sums(a, matrix, current_arithmetic()), b)
+
+
+def convolution_sums(x: AnyTensor, w: AnyTensor | Exact, window: Window, groups: int) -> Exact:
+    images, filters = exact(x), matrix_of(w)
+    if isinstance(w, NarrowWeights):
+        sums = narrow_convolution_sums(images, filters, window)
+    else:
+        sums = element(x).convolution_sums(images, filters, window, groups, current_arithmetic())
+    return per_channel(sums, w, x.ndim - 2)
 
 
 def per_channel(sums: Exact, weights: AnyTensor | Exact, axes_after: int = 0) -> Exact:

@@ -8,13 +8,14 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.ops.linalg.matmul import gemm, transposed
+from fixtensor.ops.linalg.matmul import gemm
 from fixtensor.ops.nn.convolution import conv
 from fixtensor.ops.numeric.arithmetic import add
 from fixtensor.ops.registry import FIXED, MICROSOFT_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.ops.specifications.vendors import ACTIVATED_PRODUCT
 from fixtensor.ops.support.arguments import one_of
 from fixtensor.ops.support.recipes import format_among
+from fixtensor.ops.support.weights import transposed
 from fixtensor.ops.vendors.activations import activated
 from fixtensor.tensor.operands import computed, element, exact, parameter
 from fixtensor.tensor.tensor import AnyTensor

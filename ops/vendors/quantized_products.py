@@ -3,7 +3,6 @@
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
-from fixtensor.ops.linalg.matmul import transposed
 from fixtensor.ops.quantized.arithmetic import centred_product, requantized
 from fixtensor.ops.quantized.linear import (
     Scale,
@@ -18,6 +17,7 @@ from fixtensor.ops.specifications.quantization import QUANTIZED
 from fixtensor.ops.specifications.vendors import DYNAMICALLY_QUANTIZED_PRODUCT
 from fixtensor.ops.support.biases import check_bias_shape
 from fixtensor.ops.support.recipes import format_among, zero_of
+from fixtensor.ops.support.weights import transposed
 from fixtensor.tensor.operands import computed, element, exact, integers, rounded
 from fixtensor.tensor.tensor import AnyTensor, wrap
 

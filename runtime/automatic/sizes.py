@@ -19,11 +19,11 @@ from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import EXACT
 from fixtensor.ops.sensitivities import Sensitivity, Size, sensitivity
+from fixtensor.ops.support.weights import LARGE_MATRIX, is_large
 from fixtensor.runtime.binding.bound_node import moved_inputs, operator_of
 from fixtensor.runtime.binding.value_types import ValueTypes
 from fixtensor.runtime.graph import Graph, Node
 
-_LARGE_MATRIX, _LARGE_FILTERS = 2**14, 2**7  # elements
 _SAMPLE = 2**12  # of a constant that is larger than a matrix must be
 _QUOTIENT_SPREAD = 24  # bits either way
 _NEGLIGIBLE = 2.0**-96
@@ -94,7 +94,9 @@ class Survey:
         varying = [self.scales[name] for name in node.reads if name not in self.sources]
         sized = [self.scales[x] for x in moved_inputs(node) or node.reads if x not in self.sources]
         reads_bulk = any(scale.is_bulk for scale in varying)
-        weights = [x for i, x in enumerate(sources) if x and i in found.weights and _is_large(x)]
+        weights = [
+            x for i, x in enumerate(sources) if x and i in found.weights and is_large(x.shape)
+        ]
         has_weights = bool(weights and varying) and not node.subgraphs
         bodies = {key: Survey(body, self, _joined(varying)) for key, body in node.subgraphs.items()}
         if bodies:
@@ -120,11 +122,6 @@ class Survey:
         return Surveyed(node, found, has_weights, reads_bulk, reads_raw, bodies)
 
 
-def _is_large(source: Source) -> bool:
-    """Filters meet every pixel, so few of them are much work."""
-    return math.prod(source.shape) >= (_LARGE_FILTERS if len(source.shape) > 2 else _LARGE_MATRIX)
-
-
 def exponents(values: Array | None, *, has_masks: bool = False) -> Array:
     """The sorted e with 2^(e - 1) < |x| <= 2^e, of the finite values that are not negligible."""
     if values is None:
@@ -137,14 +134,14 @@ def exponents(values: Array | None, *, has_masks: bool = False) -> Array:
 
 def peak(values: Array | None, *, has_masks: bool = False) -> int | None:
     """The last of the `exponents`, if there are any."""
-    if values is not None and values.size > _LARGE_MATRIX:
+    if values is not None and values.size > LARGE_MATRIX:
         values = np.array([values.min(), values.max()])
     return next(map(int, exponents(values, has_masks=has_masks)[-1:]), None)
 
 
 def _sampled(values: Array | None) -> Array | None:
     """Evenly spaced elements of a constant that is too large to read twice."""
-    if values is None or values.size <= _LARGE_MATRIX:
+    if values is None or values.size <= LARGE_MATRIX:
         return values
     rows = np.linspace(0, len(values) - 1, min(len(values), 16), dtype=np.intp)
     flat = values[rows].ravel()

@@ -213,7 +213,10 @@ def _parameter_sources(graph: Graph, formats: Formats) -> set[str]:
     for node in reversed(graph.nodes):
         names.update(parameter_inputs(node).values())
         factors = operator_of(node).factors
-        if factors and (formats.exact_factors or node.name in formats.weight_bits):
+        is_named = formats.exact_factors or node.name in formats.weight_bits
+        if factors and (
+            is_named or (factors.can_narrow and current_arithmetic().products == "narrow")
+        ):
             names.update(x for i, x in enumerate(node.inputs) if i in factors.positions)
         for key, subgraph in node.subgraphs.items():
             inner = _parameter_sources(subgraph, within(formats, node, key))

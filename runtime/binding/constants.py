@@ -18,7 +18,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.floats import is_lowest
 from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.scalar import Fixed, class_of, format_of
-from fixtensor.fixedpoint.shapes import Array
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.support.arguments import dtype_of
 from fixtensor.ops.support.weights import Weights, by_channel
@@ -118,14 +118,18 @@ class Constants:
         frac_bits = min(Exact.of(wide).denominator.bit_length() - 1, WIDEST - whole_bits)
         return class_of(Format(frac_bits, frac_bits + whole_bits))
 
-    def weights(self, name: str, axis: int, bits: int) -> Weights | None:
+    def weights(self, name: str, axis: int, bits: int, is_narrow: bool) -> Weights | None:
         owner, floats = self._owner(name), self._floats(name)
         if floats is None or floats.ndim < 2:
             return None
-        if (key := (name, axis, bits)) not in owner._weights:
+        if (key := (name, axis, bits, is_narrow)) not in owner._weights:
             with located(f"constant {name!r}"):
-                owner._weights[key] = by_channel(floats, axis, bits)
+                owner._weights[key] = by_channel(floats, axis, bits, is_narrow=is_narrow)
         return owner._weights[key]
+
+    def float_shape(self, name: str) -> Shape:
+        """Empty, unless it is a constant that the file gives in floats."""
+        return getattr(self._floats(name), "shape", ())
 
     def loss(self, name: str) -> Loss | None:
         """What rounding has done to a constant that is used as data."""

@@ -1,12 +1,14 @@
 """Finds the format in which each node of a graph computes, and how its constants enter."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.rationals.floats import layout_of
 from fixtensor.fixedpoint.scalar import Fixed
-from fixtensor.ops.support.weights import Weights
+from fixtensor.ops.support.weights import NARROW_BITS, Weights, is_large
 from fixtensor.runtime.binding.bound_node import operator_of
 from fixtensor.runtime.binding.constants import Constants
 from fixtensor.runtime.binding.conversions import Conversions
@@ -52,15 +54,27 @@ class NodeFormats:
         return Entry(working, None if is_plain else conversions, weights, constants)
 
     def _weights(self, node: Node) -> dict[int, Weights]:
-        if (bits := self._formats.weight_bits.get(node.name)) is None:
+        is_narrow = self._is_narrow(node)
+        if not (bits := self._formats.weight_bits.get(node.name, NARROW_BITS * is_narrow)):
             return {}
         if (factors := operator_of(node).factors) and factors.channel_axis:
             (position,), axis = factors.positions, factors.channel_axis(node.attributes)
-            if weights := self._known.weights(node.inputs[position], axis, bits):
+            if weights := self._known.weights(node.inputs[position], axis, bits, is_narrow):
                 return {position: weights}
         raise InvalidValueError(
             "weight_bits are for a MatMul, Gemm or Conv whose second input is a constant matrix "
             "or filters; leave this node out of them"
+        )
+
+    def _is_narrow(self, node: Node) -> bool:
+        """Weights that the formats keep exact, or in more bits than a limb has, stay so."""
+        factors, formats = operator_of(node).factors, self._formats
+        if current_arithmetic().products != "narrow" or not (factors and factors.can_narrow):
+            return False
+        bits = formats.weight_bits.get(node.name, math.inf if formats.exact_factors else 0)
+        shape = self._known.float_shape(node.inputs[factors.positions[0]])
+        return (
+            bits <= NARROW_BITS and is_large(shape) and factors.can_narrow(shape, node.attributes)
         )
 
     def _factor(self, node: Node, working: type[Fixed]) -> tuple[int, type[Fixed]] | None:

@@ -174,6 +174,23 @@ def _transformer(draw: Inputs, dtype: type[Fixed]) -> Results:
     )
 
 
+_NARROW = """narrow (float[N, 180, 7, 6] x) => (float y, float z) <int64[2] shape = {-1, 1260}> {
+    features = Conv <pads = [1, 1, 1, 1]> (x, wide)
+    y = Conv (features, short)
+    rows = Reshape (x, shape)
+    z = MatMul (rows, matrix)
+}"""
+
+
+def _narrow_products(draw: Inputs, dtype: type[Fixed]) -> Results:
+    """Groups of one tap, of a row of taps, and of a third of a matrix's terms."""
+    shapes = {"wide": (35, 180, 3, 3), "short": (8, 35, 3, 3), "matrix": (1260, 75)}
+    weights = {name: _weights(draw, *shape) for name, shape in shapes.items()}
+    with arithmetic(products="narrow"):
+        results = _run_model(_NARROW, _reals(draw, dtype, 3, (4, 180, 7, 6)), **weights)
+    yield from results
+
+
 def _trees(draw: Inputs, dtype: type[Fixed]) -> Results:
     """Trees of uneven depth that share branches. Values are so few that tests often tie."""
     branches, leaves, features = 400, 50, 7
@@ -229,4 +246,5 @@ CASES = [
     Case("trees", _trees, FP64x64),
     Case("a network", _network, FP16x16),
     Case("a transformer", _transformer, FP16x16),
+    Case("narrow products", _narrow_products, FP16x16),
 ]

@@ -93,9 +93,9 @@ def test_an_evicted_array_comes_back_from_its_packed_form(usual, rare, shape, mo
     memo.mark_constant(weights := Integers.of(given))
     array, given = weakref.ref(given), None
     if len(shape) == 2:
-        planning._packed_matrix(weights, vector_lanes())
+        planning._packed_matrix(weights, 0, vector_lanes())
     else:
-        planning._packed_filters(weights, shape[-1], vector_lanes())
+        planning._packed_filters(weights, shape[-1], 0, vector_lanes())
     assert array() is None
     assert weights.shape == shape
     assert weights.whole().array.tolist() == (weights + 0).array.tolist() == raw.tolist()

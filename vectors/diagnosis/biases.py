@@ -13,13 +13,13 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, fixed_format
 from fixtensor.ops.registry import Operator, key_of
 from fixtensor.ops.support.recipes import zero_of
-from fixtensor.ops.support.weights import Weights, matrix_of, per_channel
+from fixtensor.ops.support.weights import Weights, matrix_sums, per_channel
 from fixtensor.runtime.binding.bound_node import BoundNode, Observer, Value, parameter_inputs
 from fixtensor.runtime.binding.conversions import is_fixed_tensor
 from fixtensor.runtime.running.bound_graph import BoundGraph
 from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.runtime.sessions import Session, bound_graph_of
-from fixtensor.tensor.operands import element, exact, rounded
+from fixtensor.tensor.operands import exact, rounded
 from fixtensor.tensor.tensor import AnyTensor
 from fixtensor.vectors.diagnosis.usual_mistakes import Alternative, alone_and_together, quoted
 
@@ -106,5 +106,4 @@ def _biased_product(
     bias: AnyTensor, working: type[Fixed], a: AnyTensor, b: AnyTensor | Exact, **keywords: Any
 ) -> AnyTensor:
     like = zero_of(working)
-    sums = element(like).matrix_sums(exact(a), matrix_of(b), current_arithmetic())
-    return rounded(per_channel(sums, b) + _at_the_sums_scale(bias, a, b), like)
+    return rounded(matrix_sums(like, exact(a), b) + _at_the_sums_scale(bias, a, b), like)
