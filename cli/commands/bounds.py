@@ -45,7 +45,7 @@ def command(
 ) -> None:
     """Prove the range of every value, for all inputs in a box.
 
-    Exits 1 unless it proves that no such input can make a run fail.
+    Exits 1 unless it proves that no such input, once it is rounded, can make a run fail.
 
     \b
       fixtensor bounds model.onnx --range 0 1 --field goldilocks
@@ -102,6 +102,9 @@ def _answers(session: Session, bounds: Bounds) -> Iterator[str]:
     yield answer("division by zero", "zero divisor")
     if bounds.field:
         yield answer(f"wrapping in {bounds.field.name}", "field")
+    if bounds.guarded_inputs:
+        names = ", ".join(map(repr, bounds.guarded_inputs))
+        yield f"floats too small for their format: a run may refuse them in {names}"
     found = bounds.narrowest_format
     if isinstance(found, Formats):
         name = "--narrowest FILE writes them"

@@ -9,6 +9,7 @@ from fixtensor.fixedpoint.functions.correct_rounding import (
     correctly_rounded,
     rounded_function,
 )
+from fixtensor.fixedpoint.functions.domains import checked_argument
 from fixtensor.fixedpoint.functions.monotonicity import monotonicity_of
 from fixtensor.fixedpoint.functions.series import MOST_BITS
 from fixtensor.fixedpoint.integers import Integers
@@ -90,6 +91,8 @@ def approximate(name: str, x: Exact, frac_bits: int) -> Exact:
             mantissas: Integers = approximate(name, x, frac_bits).numerator
             return mantissas
 
+        if recorder.is_for_proofs:
+            x = checked_argument(_named(name), x)
         ceiling = _proved_ceiling(name, x) if recorder.is_for_runs else MOST_BITS
         monotonicity = monotonicity_of(_named(name), (x,), frac_bits)
         mantissas = recorder.function(

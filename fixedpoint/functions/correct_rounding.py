@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.errors import RangeError, at_index
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.formulas.symbol import lift
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
+from fixtensor.fixedpoint.functions.domains import checked_argument
 from fixtensor.fixedpoint.functions.monotonicity import monotonicity_of
 from fixtensor.fixedpoint.functions.series import MOST_BITS
 from fixtensor.fixedpoint.functions.tabulation import tabulation
@@ -77,6 +78,8 @@ def correctly_rounded(
                 function, operands, frac_bits, rounding, ceiling, rational_case
             )
 
+        if recorder.is_for_proofs:
+            operands = checked_argument(function, x), *others
         quick_table = table if table and table.is_quick else None
         name, monotonicity = function.__name__, monotonicity_of(function, operands, frac_bits)
         return recorder.function(

@@ -10,17 +10,14 @@ from fixtensor.fixedpoint.formulas.formula import LookupTable
 from fixtensor.fixedpoint.functions import argument_reduction
 from fixtensor.fixedpoint.functions.argument_reduction import HALF, times_constant
 from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal, largest, whole_bits
+from fixtensor.fixedpoint.functions.domains import Domain, defined_on
 from fixtensor.fixedpoint.functions.monotonicity import RealExtremum, has_extremum, monotonic
 from fixtensor.fixedpoint.functions.series import constant
 from fixtensor.fixedpoint.functions.tabulation import tabulated
-from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import clamp, lookup, maximum, where
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.fixedpoint.rationals.array import domain_error
 
-
-def _refuse(condition: Ints, name: str, x: Exact) -> None:
-    forbid(condition, lambda index: domain_error(name, x.item(index), index))
+_POSITIVE = Domain(0, is_open=True)
 
 
 def _through_zero(goal: Goal, x: Exact, value: Ball) -> Enclosure:
@@ -51,19 +48,18 @@ def expm1(goal: Goal, x: Exact) -> Enclosure:
 
 
 @monotonic
+@defined_on(_POSITIVE)
 def log(goal: Goal, x: Exact) -> Enclosure:
-    _refuse(x <= 0, "log", x)
     return goal.enclose(argument_reduction.log(x, goal.bits)).exactly(x == 1, 0)
 
 
 @monotonic
+@defined_on(Domain(-1, is_open=True))
 def log1p(goal: Goal, x: Exact) -> Enclosure:
-    _refuse(x <= -1, "log1p", x)
     return _through_zero(goal, x, argument_reduction.log(x + 1, goal.bits))
 
 
 def _log_to_base(goal: Goal, x: Exact, base: int) -> Enclosure:
-    _refuse(x <= 0, f"log{base}", x)
     value = times_constant(argument_reduction.log(x, goal.bits), f"1/log({base})", goal.bits)
     # Only powers of the base have rational logarithms. Those that need a divisor are left out: it
     # comes only with rounding to nearest, for which a whole result is no boundary.
@@ -77,11 +73,13 @@ def _log_to_base(goal: Goal, x: Exact, base: int) -> Enclosure:
 
 
 @monotonic
+@defined_on(_POSITIVE)
 def log2(goal: Goal, x: Exact) -> Enclosure:
     return _log_to_base(goal, x, 2)
 
 
 @monotonic
+@defined_on(_POSITIVE)
 def log10(goal: Goal, x: Exact) -> Enclosure:
     return _log_to_base(goal, x, 10)
 
@@ -117,14 +115,14 @@ def _arcsine(x: Exact, bits: int) -> Ball:
 
 
 @monotonic
+@defined_on(Domain(-1, 1))
 def asin(goal: Goal, x: Exact) -> Enclosure:
-    _refuse(abs(x) > 1, "asin", x)
     return _through_zero(goal, x, _arcsine(x, goal.bits))
 
 
 @monotonic
+@defined_on(Domain(-1, 1))
 def acos(goal: Goal, x: Exact) -> Enclosure:
-    _refuse(abs(x) > 1, "acos", x)
     value = constant("pi", goal.bits) * HALF - _arcsine(x, goal.bits)
     return goal.enclose(value).exactly(x == 1, 0)
 
@@ -170,8 +168,8 @@ def asinh(goal: Goal, x: Exact) -> Enclosure:
 
 
 @monotonic
+@defined_on(Domain(1))
 def acosh(goal: Goal, x: Exact) -> Enclosure:
-    _refuse(x < 1, "acosh", x)
     value = argument_reduction.log_from_one(
         argument_reduction.sqrt(x * x - 1, goal.bits) + x, goal.bits
     )
@@ -179,8 +177,8 @@ def acosh(goal: Goal, x: Exact) -> Enclosure:
 
 
 @monotonic
+@defined_on(Domain(-1, 1, is_open=True))
 def atanh(goal: Goal, x: Exact) -> Enclosure:
-    _refuse(abs(x) >= 1, "atanh", x)
     value = (
         argument_reduction.log(1 + x, goal.bits) - argument_reduction.log(1 - x, goal.bits)
     ) * HALF

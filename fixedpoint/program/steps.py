@@ -79,6 +79,8 @@ class Check:
     low: int
     high: int
     error: type[FixtensorError]
+    is_deferred: bool = False
+    """Whether it finds an element that lost its value earlier, and that nothing has discarded."""
 
 
 class Extremum(NamedTuple):
@@ -176,6 +178,11 @@ class Program(NamedTuple):
     outputs: tuple[Variable, ...]
     guards: tuple[Guard, ...] = ()
     """What a run's sizes must satisfy. Where those are open, shapes and steps hold expressions."""
+
+
+def tests_zero(step: Step | None) -> bool:
+    """Whether a step is the condition on which a division fails."""
+    return bool(step and step.operation == Elementwise("compare", "==") and step.inputs[1] == 0)
 
 
 def needed_steps(

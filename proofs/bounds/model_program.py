@@ -6,16 +6,20 @@ from typing import NamedTuple
 
 from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
-from fixtensor.fixedpoint.errors import RangeError
+from fixtensor.fixedpoint.errors import DomainError, RangeError
 from fixtensor.fixedpoint.integers.array import NotRecordableError
 from fixtensor.fixedpoint.program.recording import Recorder
-from fixtensor.fixedpoint.program.steps import Program, Variable
+from fixtensor.fixedpoint.program.steps import Check, Program, Variable, needed_steps
+from fixtensor.fixedpoint.program.waivers import WaivingRecorder
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.ops.ml.scores import LabelPositions
 from fixtensor.proofs.bounds.boxes import Box
+from fixtensor.proofs.bounds.discards import GapFollower
+from fixtensor.proofs.ranges.analysis import analysed
 from fixtensor.proofs.signals import as_table, is_real_tensor
 from fixtensor.runtime.binding.bound_node import BoundNode, Value
 from fixtensor.runtime.binding.conversions import is_fixed_tensor
+from fixtensor.runtime.binding.discards import followed_by
 from fixtensor.runtime.binding.index_arithmetic import is_index_float
 from fixtensor.runtime.graph import Node
 from fixtensor.runtime.sessions import Session, bound_graph_of
@@ -50,7 +54,36 @@ class ModelProgram(NamedTuple):
 
 
 def model_program(session: Session, boxes: Mapping[str, Box]) -> ModelProgram:
-    recorder, nodes = Recorder(is_for_proofs=True), list[RecordedNode]()
+    """Elements that have no value are followed only where the box may lead to any."""
+    whole = _recorded(session, boxes, Recorder(is_for_proofs=True))
+    if not _may_have_gaps(session, boxes, whole):
+        return whole
+    recorder = WaivingRecorder()
+    with followed_by(GapFollower(recorder)):
+        return _recorded(session, boxes, recorder)
+
+
+def _may_have_gaps(session: Session, boxes: Mapping[str, Box], whole: ModelProgram) -> bool:
+    lenient = {
+        str(bound.node)
+        for bound in bound_graph_of(session).nodes
+        if bound.subgraphs or getattr(bound.function, "may_make_gaps", False)
+    }
+    checks = {
+        output
+        for operation, _, output in whole.program.steps
+        if isinstance(operation, Check)
+        and operation.error is DomainError
+        and output.node in lenient
+    }
+    needed = needed_steps(whole.program.steps, checks, with_checks=False)
+    box = {whole.values[name].variable: each.interval for name, each in boxes.items()}
+    findings = analysed(whole.program._replace(steps=needed), box)
+    return any(danger and step.output in checks for step, _, danger in findings)
+
+
+def _recorded(session: Session, boxes: Mapping[str, Box], recorder: Recorder) -> ModelProgram:
+    nodes: list[RecordedNode] = []
     values: dict[str, Held] = {}
 
     def noted(names: Iterable[str], given: Iterable[Value]) -> dict[int, Held]:

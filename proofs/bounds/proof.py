@@ -17,14 +17,17 @@ from fixtensor.fixedpoint.program.steps import Operand, Step, needed_steps
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.proofs.bounds.boxes import Ranges, Shapes, input_boxes
+from fixtensor.proofs.bounds.boxes import Box, Ranges, Shapes, input_boxes
 from fixtensor.proofs.bounds.model_program import RecordedNode, model_program
 from fixtensor.proofs.bounds.resizing import narrowed, needed_formats, widened
 from fixtensor.proofs.fields import Field, prime_field
 from fixtensor.proofs.ranges.analysis import Danger, analysed
+from fixtensor.proofs.ranges.intervals import magnitude
 from fixtensor.proofs.widths import NodeWidth
+from fixtensor.runtime.automatic.input_guard import InputGuard
 from fixtensor.runtime.formats import Formats
 from fixtensor.runtime.sessions import Session, bound_graph_of, reloaded
+from fixtensor.tensor.elements.fixed import FixedElement
 
 DANGERS: dict[Danger, str] = {
     "overflow": "a result may overflow",
@@ -81,6 +84,8 @@ class Bounds:
         risks: Each `place` that is not proved safe, in order, with a `kind` and a `reason`.
         shapes: The shapes of the inputs that were covered.
         field: The field that everything was checked against, if any.
+        guarded_inputs: The inputs whose box holds floats so small that `auto` may refuse them for
+            what rounding loses. That is no risk: it never refuses tensors, and nor does a circuit.
 
     >>> import fixtensor as ft
     >>> bounds = ft.vectors.prove_bounds(ft.Session("model.onnx", "f16w20"), (0, 1))
@@ -96,10 +101,11 @@ class Bounds:
     _session: Session
     _ranges: Ranges
     _estimate: Formats | None = None
+    guarded_inputs: tuple[str, ...] = ()
 
     @property
     def is_safe(self) -> bool:
-        """Whether no input in the box can make a run fail, or anything wrap in the field."""
+        """Whether no mantissas in the box can make a run fail, or anything wrap in the field."""
         return not self.risks
 
     @property
@@ -158,6 +164,7 @@ class Bounds:
             "field": self.field and self.field.name,
             "shapes": self.shapes,
             "safe": self.is_safe,
+            "guarded_inputs": self.guarded_inputs,
             "narrowest_format": narrowest and _encoded(narrowest),
             "risks": [risk._asdict() for risk in self.risks],
             "values": {
@@ -234,7 +241,19 @@ def prove_bounds(
     magnitudes = {operand: reach.magnitude for operand, reach in found.items()}
     covered = {name: each.form.shape for name, each in boxes.items()}
     answers = values, tuple(widths), tuple(risks), covered, chosen
-    return Bounds(*answers, session, ranges, needed_formats(session, whole, magnitudes))
+    estimate = needed_formats(session, whole, magnitudes)
+    return Bounds(*answers, session, ranges, estimate, tuple(_guarded_inputs(session, boxes)))
+
+
+def _guarded_inputs(session: Session, boxes: Mapping[str, Box]) -> Iterator[str]:
+    guard = bound_graph_of(session).input_watch
+    for name, (form, interval, _) in boxes.items():
+        if (
+            isinstance(guard, InputGuard)
+            and isinstance(form.element, FixedElement)
+            and guard.may_refuse(name, magnitude(interval).low.objects())
+        ):
+            yield name
 
 
 def _reason(danger: Danger, step: Step, found: Mapping[Operand, Range]) -> str:

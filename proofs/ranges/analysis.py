@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple, assert_never
 
-from fixtensor.fixedpoint.errors import FixtensorError, RangeError, located
+from fixtensor.fixedpoint.errors import DivisionByZeroError, FixtensorError, RangeError, located
 from fixtensor.fixedpoint.integers import reductions
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, minimum, where
@@ -17,6 +17,7 @@ from fixtensor.fixedpoint.program.interpreter import meaning
 from fixtensor.fixedpoint.program.steps import Operand, Program, Step, Variable
 from fixtensor.fixedpoint.views import Broadcast, Pad, Reshape, Slice, Taps, Transpose
 from fixtensor.proofs.ranges import intervals, shares
+from fixtensor.proofs.ranges.contradictions import never_holds, steps_behind
 from fixtensor.proofs.ranges.intervals import Interval, at_corners, hull, is_anywhere
 
 Danger = Literal["overflow", "zero divisor", "domain", "index", "unbounded"]
@@ -45,7 +46,8 @@ def analysed(program: Program, box: Mapping[Variable, Interval]) -> Iterator[Fin
         if step.output.node != node:  # until then, a selection may look at them again
             node = step.output.node
             while done:
-                analysis.known.pop(done.pop(), None)
+                if (operand := done.pop()) not in analysis.kept:
+                    analysis.known.pop(operand, None)
         with located(node):
             finding = analysis.finding(step)
         finding = finding._replace(interval=box.get(step.output, finding.interval))
@@ -59,6 +61,16 @@ class _Analysis:
         self.known: dict[Operand, Interval] = {x: box[x].spread(x.shape) for x in program.inputs}
         self._source: dict[Operand, Step] = {step.output: step for step in program.steps}
         self._row_totals: dict[Operand, int] = {}
+        self._order = {step.output: number for number, step in enumerate(program.steps)}
+        self._behind = {
+            step.output: steps_behind(step.inputs[0], self._source)
+            for step in program.steps
+            if isinstance(step.operation, steps.Check) and step.operation.is_deferred
+        }
+        self.kept = {
+            x for each in self._behind.values() for step in each.values() for x in step.inputs
+        }
+        """What a later check may look at again."""
 
     def of(self, operand: Operand) -> Interval:
         return Interval(operand, operand) if isinstance(operand, int) else self.known[operand]
@@ -71,8 +83,8 @@ class _Analysis:
         match step.operation:
             case steps.Check(low, high, error):
                 interval = operands[0].within(low, high)
-                if operands[0].leaves(low, high):
-                    danger = "overflow" if error is RangeError else self._forbidden(step.inputs[0])
+                if operands[0].leaves(low, high) and not self._is_refuted(step):
+                    danger = self._danger(error, step.inputs[0])
             case steps.Function(monotonicity=None) if not all(x.is_known for x in operands):
                 interval, danger = Interval(output.low, output.high), "unbounded"
             case steps.Function():
@@ -91,10 +103,20 @@ class _Analysis:
                 interval = self._image(step, self.of)
         return Finding(step, interval.spread(output.shape), danger)
 
-    def _forbidden(self, condition: Operand) -> Danger:
-        source = self._source.get(condition)
-        tests_zero = source and source.operation == steps.Elementwise("compare", "==")
-        return "zero divisor" if source and tests_zero and source.inputs[1] == 0 else "domain"
+    def _danger(self, error: type[FixtensorError], condition: Operand) -> Danger:
+        if error is DivisionByZeroError or steps.tests_zero(self._source.get(condition)):
+            return "zero divisor"
+        return "overflow" if error is RangeError else "domain"
+
+    def _is_refuted(self, check: Step) -> bool:
+        if (behind := self._behind.get(check.output)) is None:
+            return False
+        ordered = dict(sorted(behind.items(), key=lambda item: self._order[item[1].output]))
+
+        def of(x: Operand) -> Interval:
+            return self.of(x) if isinstance(x, int) or x in self.known else Interval(x.low, x.high)
+
+        return never_holds(check.inputs[0], ordered, of, self._image)
 
     def _image(self, step: Step, of: Callable[[Operand], Interval]) -> Interval:
         """For a step that cannot fail."""

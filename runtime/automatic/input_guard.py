@@ -72,6 +72,13 @@ class InputGuard:
                     f"result; --dtype {name}{fusing} holds all the inputs"
                 )
 
+    def may_refuse(self, name: str, least: Array) -> bool:
+        """Whether it may stop a run whose mantissas have at least these magnitudes."""
+        frac_bits = input_format(self._formats, name).frac_bits
+        if self._is_delicate(name) and least.min() <= 1 << _ENOUGH_BITS:
+            return True
+        return bool(least.max() <= 1 << max(frac_bits - _SMALL_BITS, 0))
+
     def _is_delicate(self, name: str) -> bool:
         return input_format(self._formats, name).frac_bits >= _DELICATE_BITS
 

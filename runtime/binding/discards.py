@@ -7,7 +7,8 @@ Only nodes whose results lead nowhere else are amended, and they do nothing more
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -77,7 +78,7 @@ def with_discards(nodes: Sequence[BoundNode], outputs: Collection[str]) -> list[
         may_fail = node in handing_on and _may_fail(node)
         if may_fail or (partial.intersection(node.node.inputs) and _inputs_followed(node)):
             partial.update(node.targets if node in handing_on else ())
-            propagator = _ErrorPropagator(node, node in handing_on, is_given_rounded)
+            propagator = ErrorPropagator(node, node in handing_on, is_given_rounded)
             node = replace(node, function=propagator)
         amended.append(node)
     return amended
@@ -111,24 +112,39 @@ def _inputs_followed(node: BoundNode) -> Sequence[int]:
 
 
 @dataclass(frozen=True)
-class _ErrorPropagator:
+class ErrorPropagator:
     """A node's function, which raises the error of an element that it keeps and cannot hand on."""
 
     node: BoundNode
     hands_on: bool
     is_given_rounded: bool
 
+    @property
+    def is_elementwise(self) -> bool:
+        return _is_elementwise(self.node)
+
+    @property
+    def may_make_gaps(self) -> bool:
+        """Whether an element that it has no result for may go on without a value."""
+        return self.hands_on and _may_fail(self.node)
+
     def __call__(self, *inputs: Value, **keywords: Any) -> Any:
+        if (follower := _follower.get()) is not None:
+            return follower(self, inputs, **keywords)
+        return self.run(inputs, **keywords)
+
+    def run(self, inputs: Sequence[Value], **keywords: Any) -> Any:
         if Partial not in map(type, inputs):
             try:
                 return self.node.function(*inputs, **keywords)
             except (DomainError, DivisionByZeroError):
-                if not (self.hands_on and _may_fail(self.node)):
+                if not self.may_make_gaps:
                     raise
         with recorded_in(None):
-            return tuple(self._joined(*result) for result in self._results(inputs))
+            return tuple(self._joined(*result) for result in self.results(inputs))
 
-    def _results(self, inputs: Sequence[Value]) -> Iterator[tuple[AnyTensor, Array]]:
+    def results(self, inputs: Sequence[Value]) -> Iterator[tuple[AnyTensor, Array]]:
+        """Yield each result, with the causes of its elements."""
         node, discards = self.node, self.node.operator.discards
         if _is_elementwise(node):
             yield _settled(node, inputs, *_computed(node, inputs, self.is_given_rounded))
@@ -157,6 +173,25 @@ class _ErrorPropagator:
             _fail(causes)
         result.raw  # noqa: B018 (no program holds a Partial, so this ends a recording)
         return Partial.of(result, causes)
+
+
+_follower: ContextVar[Callable[..., Any] | None] = ContextVar("follower", default=None)
+
+
+@contextmanager
+def followed_by(follower: Callable[..., Any]) -> Iterator[None]:
+    """Have it run each `ErrorPropagator`, in a recording that covers elements with no value."""
+    token = _follower.set(follower)
+    try:
+        yield
+    finally:
+        _follower.reset(token)
+
+
+def valueless(tensor: AnyTensor, is_known: bool, is_doubtful: bool) -> Partial:
+    """A sample of elements that have no value, and that no node has made."""
+    cause = np.array((None, 0, is_known, is_doubtful), _CAUSE)
+    return Partial.of(tensor, np.broadcast_to(cause, tensor.shape))
 
 
 def undefined(tensor: Partial) -> Array:

@@ -267,3 +267,15 @@ def test_sizes_may_be_computed_in_floats(tmp_path):
     assert bounds.is_safe
     assert (ends(bounds), ends(bounds, "i")) == ((-1, 3), (2, 2))
     assert ft.vectors.write_circuit(session, (-1, 3), tmp_path).files[0].is_file()
+
+
+def test_inputs_that_auto_may_refuse_as_floats_are_named():
+    model = parsed("g (float[4] x) => (float[4] y) { y = Identity(x) }")
+    session, tiny = ft.Session(model), np.full(4, 1e-12)
+    with pytest.raises(ValueError, match="so small"):
+        session.run(None, {"x": tiny})
+    bounds = prove_bounds(session, (0, 1))
+    assert bounds.is_safe and bounds.guarded_inputs == ("x",)
+    session.run(None, {"x": ft.Tensor(tiny, bounds.formats["x"])})
+    assert prove_bounds(session, ([0, 0, 0, 0.5], 1)).guarded_inputs == ()
+    assert prove_bounds(ft.Session(model, ft.FP16x16), (0, 1)).guarded_inputs == ()

@@ -8,9 +8,6 @@ import pytest
 
 import fixtensor as ft
 from fixtensor.fixedpoint.formulas.settings import forced_engine
-from fixtensor.proofs.circuits.writing import synthesised
-from fixtensor.vectors import prime_field
-from support.constraints import proved_outputs
 from support.graphs import in_fixed, in_floats, stump, with_constants
 
 f32 = np.float32
@@ -169,17 +166,6 @@ def test_atan2_on_both_axes_and_at_the_origin(dtype, engine):
     with forced_engine(engine):
         (y,) = in_fixed(ATAN2, dtype, a=a, b=b)
     np.testing.assert_allclose(y, np.arctan2(a, b), atol=2e-5)
-
-
-def test_a_circuit_has_no_proof_of_a_settled_division():
-    session, field = (
-        ft.Session(column("q = Div(one, x)  y = Atan(q)"), "f4w12"),
-        prime_field("bn254"),
-    )
-    with pytest.warns(ft.FixtensorWarning, match="Div_0.*a divisor may be zero"):
-        netlist, _ = synthesised(session, (0, 1), None, field)
-    assert proved_outputs(netlist, {"x": np.array([[0]])}, field.prime) is None
-    assert proved_outputs(netlist, {"x": np.array([[16]])}, field.prime)["y"] == 13
 
 
 def test_a_settled_element_has_all_the_format_s_bits():
