@@ -259,6 +259,13 @@ receipt_option = click.option(
     help="Write a receipt, with which others can check the run.",
 )
 
+sign_option = click.option(
+    "--sign",
+    metavar="KEY",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Sign the receipt with the Ed25519 private key in this file.",
+)
+
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Run the batches on the Dask cluster at this address."
 )
@@ -272,6 +279,17 @@ def executor_for(
     from fixtensor.runtime.batching.cluster import cluster_executor  # imports Dask
 
     return cluster_executor(scheduler, session)
+
+
+def signing_key(path: Path | None, *written: Path | None) -> Any:
+    """Read the key of --sign, so that a bad one is found before any work is done."""
+    if path is None:
+        return None
+    from fixtensor.receipts import signatures  # this brings in all of `vectors`
+
+    for output in written:
+        check_not_an_input(output, path, [])
+    return signatures.signing_key(path)
 
 
 def check_not_an_input(output: Path | None, model: Path, files: Sequence[str]) -> None:

@@ -1,13 +1,24 @@
 """Runs that others can check: make a receipt, verify it, and narrow a dispute to one node."""
 
-# `receipt` is the stored format, `issuing` makes one and `checking` recomputes it. `disputes` finds
+# `receipt` is the stored format, with `settings`, `generated` and `signatures` for its members.
+# `issuing` makes one, and `checking` recomputes it, with `replaying` for tokens. `disputes` finds
 # where two runs part, with `differences` and `folder_diff`, and `cutting` makes a model of the node
 # at which they do.
 
-from fixtensor.receipts.checking import verify
+from fixtensor.receipts.checking import verify, with_nodes
 from fixtensor.receipts.cutting import cut_node
 from fixtensor.receipts.disputes import diff
 from fixtensor.receipts.issuing import of_generation, run
 from fixtensor.receipts.receipt import Receipt
+from fixtensor.receipts.signatures import signing_key
 
-__all__ = ["Receipt", "cut_node", "diff", "of_generation", "run", "verify"]
+__all__ = [
+    "Receipt",
+    "cut_node",
+    "diff",
+    "of_generation",
+    "run",
+    "signing_key",
+    "verify",
+    "with_nodes",
+]

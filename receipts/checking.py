@@ -1,41 +1,58 @@
 """Recomputes a receipt."""
 
+from __future__ import annotations
+
 import os
 import warnings
-from itertools import islice
+from typing import TypeAlias
+from weakref import WeakKeyDictionary
 
+from fixtensor.engine.checked_build import checked_build
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning, InvalidValueError
-from fixtensor.fixedpoint.formulas.settings import portable_build
 from fixtensor.receipts import differences
-from fixtensor.receipts.issuing import ReceiptedRun, replay_feed, replayed
-from fixtensor.receipts.receipt import Generated, Receipt
-from fixtensor.runtime.batching.splitting import Batches, Feed, converted
+from fixtensor.receipts.issuing import (
+    ReceiptedRun,
+    input_summaries,
+    replay_feed,
+    replayed_with_nodes,
+)
+from fixtensor.receipts.receipt import Receipt
+from fixtensor.receipts.replaying import checked_generation
+from fixtensor.receipts.settings import Settings
+from fixtensor.receipts.signatures import PublicKey
+from fixtensor.runtime.batching.splitting import Batches, Feed
 from fixtensor.runtime.hashing.digest import RunDigest
 from fixtensor.runtime.hashing.runs import NamedHashes, model_hashes
-from fixtensor.runtime.hashing.values import summary
 from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.sessions import Session, reloaded
 from fixtensor.vectors.case import MismatchError
 from fixtensor.vectors.releases import written_by
 
+Stored: TypeAlias = Receipt | str | os.PathLike[str]
+
 _ALL_ROWS = 2**63
+
+# For a user's session, the one that the checked build has loaded. No other build ever runs it.
+_checked_sessions: WeakKeyDictionary[Session, Session] = WeakKeyDictionary()
 
 
 def verify(
-    receipt: Receipt | str | os.PathLike[str],
+    receipt: Stored,
     model: ModelSource | Session,
     input_feed: Feed | None = None,
     *,
     fast: bool = False,
+    key: PublicKey | None = None,
 ) -> None:
     """Recompute a receipt, and raise a MismatchError that names the first thing that differs.
 
     Args:
         receipt: A receipt, or its file.
-        model: A path, bytes or a ModelProto; or a session with the receipt's settings, which is
-            loaded again unless `fast` is set.
-        input_feed: The run's inputs. A generation's receipt holds its own.
-        fast: Use the code that is tuned for this machine, which may have made the receipt.
+        model: What `Session` takes; or a session with the receipt's settings. Unless `fast` is
+            set, that is loaded once more, and the copy is kept for as long as the session.
+        input_feed: The run's inputs. A generation's receipt holds its own tokens.
+        fast: Trust the code that is tuned for this machine, unless it finds a mismatch.
+        key: The public key that must have signed it, as `Receipt.check_signature` takes it.
 
     Example:
         >>> import numpy as np
@@ -48,43 +65,109 @@ def verify(
         ...
         fixtensor.vectors.MismatchError: the input 'image' differs from the receipt's
     """
-    # A receipt is read anew, since its owner may have changed its document.
-    stored = Receipt(receipt.document) if isinstance(receipt, Receipt) else Receipt.load(receipt)
-    with portable_build(not fast):
-        if isinstance(model, Session) and not fast:  # tuned code has folded its constants
-            model = reloaded(model, model.formats, model.arithmetic)
-        recompute(stored, session_for(stored, model), input_feed)
+    stored = _opened(receipt)
+    if key is not None:
+        stored.check_signature(key)
+    recompute(stored, loaded(stored, model, fast), input_feed, fast)
 
 
-def recompute(stored: Receipt, session: Session, feed: Feed | None) -> None:
-    """Verify with the code that is in force, and with a session that `session_for` gave."""
-    with written_by(stored.release):
-        batches = batches_for(stored, session, feed)
-        try:
-            if stored.generated:
-                computed = _of_generation(session, stored, stored.generated)
-            else:
-                computed = _of_run(session, batches)
-        except FixtensorError as error:
-            if isinstance(error, ArithmeticError):
-                raise MismatchError(f"the receipt's run cannot be done: {error}") from error
-            raise
-        for difference in differences.in_receipts(stored, computed):
-            raise MismatchError(f"recomputed, {difference}")
+def with_nodes(
+    receipt: Stored,
+    model: ModelSource | Session,
+    input_feed: Feed | None = None,
+    *,
+    fast: bool = False,
+) -> Receipt:
+    """Do a receipt's run again, and return this machine's receipt of it, with each node's hashes.
+
+    `diff` of two such receipts names the first node at which the two sides part.
+
+    Args:
+        receipt: A receipt, or its file. A generation's tokens are taken from it unchecked.
+        model: As for `verify`.
+        input_feed: Likewise.
+        fast: Use the code that is tuned for this machine, as the receipt's maker did.
+
+    Example:
+        >>> import numpy as np
+        >>> from fixtensor import Session, receipts
+        >>> feed = {"image": np.load("samples.npy")}
+        >>> _, receipt = receipts.run(Session("model.onnx"), feed)
+        >>> receipts.with_nodes(receipt, "model.onnx", feed).document["nodes"][0]["name"]
+        'conv'
+    """
+    stored = _opened(receipt)
+    return hashed_nodes(stored, loaded(stored, model, fast), input_feed, fast)
 
 
-def session_for(receipt: Receipt, model: ModelSource | Session) -> Session:
+def _opened(receipt: Stored) -> Receipt:
+    """A receipt is read anew, since its owner may have changed its document."""
+    return Receipt(receipt.document) if isinstance(receipt, Receipt) else Receipt.load(receipt)
+
+
+def loaded(receipt: Receipt, model: ModelSource | Session, fast: bool) -> Session:
     """The model in the receipt's settings, if it is the receipt's model."""
-    if not isinstance(session := model, Session):
-        fuse = receipt.patterns or False
-        session = Session(session, receipt.formats, receipt.arithmetic, fuse=fuse)
-    if (found := model_hashes(session).model) != receipt.model:
+    with checked_build(not fast):
+        if not isinstance(session := model, Session):
+            fuse = receipt.patterns or False
+            session = Session(session, receipt.formats, receipt.arithmetic, fuse=fuse)
+        elif not fast:  # tuned code has rounded its weights and folded its constants
+            if session not in _checked_sessions:
+                _checked_sessions[session] = reloaded(session, session.formats, session.arithmetic)
+            session = _checked_sessions[session]
+        found = model_hashes(session).model
+    if found != receipt.model:
         raise MismatchError(
             f"the model differs from the receipt's: its hash is {found}, not {receipt.model}"
         )
-    for difference in differences.in_settings(receipt, differences.Settings.of(session)):
+    for difference in differences.in_settings(receipt, Settings.of(session)):
         raise MismatchError(f"between the receipt and the session, {difference}")
     return session
+
+
+def recompute(stored: Receipt, session: Session, feed: Feed | None, fast: bool) -> None:
+    """Verify with a session that was `loaded` alike."""
+    try:
+        with checked_build(not fast), written_by(stored.release):
+            _compare(stored, session, feed)
+        return
+    except MismatchError as error:
+        if not fast:
+            raise
+        suspicion = str(error)
+    recompute(stored, loaded(stored, session, fast=False), feed, fast=False)
+    warnings.warn(
+        f"the receipt is right, but this machine's tuned code found a mismatch ({suspicion}). "
+        "Ordinary runs may be wrong here: please report this with the output of "
+        "`fixtensor selftest`",
+        FixtensorWarning,
+        stacklevel=3,
+    )
+
+
+def hashed_nodes(stored: Receipt, session: Session, feed: Feed | None, fast: bool) -> Receipt:
+    """`with_nodes`, for a session that was `loaded` alike."""
+    with checked_build(not fast):
+        batches = batches_for(stored, session, feed)
+        if stored.generated:
+            return replayed_with_nodes(session, stored.generated)[0]
+        return _of_run(session, batches, nodes=True)
+
+
+def _compare(stored: Receipt, session: Session, feed: Feed | None) -> None:
+    batches = batches_for(stored, session, feed)
+    try:
+        if stored.generated:
+            computed = checked_generation(session, stored, stored.generated)
+        else:
+            computed = _of_run(session, batches, nodes=stored.nodes is not None)
+    except FixtensorError as error:
+        if isinstance(error, ArithmeticError):
+            raise MismatchError(f"the receipt's run cannot be done: {error}") from error
+        raise
+    for difference in differences.in_receipts(stored, computed):
+        advice = differences.advice_on_nodes(stored, computed)
+        raise MismatchError("; ".join([f"recomputed, {difference}", *advice]))
 
 
 def batches_for(receipt: Receipt, session: Session, feed: Feed | None) -> Batches:
@@ -101,27 +184,15 @@ def batches_for(receipt: Receipt, session: Session, feed: Feed | None) -> Batche
         batches = Batches(session, feed or {}, receipt.batch_size or _ALL_ROWS)
     inputs = NamedHashes([info.name for info in session.get_inputs()])
     for part in batches:
-        inputs.add({name: summary(value) for name, value in converted(session, part).items()})
+        inputs.add(input_summaries(session, part))
     for name, found in inputs.hashes().items():
         if receipt.inputs.get(name) != found:
             raise MismatchError(f"the input {name!r} differs from the receipt's")
     return batches
 
 
-def _of_generation(session: Session, stored: Receipt, generated: Generated) -> Receipt:
-    receipt, chosen = replayed(session, generated)
-    for position, (claimed, token) in enumerate(zip(generated.tokens, chosen, strict=True)):
-        if claimed != token:
-            wrong = f"token {position} is wrong: the receipt has {claimed}, the model gives {token}"
-            # Where the receipt's run was on these very tokens, one of its nodes is to blame.
-            suspect = stored if stored.inputs == receipt.inputs else receipt
-            blame = islice(differences.in_nodes_of(suspect, receipt), 1)
-            raise MismatchError("; ".join([wrong, *blame]))
-    return receipt
-
-
-def _of_run(session: Session, batches: Batches) -> Receipt:
-    work, digest = ReceiptedRun(session, batches), RunDigest()
+def _of_run(session: Session, batches: Batches, *, nodes: bool) -> Receipt:
+    work, digest = ReceiptedRun(session, batches, nodes=nodes), RunDigest()
     for piece in work.pieces():
         digest.add(piece)
-    return work.receipt(digest.hexdigest())
+    return work.receipt(digest=digest.hexdigest())

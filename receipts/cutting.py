@@ -45,7 +45,7 @@ def cut_node(
         >>> import numpy as np
         >>> from fixtensor import Session, receipts, vectors
         >>> session, feed = Session("model.onnx"), {"image": np.load("samples.npy")}
-        >>> _, receipt = receipts.run(session, feed)
+        >>> _, receipt = receipts.run(session, feed, nodes=True)
         >>> name = receipt.document["nodes"][-1]["name"]
         >>> vectors.export(*receipts.cut_node(session, feed, name), "last_node")
         1

@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import chain, islice, zip_longest
-from typing import NamedTuple
 
-from fixtensor.fixedpoint.arithmetic import Arithmetic
-from fixtensor.receipts.receipt import Generated, Receipt, statement
+from fixtensor.receipts.generated import Generated
+from fixtensor.receipts.receipt import Receipt, statement
+from fixtensor.receipts.settings import Settings
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.formats import Formats
 from fixtensor.runtime.hashing.node_hashes import NodeHashes
 from fixtensor.runtime.hashing.values import canonical
-from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.checking.mismatches import TWO_RECORDS, in_named
 
 _SAME_GIVEN = "is given the same, and has another result"
@@ -19,16 +18,10 @@ _SAME_OPERANDS = (
     "has the same inputs and weights, and another result; a receipt of version 1 does not say "
     "which float types a node has, so only the model can settle that"
 )
-
-
-class Settings(NamedTuple):
-    formats: Formats
-    arithmetic: Arithmetic
-    patterns: Sequence[str]
-
-    @classmethod
-    def of(cls, session: Session) -> "Settings":
-        return cls(session.formats, session.arithmetic, session.patterns)
+_NO_NODES = (
+    "to find the first node that differs, have each side write its node hashes with "
+    "`fixtensor verify RECEIPT --model MODEL --save-nodes FILE`, and `diff` those files"
+)
 
 
 def unequal(subject: str, a: object, b: object) -> Iterator[str]:
@@ -79,27 +72,36 @@ def _marked(names: Sequence[str]) -> dict[str, bool]:
 
 def in_receipts(a: Receipt, b: Receipt) -> list[str]:
     """What differs among the things that the runs were given, and then the first result."""
+    # A generation has inputs and outputs only beside its nodes: those of the run that gave them.
+    have_runs = all(each.nodes is not None or not each.generated for each in (a, b))
     found = [
         *unequal("model", a.model, b.model),
         *in_settings(a, b),
         *unequal("batch size", a.batch_size or "all rows", b.batch_size or "all rows"),
         *_in_generations(a.generated, b.generated),
-        *islice(_in_hashes("input", a.inputs, b.inputs), 1),
+        *islice(_in_hashes("input", a.inputs, b.inputs), int(have_runs)),
     ]
-    results = chain(
-        in_nodes_of(a, b),
-        _in_hashes("output", a.outputs, b.outputs),
-        unequal("digest", a.digest, b.digest),
-    )
-    found += islice(results, 1)
+    if have_runs:
+        results = chain(
+            in_nodes_of(a, b),
+            _in_hashes("output", a.outputs, b.outputs),
+            unequal("digest", a.digest, b.digest),
+        )
+        found += islice(results, 1)
     return found or list(islice(_in_documents(a, b), 1))
+
+
+def advice_on_nodes(a: Receipt, b: Receipt) -> list[str]:
+    """Say how to go on, if the results differ and a receipt cannot tell where they part."""
+    ours, theirs = (x.generated.tokens if x.generated else x.digest for x in (a, b))
+    return [_NO_NODES] if ours != theirs and None in (a.nodes, b.nodes) else []
 
 
 def _in_documents(a: Receipt, b: Receipt) -> Iterator[str]:
     """Whatever else the roots bind, such as an order, or a member that we do not know."""
-    x, y = (statement(each, min(a.version, b.version)) for each in (a, b))
-    for key in x:
-        if canonical(x[key]) != canonical(y[key]):
+    x, y = statement(a, b), statement(b, a)
+    for key in x | y:
+        if canonical(x.get(key)) != canonical(y.get(key)):
             yield f"the member {key!r} differs"
 
 
@@ -124,9 +126,11 @@ def _in_tokens(role: str, a: Sequence[int], b: Sequence[int]) -> Iterator[str]:
 
 
 def in_nodes_of(a: Receipt, b: Receipt) -> Iterator[str]:
+    if a.nodes is None or b.nodes is None:
+        return iter(())
     if min(a.version, b.version) > 1:
         return in_nodes(a.nodes, b.nodes)
-    ours, theirs = ([node.in_version_1() for node in each.nodes] for each in (a, b))
+    ours, theirs = ([node.in_version_1() for node in nodes] for nodes in (a.nodes, b.nodes))
     return in_nodes(ours, theirs, binds_types=a.model == b.model)
 
 

@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.receipts import differences
 from fixtensor.receipts.folder_diff import in_folders
 from fixtensor.receipts.receipt import Receipt
+from fixtensor.receipts.settings import Settings
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.hashing.digest import digest
 from fixtensor.vectors.checking.verification import check_folder
@@ -30,7 +31,9 @@ class _Outputs(NamedTuple):
 
 
 def diff(first: Source, second: Source) -> list[str]:
-    """Say in what two runs differ, down to the first node. The list is empty if they agree.
+    """Say in what two runs differ, down to the first node if both have nodes' hashes.
+
+    The list is empty if they agree. Signatures are not compared.
 
     Args:
         first: A receipt or its file, a vector folder, or the JSON outputs of `fixtensor run`.
@@ -40,8 +43,8 @@ def diff(first: Source, second: Source) -> list[str]:
         >>> import numpy as np
         >>> from fixtensor import Session, receipts
         >>> feed = {"image": np.load("samples.npy")}
-        >>> _, ours = receipts.run(Session("model.onnx", "FP16x16"), feed)
-        >>> _, theirs = receipts.run(Session("model.onnx", "FP16x16", "floor"), feed)
+        >>> _, ours = receipts.run(Session("model.onnx", "FP16x16"), feed, nodes=True)
+        >>> _, theirs = receipts.run(Session("model.onnx", "FP16x16", "floor"), feed, nodes=True)
         >>> receipts.diff(ours, ours)
         []
         >>> receipts.diff(ours, theirs)
@@ -49,7 +52,8 @@ def diff(first: Source, second: Source) -> list[str]:
     """
     match _opened(first), _opened(second):
         case Receipt() as a, Receipt() as b:
-            return with_releases(differences.in_receipts(a, b), a.release, b.release)
+            found = differences.in_receipts(a, b) + differences.advice_on_nodes(a, b)
+            return with_releases(found, a.release, b.release)
         case VectorFolder() as a, VectorFolder() as b:
             return with_releases(in_folders(a, b), a.manifest.release, b.manifest.release)
         case (Receipt() as a, VectorFolder() as b) | (VectorFolder() as b, Receipt() as a):
@@ -79,6 +83,11 @@ def _in_digests(a: _Outputs, b: _Outputs) -> Iterator[str]:
 
 
 def _at_cut(receipt: Receipt, folder: VectorFolder) -> Iterator[str]:
+    if receipt.nodes is None:
+        raise InvalidValueError(
+            "the receipt has no node hashes; ask its maker for them, who writes them with "
+            "`fixtensor verify RECEIPT --model MODEL --fast --save-nodes FILE`"
+        )
     stored = folder.manifest
     if stored.node is None or (cut := check_folder(folder)) is None:
         raise InvalidValueError(
@@ -86,7 +95,7 @@ def _at_cut(receipt: Receipt, folder: VectorFolder) -> Iterator[str]:
         )
     # All else that the formats say of this node is in its hashes.
     formats = replace(receipt.formats, base=class_of(stored.dtype))
-    settings = differences.Settings(formats, stored.arithmetic, receipt.patterns)
+    settings = Settings(formats, stored.arithmetic, receipt.patterns)
     yield from differences.in_settings(receipt, settings)
     binds_types = receipt.version > 1
     cut = cut if binds_types else cut.in_version_1()

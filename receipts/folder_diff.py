@@ -7,13 +7,8 @@ from itertools import chain, islice, zip_longest
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.hints import raw_part
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.receipts.differences import (
-    Settings,
-    first_in,
-    in_nodes,
-    in_settings,
-    unequal,
-)
+from fixtensor.receipts.differences import first_in, in_nodes, in_settings, unequal
+from fixtensor.receipts.settings import Settings
 from fixtensor.runtime.hashing.runs import HashedRuns, model_hashes
 from fixtensor.runtime.running.trace import NodeTrace
 from fixtensor.vectors.case import Case

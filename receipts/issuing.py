@@ -1,22 +1,23 @@
 """Makes the receipt of a run, or of a generation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 
-from fixtensor.fixedpoint.errors import (
-    FixtensorError,
-    InvalidValueError,
-    UnsupportedError,
-    located,
-)
+from fixtensor.fixedpoint.arithmetic import arithmetic
+from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError
 from fixtensor.ops.layout.joining import concat
-from fixtensor.receipts.receipt import Generated, Receipt, issued
-from fixtensor.runtime.batching.executors import in_batch
+from fixtensor.receipts.generated import Generated
+from fixtensor.receipts.receipt import Receipt, issued
+from fixtensor.runtime.batching.executors import answered, in_batch
 from fixtensor.runtime.batching.splitting import Batches, Feed
 from fixtensor.runtime.binding.bound_node import Value
+from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.generation import Generation
-from fixtensor.runtime.generation.decoder import Decoder, logit_rows
+from fixtensor.runtime.generation.decoder import Decoder
 from fixtensor.runtime.hashing.digest import RunDigest
-from fixtensor.runtime.hashing.runs import HashedRuns
+from fixtensor.runtime.hashing.json_values import Json
+from fixtensor.runtime.hashing.runs import HashedRuns, NamedHashes
+from fixtensor.runtime.hashing.values import summary
 from fixtensor.runtime.sessions import Session
 
 
@@ -29,27 +30,57 @@ def receipt_batches(session: Session, feed: Feed, batch_size: int | None) -> Bat
 
 
 class ReceiptedRun:
-    def __init__(self, session: Session, batches: Batches) -> None:
-        self._session, self._batches, self._runs = session, batches, HashedRuns(session)
+    """Without `nodes` these are ordinary runs, on the session's ordinary plans."""
 
-    def pieces(self) -> Iterator[dict[str, Value]]:
+    def __init__(self, session: Session, batches: Batches, *, nodes: bool) -> None:
+        self._session, self._batches = session, batches
+        self._names = [info.name for info in session.get_outputs()]
+        self._inputs = NamedHashes([info.name for info in session.get_inputs()])
+        self._outputs = NamedHashes(self._names)
+        self._nodes = HashedRuns(session) if nodes else None
+
+    def pieces(self, executor: Executor | None = None) -> Iterator[dict[str, Value]]:
         """Run each batch, and yield its outputs, ready to follow the last along the first axis."""
+        runs = self._watched(self._nodes) if self._nodes else self._plain(executor)
+        for batch, (feed, outputs) in enumerate(runs):
+            self._inputs.add(input_summaries(self._session, feed))
+            self._outputs.add({name: summary(value) for name, value in outputs.items()})
+            yield {name: self._batches.joinable(value, batch) for name, value in outputs.items()}
+
+    def _plain(self, executor: Executor | None) -> Iterator[tuple[Feed, Mapping[str, Value]]]:
+        for feed, values in answered(self._session, self._batches, executor):
+            yield feed, dict(zip(self._names, values, strict=True))
+
+    def _watched(self, runs: HashedRuns) -> Iterator[tuple[Feed, Mapping[str, Value]]]:
         for batch, feed in enumerate(self._batches):
             try:
-                outputs = self._runs.run(feed)
+                outputs = runs.run(feed)
             except FixtensorError as error:
                 in_batch(error, self._batches, batch)
                 raise
-            yield {name: self._batches.joinable(value, batch) for name, value in outputs.items()}
+            yield feed, outputs
 
-    def receipt(self, digest: str) -> Receipt:
-        """Once all pieces are done, and given their digest."""
+    def receipt(self, **outcome: Json) -> Receipt:
+        """Once all pieces are done. The `outcome` is their `digest`, or else the `generation`."""
+        lists = {
+            key: [{"name": name, "sha256": x} for name, x in hashes.hashes().items()]
+            for key, hashes in (("inputs", self._inputs), ("outputs", self._outputs))
+        }
+        if self._nodes:
+            lists["nodes"] = [node.encode() for node in self._nodes.nodes().values()]
         batch_size = self._batches.size if len(self._batches) > 1 else None
-        return issued(self._session, self._runs, batch_size, digest=digest)
+        return issued(self._session, batch_size, **outcome, **lists)
+
+
+def input_summaries(session: Session, feed: Feed) -> dict[str, str]:
+    """Of the inputs after rounding. Warning of them is left to the run."""
+    with arithmetic(session.arithmetic):
+        inputs = converted_feeds(feed, session.get_inputs(), session.formats)
+    return {name: summary(value) for name, value in inputs.items()}
 
 
 def run(
-    session: Session, input_feed: Feed, *, batch_size: int | None = None
+    session: Session, input_feed: Feed, *, batch_size: int | None = None, nodes: bool = False
 ) -> tuple[list[Value], Receipt]:
     """Return a run's outputs and its receipt, which is that of `fixtensor run --receipt`.
 
@@ -58,6 +89,7 @@ def run(
         input_feed: The inputs by name, for one sample or many.
         batch_size: How many rows to run at a time, for a model whose rows may depend on each
             other. It is ignored where it cannot change an output.
+        nodes: Add the hashes of each node, with which `diff` finds where two runs part.
 
     Example:
         >>> import numpy as np
@@ -67,12 +99,12 @@ def run(
         >>> logits.shape, len(receipt.root)
         ((20, 10), 64)
     """
-    work = ReceiptedRun(session, receipt_batches(session, input_feed, batch_size))
+    work = ReceiptedRun(session, receipt_batches(session, input_feed, batch_size), nodes=nodes)
     pieces, digest = list(work.pieces()), RunDigest()
     for piece in pieces:
         digest.add(piece)
     outputs = [_joined([piece[name] for piece in pieces]) for name in pieces[0]]
-    return outputs, work.receipt(digest.hexdigest())
+    return outputs, work.receipt(digest=digest.hexdigest())
 
 
 def _joined(parts: Sequence[Value]) -> Value:
@@ -83,11 +115,12 @@ def _joined(parts: Sequence[Value]) -> Value:
     return concat(*parts, axis=0)
 
 
-def of_generation(generation: Generation) -> Receipt:
-    """The receipt of the tokens that have been generated so far. It costs one more run.
+def of_generation(generation: Generation, *, nodes: bool = False) -> Receipt:
+    """The receipt of what has been generated so far. The model does not run.
 
     Args:
         generation: What `fixtensor.generate` returned, after at least one token.
+        nodes: Add the hashes of each node, from one more run on all tokens at once.
 
     Example:
         >>> import onnx.parser
@@ -103,13 +136,9 @@ def of_generation(generation: Generation) -> Receipt:
     if not generation.tokens:
         raise InvalidValueError("no token has been generated yet; take the tokens first")
     generated = Generated(generation.prompt, generation.tokens, generation.sampling)
-    receipt, chosen = replayed(generation.session, generated)
-    if tuple(chosen) != generation.tokens:
-        raise UnsupportedError(
-            "this model chooses other tokens when it is given them all at once, as a dynamically "
-            "quantised one may, so no receipt of its text could be verified"
-        )
-    return receipt
+    if nodes:
+        return replayed_with_nodes(generation.session, generated)[0]
+    return issued(generation.session, None, generation=generated.encode())
 
 
 def replay_feed(session: Session, generated: Generated) -> Feed:
@@ -117,17 +146,8 @@ def replay_feed(session: Session, generated: Generated) -> Feed:
     return Decoder(session).feed(generated.prompt + generated.tokens[:-1])
 
 
-def replayed(session: Session, generated: Generated) -> tuple[Receipt, Iterator[int]]:
-    """Replay a generation in one run: give its receipt, and the choice after each prefix."""
-    runs = HashedRuns(session)
-    logits = logit_rows(runs.run(replay_feed(session, generated)))
-    if len(logits) != len(generated.prompt) + len(generated.tokens) - 1:
-        raise UnsupportedError("a receipt needs a model that gives the logits after every token")
-
-    def chosen() -> Iterator[int]:
-        for position, row in enumerate(logits[len(generated.prompt) - 1 :]):
-            with located(f"token {position}"):
-                token = generated.sampling.token(row, position)
-            yield token
-
-    return issued(session, runs, None, generation=generated.encode()), chosen()
+def replayed_with_nodes(session: Session, generated: Generated) -> tuple[Receipt, dict[str, Value]]:
+    """Return the receipt, and the outputs, of the run on all tokens at once."""
+    work = ReceiptedRun(session, Batches(session, replay_feed(session, generated)), nodes=True)
+    (outputs,) = work.pieces()
+    return work.receipt(generation=generated.encode()), outputs

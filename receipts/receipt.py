@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, located
 from fixtensor.fixedpoint.files import staged
 from fixtensor.fixedpoint.public import public
-from fixtensor.runtime.generation import token_ids
-from fixtensor.runtime.generation.sampling import Sampling, whole_number
+from fixtensor.receipts import signatures
+from fixtensor.receipts.generated import Generated
+from fixtensor.receipts.settings import Settings, session_members
+from fixtensor.receipts.signatures import PrivateKey, PublicKey, Signature
+from fixtensor.runtime.generation.sampling import whole_number
 from fixtensor.runtime.hashing.json_values import Json, compact
 from fixtensor.runtime.hashing.node_hashes import NodeHashes
-from fixtensor.runtime.hashing.runs import HashedRuns, model_hashes
 from fixtensor.runtime.hashing.values import json_hash
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.folder import manifest
@@ -25,40 +26,21 @@ from fixtensor.vectors.releases import this_release
 
 FORMAT, VERSION = "fixtensor-receipt", 2
 
-_SETTINGS = ("format", "version", "root", "model", "dtype", "arithmetic", "patterns", "batch_size")
+_ALWAYS = ("format", "version", "root", "model", "dtype", "arithmetic", "patterns", "batch_size")
 _LISTS = ("inputs", "outputs", "nodes")
-
-
-class Generated(NamedTuple):
-    prompt: tuple[int, ...]
-    tokens: tuple[int, ...]
-    sampling: Sampling
-
-    def encode(self) -> Json:
-        settings = asdict(self.sampling)
-        fractions = {name: str(settings[name]) for name in ("temperature", "top_p")}
-        return {**settings, **fractions, "prompt": list(self.prompt), "tokens": list(self.tokens)}
-
-    @classmethod
-    def decode(cls, document: Json) -> Generated:
-        prompt, tokens = (token_ids(k, member(document, k, list)) for k in ("prompt", "tokens"))
-        if not (prompt and tokens):
-            raise InvalidValueError("a generation has a prompt and at least one token")
-        kinds: dict[str, type] = {"temperature": str, "top_k": int, "top_p": str, "seed": int}
-        sampling = Sampling.of(**{key: member(document, key, kind) for key, kind in kinds.items()})
-        return cls(prompt, tokens, sampling)
+_OUTSIDE_ROOT = ("root", "signature")
 
 
 @public("fixtensor.receipts")
 class Receipt:
-    """The hashes of a run: of its model, inputs and outputs, and of each node.
+    """Binds a model, its settings, and the inputs and outputs of a run or a generation.
 
     Args:
         document: A receipt's JSON, parsed. A damaged one, or one from a newer version, is refused.
 
     Attributes:
         document: The same.
-        root: The SHA-256 that binds all the rest. Equal roots mean equal receipts.
+        root: The SHA-256 that binds all the rest, but for a signature.
         formats: The run's `Formats`.
         release: The version of fixtensor that made it, or None if that was before 0.2.0.
 
@@ -72,33 +54,32 @@ class Receipt:
 
     def __init__(self, document: Mapping[str, Any]) -> None:
         try:
-            self._read(document)
-            self.nodes = _nodes(document, self.version)
-            if json_hash({k: v for k, v in document.items() if k != "root"}) != self.root:
+            manifest.check_version(document, FORMAT, VERSION, "receipt")
+            if unknown := document.keys() ^ _members_wanted(document):
+                raise InvalidValueError(f"{min(unknown)!r} is missing, or does not belong")
+            self._read(document, Settings.decode(document))
+            if _root_of(document) != self.root:
                 raise InvalidValueError("its root is not the hash of the rest")
         except InvalidValueError as error:
             raise _damaged(str(error)) from None
 
-    def _read(self, document: Json) -> None:
+    def _read(self, document: Json, settings: Settings) -> None:
         self.document = document
-        manifest.check_version(document, FORMAT, VERSION, "receipt")
-        kind = "generation" if "generation" in document else "digest"
         self.version: int = document["version"]
-        added = ["release"] if self.version > 1 else []
-        chosen = document.keys() & {"formats"}
-        if unknown := document.keys() ^ {*_SETTINGS, *_LISTS, kind, *added, *chosen}:
-            raise InvalidValueError(f"{min(unknown)!r} is missing, or does not belong")
         self.root, self.model = sha256_member(document, "root"), sha256_member(document, "model")
-        self.release = manifest.decode_release(document) if added else None
-        self.formats = manifest.decode_formats(document)
-        self.arithmetic = manifest.decode_arithmetic(document)
-        self.patterns = manifest.known_patterns(member(document, "patterns", list))
+        self.release = manifest.decode_release(document) if self.version > 1 else None
+        self.formats, self.arithmetic, self.patterns = settings
         self.batch_size = optional(document, "batch_size", int)
         if self.batch_size is not None and not whole_number("batch_size", self.batch_size):
             raise InvalidValueError("a batch has at least one row")
-        self.inputs, self.outputs = _hashes(document, "inputs"), _hashes(document, "outputs")
-        self.digest = sha256_member(document, kind) if kind == "digest" else None
-        self.generated = None if self.digest else Generated.decode(document[kind])
+        self.inputs, self.outputs = (
+            decode_hashes(document, key) if key in document else {} for key in _LISTS[:2]
+        )
+        self.nodes = _nodes(document, self.version) if "nodes" in document else None
+        self.digest = sha256_member(document, "digest") if "digest" in document else None
+        self.generated = None if self.digest else Generated.decode(document["generation"])
+        is_signed = "signature" in document
+        self.signature = Signature.decode(document["signature"]) if is_signed else None
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Receipt:
@@ -118,7 +99,7 @@ class Receipt:
             return cls(document)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the receipt as JSON, with a line for each node.
+        """Write the receipt as JSON, with a line for each member and each node.
 
         Args:
             path: The file, which appears whole or not at all.
@@ -135,6 +116,42 @@ class Receipt:
         with staged(path) as stage:
             stage.write_bytes(f"{{\n{members}\n}}\n".encode())
 
+    def signed(self, key: PrivateKey) -> Receipt:
+        """Return the same receipt with an Ed25519 signature of its root, in place of any other.
+
+        Args:
+            key: A private key of `cryptography`, or its file as `signing_key` takes it.
+
+        Example:
+            >>> import numpy as np
+            >>> from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+            >>> from fixtensor import Session, receipts
+            >>> _, receipt = receipts.run(Session("model.onnx"), {"image": np.load("samples.npy")})
+            >>> receipt.signed(Ed25519PrivateKey.generate()).root == receipt.root
+            True
+        """
+        if self.version < VERSION:
+            raise InvalidValueError("a receipt of version 1 holds no signature; make it again")
+        return Receipt({**self.document, "signature": Signature.of(self.root, key).encode()})
+
+    def check_signature(self, key: PublicKey) -> None:
+        """Raise a MismatchError unless this key has signed the receipt. Nothing is recomputed.
+
+        Args:
+            key: A public key of `cryptography`, its file in OpenSSH's format or PEM, or its 64 hex
+                digits. Get it from the signer, and not from the receipt.
+
+        Example:
+            >>> import numpy as np
+            >>> from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+            >>> from fixtensor import Session, receipts
+            >>> _, receipt = receipts.run(Session("model.onnx"), {"image": np.load("samples.npy")})
+            >>> key = Ed25519PrivateKey.generate()
+            >>> receipt.signed(key).check_signature(key.public_key())
+        """
+        current = Receipt(self.document)  # which its owner may have changed
+        signatures.check(current.signature, current.root, key)
+
     def __repr__(self) -> str:
         return f"<Receipt {self.root}>"
 
@@ -142,33 +159,25 @@ class Receipt:
         return Receipt, (self.document,)
 
 
-def issued(session: Session, runs: HashedRuns, batch_size: int | None, **outcome: Json) -> Receipt:
-    """The `outcome` is the `digest` or the `generation`."""
+def issued(session: Session, batch_size: int | None, **members: Json) -> Receipt:
+    """The `members` are the `digest` or the `generation`, and the lists of hashes."""
     head = {"format": FORMAT, "version": VERSION, "release": this_release()}
-    nodes = list(runs.nodes().values())
-    body = {
-        "model": model_hashes(session).model,
-        **manifest.encode_numbers(session.formats, session.arithmetic),
-        "patterns": sorted(session.patterns),
-        "batch_size": batch_size,
-        **outcome,
-        "inputs": [{"name": k, "sha256": v} for k, v in runs.inputs.hashes().items()],
-        "outputs": [{"name": k, "sha256": v} for k, v in runs.outputs.hashes().items()],
-        "nodes": [node.encode() for node in nodes],
-    }
-    receipt = Receipt.__new__(Receipt)  # checking our own nodes would take as long as a short run
-    receipt._read({**head, "root": json_hash(head | body), **body})
-    receipt.nodes = nodes
+    body = {**session_members(session), "batch_size": batch_size, **members}
+    receipt = Receipt.__new__(Receipt)  # decoding our own formats would take as long as a short run
+    receipt._read({**head, "root": _root_of(head | body), **body}, Settings.of(session))
     return receipt
 
 
-def statement(receipt: Receipt, version: int) -> dict[str, Json]:
-    """All that a receipt says of its run, as far as this version can say it."""
-    said = {k: v for k, v in receipt.document.items() if k not in ("version", "release", "root")}
-    if version < receipt.version:
+def statement(receipt: Receipt, other: Receipt) -> dict[str, Json]:
+    """All that a receipt says of its run, as far as the other one can say it too."""
+    left_out = {"version", "release", *_OUTSIDE_ROOT}
+    if other.nodes is None:
+        left_out.update(_LISTS if other.generated else ["nodes"])
+    said = {key: value for key, value in receipt.document.items() if key not in left_out}
+    if other.version < receipt.version and "nodes" in said:
         said["nodes"] = [
             {k: v for k, v in entry.items() if k != "operands"} | node.in_version_1().encode()
-            for entry, node in zip(said["nodes"], receipt.nodes, strict=True)
+            for entry, node in zip(said["nodes"], receipt.nodes or (), strict=True)
         ]
     return said
 
@@ -184,7 +193,22 @@ def _damaged(reason: str) -> InvalidValueError:
     return InvalidValueError(f"the receipt is damaged: {reason}; get it again from its maker")
 
 
-def _hashes(document: Json, key: str) -> dict[str, str]:
+def _members_wanted(document: Json) -> set[str]:
+    """Those that it must have, given its kind and the ones that it chose to have."""
+    kind = "generation" if "generation" in document else "digest"
+    wanted = {*_ALWAYS, kind, *document.keys() & {"formats"}}
+    if document["version"] > 1:
+        wanted |= {"release", *document.keys() & {"signature"}}
+    if document["version"] == 1 or "nodes" in document:
+        return wanted.union(_LISTS)
+    return wanted.union(_LISTS[:2] if kind == "digest" else ())
+
+
+def _root_of(document: Json) -> str:
+    return json_hash({key: value for key, value in document.items() if key not in _OUTSIDE_ROOT})
+
+
+def decode_hashes(document: Json, key: str) -> dict[str, str]:
     entries = member(document, key, list)
     hashes = {member(entry, "name", str): sha256_member(entry, "sha256") for entry in entries}
     if len(hashes) < len(entries):

@@ -30,6 +30,8 @@ from fixtensor.runtime.sessions import Session
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the mantissas and digest as JSON.")
 @options.receipt_option
+@click.option("--nodes", is_flag=True, help="Add each node's hashes to the receipt, for `diff`.")
+@options.sign_option
 @options.session_options
 @options.ezkl_option
 @options.table_options
@@ -41,23 +43,28 @@ def command(
     output: Path | None,
     as_json: bool,
     receipt: Path | None,
+    nodes: bool,
+    sign: Path | None,
     style: TableStyle,
     batch_size: int | None,
     scheduler: str | None,
     **settings: Any,
 ) -> None:
     """Run a model, and print its outputs and their digest."""
-    if receipt and scheduler:
-        raise click.UsageError("leave out --receipt or --scheduler")
+    if (nodes or sign) and not receipt:
+        raise click.UsageError("--nodes and --sign go with --receipt")
+    if nodes and scheduler:
+        raise click.UsageError("leave out --nodes or --scheduler")
     if receipt and output and receipt.resolve() == output.resolve():
         raise click.UsageError("give the receipt and the outputs a file each")
+    key = options.signing_key(sign, output, receipt)
     session, preview = options.opened(model, **settings), Preview()
     inputs = read_inputs(files, session, style)
     if receipt:  # imported here, since receipts bring in all of `vectors`
         from fixtensor.receipts.issuing import ReceiptedRun, receipt_batches
 
         batches = receipt_batches(session, inputs, batch_size)
-        receipted = ReceiptedRun(session, batches)
+        receipted = ReceiptedRun(session, batches, nodes=nodes)
     else:
         batches, receipted = Batches(session, inputs, batch_size), None
     for written in (output, receipt):
@@ -68,14 +75,17 @@ def command(
             options.executor_for(scheduler, session) as executor,
             progress_bar("rows", batches.rows if len(batches) > 1 else 0) as advance,
         ):
-            pieces = receipted.pieces() if receipted else _pieces(session, batches, executor)
+            pieces = (
+                receipted.pieces(executor) if receipted else _pieces(session, batches, executor)
+            )
             for batch, piece in enumerate(pieces):
                 results.add(piece)
                 preview.add(piece)
                 write(piece)
                 advance(len(batches.span(batch)))
             if receipt and receipted:
-                receipted.receipt(results.digest).save(receipt)
+                made = receipted.receipt(digest=results.digest)
+                (made.signed(key) if key else made).save(receipt)
         if as_json:
             for text in results.json_text():
                 click.echo(text, nl=False)

@@ -13,7 +13,7 @@ from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.cli.readers.boxes import range_options
 from fixtensor.fixedpoint.errors import counted
 from fixtensor.proofs.fields import FIELDS
-from fixtensor.receipts.checking import batches_for, session_for
+from fixtensor.receipts.checking import batches_for, loaded
 from fixtensor.receipts.cutting import cut_node
 from fixtensor.receipts.issuing import receipt_batches
 from fixtensor.receipts.receipt import Receipt
@@ -171,7 +171,7 @@ def _check_combination(used: set[str]) -> None:
 def _of_receipt(
     receipt: Receipt, model: Path, files: tuple[str, ...], style: TableStyle
 ) -> tuple[Session, Batches]:
-    session = session_for(receipt, model)
+    session = loaded(receipt, model, fast=True)
     feed = read_inputs(files, session, style) if files else None
     return session, batches_for(receipt, session, feed)
 

@@ -8,8 +8,8 @@ import click
 from fixtensor.cli import options
 from fixtensor.cli.output.terminal import printable, progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
+from fixtensor.engine.checked_build import checked_build
 from fixtensor.fixedpoint.errors import FixtensorError, counted
-from fixtensor.fixedpoint.formulas.settings import portable_build
 from fixtensor.receipts import checking
 from fixtensor.receipts.receipt import Receipt, is_receipt
 from fixtensor.vectors.checking.verification import verify
@@ -21,7 +21,7 @@ from fixtensor.vectors.folder.reader import VectorFolder
 @click.argument(
     "roots", metavar="DIR... | RECEIPT", nargs=-1, required=True, type=click.Path(path_type=Path)
 )
-@click.option("--model", type=click.Path(path_type=Path), help="The model of a receipt.")
+@click.option("--model", metavar="MODEL", help="The model of a receipt, as `run` takes it.")
 @click.option(
     "--input",
     "files",
@@ -30,14 +30,27 @@ from fixtensor.vectors.folder.reader import VectorFolder
     help="The inputs of a run's receipt, as `run` took them. Repeat it for each file.",
 )
 @click.option(
-    "--fast", is_flag=True, help="Use the code that is tuned for this machine, as `run` does."
+    "--key",
+    metavar="KEY",
+    help="The Ed25519 public key that must have signed the receipt: a file, or 64 hex digits.",
+)
+@click.option(
+    "--save-nodes",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also write this machine's receipt of the run, with each node's hashes, for `diff`.",
+)
+@click.option(
+    "--fast", is_flag=True, help="Trust the code that is tuned for this machine, as `run` does."
 )
 @options.table_options
 @options.limit_option
 def command(
     roots: tuple[Path, ...],
-    model: Path | None,
+    model: str | None,
     files: tuple[str, ...],
+    key: str | None,
+    save_nodes: Path | None,
     fast: bool,
     style: TableStyle,
 ) -> None:
@@ -45,26 +58,50 @@ def command(
 
     A DIR that is not a vector folder itself stands for all those below it.
     """
-    if not (model or files or any(map(is_receipt, filter(Path.is_file, roots)))):
+    is_for_receipt = model or files or key is not None or save_nodes
+    if not (is_for_receipt or any(map(is_receipt, filter(Path.is_file, roots)))):
         _verify_folders(roots, fast)
     elif model and len(roots) == 1 and not roots[0].is_dir():
-        _verify_receipt(roots[0], model, files, style, fast)
+        options.check_not_an_input(save_nodes, roots[0], [model, *files, key or model])
+        receipt = Receipt.load(roots[0])
+        if key is not None:
+            receipt.check_signature(key)
+        _recompute(receipt, model, files, style, fast, save_nodes)
+        click.echo(f"{printable(str(roots[0]))}: {_checked(receipt)} verified, root {receipt.root}")
+        for line in _signer(receipt, is_checked=key is not None):
+            click.echo(line)
     else:
         raise click.UsageError("give vector folders alone, or one receipt with its --model")
 
 
-def _verify_receipt(
-    path: Path, model: Path, files: Sequence[str], style: TableStyle, fast: bool
+def _recompute(
+    receipt: Receipt,
+    model: str,
+    files: Sequence[str],
+    style: TableStyle,
+    fast: bool,
+    save_nodes: Path | None,
 ) -> None:
-    receipt = Receipt.load(path)
-    with portable_build(not fast):
-        session = checking.session_for(receipt, model)
+    session = checking.loaded(receipt, model, fast)
+    with checked_build(not fast):
         feed = read_inputs(files, session, style) if files else None
-        checking.recompute(receipt, session, feed)
-    done = counted(len(receipt.nodes), "node")
-    if receipt.generated:
-        done = f"{counted(len(receipt.generated.tokens), 'token')} and {done}"
-    click.echo(f"{printable(str(path))}: {done} verified, root {receipt.root}")
+    if save_nodes:
+        checking.hashed_nodes(receipt, session, feed, fast).save(save_nodes)
+    checking.recompute(receipt, session, feed, fast)
+
+
+def _checked(receipt: Receipt) -> str:
+    generated, outputs = receipt.generated, receipt.outputs
+    done = counted(len(generated.tokens), "token") if generated else counted(len(outputs), "output")
+    return done if receipt.nodes is None else f"{done} and {counted(len(receipt.nodes), 'node')}"
+
+
+def _signer(receipt: Receipt, *, is_checked: bool) -> list[str]:
+    if receipt.signature is None:
+        return []
+    if is_checked:
+        return [f"signed by {receipt.signature.key}"]
+    return ["its signature was not checked; give the signer's public key with --key"]
 
 
 def _verify_folders(roots: Sequence[Path], fast: bool) -> None:

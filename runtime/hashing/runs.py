@@ -92,8 +92,6 @@ def _summaries(values: Mapping[str, Value]) -> dict[str, str]:
 class HashedRuns:
     def __init__(self, session: Session) -> None:
         self._session, self._model = session, model_hashes(session)
-        self.inputs = NamedHashes([info.name for info in session.get_inputs()])
-        self.outputs = NamedHashes([info.name for info in session.get_outputs()])
         names = [each.node.name for each in self._model.nodes]
         self._given, self._operands, self._results = (NamedHashes(names) for _ in range(3))
         self.unsettled = set(bound_graph_of(session).floats)
@@ -119,13 +117,9 @@ class HashedRuns:
             given[node.name] = graphs.given_text(operation, [*exactly, *types])
             operands[node.name] = graphs.given_text(operation, [texts[name] for name in names])
             results[node.name] = listed([texts[name] for name in node.outputs])
-        self.inputs.add(texts)
         self._given.add(given)
         self._operands.add(operands)
         self._results.add(results)
-        self.outputs.add(
-            {k: summary(v) if k in constants else texts[k] for k, v in outputs.items()}
-        )
         return outputs
 
     def nodes(self) -> dict[str, NodeHashes]:

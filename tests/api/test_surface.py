@@ -19,7 +19,7 @@ SURFACE = {
     "fixtensor.errors": """DivisionByZeroError DomainError FileError InvalidAxisError
         InvalidIndexError InvalidTypeError InvalidValueError LimitError RangeError
         UnsupportedError""",
-    "fixtensor.receipts": "Receipt cut_node diff of_generation run verify",
+    "fixtensor.receipts": "Receipt cut_node diff of_generation run signing_key verify with_nodes",
     "fixtensor.results": """Comparison Difference ErrorSources Format FormatReport Generation Hint
         Limits Manifest NodeCases NodeHashes NodeReport NodeTrace NodeWidth OutputReport Range
         Report Risk StoredField Suite Trace ValueInfo WeightReport""",

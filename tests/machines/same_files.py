@@ -10,7 +10,7 @@ DIGITS = Path(__file__).resolve().parents[2] / "examples" / "digits"
 RUN = [DIGITS / "model.onnx", DIGITS / "samples.npy"]
 COMMANDS = [
     ["run", *RUN, "-o", "logits.json", "--receipt", "receipt.json"],
-    ["run", *RUN, "-o", "logits.csv", "--dtype", "FP32x32", "--receipt", "wide.json"],
+    ["run", *RUN, "-o", "logits.csv", "--dtype", "FP32x32", "--receipt", "wide.json", "--nodes"],
     ["run", *RUN, "-o", "logits.npz"],
     ["vectors", *RUN, "-o", "vectors", "--trace", "--target", "circom"],
     ["verify", "vectors"],

@@ -18,7 +18,7 @@ def sampled_receipt():
     settings = {"max_tokens": 12, "temperature": 2.5, "top_k": 9, "top_p": 0.95, "seed": 7}
     generation = ft.generate(ft.Session(tiny_decoder(), ft.FP16x16), [3, 1, 4], **settings)
     list(generation)
-    return receipts.of_generation(generation)
+    return receipts.of_generation(generation, nodes=True)
 
 
 if __name__ == "__main__":

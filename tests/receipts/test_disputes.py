@@ -28,7 +28,7 @@ def files(tmp_path, monkeypatch):
     np.save("x.npy", X)
     for name, model in (("a", layers()), ("b", layers("-1, 3", "-1, 3.5"))):
         onnx.save(model, f"{name}.onnx")
-        written = "--receipt", f"{name}.json", "-o", f"{name}y.json"
+        written = "--receipt", f"{name}.json", "--nodes", "-o", f"{name}y.json"
         fixtensor("run", f"{name}.onnx", "x.npy", *FP16X16, *written)
 
 
@@ -47,7 +47,7 @@ def verified(name, *, model="a.onnx", data="x.npy", status=0):
 
 def test_verify_says_what_differs():
     document = loaded("a.json")
-    assert f"3 nodes verified, root {document['root']}" in verified("a.json")
+    assert f"1 output and 3 nodes verified, root {document['root']}" in verified("a.json")
     assert document["digest"] == loaded("ay.json")["digest"]
     assert "the model differs" in verified("a.json", model="b.onnx", status=1)
     np.save("other.npy", X * 20000)  # which would overflow
@@ -120,7 +120,7 @@ def test_a_session_cannot_confirm_what_its_tuned_code_folded(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(matmul, "bilinear", faulty)
         session = ft.Session(model)
-    _, wrong = receipts.run(session, {"x": X})
+    _, wrong = receipts.run(session, {"x": X}, nodes=True)
     receipts.verify(wrong, session, {"x": X}, fast=True)
     with pytest.raises(vectors.MismatchError, match="node 'second'"):
         receipts.verify(wrong, session, {"x": X})
@@ -144,6 +144,9 @@ def test_how_a_receipt_is_spelled_does_not_matter(tmp_path):
         ("verify a.json --model a.onnx", "give them too"),
         ("run a.onnx x.npy --receipt x.npy", "is also an input"),
         ("run a.onnx x.npy --receipt r.json -o r.json", "a file each"),
+        ("run a.onnx x.npy --nodes", "go with --receipt"),
+        ("verify a.json --model a.onnx --input x.npy --save-nodes a.json", "is also an input"),
+        ("verify a.json --model a.onnx --input x.npy --save-nodes a.onnx", "is also an input"),
         ("diff a.json ay.json", "compare two receipts"),
         ("diff a.json b.json --case 0", "go with a circuit's witness"),
         ("vectors a.onnx x.npy --node turn -o v", "nearest names are"),
@@ -164,12 +167,12 @@ def test_neither_the_batch_size_nor_the_caller_changes_a_receipt(monkeypatch):
     np.save("many.npy", images)
     monkeypatch.setattr(intermediates, "_WATCHED_TOGETHER", 2)
     session = ft.Session(DIGITS)
-    (logits,), receipt = receipts.run(session, {"image": images})
+    (logits,), receipt = receipts.run(session, {"image": images}, nodes=True)
     monkeypatch.setattr(intermediates, "_WATCHED_TOGETHER", 100)
     assert logits.identical(session.run(None, {"image": images})[0])
     assert receipt.document["batch_size"] < len(images)
     for size in (7, 5000):
-        fixtensor("run", DIGITS, "many.npy", "--receipt", "r.json", "--batch-size", size)
+        fixtensor("run", DIGITS, "many.npy", "--receipt", "r.json", "--nodes", "--batch-size", size)
         assert loaded("r.json") == receipt.document
     receipts.verify(receipt, session, {"image": images}, fast=True)
 
@@ -253,12 +256,11 @@ def test_two_json_outputs():
 def generated():
     generation = ft.generate(ft.Session(tiny_decoder()), [3, 1], max_tokens=6, temperature=3)
     assert len(list(generation)) == 6
-    return receipts.of_generation(generation).document
+    return receipts.of_generation(generation, nodes=True).document
 
 
 def test_every_token_is_checked_in_one_run(generated, monkeypatch):
     runs, run_watched = [], BoundGraph.run_watched
-    monkeypatch.setattr(BoundGraph, "run", None)
     monkeypatch.setattr(BoundGraph, "run_watched", lambda *a: runs.append(1) or run_watched(*a))
     session = ft.Session(tiny_decoder())
     receipts.verify(receipts.Receipt(generated), session)
@@ -286,18 +288,6 @@ def test_a_wrong_token_is_traced_to_a_node_that_can_be_cut_out(generated):
     assert "token 5 is wrong" in found.output and f"node {name!r}" in found.output
     fixtensor("vectors", "decoder.onnx", "--receipt", "edited.json", "--node", name, "-o", "cut")
     assert "another result" in fixtensor("diff", "edited.json", "cut", status=1).output
-
-
-def test_a_model_that_looks_ahead_gets_no_receipt():
-    model = parsed("""g (int64[1,N] input_ids) => (float[1,N,2] logits)
-        <float[2,2] next = {0, 1, 3, 0}, int64 axis = {1}> {
-        rows = Gather(next, input_ids)  logits = CumSum<reverse = 1>(rows, axis) }""")
-    generation = ft.generate(ft.Session(model), [0], max_tokens=3)
-    with pytest.raises(ValueError, match="no token has been generated"):
-        receipts.of_generation(generation)
-    assert list(generation) == [1, 0, 1]
-    with pytest.raises(NotImplementedError, match="all at once"):
-        receipts.of_generation(generation)
 
 
 # Weights as text

@@ -4,7 +4,6 @@ import hashlib
 import json
 import runpy
 import struct
-from importlib.resources import files
 from pathlib import Path
 
 import jsonschema
@@ -22,11 +21,10 @@ from fixtensor.tensor.operands import element, integers
 from fixtensor.tensor.tensor import wrap
 from support.decoder import tiny_decoder
 from support.graphs import parsed
-from support.receipts import X, canonical, json_hash, layers, resealed
+from support.receipts import SCHEMA, X, canonical, json_hash, layers, resealed
 from support.shared import ROOT
 
 STORED = Path(__file__).parent
-SCHEMA = json.loads((files("fixtensor.receipts") / "schema.json").read_text())
 
 # Patterns for `fuse`, index arithmetic, a subgraph, and values of every kind.
 MIXED = """g (float[2,4] x, bool flag) => (float[2,4] y, seq(float[2,N]) both, string[2] words)
@@ -117,13 +115,16 @@ def test_a_whole_receipt():
             for name, op, given, result in nodes
         ],
     }
-    (found,), receipt = receipts.run(ft.Session(layers(), ft.FP16x16), {"x": X})
+    session = ft.Session(layers(), ft.FP16x16)
+    assert receipts.run(session, {"x": X}, nodes=True)[1].document == resealed(expected)
+    del expected["nodes"]
+    (found,), receipt = receipts.run(session, {"x": X})
     assert receipt.document == resealed(expected)
     assert ft.vectors.digest({"y": found}) == expected["digest"]
 
 
 def test_several_runs_follow_each_other_in_one_hash():
-    (y,), receipt = receipts.run(ft.Session(layers("N", "1"), ft.FP16x16), {"x": X})
+    (y,), receipt = receipts.run(ft.Session(layers("N", "1"), ft.FP16x16), {"x": X}, nodes=True)
     rows = [canonical([fixed("FP16x16", [1, 2], row)]) for row in y.raw.tolist()]
     assert receipt.document["batch_size"] == 1 and len(rows) == 3
     assert receipt.document["nodes"][-1]["result"] == hashlib.sha256(b"".join(rows)).hexdigest()
@@ -196,7 +197,7 @@ def test_stored_receipts_verify_and_agree_with_new_ones(name, version, tmp_path,
     if name == "run.json":
         receipts.verify(path, parsed(MIXED), MIXED_FEED)
         _, receipt = receipts.run(
-            ft.Session(parsed(MIXED), ft.FP16x16, fuse=stored.patterns), MIXED_FEED
+            ft.Session(parsed(MIXED), ft.FP16x16, fuse=stored.patterns), MIXED_FEED, nodes=True
         )
     else:
         receipts.verify(path, tiny_decoder())
@@ -222,7 +223,7 @@ VENDORS = """g (float[2,4] x, bool flag) => (y) <float[1] scale = {2}> {
 @pytest.mark.parametrize("dtype", ["FP16x16", "auto"])
 def test_every_node_can_be_cut_out(text, fuse, dtype, tmp_path):
     session = ft.Session(parsed(text), dtype, fuse=fuse)
-    _, receipt = receipts.run(session, MIXED_FEED)
+    _, receipt = receipts.run(session, MIXED_FEED, nodes=True)
     for node in receipt.document["nodes"]:
         folder = tmp_path / node["name"]
         ft.vectors.export(*receipts.cut_node(session, MIXED_FEED, node["name"]), folder)

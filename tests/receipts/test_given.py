@@ -52,7 +52,7 @@ def in_version_1(receipt):
 @pytest.mark.parametrize(("text", "one", "other", "feed", "name"), PAIRS.values(), ids=PAIRS)
 def test_another_result_is_given_something_else(text, one, other, feed, name, tmp_path):
     sessions = [ft.Session(parsed(text.format(part)), ft.FP16x16) for part in (one, other)]
-    issued = [receipts.run(session, feed)[1] for session in sessions]
+    issued = [receipts.run(session, feed, nodes=True)[1] for session in sessions]
     a, b = (next(node for node in receipt.nodes if node.name == name) for receipt in issued)
     assert a.in_version_1().given == b.in_version_1().given and a.result != b.result
     assert a.given != b.given
@@ -71,8 +71,8 @@ def test_version_1_excuses_no_result():
     single, double = (
         ft.Session(parsed(TREE.format(kind)), ft.FP16x16) for kind in ("float", "double")
     )
-    false = in_version_1(receipts.run(single, NEAR)[1]).document
-    false = resealed(false | {"model": receipts.run(double, NEAR)[1].document["model"]})
+    false = in_version_1(receipts.run(single, NEAR, nodes=True)[1]).document
+    false = resealed(false | {"model": receipts.run(double, NEAR, nodes=True)[1].document["model"]})
     with pytest.raises(vectors.MismatchError, match=r"has another result; .* CHANGELOG\.md"):
         receipts.verify(receipts.Receipt(false), double, NEAR)
 
@@ -83,7 +83,9 @@ def test_the_hashes_are_those_of_the_docs():
         return {"dtype": dtype, "shape": shape, "sha256": elements}
 
     def entry(text, feed, name):
-        nodes = receipts.run(ft.Session(parsed(text), ft.FP16x16), feed)[1].document["nodes"]
+        nodes = receipts.run(ft.Session(parsed(text), ft.FP16x16), feed, nodes=True)[1].document[
+            "nodes"
+        ]
         return next(node for node in nodes if node["name"] == name)
 
     cast = json_hash(["", "Cast", 21, {"to": summary("int64", [], "<q", 1)}, [True]])

@@ -1,7 +1,6 @@
 """Receipts of sessions with a format for each node."""
 
 import json
-from importlib.resources import files
 
 import jsonschema
 import numpy as np
@@ -12,16 +11,15 @@ from fixtensor import receipts, vectors
 from fixtensor.runtime.hashing.values import summary
 from support.cli import DIGITS, SAMPLES, fixtensor
 from support.graphs import parsed
-from support.receipts import json_hash, resealed
+from support.receipts import SCHEMA, json_hash, resealed
 from support.several_formats import FEED, FORMATS, MODEL, session
 
-SCHEMA = json.loads((files("fixtensor.receipts") / "schema.json").read_text())
 NODES = FORMATS.to_dict()["nodes"]
 OTHER_GIVEN = "is given other inputs, weights, attributes, float types or formats"
 
 
 def receipt_of(each, feed=FEED):
-    return receipts.run(each, feed)[1]
+    return receipts.run(each, feed, nodes=True)[1]
 
 
 def test_a_receipt_records_the_choice():
@@ -38,9 +36,11 @@ def test_a_receipt_records_the_choice():
 def test_the_default_verifies_whatever_is_chosen_later(tmp_path, monkeypatch):
     fixtensor("run", DIGITS, SAMPLES, "--receipt", path := tmp_path / "r.json")
     monkeypatch.setattr("fixtensor.runtime.sessions.automatic_formats", None)
-    fixtensor("verify", path, "--model", DIGITS, "--input", SAMPLES)
+    fixtensor(
+        "verify", path, "--model", DIGITS, "--input", SAMPLES, "--save-nodes", tmp_path / "n.json"
+    )
     fixtensor("vectors", DIGITS, SAMPLES, "--node", "conv", "--receipt", path, "-o", tmp_path / "v")
-    fixtensor("diff", path, tmp_path / "v")
+    fixtensor("diff", tmp_path / "n.json", tmp_path / "v")
 
 
 def test_the_hash_of_a_node_is_that_of_the_docs():

@@ -65,7 +65,10 @@ def write_receipts():
             folders.append(f"node-{name}-{node}")
             cut = ["--node", node, "--receipt", receipt, *more.split()]
             fixtensor("vectors", model, *sources, *cut, "-o", folders[-1])
-        written[receipt] = {"model": model, "input": source, "nodes": folders}
+        with_nodes, given = f"{name}.nodes.json", ["--input", source] if source else []
+        fixtensor("verify", receipt, "--model", model, *given, "--save-nodes", with_nodes)
+        written[receipt] = {"model": model, "input": source, "nodes": []}
+        written[with_nodes] = {"model": model, "input": source, "nodes": folders}
     return written
 
 

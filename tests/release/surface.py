@@ -27,7 +27,8 @@ _UNDOCUMENTED = {
     "Generation": "session sampling",
     "NodeWidth": "of joined wrap_in check_fits encode",
     "Range": "magnitude decimals",
-    "Receipt": "model dtype arithmetic patterns batch_size inputs outputs digest generated nodes",
+    "Receipt": "model dtype arithmetic patterns batch_size inputs outputs digest generated nodes "
+    "signature",
     "VectorFolder": "path",
     "fixtensor.Tensor": "__setitem__",
 }

@@ -165,7 +165,9 @@ def test_receipts_and_folders_are_the_same(name, flushing, tmp_path):
         with ft.arithmetic("floor", conversion="floor"):
             session = ft.Session(source, ft.FP16x16)
         vectors.export(session, {"x": x}, folder, trace=True)
-        return receipts.run(session, {"x": x})[1].root, (folder / "SHA256SUMS").read_text()
+        return receipts.run(session, {"x": x}, nodes=True)[1].root, (
+            folder / "SHA256SUMS"
+        ).read_text()
 
     expected = made(tmp_path / "usual")
     with flushing():

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from importlib.resources import files
 
 import numpy as np
 
 from support.graphs import parsed
 
+SCHEMA = json.loads((files("fixtensor.receipts") / "schema.json").read_text())
 LAYERS = """g (float[N,2] x) => (float[N,2] y)
     <float[2,2] w = {1, 2, 0.5, -4}, float[2,2] v = {0.25, 1, -1, 3}> {
     [first] p = MatMul(x, w)  [leaky] r = LeakyRelu<alpha = 0.125>(p)

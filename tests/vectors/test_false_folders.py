@@ -233,7 +233,7 @@ def test_other_files_of_a_target_and_unrounded_weights(folder, copied, tmp_path)
 
 
 def test_a_nodes_folder_agrees_with_a_receipt_only_if_it_verifies(tmp_path):
-    _, receipt = receipts.run(session := ft.Session(layers(), ft.FP16x16), {"x": X})
+    _, receipt = receipts.run(session := ft.Session(layers(), ft.FP16x16), {"x": X}, nodes=True)
     export(*receipts.cut_node(session, {"x": X}, "first"), cut := tmp_path / "cut")
     assert receipts.diff(receipt, cut) == []
     amend(cut, "cases.jsonl", lambda x: x[0]["outputs"]["p"]["raw"].reverse())

@@ -277,7 +277,7 @@ BIGRAMS = parsed("""g (int64[1,N] input_ids) => (float[1,N,2] logits)
 
 def receipt_of_run(settings=None):
     session = ft.Session(TREE, ft.FP16x16, arithmetic=settings and settings.arithmetic)
-    return receipts.run(session, ROWS)[1]
+    return receipts.run(session, ROWS, nodes=True)[1]
 
 
 def receipt_in_formats(settings=None):
@@ -292,7 +292,8 @@ def receipt_of_generation(settings=None):
     prompt, sampling = [0], {"temperature": 2, "top_p": 0.9, "top_k": 2, "seed": 5}
     if settings:
         prompt, sampling = settings.generated.prompt, vars(settings.generated.sampling)
-    list(generation := ft.generate(session, prompt, max_tokens=3, **sampling))
+    count = len(settings.generated.tokens) if settings else 3
+    list(generation := ft.generate(session, prompt, max_tokens=count, **sampling))
     return receipts.of_generation(generation)
 
 
@@ -305,13 +306,14 @@ def receipt_of_generation(settings=None):
     ],
 )
 def test_a_receipt(issue, given):
-    """But for its `release`, a note, one that verifies is the very receipt of an honest run."""
+    """But for its `release` and having `nodes`, one that verifies is an honest run's very own."""
     receipt, accepted = issue(), 0
     for change in drawn(receipt.document, 0, is_exhaustive=True):
         document = change.applied(receipt.document)
         assert not is_accepted(receipts.Receipt, document), str(change)
         if change.path != ("root",) and is_accepted(receipts.Receipt, resealed(document)):
             forged, is_note = receipts.Receipt(resealed(document)), change.path == ("release",)
+            is_note |= str(change) == "nodes removed"
             assert bool(receipts.diff(receipt, forged)) != is_note, str(change)
             if is_accepted(receipts.verify, forged, *given) and not is_note:
                 assert issue(forged).root == forged.root, str(change)

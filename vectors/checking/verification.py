@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 
-from fixtensor.fixedpoint.formulas.settings import portable_build
+from fixtensor.engine.checked_build import checked_build
 from fixtensor.runtime.hashing.node_hashes import NodeHashes
 from fixtensor.runtime.hashing.runs import HashedRuns
 from fixtensor.vectors.case import ERROR_REASONS, MismatchError
@@ -30,7 +30,7 @@ def verify(
     Args:
         folder: What `export` wrote.
         progress: A function that is told of each further case done.
-        fast: Whether to use the code that is tuned for this machine. By default none of it runs,
+        fast: Whether to trust the code that is tuned for this machine. By default none of it is,
             since it may have written the folder.
 
     >>> import fixtensor as ft
@@ -46,7 +46,7 @@ def check_folder(
     stored: VectorFolder, progress: Callable[[int], object] | None = None, fast: bool = False
 ) -> NodeHashes | None:
     """Verify a folder that was just opened. Return the hashes of its node, if it is a node's."""
-    with portable_build(not fast):
+    with checked_build(not fast):
         _check_patterns(stored)
         with written_by(stored.manifest.release):
             forbid(in_parameters(stored))

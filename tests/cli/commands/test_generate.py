@@ -36,7 +36,7 @@ def test_text_tokens_and_receipt(generate):
     assert tokens[-1] == 0 and 9 in tokens
     assert generate("--seed", 1, "--top-p", "0.99") == text.replace("\x1b", "\\x1b") + "\n"
     verified = fixtensor("verify", "r.json", "--model", "model.onnx").output
-    assert f"{len(tokens)} tokens and" in verified
+    assert f"{len(tokens)} tokens verified" in verified
 
 
 def test_the_end_token_comes_from_an_option_or_a_configuration(generate, tmp_path):

@@ -185,7 +185,7 @@ def test_vectors_and_receipts_hold_the_guard_s_result(tmp_path):
     session = ft.Session(masked(SDPA), ft.FP16x16)
     ft.vectors.export(session, [FEED], tmp_path / "whole", trace=True)
     assert ft.vectors.verify(tmp_path / "whole") == 1
-    (y,), receipt = ft.receipts.run(session, FEED)
+    (y,), receipt = ft.receipts.run(session, FEED, nodes=True)
     assert y.identical(session.run(None, FEED)[0])
     ft.vectors.export(*ft.receipts.cut_node(session, FEED, "IsNaN_3"), tmp_path / "guard")
     assert ft.receipts.diff(receipt, tmp_path / "guard") == []
