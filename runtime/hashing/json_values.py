@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.errors import UnsupportedError
+from fixtensor.fixedpoint.formulas.settings import current_engine
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.tensor.operands import element
@@ -14,8 +15,9 @@ from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 Json = Any
 
-_PIECE_ELEMENTS = 2**13
-_WORTH_A_TABLE = 512
+_PIECE_ELEMENTS = 2**14
+_FEWEST_FOR_A_KERNEL, _PLAIN_BUDGET = 256, 2**18
+_elements_seen = 0
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
 
 
@@ -55,24 +57,27 @@ def decimal_strings(integers: Array) -> list[str]:
 
 def decimal_pieces(integers: Array) -> Iterator[str]:
     """The text between the brackets of `compact(decimal_strings(integers))`, a piece at a time."""
+    flat = integers.reshape(-1) if integers.flags.c_contiguous else integers.flat
     for start in range(0, integers.size, _PIECE_ELEMENTS):
-        piece = integers.flat[start : start + _PIECE_ELEMENTS]
-        if len(piece) >= _WORTH_A_TABLE and -(2**32) < piece.min() <= piece.max() < 2**32:
-            text = _spelled_at_once(piece.astype(np.int64))
-        else:
-            text = ',"' + '","'.join(decimal_strings(piece)) + '"'
+        piece = flat[start : start + _PIECE_ELEMENTS]
+        text = _by_kernel(piece) or ',"' + '","'.join(decimal_strings(piece)) + '"'
         yield text if start else text[1:]
 
 
-def _spelled_at_once(integers: Array) -> str:
-    """`,"-12"` for each: a table with a row for each integer, less the cells that stay zero."""
-    rest = np.abs(integers).astype(np.uint32)
-    digits = len(str(rest.max()))
-    cells = np.empty((len(integers), digits + 4), np.uint8)
-    cells[:, 0], cells[:, 1], cells[:, -1] = ord(","), ord('"'), ord('"')
-    cells[:, 2] = (integers < 0) * ord("-")
-    for place in range(digits):
-        higher = rest // 10
-        cells[:, -2 - place] = (rest - 10 * higher + ord("0")) * (rest > 0 if place else 1)
-        rest = higher
-    return cells.tobytes().translate(None, b"\0").decode()
+def _by_kernel(integers: Array) -> str | None:
+    """`,"-12"` for each, once Python has spent as long on such work as loading a kernel takes."""
+    global _elements_seen
+    if len(integers) < _FEWEST_FOR_A_KERNEL or integers.dtype.kind not in "iu":
+        return None
+    _elements_seen += len(integers)
+    engine = current_engine()
+    if not (_elements_seen > _PLAIN_BUDGET if engine == "automatic" else engine == "compiled"):
+        return None
+    if (digits := len(str(max(-int(integers.min()), int(integers.max()))))) > 16:
+        return None
+
+    from fixtensor.fixedpoint.formulas.cpu.jit import checked_kernel  # loads LLVM
+    from fixtensor.runtime.hashing.decimal_kernel import DecimalSource
+
+    kernel = checked_kernel(source := DecimalSource(words=-(-digits // 8)))
+    return kernel and source.spelled(kernel.call, np.require(integers, np.int64, "CA"))

@@ -74,7 +74,7 @@ def array_summary(array: Array, name: str | None = None) -> str:
 def _words(mantissas: Integers) -> Array:
     """Each in as few 32-bit words as all of them fit, however they are stored.
 
-    Hashing takes most of a receipt's time, and a format's full width would double it.
+    Hashing nodes takes most of their run's time, and a format's full width would double it.
     """
     if mantissas.bits < 32:
         return np.ascontiguousarray(mantissas.stored_as(np.dtype("<i4")))

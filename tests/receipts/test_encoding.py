@@ -162,12 +162,12 @@ def test_other_values(value, expected):
     assert summary(value).encode() == canonical(expected)
 
 
-@pytest.mark.parametrize("largest", [0, 1, 10, 99999, 2**32 - 1, 2**32, 2**63 - 1])
-def test_the_digest_of_a_long_output(largest):
-    steps = np.random.default_rng(0).integers(-largest, largest, 9000, endpoint=True)
+@pytest.mark.parametrize("largest", [0, 1, 10, 10**8 - 1, 10**8, 10**16 - 1, 10**16, 2**63 - 1])
+def test_the_digest_of_a_long_output(largest, engine):
+    steps = np.random.default_rng(0).integers(-largest, largest, 17000, endpoint=True)
     values = [largest, -largest, 0, *(int(x) >> n % 32 for n, x in enumerate(steps))]
     raw = json_hash(list(map(str, values)))
-    text = f'{{"y":{{"dtype":"int64","shape":[9003],"raw":"{raw}"}}}}'
+    text = f'{{"y":{{"dtype":"int64","shape":[17003],"raw":"{raw}"}}}}'
     expected = hashlib.sha256(text.encode()).hexdigest()
     assert ft.vectors.digest({"y": ft.Tensor(values, "int64")}) == expected
 
