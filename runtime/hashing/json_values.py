@@ -80,4 +80,5 @@ def _by_kernel(integers: Array) -> str | None:
     from fixtensor.runtime.hashing.decimal_kernel import DecimalSource
 
     kernel = checked_kernel(source := DecimalSource(words=-(-digits // 8)))
-    return kernel and source.spelled(kernel.call, np.require(integers, np.int64, "CA"))
+    words = np.require(integers, np.int64, ("C", "A"))
+    return source.spelled(kernel.call, words) if kernel else None
