@@ -32,9 +32,13 @@ _WIDEST_COMPILED = 960  # float guesses overflow from 2^1024
 _LAUNCHES_KEPT = 64
 
 
+def any_of(faults: Sequence[Symbol]) -> Symbol | None:
+    return reduce(operator.or_, faults) if faults else None
+
+
 class TracedFormula:
     def __init__(self, outputs: Sequence[Symbol], faults: Sequence[Symbol]) -> None:
-        self.outputs, self._fault = outputs, reduce(operator.or_, faults) if faults else None
+        self.outputs, self._fault = outputs, any_of(faults)
         self._plain = linearize(outputs, self._fault, {})
         self._weight = 1 if self._plain.width <= 64 else _WIDE_WORK
         self._kernels: Kernels | None = None
@@ -43,7 +47,9 @@ class TracedFormula:
 
     def run(self, inputs: Sequence[Array]) -> Outputs | None:
         """Return the outputs, or None if the formula forbids these inputs."""
-        geometry = (is_portable(), *[(array.shape, array.strides) for array in inputs])
+        geometry: tuple[Hashable, ...] = (is_portable(),)
+        for array in inputs:  # a comprehension costs a small tensor a tenth of its time
+            geometry += array.shape, array.strides
         if (
             (launch := self._launches.get(geometry))
             and self._work <= self._most_work
