@@ -33,6 +33,8 @@ GROUPS = {
     "matmul": ("kernels", "tensors"),
     "multiply": ("kernels", "tensors"),
     "functions": ("kernels", "tensors"),
+    "scalars": ("small", "small"),
+    "small_tensors": ("small", "small"),
 }
 THREAD_SETTINGS = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"]
 

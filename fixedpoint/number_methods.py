@@ -1,10 +1,25 @@
 """The operators and functions that scalars and tensors share."""
 
+import numbers
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, Self, TypeVar
 
+from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
+
 _Number = TypeVar("_Number", bound="NumberMethods")
+
+SHIFTS = {"lshift": "mul", "rshift": "div"}
+_LONGEST_SHIFT = 1024  # a longer one gives the same in every format
+
+
+def power_of_two(count: Any) -> int:
+    """The factor or divisor of a shift."""
+    if not isinstance(count, numbers.Integral):
+        raise InvalidTypeError(f"a shift counts in integers, not {count!r}")
+    if count < 0:
+        raise InvalidValueError(f"cannot shift by {count} bits; shift the other way")
+    return 1 << min(int(count), _LONGEST_SHIFT)
 
 
 def _function(name: str, summary: str, x: float, y: float) -> Callable[[_Number], _Number]:
@@ -64,6 +79,15 @@ class NumberMethods:
     __pow__ = _operator("pow")
     __rpow__ = _operator("pow", is_reflected=True)
     abs = __abs__ = _function("abs", "The magnitude.", -1.5, 1.5)
+
+    def _shifted(self, name: str, count: Any) -> Self:
+        return self._binary(SHIFTS[name], power_of_two(count), False)
+
+    def __lshift__(self, count: Any) -> Self:
+        return self._shifted("lshift", count)
+
+    def __rshift__(self, count: Any) -> Self:
+        return self._shifted("rshift", count)
 
     def __neg__(self) -> Self:
         return self._unary("neg")

@@ -12,9 +12,11 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import numpy as np
 
-from fixtensor.fixedpoint.arithmetic import current_arithmetic
+from fixtensor.fixedpoint.arithmetic import Arithmetic, current_arithmetic
 from fixtensor.fixedpoint.errors import DomainError, InvalidTypeError, InvalidValueError, RangeError
+from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.formats import BUILT_IN, Format
+from fixtensor.fixedpoint.formulas.python import OnInts
 from fixtensor.fixedpoint.formulas.symbol import RELATIONS
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas.conversion import (
@@ -26,6 +28,7 @@ from fixtensor.fixedpoint.mantissas.conversion import (
 from fixtensor.fixedpoint.mantissas.fitting import rounded, unchanged
 from fixtensor.fixedpoint.number_methods import NumberMethods
 from fixtensor.fixedpoint.operations import elementwise
+from fixtensor.fixedpoint.operations.small import Operands, small_operations
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
@@ -33,6 +36,7 @@ from fixtensor.fixedpoint.rationals.outside_values import exact_number
 REAL_NUMBERS = (numbers.Real, Decimal, np.bool_)
 _Scalar = TypeVar("_Scalar", bound="Fixed")
 _classes: dict[Format, type[Fixed]] = {}
+_MOST_FACTORS = 8  # a whole exponent up to this is a part of the operation
 
 
 class _FixedType(type):
@@ -60,8 +64,24 @@ class _Constant:
         return owner._wrap(int(mantissa))
 
 
+@in_default_float_mode
+def _float_ratio(number: float) -> tuple[int, int] | None:
+    return number.as_integer_ratio() if math.isfinite(number) else None
+
+
+# The usual kinds of number, and how each gives its numerator and denominator if it is finite.
+_RATIOS: dict[type, Callable[[Any], tuple[int, int] | None]] = {
+    int: int.as_integer_ratio,
+    Fraction: Fraction.as_integer_ratio,
+    float: _float_ratio,
+    np.float64: _float_ratio,
+}
+
+
 def _comparison(relation: str) -> Callable[[Fixed, Any], bool]:
     def compare(self: Fixed, other: Any) -> Any:
+        if type(other) is type(self) and self._format.nan not in (self._raw, other._raw):
+            return RELATIONS[relation](self._raw, other._raw)
         if not isinstance(other, (Fixed, *REAL_NUMBERS)):
             return NotImplemented
         return RELATIONS[relation](exact_number(self), exact_number(other))
@@ -92,6 +112,7 @@ class Fixed(NumberMethods, metaclass=_FixedType):
     __array_ufunc__ = None
     _raw: int
     _format: ClassVar[Format]
+    _latest: ClassVar[tuple[Arithmetic | None, dict[tuple[str, Operands], OnInts]]]
     frac_bits: ClassVar[int]
     magnitude_bits: ClassVar[int]
 
@@ -106,10 +127,24 @@ class Fixed(NumberMethods, metaclass=_FixedType):
         super().__init_subclass__()
         if fmt is not None:
             cls._format, cls.frac_bits, cls.magnitude_bits = fmt, fmt.frac_bits, fmt.magnitude_bits
+            cls._latest = None, {}
             _classes.setdefault(fmt, cls)
 
     def __new__(cls, value: Any = 0) -> Self:
-        return cls._from_array(to_mantissas(value, format_of(cls), current_arithmetic()))
+        fmt, read = format_of(cls), _RATIOS.get(type(value))
+        ratio = read and read(value)
+        if ratio and (raw := cls._on_ints()["convert", "number"](*ratio)) is not None:
+            return cls._wrap(raw)
+        return cls._from_array(to_mantissas(value, fmt, current_arithmetic()))
+
+    @classmethod
+    def _on_ints(cls) -> dict[tuple[str, Operands], OnInts]:
+        """The operations in the current arithmetic, whose hash costs more than one of them."""
+        arithmetic, operations = cls._latest
+        if arithmetic is not (current := current_arithmetic()):
+            operations = small_operations(cls._format, current).on_ints
+            cls._latest = current, operations
+        return operations
 
     @classmethod
     def from_raw(cls, raw: int) -> Self:
@@ -122,7 +157,10 @@ class Fixed(NumberMethods, metaclass=_FixedType):
         >>> ft.FP16x16.from_raw(-98304)
         FP16x16('-1.5')
         """
-        return cls._from_array(checked_raw(raw, format_of(cls)))
+        fmt = format_of(cls)
+        if type(raw) is int and fmt.nan <= raw <= fmt.infinity:
+            return cls._wrap(raw)
+        return cls._from_array(checked_raw(raw, fmt))
 
     @classmethod
     def _from_array(cls, mantissas: Integers) -> Self:
@@ -208,12 +246,24 @@ class Fixed(NumberMethods, metaclass=_FixedType):
         return Integers.of(other._raw)
 
     def _unary(self, name: str) -> Self:
+        if (raw := self._on_ints()[name, "x"](self._raw)) is not None:
+            return self._wrap(raw)
         operand = Integers.of(self._raw)
         return self._from_array(
             elementwise.unary(name, operand, self._format, current_arithmetic())
         )
 
     def _binary(self, name: str, other: Any, is_reflected: bool) -> Self:
+        kind, operations, raw = type(other), self._on_ints(), None
+        if kind is type(self) and not is_reflected:
+            raw = operations[name, "x y"](self._raw, other._raw)
+        elif name == "pow" and kind is int and abs(other) <= _MOST_FACTORS and not is_reflected:
+            raw = operations[name, other](self._raw)
+        elif kind in _RATIOS and (ratio := _RATIOS[kind](other)):
+            raw = operations[name, "number x" if is_reflected else "x number"](self._raw, *ratio)
+        return self._as_tensors(name, other, is_reflected) if raw is None else self._wrap(raw)
+
+    def _as_tensors(self, name: str, other: Any, is_reflected: bool) -> Self:
         fmt, arithmetic = self._format, current_arithmetic()
         operands: list[elementwise.Operand] = [Integers.of(self._raw)]
         if isinstance(other, Fixed):

@@ -9,7 +9,7 @@ import numpy as np
 
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
-from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
+from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.reductions import Extreme, first_extreme
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unchanged
@@ -17,60 +17,31 @@ from fixtensor.fixedpoint.rationals import Exact, long_products
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.fixedpoint.views import Reshape
 from fixtensor.tensor.dtypes import BOOL, INT64
-from fixtensor.tensor.elements.base import AnyElement, Data
-from fixtensor.tensor.elements.real import WholeElement
 from fixtensor.tensor.indices import Axes, normalized_axes, normalized_axis
+from fixtensor.tensor.moving_methods import MovingMethods
+from fixtensor.tensor.recording import recordable
 
 if TYPE_CHECKING:
     from fixtensor.tensor.tensor import Tensor
 
 
-class AxisMethods:
+class AxisMethods(MovingMethods):
     """Each result is the exact answer rounded once; no partial result need fit."""
 
-    __slots__ = ("_data", "_element")
-    _data: Data
-    _element: AnyElement
-
-    @property
-    def shape(self) -> Shape:
-        """The size of each axis."""
-        return self._data.shape
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return len(self.shape)
-
-    def _with(self, data: Data) -> Self:
-        tensor = object.__new__(type(self))
-        tensor._element, tensor._data = self._element, data
-        return tensor
+    __slots__ = ()
 
     def _with_int64(self, values: Integers) -> Any:
-        tensor = self._with(values)
-        tensor._element = INT64
-        return tensor
+        return self._with_element(INT64, values)
 
-    def _counted(self) -> Any:
+    def _counted(self: Any) -> Any:
         """Truth values become the integers 0 and 1."""
-        if self._element is not BOOL:
-            return self
-        return self._with_int64(INT64.cast(BOOL, self._data, current_arithmetic()))
+        return self.astype(INT64) if self._element is BOOL else self
 
     def _exact(self) -> Exact:
         return self._element.exact(self._data, current_arithmetic())
 
     def _rounded(self, formula: ExactFormula, *operands: Any) -> Self:
         return self._with(self._element.rounded(formula, operands, current_arithmetic()))
-
-    def _refuse_truncation(self, operation: str, on_purpose: str) -> None:
-        """Python and NumPy give a fraction here, which a type of whole numbers cannot hold."""
-        if isinstance(self._element, WholeElement):
-            raise InvalidTypeError(
-                f"{operation} on {self._element.name} tensors would drop the fraction; convert "
-                f"them to a format with astype(), or get a whole number from {on_purpose}"
-            )
 
     # Sums and products
 
@@ -106,10 +77,12 @@ class AxisMethods:
         axes = normalized_axes(axis, self.ndim)
         return self._total(axes, keepdims, math.prod(self.shape[i] for i in axes))
 
+    @recordable
     def _total(self, axes: Shape, keepdims: bool, divisor: int) -> Self:
         arithmetic = current_arithmetic()
         return self._with(self._element.total(self._data, axes, keepdims, divisor, arithmetic))
 
+    @recordable
     def cumsum(self, axis: int | None = None) -> Tensor[Any]:
         """The exact running sums. Truth values are counted.
 
@@ -124,12 +97,29 @@ class AxisMethods:
         sums: Tensor[Any] = terms._rounded(unchanged, terms._exact().cumsum(along))
         return sums
 
+    @recordable
+    def cumprod(self, axis: int | None = None) -> Tensor[Any]:
+        """The exact running products, each rounded once.
+
+        Args:
+            axis: The axis to run along. By default, the flattened tensor.
+
+        >>> import fixtensor as ft
+        >>> ft.Tensor([2**-16, 0.25, 8], ft.FP16x16).cumprod().raw.tolist()
+        [1, 0, 2]
+        """
+        factors, along = self._counted()._along(axis)
+        running = long_products.running_products(moves.move_axis(factors._exact(), along, 0))
+        products: Tensor[Any] = factors._rounded(unchanged, moves.move_axis(running, 0, along))
+        return products
+
     def _along(self, axis: int | None) -> tuple[Self, int]:
         """As in NumPy, no axis means the one axis of the flattened tensor."""
         if axis is None:
-            return self._with(self._element.moved(self._data, Reshape((-1,)))), 0
+            return self._moved(Reshape((-1,))), 0
         return self, normalized_axis(axis, self.ndim)
 
+    @recordable
     def prod(self, axis: Axes = None, keepdims: bool = False) -> Tensor[Any]:
         """The exact product, rounded once.
 
@@ -152,6 +142,7 @@ class AxisMethods:
         )
         return product
 
+    @recordable
     def var(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Self:
         """The exact variance, rounded once. Integers are refused.
 
@@ -166,6 +157,7 @@ class AxisMethods:
         """
         return self._rounded(unchanged, self._variance(axis, ddof, keepdims))
 
+    @recordable
     def std(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> Self:
         """The root of the exact variance, rounded once; the variance need not fit.
 
@@ -218,6 +210,7 @@ class AxisMethods:
         """
         return self._extreme("max", axis, keepdims)
 
+    @recordable
     def _extreme(self, which: Extreme, axis: Axes, keepdims: bool) -> Self:
         axes = normalized_axes(axis, self.ndim)
         return self._with(self._element.extreme(which, self._data, axes, keepdims))
@@ -248,6 +241,7 @@ class AxisMethods:
         """
         return self._position_of("max", axis, keepdims)
 
+    @recordable
     def _position_of(self, which: Extreme, axis: int | None, keepdims: bool) -> Tensor[int]:
         searched, along = self._along(axis)
         found = first_extreme(which, self._element.ordered(searched._data, which), along, keepdims)
@@ -256,6 +250,7 @@ class AxisMethods:
         position: Tensor[int] = self._with_int64(found)
         return position
 
+    @recordable
     def argsort(self, axis: int | None = -1) -> Tensor[int]:
         """The indices that sort the values upwards. Equal ones keep their order; NaN is an error.
 
@@ -271,6 +266,7 @@ class AxisMethods:
         indices: Tensor[int] = self._with_int64(INT64.adopt(order.astype(np.int64)))
         return indices
 
+    @recordable
     def sort(self, axis: int | None = -1) -> Self:
         """A sorted copy, where NumPy's method would sort in place. NaN is an error.
 

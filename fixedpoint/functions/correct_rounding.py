@@ -71,7 +71,13 @@ def correctly_rounded(
     if isinstance(x.numerator, int):
         x = Exact(Integers.of(x.numerator), x.denominator, x.divisor)
     table = None if others else tabulation(function, x, frac_bits, (rounding, ceiling), computed)
-    if recorder := recorder_among(operands):
+    if (recorder := recorder_among(operands)) and recorder.is_for_scalars:
+        goal = Goal(frac_bits + GUARD_BITS, ceiling)
+        low, is_open = _attempt(function, (x, *others), goal, frac_bits, rounding)
+        recorder.checked(is_open, 0, 0, RangeError)
+        assert isinstance(low, Integers)
+        return low
+    if recorder:
 
         def compute(*operands: Any) -> Integers:
             return correctly_rounded(

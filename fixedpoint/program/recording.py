@@ -109,10 +109,18 @@ class Recorder:
     One that `is_for_proofs` serves proofs and circuits, and not a run. So it takes steps that
     would be slow to run, and every bound that a recipe can state.
     Only one that `is_for_runs` may be tuned: the hints of stored traces follow from other ones.
+    One that `is_for_scalars` takes a function's first attempt as steps, and checks that it settles.
     """
 
-    def __init__(self, *, is_for_proofs: bool = False, is_for_runs: bool = False) -> None:
+    def __init__(
+        self,
+        *,
+        is_for_proofs: bool = False,
+        is_for_runs: bool = False,
+        is_for_scalars: bool = False,
+    ) -> None:
         self.is_for_proofs, self.is_for_runs = is_for_proofs, is_for_runs
+        self.is_for_scalars = is_for_scalars
         self.steps: list[Step] = []
         self.scope = Scope(self)
         self._inputs: list[Variable] = []

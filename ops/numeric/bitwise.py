@@ -2,7 +2,7 @@
 
 from operator import and_, or_, xor
 
-from fixtensor.fixedpoint.integers.intrinsics import minimum, where
+from fixtensor.fixedpoint.integers.intrinsics import where
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.ops.registry import EXACT, INTEGERS, REALS, operator
 from fixtensor.ops.support.arguments import checked, one_of, tensor_like
@@ -53,15 +53,10 @@ def bitwise_not(x: AnyTensor) -> AnyTensor:
     return ~checked(x)
 
 
-def _shifted(x: Exact, y: Exact, direction: str, width: int) -> Exact:
-    amount = where(y < 0, width, minimum(y.numerator, width))
-    return Exact(x.numerator << amount if direction == "LEFT" else x.numerator >> amount)
-
-
 @operator("BitShift", EXACT, INTEGERS, since=11, is_elementwise=True)
 def bit_shift(x: AnyTensor, y: AnyTensor, *, direction: str) -> AnyTensor:
     """Shift x LEFT or RIGHT by y bits. A negative y shifts every bit out."""
     one_of(direction, "direction", ("LEFT", "RIGHT"))
     if not isinstance(kind := element(x), IntegerElement):
         raise kind.lacks("BitShift")
-    return pointwise(_shifted, x, tensor_like(y, x), direction, kind.bits)
+    return binary("lshift" if direction == "LEFT" else "rshift", x, tensor_like(y, x))

@@ -32,10 +32,11 @@ from fixtensor.runtime.binding.conversions import in_format
 from fixtensor.runtime.binding.precision_warnings import Given, InputWatch
 from fixtensor.runtime.formats import Formats, input_format
 from fixtensor.runtime.graph import ValueInfo, fits, is_symbol, outermost, shape_error
+from fixtensor.tensor.base import without_tensors
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.elements.base import AnyElement
 from fixtensor.tensor.operands import element
-from fixtensor.tensor.tensor import Tensor, without_tensors, wrap
+from fixtensor.tensor.tensor import Tensor, wrap
 
 # Is shown the numbers that were given, and what they have become.
 Seen: TypeAlias = Callable[[Array, Integers], None]

@@ -109,7 +109,7 @@ class Element(ABC, Generic[D, Operand]):
     # Computing
 
     def binary(self, name: str, a: Operand, b: Operand, arithmetic: Arithmetic) -> D:
-        """add, sub, mul, div, floordiv, mod, fmod, pow, min, max, and, or, xor."""
+        """add, sub, mul, div, floordiv, mod, fmod, pow, min, max, and, or, xor, lshift, rshift."""
         raise self.lacks(name)
 
     def unary(self, name: str, data: D, arithmetic: Arithmetic) -> D:

@@ -13,6 +13,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas import conversion, fitting, infinities
 from fixtensor.fixedpoint.operations import elementwise
 from fixtensor.fixedpoint.operations.elementwise import Operand
+from fixtensor.fixedpoint.operations.small import SmallOperations, small_operations
 from fixtensor.fixedpoint.orion.panics import as_panics
 from fixtensor.fixedpoint.orion.sums import total_by_axis
 from fixtensor.fixedpoint.rationals import Exact
@@ -28,6 +29,13 @@ _NO_FLOATS = "take float values with .numpy(), or the exact mantissas with .raw"
 class FixedElement(RealElement[Operand]):
     def __init__(self, fmt: Format) -> None:
         self.format, self.name, self.dtype = fmt, fmt.name, class_of(fmt)
+        self._latest: tuple[Arithmetic, SmallOperations] | None = None
+
+    def _small(self, arithmetic: Arithmetic) -> SmallOperations:
+        """The latest are at hand, since an arithmetic's hash costs as much as an operation."""
+        if (latest := self._latest) is None or latest[0] is not arithmetic:
+            latest = self._latest = arithmetic, small_operations(self.format, arithmetic)
+        return latest[1]
 
     def convert(self, values: Any, arithmetic: Arithmetic) -> Integers:
         return conversion.to_mantissas(values, self.format, arithmetic)
@@ -67,9 +75,15 @@ class FixedElement(RealElement[Operand]):
         return conversion.from_exact(source.exact(data, arithmetic), self.format, arithmetic)
 
     def binary(self, name: str, a: Operand, b: Operand, arithmetic: Arithmetic) -> Integers:
-        if name in ("and", "or", "xor"):
+        if name in {"and", "or", "xor"}:
             raise self.lacks(f"bitwise {name}")
+        if (small := self._small(arithmetic).on_arrays(name, a, b)) is not None:
+            return small
         return elementwise.binary(name, a, b, self.format, arithmetic)
+
+    def matmul(self, a: Integers, b: Integers, arithmetic: Arithmetic) -> Integers:
+        small = self._small(arithmetic).on_arrays("matmul", a, b)
+        return super().matmul(a, b, arithmetic) if small is None else small
 
     def unary(self, name: str, data: Integers, arithmetic: Arithmetic) -> Integers:
         if name == "invert":

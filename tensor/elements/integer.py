@@ -130,6 +130,8 @@ class IntegerElement(WholeElement[Operand]):
         a, b = self._data_of(a), self._data_of(b)
         if name == "pow":
             return _wrap(Integers.of(_power(self.raw(a), self.raw(b))), self)
+        if name in ("lshift", "rshift"):
+            return _shift(name, self, a, b)
         return _operate(name, self, a, b)
 
     def unary(self, name: str, data: Integers, arithmetic: Arithmetic) -> Integers:
@@ -200,6 +202,13 @@ def _operate(name: str, kind: IntegerElement, *operands: Ints) -> Integers:
     if name in _DIVISIONS:
         _forbid_zero(operands[1] == 0)
     return _wrap(_OPERATIONS[name](*operands), kind)
+
+
+@formula
+def _shift(name: str, kind: IntegerElement, value: Ints, count: Ints) -> Integers:
+    """A negative count shifts every bit out."""
+    amount = where(count < 0, kind.bits, minimum(count, kind.bits))
+    return _wrap(value << amount if name == "lshift" else value >> amount, kind)
 
 
 @formula
