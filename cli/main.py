@@ -27,6 +27,9 @@ COMMANDS = (
     "diff",
     "bounds",
     "circuit",
+    "commit",
+    "setup",
+    "prove",
     "ops",
     "selftest",
 )

@@ -96,6 +96,11 @@ class FileError(FixtensorError, OSError):
     """A file cannot be read or written."""
 
 
+@public("fixtensor.errors")
+class InvalidProofError(FixtensorError, AssertionError):
+    """A proof does not hold, or is of something else."""
+
+
 @public("fixtensor")
 class FixtensorWarning(UserWarning):
     """The result is well defined, but may not be what was meant.

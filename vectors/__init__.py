@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from fixtensor.proofs.bounds.proof import Bounds, prove_bounds
     from fixtensor.proofs.circuits.writing import Circuit, write_circuit
     from fixtensor.proofs.fields import Field, prime_field
+    from fixtensor.proofs.proving.groth16 import prove, verify_proof
+    from fixtensor.proofs.proving.inputs import commit
+    from fixtensor.proofs.proving.keys import set_up
     from fixtensor.runtime.hashing.digest import digest
     from fixtensor.vectors.case import Case, MismatchError
     from fixtensor.vectors.checking.verification import verify
@@ -24,6 +27,7 @@ __all__ = [
     "Field",
     "MismatchError",
     "VectorFolder",
+    "commit",
     "diff_witness",
     "digest",
     "export",
@@ -32,8 +36,11 @@ __all__ = [
     "node_widths",
     "operator_suite",
     "prime_field",
+    "prove",
     "prove_bounds",
+    "set_up",
     "verify",
+    "verify_proof",
     "write_circuit",
 ]
 
@@ -45,6 +52,7 @@ _MODULES = {
     "Field": "proofs.fields",
     "MismatchError": "vectors.case",
     "VectorFolder": "vectors.folder.reader",
+    "commit": "proofs.proving.inputs",
     "diff_witness": "vectors.diagnosis.witness_diff",
     "digest": "runtime.hashing.digest",
     "export": "vectors.exporting",
@@ -53,8 +61,11 @@ _MODULES = {
     "node_widths": "vectors.targets.widths",
     "operator_suite": "vectors.suites",
     "prime_field": "proofs.fields",
+    "prove": "proofs.proving.groth16",
     "prove_bounds": "proofs.bounds.proof",
+    "set_up": "proofs.proving.keys",
     "verify": "vectors.checking.verification",
+    "verify_proof": "proofs.proving.groth16",
     "write_circuit": "proofs.circuits.writing",
 }
 

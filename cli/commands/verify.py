@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from fixtensor.cli import options
+from fixtensor.cli.commands.verify_proof import check_proof, proof_options
 from fixtensor.cli.output.terminal import printable, progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.engine.checked_build import checked_build
@@ -19,7 +20,11 @@ from fixtensor.vectors.folder.reader import VectorFolder
 
 @click.command("verify")
 @click.argument(
-    "roots", metavar="DIR... | RECEIPT", nargs=-1, required=True, type=click.Path(path_type=Path)
+    "roots",
+    metavar="DIR... | RECEIPT | PROOF",
+    nargs=-1,
+    required=True,
+    type=click.Path(path_type=Path),
 )
 @click.option("--model", metavar="MODEL", help="The model of a receipt, as `run` takes it.")
 @click.option(
@@ -43,6 +48,7 @@ from fixtensor.vectors.folder.reader import VectorFolder
 @click.option(
     "--fast", is_flag=True, help="Trust the code that is tuned for this machine, as `run` does."
 )
+@proof_options
 @options.table_options
 @options.limit_option
 def command(
@@ -52,12 +58,18 @@ def command(
     key: str | None,
     save_nodes: Path | None,
     fast: bool,
+    circuit: Path | None,
+    commitments: dict[str, int],
     style: TableStyle,
 ) -> None:
     """Recompute vector folders or a receipt, and name the first thing that differs.
 
-    A DIR that is not a vector folder itself stands for all those below it.
+    A DIR that is not a vector folder itself stands for all those below it. With --circuit, check
+    a proof, and print what it makes public.
     """
+    if circuit or commitments:
+        check_proof(roots, circuit, commitments)
+        return
     is_for_receipt = model or files or key is not None or save_nodes
     if not (is_for_receipt or any(map(is_receipt, filter(Path.is_file, roots)))):
         _verify_folders(roots, fast)

@@ -123,12 +123,12 @@ class Recorder:
         self.is_for_scalars = is_for_scalars
         self.steps: list[Step] = []
         self.scope = Scope(self)
-        self._inputs: list[Variable] = []
+        self.inputs: list[Variable] = []
         self._node, self._first_step = "", 0
         self._computed: dict[object, Variable] = {}
 
     def input(self, variable: Variable) -> Symbolic:
-        self._inputs.append(variable)
+        self.inputs.append(variable)
         return Symbolic(self, variable)
 
     @contextmanager
@@ -147,7 +147,7 @@ class Recorder:
         outputs = tuple(map(self.variable_of, results))
         needed = steps.needed_steps(self.steps, outputs, with_checks=True)
         read = {*outputs, *(operand for step in needed for operand in step.inputs)}
-        inputs = tuple(filter(read.__contains__, self._inputs))
+        inputs = tuple(filter(read.__contains__, self.inputs))
         program = Program(inputs, needed, outputs, tuple(self.scope.guards))
         return with_other_sizes(program, extent_of) if self.scope.has_open_sizes else program
 

@@ -72,10 +72,12 @@ def the_one(**alternatives: Any) -> Any:
 def _vector(array: Array, name: str, count: int | None) -> Array:
     if count is not None and array.size != count:
         raise InvalidValueError(f"{name} must have {count} entries, not {array.size}")
-    return array.ravel()
+    return array.reshape(-1)
 
 
 def floats(values: FloatAttribute, name: str, count: int | None = None) -> Array:
+    if isinstance(values, Tensor):  # weights that a circuit takes as an input
+        return _vector(values, name, count)
     return _vector(plain_array(() if values is None else values, np.float64).copy(), name, count)
 
 

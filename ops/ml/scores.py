@@ -34,12 +34,13 @@ class LabelPositions:
     """Stands for labels that are text, in a proof or a circuit. No operator takes it as numbers."""
 
     positions: AnyTensor
+    labels: AnyTensor
 
 
 def labels_at(labels: AnyTensor, positions: Integers) -> AnyTensor:
     if is_recorded_for_proofs(positions) and element(labels) is STRING:
         numbers = Tensor(np.arange(len(labels)))
-        return cast(AnyTensor, LabelPositions(moves.gathered(numbers, positions)))
+        return cast(AnyTensor, LabelPositions(moves.gathered(numbers, positions), labels))
     return moves.gathered(labels, positions)
 
 

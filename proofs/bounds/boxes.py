@@ -58,7 +58,7 @@ def _box(session: Session, info: ValueInfo, pair: Any, given: Sequence[int] | No
     if kind is None or kind.name.startswith(("string", "complex")):
         raise UnsupportedError(f"a {info.type} has no range; only tensors of real numbers do")
     shape = _shape(info, given)
-    low, high = _ends(pair, shape)
+    low, high = exact_ends(pair, shape)
     if isinstance(kind, FixedElement):
         form = TensorType(kind, shape, -kind.format.largest, kind.format.largest)
         try:
@@ -111,7 +111,7 @@ def _shape(info: ValueInfo, given: Sequence[int] | None) -> Shape:
 
 
 @in_default_float_mode
-def _ends(pair: Any, shape: Shape) -> tuple[Array, Array]:
+def exact_ends(pair: Any, shape: Shape) -> tuple[Array, Array]:
     if isinstance(pair, str | Mapping) or not np.iterable(pair) or len(pair) != 2:  # type: ignore[arg-type]
         raise InvalidValueError("a range is a pair: its low end and its high end")
     low, high = (_each(np.array(end, object), _finite) for end in pair)

@@ -1,8 +1,8 @@
 """A whole model as one program, with no opaque step: what proofs and circuits start from."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
@@ -16,6 +16,7 @@ from fixtensor.ops.ml.scores import LabelPositions
 from fixtensor.proofs.bounds.boxes import Box
 from fixtensor.proofs.bounds.discards import GapFollower
 from fixtensor.proofs.ranges.analysis import analysed
+from fixtensor.proofs.ranges.intervals import Interval
 from fixtensor.proofs.signals import as_table, is_real_tensor
 from fixtensor.runtime.binding.bound_node import BoundNode, Value
 from fixtensor.runtime.binding.conversions import is_fixed_tensor
@@ -53,14 +54,24 @@ class ModelProgram(NamedTuple):
     """The node that cannot be recorded, and at which the program ends."""
 
 
-def model_program(session: Session, boxes: Mapping[str, Box]) -> ModelProgram:
+# Runs a node on its arguments, in a recording to which it may add inputs.
+NodeRunner: TypeAlias = Callable[[Recorder, BoundNode, Sequence[Value]], tuple[Value, ...]]
+
+
+def run_node(recorder: Recorder, bound: BoundNode, arguments: Sequence[Value]) -> tuple[Value, ...]:
+    return bound.run(arguments)
+
+
+def model_program(
+    session: Session, boxes: Mapping[str, Box], run: NodeRunner = run_node
+) -> ModelProgram:
     """Elements that have no value are followed only where the box may lead to any."""
-    whole = _recorded(session, boxes, Recorder(is_for_proofs=True))
+    whole = _recorded(session, boxes, Recorder(is_for_proofs=True), run)
     if not _may_have_gaps(session, boxes, whole):
         return whole
     recorder = WaivingRecorder()
     with followed_by(GapFollower(recorder)):
-        return _recorded(session, boxes, recorder)
+        return _recorded(session, boxes, recorder, run)
 
 
 def _may_have_gaps(session: Session, boxes: Mapping[str, Box], whole: ModelProgram) -> bool:
@@ -77,12 +88,15 @@ def _may_have_gaps(session: Session, boxes: Mapping[str, Box], whole: ModelProgr
         and output.node in lenient
     }
     needed = needed_steps(whole.program.steps, checks, with_checks=False)
-    box = {whole.values[name].variable: each.interval for name, each in boxes.items()}
+    box = {x: Interval(x.low, x.high) for x in whole.program.inputs}
+    box |= {whole.values[name].variable: each.interval for name, each in boxes.items()}
     findings = analysed(whole.program._replace(steps=needed), box)
     return any(danger and step.output in checks for step, _, danger in findings)
 
 
-def _recorded(session: Session, boxes: Mapping[str, Box], recorder: Recorder) -> ModelProgram:
+def _recorded(
+    session: Session, boxes: Mapping[str, Box], recorder: Recorder, run: NodeRunner
+) -> ModelProgram:
     nodes: list[RecordedNode] = []
     values: dict[str, Held] = {}
 
@@ -104,7 +118,7 @@ def _recorded(session: Session, boxes: Mapping[str, Box], recorder: Recorder) ->
         nodes.append(recorded := RecordedNode(bound.node, [], []))
         # While hints are wanted, a subgraph calls its operators and not a program of its own.
         with recorder.node(str(bound.node)), hints.recorded_in([] if bound.subgraphs else None):
-            results = bound.run(arguments)
+            results = run(recorder, bound, arguments)
             read, made = noted(bound.node.inputs, arguments), noted(bound.node.outputs, results)
         recorded.values.extend([*read.values(), *made.values()])
         if bound.given is None:
@@ -114,7 +128,8 @@ def _recorded(session: Session, boxes: Mapping[str, Box], recorder: Recorder) ->
         return results
 
     inputs = {name: box.form.symbolic(recorder, name) for name, box in boxes.items()}
-    given, outputs = noted(inputs, inputs.values()), None
+    noted(inputs, inputs.values())
+    outputs = None
     # With no values at hand, a RangeError says only that a recurrence's bounds ran away.
     with using(session.arithmetic), suppress(NotRecordableError, RangeError):
         outputs = bound_graph_of(session).run(inputs, record)
@@ -123,7 +138,7 @@ def _recorded(session: Session, boxes: Mapping[str, Box], recorder: Recorder) ->
         values[session.get_outputs()[position].name] = held
     ends = dict.fromkeys([*values.values(), *(held for node in nodes for held in node.values)])
     program = Program(
-        tuple(held.variable for held in given.values()),
+        tuple(recorder.inputs),
         tuple(recorder.steps),
         tuple(held.variable for held in ends),
     )

@@ -4,4 +4,8 @@
 of large tables. `to_netlist` turns each step into `statements` over the `gadgets`, with widths
 from the proved ranges, and `synthesis` runs both. `languages` spells the statements, `advice` finds
 formats after a refusal, and `writing` is the whole way from a session to files.
+
+A `disclosure` says what is public. By it, `selection` and `winners` leave out what no output needs,
+`hidden_weights` makes weights into inputs, and `commitments` adds hashes by `poseidon`, whose
+secrets are `openings`. `describing` makes the `description` that provers and verifiers read.
 """

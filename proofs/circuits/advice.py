@@ -18,6 +18,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.scalar import Fixed, fixed_format
 from fixtensor.proofs.bounds.boxes import Box, Ranges, Shapes, input_boxes
 from fixtensor.proofs.bounds.proof import Bounds, Range, prove_bounds
+from fixtensor.proofs.circuits.disclosure import Disclosure
 from fixtensor.proofs.circuits.synthesis import Synthesis
 from fixtensor.proofs.fields import Field
 from fixtensor.proofs.signals import as_table
@@ -33,7 +34,9 @@ _POINTS = 32
 _TOLERANCE = Fraction(1, 100)  # of an output's largest magnitude
 
 
-def coarser_format(session: Session, ranges: Ranges, shapes: Shapes | None, field: Field) -> str:
+def coarser_format(
+    session: Session, ranges: Ranges, shapes: Shapes | None, field: Field, disclosure: Disclosure
+) -> str:
     """Name the setting with the most fraction bits that has a circuit, if it keeps the results."""
     bounds = prove_bounds(session, ranges, shapes=shapes)
     finest = max((fixed.frac_bits for fixed in bounds.formats.values()), default=0)
@@ -41,7 +44,7 @@ def coarser_format(session: Session, ranges: Ranges, shapes: Shapes | None, fiel
 
     def has_circuit(coarser: Callable[[int], Session], frac_bits: int) -> bool:
         try:
-            Synthesis(coarser(frac_bits), ranges, shapes).netlist(field)
+            Synthesis(coarser(frac_bits), ranges, shapes, disclosure).netlist(field)
         except FixtensorError:
             return False
         return True

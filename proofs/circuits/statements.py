@@ -12,6 +12,7 @@ import numpy as np
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.proofs.circuits.gadgets import Gadget
+from fixtensor.proofs.circuits.poseidon import permutation
 
 
 @dataclass(eq=False)
@@ -139,7 +140,19 @@ class Application(NamedTuple):
         return int(np.broadcast_to(each, self.reads[0].shape).sum())
 
 
-Statement: TypeAlias = Assignment | Application
+class Hashing(NamedTuple):
+    """Poseidon of what it reads, at each element in turn. One may read the hash before it."""
+
+    reads: tuple[Linear, ...]
+    writes: tuple[Linear, ...]
+    comment: str
+
+    @property
+    def constraints(self) -> int:
+        return 3 * permutation(len(self.reads)).fifth_powers * math.prod(self.writes[0].shape)
+
+
+Statement: TypeAlias = Assignment | Application | Hashing
 
 
 @dataclass

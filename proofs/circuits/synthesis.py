@@ -2,20 +2,37 @@
 
 import math
 from collections import Counter
+from typing import NamedTuple
 
 from fixtensor.fixedpoint.errors import LimitError, RangeError, UnsupportedError
 from fixtensor.fixedpoint.limits import current_limits
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.steps import Program, Step, Variable, needed_steps
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.proofs.bounds.boxes import Ranges, Shapes, input_boxes
-from fixtensor.proofs.bounds.model_program import Held, model_program
+from fixtensor.proofs.circuits.builder import Builder
+from fixtensor.proofs.circuits.commitments import Packing, committed
+from fixtensor.proofs.circuits.disclosure import Disclosure, unused
+from fixtensor.proofs.circuits.hidden_weights import WeightHider
+from fixtensor.proofs.circuits.selection import Selection, kept_outputs
 from fixtensor.proofs.circuits.simplification import simplified, table_excess
 from fixtensor.proofs.circuits.statements import Netlist
 from fixtensor.proofs.circuits.tables import TERMS_A_CONSTRAINT
 from fixtensor.proofs.circuits.to_netlist import INPUTS, lowered, needed_findings
 from fixtensor.proofs.fields import Field
 from fixtensor.proofs.ranges.analysis import Finding, analysed
+from fixtensor.proofs.ranges.intervals import Interval
 from fixtensor.runtime.sessions import Session
+
+
+class Commitment(NamedTuple):
+    """Its parts go by their names in the netlist."""
+
+    name: str
+    """That of an input, or "weights"."""
+    tensors: tuple[str, ...]
+    salt: str
+    output: str
 
 
 class Synthesis:
@@ -24,28 +41,39 @@ class Synthesis:
     What no other format would mend is refused at once, and the rest by `netlist`.
     """
 
-    def __init__(self, session: Session, ranges: Ranges, shapes: Shapes | None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        ranges: Ranges,
+        shapes: Shapes | None,
+        disclosure: Disclosure | None = None,
+    ) -> None:
+        self.session, self.disclosure = session, disclosure or Disclosure()
         boxes = input_boxes(session, ranges, shapes)
         for name in (name for name, box in boxes.items() if box.overflows):
             raise RangeError(
                 f"input {name!r}: its range overflows {boxes[name].form.element.name}; "
                 "narrow it, or choose a wider format"
             )
-        whole = model_program(session, boxes)
-        if whole.obstacle:
-            raise UnsupportedError(f"{whole.obstacle}: no circuit is known for this operator")
+        selection = Selection(session, boxes, self.disclosure)
+        self.hider = WeightHider(session, self.disclosure)
+        if self.disclosure.commit_weights:
+            self.hider.check_outputs(kept_outputs(session, self.disclosure))
+            selection.recorded(self.hider.survey)
+        whole = selection.recorded(self.hider.run)
         self._places = [str(each.node) for each in whole.nodes]
         self.inputs = {name: whole.values[name] for name in boxes}
-        self.outputs: dict[str, Held] = {}
-        for info in session.get_outputs():
-            held = whole.values.get(info.name)
-            if held is None or not math.prod(held.variable.shape):
-                raise UnsupportedError(f"output {info.name!r} holds no real numbers for a circuit")
-            self.outputs[info.name] = held
+        self._known = {
+            x: boxes[name].interval.spread(x.shape) for name, (x, _) in self.inputs.items()
+        }
+        for name, (held, _) in self.hider.weights.items():
+            self.inputs[name], weights = held, held.variable
+            self._known[weights] = Interval(weights.low, weights.high).spread(weights.shape)
+        self.outputs, every_step = selection.outputs(whole)
+        self.labels, self.commitments = selection.labels, self._commitments()
 
         ends = tuple(held.variable for held in self.outputs.values())
-        needed = needed_steps(whole.program.steps, ends, with_checks=True)
-        self._program = Program(whole.program.inputs, needed, ends)
+        needed = needed_steps(every_step, ends, with_checks=True)
         terms = Counter[str]()
         for step in needed:
             terms[step.output.node] += _terms(step)
@@ -53,13 +81,32 @@ class Synthesis:
             terms.total() // TERMS_A_CONSTRAINT, "constraints' worth of sums", terms
         ):
             raise LimitError(f"{excess}; use a smaller model, or raise the limit")
-        self._known = {
-            x: boxes[name].interval.spread(x.shape) for name, (x, _) in self.inputs.items()
-        }
-        self.findings = self._analysed(self._program)
-        for step, _, danger in self.findings:
+        program = Program(tuple(self._known), needed, ends)
+        findings = self._analysed(program)
+        for step, _, danger in findings:
             if danger == "unbounded":
                 raise UnsupportedError(f"{step.output.node}: no circuit is known for this operator")
+        # What cannot fail and leads to no output goes now, before it is given checks of its own.
+        failing = (step.output for step, _, danger in findings if danger)
+        needed = needed_steps(needed, [*ends, *failing], with_checks=False)
+        self._program, kept = program._replace(steps=needed), {step.output for step in needed}
+        self.findings = [finding for finding in findings if finding.step.output in kept]
+
+    def _commitments(self) -> list[Commitment]:
+        groups: dict[str, tuple[str, ...]] = {name: (name,) for name in self.disclosure.commit}
+        groups |= {unused("weights", groups): (*self.hider.weights,)} if self.hider.weights else {}
+        taken = {*self.inputs, *self.outputs}
+        return [
+            Commitment(
+                name, tensors, *(unused(f"{name}_{x}", taken) for x in ("salt", "commitment"))
+            )
+            for name, tensors in groups.items()
+        ]
+
+    def box_of(self, name: str) -> tuple[Array, Array]:
+        """The least and the most mantissa of each element of an input."""
+        low, high = self._known[self.inputs[name].variable]
+        return low.objects(), high.objects()
 
     def _analysed(self, program: Program) -> list[Finding]:
         findings = list(analysed(program, self._known))
@@ -74,6 +121,7 @@ class Synthesis:
             if not danger and (excess := table_excess(step, self._known)):
                 raise LimitError(f"{step.output.node}: {excess}")
         netlist = lowered(self.inputs, findings, self.outputs, self._known, field)
+        self._add_commitments(netlist, Builder(field))
         constraints = Counter(dict.fromkeys([INPUTS, *self._places], 0))
         for block in netlist.blocks:
             if count := block.constraints:
@@ -81,6 +129,16 @@ class Synthesis:
         if excess := _excess(constraints.total(), "constraints", constraints):
             raise LimitError(excess)
         return netlist, dict(constraints)
+
+    def _add_commitments(self, netlist: Netlist, make: Builder) -> None:
+        for name, tensors, salt, output in self.commitments:
+            make.enter(f"commitment to {name!r}")
+            make.label = salt
+            netlist.inputs[salt] = make.fresh(())
+            given = [netlist.inputs[x] for x in tensors]
+            packing = Packing([*map(self.box_of, tensors)])
+            netlist.outputs[output] = committed(make, given, packing, netlist.inputs[salt])
+        netlist.blocks.extend(make.blocks)
 
 
 def _terms(step: Step) -> int:

@@ -17,7 +17,7 @@ SURFACE = {
         fixed_format full generate inspect limits load ones ops save stack zeros""",
     "fixtensor.backend": "is_compatible prepare run_model run_node supports_device",
     "fixtensor.errors": """DivisionByZeroError DomainError FileError InvalidAxisError
-        InvalidIndexError InvalidTypeError InvalidValueError LimitError RangeError
+        InvalidIndexError InvalidProofError InvalidTypeError InvalidValueError LimitError RangeError
         UnsupportedError""",
     "fixtensor.receipts": "Receipt cut_node diff of_generation run signing_key verify with_nodes",
     "fixtensor.results": """Comparison Difference ErrorSources Format FormatReport Generation Hint
@@ -25,9 +25,9 @@ SURFACE = {
         Report Risk StoredField Suite Trace ValueInfo WeightReport""",
     "fixtensor.testing": """assert_close assert_identical formats mantissas roundings scalars
         tensors""",
-    "fixtensor.vectors": """Bounds Case Circuit Field MismatchError VectorFolder diff_witness
-        digest export ezkl_session lookup_table node_widths operator_suite prime_field prove_bounds
-        verify write_circuit""",
+    "fixtensor.vectors": """Bounds Case Circuit Field MismatchError VectorFolder commit
+        diff_witness digest export ezkl_session lookup_table node_widths operator_suite prime_field
+        prove prove_bounds set_up verify verify_proof write_circuit""",
 }
 
 

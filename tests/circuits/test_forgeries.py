@@ -2,12 +2,14 @@
 
 import json
 import re
+from importlib.resources import files
 
 import numpy as np
 import pytest
 
 import fixtensor as ft
 from fixtensor.proofs.circuits.languages.circom import primitives
+from fixtensor.proofs.circuits.poseidon import FIELD, permutation, poseidon
 from support.circuits import needs_node, outcomes, run
 from support.graphs import parsed
 
@@ -139,3 +141,41 @@ def test_a_primitive_has_one_output_and_needs_each_constraint(tmp_path, main):
     assert is_sound(constraints, PRIMITIVES[main])
     for place in range(len(constraints)):
         assert not is_sound(constraints[:place] + constraints[place + 1 :], PRIMITIVES[main])
+
+
+def forced_signals(constraints, known):
+    """Follow what the constraints leave no choice about: each in which one signal is missing, and
+    is no factor."""
+    known, waiting = dict(known), constraints
+    while True:
+        count, later = len(known), []
+        for a, b, c in waiting:
+            if (
+                a.keys() - known.keys()
+                or b.keys() - known.keys()
+                or len(c.keys() - known.keys()) > 1
+            ):
+                later.append((a, b, c))
+                continue
+            left, right, rest = (sum(known.get(s, 0) * x[s] for s in x) for x in (a, b, c))
+            for signal in c.keys() - known.keys():
+                known[signal] = (
+                    (left * right - rest) * pow(c[signal], -1, FIELD.prime) % FIELD.prime
+                )
+        if len(known) == count:
+            return known
+        waiting = later
+
+
+def test_poseidon_has_one_output_and_needs_each_constraint(tmp_path):
+    width, rounds, *arrays = permutation(2)
+    template = (files("fixtensor.proofs.circuits.languages") / "poseidon.circom").read_text()
+    main = f"Poseidon({width}, {rounds}, {', '.join(str(list(x)) for x in arrays)})"
+    source = f"pragma circom 2.1.0;\n{template}\ncomponent main = {main};"
+    constraints = small_constraints(
+        compiled(tmp_path / "c", source, "--json") / "c_constraints.json"
+    )
+    given = {0: 1, 2: 5, 3: FIELD.prime - 7}
+    assert forced_signals(constraints, given)[1] == poseidon([5, FIELD.prime - 7])
+    for place in range(len(constraints)):
+        assert 1 not in forced_signals(constraints[:place] + constraints[place + 1 :], given)

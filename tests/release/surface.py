@@ -19,6 +19,8 @@ POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 UPGRADES = defaultdict(
     set, dtype={("FP16x16", "'auto'"), ("FP16x16", "auto")}, fuse={("False", "None")}
 )
+# Likewise flags that have been given another name.
+RENAMED = {"circuit --output": "circuit --folder"}
 VARIADIC = ("VAR_POSITIONAL", "VAR_KEYWORD")
 _MACHINERY = {"__init__", "__new__", "__init_subclass__", "__post_init__", "__reduce__"}
 _MACHINERY |= {"__setattr__", "__delattr__", "__getnewargs__", "__getstate__", "__setstate__"}

@@ -81,6 +81,7 @@ def test_python_programs_keep_working(release):
 @each_release
 def test_scripts_keep_working(release):
     old, new = table(release, "command_line"), surface.command_line()
+    old = {surface.RENAMED.get(key, key): facts for key, facts in old.items()}
     assert breaks(old, new, surface.broken_usage) == []
     commands = {key.split()[0] for key in old}
     added = [key for key in new if key not in old and key.split()[0] in commands]

@@ -3,11 +3,15 @@
 import bisect
 import functools
 import math
+import operator
 
 import numpy as np
 
 from fixtensor.proofs.circuits import gadgets
-from fixtensor.proofs.circuits.statements import Assignment
+from fixtensor.proofs.circuits.disclosure import Disclosure
+from fixtensor.proofs.circuits.poseidon import poseidon
+from fixtensor.proofs.circuits.statements import Assignment, Hashing
+from fixtensor.proofs.circuits.synthesis import Synthesis
 
 CONSTRAINTS = gadgets.Product, gadgets.Vanishes, gadgets.Fits, gadgets.Entry
 
@@ -109,6 +113,11 @@ def honest_outputs(gadget, names, prime):
     return [names[name] for name in gadget.outputs]
 
 
+def synthesised(session, ranges, shapes, field, **disclosure):
+    """A netlist, and the constraints of each of its places."""
+    return Synthesis(session, ranges, shapes, Disclosure(**disclosure)).netlist(field)
+
+
 def proved_outputs(netlist, inputs, prime):
     """Only a check of a range may reject; any other gadget must admit all that reaches it."""
     wires = {}
@@ -127,6 +136,12 @@ def proved_outputs(netlist, inputs, prime):
     for name, x in netlist.inputs.items():
         write(x, np.asarray(inputs[name]).astype(object) * 1)
     for statement in (statement for block in netlist.blocks for statement in block.statements):
+        if isinstance(statement, Hashing):
+            for link in range(statement.writes[0].shape[0]):
+                tensors = *statement.writes, *statement.reads
+                target, *words = (x.moved(operator.itemgetter(link)) for x in tensors)
+                write(target, np.array(poseidon([read(x).item() for x in words]), object))
+            continue
         if isinstance(statement, Assignment):
             left, right, rest = map(read, statement.reads)
             values = np.asarray(left * right + rest, object)
@@ -148,3 +163,16 @@ def proved_outputs(netlist, inputs, prime):
         for x, values in zip(statement.writes, np.array(rows, object).T, strict=True):
             write(x, values.reshape(x.shape))
     return {name: read(x) for name, x in netlist.outputs.items()}
+
+
+def by_the_manual(mantissas, lows, highs, salt):
+    """A commitment, worked out on strings of bits."""
+    words = [""]
+    for x, low, high in zip(mantissas, lows, highs, strict=True):
+        bits = f"{x - low:0{len(f'{high - low:b}')}b}"
+        if len(bits + words[-1]) > 253:
+            words.append("")
+        words[-1] = bits + words[-1]
+    while words:
+        salt, words = poseidon([salt, *(int(word, 2) for word in words[:15])]), words[15:]
+    return salt

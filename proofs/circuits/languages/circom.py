@@ -1,5 +1,6 @@
 """Circom 2.1: a template for each block and each gadget, in one file that includes nothing."""
 
+import re
 from collections.abc import Iterable
 from importlib.resources import files
 
@@ -17,15 +18,16 @@ from fixtensor.proofs.circuits.languages.spelling import (
     numbers,
 )
 from fixtensor.proofs.circuits.statements import Wire
-from fixtensor.proofs.keywords import CIRCOM_KEYWORDS
+from fixtensor.proofs.keywords import CIRCOM_KEYWORDS, CIRCOMLIB_NAMES
 
-_PRIMES = {
+PRIMES = {
     "bn254": "bn128",
     "bls12-381": "bls12381",
     "goldilocks": "goldilocks",
     "pallas": "pallas",
     "vesta": "vesta",
 }
+_PRAGMA = "pragma circom 2.1.0;"
 _TABLE = "H", "L", "table"
 
 # The witness generator runs out of bounds if a function is passed a long array.
@@ -46,20 +48,23 @@ _NUMBERS_A_FUNCTION = 2**16
 
 
 class Circom(Language):
-    target, fields, has_varying_widths = "circom", tuple(_PRIMES), True
-    keywords = CIRCOM_KEYWORDS
+    target, fields, has_varying_widths = "circom", tuple(PRIMES), True
+    keywords, taken_by_libraries, suffix = CIRCOM_KEYWORDS, CIRCOMLIB_NAMES, ".circom"
 
     def files(self) -> dict[str, str]:
         self._main = self.identifier("Model")
+        if self.library:
+            text = _in_namespace(self.text([_PRAGMA]), self._main, self.library)
+            return {f"{self.library}.circom": text}
         public = ", ".join(port.name for port in self.inputs if port.is_public)
         listed = f" {{public [{public}]}}" if public else ""
         main = f"component main{listed} = {self._main}();"
-        return {"circuit.circom": self.text(["pragma circom 2.1.0;"], [main])}
+        return {"circuit.circom": self.text([_PRAGMA], [main])}
 
     def main(self) -> list[str]:
         lines = [
             *comment(
-                f"The widths hold in this field: compile with --prime {_PRIMES[self.field.name]}."
+                f"The widths hold in this field: compile with --prime {PRIMES[self.field.name]}."
             ),
             f"assert({self.field.prime} == 0);",
             *(_declared("input", port) for port in self.inputs),
@@ -121,6 +126,9 @@ class Circom(Language):
             widths = [*widths, *map(str, table_layout(table.size)), self.name(table)]
         return [_call(results, f"{gadget.name}({', '.join(widths)})({', '.join(arguments)})")]
 
+    def hash_call(self, sizes: str, constants: str, inputs: str) -> str:
+        return f"Poseidon({sizes}, {constants})({inputs})"
+
     def assignment(self, target: str, value: str) -> str:
         return f"{target} <== {value};"
 
@@ -129,6 +137,13 @@ class Circom(Language):
 
     def loop(self, counter: str, size: int) -> str:
         return f"for (var {counter} = 0; {counter} < {size}; {counter}++)"
+
+
+def _in_namespace(text: str, main: str, library: str) -> str:
+    """Circom has one namespace for all files, so each template and function gets a prefix."""
+    defined = re.findall(r"^(?:template|function) (\w+)", text, re.MULTILINE)
+    names = {name: f"{library}__{name}" for name in defined} | {main: library}
+    return re.sub(r"//.*|\b\w+(?=\()", lambda found: names.get(found[0], found[0]), text)
 
 
 def primitives() -> str:

@@ -16,7 +16,7 @@ from fixtensor.proofs.circuits.languages.spelling import (
     numbers,
 )
 from fixtensor.proofs.circuits.statements import Wire
-from fixtensor.proofs.keywords import NOIR_KEYWORDS
+from fixtensor.proofs.keywords import NOIR_KEYWORDS, NOIR_MODULES
 
 _MANIFEST = '[package]\nname = "circuit"\ntype = "bin"\n'
 
@@ -24,9 +24,11 @@ _MANIFEST = '[package]\nname = "circuit"\ntype = "bin"\n'
 class Noir(Language):
     # The width of a range check is part of its type, so a loop has one for all elements.
     target, fields, has_varying_widths = "noir", ("bn254",), False
-    keywords = NOIR_KEYWORDS
+    keywords, taken_by_libraries, suffix = NOIR_KEYWORDS, NOIR_MODULES, ".nr"
 
     def files(self) -> dict[str, str]:
+        if self.library:
+            return {f"{self.library}.nr": self.text([])}
         return {"Nargo.toml": _MANIFEST, "src/main.nr": self.text([])}
 
     def main(self) -> list[str]:
@@ -43,7 +45,8 @@ class Noir(Language):
         inputs = (f"{x.name}: {'pub ' * x.is_public}{_type(x.shape)}" for x in self.inputs)
         outputs = _grouped([_type(port.shape) for port in self.outputs])
         lines.append(_grouped([port.name for port in self.outputs]))
-        return braced(f"fn main({', '.join(inputs)}) -> pub {outputs}", lines)
+        name, visibility = ("pub fn model", "") if self.library else ("fn main", "pub ")
+        return braced(f"{name}({', '.join(inputs)}) -> {visibility}{outputs}", lines)
 
     def _zeros(self, wire: Wire) -> str:
         return f"let mut {self.name(wire)} = [0 as Field; {wire.size}];"
@@ -97,6 +100,9 @@ class Noir(Language):
             return [self.assignment(results[0], call) if results else f"{call};"]
         parts = map(self.assignment, results, gadget.outputs)
         return [f"let {_grouped(gadget.outputs)} = {call};", *parts]
+
+    def hash_call(self, sizes: str, constants: str, inputs: str) -> str:
+        return f"poseidon::<{sizes}>({constants}, {inputs})"
 
     def assignment(self, target: str, value: str) -> str:
         return f"{target} = {value};"

@@ -7,19 +7,24 @@ import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict
+from importlib.metadata import version
+from importlib.resources import files
 from itertools import accumulate
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.proofs.circuits.gadgets import Gadget
 from fixtensor.proofs.circuits.languages.loops import index_text, loop_sizes, sum_text
+from fixtensor.proofs.circuits.poseidon import permutation
 from fixtensor.proofs.circuits.statements import (
     Application,
     Assignment,
     Block,
+    Hashing,
     Linear,
     Netlist,
     Statement,
@@ -36,6 +41,8 @@ class Port(NamedTuple):
     """An input or output of the circuit, and the flat wire that it goes to or comes from."""
 
     name: str
+    source: str
+    """Its name in the netlist."""
     shape: Shape
     wire: Wire
     is_public: bool
@@ -89,21 +96,35 @@ class Language(ABC):
     keywords: ClassVar[frozenset[str]]
     fields: ClassVar[Collection[str]]
     has_varying_widths: ClassVar[bool]
+    suffix: ClassVar[str]
+    """Of its source files."""
+    taken_by_libraries: ClassVar[frozenset[str]]
 
     def __init__(
-        self, netlist: Netlist, session: Session, field: Field, public: Collection[str]
+        self,
+        netlist: Netlist,
+        session: Session,
+        field: Field,
+        public: Collection[str],
+        library: str | None = None,
+        notes: Sequence[str] = (),
     ) -> None:
-        self.session, self.field = session, field
+        """With the name of a `library`, it has no main. The `notes` go into its first comment."""
+        self.session, self.field, self.library, self._notes = session, field, library, notes
         names = chosen_sources(None, session.get_inputs(), self.keywords)
         self._taken = {word.lower() for word in (*names, *self.keywords)}
+        own = {source: name for name, source in names.items()}
+
+        def port(name: str, source: str, value: Linear, is_public: bool) -> Port:
+            fixed = netlist.formats.get(source)
+            return Port(name, source, value.shape, value.terms[0].wire, is_public, fixed)
+
         self.inputs = [
-            _port(name, netlist.inputs[x], x in public, netlist.formats.get(x))
-            for name, x in names.items()
+            port(own.get(x) or self.identifier(x), x, value, x in public)
+            for x, value in netlist.inputs.items()
         ]
-        self.outputs = [
-            _port(self.identifier(x), value, True, netlist.formats.get(x))
-            for x, value in netlist.outputs.items()
-        ]
+        self.outputs = [port(self.identifier(x), x, y, True) for x, y in netlist.outputs.items()]
+        self._permutations: dict[int, tuple[Wire, Wire]] = {}
         self._names: dict[Wire, str] = {}
         self._listed: dict[bytes, Wire] = {}
         self._used: dict[Wire, None] = {}
@@ -111,6 +132,19 @@ class Language(ABC):
         applied = (x for block in netlist.blocks for x in block.statements)
         used = (x.gadget for x in applied if isinstance(x, Application))
         self.gadgets = list({part: None for gadget in used for part in gadget.with_parts()})
+
+    @classmethod
+    def check_library_name(cls, name: str) -> None:
+        """Two underscores are kept for the names within a library."""
+        if not re.fullmatch(r"(?=.{,48}$)[A-Za-z](_?[A-Za-z0-9])*", name):
+            raise InvalidValueError(
+                f"{name!r} cannot name a library; use up to 48 ASCII letters and digits, with a "
+                "letter first and single underscores between them"
+            )
+        if name in cls.keywords | cls.taken_by_libraries:
+            raise InvalidValueError(
+                f"{name!r} is taken in {cls.target} or its standard library; choose another name"
+            )
 
     def identifier(self, text: str) -> str:
         return new_identifier(text, self._taken)
@@ -146,17 +180,24 @@ class Language(ABC):
             sections.append([*comment(part.block.place), *self.part(part, list(self._used), body)])
             constants |= self._used
         sections += [[*comment(gadget.claim), *self.gadget(gadget)] for gadget in self.gadgets]
-        sections += [self.primitives(), *map(self.constant, constants), list(closing)]
+        sections += [self.primitives(), self._poseidon()]
+        sections += [*map(self.constant, constants), list(closing)]
         return "\n\n".join("\n".join(section) for section in sections if section) + "\n"
+
+    def _poseidon(self) -> list[str]:
+        source = files(__package__) / f"poseidon{self.suffix}"
+        return source.read_text("utf-8").splitlines() if self._permutations else []
 
     def _preface(self) -> list[str]:
         choices = asdict(self.session.arithmetic)
         settings = ", ".join(f"{name}={value}" for name, value in choices.items())
         lines = comment(
-            f"Written by fixtensor for the field {self.field.name}, with {settings}. Formats: "
-            f"{self.session.formats}. Each range is proved for all inputs in the box, and for each "
-            "element: a comment gives the widest. Tensors are flat, in row-major order."
+            f"Written by fixtensor {version('fixtensor')} for the field {self.field.name}, with "
+            f"{settings}. Formats: {self.session.formats}. Each range is proved for all inputs in "
+            "the box, and for each element: a comment gives the widest. Tensors are flat, in "
+            "row-major order."
         )
+        lines += (line for note in self._notes for line in comment(note))
         for side, ports in ("Input", self.inputs), ("Output", self.outputs):
             for port in ports:
                 lines += comment(f"{side} {port.name} holds {unit_of(port.fixed)}.")
@@ -184,6 +225,9 @@ class Language(ABC):
         if isinstance(statement, Application):
             texts = ([*map(spelled, x)] for x in (widths, statement.reads, statement.writes))
             body = self.application(statement.gadget, statement.table, *texts)
+        elif isinstance(statement, Hashing):
+            call = self._hash_of([*map(spelled, statement.reads)])
+            body = [self.assignment(spelled(statement.writes[0]), call)]
         else:
             value, target = _right_side(statement, spelled), spelled(statement.target)
             loops = self.nest(inner_counters, inner_sizes, [f"sum += {value};"])
@@ -194,6 +238,16 @@ class Language(ABC):
             counters, sizes = ["once"], (1,)
         heading = ["", *comment(statement.comment)] if statement.comment else []
         return heading + self.nest(counters, sizes, body)
+
+    def _hash_of(self, inputs: list[str]) -> str:
+        width, partial_rounds, constants, matrix = permutation(len(inputs))
+        if width not in self._permutations:
+            self._permutations[width] = (
+                Wire("round_constants", len(constants), np.array(constants, object)),
+                Wire("mixing_matrix", len(matrix), np.array(matrix, object)),
+            )
+        arrays = ", ".join(map(self.name, self._permutations[width]))
+        return self.hash_call(f"{width}, {partial_rounds}", arrays, f"[{', '.join(inputs)}]")
 
     def _widths(self, statement: Application) -> list[Linear]:
         if self.has_varying_widths:
@@ -223,7 +277,8 @@ class Language(ABC):
         return name
 
     @abstractmethod
-    def files(self) -> dict[str, str]: ...
+    def files(self) -> dict[str, str]:
+        """By their paths in the folder. The circuit's own text comes last."""
 
     @abstractmethod
     def main(self) -> list[str]: ...
@@ -252,6 +307,9 @@ class Language(ABC):
     ) -> list[str]: ...
 
     @abstractmethod
+    def hash_call(self, sizes: str, constants: str, inputs: str) -> str: ...
+
+    @abstractmethod
     def assignment(self, target: str, value: str) -> str: ...
 
     @abstractmethod
@@ -266,7 +324,3 @@ def unit_of(fixed: type[Fixed] | None) -> str:
     if fixed is None:
         return "integers"
     return f"mantissas of {format_of(fixed).name}, that is values times 2^{fixed.frac_bits}"
-
-
-def _port(name: str, value: Linear, is_public: bool, fixed: type[Fixed] | None) -> Port:
-    return Port(name, value.shape, value.terms[0].wire, is_public, fixed)

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import fixtensor as ft
-from fixtensor.proofs.circuits.writing import synthesised
 from fixtensor.vectors import prime_field, prove_bounds
-from support.constraints import proved_outputs
+from support.constraints import proved_outputs, synthesised
 from support.graphs import stump, with_constants
 
 pytestmark = pytest.mark.filterwarnings("ignore::fixtensor.FixtensorWarning")  # of the risks

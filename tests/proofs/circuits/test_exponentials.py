@@ -8,9 +8,8 @@ import pytest
 
 import fixtensor as ft
 from fixtensor.proofs.circuits import exponentials, gadgets
-from fixtensor.proofs.circuits.writing import synthesised
 from fixtensor.vectors import prime_field
-from support.constraints import proved_outputs
+from support.constraints import proved_outputs, synthesised
 from support.graphs import parsed
 
 BN254 = prime_field("bn254")

@@ -11,10 +11,9 @@ import fixtensor as ft
 from fixtensor.fixedpoint.arithmetic import ROUNDINGS
 from fixtensor.fixedpoint.errors import DomainError, LimitError
 from fixtensor.proofs.circuits import gadgets
-from fixtensor.proofs.circuits.writing import synthesised
 from fixtensor.proofs.signals import as_table
 from fixtensor.vectors import prime_field
-from support.constraints import proved_outputs
+from support.constraints import proved_outputs, synthesised
 from support.graphs import parsed
 from support.models import make_model
 from support.shared import SHARED, needs_shared

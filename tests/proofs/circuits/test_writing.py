@@ -5,6 +5,7 @@ import pytest
 
 import fixtensor as ft
 from fixtensor.vectors import write_circuit
+from support.circuits import read_json
 from support.cli import DIGITS, SAMPLES, fixtensor
 from support.graphs import parsed
 from support.small_graphs import perceptron
@@ -41,6 +42,14 @@ def test_the_command_needs_no_format_and_states_those_of_a_run(tmp_path):
     assert f"'logits' holds mantissas of {logits.dtype.__name__}," in printed
 
 
+def test_the_header_names_the_model_as_a_receipt_does_and_the_version(tmp_path):
+    fixtensor("run", DIGITS, SAMPLES, "--receipt", tmp_path / "receipt.json")
+    (path,) = write_circuit(ft.Session(DIGITS, ft.FP16x16), (0, 1), tmp_path).files
+    header = path.read_text().partition("pragma")[0]
+    assert read_json(tmp_path / "receipt.json")["model"] in header
+    assert f"fixtensor {ft.__version__} " in header
+
+
 def test_only_force_replaces_a_file_that_differs(tmp_path):
     session, notes = session_of("y = Relu(x)"), tmp_path / "notes"
     notes.write_text("mine")
@@ -70,6 +79,17 @@ def test_what_is_not_proved_is_checked_with_a_warning(tmp_path):
         ("y = Relu(x)", "f8w16", {"target": "noir", "field": "pallas"}, "noir has no field"),
         ("y = Relu(x)", "f8w16", {"target": "cairo"}, "unknown target"),
         ("y = Relu(x)", "f8w16", {"public": ["z"]}, "no input 'z'"),
+        ("y = Relu(x)", "f8w16", {"commit": ["z"]}, "no input 'z'"),
+        ("y = Relu(x)", "f8w16", {"commit": ["x"], "public": ["x"]}, "'x' is public"),
+        ("y = Relu(x)", "f8w16", {"outputs": ["z"]}, "no output 'z'"),
+        ("y = Relu(x)", "f8w16", {"weight_range": (0, 1)}, "with --commit-weights"),
+        ("y = Relu(x)", "f8w16", {"weights_file": "w.json"}, "with --commit-weights"),
+        ("y = ReduceMax(x)", "f8w16", {"argmax": True}, "no classes to choose from"),
+        ("y = Relu(x)", "f8w16", {"library": "../a"}, "cannot name a library"),
+        ("y = Relu(x)", "f8w16", {"library": "a__b"}, "cannot name a library"),
+        ("y = Relu(x)", "f8w16", {"library": "Poseidon"}, "is taken in circom"),
+        ("y = Relu(x)", "f8w16", {"library": "fn", "target": "noir"}, "is taken in noir"),
+        ("y = Relu(x)", "f8w16", {"library": "A", "public": ["x"]}, "says what is public"),
         ("y = Relu(x)", "f8w16", {"shapes": {"x": [50_000, 4]}}, "constraints, most of all in"),
     ],
 )

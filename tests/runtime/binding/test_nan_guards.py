@@ -5,8 +5,7 @@ import pytest
 
 import fixtensor as ft
 from fixtensor.fixedpoint.formulas.settings import forced_engine
-from fixtensor.proofs.circuits.writing import synthesised
-from support.constraints import proved_outputs
+from support.constraints import proved_outputs, synthesised
 from support.graphs import in_fixed, in_floats, with_constants
 from support.plans import activity
 
