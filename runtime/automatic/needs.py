@@ -217,6 +217,10 @@ class _Walk:
             self.as_floats += (prefix + name for name in walk.as_floats)
             for name in walk.needs.keys() & body.graph.outer_names:
                 self._ask(name, walk.needs[name])
+            # A cache that a body hands out must be the very one that it has used itself.
+            bits = max((walk.needs[x].bits for x in needs if body.scales[x].is_bulk), default=0)
+            for name in self.needs.keys() & surveyed.node.outputs if bits > need.bits else ():
+                self._ask(name, Need(bits))
         return walks
 
     def _need_of(self, surveyed: Surveyed, position: int, need: Need) -> Need:
