@@ -20,6 +20,8 @@ from fixtensor.fixedpoint.formats import BUILT_IN, format_named
 from fixtensor.fixedpoint.limits import Limits, limits
 from fixtensor.fixedpoint.scalar import Fixed, class_of
 from fixtensor.runtime.formats import AUTO, FormatChoice, Formats
+from fixtensor.runtime.loading.folders import companion_files, model_files
+from fixtensor.runtime.loading.hub import local_path
 from fixtensor.runtime.rewrites.fusion import Fuse
 from fixtensor.runtime.rewrites.patterns import PATTERNS
 from fixtensor.runtime.sessions import Session
@@ -29,6 +31,10 @@ Command = Callable[..., Any]
 INPUT_HELP = """INPUT is a .npy, .npz, .pb, .json, .jsonl, .csv or .tsv file with one sample or
 many, or - for standard input.
 For a model with several inputs, give a .npz or .json file with their names, or NAME=FILE for each.
+"""
+
+MODEL_HELP = """MODEL is an ONNX file, a folder that has one, or hf://OWNER/NAME for a repository of
+the Hugging Face Hub.
 """
 
 # The parameters of `session_options` that decide bits.
@@ -55,6 +61,16 @@ def used_options() -> dict[str, Any]:
 
 def flag_of(parameter: str) -> str:
     return f"--{parameter.removeprefix('choice_').replace('_', '-')}"
+
+
+class _ModelType(click.Path):
+    """A file or a folder. One that is named hf://OWNER/NAME is fetched."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return super().convert(local_path(value), param, ctx)
+
+
+MODEL = _ModelType(path_type=Path)
 
 
 class FormatType(click.ParamType):  # type: ignore[type-arg]
@@ -205,6 +221,15 @@ def _checked_encoding(ctx: click.Context, param: click.Parameter, name: str | No
     return name
 
 
+def encoding_option(subject: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--encoding",
+        metavar="NAME",
+        callback=_checked_encoding,
+        help=f"The encoding of {subject}, such as cp1251, in place of the detected one.",
+    )
+
+
 def table_options(command: Command) -> Command:
     """Add the options that describe a table. The command gets one `style`, for `read_inputs`."""
 
@@ -213,12 +238,7 @@ def table_options(command: Command) -> Command:
         metavar="LIST",
         help="The columns to read, in order: names, or numbers and spans from 1, as in age,3,5-9.",
     )
-    @click.option(
-        "--encoding",
-        metavar="NAME",
-        callback=_checked_encoding,
-        help="The encoding of a table or JSON file, such as cp1251, in place of the detected one.",
-    )
+    @encoding_option("a table or JSON file")
     @click.option(
         "--decimal",
         type=click.Choice(MARKS),
@@ -266,6 +286,12 @@ sign_option = click.option(
     help="Sign the receipt with the Ed25519 private key in this file.",
 )
 
+tokenizer_option = click.option(
+    "--tokenizer",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A tokenizer.json, in place of the one beside the model.",
+)
+
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Run the batches on the Dask cluster at this address."
 )
@@ -293,6 +319,7 @@ def signing_key(path: Path | None, *written: Path | None) -> Any:
 
 
 def check_not_an_input(output: Path | None, model: Path, files: Sequence[str]) -> None:
-    inputs = [model, *(Path(name) for file in files for name in (file, file.partition("=")[2]))]
+    inputs = [Path(name) for file in files for name in (file, file.partition("=")[2])]
+    inputs += [*model_files(model), *companion_files(model)]
     if output and output.exists() and any(x.exists() and output.samefile(x) for x in inputs):
         raise click.UsageError(f"{output} is also an input; write to another file")

@@ -37,7 +37,7 @@ class Session:
     """Runs an ONNX model in fixed point. Threads may share a session, and it pickles.
 
     Args:
-        model: A path, bytes or a ModelProto.
+        model: A file, a folder or "hf://owner/name"; or bytes, or a ModelProto.
         dtype: "auto" for formats that are chosen from the model; one format for all of its float
             types, or that format's name; or `Formats`, or the path of their .json file.
         arithmetic: An `Arithmetic` or a preset's name. By default, the current one. It is fixed

@@ -19,7 +19,7 @@ from fixtensor.runtime.sessions import Session, bound_graph_of
 
 
 @click.command("bounds")
-@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("model", type=options.MODEL)
 @range_options
 @shape_option
 @click.option(

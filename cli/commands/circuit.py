@@ -15,7 +15,7 @@ from fixtensor.proofs.circuits.writing import write_circuit
 
 
 @click.command("circuit")
-@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("model", type=options.MODEL)
 @range_options
 @shape_option
 @click.option("--target", type=click.Choice(list(LANGUAGES)), default="circom", show_default=True)

@@ -24,7 +24,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command("inspect", epilog=options.INPUT_HELP)
-@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("model", type=options.MODEL)
 @click.argument("files", metavar="INPUT...", nargs=-1)
 @click.option(
     "--tolerance",

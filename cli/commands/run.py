@@ -19,8 +19,8 @@ from fixtensor.runtime.batching.splitting import Batches
 from fixtensor.runtime.sessions import Session
 
 
-@click.command("run", epilog=options.INPUT_HELP)
-@click.argument("model", type=click.Path(path_type=Path))
+@click.command("run", epilog=f"{options.MODEL_HELP}\n{options.INPUT_HELP}")
+@click.argument("model", type=options.MODEL)
 @click.argument("files", metavar="INPUT...", nargs=-1)
 @click.option(
     "-o",

@@ -44,7 +44,7 @@ _EXCLUDES = {
 
 
 @click.command("vectors", epilog=options.INPUT_HELP)
-@click.argument("model", type=click.Path(path_type=Path), required=False)
+@click.argument("model", type=options.MODEL, required=False)
 @click.argument("files", metavar="[INPUT]...", nargs=-1)
 @click.option(
     "-o",

@@ -11,9 +11,18 @@ from typing import TypeAlias
 import onnx
 from google.protobuf.message import DecodeError
 
-from fixtensor.fixedpoint.errors import FileError, InvalidTypeError, InvalidValueError, LimitError
+from fixtensor.fixedpoint.errors import (
+    FileError,
+    InvalidTypeError,
+    InvalidValueError,
+    LimitError,
+    located,
+)
 from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.mapped_files import private_copy, release_pages
+from fixtensor.runtime.loading.encoder_decoder import join
+from fixtensor.runtime.loading.folders import model_files
+from fixtensor.runtime.loading.hub import local_path
 from fixtensor.runtime.loading.stored_model import StoredModel, Tickets, tensors_of
 from fixtensor.runtime.loading.weight_files import (
     CHUNK,
@@ -34,13 +43,25 @@ _FEWEST_TICKETED_BYTES = 2**12
 def read_model(source: ModelSource) -> StoredModel:
     if isinstance(source, StoredModel):
         return source
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
-    subject, tickets = "this" if path is None else str(path), Tickets()
+    tickets = Tickets()
+    if not isinstance(source, str | os.PathLike):
+        return StoredModel(_outline(source, tickets), tickets)
+    path = local_path(source)
+    *encoders, outline = (_outline(file, tickets) for file in model_files(path))
+    for encoder in encoders:
+        with located(str(path)):
+            join(encoder, outline)
+    return StoredModel(outline, tickets, path.absolute())
+
+
+def _outline(source: Path | bytes | onnx.ModelProto, tickets: Tickets) -> onnx.ModelProto:
+    path = source if isinstance(source, Path) else None
+    subject = "this" if path is None else str(path)
     try:
         if isinstance(source, onnx.ModelProto):
             outline = _outline_of_message(source, tickets)
         else:
-            outline = _outline_of_bytes(_content(source if path is None else path), tickets)
+            outline = _outline_of_bytes(_content(source), tickets)
     except (DecodeError, UnicodeDecodeError, RecursionError) as error:
         if "MaxDepth" in str(error) or isinstance(error, RecursionError):
             raise LimitError(f"{subject} nests deeper than protobuf can read") from error
@@ -52,7 +73,7 @@ def read_model(source: ModelSource) -> StoredModel:
     if any(map(is_external, tensors_of(outline))):
         drop_unused_weights(outline.graph)
         _bring_inside(list(filter(is_external, tensors_of(outline))), path, tickets)
-    return StoredModel(outline, tickets)
+    return outline
 
 
 def _content(source: object) -> memoryview:

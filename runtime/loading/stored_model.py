@@ -34,11 +34,14 @@ class StoredModel:
     """A model that never changes, whatever becomes of its source, so sessions can share it.
 
     `outline` is the model with tickets for its larger tensors' data. All else that it gives is the
-    model with every weight inside, just as protobuf would serialise that.
+    model with every weight inside, just as protobuf would serialise that. `path` is the file or
+    folder that it came from, beside which a language model has its tokenizer.
     """
 
-    def __init__(self, outline: onnx.ModelProto, tickets: Tickets) -> None:
-        self.outline, self._tickets = outline, tickets
+    def __init__(
+        self, outline: onnx.ModelProto, tickets: Tickets, path: Path | None = None
+    ) -> None:
+        self.outline, self._tickets, self.path = outline, tickets, path
 
     def data_of(self, tensor: onnx.TensorProto) -> memoryview | None:
         """The raw data of one of the outline's tensors, if it holds a ticket."""

@@ -38,7 +38,7 @@ def test_another_kind_of_file_is_named(tmp_path, content):
 
 
 def test_what_is_no_file_is_refused(tmp_path):
-    for path in (tmp_path / "absent.onnx", tmp_path, "null\0byte"):
+    for path in (tmp_path / "absent.onnx", "null\0byte"):
         with pytest.raises(FileError, match="cannot read the model"):
             ft.Session(path)
     with pytest.raises(TypeError, match="a path, bytes or a ModelProto"):
