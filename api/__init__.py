@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from fixtensor import ops
     from fixtensor.runtime.formats import Formats
     from fixtensor.runtime.generation import generate
+    from fixtensor.runtime.generation.tokenizer import Tokenizer
     from fixtensor.runtime.report import inspect
     from fixtensor.runtime.sessions import Session
 
@@ -47,6 +48,7 @@ __all__ = [
     "Formats",
     "Session",
     "Tensor",
+    "Tokenizer",
     "arange",
     "arithmetic",
     "concatenate",
@@ -71,6 +73,7 @@ _LAZY_MODULES = {"backend", "errors", "ops", "receipts", "results", "testing", "
 _LAZY_NAMES = {
     "Formats": "fixtensor.runtime.formats",
     "Session": "fixtensor.runtime.sessions",
+    "Tokenizer": "fixtensor.runtime.generation.tokenizer",
     "generate": "fixtensor.runtime.generation",
     "inspect": "fixtensor.runtime.report",
 }

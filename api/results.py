@@ -6,6 +6,7 @@ from fixtensor.fixedpoint.limits import Limits
 from fixtensor.proofs.bounds.proof import Range, Risk
 from fixtensor.proofs.widths import NodeWidth
 from fixtensor.runtime.generation import Generation
+from fixtensor.runtime.generation.requests import Transcript
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.hashing.node_hashes import NodeHashes
 from fixtensor.runtime.report.measurements import (
@@ -44,6 +45,7 @@ __all__ = [
     "StoredField",
     "Suite",
     "Trace",
+    "Transcript",
     "ValueInfo",
     "WeightReport",
 ]

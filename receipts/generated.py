@@ -6,8 +6,8 @@ from dataclasses import asdict
 from typing import NamedTuple
 
 from fixtensor.fixedpoint.errors import InvalidValueError
-from fixtensor.runtime.generation import token_ids
-from fixtensor.runtime.generation.sampling import Sampling
+from fixtensor.runtime.generation.requests import Request
+from fixtensor.runtime.generation.sampling import Sampling, token_ids
 from fixtensor.runtime.hashing.json_values import Json
 from fixtensor.vectors.folder.encoding import member
 
@@ -16,6 +16,10 @@ class Generated(NamedTuple):
     prompt: tuple[int, ...]
     tokens: tuple[int, ...]
     sampling: Sampling
+
+    @property
+    def request(self) -> Request:
+        return Request(self.prompt, self.sampling, len(self.tokens))
 
     def encode(self) -> Json:
         settings = asdict(self.sampling)

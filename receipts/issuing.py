@@ -143,7 +143,7 @@ def of_generation(generation: Generation, *, nodes: bool = False) -> Receipt:
 
 def replay_feed(session: Session, generated: Generated) -> Feed:
     """The inputs of the one run that gives every token's logits."""
-    return Decoder(session).feed(generated.prompt + generated.tokens[:-1])
+    return Decoder(session).replay_feed(generated.request, generated.tokens)
 
 
 def replayed_with_nodes(session: Session, generated: Generated) -> tuple[Receipt, dict[str, Value]]:

@@ -10,7 +10,7 @@ from fixtensor.receipts.generated import Generated
 from fixtensor.receipts.issuing import replay_feed, replayed_with_nodes
 from fixtensor.receipts.receipt import Receipt, issued
 from fixtensor.runtime.generation import generate
-from fixtensor.runtime.generation.decoder import logit_rows
+from fixtensor.runtime.generation.decoder import generated_logits
 from fixtensor.runtime.sessions import Session
 from fixtensor.tensor.tensor import AnyTensor
 from fixtensor.vectors.case import MismatchError
@@ -23,7 +23,7 @@ def checked_generation(session: Session, stored: Receipt, generated: Generated) 
         outputs = {"logits": session.run(["logits"], replay_feed(session, generated))[0]}
     else:
         receipt, outputs = replayed_with_nodes(session, generated)
-    logits = logit_rows(outputs)[len(generated.prompt) - 1 :]
+    logits = generated_logits(outputs, generated.request, len(generated.tokens))
     if tuple(_chosen(generated, logits)) == generated.tokens:
         return receipt
     count, sampling = len(generated.tokens), asdict(generated.sampling)

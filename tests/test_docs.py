@@ -19,6 +19,7 @@ import fixtensor as ft
 from fixtensor.cli.main import main
 from fixtensor.fixedpoint.public import DEFINED_IN
 from support import pages
+from support.decoder import write_chat_model
 from support.shared import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -98,6 +99,7 @@ def test_pytorch_exports_what_the_tutorial_goes_on_with(tmp_path, monkeypatch):
 def test_examples_in_docstrings_run(name, tmp_path, monkeypatch):
     for file in ("model.onnx", "samples.npy"):
         shutil.copy(ROOT / "examples" / "digits" / file, tmp_path)
+    write_chat_model(tmp_path / "chat-model")
     monkeypatch.chdir(tmp_path)
     module = importlib.import_module(name)
     for value in (value for value, source in DEFINED_IN.items() if source == name):

@@ -33,10 +33,17 @@ _JSON_LINES = (".jsonl", ".ndjson")
 
 
 def read_inputs(
-    arguments: Sequence[str], session: Session, style: TableStyle | None = None
+    arguments: Sequence[str],
+    session: Session,
+    style: TableStyle | None = None,
+    inputs: Sequence[ValueInfo] | None = None,
 ) -> dict[str, Any]:
-    """A feed from arguments that are each FILE or NAME=FILE. Large arrays stay in their files."""
-    declared, style = {info.name: info for info in session.get_inputs()}, style or TableStyle()
+    """A feed from arguments that are each FILE or NAME=FILE. Large arrays stay in their files.
+
+    It has all the model's inputs, or else these `inputs`.
+    """
+    declared = {info.name: info for info in (session.get_inputs() if inputs is None else inputs)}
+    style = style or TableStyle()
     given = [_name_and_path(argument, declared) for argument in arguments]
     files = {path: _file_and_kind(path) for path in dict.fromkeys(path for _, path in given)}
     kinds = {kind for _, kind in files.values()}
@@ -67,6 +74,16 @@ def read_inputs(
                 f"there is no file for the input {info.name!r}; add {info.name}=FILE"
             )
     return feed
+
+
+def read_text(path: Path, encoding: str | None) -> str:
+    """The text of a file or of standard input, less the line break that ends it."""
+    with located("standard input" if path == _STANDARD_INPUT else str(path)):
+        if path == _STANDARD_INPUT:
+            path = _copy_of_standard_input()
+        elif path.exists() and not path.is_file():
+            raise FileError("it is not a plain file; pipe it, and give -")
+        return "".join(Text(path, encoding)).removesuffix("\n")
 
 
 def _name_and_path(argument: str, names: Collection[str]) -> tuple[str | None, Path]:

@@ -1,76 +1,148 @@
-"""The inputs and outputs of a decoder-only language model, by the names that Optimum gives them."""
+"""Feeds a language model, by the names that Optimum and its followers give its inputs."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.binding.bound_node import Value
-from fixtensor.runtime.graph import ValueInfo
+from fixtensor.runtime.generation.requests import Request
+from fixtensor.runtime.generation.states import PAST, Cache, State, present_of, states_of
 from fixtensor.runtime.sessions import Session
 from fixtensor.tensor.tensor import AnyTensor
 
-_PAST, _PRESENT = "past_key_values", "present"
-_SEQUENCE_INPUTS = ("input_ids", "attention_mask", "position_ids", "use_cache_branch")
-_REMEDY = "generation needs a decoder-only model with Optimum's input and output names"
+_KEPT_LOGITS = ("num_logits_to_keep", "logits_to_keep")
+_OF_DECODER = ("input_ids", "attention_mask", "position_ids", "cache_position", "use_cache_branch")
+_ENCODER_IDS, _ENCODER_MASK, _FEATURES = (
+    "encoder_input_ids",
+    "encoder_attention_mask",
+    "input_features",
+)
+_REMEDY = "generation needs a language model with Optimum's input and output names"
 
 
 class Decoder:
+    """A decoder-only model, or an encoder and a decoder in one."""
+
     def __init__(self, session: Session) -> None:
         inputs = {info.name: info for info in session.get_inputs()}
-        self._output_names = [info.name for info in session.get_outputs()]
-        self._session, self._input_names = session, list(inputs)
-        self._presents = {
-            name: _PRESENT + name.removeprefix(_PAST) for name in inputs if name.startswith(_PAST)
+        self.session, self._output_names = session, [info.name for info in session.get_outputs()]
+        pasts = [info for name, info in inputs.items() if name.startswith(PAST)]
+        has_prefix = "decoder_input_ids" in inputs
+        self._roles = {
+            _role(name, has_prefix): info for name, info in inputs.items() if info not in pasts
         }
-        if "input_ids" not in inputs:
+        if "input_ids" not in self._roles:
             raise UnsupportedError(f"the model has no input 'input_ids'; {_REMEDY}")
-        for name in inputs:
-            if name not in _SEQUENCE_INPUTS and name not in self._presents:
-                raise UnsupportedError(f"the model takes the input {name!r}; {_REMEDY}")
-        for name in ("logits", *self._presents.values()):
+        known = (*_OF_DECODER, *_KEPT_LOGITS, _ENCODER_IDS, _ENCODER_MASK, _FEATURES)
+        for role, info in self._roles.items():
+            if role == "encoder_hidden_states":
+                raise UnsupportedError("this is only a decoder; give the folder with its encoder")
+            if role not in known:
+                raise UnsupportedError(f"the model takes the input {info.name!r}; {_REMEDY}")
+        for name in ("logits", *(present_of(info.name) for info in pasts)):
             if name not in self._output_names:
                 raise UnsupportedError(f"the model has no output {name!r}; {_REMEDY}")
-        self._empty_cache = {name: _empty_cache(inputs[name]) for name in self._presents}
-
-    def feed(
-        self, tokens: Sequence[int], cached: int = 0, cache: Mapping[str, Value] | None = None
-    ) -> dict[str, Value]:
-        """The inputs for these tokens, of which the first `cached` are in the cache."""
-        feed = {
-            "input_ids": np.array([tokens[cached:]], np.int64),
-            "attention_mask": np.ones((1, len(tokens)), np.int64),
-            "position_ids": np.arange(cached, len(tokens))[None],
-            "use_cache_branch": np.array([cached > 0]),
-            **(cache or self._empty_cache),
-        }
-        return {name: feed[name] for name in self._input_names}
+        self.encodes_prompt = _ENCODER_IDS in self._roles
+        self.other_inputs = [inputs[_FEATURES]] if _FEATURES in inputs else []
+        """Those that a request must bring."""
+        self.states: Mapping[str, State] = {}
+        one_token = self._feed(np.zeros((1, 1)), np.zeros(1), np.ones((1, 1)), {}, 1)
+        self.states = states_of(session, pasts, one_token)
+        self.takes_padding = bool(pasts) and "attention_mask" in self._roles
+        self.takes_padding &= not (self.encodes_prompt or self.other_inputs)
 
     def run(
-        self, tokens: Sequence[int], cached: int, cache: Mapping[str, Value]
-    ) -> tuple[AnyTensor, dict[str, Value]]:
-        """The logits after the last token, and the cache of all. A model may have no cache."""
-        results = self._session.run(None, self.feed(tokens, cached if cache else 0, cache))
-        outputs = dict(zip(self._output_names, results, strict=True))
-        return logit_rows(outputs)[-1], {past: outputs[now] for past, now in self._presents.items()}
+        self, tokens: Sequence[int], cache: Cache, request: Request | None = None
+    ) -> tuple[AnyTensor, Cache]:
+        """Return the logits after the last token, and the cache of all. A model may have none."""
+        outputs = self._outputs(self.feed(tokens, cache, request, kept_logits=1))
+        tensors = {
+            name: cache.tensors[name]
+            if cache.length and state.is_encoders
+            else outputs[state.present]
+            for name, state in self.states.items()
+        }
+        return _logits(outputs)[0, -1], Cache(tensors, len(tokens) if tensors else 0)
+
+    def step(
+        self, tokens: Array, positions: Array, mask: Array, tensors: Mapping[str, AnyTensor]
+    ) -> tuple[AnyTensor, dict[str, AnyTensor]]:
+        """Run one token of each of several sequences. Return their logits, and the new states."""
+        outputs = self._outputs(self._feed(tokens[:, None], positions, mask, tensors, 1))
+        presents = {name: outputs[state.present] for name, state in self.states.items()}
+        return _logits(outputs)[:, -1], presents
+
+    def replay_feed(self, request: Request, tokens: Sequence[int]) -> dict[str, Value]:
+        """Return the inputs of the one run that gives the logits of all these generated tokens."""
+        return self.feed((*request.start, *tokens[:-1]), Cache(), request)
+
+    def feed(
+        self,
+        tokens: Sequence[int],
+        cache: Cache = Cache(),  # noqa: B008 (it is a tuple)
+        request: Request | None = None,
+        kept_logits: int | None = None,
+    ) -> dict[str, Value]:
+        """Return the inputs for one sequence. An encoder takes its own from the request."""
+        ids, mask = np.array([tokens[cache.length :]]), np.ones((1, len(tokens)))
+        kept = kept_logits or len(tokens)
+        return self._feed(ids, np.array([cache.length]), mask, cache.tensors, kept, request)
+
+    def _feed(
+        self,
+        ids: Array,
+        firsts: Array,
+        mask: Array,
+        tensors: Mapping[str, AnyTensor],
+        kept_logits: int,
+        request: Request | None = None,
+    ) -> dict[str, Value]:
+        count, total = ids.shape[1], mask.shape[1]
+        prompt = request.prompt if request and self.encodes_prompt else ()
+        values: dict[str, Any] = {
+            "input_ids": ids,
+            "attention_mask": mask,
+            "position_ids": firsts[:, None] + np.arange(count),
+            "cache_position": np.arange(total - count, total),
+            "use_cache_branch": [bool(tensors)],
+            **dict.fromkeys(_KEPT_LOGITS, np.array([kept_logits])),
+            _ENCODER_IDS: [prompt],
+            _ENCODER_MASK: [[1] * len(prompt)],
+        }
+        feed: dict[str, Value] = {}
+        for role, info in self._roles.items():
+            if role in values:
+                array = np.asarray(values[role], bool if info.type == "tensor(bool)" else np.int64)
+                feed[info.name] = array.reshape(()) if info.shape == [] else array
+        states: Mapping[str, Value] = tensors
+        states = states or {name: state.empty for name, state in self.states.items()}
+        return {**feed, **states, **(request.inputs if request else {})}
+
+    def _outputs(self, feed: Mapping[str, Value]) -> dict[str, Value]:
+        return dict(zip(self._output_names, self.session.run(None, feed), strict=True))
 
 
-def logit_rows(outputs: Mapping[str, Value]) -> AnyTensor:
+def generated_logits(outputs: Mapping[str, Value], request: Request, count: int) -> AnyTensor:
+    """Pick, from the outputs for a `replay_feed`, the row that chose each of `count` tokens."""
+    rows = _logits(outputs)[0]
+    if len(rows) != len(request.start) + count - 1:
+        raise UnsupportedError("a replay needs a model that gives the logits after every token")
+    return rows[len(request.start) - 1 :]
+
+
+def _logits(outputs: Mapping[str, Value]) -> AnyTensor:
     logits: AnyTensor = outputs["logits"]
     shape = getattr(logits, "shape", ())
     if len(shape) != 3 or 0 in shape:
         raise InvalidValueError(f"'logits' is not [batch, tokens, vocabulary]; {_REMEDY}")
-    return logits[0]
+    return logits
 
 
-def _empty_cache(info: ValueInfo) -> Array:
-    """One sequence and no tokens. The one open axis after the batch's counts the tokens."""
-    batch, *sizes = info.shape or [1]
-    if sum(not isinstance(size, int) for size in sizes) != 1:
-        raise UnsupportedError(
-            f"the cache {info.name!r} is declared as {info.shape}, so its empty shape is unknown; "
-            "export the model with only the batch and the number of past tokens left open"
-        )
-    rest = [size if isinstance(size, int) else 0 for size in sizes]
-    return np.zeros([batch if isinstance(batch, int) else 1, *rest], np.float32)
+def _role(name: str, has_prefix: bool) -> str:
+    """Where the decoder's inputs have a prefix, as in transformers, the encoder's have none."""
+    if has_prefix and name in ("input_ids", "attention_mask"):
+        return f"encoder_{name}"
+    return name.removeprefix("decoder_")

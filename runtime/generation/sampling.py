@@ -2,19 +2,22 @@
 
 import math
 import numbers
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.errors import DomainError, InvalidValueError, located
+from fixtensor.fixedpoint.errors import DomainError, InvalidTypeError, InvalidValueError, located
+from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.numeric.random_numbers import uniform_fractions
-from fixtensor.tensor.operands import fixed_format_of
+from fixtensor.tensor.operands import fixed_format_of, integers
 from fixtensor.tensor.tensor import AnyTensor
 
 _WEIGHT_BITS = 32
@@ -44,23 +47,54 @@ class Sampling:
 
     def token(self, logits: AnyTensor, position: int) -> int:
         """The choice for the token at this position, counted from the first that is generated."""
-        fmt, scores = fixed_format_of(logits), logits.raw
-        highest = int(scores.max())
-        if abs(highest) >= fmt.infinity or scores.min() == fmt.nan:
-            raise DomainError("the logits hold NaN or infinity, or are all minus infinity")
+        fmt, scores = _finite_scores(logits)
         if not self.temperature:
             return int(scores.argmax())
-
-        unit = self.temperature * fmt.one
-        lowest = max(highest - math.ceil(_WEIGHTLESS * unit), -fmt.largest)
-        tokens = np.flatnonzero(scores >= lowest)
-        tokens = tokens[np.argsort(-scores[tokens], kind="stable")][: self.top_k or None]
-        exponents = (Exact(Integers.of(scores[tokens])) - highest) / unit
-        weights = approximate("exp", exponents, _WEIGHT_BITS).numerator
-        sums = np.cumsum(weights.stored_as(np.dtype(np.int64)))
+        ranked, weights = _ranked(fmt, scores, self.temperature, self.top_k)
+        sums = np.cumsum(weights)
         total = int(sums[np.searchsorted(sums, math.ceil(self.top_p * int(sums[-1])))])
         u, _ = uniform_fractions((), self.seed, first=position)
-        return int(tokens[np.searchsorted(sums, math.floor(u.item() * total), side="right")])
+        rank = np.searchsorted(sums, math.floor(u.item() * total), side="right")
+        # Scores sort many times faster without their ids, so a tie is resolved only now.
+        score = ranked[rank]
+        return int(np.flatnonzero(scores == score)[rank - np.count_nonzero(scores > score)])
+
+
+def log_probabilities(logits: AnyTensor, token: int, count: int) -> list[tuple[int, float]]:
+    """Return this token and then the `count` likeliest, each with the logarithm of its share."""
+    fmt, scores = _finite_scores(logits)
+    ranked, weights = _ranked(fmt, scores, Fraction(1), 0)
+    total = Exact(Integers.of(int(weights.sum()))) / 2**_WEIGHT_BITS
+    offset = Fraction(int(ranked[0]), fmt.one) + approximate("log", total, _WEIGHT_BITS).item()
+    least = max(np.sort(scores)[-min(count or 1, len(scores))], -fmt.largest)
+    tokens = np.flatnonzero(scores >= least)
+    tokens = tokens[np.argsort(-scores[tokens], kind="stable")][:count]
+    return [(int(x), float(Fraction(int(scores[x]), fmt.one) - offset)) for x in (token, *tokens)]
+
+
+def _finite_scores(logits: AnyTensor) -> tuple[Format, Array]:
+    """Return the mantissas, in as short a type as holds them. Some may be minus infinity."""
+    fmt, values = fixed_format_of(logits), integers(logits)
+    scores = values.array if values.storage.kind == "i" else logits.raw
+    if abs(int(scores.max())) >= fmt.infinity or int(scores.min()) == fmt.nan:
+        raise DomainError("the logits hold NaN or infinity, or are all minus infinity")
+    return fmt, scores
+
+
+def _ranked(fmt: Format, scores: Array, temperature: Fraction, top_k: int) -> tuple[Array, Array]:
+    """Return the scores that may have a weight, in falling order, and their weights."""
+    highest, unit = int(scores.max()), temperature * fmt.one
+    lowest = max(highest - math.ceil(_WEIGHTLESS * unit), -fmt.largest)
+    ranked = np.sort(scores[scores >= lowest])[::-1][: top_k or None].copy()
+    exponents = (Exact(Integers.of(ranked)) - highest) / unit
+    weights = approximate("exp", exponents, _WEIGHT_BITS).numerator
+    return ranked, weights.stored_as(np.dtype(np.int64))
+
+
+def token_ids(name: str, ids: Iterable[int]) -> tuple[int, ...]:
+    if isinstance(ids, str) or not isinstance(ids, Iterable):
+        raise InvalidTypeError(f"{name} is a list of token ids, not {type(ids).__name__}")
+    return tuple(whole_number(f"a token of {name}", token) for token in ids)
 
 
 def whole_number(name: str, value: Any) -> int:

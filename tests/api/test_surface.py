@@ -13,8 +13,8 @@ from support.shared import ROOT
 
 SURFACE = {
     "fixtensor": """Arithmetic Complex64 FP16x16 FP16x16W FP32x32 FP64x64 FP8x23 FP8x23W Fixed
-        FixtensorError FixtensorWarning Formats Session Tensor arange arithmetic concatenate eye
-        fixed_format full generate inspect limits load ones ops save stack zeros""",
+        FixtensorError FixtensorWarning Formats Session Tensor Tokenizer arange arithmetic
+        concatenate eye fixed_format full generate inspect limits load ones ops save stack zeros""",
     "fixtensor.backend": "is_compatible prepare run_model run_node supports_device",
     "fixtensor.errors": """DivisionByZeroError DomainError FileError InvalidAxisError
         InvalidIndexError InvalidProofError InvalidTypeError InvalidValueError LimitError RangeError
@@ -22,7 +22,7 @@ SURFACE = {
     "fixtensor.receipts": "Receipt cut_node diff of_generation run signing_key verify with_nodes",
     "fixtensor.results": """Comparison Difference ErrorSources Format FormatReport Generation Hint
         Limits Manifest NodeCases NodeHashes NodeReport NodeTrace NodeWidth OutputReport Range
-        Report Risk StoredField Suite Trace ValueInfo WeightReport""",
+        Report Risk StoredField Suite Trace Transcript ValueInfo WeightReport""",
     "fixtensor.testing": """assert_close assert_identical formats mantissas roundings scalars
         tensors""",
     "fixtensor.vectors": """Bounds Case Circuit Field MismatchError VectorFolder commit

@@ -16,7 +16,7 @@ import numpy as np
 import fixtensor as ft
 from release import models, runs
 from release.runs import plain
-from support.decoder import tiny_decoder
+from support.decoder import tiny_decoder, write_chat_model
 
 MODEL = models.parsed(
     """(float[N, 2] x) => (float[N, 2] y)
@@ -70,6 +70,20 @@ def generation():
     begun = ft.generate(decoder, [3, 1], max_tokens=8, temperature=2, top_k=9, top_p=0.95, seed=5)
     assert len(list(itertools.islice(begun, 3))) == 3
     return begun
+
+
+def _chat():
+    with tempfile.TemporaryDirectory() as scratch:
+        model = ft.Session(write_chat_model(scratch), ft.FP16x16)
+        messages = [{"role": "user", "content": "cab"}]
+        begun = ft.generate(model, messages, max_tokens=9, temperature=4, stop="gg", seed=2)
+    next(begun)
+    return begun, begun.transcript
+
+
+def _use_chat(loaded):
+    begun, transcript = loaded
+    return ["".join(begun.pieces()), begun.finish_reason, transcript.text, transcript.tokenizer]
 
 
 def receipt():
@@ -326,6 +340,7 @@ SAMPLES = {
     "bounds": (_all_bounds, _each(_use_bounds)),
     "circuit": (_circuit, _attributes("constraints")),
     "generation": (generation, _use_generation),
+    "chat": (_chat, _use_chat),
     "receipts": (
         lambda: [receipt(), ft.receipts.of_generation(generation())],
         _each(lambda loaded: [loaded.root, loaded.document]),

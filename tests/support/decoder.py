@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 from onnx import numpy_helper, parser
 
 VOCABULARY, WIDTH, POSITIONS = 12, 8, 64
@@ -36,8 +37,26 @@ _NAMES = {
 }
 
 
-def tiny_decoder():
-    model = parser.parse_model(_GRAPH)
+_UNMASKED = "mask = Where(is_earlier, seen, unseen)"
+_MASKED = """flags = Cast<to = 9>(attention_mask)  is_real = Unsqueeze(flags, middle)
+    is_seen = And(is_earlier, is_real)  mask = Where(is_seen, seen, unseen)"""
+TEMPLATE = """{% for message in messages %}
+{% if message.role not in ("system", "user", "assistant") %}
+{{ raise_exception("no such role: " + message.role) }}
+{% endif %}
+{% set mark = {"system": "e", "user": "f", "assistant": "g"}[message.role] %}
+{{ mark }} {{ message.content + eos_token -}}
+{% endfor %}
+{% if add_generation_prompt %}g {% endif %}"""
+
+
+def tiny_decoder(edits=()):
+    """It attends to padding. Each edit is a piece of its text, and what is to replace that."""
+    text = _GRAPH
+    for old, new in edits:
+        assert old in text
+        text = text.replace(old, new)
+    model = parser.parse_model(text)
     shapes = {"embeddings": (VOCABULARY, WIDTH), "positions": (POSITIONS, WIDTH), "gains": (WIDTH,)}
     shapes |= dict.fromkeys(("wq", "wk", "wv"), (WIDTH, WIDTH))
     for key, (name, shape) in enumerate(shapes.items()):
@@ -50,6 +69,21 @@ def tiny_decoder():
         for names in (node.input, node.output):
             names[:] = [_NAMES.get(name, name) for name in names]
     return model
+
+
+def masked_decoder(*edits):
+    return tiny_decoder([(_UNMASKED, _MASKED), *edits])
+
+
+def write_chat_model(folder, model=None):
+    """A folder as Optimum writes it."""
+    (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
+    onnx.save(model or masked_decoder(), folder / "model.onnx")
+    write_tokenizer(folder / "tokenizer.json")
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    (folder / "tokenizer_config.json").write_text('{"eos_token": "</s>"}')
+    (folder / "config.json").write_text(json.dumps({"max_position_embeddings": POSITIONS}))
+    return folder
 
 
 def write_tokenizer(path):

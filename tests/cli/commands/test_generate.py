@@ -6,7 +6,6 @@ import pytest
 from tokenizers import Tokenizer
 
 import fixtensor as ft
-from fixtensor.cli.readers.tokenizer import Vocabulary
 from support.cli import fixtensor
 from support.decoder import tiny_decoder, write_tokenizer
 
@@ -32,7 +31,7 @@ def test_text_tokens_and_receipt(generate):
     settings = {"temperature": 4, "top_p": 0.99, "seed": 1, "end_tokens": [0], "max_tokens": 50}
     tokens = list(ft.generate(ft.Session("model.onnx"), [3, 1, 4], **settings))
     text = b"".join(BYTES[token] for token in tokens).decode(errors="replace")
-    assert result == {"tokens": tokens, "text": text}
+    assert result == {"tokens": tokens, "text": text, "finish_reason": "stop"}
     assert tokens[-1] == 0 and 9 in tokens
     assert generate("--seed", 1, "--top-p", "0.99") == text.replace("\x1b", "\\x1b") + "\n"
     verified = fixtensor("verify", "r.json", "--model", "model.onnx").output
@@ -54,19 +53,14 @@ def test_a_prompt_is_neither_cut_nor_padded(tmp_path):
     tokenizer.enable_truncation(2)
     tokenizer.enable_padding(length=8)
     tokenizer.save(str(path))
-    assert Vocabulary(path).encode("cad") == [3, 1, 4]
-
-
-def test_a_letter_is_held_back_until_it_is_whole(tmp_path):
-    vocabulary = Vocabulary(write_tokenizer(tmp_path / "tokenizer.json"))
-    assert list(vocabulary.pieces([1], [8, 10, 11, 10])) == [" ", "", "é", "", "\ufffd"]
+    assert ft.Tokenizer(file=path).encode("cad") == [3, 1, 4]
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         (["--prompt", ""], "the prompt has no tokens"),
-        (["--tokenizer", "model.onnx"], "is not a tokenizer.json"),
+        (["--tokenizer", "model.onnx"], "model.onnx is not UTF-8 text"),
         (["--tokenizer", "missing.json"], "cannot read missing.json"),
         (["--receipt", "tokenizer.json"], "is also an input"),
         (["--top-p", "2"], "top_p must be"),

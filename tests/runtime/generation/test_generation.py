@@ -9,6 +9,7 @@ import pytest
 import fixtensor as ft
 from fixtensor.runtime.generation.decoder import Decoder
 from fixtensor.runtime.generation.sampling import Sampling
+from fixtensor.runtime.generation.states import Cache
 from support.decoder import tiny_decoder
 from support.graphs import parsed
 
@@ -81,12 +82,12 @@ def test_greedy_tokens_are_onnx_runtimes(session):
 @pytest.mark.parametrize("arithmetic", ["nearest", "floor"])
 def test_a_prompt_at_once_gives_the_bits_of_token_by_token(arithmetic):
     session = ft.Session(tiny_decoder(), arithmetic=arithmetic)
-    decoder, tokens, cache = Decoder(session), [*PROMPT, 9, 2, 6], {}
+    decoder, tokens, cache = Decoder(session), [*PROMPT, 9, 2, 6], Cache()
     logits, *caches = session.run(None, decoder.feed(tokens))
     for count in range(len(tokens)):
-        row, cache = decoder.run(tokens[: count + 1], count, cache)
+        row, cache = decoder.run(tokens[: count + 1], cache)
         assert row.identical(logits[0, count])
-    assert all(a.identical(b) for a, b in zip(cache.values(), caches, strict=True))
+    assert all(a.identical(b) for a, b in zip(cache.tensors.values(), caches, strict=True))
 
 
 def test_it_stops_after_an_end_token(session):
