@@ -86,6 +86,21 @@ def smollm2(torch, transformers):
     return _with_cache(SMOLLM2, torch, transformers)
 
 
+def smollm2_quantized(bits=8):
+    """With MatMulNBits weights, from ONNX Runtime's quantiser. The embeddings stay in floats."""
+    import onnx
+    from onnxruntime.quantization import matmul_nbits_quantizer as quantizing
+
+    if not (path := FOLDER / f"smollm2-q{bits}/model.onnx").exists():
+        config = quantizing.DefaultWeightOnlyQuantConfig(32, is_symmetric=True, bits=bits)
+        quantizer = quantizing.MatMulNBitsQuantizer(onnx.load(smollm2()), bits, algo_config=config)
+        quantizer.process()
+        path.parent.mkdir(exist_ok=True)
+        onnx.save(quantizer.model.model, partial := path.with_suffix(".part"), "protobuf")
+        partial.replace(path)
+    return path
+
+
 @exported("gpt2/model.onnx")
 def gpt2(torch, transformers):
     return _with_cache(GPT2, torch, transformers)
