@@ -15,7 +15,8 @@ test-tunings: $(VENV)/installed
 	$(BIN)/python tests/machines/tunings.py
 
 test-arm: $(VENV)/installed
-	PYTHON=$(BIN)/python tests/machines/arm.sh "-m fixtensor selftest" tests/machines/same_text.py
+	PYTHON=$(BIN)/python tests/machines/arm.sh "-m fixtensor selftest" tests/machines/same_text.py \
+		"tests/machines/tunings.py neoverse-n1" "tests/machines/tunings.py neoverse-v2"
 
 test-windows: $(VENV)/installed
 	$(BIN)/python tests/machines/same_files.py build/files/linux

@@ -43,12 +43,12 @@ def verdict(row):
 
 
 def machine():
-    from fixtensor.fixedpoint.formulas.cpu.targets import tuned_target, word_lanes
+    from fixtensor.fixedpoint.formulas.cpu.targets import dot_products, tuned_target
 
     info, target = Path("/proc/cpuinfo"), tuned_target()
     named = info.exists() and re.search(r"model name\s*: (.*)", info.read_text())
     vnni = " VNNI" * ("+avx512vnni" in target.features)
-    instructions = {16: f"AVX-512{vnni}", 8: "AVX2", 0: "no micro-kernels"}[word_lanes(target)]
+    instructions = (dot_products(target) or "no micro-kernels").replace("512", f"512{vnni}")
     versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
     return (
         f"{named[1] if named else platform.processor()} (`{target.cpu}`, {instructions}), "

@@ -64,7 +64,7 @@ def _planned_product(a: Integers, b: Integers, product: Contract) -> Integers | 
     shape, limit = (min(a.shape[0], 2), *a.shape[1:]), current_limits().elements
     if _are_weights(b):
         bits = 15 if product.int32_terms else max(-(-a.bits // 5) * 5 + 1, FEWEST_BITS)
-        if not planning.has_kernels(bits, b.bits):
+        if not planning.kernels_for(bits, b.bits):
             return None
         (admits, executable), inputs = _with_weights(b, (shape, bits), product, limit), [a]
     elif both := planning.bits_that_beat_blas(a.bits, b.bits):

@@ -1,22 +1,22 @@
 """What the micro-kernels share.
 
 Each adds rows of limbs times a plane of weights to int64 sums, and takes a `Layout`. Its arrays are
-two planes of limbs, each row's offset in those, the runs, the sums, and then the plane's own. A run
-is its offset from the start of a row, and its number of pairs. Sums are written in whole panels,
+the planes of limbs, each row's offset in those, the runs, the sums, and then the plane's own. A run
+is its offset from the start of a row, and its number of steps. Sums are written in whole panels,
 and limbs may be read a vector beyond their end.
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 
+from fixtensor.engine.products.instruction_sets import InstructionSet
 from fixtensor.fixedpoint.formulas.llvm import WORD, Builder, Value
 
 HALF, LANE = ir.IntType(16), ir.IntType(32)
-PAIR = 4  # bytes
 
 
 class Layout(NamedTuple):
@@ -33,26 +33,30 @@ class Layout(NamedTuple):
 
 
 class Emitter:
-    """`is_native` allows the processor's own instruction; else the code runs anywhere."""
+    own_arrays: int
 
-    array_count: int
-
-    def __init__(self, code: Builder, lanes: int, limbs: int, is_native: bool) -> None:
+    def __init__(self, code: Builder, isa: InstructionSet, limbs: int) -> None:
         code.allow_wide_vectors()
-        self.code, self.lanes, self.limbs, self.is_native = code, lanes, limbs, is_native
-        self.vector, self._wide = ir.VectorType(LANE, lanes), ir.VectorType(WORD, lanes)
+        self.code, self.isa, self.lanes, self.limbs = code, isa, isa.lanes, limbs
+        self.vector, self.wide = ir.VectorType(LANE, isa.lanes), ir.VectorType(WORD, isa.lanes)
+        self.element, self.step = ir.IntType(isa.element_bits), ir.IntType(8 * isa.step_bytes)
+        self.steps_a_vector = 4 * isa.lanes // isa.step_bytes
         self.layout = Layout(*code.fields(len(Layout._fields)))
-        arrays = code.arrays(self.array_count)
+        arrays = code.arrays(self.array_count(limbs))
         self._left, (self._offsets, self._runs, self._sums, *self.plane) = (
             arrays[:limbs],
-            arrays[2:],
+            arrays[limbs:],
         )
+
+    @classmethod
+    def array_count(cls, limbs: int) -> int:
+        return limbs + 3 + cls.own_arrays
 
     def emit(self) -> None:
         raise NotImplementedError
 
     @staticmethod
-    def private_bytes(lanes: int, pairs: int, entries: int) -> int:
+    def private_bytes(lanes: int, terms: int, entries: int) -> int:
         return 0
 
     def starts(self, rows: list[Value]) -> list[list[Value]]:
@@ -73,12 +77,16 @@ class Emitter:
         with self.code.loop(self.layout.run_count) as number:
             yield self.run(number)
 
-    def nonzero_pairs(self, starts: list[list[Value]], offset: Value) -> Value:
-        """A bit for each of a vector of pairs, set unless it is zero in all these rows' limbs."""
-        code = self.code
+    def after(self, offset: Value, steps: Value) -> Value:
+        return self.code.add(offset, self.code.mul(steps, WORD(self.isa.step_bytes)))
+
+    def nonzero_steps(self, starts: list[list[Value]], offset: Value) -> Value:
+        """A bit for each of a vector of steps, set unless it is zero in all these rows' limbs."""
+        code, steps = self.code, ir.VectorType(self.step, self.steps_a_vector)
         vectors = [self.load(code.offset(start, offset)) for limbs in starts for start in limbs]
-        found = code.icmp_signed("!=", functools.reduce(code.or_, vectors), self.vector(None))
-        return code.zext(code.bitcast(found, ir.IntType(self.lanes)), WORD)
+        joined = code.bitcast(functools.reduce(code.or_, vectors), steps)
+        found = code.icmp_signed("!=", joined, steps(None))
+        return code.zext(code.bitcast(found, ir.IntType(steps.count)), WORD)
 
     def zeros(self, count: int) -> list[Value]:
         return [self.code.variable(self.vector(None)) for _ in range(count)]
@@ -86,16 +94,28 @@ class Emitter:
     def load(self, address: Value) -> Value:
         return self.code.load(address, typ=self.vector, align=1)
 
-    def clear(self, targets: list[Value]) -> None:
-        with self.code.if_then(self.code.icmp_signed("!=", self.layout.is_first, WORD(0))):
-            for target in targets:
-                self.code.store(self._wide(None), target, align=8)
+    def clear(self) -> None:
+        """Zero all sums, if this call is their first."""
+        code, layout = self.code, self.layout
+        with (
+            code.steps(WORD(0), code.mul(layout.is_first, layout.rows)) as row,
+            code.steps(WORD(0), layout.columns, self.lanes) as left,
+        ):
+            code.store(self.wide(None), self.target(row, left), align=8)
 
-    def flush(self, totals: list[Value], target: Value, place: Value = None) -> None:
-        """Add a vector of int32 sums for each limb to the int64 ones, by default at `shift`."""
-        code, shift = self.code, self.layout.shift if place is None else place
-        value = code.load(target, typ=self._wide, align=8)
-        for total in totals:
-            shifted = code.shl(code.sext(total, self._wide), code.splat(shift, self.lanes))
-            value, shift = code.add(value, shifted), code.add(shift, self.layout.limb_bits)
+    def flush(
+        self, totals: Sequence[Value], target: Value, carry: Value = None, *, adds: bool = True
+    ) -> None:
+        """Join a vector of int32 sums for each limb, and add them to the int64 ones or set those.
+
+        A carry is int64, in the highest limb's unit.
+        """
+        code, layout = self.code, self.layout
+        *lower, value = (code.sext(total, self.wide) for total in totals)
+        value = value if carry is None else code.add(value, carry)
+        for total in reversed(lower):
+            value = code.add(code.shl(value, code.splat(layout.limb_bits, self.lanes)), total)
+        value = code.shl(value, code.splat(layout.shift, self.lanes))
+        if adds:
+            value = code.add(value, code.load(target, typ=self.wide, align=8))
         code.store(value, target, align=8)

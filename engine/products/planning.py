@@ -8,21 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fixtensor.engine.products.direct import direct_task
-from fixtensor.engine.products.tiling import (
-    Factor,
-    Limbs,
-    Term,
-    product_task,
-    vector_lanes,
-)
+from fixtensor.engine.products.instruction_sets import InstructionSet
+from fixtensor.engine.products.tiling import Factor, Limbs, Term, instruction_set, product_task
 from fixtensor.engine.products.weights import (
-    NARROW_LIMB,
-    VECTORS,
     WHOLE_LIMB,
     Dense,
     Packed,
     largest_joined_sum,
-    largest_sum,
     packed,
     packed_in_groups,
     unpacked,
@@ -37,11 +29,11 @@ from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
 from fixtensor.fixedpoint.linalg.matmul import forget_doubles
 from fixtensor.fixedpoint.memo import evict_if_large, once_per_constant
-from fixtensor.fixedpoint.shapes import Array, Shape
-from fixtensor.fixedpoint.sizes.expressions import Extents, ceil_div, ends
+from fixtensor.fixedpoint.shapes import Array, DType, Shape
+from fixtensor.fixedpoint.sizes.expressions import Extent, Extents, ceil_div, ends, least
 from fixtensor.fixedpoint.window import Window
 
-_HALF, _WORD, _SUM = np.dtype(np.int16), np.dtype(np.int32), np.dtype(np.int64)
+_HALF, _SUM = np.dtype(np.int16), np.dtype(np.int64)
 _WIDEST_PLANE = 14  # bits, for a right operand that varies
 WIDEST_OPERAND = 52  # bits; beyond it, BLAS's longer limbs take fewer products
 
@@ -51,15 +43,18 @@ _Move = Callable[[Array], Array]
 class Right(NamedTuple):
     factors: list[Factor]
     limb_bits: int
+    isa: InstructionSet
+    int32_terms: int = 0
+    """So many terms in a row are claimed to add up within int32."""
 
 
 def weighted_product(
     builder: TaskBuilder, a: Bounded, weights: Integers, shape: Extents, int32_terms: int
 ) -> Bounded | None:
     """With a constant matrix. `a` has the rank of the sums, which is at least 2."""
-    if not has_kernels(a.largest.bit_length(), weights.bits):
+    if not (isa := kernels_for(a.largest.bit_length(), weights.bits)):
         return None
-    right = _constant_right(_packed_matrix(weights, int32_terms, vector_lanes()))
+    right = _constant_right(_packed_matrix(weights, int32_terms, isa), isa, int32_terms)
     return _row_sums(builder, a, right, shape)
 
 
@@ -67,16 +62,16 @@ def matrix_product(
     builder: TaskBuilder, a: Bounded, b: Bounded, shape: Extents, repeats: int
 ) -> Bounded | None:
     """All have one rank. Each matrix of `b` serves so many `repeats` of those of `a`."""
-    if not has_kernels(a.largest.bit_length(), b.largest.bit_length()):
+    if not (isa := kernels_for(a.largest.bit_length(), b.largest.bit_length())):
         return None
-    return _row_sums(builder, a, builder.once(_varying_right, b, repeats), shape)
+    return _row_sums(builder, a, builder.once(_varying_right, b, repeats, isa), shape)
 
 
 def _row_sums(builder: TaskBuilder, a: Bounded, right: Right, shape: Extents) -> Bounded:
     if right.limb_bits == WHOLE_LIMB and (a.view.storage, a.view.strides[-1]) == (_HALF, 2):
         planes = [a.view]
     else:
-        planes = builder.once(_cut, a, right.limb_bits, (), None)
+        planes = builder.once(_cut, a, right.limb_bits, right.isa, (), None)
     limbs = Limbs(planes, (0,), a.shape[-1])
     return _sums(builder, a, limbs, right, shape, tuple(range(len(shape))))
 
@@ -101,14 +96,14 @@ def convolution(
     int32_terms: int,
 ) -> Bounded | None:
     """With one group. Channels lie innermost, so a row of a patch is read where it lies."""
-    if not has_kernels(x.largest.bit_length(), filters.bits):
+    if not (isa := kernels_for(x.largest.bit_length(), filters.bits)):
         return None
     spatial = len(window.kernel)
     order = (0, *range(2, 2 + spatial), 1)
     is_row = window.dilations[-1] == 1 and not 0 < int32_terms <= filters.shape[1]
     together = window.kernel[-1] if is_row else 1
-    right = _constant_right(_packed_filters(filters, together, int32_terms, vector_lanes()))
-    planes = builder.once(_cut, x, right.limb_bits, window.pads, order)
+    right = _constant_right(_packed_filters(filters, together, int32_terms, isa), isa, int32_terms)
+    planes = builder.once(_cut, x, right.limb_bits, isa, window.pads, order)
     taps = [plane.along(1, 0, 1).taps(window) for plane in planes]
     rows = [each.sliced((slice(None), slice(None), *[0] * spatial)) for each in taps]
     segments = tuple(
@@ -139,51 +134,54 @@ def _dot_product(*values: Ints) -> list[Ints]:
     return [sum(x * weight for x, weight in zip(values[:half], values[half:], strict=True))]
 
 
-def has_kernels(left_bits: int, right_bits: int) -> bool:
-    return max(left_bits, right_bits) <= WIDEST_OPERAND and vector_lanes() > 0
+def kernels_for(left_bits: int, right_bits: int) -> InstructionSet | None:
+    return instruction_set() if max(left_bits, right_bits) <= WIDEST_OPERAND else None
 
 
 def bits_that_beat_blas(left_bits: int, right_bits: int) -> tuple[int, int] | None:
     """Round the lengths of operands that vary up to whole limbs and planes, if those are so few
     that the kernels take less time than one product in float64."""
-    limbs, planes = -(-(left_bits + 1) // NARROW_LIMB), -(-(right_bits + 1) // _WIDEST_PLANE)
-    if limbs > 2 or limbs * planes > vector_lanes() // 4:
+    if not (isa := instruction_set()):
         return None
-    return limbs * NARROW_LIMB - 1, min(
-        planes * _WIDEST_PLANE - 1, max(right_bits, planes * NARROW_LIMB)
-    )
+    limb, plane = isa.limb_bits, min(_WIDEST_PLANE, isa.element_bits)
+    spare = 1 + isa.has_bytes  # the sign, and what rounding the lower limbs may add
+    limbs, planes = -(-(left_bits + spare) // limb), -(-(right_bits + spare) // plane)
+    if limbs > isa.limbs or limbs * planes > (4 * isa.rows if isa.has_bytes else isa.lanes // 4):
+        return None
+    return limbs * limb - spare, min(planes * plane - spare, max(right_bits, planes * limb))
 
 
 def _sums(
     builder: TaskBuilder, a: Bounded, limbs: Limbs, right: Right, shape: Extents, order: Shape
 ) -> Bounded:
     """One array of int64 takes all terms if their total fits, even should it wrap on the way."""
-    count = len(limbs.planes)
-    pairs = [(x, taken) for x in right.factors for taken in _together(x, count, right.limb_bits)]
-    shifts = tuple(factor.shift + taken.start * right.limb_bits for factor, taken in pairs)
+    count, limb_bits, isa = len(limbs.planes), right.limb_bits, right.isa
+    pairs = [(x, taken) for x in right.factors for taken in _together(x, count, right)]
+    shifts = tuple(factor.shift + taken.start * limb_bits for factor, taken in pairs)
     largest = a.largest * sum(factor.norm << factor.shift for factor in right.factors)
-    if isinstance(runs := right.factors[0].runs, tuple) and right.limb_bits == WHOLE_LIMB:
-        largest = (len(runs) << 31) - 1
-
-    lanes = vector_lanes()
+    if right.int32_terms:
+        groups = len(limbs.segments) * -(-ends(limbs.terms)[1] // right.int32_terms)
+        largest = (groups << 31) - 1
 
     def new_sums() -> Strided:
-        return Buffer(shape, _SUM, order, VECTORS * lanes).whole
+        return Buffer(shape, _SUM, order, isa.width).whole
 
     if largest < 1 << 63:
         sums = new_sums()
         terms = [Term(*pair, shift, sums) for pair, shift in zip(pairs, shifts, strict=True)]
-        builder.tasks.append(product_task(limbs, right.limb_bits, terms, lanes))
+        builder.tasks.append(product_task(limbs, limb_bits, terms, isa))
         return _within(sums, largest)
     terms = [Term(*pair, 0, new_sums()) for pair in pairs]
-    builder.tasks.append(product_task(limbs, right.limb_bits, terms, lanes))
-    parts = [_within(term.sums, term.factor.norm << 2 * right.limb_bits) for term in terms]
+    builder.tasks.append(product_task(limbs, limb_bits, terms, isa))
+    parts = [_within(term.sums, term.factor.norm << isa.limbs * limb_bits) for term in terms]
     return _within(builder.elementwise(_joining(shifts), parts, shape)[0].view, largest)
 
 
-def _together(factor: Factor, count: int, limb_bits: int) -> list[range]:
-    """The limbs that each call takes: two, unless a sparse plane's sums of them might not fit."""
-    step = 2 if factor.runs is not None or factor.norm <= largest_joined_sum(limb_bits) else 1
+def _together(factor: Factor, count: int, right: Right) -> list[range]:
+    """The limbs that each call takes. A sparse plane takes two, if its sums of them fit."""
+    step = right.isa.limbs
+    if factor.runs is None:
+        step = 2 if factor.norm <= largest_joined_sum(right.limb_bits) else 1
     return [range(count)[first : first + step] for first in range(0, count, step)]
 
 
@@ -200,103 +198,118 @@ def _joining(shifts: tuple[int, ...]) -> Function:
 
 
 def _cut(
-    builder: TaskBuilder, x: Bounded, limb_bits: int, pads: Widths, order: Shape | None
+    builder: TaskBuilder,
+    x: Bounded,
+    limb_bits: int,
+    isa: InstructionSet,
+    pads: Widths,
+    order: Shape | None,
 ) -> list[Strided]:
     """Cut integers into a plane for each limb."""
-    count = 1 if limb_bits == WHOLE_LIMB else -(-(x.largest.bit_length() + 1) // limb_bits)
-    planes = [Buffer(padded_shape(x.shape, pads), _HALF, order).whole for _ in range(count)]
-    builder.write(_cutting(count, limb_bits), [x], builder.inside_borders(planes, pads, 0))
+    count = 1 if limb_bits == WHOLE_LIMB else isa.limb_count(x.largest, limb_bits)
+    planes = [Buffer(padded_shape(x.shape, pads), isa.element, order).whole for _ in range(count)]
+    cutting = _cutting(count, limb_bits, isa.element)
+    builder.write(cutting, [x], builder.inside_borders(planes, pads, 0))
     return planes
 
 
 @functools.cache
-def _cutting(count: int, limb_bits: int) -> Function:
-    return lambda value: split(lift(value), count, limb_bits, _HALF)
+def _cutting(count: int, limb_bits: int, storage: DType) -> Function:
+    return lambda value: split(lift(value), count, limb_bits, storage)
 
 
 # The right operand
 
 
 @once_per_constant
-def _packed_matrix(matrix: Integers, int32_terms: int, lanes: int) -> Packed:
+def _packed_matrix(matrix: Integers, int32_terms: int, isa: InstructionSet) -> Packed:
     shape = matrix.shape
-    return _packed_alone(matrix, lambda x: x[None], lambda x: x.reshape(shape), int32_terms, lanes)
+    return _packed_alone(matrix, lambda x: x[None], lambda x: x.reshape(shape), int32_terms, isa)
 
 
 @once_per_constant
-def _packed_filters(filters: Integers, together: int, int32_terms: int, lanes: int) -> Packed:
+def _packed_filters(
+    filters: Integers, together: int, int32_terms: int, isa: InstructionSet
+) -> Packed:
     count, channels, *kernel = filters.shape
     return _packed_alone(
         filters,
         lambda x: np.moveaxis(x, (0, 1), (-1, -2)).reshape(-1, together * channels, count),
         lambda x: np.moveaxis(x.reshape(*kernel, channels, count), (-1, -2), (0, 1)),
         int32_terms,
-        lanes,
+        isa,
     )
 
 
 def _packed_alone(
-    weights: Integers, arrange: _Move, restore: _Move, int32_terms: int, lanes: int
+    weights: Integers, arrange: _Move, restore: _Move, int32_terms: int, isa: InstructionSet
 ) -> Packed:
     """Pack weights, and let go of their other forms."""
     forget_doubles(weights)
     storage = _HALF if weights.bits < 16 else storage_for(weights.bits)
     shape = (segments := arrange(weights.whole().stored_as(storage))).shape
-    if int32_terms:
-        result = packed_in_groups(segments, int32_terms, lanes)
+    if int32_terms and not isa.has_bytes:
+        result = packed_in_groups(segments, int32_terms, isa)
     else:
-        result = packed(segments, weights.bits, lanes)
-    evict_if_large(weights, lambda: restore(unpacked(result, shape)))
+        result = packed(segments, weights.bits, isa)
+    evict_if_large(weights, lambda: restore(unpacked(result, shape, isa)))
     return result
 
 
-def _constant_right(weights: Packed) -> Right:
+def _constant_right(weights: Packed, isa: InstructionSet, int32_terms: int) -> Right:
     factors = []
     for plane, shift, norm in weights.planes:
         if isinstance(plane, Dense):
-            panels = Strided.of_constant(plane.panels.view(_WORD)[..., 0])
+            panels = Strided.of_constant(plane.panels.view(f"i{isa.step_bytes}")[..., 0])
             factors.append(Factor([panels], plane.runs, shift, norm))
         else:
             factors.append(Factor(list(map(Strided.of_constant, plane)), None, shift, norm))
-    return Right(factors, weights.limb_bits)
+    return Right(factors, weights.limb_bits, isa, int32_terms)
 
 
-def _varying_right(builder: TaskBuilder, b: Bounded, repeats: int) -> Right:
+def _varying_right(builder: TaskBuilder, b: Bounded, repeats: int, isa: InstructionSet) -> Right:
     """Pack a matrix in each run, into planes whose limits are all that is known of them."""
-    *batch, terms, columns = b.shape
-    bits, width = b.largest.bit_length(), VECTORS * vector_lanes()
-    count = -(-(bits + 1) // _WIDEST_PLANE)
-    spacing, shape = (
-        limb_spacing(bits, count),
-        (ceil_div(columns, width), ceil_div(terms, 2), width),
-    )
-    planes = [Buffer((*batch, *shape), _WORD).whole for _ in range(count)]
-    *outer, down, (_, across) = b.view.axes
-    # Whole panels and the last one, by whole pairs and the last term. Any may turn out empty.
-    for first, panels, size in [
-        (0, columns // width, width),
-        (columns // width, 1, columns % width),
-    ]:
-        axes = [*outer, (panels, width * across), down, (size, across)]
-        source = b.view.viewed(axes, first * width * across)
-        for top, pairs, halves in [(0, terms // 2, 2), (terms // 2, terms % 2, 1)]:
-            rows = [b.at(source.along(-2, 2 * top + i, pairs, 2)) for i in range(halves)]
+    (*batch, terms, columns), width, depth = b.shape, isa.width, isa.depth
+    count = isa.limb_count(b.largest, min(_WIDEST_PLANE, isa.element_bits))
+    spacing = 8 if isa.has_bytes else limb_spacing(b.largest.bit_length(), count)
+    shape = *batch, ceil_div(columns, width), ceil_div(terms, depth), width
+    planes = [Buffer(shape, np.dtype(f"i{isa.step_bytes}")).whole for _ in range(count)]
+
+    def pack(source: Strided, top: Extent, steps: Extent) -> None:
+        """Whole panels, and then the last one. Either may turn out empty."""
+        *outer, down, (_, across) = source.axes
+        whole = columns // width
+        for first, panels, size in [(0, whole, width), (whole, 1, columns % width)]:
+            axes = [*outer, (panels, width * across), down, (size, across)]
+            part = source.viewed(axes, first * width * across)
+            rows = [b.at(part.along(-2, i, steps, depth)) for i in range(depth)]
             targets = [
-                x.along(-3, first, panels).along(-2, top, pairs).along(-1, 0, size) for x in planes
+                x.along(-3, first, panels).along(-2, top, steps).along(-1, 0, size) for x in planes
             ]
-            builder.write(_pairing(count, spacing), rows, targets)
+            builder.write(_interleaving(count, spacing, isa.element), rows, targets)
+
+    pack(b.view, 0, terms // depth)
+    if (rest := terms % depth) != 0:
+        last = Buffer((*batch, depth, columns), b.view.storage).whole
+        given = b.at(b.view.along(-2, terms - rest, rest))
+        (inside,) = builder.inside_borders([last], [(0, depth - rest), (0, 0)], 0)
+        builder.write_in_turn([given], inside, len(batch), 0)
+        pack(last, terms // depth, least(rest, 1))
     half = 1 << (spacing - 1)
-    longest, norm = largest_sum(NARROW_LIMB) // (2 * half), ends(terms)[1] * half
+    longest, norm = isa.largest_run(isa.limb_bits) // (depth * half), ends(terms)[1] * half
     shared = [plane._replace(repeats=repeats) for plane in planes]
-    return Right(
-        [Factor([x], longest, i * spacing, norm) for i, x in enumerate(shared)], NARROW_LIMB
-    )
+    factors = [Factor([x], longest, i * spacing, norm) for i, x in enumerate(shared)]
+    return Right(factors, isa.limb_bits, isa)
 
 
 @functools.cache
-def _pairing(count: int, spacing: int) -> Function:
-    def pairs(even: Ints, odd: Ints = 0) -> list[Ints]:
-        lows, highs = (split(lift(value), count, spacing, _HALF) for value in (even, odd))
-        return [(low & 0xFFFF) + (high << 16) for low, high in zip(lows, highs, strict=True)]
+def _interleaving(count: int, spacing: int, element: DType) -> Function:
+    """From the terms of a step, a word of their digits for each plane."""
+    bits = 8 * element.itemsize
 
-    return pairs
+    def word(*digits: Ints) -> Ints:
+        *lower, last = digits
+        masked = ((digit & (1 << bits) - 1) << bits * i for i, digit in enumerate(lower))
+        return sum(masked, last << bits * len(lower))
+
+    return lambda *terms: list(map(word, *(split(lift(x), count, spacing, element) for x in terms)))

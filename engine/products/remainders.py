@@ -8,22 +8,17 @@ from contextlib import contextmanager
 
 from llvmlite import ir
 
-from fixtensor.engine.products.kernels import HALF, LANE, PAIR, Emitter
+from fixtensor.engine.products.kernels import LANE, Emitter
 from fixtensor.fixedpoint.formulas.llvm import WORD, Value
 
 _ROW_VECTORS = 2  # that share the work of reading an entry
 
 
 class SparseEmitter(Emitter):
-    array_count = 8
+    own_arrays = 3
 
     def emit(self) -> None:
-        code, layout = self.code, self.layout
-        with (
-            code.steps(WORD(0), code.mul(layout.is_first, layout.rows)) as row,
-            code.steps(WORD(0), layout.columns, self.lanes) as left,
-        ):
-            self.clear([self.target(row, left)])
+        self.clear()
         self.add_entries()
 
     def add_entries(self) -> None:
@@ -45,17 +40,16 @@ class SparseEmitter(Emitter):
         """What lies just beyond a run is seen too, which at worst wastes a product."""
         code = self.code
         seen = code.variable(WORD(0))
-        with self.each_run() as (offset, pairs):
-            pair = code.variable(WORD(0))
+        with self.each_run() as (offset, steps):
+            step = code.variable(WORD(0))
 
             def is_open() -> Value:
                 is_zero = code.icmp_signed("==", code.load(seen), WORD(0))
-                return code.and_(is_zero, code.icmp_signed("<", code.load(pair), pairs))
+                return code.and_(is_zero, code.icmp_signed("<", code.load(step), steps))
 
             with code.loop_while(is_open):
-                at = code.add(offset, code.mul(code.load(pair), WORD(PAIR)))
-                code.store(self.nonzero_pairs(starts, at), seen)
-                code.store(code.add(code.load(pair), WORD(self.lanes)), pair)
+                code.store(self.nonzero_steps(starts, self.after(offset, code.load(step))), seen)
+                code.store(code.add(code.load(step), WORD(self.steps_a_vector)), step)
         with code.if_then(code.icmp_signed("!=", code.load(seen), WORD(0))):
             yield
 
@@ -63,16 +57,17 @@ class SparseEmitter(Emitter):
     def each_vector_of_terms(self) -> Iterator[tuple[Value, Value]]:
         """Its offset in a row, and its first term's number. It may run into the next segment."""
         code, done = self.code, self.code.variable(WORD(0))
-        with self.each_run() as (offset, pairs):
-            terms, first = code.mul(pairs, WORD(2)), code.load(done)
+        with self.each_run() as (offset, steps):
+            terms, first = code.mul(steps, WORD(self.isa.depth)), code.load(done)
             with code.steps(WORD(0), terms, self.lanes) as term:
-                yield code.add(offset, code.mul(term, WORD(2))), code.add(first, term)
+                place = code.mul(term, WORD(self.isa.element.itemsize))
+                yield code.add(offset, place), code.add(first, term)
             code.store(code.add(first, terms), done)
 
     def joined(self, starts: list[Value], offset: Value) -> Value:
-        code, halves = self.code, ir.VectorType(HALF, self.lanes)
+        code, limbs = self.code, ir.VectorType(self.element, self.lanes)
         values, *higher = (
-            code.sext(code.load(code.offset(start, offset), typ=halves, align=1), self.vector)
+            code.sext(code.load(code.offset(start, offset), typ=limbs, align=1), self.vector)
             for start in starts
         )
         for limb in higher:
@@ -85,8 +80,8 @@ class ManyRowsEmitter(SparseEmitter):
     """A lane for each row, so the values are transposed first, and the sums afterwards."""
 
     @staticmethod
-    def private_bytes(lanes: int, pairs: int, entries: int) -> int:
-        return 4 * _ROW_VECTORS * lanes * (2 * pairs + lanes)
+    def private_bytes(lanes: int, terms: int, entries: int) -> int:
+        return 4 * _ROW_VECTORS * lanes * (terms + lanes)
 
     def add_entries(self) -> None:
         code, lanes, layout = self.code, self.lanes, self.layout
@@ -179,8 +174,8 @@ class FewRowsEmitter(SparseEmitter):
     """
 
     @staticmethod
-    def private_bytes(lanes: int, pairs: int, entries: int) -> int:
-        return 4 * (entries + 1 + 2 * pairs + lanes)
+    def private_bytes(lanes: int, terms: int, entries: int) -> int:
+        return 4 * (entries + 1 + terms + lanes)
 
     def add_entries(self) -> None:
         code, layout = self.code, self.layout

@@ -7,16 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fixtensor.engine.products.dense import DenseEmitter, OutliersEmitter, rows_together
-from fixtensor.engine.products.kernels import PAIR, Emitter, Layout
+from fixtensor.engine.products.dense import DenseEmitter, OutliersEmitter
+from fixtensor.engine.products.instruction_sets import INSTRUCTION_SETS, InstructionSet
+from fixtensor.engine.products.kernels import Emitter, Layout
 from fixtensor.engine.products.remainders import FewRowsEmitter, ManyRowsEmitter
 from fixtensor.engine.products.sources import ProductSource
-from fixtensor.engine.products.weights import VECTORS, Run
+from fixtensor.engine.products.weights import Run
 from fixtensor.engine.tape.buffers import Buffer, Strided, offsets, words
 from fixtensor.engine.tape.loop_nests import tile_of
 from fixtensor.engine.tape.tasks import Call, Task, Tile, required_kernel
 from fixtensor.fixedpoint.formulas.cpu.jit import checked_kernel
-from fixtensor.fixedpoint.formulas.cpu.targets import tuned_target, word_lanes
+from fixtensor.fixedpoint.formulas.cpu.targets import dot_products, tuned_target
 from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.sizes.expressions import (
@@ -48,15 +49,15 @@ class Factor(NamedTuple):
     """A plane of the right operand, as `weights.Plane`."""
 
     arrays: Sequence[Strided]
-    """Words of shape (*batch, panels, pairs, columns of a panel), or starts and entries."""
+    """Words of shape (*batch, panels, steps, columns of a panel), or starts and entries."""
     runs: Sequence[Run] | int | None
-    """Those of a constant; the pairs in each, if it varies; or None if it is sparse."""
+    """Those of a constant; the steps in each, if it varies; or None if it is sparse."""
     shift: int
     norm: int
 
 
 class Term(NamedTuple):
-    """A factor times one limb or two, added to some sums."""
+    """A factor times a few limbs, added to some sums."""
 
     factor: Factor
     limbs: range
@@ -64,23 +65,16 @@ class Term(NamedTuple):
     sums: Strided
 
 
-def vector_lanes() -> int:
-    """How wide the micro-kernels are here; 0 if there are none that can be used."""
-    lanes = 0 if is_portable() else word_lanes(tuned_target())
-    return (
-        lanes
-        if lanes and checked_kernel(source_of(DenseEmitter, lanes, 2), is_tuned_only=True)
-        else 0
-    )
+def instruction_set() -> InstructionSet | None:
+    """That of the micro-kernels here, if there are any that can be used."""
+    isa = None if is_portable() else INSTRUCTION_SETS.get(dot_products(tuned_target()))
+    is_sound = isa and checked_kernel(ProductSource(DenseEmitter, isa, 2), is_tuned_only=True)
+    return isa if is_sound else None
 
 
-def source_of(emitter: type[Emitter], lanes: int, limbs: int) -> ProductSource:
-    return ProductSource(emitter, lanes, limbs, is_native=lanes <= word_lanes(tuned_target()))
-
-
-def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], lanes: int) -> Task:
+def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], isa: InstructionSet) -> Task:
     shape, order = terms[0].sums.shape, terms[0].sums.buffer.order
-    (*row_axes, columns), pairs = order, ceil_div(limbs.terms, 2)
+    (*row_axes, columns), steps = order, ceil_div(limbs.terms, isa.depth)
     scratch = functools.cache(_scratch)
 
     def moving(view: Strided, by_column: Extent = 0, others: Extents = ()) -> Strided:
@@ -92,15 +86,15 @@ def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], lanes: int
     def kernel_for(factor: Factor, first: int, rows: Extent) -> tuple[type[Emitter], list[Strided]]:
         if factor.runs is not None:
             (panels,) = factor.arrays
-            own = moving(panels, PAIR * panels.shape[-2], panels.strides[:-3])
-            return OutliersEmitter if first >= 2 else DenseEmitter, [own]
+            own = moving(panels, isa.step_bytes * panels.shape[-2], panels.strides[:-3])
+            return OutliersEmitter if first >= isa.limbs else DenseEmitter, [own]
         emitter = FewRowsEmitter if ends(rows)[1] < _FEW_ROWS else ManyRowsEmitter
         starts, entries = factor.arrays
-        counts = ends(pairs * len(limbs.segments))[1], ends(entries.shape[0])[1]
+        counts = ends(isa.depth * steps * len(limbs.segments))[1], ends(entries.shape[0])[1]
         return emitter, [
             moving(starts, 4),
             moving(entries),
-            scratch(emitter.private_bytes(lanes, *counts)),
+            scratch(emitter.private_bytes(isa.lanes, *counts)),
         ]
 
     def calls(tile: Tile) -> list[Call]:
@@ -111,7 +105,7 @@ def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], lanes: int
         )
         for number, (factor, taken, shift, target) in enumerate(terms):
             emitter, arrays = kernel_for(factor, taken.start, product(size for size, _ in rows))
-            sums, (runs, run_count) = tile.placed(target), _runs_of(factor, limbs)
+            sums, (runs, run_count) = tile.placed(target), _runs_of(factor, limbs, isa)
             layout = Layout(
                 rows=product(tile.sizes[axis] for axis in row_axes),
                 columns=tile.sizes[columns],
@@ -123,14 +117,14 @@ def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], lanes: int
                 is_first=int(number == 0 or terms[number - 1].sums != target),
                 run_count=run_count,
             )
-            left = [moving(planes[i], 0, planes[i].strides) for i in (taken[0], taken[-1])]
-            kernel = required_kernel(source_of(emitter, lanes, len(taken)), is_tuned_only=True)
+            left = [moving(planes[i], 0, planes[i].strides) for i in taken]
+            kernel = required_kernel(ProductSource(emitter, isa, len(taken)), is_tuned_only=True)
             found.append(Call(kernel, layout, [*left, row_offsets, runs, sums, *arrays]))
         return found
 
     arrays = [array for term in terms for array in term.factor.arrays]
     dense = {term.factor.arrays[0] for term in terms if term.factor.runs is not None}
-    column_bytes = PAIR * pairs * len(limbs.segments) * len(dense)
+    column_bytes = isa.step_bytes * steps * len(limbs.segments) * len(dense)
     sums = list(dict.fromkeys(term.sums for term in terms))
     work = (
         (product(shape) + _READING_ROWS * shape[columns])
@@ -139,30 +133,29 @@ def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], lanes: int
     )
     task = Task(shape, limbs.planes, sums, calls, work, lookups=arrays)
     varies, size = isinstance(terms[0].factor.runs, int), column_bytes * shape[columns]
-    together = rows_together(lanes, len(terms[0].limbs))
+    together = isa.rows_together(len(terms[0].limbs))
     if varies and not (isinstance(size, int) and size > _WEIGHT_BYTES):
         return task._replace(whole_axes=frozenset([columns]), rows_together=together)
     is_batched = any(stride != 0 for panels in dense for stride in panels.strides[:-3])
-    tile = _tile(shape, order, is_batched, ends(column_bytes)[1], lanes, together)
+    tile = _tile(shape, order, is_batched, ends(column_bytes)[1], isa, together)
     return task._replace(reads=[], lookups=[*limbs.planes, *arrays], tile=tile)
 
 
-def _runs_of(factor: Factor, limbs: Limbs) -> tuple[Strided, Extent]:
+def _runs_of(factor: Factor, limbs: Limbs, isa: InstructionSet) -> tuple[Strided, Extent]:
     """Return the table of a factor's runs, and how many there are."""
-    pairs = ceil_div(limbs.terms, 2)
+    steps, size = ceil_div(limbs.terms, isa.depth), isa.step_bytes
     if isinstance(factor.runs, int):
-        return Strided.of_table(_even_runs, (pairs, factor.runs)), ceil_div(pairs, factor.runs)
-    runs: list[Extents] = [(offset, pairs) for offset in limbs.segments]
+        table = Strided.of_table(_even_runs, (steps, factor.runs, size))
+        return table, ceil_div(steps, factor.runs)
+    runs: list[Extents] = [(offset, steps) for offset in limbs.segments]
     if factor.runs is not None:
-        runs = [(limbs.segments[i] + PAIR * start, count) for i, start, count in factor.runs]
+        runs = [(limbs.segments[i] + size * start, count) for i, start, count in factor.runs]
     return Strided.of_table(words, tuple(word for run in runs for word in run)), len(runs)
 
 
-def _even_runs(pairs: int, longest: int) -> Array:
-    starts = range(0, pairs, longest)
-    return words(
-        *[word for start in starts for word in (PAIR * start, min(longest, pairs - start))]
-    )
+def _even_runs(steps: int, longest: int, step_bytes: int) -> Array:
+    runs = [(step_bytes * start, min(longest, steps - start)) for start in range(0, steps, longest)]
+    return words(*[word for run in runs for word in run])
 
 
 def _scratch(size: int) -> Strided:
@@ -170,11 +163,16 @@ def _scratch(size: int) -> Strided:
 
 
 def _tile(
-    shape: Extents, order: Shape, is_batched: bool, column_bytes: int, lanes: int, together: int
+    shape: Extents,
+    order: Shape,
+    is_batched: bool,
+    column_bytes: int,
+    isa: InstructionSet,
+    together: int,
 ) -> Extents:
     """Choose a tile whose rows are consecutive in the sums, and share their weights."""
     *row_axes, columns = order
-    row_axes, width = row_axes[-1:] if is_batched else row_axes, VECTORS * lanes
+    row_axes, width = row_axes[-1:] if is_batched else row_axes, isa.width
     rows, all_columns = ends(product(shape[axis] for axis in row_axes))[1], ends(shape[columns])[1]
     room = (_WEIGHT_BYTES if rows > together else _STREAMED_BYTES) // column_bytes
     room = max(min(room, _TILE_SUMS // min(rows, _USUAL_ROWS)) // width, 1)
@@ -184,7 +182,7 @@ def _tile(
     def cost(tile: Shape) -> tuple[float, int]:
         """Rows beyond the last whole tile of a kernel take about twice as long."""
         count = math.prod(tile)
-        return (count % together + (-count % lanes) / 3 + 1) / count, -count
+        return (count % together + (-count % isa.lanes) / 3 + 1) / count, -count
 
     row_shape = tuple(size if axis in row_axes else 1 for axis, size in enumerate(shape))
     most = max(_TILE_SUMS // max(across, width), 2 * _USUAL_ROWS)

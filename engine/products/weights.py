@@ -4,36 +4,35 @@ A matrix is the sum of its planes, each shifted left. A limb of b bits has a mag
 2^(b - 1), so a sum of products fits int32 while its weights' magnitudes add up to a little less
 than 2^(32 - b). A dense plane is cut into runs that keep to that; a sparse one does so whole.
 
-Terms come in segments, which lie together in the left operand. Each is padded to whole pairs.
+Terms come in segments, which lie together in the left operand. Each is padded to whole steps.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from fixtensor.engine.products.instruction_sets import InstructionSet, largest_sum
 from fixtensor.engine.tape.allocation import aligned_bytes
 from fixtensor.fixedpoint.shapes import Array, Shape
 
-VECTORS = 2  # across a panel
-NARROW_LIMB, _WIDE_LIMB = 11, 15
+_WIDE_LIMB = 15
 WHOLE_LIMB = 16  # of an operand that is claimed to need no cutting
-UNCARRIED_BITS = 10  # of the second limb's sum, between runs
-_BLOCK = 8  # pairs. Any int16 weights allow a run this long, with narrow limbs.
-_SHORTEST_USUAL_RUN = 48  # pairs; with shorter ones, wide limbs lose what they gain
+_BLOCK = 8  # steps. Any weights allow a run this long, with the usual limbs.
+_SHORTEST_USUAL_RUN = 48  # steps; with shorter ones, wide limbs lose what they gain
 _SPARSE_SHARE = 1 / 8  # beyond this, a dense plane is faster
-_DENSE_SPACING = 11  # of weights that need several dense planes
 
 
 class Run(NamedTuple):
     segment: int
-    first_pair: int
-    pairs: int
+    first_step: int
+    steps: int
 
 
 class Dense(NamedTuple):
     panels: Array
-    """int16, of shape (panels, pairs, columns of a panel, 2)."""
+    """Of shape (panels, steps, columns of a panel, terms of a step)."""
     runs: tuple[Run, ...]
 
 
@@ -56,24 +55,20 @@ class Packed(NamedTuple):
     limb_bits: int
 
 
-def largest_sum(limb_bits: int) -> int:
-    """Of a run's weights. It leaves room for what a carry leaves of the earlier runs."""
-    return (1 << 32 - limb_bits) - (2 << UNCARRIED_BITS)
-
-
 def largest_joined_sum(limb_bits: int) -> int:
     """As `largest_sum`, where two limbs are multiplied as one number."""
     return ((1 << 31) - 1) // ((1 << 2 * limb_bits - 1) + (1 << limb_bits - 1))
 
 
-def packed(matrix: Array, bits: int, lanes: int) -> Packed:
+def packed(matrix: Array, bits: int, isa: InstructionSet) -> Packed:
     """Pack integers of shape (segments, terms, columns), whose magnitudes are below 2^bits."""
-    width = VECTORS * lanes
-    low = matrix.astype(np.int16, copy=False)
-    remainder = _remainder(matrix, low, width) if 15 < bits < 31 else None
-    is_enough = bits <= 15 or remainder is not None
-    parts = [low] if is_enough else _cut(matrix, bits)
-    panels = [_panels(part, width) for part in parts]
+    count, spacing = 16 // isa.element_bits, isa.element_bits
+    is_short = bits <= 15 - isa.has_bytes
+    remainder = None if is_short or bits >= 31 else _remainder(matrix, isa)
+    if not is_short and remainder is None:
+        spacing = isa.limb_bits
+        count = 1 - (isa.element_bits - 2 - bits) // spacing
+    panels = [panels_of(part, isa) for part in _cut(matrix, count, spacing, isa)]
     sums = [_block_sums(panel, len(matrix)) for panel in panels]
 
     def suits(limb_bits: int) -> bool:
@@ -82,12 +77,12 @@ def packed(matrix: Array, bits: int, lanes: int) -> Packed:
         usual = max(block.mean(axis=(0, 1)).max() for block in sums) * _SHORTEST_USUAL_RUN / _BLOCK
         return bool(max(largest, usual) <= largest_sum(limb_bits))
 
-    limb_bits = _WIDE_LIMB if suits(_WIDE_LIMB) else NARROW_LIMB
-    pairs = -(-matrix.shape[1] // 2)
+    limb_bits = _WIDE_LIMB if not isa.has_bytes and suits(_WIDE_LIMB) else isa.limb_bits
+    steps = -(-matrix.shape[1] // isa.depth)
     planes = [
         Plane(
-            Dense(panel, tuple(_runs(blocks, pairs, largest_sum(limb_bits)))),
-            number * _DENSE_SPACING,
+            Dense(panel, tuple(_runs(blocks, steps, isa.largest_run(limb_bits)))),
+            number * spacing,
             int(blocks.sum(axis=(0, 1), dtype=np.int64).max()),
         )
         for number, (panel, blocks) in enumerate(zip(panels, sums, strict=True))
@@ -96,23 +91,27 @@ def packed(matrix: Array, bits: int, lanes: int) -> Packed:
     return Packed((planes[0], *upper), limb_bits)
 
 
-def packed_in_groups(matrix: Array, terms: int, lanes: int) -> Packed:
+def packed_in_groups(matrix: Array, terms: int, isa: InstructionSet) -> Packed:
     """Pack int16 weights of a product whose sums of so many terms are claimed to fit int32."""
     segments, length, _ = matrix.shape
-    pairs, longest = -(-length // 2), -(-terms // 2)
-    runs = tuple(
-        Run(segment, start, min(longest, pairs - start))
-        for segment in range(segments)
-        for start in range(0, pairs, longest)
-    )
-    dense = Dense(_panels(matrix, VECTORS * lanes), runs)
+    dense = Dense(panels_of(matrix, isa), runs_between(segments, length, [terms], isa))
     return Packed((Plane(dense, 0, segments * length << 15),), WHOLE_LIMB)
 
 
-def unpacked(weights: Packed, shape: Shape) -> Array:
+def runs_between(
+    segments: int, terms: int, periods: list[int], isa: InstructionSet
+) -> tuple[Run, ...]:
+    """Cut each segment at all multiples of some numbers of terms."""
+    steps = -(-terms // isa.depth)
+    cuts = {cut for period in periods for cut in range(0, steps, -(-period // isa.depth))}
+    ends = list(itertools.pairwise(sorted({*cuts, steps})))
+    return tuple(Run(i, start, stop - start) for i in range(segments) for start, stop in ends)
+
+
+def unpacked(weights: Packed, shape: Shape, isa: InstructionSet) -> Array:
     """The matrix that was packed, as int64."""
     segments, terms, columns = shape
-    matrix = np.zeros((segments * (terms + terms % 2), columns), np.int64)
+    matrix = np.zeros((segments * (terms + -terms % isa.depth), columns), np.int64)
     for plane, shift, _ in weights.planes:
         if isinstance(plane, Dense):
             rows = plane.panels.transpose(1, 3, 0, 2).reshape(len(matrix), -1)
@@ -124,9 +123,10 @@ def unpacked(weights: Packed, shape: Shape) -> Array:
     return matrix.reshape(segments, -1, columns)[:, :terms]
 
 
-def _remainder(matrix: Array, low: Array, width: int) -> Plane | None:
-    """What the low 16 bits leave out, if that is sparse."""
-    positions = np.flatnonzero(low != matrix)
+def _remainder(matrix: Array, isa: InstructionSet) -> Plane | None:
+    """What dense planes of 16 bits in all leave out, if that is sparse."""
+    least = -0x8080 if isa.has_bytes else -0x8000
+    positions = np.flatnonzero((matrix < least) | (matrix > least + 0xFFFF))
     if len(positions) > _SPARSE_SHARE * matrix.size:
         return None
     row, column = np.divmod(positions, matrix.shape[2])
@@ -134,54 +134,56 @@ def _remainder(matrix: Array, low: Array, width: int) -> Plane | None:
         column.astype(np.min_scalar_type(matrix.shape[2])), kind="stable"
     )  # by radix
     (segment, term), column = np.divmod(row[order], matrix.shape[1]), column[order]
-    high = (matrix[segment, term, column].astype(np.int64) + (1 << 15)) >> 16
-    columns = -(-matrix.shape[2] // width) * width
+    high = (matrix[segment, term, column].astype(np.int64) - least) >> 16
+    columns = -(-matrix.shape[2] // isa.width) * isa.width
     starts = np.searchsorted(column, np.arange(columns + 1)).astype(np.int32)
     norms = np.diff(np.concatenate([[0], np.abs(high).cumsum()])[starts])
-    if norms.max() > largest_sum(NARROW_LIMB):
+    if norms.max() > largest_sum(isa.limb_bits):
         return None
-    term = term + segment * (matrix.shape[1] + matrix.shape[1] % 2)
+    term = term + segment * (matrix.shape[1] + -matrix.shape[1] % isa.depth)
     entries = np.stack([term, high], axis=1).astype(np.int32)
     return Plane(Sparse(starts, entries), 16, int(norms.max()))
 
 
-def _cut(matrix: Array, bits: int) -> list[Array]:
-    parts, rest = [], matrix.astype(np.int64)
-    for _ in range(-(-(bits - 14) // _DENSE_SPACING)):
-        higher = (rest + (1 << (_DENSE_SPACING - 1))) >> _DENSE_SPACING
-        parts.append((rest - (higher << _DENSE_SPACING)).astype(np.int16))
+def _cut(matrix: Array, count: int, spacing: int, isa: InstructionSet) -> Iterator[Array]:
+    """Signed digits, lowest first. The last one wraps if there are too few."""
+    rest = matrix
+    for _ in range(count - 1):
+        higher = (rest >> spacing) + (rest >> spacing - 1 & 1)
+        yield (rest - (higher << spacing)).astype(isa.element)
         rest = higher
-    return [*parts, rest.astype(np.int16)]
+    yield rest.astype(isa.element, copy=False)
 
 
-def _panels(part: Array, width: int) -> Array:
-    _, terms, columns = part.shape
-    if terms % 2 or columns % width:
-        part = np.pad(part, [(0, 0), (0, terms % 2), (0, -columns % width)])
-    pairs = part.reshape(-1, 2, part.shape[2] // width, width)
-    panels = aligned_bytes(part.nbytes).view(np.int16).reshape(pairs.shape[2], len(pairs), width, 2)
-    for half in range(2):  # NumPy is slow at rows of two
-        panels[..., half] = pairs[:, half].transpose(1, 0, 2)
+def panels_of(part: Array, isa: InstructionSet) -> Array:
+    (_, terms, columns), width, depth = part.shape, isa.width, isa.depth
+    if terms % depth or columns % width:
+        part = np.pad(part, [(0, 0), (0, -terms % depth), (0, -columns % width)])
+    steps = part.reshape(-1, depth, part.shape[2] // width, width)
+    shape = steps.shape[2], len(steps), width, depth
+    panels = aligned_bytes(part.nbytes).view(part.dtype).reshape(shape)
+    for term in range(depth):  # NumPy is slow at short rows
+        panels[..., term] = steps[:, term].transpose(1, 0, 2)
     return panels
 
 
 def _block_sums(panels: Array, segments: int) -> Array:
     """The sums of magnitudes, of shape (segments, blocks, columns)."""
-    count, pairs, width, _ = panels.shape
-    by_segment = panels.reshape(count, segments, pairs // segments, 2 * width)
+    count, steps, width, depth = panels.shape
+    by_segment = panels.reshape(count, segments, steps // segments, depth * width)
     blocks = []
-    for start in range(0, pairs // segments, _BLOCK):
-        magnitudes = np.abs(by_segment[:, :, start : start + _BLOCK]).view(np.uint16)
-        halves = magnitudes.sum(axis=2, dtype=np.int32)
-        blocks.append((halves[..., 0::2] + halves[..., 1::2]).transpose(1, 0, 2))
-    return np.stack(blocks, axis=1).reshape(segments, len(blocks), count * width)
+    for start in range(0, steps // segments, _BLOCK):
+        magnitudes = np.abs(by_segment[:, :, start : start + _BLOCK]).view(f"u{panels.itemsize}")
+        terms = magnitudes.sum(axis=2, dtype=np.int32)
+        blocks.append(np.sum([terms[..., i::depth] for i in range(depth)], 0, np.int32))
+    return np.stack(blocks).transpose(2, 0, 1, 3).reshape(segments, len(blocks), count * width)
 
 
-def _runs(sums: Array, pairs: int, limit: int) -> Iterator[Run]:
+def _runs(sums: Array, steps: int, limit: int) -> Iterator[Run]:
     for segment, blocks in enumerate(sums):
         start, so_far = 0, np.zeros(blocks.shape[1], np.int32)
         for number, block in enumerate(blocks):
             if (so_far := so_far + block).max() > limit:
                 yield Run(segment, start, number * _BLOCK - start)
                 start, so_far = number * _BLOCK, block
-        yield Run(segment, start, pairs - start)
+        yield Run(segment, start, steps - start)

@@ -18,7 +18,7 @@ def split(value: Ints, count: int, spacing: int, storage: DType) -> tuple[Ints, 
     limbs, half = [], 1 << (spacing - 1)
     for _ in range(count - 1):
         rest = round_quotient(value, 1 << spacing, "half_up")
-        limbs.append(assume_within(value - (rest << spacing), -half, half))
+        limbs.append(assume_within(value - (rest << spacing), -half, half - 1))
         value = rest
     return tuple(stored(limb, storage) for limb in (*limbs, value))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fixtensor.engine import large_products
-from fixtensor.engine.products.tiling import vector_lanes
+from fixtensor.engine.products.tiling import instruction_set
 from fixtensor.fixedpoint.errors import LimitError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import limits
@@ -17,7 +17,7 @@ from support.products import plain_convolution
 
 @pytest.fixture(autouse=True)
 def without_blas(monkeypatch):
-    if not vector_lanes():
+    if not instruction_set():
         pytest.skip("products go to BLAS here")
     monkeypatch.setattr(large_products, "_FEWEST_WEIGHTS", 1)
     monkeypatch.setattr(large_products, "_FEWEST_TERMS", 1)

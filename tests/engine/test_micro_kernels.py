@@ -5,26 +5,33 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fixtensor.engine.products import dense, kernels, planning, remainders, tiling
+from fixtensor.engine.products import dense, kernels, planning, remainders
+from fixtensor.engine.products.instruction_sets import INSTRUCTION_SETS
 from fixtensor.engine.products.sources import ProductSource
 from fixtensor.engine.products.weights import Dense, Sparse, packed
-from fixtensor.fixedpoint.formulas.cpu import jit, targets
+from fixtensor.fixedpoint.formulas.cpu import jit
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.linalg.convolution import convolve
 from fixtensor.fixedpoint.linalg.matmul import matmul
 from fixtensor.fixedpoint.window import Window
 from support.products import near_limit, plain_convolution
 from support.tapes import on_tape
+from support.tunings import runnable
 
 MIXED = (1, -1)
 
 
-@pytest.fixture(autouse=True, params=[8, 16], scope="module")
-def lanes(request):
-    """A machine that lacks a width runs the same description in plain instructions."""
+@pytest.fixture(autouse=True, params=INSTRUCTION_SETS, scope="module")
+def isa(request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(planning, "vector_lanes", lambda: request.param)
-        yield request.param
+        patch.setattr(planning, "instruction_set", lambda: runnable(request.param))
+        yield runnable(request.param)
+
+
+@pytest.fixture
+def on_halves(isa):
+    if isa.has_bytes:
+        pytest.skip("this is a bound of 16-bit limbs")
 
 
 def check_product(a, weights, bits, is_native=True):
@@ -32,8 +39,8 @@ def check_product(a, weights, bits, is_native=True):
     assert found.tolist() == (a.astype(object) @ weights.astype(object)).tolist()
 
 
-def planes_of(weights, lanes):
-    return packed(weights[None], Integers.of(weights).bits, lanes)
+def planes_of(weights, isa):
+    return packed(weights[None], Integers.of(weights).bits, isa)
 
 
 def with_extreme_limbs(rows, terms, limb_bits):
@@ -44,26 +51,26 @@ def with_extreme_limbs(rows, terms, limb_bits):
 
 
 @pytest.mark.parametrize(("terms", "runs"), [(63, 1), (64, 2), (65, 2), (400, 9)])
-def test_a_run_ends_before_int32_would_wrap(lanes, terms, runs):
+def test_a_run_ends_before_int32_would_wrap(isa, on_halves, terms, runs):
     weights = np.full((terms, 3), -(1 << 15))
-    (plane,), limb_bits = planes_of(weights, lanes)
+    (plane,), limb_bits = planes_of(weights, isa)
     assert (len(plane.weights.runs), limb_bits) == (runs, 11)
     check_product(with_extreme_limbs(7, terms, 11), weights, bits=21)
 
 
 @pytest.mark.parametrize(("weight", "limb_bits"), [(-1344, 15), (-1345, 11)])
-def test_small_weights_get_wide_limbs(lanes, weight, limb_bits):
+def test_small_weights_get_wide_limbs(isa, on_halves, weight, limb_bits):
     weights = np.full((320, 33), weight)
-    assert planes_of(weights, lanes).limb_bits == limb_bits
+    assert planes_of(weights, isa).limb_bits == limb_bits
     check_product(with_extreme_limbs(7, 320, limb_bits), weights, bits=29)
 
 
 @pytest.mark.parametrize("rows", [1, 3, 4, 17])
 @pytest.mark.parametrize(("large", "second"), [(127, Sparse), (128, Dense)])
-def test_a_remainder_is_sparse_while_its_sums_fit(lanes, rows, large, second):
+def test_a_remainder_is_sparse_while_its_sums_fit(isa, on_halves, rows, large, second):
     weights = np.random.default_rng(0).integers(-99, 99, (131, 40))
     weights[:large, 37] = -(1 << 30) + (1 << 16)
-    assert isinstance(planes_of(weights, lanes).planes[1].weights, second)
+    assert isinstance(planes_of(weights, isa).planes[1].weights, second)
     check_product(with_extreme_limbs(rows, 131, 11), weights, bits=21)
 
 
@@ -179,10 +186,10 @@ def test_convolution(data, weight_bits, is_depthwise):
     assert found.tolist() == plain_convolution(images, weights, window, groups).tolist()
 
 
-def wrong_lane(sound, emitter, totals, *place):
+def wrong_lane(sound, emitter, totals, *place, **how):
     code, first = emitter.code, totals[0]
     places = [*range(first.type.count - 1), 0]
-    sound(emitter, [code.picked(first, first, places), *totals[1:]], *place)
+    sound(emitter, [code.picked(first, first, places), *totals[1:]], *place, **how)
 
 
 def last_row_unseen(sound, emitter, starts, offset):
@@ -193,26 +200,30 @@ def last_row_unseen(sound, emitter, starts, offset):
     ("emitter", "method", "fault"),
     [
         (dense.DenseEmitter, "flush", wrong_lane),
-        (dense.OutliersEmitter, "nonzero_pairs", last_row_unseen),
+        (dense.OutliersEmitter, "nonzero_steps", last_row_unseen),
         (remainders.ManyRowsEmitter, "flush", wrong_lane),
-        (remainders.ManyRowsEmitter, "nonzero_pairs", last_row_unseen),
+        (remainders.ManyRowsEmitter, "nonzero_steps", last_row_unseen),
         (remainders.FewRowsEmitter, "clear", lambda *_: None),
     ],
 )
-def test_a_faulty_kernel_fails_its_check(restart, monkeypatch, lanes, emitter, method, fault):
+def test_a_faulty_kernel_fails_its_check(restart, monkeypatch, isa, emitter, method, fault):
     sound = getattr(kernels.Emitter, method)
-    monkeypatch.setattr(kernels.Emitter, method, lambda *args: fault(sound, *args))
-    source = tiling.source_of(emitter, lanes, limbs=1)
+    monkeypatch.setattr(kernels.Emitter, method, lambda *args, **how: fault(sound, *args, **how))
+    source = ProductSource(emitter, isa, limbs=1)
     with pytest.warns(UserWarning, match="failed its check"):
         assert jit.checked_kernel(source, is_tuned_only=True) is None
 
 
-@pytest.mark.parametrize("cpu", ["znver4", "sapphirerapids", "haswell"])
-def test_each_processor_gets_its_widest_dot_product(lanes, cpu):
-    target = targets.Target("x86_64-unknown-linux-gnu", cpu)
-    assert targets.word_lanes(target) == (8 if cpu == "haswell" else 16)
-    if targets.word_lanes(target) == lanes:
-        assembly = ProductSource(dense.DenseEmitter, lanes, 2, is_native=True).assembly("kernel")
-        text = target.machine().emit_assembly(targets.optimized(assembly, target))
-        assert ("vpmaddwd" if cpu == "haswell" else "vpdpwssd") in text
-        assert ("zmm" in text) == (lanes == 16)
+@pytest.mark.parametrize("largest", [127, 32639, 32640, 32767, 8_355_711, 8_355_712])
+def test_values_at_the_ends_of_signed_bytes(largest):
+    """Digits from -128 to 127 reach further down than up."""
+    ends = np.array([largest, -largest, largest - 128, 128 - largest, 0])
+    a, b = np.resize(ends, (7, 43)), np.resize(ends, (43, 9))
+    sparse = np.where(np.eye(43, 9, dtype=bool), b, 100)
+    check_product(a, sparse, largest.bit_length())
+    check_product(a, b, largest.bit_length())
+    assert on_tape(matmul, a, b, bits=largest.bit_length()).tolist() == (a @ b).tolist()
+
+
+def test_more_products_of_bytes_than_int32_holds():
+    check_product(np.full((2, 140_001), -128), np.full((140_001, 1), -128), bits=8)

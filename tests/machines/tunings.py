@@ -1,10 +1,13 @@
 """Holds the self-test's cases to their pinned digests under each x86 tuning: `make test-tunings`.
 
 A process has one tuning, so this script runs itself once for each, with an empty kernel cache.
+`tunings.py CPU` runs only the cases with products, on the micro-kernels of a processor whose
+instructions this one has. `make test-arm` needs that, since LLVM does not know qemu's.
 """
 
 import os
 import platform
+import re
 import subprocess
 import sys
 import tempfile
@@ -16,18 +19,29 @@ from llvmlite import binding as llvm
 TUNINGS = ["generic", "haswell", "skylake-avx512", "sapphirerapids", "znver4", "znver5"]
 
 
-def check_tuned_code():
+def check_tuned_code(labels=""):
     from fixtensor.fixedpoint.formulas.cpu.jit import rejected_kernels
     from fixtensor.runtime.selftest.cases import CASES
     from fixtensor.runtime.selftest.comparison import digest, pinned_digests, tuned_results
 
+    cases = [case for case in CASES if re.search(labels, case.label)]
     faults = [
-        case.name for case in CASES if digest(tuned_results(case)) != pinned_digests()[case.name]
+        case.name for case in cases if digest(tuned_results(case)) != pinned_digests()[case.name]
     ]
     faults += [kernel.verdict.failure for kernel in rejected_kernels()]
     if faults:
         sys.exit("\n".join(["these differ:", *faults]))
-    print(f"{len(CASES)} cases give the pinned bits")
+    print(f"{len(cases)} cases give the pinned bits")
+
+
+def check_micro_kernels(cpu):
+    os.environ["FIXTENSOR_CPU"] = cpu
+    from fixtensor.engine.products.tiling import instruction_set
+
+    if not (isa := instruction_set()):
+        sys.exit(f"{cpu} has no micro-kernels here")
+    print(f"{cpu}, {isa.name}: ", end="")
+    check_tuned_code("products|convolutions|network|transformer|blocks")
 
 
 def passes(tuning, threads):
@@ -51,4 +65,10 @@ def main():
 
 
 if __name__ == "__main__":
-    check_tuned_code() if sys.argv[1:] == ["--child"] else main()
+    match sys.argv[1:]:
+        case ["--child"]:
+            check_tuned_code()
+        case [cpu]:
+            check_micro_kernels(cpu)
+        case _:
+            main()

@@ -10,13 +10,13 @@ from onnx.helper import make_node
 
 import fixtensor as ft
 from fixtensor.engine.products import planning
-from fixtensor.engine.products.tiling import vector_lanes
+from fixtensor.engine.products.tiling import instruction_set
 from fixtensor.fixedpoint import mapped_files, memo
 from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.integers import Integers
 from support.models import make_model, value_info
 
-pytestmark = pytest.mark.skipif(not vector_lanes(), reason="this processor's products use BLAS")
+pytestmark = pytest.mark.skipif(not instruction_set(), reason="this processor's products use BLAS")
 
 RAW = np.random.default_rng(0).integers(-9000, 9000, (8000, 256))
 RAW[::97, ::31] *= 50  # beyond int16
@@ -93,9 +93,9 @@ def test_an_evicted_array_comes_back_from_its_packed_form(usual, rare, shape, mo
     memo.mark_constant(weights := Integers.of(given))
     array, given = weakref.ref(given), None
     if len(shape) == 2:
-        planning._packed_matrix(weights, 0, vector_lanes())
+        planning._packed_matrix(weights, 0, instruction_set())
     else:
-        planning._packed_filters(weights, shape[-1], 0, vector_lanes())
+        planning._packed_filters(weights, shape[-1], 0, instruction_set())
     assert array() is None
     assert weights.shape == shape
     assert weights.whole().array.tolist() == (weights + 0).array.tolist() == raw.tolist()

@@ -39,7 +39,7 @@ class FormulaSource:
 
         has_lookup = any(step.op == "lookup" for step in self.lowered.instructions)
         may_pay = has_lookup and not self.is_tiled and self.lowered.width <= 64
-        return may_pay and targets.word_lanes(targets.tuned_target()) == 16
+        return may_pay and targets.dot_products(targets.tuned_target()) == "AVX-512"
 
     @property
     def staging(self) -> Staging:

@@ -8,6 +8,31 @@ from typing import Any, NamedTuple
 from llvmlite import binding as llvm
 
 _VECTOR_OF_INTEGERS = re.compile(r"\d x i(\d+)>")
+_SIGNS = {
+    "AVX-512": r"vpaddw.*zmm",
+    "AVX2": r"vpaddw.*ymm",
+    "NEON I8MM": r"\b(usdot|sudot)\b",
+    "NEON DotProd": r"\bsdot\b",
+}
+_SUMS = (
+    """
+    define <32 x i16> @sum(<32 x i16> %a, <32 x i16> %b) "min-legal-vector-width"="512" {
+        %sum = add <32 x i16> %a, %b
+        ret <32 x i16> %sum
+    }"""
+    + "".join(
+        f"""
+    define i32 @dot_{extension}(<16 x i8> %a, <16 x i8> %b) {{
+        %left = {extension} <16 x i8> %a to <16 x i32>
+        %right = sext <16 x i8> %b to <16 x i32>
+        %products = mul <16 x i32> %left, %right
+        %sum = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %products)
+        ret i32 %sum
+    }}"""
+        for extension in ("sext", "zext")
+    )
+    + "declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)"
+)
 
 
 class Target(NamedTuple):
@@ -45,18 +70,13 @@ def portable_target() -> Target:
 
 
 @cache
-def word_lanes(target: Target) -> int:
-    """How many 32-bit lanes its 16-bit dot products fill: 16 in AVX-512, 8 in AVX2, or else 0.
+def dot_products(target: Target) -> str:
+    """Name the best instruction set with integer dot products that it has, if any.
 
-    Only LLVM knows what a processor's name implies, so this asks it to compile a sum.
+    Only LLVM knows what a processor's name implies, so this asks it to compile some sums.
     """
-    module = llvm.parse_assembly("""
-        define <32 x i16> @sum(<32 x i16> %a, <32 x i16> %b) "min-legal-vector-width"="512" {
-            %sum = add <32 x i16> %a, %b
-            ret <32 x i16> %sum
-        }""")
-    found = re.search(r"vpaddw.*([yz])mm", target.machine().emit_assembly(module))
-    return {"y": 8, "z": 16}[found[1]] if found else 0
+    text = target.machine().emit_assembly(llvm.parse_assembly(_SUMS))
+    return next((name for name, sign in _SIGNS.items() if re.search(sign, text)), "")
 
 
 def optimized(assembly: str, target: Target) -> Any:

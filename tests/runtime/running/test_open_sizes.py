@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper, parser
 
 import fixtensor as ft
-from fixtensor.engine.products.tiling import vector_lanes
+from fixtensor.engine.products.tiling import instruction_set
 from fixtensor.engine.tape import tape
 from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.tensor.operands import integers
@@ -123,7 +123,7 @@ def test_threads_that_append_to_one_cache_each_get_their_own():
 
 
 def test_attention_s_scores_are_never_whole_in_memory(monkeypatch):
-    if not vector_lanes():
+    if not instruction_set():
         pytest.skip("products go to BLAS here")
     borrowed, borrow = [], tape.borrowed
     monkeypatch.setattr(tape, "borrowed", lambda size: borrow(borrowed.append(size) or size))
