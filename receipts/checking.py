@@ -1,4 +1,4 @@
-"""Recomputes a receipt."""
+"""Verifies a receipt, with code that the user has chosen to trust."""
 
 from __future__ import annotations
 
@@ -8,29 +8,21 @@ from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 from fixtensor.engine.checked_build import checked_build
-from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning, InvalidValueError
-from fixtensor.receipts import differences
-from fixtensor.receipts.issuing import (
-    ReceiptedRun,
-    input_summaries,
-    replay_feed,
-    replayed_with_nodes,
-)
+from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError
+from fixtensor.receipts import differences, recomputing
 from fixtensor.receipts.receipt import Receipt
-from fixtensor.receipts.replaying import checked_generation
+from fixtensor.receipts.replaying import check_words
 from fixtensor.receipts.settings import Settings
 from fixtensor.receipts.signatures import PublicKey
-from fixtensor.runtime.batching.splitting import Batches, Feed
-from fixtensor.runtime.hashing.digest import RunDigest
-from fixtensor.runtime.hashing.runs import NamedHashes, model_hashes
+from fixtensor.runtime.batching.splitting import Feed
+from fixtensor.runtime.generation.tokenizer import Tokenizer
+from fixtensor.runtime.hashing.runs import model_hashes
 from fixtensor.runtime.loading.model_file import ModelSource
-from fixtensor.runtime.sessions import Session, reloaded
+from fixtensor.runtime.sessions import Session, model_of, reloaded
 from fixtensor.vectors.case import MismatchError
 from fixtensor.vectors.releases import written_by
 
 Stored: TypeAlias = Receipt | str | os.PathLike[str]
-
-_ALL_ROWS = 2**63
 
 # For a user's session, the one that the checked build has loaded. No other build ever runs it.
 _checked_sessions: WeakKeyDictionary[Session, Session] = WeakKeyDictionary()
@@ -43,6 +35,7 @@ def verify(
     *,
     fast: bool = False,
     key: PublicKey | None = None,
+    tokenizer: Tokenizer | None = None,
 ) -> None:
     """Recompute a receipt, and raise a MismatchError that names the first thing that differs.
 
@@ -50,9 +43,10 @@ def verify(
         receipt: A receipt, or its file.
         model: What `Session` takes; or a session with the receipt's settings. Unless `fast` is
             set, that is loaded once more, and the copy is kept for as long as the session.
-        input_feed: The run's inputs. A generation's receipt holds its own tokens.
+        input_feed: The run's inputs. A generation has none but an encoder's, such as features.
         fast: Trust the code that is tuned for this machine, unless it finds a mismatch.
         key: The public key that must have signed it, as `Receipt.check_signature` takes it.
+        tokenizer: For a receipt that holds a text. By default the one beside the model.
 
     Example:
         >>> import numpy as np
@@ -68,7 +62,7 @@ def verify(
     stored = _opened(receipt)
     if key is not None:
         stored.check_signature(key)
-    recompute(stored, loaded(stored, model, fast), input_feed, fast)
+    recompute(stored, loaded(stored, model, fast), input_feed, fast, tokenizer)
 
 
 def with_nodes(
@@ -125,17 +119,23 @@ def loaded(receipt: Receipt, model: ModelSource | Session, fast: bool) -> Sessio
     return session
 
 
-def recompute(stored: Receipt, session: Session, feed: Feed | None, fast: bool) -> None:
+def recompute(
+    stored: Receipt, session: Session, feed: Feed | None, fast: bool, tokenizer: Tokenizer | None
+) -> None:
     """Verify with a session that was `loaded` alike."""
+    if generated := stored.generated:
+        if generated.transcript and tokenizer is None:
+            tokenizer = _tokenizer_of(session)
+        with written_by(stored.release):
+            check_words(generated, tokenizer)
     try:
-        with checked_build(not fast), written_by(stored.release):
-            _compare(stored, session, feed)
+        _compare(stored, session, feed, fast)
         return
     except MismatchError as error:
         if not fast:
             raise
         suspicion = str(error)
-    recompute(stored, loaded(stored, session, fast=False), feed, fast=False)
+    _compare(stored, loaded(stored, session, fast=False), feed, fast=False)
     warnings.warn(
         f"the receipt is right, but this machine's tuned code found a mismatch ({suspicion}). "
         "Ordinary runs may be wrong here: please report this with the output of "
@@ -145,54 +145,20 @@ def recompute(stored: Receipt, session: Session, feed: Feed | None, fast: bool) 
     )
 
 
+def _tokenizer_of(session: Session) -> Tokenizer:
+    if (path := model_of(session).path) is None:
+        raise InvalidValueError(
+            "the receipt holds a text, and the model came from no folder; give its tokenizer too"
+        )
+    return Tokenizer(path)
+
+
 def hashed_nodes(stored: Receipt, session: Session, feed: Feed | None, fast: bool) -> Receipt:
     """`with_nodes`, for a session that was `loaded` alike."""
     with checked_build(not fast):
-        batches = batches_for(stored, session, feed)
-        if stored.generated:
-            return replayed_with_nodes(session, stored.generated)[0]
-        return _of_run(session, batches, nodes=True)
+        return recomputing.with_nodes(stored, session, feed)
 
 
-def _compare(stored: Receipt, session: Session, feed: Feed | None) -> None:
-    batches = batches_for(stored, session, feed)
-    try:
-        if stored.generated:
-            computed = checked_generation(session, stored, stored.generated)
-        else:
-            computed = _of_run(session, batches, nodes=stored.nodes is not None)
-    except FixtensorError as error:
-        if isinstance(error, ArithmeticError):
-            raise MismatchError(f"the receipt's run cannot be done: {error}") from error
-        raise
-    for difference in differences.in_receipts(stored, computed):
-        advice = differences.advice_on_nodes(stored, computed)
-        raise MismatchError("; ".join([f"recomputed, {difference}", *advice]))
-
-
-def batches_for(receipt: Receipt, session: Session, feed: Feed | None) -> Batches:
-    """The receipt's runs, if these are its inputs."""
-    if receipt.generated:
-        if feed:
-            raise InvalidValueError("a generation's receipt holds its prompt; leave out the input")
-        return Batches(session, replay_feed(session, receipt.generated))
-    if receipt.inputs and feed is None:
-        raise InvalidValueError(
-            "a run's receipt holds only the hashes of its inputs; give them too, as with --input"
-        )
-    with warnings.catch_warnings(action="ignore", category=FixtensorWarning):
-        batches = Batches(session, feed or {}, receipt.batch_size or _ALL_ROWS)
-    inputs = NamedHashes([info.name for info in session.get_inputs()])
-    for part in batches:
-        inputs.add(input_summaries(session, part))
-    for name, found in inputs.hashes().items():
-        if receipt.inputs.get(name) != found:
-            raise MismatchError(f"the input {name!r} differs from the receipt's")
-    return batches
-
-
-def _of_run(session: Session, batches: Batches, *, nodes: bool) -> Receipt:
-    work, digest = ReceiptedRun(session, batches, nodes=nodes), RunDigest()
-    for piece in work.pieces():
-        digest.add(piece)
-    return work.receipt(digest=digest.hexdigest())
+def _compare(stored: Receipt, session: Session, feed: Feed | None, fast: bool) -> None:
+    with checked_build(not fast), written_by(stored.release):
+        recomputing.compare(stored, session, feed)

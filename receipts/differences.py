@@ -9,6 +9,7 @@ from fixtensor.receipts.receipt import Receipt, statement
 from fixtensor.receipts.settings import Settings
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.formats import Formats
+from fixtensor.runtime.generation.requests import Transcript
 from fixtensor.runtime.hashing.node_hashes import NodeHashes
 from fixtensor.runtime.hashing.values import canonical
 from fixtensor.vectors.checking.mismatches import TWO_RECORDS, in_named
@@ -113,10 +114,23 @@ def _in_generations(a: Generated | None, b: Generated | None) -> Iterator[str]:
     if a and b:
         for setting, value in asdict(a.sampling).items():
             yield from unequal(setting, value, getattr(b.sampling, setting))
+        if a.transcript and b.transcript:
+            yield from _in_transcripts(a.transcript, b.transcript)
         yield from islice(_in_tokens("the prompt's token", a.prompt, b.prompt), 1)
+        yield from islice(_in_tokens("the decoder's token", a.decoder_prompt, b.decoder_prompt), 1)
+        yield from islice(_in_hashes("input", a.inputs, b.inputs), 1)
         yield from islice(_in_tokens("token", a.tokens, b.tokens), 1)
+        if a.ending and b.ending:
+            for name, value in a.ending._asdict().items():
+                yield from unequal(f"member {name!r}", value, getattr(b.ending, name))
     elif a or b:
         yield "only one is of a generation"
+
+
+def _in_transcripts(a: Transcript, b: Transcript) -> Iterator[str]:
+    for name, value in vars(a).items():
+        if value != getattr(b, name):
+            yield f"the transcripts differ in their {name}"
 
 
 def _in_tokens(role: str, a: Sequence[int], b: Sequence[int]) -> Iterator[str]:

@@ -1,23 +1,26 @@
 """Makes the receipt of a run, or of a generation."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 
 from fixtensor.fixedpoint.arithmetic import arithmetic
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError
 from fixtensor.ops.layout.joining import concat
-from fixtensor.receipts.generated import Generated
+from fixtensor.receipts.generated import Ending, Generated
 from fixtensor.receipts.receipt import Receipt, issued
 from fixtensor.runtime.batching.executors import answered, in_batch
 from fixtensor.runtime.batching.splitting import Batches, Feed
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.binding.feeds import converted_feeds
-from fixtensor.runtime.generation import Generation
 from fixtensor.runtime.generation.decoder import Decoder
+from fixtensor.runtime.generation.generations import Generation, continuation_of
+from fixtensor.runtime.generation.requests import Request
+from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.hashing.digest import RunDigest
 from fixtensor.runtime.hashing.json_values import Json
 from fixtensor.runtime.hashing.runs import HashedRuns, NamedHashes
-from fixtensor.runtime.hashing.values import summary
+from fixtensor.runtime.hashing.values import summary, text_hash
 from fixtensor.runtime.sessions import Session
 
 
@@ -43,7 +46,7 @@ class ReceiptedRun:
         """Run each batch, and yield its outputs, ready to follow the last along the first axis."""
         runs = self._watched(self._nodes) if self._nodes else self._plain(executor)
         for batch, (feed, outputs) in enumerate(runs):
-            self._inputs.add(input_summaries(self._session, feed))
+            self._inputs.add(input_summaries(self._session, feed, self._session.get_inputs()))
             self._outputs.add({name: summary(value) for name, value in outputs.items()})
             yield {name: self._batches.joinable(value, batch) for name, value in outputs.items()}
 
@@ -72,10 +75,10 @@ class ReceiptedRun:
         return issued(self._session, batch_size, **outcome, **lists)
 
 
-def input_summaries(session: Session, feed: Feed) -> dict[str, str]:
+def input_summaries(session: Session, feed: Feed, declared: Sequence[ValueInfo]) -> dict[str, str]:
     """Of the inputs after rounding. Warning of them is left to the run."""
     with arithmetic(session.arithmetic):
-        inputs = converted_feeds(feed, session.get_inputs(), session.formats)
+        inputs = converted_feeds(feed, declared, session.formats)
     return {name: summary(value) for name, value in inputs.items()}
 
 
@@ -118,6 +121,8 @@ def _joined(parts: Sequence[Value]) -> Value:
 def of_generation(generation: Generation, *, nodes: bool = False) -> Receipt:
     """The receipt of what has been generated so far. The model does not run.
 
+    If the generation has a tokenizer, the receipt binds its messages and its text too.
+
     Args:
         generation: What `fixtensor.generate` returned, after at least one token.
         nodes: Add the hashes of each node, from one more run on all tokens at once.
@@ -133,21 +138,33 @@ def of_generation(generation: Generation, *, nodes: bool = False) -> Receipt:
         [1, 0, 1]
         >>> receipts.verify(receipts.of_generation(generation), bigrams)
     """
-    if not generation.tokens:
+    session, answer = generation.session, continuation_of(generation).answer
+    if not answer.tokens:
         raise InvalidValueError("no token has been generated yet; take the tokens first")
-    generated = Generated(generation.prompt, generation.tokens, generation.sampling)
-    if nodes:
-        return replayed_with_nodes(generation.session, generated)[0]
-    return issued(generation.session, None, generation=generated.encode())
+    generated = Generated.of(answer, input_hashes(session, answer.request))
+    return of_generated(session, generated, answer.request, nodes=nodes)
 
 
-def replay_feed(session: Session, generated: Generated) -> Feed:
-    """The inputs of the one run that gives every token's logits."""
-    return Decoder(session).replay_feed(generated.request, generated.tokens)
+def input_hashes(session: Session, request: Request) -> dict[str, str]:
+    declared = [info for info in session.get_inputs() if info.name in request.inputs]
+    summaries = input_summaries(session, request.inputs, declared)
+    return {name: text_hash(text) for name, text in summaries.items()}
 
 
-def replayed_with_nodes(session: Session, generated: Generated) -> tuple[Receipt, dict[str, Value]]:
-    """Return the receipt, and the outputs, of the run on all tokens at once."""
-    work = ReceiptedRun(session, Batches(session, replay_feed(session, generated)), nodes=True)
-    (outputs,) = work.pieces()
-    return work.receipt(generation=generated.encode()), outputs
+def of_generated(
+    session: Session, generated: Generated, request: Request, *, nodes: bool
+) -> Receipt:
+    """The tokens are not checked."""
+    # Version 1 does not say why a text ended. Any text ends so, if no more tokens are asked for.
+    ending = generated.ending or Ending(len(generated.tokens), (), "length")
+    members = {"generation": generated._replace(ending=ending).encode()}
+    if not nodes:
+        return issued(session, None, **members)
+    work = ReceiptedRun(session, replay_batches(session, generated, request), nodes=True)
+    deque(work.pieces(), maxlen=0)
+    return work.receipt(**members)
+
+
+def replay_batches(session: Session, generated: Generated, request: Request) -> Batches:
+    """The one run on all tokens, whose nodes a generation's receipt may hold."""
+    return Batches(session, Decoder(session).replay_feed(request, generated.tokens))

@@ -11,7 +11,7 @@ from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError, locat
 from fixtensor.fixedpoint.files import staged
 from fixtensor.fixedpoint.public import public
 from fixtensor.receipts import signatures
-from fixtensor.receipts.generated import Generated
+from fixtensor.receipts.generated import IN_VERSION_1, Generated
 from fixtensor.receipts.settings import Settings, session_members
 from fixtensor.receipts.signatures import PrivateKey, PublicKey, Signature
 from fixtensor.runtime.generation.sampling import whole_number
@@ -73,11 +73,13 @@ class Receipt:
         if self.batch_size is not None and not whole_number("batch_size", self.batch_size):
             raise InvalidValueError("a batch has at least one row")
         self.inputs, self.outputs = (
-            decode_hashes(document, key) if key in document else {} for key in _LISTS[:2]
+            _hashes(document, key) if key in document else {} for key in _LISTS[:2]
         )
         self.nodes = _nodes(document, self.version) if "nodes" in document else None
         self.digest = sha256_member(document, "digest") if "digest" in document else None
-        self.generated = None if self.digest else Generated.decode(document["generation"])
+        self.generated = (
+            None if self.digest else Generated.decode(document["generation"], self.version)
+        )
         is_signed = "signature" in document
         self.signature = Signature.decode(document["signature"]) if is_signed else None
 
@@ -174,6 +176,8 @@ def statement(receipt: Receipt, other: Receipt) -> dict[str, Json]:
     if other.nodes is None:
         left_out.update(_LISTS if other.generated else ["nodes"])
     said = {key: value for key, value in receipt.document.items() if key not in left_out}
+    if other.version < receipt.version and receipt.generated:
+        said["generation"] = {key: said["generation"][key] for key in IN_VERSION_1}
     if other.version < receipt.version and "nodes" in said:
         said["nodes"] = [
             {k: v for k, v in entry.items() if k != "operands"} | node.in_version_1().encode()
@@ -208,7 +212,7 @@ def _root_of(document: Json) -> str:
     return json_hash({key: value for key, value in document.items() if key not in _OUTSIDE_ROOT})
 
 
-def decode_hashes(document: Json, key: str) -> dict[str, str]:
+def _hashes(document: Json, key: str) -> dict[str, str]:
     entries = member(document, key, list)
     hashes = {member(entry, "name", str): sha256_member(entry, "sha256") for entry in entries}
     if len(hashes) < len(entries):

@@ -1,45 +1,107 @@
-"""Checks a generation's tokens."""
+"""Checks a generation: its words with the tokenizer, and its tokens with the model."""
 
-from collections.abc import Iterator
-from dataclasses import asdict
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import zip_longest
 
-from fixtensor.fixedpoint.errors import located
-from fixtensor.receipts import differences
+from fixtensor.fixedpoint.errors import FixtensorError, located
 from fixtensor.receipts.generated import Generated
-from fixtensor.receipts.issuing import replay_feed, replayed_with_nodes
-from fixtensor.receipts.receipt import Receipt, issued
-from fixtensor.runtime.generation import generate
-from fixtensor.runtime.generation.decoder import generated_logits
-from fixtensor.runtime.sessions import Session
+from fixtensor.runtime.generation.decoder import Decoder
+from fixtensor.runtime.generation.requests import Request, recomputed
+from fixtensor.runtime.generation.states import Cache
+from fixtensor.runtime.generation.tokenizer import Tokenizer
 from fixtensor.tensor.tensor import AnyTensor
 from fixtensor.vectors.case import MismatchError
 
-
-def checked_generation(session: Session, stored: Receipt, generated: Generated) -> Receipt:
-    """Check each token, and return the receipt that they should have."""
-    if stored.nodes is None:
-        receipt = issued(session, None, generation=generated.encode())
-        outputs = {"logits": session.run(["logits"], replay_feed(session, generated))[0]}
-    else:
-        receipt, outputs = replayed_with_nodes(session, generated)
-    logits = generated_logits(outputs, generated.request, len(generated.tokens))
-    if tuple(_chosen(generated, logits)) == generated.tokens:
-        return receipt
-    count, sampling = len(generated.tokens), asdict(generated.sampling)
-    in_turn = generate(session, generated.prompt, max_tokens=count, **sampling)
-    for position, (claimed, token) in enumerate(zip(generated.tokens, in_turn, strict=True)):
-        if claimed != token:
-            wrong = f"token {position} is wrong: the receipt has {claimed}, the model gives {token}"
-            # Where the receipt's run was on these very tokens, one of its nodes is to blame.
-            suspect = stored if stored.inputs == receipt.inputs else receipt
-            blame = islice(differences.in_nodes_of(suspect, receipt), 1)
-            raise MismatchError("; ".join([wrong, *blame]))
-    return receipt
+_PIECE = 512  # tokens in a run, whose logits and attention scores are in memory together
+_SHOWN = 30  # characters
 
 
-def _chosen(generated: Generated, logits: AnyTensor) -> Iterator[int]:
-    for position, row in enumerate(logits):
+def check_words(generated: Generated, tokenizer: Tokenizer | None) -> None:
+    """Check all that follows from the messages and the tokens. A transcript needs the tokenizer."""
+    if (transcript := generated.transcript) and tokenizer:
+        _check_hash("tokenizer", transcript.tokenizer, tokenizer.sha256)
+        if transcript.messages:
+            _check_hash("chat template", transcript.template, tokenizer.template_sha256)
+    request = generated.request(tokenizer=tokenizer if transcript else None, transcript=transcript)
+    found = recomputed(request, generated.tokens)
+    if found.prompt != generated.prompt:
+        raise MismatchError("the prompt's tokens are not those of its text or its messages")
+    if found.tokens != generated.tokens:
+        raise MismatchError(f"the text ends before token {len(found.tokens)}, but the tokens go on")
+    if transcript and found.text != transcript.text:
+        at = next(n for n, (x, y) in enumerate(zip_longest(found.text, transcript.text)) if x != y)
+        claimed, true = (text[at : at + _SHOWN] for text in (transcript.text, found.text))
+        raise MismatchError(
+            f"the text is wrong from character {at}: the receipt has {claimed!r}, "
+            f"the tokens give {true!r}"
+        )
+    if generated.ending and found.finish_reason != generated.ending.finish_reason:
+        raise MismatchError(
+            f"the finish reason is wrong: the receipt has {generated.ending.finish_reason!r}, "
+            f"the tokens give {found.finish_reason!r}"
+        )
+
+
+def _check_hash(subject: str, claimed: str | None, found: str | None) -> None:
+    if found != claimed:
+        ours = f"its hash is {found}" if found else "there is none"
+        raise MismatchError(f"the {subject} differs from the receipt's: {ours}, not {claimed}")
+
+
+def first_wrong_token(decoder: Decoder, request: Request, tokens: Sequence[int]) -> str | None:
+    """Say which is the first that the model does not choose.
+
+    Token by token is what counts. Many at once is a shortcut, which can only agree.
+    """
+    with suppress(FixtensorError):
+        if tuple(_agreeing(request, tokens, _at_once(decoder, request, tokens))) == tuple(tokens):
+            return None
+    *_, last = chosen = list(_agreeing(request, tokens, _in_turn(decoder, request, tokens)))
+    if (claimed := tokens[position := len(chosen) - 1]) == last:
+        return None
+    return f"token {position} is wrong: the receipt has {claimed}, the model gives {last}"
+
+
+def _agreeing(request: Request, tokens: Sequence[int], rows: Iterator[AnyTensor]) -> Iterator[int]:
+    """Yield the choice from each row of logits, up to the first that is another token."""
+    for position, (claimed, logits) in enumerate(zip(tokens, rows, strict=False)):
         with located(f"token {position}"):
-            token = generated.sampling.token(row, position)
+            token = request.sampling.token(logits, position)
         yield token
+        if token != claimed:
+            return
+
+
+def _in_turn(decoder: Decoder, request: Request, tokens: Sequence[int]) -> Iterator[AnyTensor]:
+    cache = Cache()
+    for position in range(len(tokens)):
+        with located(f"token {position}"):
+            logits, cache = decoder.run((*request.start, *tokens[:position]), cache, request)
+        yield logits
+
+
+def _at_once(decoder: Decoder, request: Request, tokens: Sequence[int]) -> Iterator[AnyTensor]:
+    """Yield each token's logits, but stop if the model lets later tokens change them.
+
+    One that takes a quantisation scale from a whole tensor does, as does one that looks ahead. It
+    might agree with tokens that it would never generate. So each piece's start is run in steps too.
+    """
+    sequence, cache = (*request.start, *tokens[:-1]), Cache()
+    size = _PIECE if decoder.states else len(sequence)
+    for start in range(0, len(sequence), size):
+        known = sequence[: start + size]
+        rows, following = decoder.run_for_rows(known, cache, request)
+        if len(rows) != len(known) - start:
+            return
+        for count in _trial(len(rows)):
+            alone, cache = decoder.run(known[: start + count], cache, request)
+            if not alone.identical(rows[count - 1]):
+                return
+        yield from rows[max(len(request.start) - 1 - start, 0) :]
+        cache = following
+
+
+def _trial(length: int) -> tuple[int, ...]:
+    """Where the steps end: a prompt of two tokens, and then one more, as generation plans them."""
+    return {1: (), 2: (1, 2)}.get(length, (2, 3))

@@ -11,12 +11,14 @@ from fixtensor.cli import options
 from fixtensor.cli.output.terminal import printable, progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.cli.readers.boxes import range_options
+from fixtensor.cli.readers.receipted import read_receipted_inputs
 from fixtensor.fixedpoint.errors import counted
 from fixtensor.proofs.fields import FIELDS
-from fixtensor.receipts.checking import batches_for, loaded
+from fixtensor.receipts.checking import loaded
 from fixtensor.receipts.cutting import cut_node
 from fixtensor.receipts.issuing import receipt_batches
 from fixtensor.receipts.receipt import Receipt
+from fixtensor.receipts.recomputing import batches_for
 from fixtensor.runtime.batching.splitting import Batches
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors import export, lookup_table, operator_suite
@@ -172,7 +174,7 @@ def _of_receipt(
     receipt: Receipt, model: Path, files: tuple[str, ...], style: TableStyle
 ) -> tuple[Session, Batches]:
     session = loaded(receipt, model, fast=True)
-    feed = read_inputs(files, session, style) if files else None
+    feed = read_receipted_inputs(files, session, style, receipt)
     return session, batches_for(receipt, session, feed)
 
 

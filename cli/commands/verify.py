@@ -8,17 +8,20 @@ import click
 from fixtensor.cli import options
 from fixtensor.cli.commands.verify_proof import check_proof, proof_options
 from fixtensor.cli.output.terminal import printable, progress_bar
-from fixtensor.cli.readers import TableStyle, read_inputs
+from fixtensor.cli.output.verified import verified_lines
+from fixtensor.cli.readers import TableStyle
+from fixtensor.cli.readers.receipted import read_receipted_inputs
 from fixtensor.engine.checked_build import checked_build
 from fixtensor.fixedpoint.errors import FixtensorError, counted
 from fixtensor.receipts import checking
 from fixtensor.receipts.receipt import Receipt, is_receipt
+from fixtensor.runtime.generation.tokenizer import Tokenizer
 from fixtensor.vectors.checking.verification import verify
 from fixtensor.vectors.folder.manifest import CASES, MANIFEST
 from fixtensor.vectors.folder.reader import VectorFolder
 
 
-@click.command("verify")
+@click.command("verify", epilog=options.MODEL_HELP)
 @click.argument(
     "roots",
     metavar="DIR... | RECEIPT | PROOF",
@@ -26,13 +29,14 @@ from fixtensor.vectors.folder.reader import VectorFolder
     required=True,
     type=click.Path(path_type=Path),
 )
-@click.option("--model", metavar="MODEL", help="The model of a receipt, as `run` takes it.")
+@click.option("--model", type=options.MODEL, help="The model of a receipt.")
+@options.tokenizer_option
 @click.option(
     "--input",
     "files",
     metavar="[NAME=]FILE",
     multiple=True,
-    help="The inputs of a run's receipt, as `run` took them. Repeat it for each file.",
+    help="The inputs of a receipt, as `run` or `generate` took them. Repeat it for each file.",
 )
 @click.option(
     "--key",
@@ -53,7 +57,8 @@ from fixtensor.vectors.folder.reader import VectorFolder
 @options.limit_option
 def command(
     roots: tuple[Path, ...],
-    model: str | None,
+    model: Path | None,
+    tokenizer: Path | None,
     files: tuple[str, ...],
     key: str | None,
     save_nodes: Path | None,
@@ -70,50 +75,26 @@ def command(
     if circuit or commitments:
         check_proof(roots, circuit, commitments)
         return
-    is_for_receipt = model or files or key is not None or save_nodes
+    is_for_receipt = model or tokenizer or files or key is not None or save_nodes
     if not (is_for_receipt or any(map(is_receipt, filter(Path.is_file, roots)))):
         _verify_folders(roots, fast)
-    elif model and len(roots) == 1 and not roots[0].is_dir():
-        options.check_not_an_input(save_nodes, roots[0], [model, *files, key or model])
-        receipt = Receipt.load(roots[0])
-        if key is not None:
-            receipt.check_signature(key)
-        _recompute(receipt, model, files, style, fast, save_nodes)
-        click.echo(f"{printable(str(roots[0]))}: {_checked(receipt)} verified, root {receipt.root}")
-        for line in _signer(receipt, is_checked=key is not None):
-            click.echo(line)
-    else:
+        return
+    if not model or len(roots) > 1 or roots[0].is_dir():
         raise click.UsageError("give vector folders alone, or one receipt with its --model")
-
-
-def _recompute(
-    receipt: Receipt,
-    model: str,
-    files: Sequence[str],
-    style: TableStyle,
-    fast: bool,
-    save_nodes: Path | None,
-) -> None:
+    read = [*files, *map(str, filter(None, (roots[0], tokenizer, key)))]
+    options.check_not_an_input(save_nodes, model, read)
+    receipt = Receipt.load(roots[0])
+    if key is not None:
+        receipt.check_signature(key)
+    has_text = receipt.generated and receipt.generated.transcript
+    words = Tokenizer(model, tokenizer) if has_text else None
     session = checking.loaded(receipt, model, fast)
     with checked_build(not fast):
-        feed = read_inputs(files, session, style) if files else None
+        feed = read_receipted_inputs(files, session, style, receipt)
     if save_nodes:
         checking.hashed_nodes(receipt, session, feed, fast).save(save_nodes)
-    checking.recompute(receipt, session, feed, fast)
-
-
-def _checked(receipt: Receipt) -> str:
-    generated, outputs = receipt.generated, receipt.outputs
-    done = counted(len(generated.tokens), "token") if generated else counted(len(outputs), "output")
-    return done if receipt.nodes is None else f"{done} and {counted(len(receipt.nodes), 'node')}"
-
-
-def _signer(receipt: Receipt, *, is_checked: bool) -> list[str]:
-    if receipt.signature is None:
-        return []
-    if is_checked:
-        return [f"signed by {receipt.signature.key}"]
-    return ["its signature was not checked; give the signer's public key with --key"]
+    checking.recompute(receipt, session, feed, fast, words)
+    click.echo("\n".join(verified_lines(str(roots[0]), receipt, has_key=key is not None)))
 
 
 def _verify_folders(roots: Sequence[Path], fast: bool) -> None:

@@ -58,14 +58,25 @@ class Decoder:
         self, tokens: Sequence[int], cache: Cache, request: Request | None = None
     ) -> tuple[AnyTensor, Cache]:
         """Return the logits after the last token, and the cache of all. A model may have none."""
-        outputs = self._outputs(self.feed(tokens, cache, request, kept_logits=1))
+        rows, cache = self.run_for_rows(tokens, cache, request, kept_logits=1)
+        return rows[-1], cache
+
+    def run_for_rows(
+        self,
+        tokens: Sequence[int],
+        cache: Cache,
+        request: Request | None,
+        kept_logits: int | None = None,
+    ) -> tuple[AnyTensor, Cache]:
+        """As `run`, but with all rows of logits that the model gives."""
+        outputs = self._outputs(self.feed(tokens, cache, request, kept_logits))
         tensors = {
             name: cache.tensors[name]
             if cache.length and state.is_encoders
             else outputs[state.present]
             for name, state in self.states.items()
         }
-        return _logits(outputs)[0, -1], Cache(tensors, len(tokens) if tensors else 0)
+        return _logits(outputs)[0], Cache(tensors, len(tokens) if tensors else 0)
 
     def step(
         self, tokens: Array, positions: Array, mask: Array, tensors: Mapping[str, AnyTensor]
@@ -123,14 +134,6 @@ class Decoder:
 
     def _outputs(self, feed: Mapping[str, Value]) -> dict[str, Value]:
         return dict(zip(self._output_names, self.session.run(None, feed), strict=True))
-
-
-def generated_logits(outputs: Mapping[str, Value], request: Request, count: int) -> AnyTensor:
-    """Pick, from the outputs for a `replay_feed`, the row that chose each of `count` tokens."""
-    rows = _logits(outputs)[0]
-    if len(rows) != len(request.start) + count - 1:
-        raise UnsupportedError("a replay needs a model that gives the logits after every token")
-    return rows[len(request.start) - 1 :]
 
 
 def _logits(outputs: Mapping[str, Value]) -> AnyTensor:

@@ -85,6 +85,7 @@ def _with_prompt(settings: Request, prompt: Any, stop: tuple[str, ...]) -> Reque
 
 def _one_sample(given: Any, info: ValueInfo) -> Any:
     """Copy an input, since it is read at every step, and give it a batch of one."""
+    given = given[:] if getattr(given, "shape", ()) else given  # which reads one that is in a file
     values = given if isinstance(given, Tensor) else as_array(given).copy()
     if info.shape and values.ndim == len(info.shape) - 1:
         return values[None]

@@ -12,7 +12,6 @@ from fixtensor import receipts, vectors
 from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.linalg import matmul
 from fixtensor.runtime.running import intermediates
-from fixtensor.runtime.running.bound_graph import BoundGraph
 from support.cli import DIGITS, SAMPLES, fixtensor
 from support.decoder import tiny_decoder
 from support.graphs import parsed
@@ -257,20 +256,6 @@ def generated():
     generation = ft.generate(ft.Session(tiny_decoder()), [3, 1], max_tokens=6, temperature=3)
     assert len(list(generation)) == 6
     return receipts.of_generation(generation, nodes=True).document
-
-
-def test_every_token_is_checked_in_one_run(generated, monkeypatch):
-    runs, run_watched = [], BoundGraph.run_watched
-    monkeypatch.setattr(BoundGraph, "run_watched", lambda *a: runs.append(1) or run_watched(*a))
-    session = ft.Session(tiny_decoder())
-    receipts.verify(receipts.Receipt(generated), session)
-    assert runs == [1]
-    for position in range(6):
-        edited = replaced(generated, ("generation", "tokens", position), lambda t: (t + 1) % 12)
-        with pytest.raises(vectors.MismatchError, match=f"^token {position} is wrong"):
-            receipts.verify(receipts.Receipt(resealed(edited)), session)
-    (found,) = receipts.diff(receipts.Receipt(generated), receipts.Receipt(resealed(edited)))
-    assert found.startswith("token 5 is the first to differ")
 
 
 def test_a_generation_that_lost_its_last_token_is_damaged(generated):

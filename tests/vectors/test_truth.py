@@ -292,8 +292,8 @@ def receipt_of_generation(settings=None):
     prompt, sampling = [0], {"temperature": 2, "top_p": 0.9, "top_k": 2, "seed": 5}
     if settings:
         prompt, sampling = settings.generated.prompt, vars(settings.generated.sampling)
-    count = len(settings.generated.tokens) if settings else 3
-    list(generation := ft.generate(session, prompt, max_tokens=count, **sampling))
+    limit, ends, _ = settings.generated.ending if settings else (3, [7], None)
+    list(generation := ft.generate(session, prompt, max_tokens=limit, end_tokens=ends, **sampling))
     return receipts.of_generation(generation)
 
 
