@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from fixtensor import migrations  # noqa: F401 (it must see the other modules being imported)
 
 # isort: split
-from fixtensor import numpy_table
 from fixtensor.fixedpoint.arithmetic import Arithmetic, arithmetic
 from fixtensor.fixedpoint.complex_scalar import Complex64
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning
@@ -21,7 +20,7 @@ from fixtensor.fixedpoint.scalar import (
     FP64x64,
     fixed_format,
 )
-from fixtensor.tensor.creation import arange, concatenate, eye, full, ones, stack, zeros
+from fixtensor.tensor.creation import arange, concatenate, eye, full, linspace, ones, stack, zeros
 from fixtensor.tensor.files import load, save
 from fixtensor.tensor.tensor import Tensor
 
@@ -58,6 +57,7 @@ __all__ = [
     "generate",
     "inspect",
     "limits",
+    "linspace",
     "load",
     "ones",
     "ops",
@@ -65,8 +65,6 @@ __all__ = [
     "stack",
     "zeros",
 ]
-
-numpy_table.register()
 
 # Loaded on first use, so that `import fixtensor` loads neither onnx nor any extra.
 _LAZY_MODULES = {"backend", "errors", "ops", "receipts", "results", "testing", "vectors"}

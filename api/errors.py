@@ -10,6 +10,7 @@ from fixtensor.fixedpoint.errors import (
     InvalidTypeError,
     InvalidValueError,
     LimitError,
+    LinAlgError,
     RangeError,
     UnsupportedError,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "InvalidTypeError",
     "InvalidValueError",
     "LimitError",
+    "LinAlgError",
     "RangeError",
     "UnsupportedError",
 ]

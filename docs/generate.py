@@ -10,6 +10,7 @@ from fixtensor.ops.registry import (
     ALL,
     FUSED_DOMAIN,
     MICROSOFT_DOMAIN,
+    NUMPY_DOMAIN,
     ORION_DOMAIN,
     QONNX_DOMAIN,
     Operator,
@@ -54,7 +55,7 @@ def row(definitions: list[Operator]) -> dict[str, str]:
     cells = {"Element types": types, "Result": ", then ".join(results)}
     if newest.domain != ORION_DOMAIN:
         cells |= {"Operator": newest.name, "Opsets": opsets(definitions)}
-    if newest.domain not in (MICROSOFT_DOMAIN, QONNX_DOMAIN):
+    if newest.domain not in (MICROSOFT_DOMAIN, QONNX_DOMAIN, NUMPY_DOMAIN):
         cells["In `ft.ops`"] = functions(definitions)
     return cells
 

@@ -36,7 +36,6 @@ class Complex64(NumberMethods):
     """
 
     __slots__ = ("_imag", "_real")
-    __array_ufunc__ = None
 
     def __init__(self, real: Any = 0, imag: Any = None) -> None:
         if imag is None:

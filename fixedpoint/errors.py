@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+import numpy as np
+
 from fixtensor.fixedpoint.public import public
 
 _Error = TypeVar("_Error", bound="FixtensorError")
@@ -53,6 +55,11 @@ class RangeError(FixtensorError, OverflowError):
 @public("fixtensor.errors")
 class DomainError(FixtensorError, ValueError, ArithmeticError):
     """An operation has no result for this value."""
+
+
+@public("fixtensor.errors")
+class LinAlgError(DomainError, np.linalg.LinAlgError):
+    """A matrix is singular, or not of the kind that is needed."""
 
 
 @public("fixtensor.errors")

@@ -1,5 +1,7 @@
 """The operators and functions that scalars and tensors share."""
 
+import functools
+import importlib
 import numbers
 from collections.abc import Callable
 from types import FunctionType
@@ -11,6 +13,12 @@ _Number = TypeVar("_Number", bound="NumberMethods")
 
 SHIFTS = {"lshift": "mul", "rshift": "div"}
 _LONGEST_SHIFT = 1024  # a longer one gives the same in every format
+
+
+@functools.cache
+def numpy_table() -> Any:
+    """The module that says what NumPy's functions mean. It uses `ops`, so it is loaded late."""
+    return importlib.import_module("fixtensor.numpy_table")
 
 
 def power_of_two(count: Any) -> int:
@@ -63,6 +71,9 @@ class NumberMethods:
 
     def _binary(self, name: str, other: Any, is_reflected: bool) -> Self:
         raise NotImplementedError
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        return numpy_table().call_ufunc(ufunc, method, inputs, options)
 
     __add__ = _operator("add")
     __radd__ = _operator("add", is_reflected=True)

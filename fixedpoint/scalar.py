@@ -109,7 +109,6 @@ class Fixed(NumberMethods, metaclass=_FixedType):
     """
 
     __slots__ = ("_raw",)
-    __array_ufunc__ = None
     _raw: int
     _format: ClassVar[Format]
     _latest: ClassVar[tuple[Arithmetic | None, dict[tuple[str, Operands], OnInts]]]

@@ -1,6 +1,7 @@
 """Every named operator, as a function on tensors with ONNX's attributes as keywords."""
 
 import fixtensor.ops.nn.fused
+import fixtensor.ops.numpy_domain
 import fixtensor.ops.variants.circomlib
 import fixtensor.ops.variants.ezkl
 import fixtensor.ops.variants.gemm

@@ -44,6 +44,7 @@ ROUNDED_ONCE = "rounded once"
 ML_DOMAIN = "ai.onnx.ml"
 MICROSOFT_DOMAIN = "com.microsoft"  # ONNX Runtime's own operators
 QONNX_DOMAIN = "qonnx.custom_op.general"
+NUMPY_DOMAIN = "fixtensor.numpy"  # our own, for functions that are recorded as models
 ORION_DOMAIN = "orion"  # operators that ONNX lacks; no model can name them
 FUSED_DOMAIN = "fixtensor"  # what `fuse` makes of a pattern; no model can name these either
 
@@ -120,8 +121,8 @@ class Operator:
 
     @property
     def is_vendors(self) -> bool:
-        """Whether a vendor defines it, so that ONNX has no schema for it."""
-        return self.is_extension or self.domain in (MICROSOFT_DOMAIN, QONNX_DOMAIN)
+        """Whether a vendor defines it, or we do, so that ONNX has no schema for it."""
+        return self.is_extension or self.domain in (MICROSOFT_DOMAIN, QONNX_DOMAIN, NUMPY_DOMAIN)
 
     @property
     def is_lookup(self) -> bool:

@@ -14,10 +14,10 @@ from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
-from fixtensor.fixedpoint.scalar import FP16x16
-from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.tensor.indices import normalized_axis
-from fixtensor.tensor.operands import element, rounded
+from fixtensor.tensor.operands import element, fixed_format_of, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 
@@ -126,9 +126,40 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> An
         return rounded(Exact.of(np.arange(count)) * delta + first, like)
 
 
+def linspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None
+) -> AnyTensor:
+    """A given number of evenly spaced values. Each is converted from its exact value.
+
+    Args:
+        start: The first value.
+        stop: The last value.
+        num: How many there are.
+        endpoint: If false, the values end one step before `stop`.
+        dtype: The format. By default, that of the ends if they have one, and else FP16x16.
+
+    >>> import fixtensor as ft
+    >>> ft.linspace(0, 1, 4)
+    Tensor([0.0, 0.33333, 0.66667, 1.0], FP16x16)
+    """
+    typed = [x for x in (start, stop) if isinstance(x, Fixed)]
+    like = Tensor(0, Tensor(typed or FP16x16(0)).dtype if dtype is None else dtype)
+    fixed_format_of(like)
+    first, last = _finite(start), _finite(stop)
+    with arithmetic(rounding=current_arithmetic().conversion):
+        return rounded(Exact.of(even_shares(num, endpoint)) * (last - first) + first, like)
+
+
+def even_shares(num: int, endpoint: bool) -> Array:
+    """Fractions from 0 up to 1, as `linspace` places its values."""
+    (count,) = _checked_shape([num])
+    steps = max(count - bool(endpoint), 1)
+    return np.array([Fraction(step, steps) for step in range(count)], object)
+
+
 def _finite(number: Any) -> Fraction:
     if isinstance(value := exact_number(number), float):
-        raise InvalidValueError(f"arange takes finite numbers, not {value}")
+        raise InvalidValueError(f"evenly spaced values need finite numbers, not {value}")
     return value
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
+from fixtensor.fixedpoint.number_methods import numpy_table
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.tensor import numpy_protocol
 from fixtensor.tensor.axis_methods import AxisMethods
 from fixtensor.tensor.base import without_tensors
 from fixtensor.tensor.dtypes import BOOL, element_of, inferred_element
@@ -216,8 +216,8 @@ class Tensor(OperatorMethods, AxisMethods, Generic[E]):
         self._element.export(self._data)
         return np.array(self.raw, dtype=dtype, copy=copy)
 
-    __array_ufunc__ = numpy_protocol.array_ufunc
-    __array_function__ = numpy_protocol.array_function
+    def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> Any:
+        return numpy_table().call_function(self, function, args, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor._unpickled, (self._element.name, self._element.packed(self._data))

@@ -60,6 +60,14 @@ def constant(name: str, bits: int) -> Ball:
         return Ball(Exact(_scaled(_CONSTANTS[name](mp), bits), 1 << bits), unit(bits))
 
 
+@lru_cache(maxsize=256)
+def root_of_unity(order: int, bits: int) -> tuple[int, int]:
+    """The cosine and sine of 2 pi / order, each within a unit of 2^-bits."""
+    with _mpmath(bits) as mp:
+        root = mp.expjpi(mp.mpf(2) / order)
+        return _scaled(root.real, bits), _scaled(root.imag, bits)
+
+
 @dataclass(frozen=True, eq=False)
 class Series:
     """A smooth function g on [0, end], cut into rows of width 2^-row_bits."""

@@ -41,20 +41,3 @@ def running_products(values: Exact) -> Exact:
         halves = doubled >> excess
         quarters[step] = 2 * halves + (halves << excess != doubled)
     return Exact(Integers.of(quarters[..., 0]), 4 * values.denominator)
-
-
-def determinants(matrices: Exact) -> Exact:
-    """Bareiss's elimination over the last two axes, in which every division is exact."""
-    *batch, _, order = matrices.shape
-    rest = matrices.numerator.objects().reshape(int(np.prod(batch)), order, order)
-    each = np.arange(len(rest))
-    signs, pivots = np.ones((2, len(rest)), dtype=object)
-    for _ in range(order):
-        # A matrix with no pivot is all zeros from the next step on.
-        chosen = (rest[:, :, 0] != 0).argmax(axis=1)
-        rest[each, 0], rest[each, chosen] = rest[each, chosen], rest[each, 0]
-        signs = np.where(chosen > 0, -signs, signs)
-        previous, pivots = np.where(pivots == 0, 1, pivots), rest[:, 0, 0]
-        minors = rest[:, 1:, 1:] * rest[:, :1, :1] - rest[:, 1:, :1] * rest[:, :1, 1:]
-        rest = minors // previous[:, None, None]
-    return Exact(Integers.of((signs * pivots).reshape(batch)), matrices.denominator**order)

@@ -11,7 +11,7 @@ from fixtensor.fixedpoint.hints import Hint
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.fixedpoint.rationals.long_products import determinants
+from fixtensor.fixedpoint.rationals.elimination import determinants
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts import factors, nans

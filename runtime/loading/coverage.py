@@ -11,6 +11,7 @@ from fixtensor.fixedpoint.scalar import FP16x16
 from fixtensor.ops.registry import (
     MICROSOFT_DOMAIN,
     ML_DOMAIN,
+    NUMPY_DOMAIN,
     QONNX_DOMAIN,
     all_operators,
     find_operator,
@@ -20,7 +21,14 @@ from fixtensor.runtime.graph import Graph, Node
 
 # A later opset may give any operator a new meaning. These do not follow the installed onnx, so
 # that a model means the same everywhere.
-NEWEST_OPSETS = {"": 29, ML_DOMAIN: 5, "ai.onnx.preview": 1, MICROSOFT_DOMAIN: 1, QONNX_DOMAIN: 2}
+NEWEST_OPSETS = {
+    "": 29,
+    ML_DOMAIN: 5,
+    "ai.onnx.preview": 1,
+    MICROSOFT_DOMAIN: 1,
+    QONNX_DOMAIN: 2,
+    NUMPY_DOMAIN: 1,
+}
 
 _OUT_OF_SCOPE = {
     **dict.fromkeys(("RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"), "text"),

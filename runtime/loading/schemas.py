@@ -50,6 +50,8 @@ def _check_annotations(node: Node, operator: Operator) -> None:
 
 
 def _is_a(value: Any, annotation: Any) -> bool:
+    if annotation is Any:
+        return value is not None
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in (Union, UnionType):
         return any(_is_a(value, option) for option in arguments)

@@ -315,6 +315,7 @@ SAMPLES = {
     "value_info": (lambda: session().get_inputs(), _each(_attributes("name type shape"))),
     "trace": (lambda: session().trace(FEED), _use_trace),
     "errors": (_errors, _each(lambda error: f"{runs.builtin_kinds(error)}: {error}")),
+    "matrix_error": (lambda: ft.errors.LinAlgError("m"), runs.builtin_kinds),
     "proof_error": (lambda: ft.errors.InvalidProofError("p"), runs.builtin_kinds),
     "report": (report, _use_report),
     "field": (lambda: ft.vectors.prime_field("bn254"), lambda f: [f.name, f.encode(-17)]),

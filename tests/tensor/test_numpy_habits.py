@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import fixtensor as ft
-from fixtensor.tensor.numpy_protocol import MEANINGS
+from fixtensor.numpy_table import MEANINGS
 from fixtensor.testing import assert_identical, formats, roundings, tensors
+from support.numpy_functions import FUNCTIONS
 from support.oracle import fractions, rounded_raw
 
 A = np.array([[1.5, -0.25, 3], [0, 2.5, -4]])
@@ -61,6 +62,8 @@ for name in ("asin", "acos", "atanh"):
     CALLS[getattr(np, name)] = lambda f, a, b: f(a / 8)
 for name in ("bitwise_and", "bitwise_or", "bitwise_xor", "invert"):
     CALLS[getattr(np, name)] = lambda f, a, b: f(*[A > 0, b > 1][-f.nin :])
+for name in ("left_shift", "right_shift"):
+    CALLS[getattr(np, name)] = lambda f, a, b: f(a, COUNTS) if a is not A else a * f(8, COUNTS) / 8
 for name in ("isnan", "isinf", "isfinite"):
     CALLS[getattr(np, name)] = lambda f, a, b: f(np.hstack([a[0], np.nan, -np.inf]))
 
@@ -83,7 +86,10 @@ def assert_like(found, expected, tolerance=0.0):
         np.testing.assert_allclose(values, expected, rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize("function", MEANINGS, ids=lambda function: function.__name__)
+# The others are compared on drawn cases, in test_numpy_functions.py.
+@pytest.mark.parametrize(
+    "function", [x for x in MEANINGS if x not in FUNCTIONS], ids=lambda function: function.__name__
+)
 def test_numpys_functions_give_numpys_values_as_tensors(function):
     call, a, b = CALLS.get(function, usual_call), ft.Tensor(A, ft.FP16x16), ft.Tensor(B, ft.FP16x16)
     assert_like(call(function, a, b), call(function, A, B), tolerance=2**-17)
@@ -193,7 +199,11 @@ T = ft.Tensor(A, ft.FP16x16)
         (lambda: T.replace(0, np.nan).sort(), "NaN"),
         (lambda: T.__setitem__(0, 1), "replace"),
         (lambda: f"{T:.3f}", "0-d"),
-        (lambda: np.median(T), "np.median does not"),
+        (lambda: np.ptp(T), "np.ptp does not"),
+        (lambda: np.linalg.eigh(T), "^np.linalg.eigh does not"),
+        (lambda: np.fft.fft2(T), "^np.fft.fft2 does not"),
+        (lambda: np.cbrt(T.at([0, 0])), "^np.cbrt does not"),
+        (lambda: np.add.reduce(T), "^np.add.reduce does not"),
         (lambda: np.sum(T, 0, float), "np.sum takes only a, axis, keepdims"),
         (lambda: np.take(T, [0], 0, np.zeros((1, 3), int)), "out"),
         (lambda: np.split(T, T[0, 0]), "integer indices"),

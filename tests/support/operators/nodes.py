@@ -9,6 +9,7 @@ import fixtensor.ops
 from fixtensor.ops.registry import (
     MICROSOFT_DOMAIN,
     ML_DOMAIN,
+    NUMPY_DOMAIN,
     ORION_DOMAIN,
     QONNX_DOMAIN,
     find_operator,
@@ -57,7 +58,7 @@ def one_node_model(row, case):
             kind = int(onnx.defs.get_schema(row.name, row.opset, row.domain).attributes[name].type)
         node.attribute.append(helper.make_attribute(name, value, attr_type=kind))
     inputs = [helper.make_value_info(name, _type_of(value)) for name, value in feeds.items()]
-    if row.domain in (MICROSOFT_DOMAIN, QONNX_DOMAIN):
+    if row.domain in (MICROSOFT_DOMAIN, QONNX_DOMAIN, NUMPY_DOMAIN):
         model = make_model([node], inputs, outputs, constants)
         model.opset_import.append(helper.make_opsetid(row.domain, row.opset))
         return model, feeds

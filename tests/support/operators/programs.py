@@ -112,6 +112,14 @@ RECORDED = [
     "Unsqueeze",
     "Where",
     "Xor",
+    # Of our own domain
+    "Diff",
+    "FloorDiv",
+    "Hypot",
+    "IsClose",
+    "Lerp",
+    "Polyval",
+    "Variance",
 ]
 
 

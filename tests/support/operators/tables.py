@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor.fixedpoint.formulas.settings import forced_engine
-from fixtensor.ops.registry import ORION_DOMAIN, find_operator
+from fixtensor.ops.registry import NUMPY_DOMAIN, ORION_DOMAIN, find_operator
 from support.operators.bits import check_bits
 from support.operators.cases import Case
 from support.operators.floats import check_floats, onnx_runtime, reference
@@ -144,6 +144,7 @@ def _as_a_program(row):
 
 def _must_be_recorded(row):
     is_vendors = find_operator(row.domain, row.name, row.opset).is_vendors
+    is_vendors &= row.domain != NUMPY_DOMAIN  # ours are listed, as ONNX's are
     is_recurrent = row.name.endswith("LSTM")  # as ONNX's own, it need not be unrolled
     return (row.name in RECORDED or (is_vendors and not is_recurrent)) and not row.has_text
 
