@@ -18,6 +18,7 @@ from measure import Row
 GROUPS = {
     "sentences": ("changing_sizes", "loops"),
     "tokens": ("changing_sizes", "loops"),
+    "quantized_tokens": ("changing_sizes", "loops"),
     "new_process": ("changing_sizes", "loops"),
     "rows": ("changing_sizes", "loops"),
     "networks": ("inference", "models"),

@@ -1,7 +1,7 @@
-"""Exact sums of products on the processor's 16-bit dot products.
+"""Exact sums of products on the processor's integer dot products.
 
-`weights` packs the right operand into planes of int16. `planning` cuts the left one into limbs, and
-`tiling` has each plane multiplied by each pair of limbs, in the `kernels` of `dense` or
-`remainders`. `sources` checks those. A few rows times a matrix that varies are not worth packing,
-and are `direct`.
+`instruction_sets` describes those. `weights` packs the right operand into planes, or `codes` keeps
+it in fewer bits. `planning` cuts the left one into limbs, and `tiling` has each plane multiplied by
+a few limbs at a time, in the `kernels` of `dense` or `remainders`. `sources` checks those. A few
+rows times a matrix that varies are not worth packing, and are `direct`.
 """

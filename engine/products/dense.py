@@ -11,7 +11,7 @@ from fixtensor.engine.products.kernels import LANE, Emitter
 from fixtensor.engine.tape.allocation import LINE
 from fixtensor.fixedpoint.formulas.llvm import WORD, Value
 
-_PREFETCH_DISTANCE = 2048  # bytes of weights
+_PREFETCH_DISTANCE = 4096  # bytes of weights
 _MOST_LISTED = 256  # steps
 
 NextWeights = Callable[[], list[Value]]
@@ -37,7 +37,7 @@ class DenseEmitter(Emitter):
     def start_run(self, cursors: list[Value]) -> NextWeights:
         """Return what reads each step's weights. There is a cursor in each of the own arrays."""
         size = self.isa.width * self.isa.step_bytes
-        return lambda: self._weights_at(self.advance(cursors[0], size))
+        return lambda: self.weights_at(self.advance(cursors[0], size))
 
     def advance(self, cursor: Value, size: int) -> Value:
         """Move a cursor on by so many bytes, and return where it was."""
@@ -47,7 +47,7 @@ class DenseEmitter(Emitter):
         code.store(code.offset(address, WORD(size)), cursor)
         return address
 
-    def _weights_at(self, address: Value) -> list[Value]:
+    def weights_at(self, address: Value) -> list[Value]:
         places = range(0, self.isa.width * self.isa.step_bytes, 4 * self.lanes)
         return [self.load(self.code.offset(address, WORD(place))) for place in places]
 
@@ -158,7 +158,7 @@ class OutliersEmitter(DenseEmitter):
                     sums = Accumulators(self, starts)
                     with code.loop(count) as number:
                         place = code.word(listed, number)
-                        vectors = self._weights_at(code.element(panel, place, width))
+                        vectors = self.weights_at(code.element(panel, place, width))
                         sums.add_step(code.add(offset, place), vectors)
                     for number, vector, target in self._targets(rows, left):
                         self.flush(sums.totals(number, vector), target)

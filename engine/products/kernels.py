@@ -17,6 +17,7 @@ from fixtensor.engine.products.instruction_sets import InstructionSet
 from fixtensor.fixedpoint.formulas.llvm import WORD, Builder, Value
 
 HALF, LANE = ir.IntType(16), ir.IntType(32)
+FEW_ROWS = 4  # fewer are not worth transposing, nor widening codes beforehand
 
 
 class Layout(NamedTuple):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fixtensor.engine.products.codes import PackedCodes, packed_codes
 from fixtensor.engine.products.direct import direct_task
 from fixtensor.engine.products.instruction_sets import InstructionSet
 from fixtensor.engine.products.tiling import Factor, Limbs, Term, instruction_set, product_task
@@ -17,6 +18,7 @@ from fixtensor.engine.products.weights import (
     largest_joined_sum,
     packed,
     packed_in_groups,
+    runs_between,
     unpacked,
 )
 from fixtensor.engine.tape.buffers import Bounded, Buffer, Strided
@@ -29,6 +31,7 @@ from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
 from fixtensor.fixedpoint.linalg.matmul import forget_doubles
 from fixtensor.fixedpoint.memo import evict_if_large, once_per_constant
+from fixtensor.fixedpoint.recipes.block_codes import CodedMatrix
 from fixtensor.fixedpoint.shapes import Array, DType, Shape
 from fixtensor.fixedpoint.sizes.expressions import Extent, Extents, ceil_div, ends, least
 from fixtensor.fixedpoint.window import Window
@@ -54,6 +57,8 @@ def weighted_product(
     """With a constant matrix. `a` has the rank of the sums, which is at least 2."""
     if not (isa := kernels_for(a.largest.bit_length(), weights.bits)):
         return None
+    if isinstance(weights, CodedMatrix) and int32_terms and not isa.has_bytes:
+        return _row_sums(builder, a, _coded_right(weights, isa, int32_terms), shape)
     right = _constant_right(_packed_matrix(weights, int32_terms, isa), isa, int32_terms)
     return _row_sums(builder, a, right, shape)
 
@@ -265,6 +270,19 @@ def _constant_right(weights: Packed, isa: InstructionSet, int32_terms: int) -> R
         else:
             factors.append(Factor(list(map(Strided.of_constant, plane)), None, shift, norm))
     return Right(factors, weights.limb_bits, isa, int32_terms)
+
+
+@once_per_constant
+def _packed_codes(matrix: CodedMatrix, int32_terms: int, isa: InstructionSet) -> PackedCodes:
+    forget_doubles(matrix)
+    return packed_codes(matrix.codes, int32_terms, isa)
+
+
+def _coded_right(matrix: CodedMatrix, isa: InstructionSet, int32_terms: int) -> Right:
+    codes, scales, blocks = _packed_codes(matrix, int32_terms, isa)
+    runs, norm = runs_between(1, matrix.shape[0], [int32_terms], isa), matrix.shape[0] << 15
+    factor = Factor([Strided.of_constant(x) for x in (codes, scales)], runs, 0, norm, blocks)
+    return Right([factor], WHOLE_LIMB, isa, int32_terms)
 
 
 def _varying_right(builder: TaskBuilder, b: Bounded, repeats: int, isa: InstructionSet) -> Right:

@@ -7,16 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fixtensor.engine.products.codes import CodesEmitter, CodesSource, WideningEmitter
 from fixtensor.engine.products.dense import DenseEmitter, OutliersEmitter
-from fixtensor.engine.products.instruction_sets import INSTRUCTION_SETS, InstructionSet
-from fixtensor.engine.products.kernels import Emitter, Layout
+from fixtensor.engine.products.instruction_sets import INSTRUCTION_SETS, VECTORS, InstructionSet
+from fixtensor.engine.products.kernels import FEW_ROWS, Emitter, Layout
 from fixtensor.engine.products.remainders import FewRowsEmitter, ManyRowsEmitter
 from fixtensor.engine.products.sources import ProductSource
 from fixtensor.engine.products.weights import Run
 from fixtensor.engine.tape.buffers import Buffer, Strided, offsets, words
 from fixtensor.engine.tape.loop_nests import tile_of
 from fixtensor.engine.tape.tasks import Call, Task, Tile, required_kernel
-from fixtensor.fixedpoint.formulas.cpu.jit import checked_kernel
+from fixtensor.fixedpoint.formulas.cpu.jit import Source, checked_kernel
 from fixtensor.fixedpoint.formulas.cpu.targets import dot_products, tuned_target
 from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.shapes import Array, Shape
@@ -33,7 +34,9 @@ from fixtensor.fixedpoint.sizes.expressions import (
 _WEIGHT_BYTES, _STREAMED_BYTES, _TILE_SUMS = 600_000, 160_000, 12_288
 _USUAL_ROWS = 48  # a whole number of tiles for either kernel
 _READING_ROWS = 6  # fetching the weights from memory takes as long as so many rows do
-_FEW_ROWS = 4  # fewer are not worth transposing
+
+Runs = Sequence[Run] | int | None
+"""Those of a constant; the steps in each, if it varies; or None if it is sparse."""
 
 
 class Limbs(NamedTuple):
@@ -49,11 +52,13 @@ class Factor(NamedTuple):
     """A plane of the right operand, as `weights.Plane`."""
 
     arrays: Sequence[Strided]
-    """Words of shape (*batch, panels, steps, columns of a panel), or starts and entries."""
-    runs: Sequence[Run] | int | None
-    """Those of a constant; the steps in each, if it varies; or None if it is sparse."""
+    """Words of shape (*batch, panels, steps, columns of a panel); or a sparse plane's starts and
+    entries; or codes and their scales."""
+    runs: Runs
     shift: int
     norm: int
+    blocks: Sequence[Run] = ()
+    """If it is codes: the runs, cut again wherever the scales change."""
 
 
 class Term(NamedTuple):
@@ -63,6 +68,14 @@ class Term(NamedTuple):
     limbs: range
     shift: int
     sums: Strided
+
+
+class _Pass(NamedTuple):
+    """One kernel's part in a term."""
+
+    source: Source
+    runs: Runs
+    arrays: Sequence[Strided]
 
 
 def instruction_set() -> InstructionSet | None:
@@ -75,6 +88,8 @@ def instruction_set() -> InstructionSet | None:
 def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], isa: InstructionSet) -> Task:
     shape, order = terms[0].sums.shape, terms[0].sums.buffer.order
     (*row_axes, columns), steps = order, ceil_div(limbs.terms, isa.depth)
+    dense = {term.factor.arrays[0] for term in terms if term.factor.runs is not None}
+    column_bytes = isa.step_bytes * steps * len(limbs.segments) * len(dense)
     scratch = functools.cache(_scratch)
 
     def moving(view: Strided, by_column: Extent = 0, others: Extents = ()) -> Strided:
@@ -83,19 +98,29 @@ def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], isa: Instr
         strides[columns] = by_column
         return view._replace(shape=shape, strides=tuple(strides))
 
-    def kernel_for(factor: Factor, first: int, rows: Extent) -> tuple[type[Emitter], list[Strided]]:
-        if factor.runs is not None:
-            (panels,) = factor.arrays
-            own = moving(panels, isa.step_bytes * panels.shape[-2], panels.strides[:-3])
-            return OutliersEmitter if first >= isa.limbs else DenseEmitter, [own]
-        emitter = FewRowsEmitter if ends(rows)[1] < _FEW_ROWS else ManyRowsEmitter
-        starts, entries = factor.arrays
-        counts = ends(isa.depth * steps * len(limbs.segments))[1], ends(entries.shape[0])[1]
-        return emitter, [
-            moving(starts, 4),
-            moving(entries),
-            scratch(emitter.private_bytes(isa.lanes, *counts)),
-        ]
+    def following(panels: Strided) -> Strided:
+        return moving(panels, panels.storage.itemsize * panels.shape[-2], panels.strides[:-3])
+
+    def passes(factor: Factor, taken: range, rows: int, width: int) -> list[_Pass]:
+        """For a tile of at most so many rows and columns."""
+        emitter: type[Emitter]
+        if factor.runs is None:
+            emitter = FewRowsEmitter if rows < FEW_ROWS else ManyRowsEmitter
+            starts, entries = factor.arrays
+            counts = ends(isa.depth * steps * len(limbs.segments))[1], ends(entries.shape[0])[1]
+            private = scratch(emitter.private_bytes(isa.lanes, *counts))
+            own = [moving(starts, 4), moving(entries), private]
+            return [_Pass(ProductSource(emitter, isa, len(taken)), None, own)]
+        emitter = OutliersEmitter if taken.start >= isa.limbs else DenseEmitter
+        source, own = ProductSource(emitter, isa, len(taken)), list(map(following, factor.arrays))
+        if not factor.blocks:
+            return [_Pass(source, factor.runs, own)]
+        bits = 8 * own[0].storage.itemsize // VECTORS
+        if rows < FEW_ROWS:
+            return [_Pass(CodesSource(CodesEmitter, isa, bits), factor.blocks, own)]
+        panels = scratch(ends(ceil_div(width, isa.width) * isa.width * column_bytes)[1])
+        widening = _Pass(CodesSource(WideningEmitter, isa, bits), factor.blocks, [*own, panels])
+        return [widening, _Pass(source, factor.runs, [panels])]
 
     def calls(tile: Tile) -> list[Call]:
         planes, found = [tile.placed(plane) for plane in limbs.planes], []
@@ -103,9 +128,9 @@ def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], isa: Instr
         row_offsets = Strided.of_table(
             offsets, tuple(x for row in rows if row[0] != 1 for x in row)
         )
+        most = ends(product(size for size, _ in rows))[1], ends(tile.largest[columns])[1]
         for number, (factor, taken, shift, target) in enumerate(terms):
-            emitter, arrays = kernel_for(factor, taken.start, product(size for size, _ in rows))
-            sums, (runs, run_count) = tile.placed(target), _runs_of(factor, limbs, isa)
+            sums = tile.placed(target)
             layout = Layout(
                 rows=product(tile.sizes[axis] for axis in row_axes),
                 columns=tile.sizes[columns],
@@ -115,16 +140,17 @@ def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], isa: Instr
                 limb_bits=limb_bits,
                 shift=shift,
                 is_first=int(number == 0 or terms[number - 1].sums != target),
-                run_count=run_count,
+                run_count=0,
             )
             left = [moving(planes[i], 0, planes[i].strides) for i in taken]
-            kernel = required_kernel(ProductSource(emitter, isa, len(taken)), is_tuned_only=True)
-            found.append(Call(kernel, layout, [*left, row_offsets, runs, sums, *arrays]))
+            for source, runs, own in passes(factor, taken, *most):
+                kernel = required_kernel(source, is_tuned_only=True)
+                table, count = _table_of(runs, limbs, isa)
+                operands = [*left, row_offsets, table, sums, *own]
+                found.append(Call(kernel, layout._replace(run_count=count), operands))
         return found
 
     arrays = [array for term in terms for array in term.factor.arrays]
-    dense = {term.factor.arrays[0] for term in terms if term.factor.runs is not None}
-    column_bytes = isa.step_bytes * steps * len(limbs.segments) * len(dense)
     sums = list(dict.fromkeys(term.sums for term in terms))
     work = (
         (product(shape) + _READING_ROWS * shape[columns])
@@ -141,16 +167,15 @@ def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], isa: Instr
     return task._replace(reads=[], lookups=[*limbs.planes, *arrays], tile=tile)
 
 
-def _runs_of(factor: Factor, limbs: Limbs, isa: InstructionSet) -> tuple[Strided, Extent]:
-    """Return the table of a factor's runs, and how many there are."""
+def _table_of(runs: Runs, limbs: Limbs, isa: InstructionSet) -> tuple[Strided, Extent]:
+    """Return the table of some runs, and how many there are."""
     steps, size = ceil_div(limbs.terms, isa.depth), isa.step_bytes
-    if isinstance(factor.runs, int):
-        table = Strided.of_table(_even_runs, (steps, factor.runs, size))
-        return table, ceil_div(steps, factor.runs)
-    runs: list[Extents] = [(offset, steps) for offset in limbs.segments]
-    if factor.runs is not None:
-        runs = [(limbs.segments[i] + size * start, count) for i, start, count in factor.runs]
-    return Strided.of_table(words, tuple(word for run in runs for word in run)), len(runs)
+    if isinstance(runs, int):
+        return Strided.of_table(_even_runs, (steps, runs, size)), ceil_div(steps, runs)
+    rows: list[Extents] = [(offset, steps) for offset in limbs.segments]
+    if runs is not None:
+        rows = [(limbs.segments[i] + size * start, count) for i, start, count in runs]
+    return Strided.of_table(words, tuple(word for row in rows for word in row)), len(rows)
 
 
 def _even_runs(steps: int, longest: int, step_bytes: int) -> Array:

@@ -28,7 +28,7 @@ NARROW_BITS = 16
 LARGE_MATRIX, _LARGE_FILTERS = 2**14, 2**7  # elements
 # How much finer one channel's unit may be than another's. Dead channels would widen every sum.
 _SPREAD = 16
-_LARGEST_NARROW = 2**11  # so that no norm can ask for a unit above 1
+LARGEST_NARROW = 2**11  # so that no norm can ask for a unit above 1
 _WHOLE_NUMBERS = Format(0, 128)
 _PIECE = 2**18  # elements; few enough to stay in the cache
 
@@ -64,10 +64,8 @@ def by_channel(floats: Array, axis: int, bits: int, *, is_narrow: bool = False) 
     least = int(shifts[peaks > 0].min()) if peaks.any() else 0
     shifts = np.where(peaks > 0, np.minimum(shifts, least + _SPREAD), least)
     mantissas = _scaled(floats, shifts, peaks)
-    if is_narrow := is_narrow and bool(peaks.max() < _LARGEST_NARROW):
-        squares = _largest_squares(np.moveaxis(mantissas.array, axis, 0)).reshape(shifts.shape)
-        excess = np.frexp(np.maximum(squares - 1, 0))[1] - 2 * narrowing.WEIGHT_NORM_BITS
-        shifts = shifts - np.maximum(-(-excess // 2), 0)
+    if is_narrow := is_narrow and bool(peaks.max() < LARGEST_NARROW):
+        shifts = shifts - excess_bits(np.moveaxis(mantissas.array, axis, 0)).reshape(shifts.shape)
         least, mantissas = int(shifts.min()), _scaled(floats, shifts, peaks)
     kind = NarrowWeights if is_narrow else Weights
     weights = kind(mantissas, 1 << least, Integers.of(1 << shifts - least))
@@ -75,14 +73,15 @@ def by_channel(floats: Array, axis: int, bits: int, *, is_narrow: bool = False) 
     return weights
 
 
-def _largest_squares(channels: Array) -> Array:
-    """For each channel along the first axis, the largest sum of squares in a group of its terms."""
+def excess_bits(channels: Array) -> Array:
+    """For each channel along the first axis, by how many bits a group's norm is too long."""
     taps = narrowing.taps_together(channels.shape) if channels.ndim > 2 else 1
     size, largest = narrowing.group_size(channels.shape[1]), np.zeros(len(channels), np.int64)
     for start in range(0, channels.shape[1], size):
         squares = np.square(channels[:, start : start + size], dtype=np.int32).sum(1, np.int64)
         np.maximum(largest, squares.reshape(len(channels), -1, taps).sum(2).max(1), out=largest)
-    return largest
+    excess = np.frexp(np.maximum(largest - 1, 0))[1] - 2 * narrowing.WEIGHT_NORM_BITS
+    return np.asarray(np.maximum(-(-excess // 2), 0))
 
 
 def _in_pieces(floats: Array) -> list[tuple[slice, ...]]:

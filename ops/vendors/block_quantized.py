@@ -27,8 +27,10 @@ from fixtensor.ops.quantized.linear import Scale, exact_codes, exact_scales, rea
 from fixtensor.ops.registry import FIXED, INTEGERS, MICROSOFT_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.ops.specifications.vendors import BLOCK_QUANTIZED_PRODUCT
 from fixtensor.ops.support.arguments import integer_values
+from fixtensor.ops.support.coded_weights import coded_weights
 from fixtensor.ops.support.images import check_shapes
 from fixtensor.ops.support.recipes import format_among, zero_of
+from fixtensor.ops.support.weights import NarrowWeights, is_large
 from fixtensor.tensor.indices import normalized_axis
 from fixtensor.tensor.operands import computed, element, exact, integers, mantissas
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
@@ -62,6 +64,34 @@ def _as_rows(values: Exact, name: str, shape: Shape) -> Exact:
     return values.reshape(*shape)
 
 
+def _zero_points(zeros: tuple[Exact, bool] | None, width: int, blocks: int, bits: int) -> Exact:
+    """By column and block. `zeros` comes with whether it is packed."""
+    if zeros is None:
+        return Exact(1 << (bits - 1))
+    zero_bits = bits if zeros[1] else 8
+    given = _as_rows(zeros[0], "zero_points", (width, -(-blocks * zero_bits // 8)))
+    return _unpacked(given, zero_bits)[:, :blocks]
+
+
+@once_per_constant
+def _narrow_weights(
+    packed: Exact,
+    scales: Exact,
+    zeros: tuple[Exact, bool] | None,
+    shape: Shape,
+    bits: int,
+    block_size: int,
+    arithmetic: Arithmetic,
+) -> NarrowWeights | None:
+    (depth, width), blocks = shape, -(-shape[0] // block_size)
+    codes = _as_rows(packed, "B", (width, blocks * block_size * bits // 8)).numerator
+    zero = _zero_points(zeros, width, blocks, bits).numerator
+    zero = np.broadcast_to(np.uint8(zero.array if zeros else zero), (width, blocks))
+    scales = _as_rows(scales, "scales", (width, blocks))
+    with using(arithmetic):
+        return coded_weights(codes, zero, scales, bits, block_size, depth)
+
+
 @once_per_constant
 def _weights(
     packed: Exact,
@@ -74,7 +104,7 @@ def _weights(
     fixed: type[Fixed],
     arithmetic: Arithmetic,
 ) -> Integers:
-    """The mantissas of the whole matrix. `zeros` comes with whether it is packed."""
+    """The mantissas of the whole matrix."""
     (depth, width), blocks = shape, -(-shape[0] // block_size)
     if groups is None:
         groups = Integers.of(np.arange(depth) // block_size)
@@ -89,11 +119,8 @@ def _weights(
     def spread(by_block: Exact) -> Exact:
         return moves.gathered(moves.transpose(by_block, 1, 0), groups)
 
-    zero = Exact(1 << (bits - 1))
-    if zeros is not None:
-        zero_bits = bits if zeros[1] else 8
-        given = _as_rows(zeros[0], "zero_points", (width, -(-blocks * zero_bits // 8)))
-        zero = spread(_unpacked(given, zero_bits))
+    zero = _zero_points(zeros, width, blocks, bits)
+    zero = spread(zero) if zeros else zero
     codes = _unpacked(_as_rows(packed, "B", (width, blocks * block_size * bits // 8)), bits)
     columns = moves.dense(moves.transpose(codes[:, :depth], 1, 0))
     with using(arithmetic):
@@ -137,8 +164,13 @@ def matmul_n_bits(
         return gemm(a[..., :0], moves.zeros(a, 0, N), bias)
     zeros = None if zero_points is None else (exact(zero_points), _is_bytes(zero_points))
     groups = None if g_idx is None else integer_values(g_idx, "g_idx")
-    layout = (K, N), bits, block_size
-    matrix = _weights(exact(b), exact(scales), zeros, groups, *layout, fixed, current_arithmetic())
+    layout, arithmetic = ((K, N), bits, block_size), current_arithmetic()
+    has_codes_alone = groups is None and (zeros is None or zeros[1])
+    if arithmetic.products == "narrow" and has_codes_alone and is_large((K, N)):
+        weights = _narrow_weights(exact(b), exact(scales), zeros, *layout, arithmetic)
+        if weights is not None:
+            return gemm(a, weights, bias)
+    matrix = _weights(exact(b), exact(scales), zeros, groups, *layout, fixed, arithmetic)
     return gemm(a, wrap(element(a), matrix), bias)
 
 

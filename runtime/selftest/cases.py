@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from typing import Any, TypeAlias, get_args
 
 import numpy as np
@@ -100,9 +100,12 @@ def _products(a_bits: int, b_bits: int) -> Callable[[Inputs, type[Fixed]], Resul
 
 
 def _run_model(graph: str, x: AnyTensor, **weights: Array) -> Any:
-    model = parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}')
+    model = parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]> {graph}'
+    )
     for name, array in weights.items():
-        model.graph.initializer.append(numpy_helper.from_array(array.astype(np.float32), name))
+        stored = array.astype(np.float32 if array.dtype.kind == "f" else np.uint8)
+        model.graph.initializer.append(numpy_helper.from_array(stored, name))
     return Session(model, x.dtype).run(None, {"x": x})
 
 
@@ -191,6 +194,22 @@ def _narrow_products(draw: Inputs, dtype: type[Fixed]) -> Results:
     yield from results
 
 
+_CODES = """codes (float[N, 601] x) => (float y, float z) {
+    y = com.microsoft.MatMulNBits <K = 601, N = 75, bits = 8, block_size = 32> (x, bytes, s, zeros)
+    z = com.microsoft.MatMulNBits <K = 601, N = 75, bits = 4, block_size = 32> (x, nibbles, s)
+}"""
+
+
+def _coded_products(draw: Inputs, dtype: type[Fixed]) -> Results:
+    """One row has its codes widened in registers, and many have that done beforehand."""
+    shapes = {"bytes": (75, 19, 32), "nibbles": (75, 19, 16), "zeros": (75, 19)}
+    weights = {name: draw.below(256, shape) for name, shape in shapes.items()}
+    weights["s"] = _weights(draw, 75, 19) / 32
+    with arithmetic(products="narrow"):
+        results = [_run_model(_CODES, _reals(draw, dtype, 3, (n, 601)), **weights) for n in (1, 29)]
+    yield from chain(*results)
+
+
 def _trees(draw: Inputs, dtype: type[Fixed]) -> Results:
     """Trees of uneven depth that share branches. Values are so few that tests often tie."""
     branches, leaves, features = 400, 50, 7
@@ -247,4 +266,5 @@ CASES = [
     Case("a network", _network, FP16x16),
     Case("a transformer", _transformer, FP16x16),
     Case("narrow products", _narrow_products, FP16x16),
+    Case("narrow products of codes", _coded_products, FP16x16),
 ]

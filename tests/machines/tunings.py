@@ -41,7 +41,7 @@ def check_micro_kernels(cpu):
     if not (isa := instruction_set()):
         sys.exit(f"{cpu} has no micro-kernels here")
     print(f"{cpu}, {isa.name}: ", end="")
-    check_tuned_code("products|convolutions|network|transformer|blocks")
+    check_tuned_code("products|convolutions|network|transformer")
 
 
 def passes(tuning, threads):

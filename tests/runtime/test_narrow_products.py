@@ -1,7 +1,9 @@
 """`products="narrow"`, held to the recipe of docs/arithmetic.md in Python's integers."""
 
+import gc
 import math
 import pickle
+import tracemalloc
 from fractions import Fraction
 
 import numpy as np
@@ -9,10 +11,14 @@ import onnx
 import pytest
 
 import fixtensor as ft
+from fixtensor.engine.products import planning
+from fixtensor.engine.products.instruction_sets import INSTRUCTION_SETS
+from fixtensor.engine.products.tiling import instruction_set
 from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.window import Window
 from support.plans import activity
 from support.products import plain_convolution
+from support.tunings import runnable
 
 ONE = 2**16
 ENGINES = pytest.mark.parametrize("engine", ["interpreted", "automatic", "compiled"])
@@ -227,3 +233,116 @@ def test_it_is_refused_in_another_tool_s_arithmetic(preset, layer):
         pytest.raises(ValueError, match="arithmetic fast"),
     ):
         ft.Session(layer[0])
+
+
+def coded_columns(offsets, scales, bits, block):
+    """From each column's codes less their zero points: its weights, and its unit's bits."""
+    spans = np.float64(scales) * 2**bits
+    for column, span in zip(offsets.astype(object), spans, strict=True):
+
+        def weights(multipliers, column=column):
+            by_term = np.array(multipliers, object).repeat(block)[: len(column)]
+            return (2 * column * by_term + 2**bits) // 2 ** (bits + 1)
+
+        unit_bits = max(n for n in range(40) if np.abs(span).max() * 2**n <= 32767)
+        multipliers = [round(float(x) * 2**unit_bits) for x in span]
+        square = largest_square(groups_of(weights(multipliers)))
+        s = next(s for s in range(9) if square <= 2**32 * 4**s)
+        yield weights([(2 * m + 2**s) // 2 ** (s + 1) for m in multipliers]), unit_bits - s
+
+
+def in_bytes(codes, bits):
+    codes = np.pad(codes, [(0, 0), (0, -codes.shape[1] % (8 // bits))])
+    return np.uint8(sum(codes[:, i :: 8 // bits] << bits * i for i in range(8 // bits)))
+
+
+def coded_model(terms, columns, bits, block, *, has_zeros=True, largest_scale=0.3):
+    """Also return the codes less their zero points, and the scales."""
+    rng, blocks = np.random.default_rng(bits), -(-terms // block)
+    codes = rng.integers(2**bits, size=(columns, blocks * block))
+    zeros = rng.integers(2**bits, size=(columns, blocks)) if has_zeros else 2 ** (bits - 1)
+    zeros = np.broadcast_to(zeros, (columns, blocks)).copy()
+    scales = np.float32(rng.uniform(-1, 1, zeros.shape) ** 5 * largest_scale / 2**bits)
+    codes[0], scales[0] = 0, largest_scale / 2**bits
+    zeros[0] = 2**bits - 1 if has_zeros else zeros[0]
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+        g (float[N, {terms}] x) => (float[N, {columns}] y) {{
+            y = com.microsoft.MatMulNBits <K = {terms}, N = {columns}, bits = {bits},
+                block_size = {block}> (x, codes, scales {", zeros" * has_zeros}) }}""")
+    arrays = {"codes": in_bytes(codes, bits).reshape(columns, blocks, -1), "scales": scales}
+    for name, array in (arrays | {"zeros": in_bytes(zeros, bits)}).items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return model, (codes - zeros.repeat(block, 1))[:, :terms], scales
+
+
+def wanted_coded_product(x, *codes):
+    columns, bits = zip(*coded_columns(*codes), strict=True)
+    rows = [narrowed(row, largest_square(groups_of(row))) for row in x]
+    return rounded_sums(np.array(rows) @ np.array(columns).T, bits, -1)
+
+
+@pytest.mark.parametrize("name", INSTRUCTION_SETS)
+@pytest.mark.parametrize(
+    ("terms", "columns", "bits", "block", "has_zeros"),
+    [
+        (576, 70, 8, 32, False),
+        (1031, 17, 8, 16, True),
+        (515, 35, 4, 128, True),
+        (99, 170, 2, 16, True),
+    ],
+)
+def test_codes_follow_the_recipe(terms, columns, bits, block, has_zeros, name, monkeypatch):
+    monkeypatch.setattr(planning, "instruction_set", lambda: runnable(name))
+    model, offsets, scales = coded_model(terms, columns, bits, block, has_zeros=has_zeros)
+    x = drawn((14, terms), (1,))[0] >> 16
+    wanted = wanted_coded_product(x, offsets, scales, bits, block)
+    assert run(model, x, "interpreted") == run(model, x, "compiled") == wanted
+    assert run(model, x[4:5], "compiled") == wanted[4:5]
+
+
+def test_codes_that_fill_32_bits_are_right():
+    model, offsets, scales = coded_model(512, 32, 8, 32, largest_scale=2907 / 2**12)
+    x = np.full((1, 512), -math.isqrt((1000 * 32512) ** 2 // 512 - 1))
+    wanted = wanted_coded_product(x, offsets, scales, 8, 32)
+    assert wanted[0][0] * 2**12 // 1000 > 0.99 * 2**31
+    assert run(model, x, "compiled") == wanted
+
+
+@pytest.mark.parametrize(("columns", "largest_scale"), [(127, 1), (128, 2048)])
+def test_other_codes_stay_exact(columns, largest_scale):
+    model, offsets, scales = coded_model(128, columns, 4, 32, largest_scale=largest_scale)
+    x = np.random.default_rng(0).integers(-ONE, ONE, (3, 128))
+    weights = np.rint(offsets * np.float64(scales).repeat(32, 1) * ONE).astype(np.int64)
+    assert run(model, x) == rounded_sums((x @ weights.T).astype(object), [16] * columns, -1)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_codes_stay_packed(bits):
+    if not (isa := instruction_set()) or isa.has_bytes:
+        pytest.skip("this processor widens codes beforehand")
+    model, offsets, _ = coded_model(1024, 2048, bits, 128, has_zeros=False)
+    feeds = [{"x": np.ones((rows, 1024))} for rows in (1, 20)]
+
+    def used_session():
+        with forced_engine("compiled"):
+            session = ft.Session(model, arithmetic="fast")
+            return [session, *(session.run(None, feed) for feed in feeds)]
+
+    used_session()  # so that kernels and tables are there already
+    tracemalloc.start()
+    kept = used_session()
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept
+    assert held < offsets.size * (2 * bits / 8 + 0.6)  # the model's own bytes, and the packed ones
+
+
+def test_traces_bounds_and_receipts_take_codes():
+    model, offsets, _ = coded_model(600, 30, 4, 32)
+    session, feed = ft.Session(model, arithmetic="fast"), {"x": 2.0 * np.sign(offsets[:3])}
+    (y,), receipt = ft.receipts.run(session, feed)
+    assert (session.trace(feed).outputs["y"].raw == y.raw).all()
+    ft.receipts.verify(receipt, model, feed)
+    proved = ft.vectors.prove_bounds(session, (-2, 2), shapes={"x": (1, 600)}).values["y"]
+    assert y.raw.max() <= proved.high < 1.01 * y.raw.max()

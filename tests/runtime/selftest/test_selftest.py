@@ -81,6 +81,7 @@ def test_a_blas_that_loses_the_last_bit_is_found(monkeypatch):
         ("shared work", launch, "in_parallel"),
         ("products just beyond", matmul, "join"),
         ("convolutions", planning, "convolution"),
+        ("narrow products of codes", planning, "packed_codes"),
         ("a network", tape.Tape, "run"),
         ("a transformer", tape, "offer"),
     ],
