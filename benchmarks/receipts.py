@@ -1,12 +1,13 @@
-"""What a receipt costs: for MiniLM beside a plain run, and for a text beside generating it.
+"""What a receipt costs: for MiniLM beside a plain run, and for a chat answer beside generating it.
 
-Usage: receipts.py [LANGUAGE_MODEL.onnx [TOKENS]]
+Usage: receipts.py [CHAT_MODEL [TOKENS]]
+
+Times are CPU times, so run it with FIXTENSOR_THREADS=1 and OPENBLAS_NUM_THREADS=1.
 """
 
 import sys
 import tempfile
 import time
-import timeit
 from pathlib import Path
 
 import zoo
@@ -14,52 +15,76 @@ import zoo
 import fixtensor as ft
 from fixtensor import receipts
 
-PROMPT = range(1000, 1010)
+MESSAGES = [{"role": "user", "content": "Tell a long story about a lighthouse."}]
 
 
 def size(receipt):
     with tempfile.TemporaryDirectory() as folder:
         receipt.save(path := Path(folder, "receipt.json"))
-        return f"{path.stat().st_size / 1000:.0f} KB"
+        return f"{path.stat().st_size / 1000:.1f} KB"
 
 
-def minilm(tokens, fuse):
-    session = ft.Session(zoo.minilm(), ft.FP16x16, fuse=fuse)
+def times(rounds, *calls):
+    """Each call's times. They take turns, so that a busy machine slows them alike."""
+    found = [[] for _ in calls]
+    for _ in range(rounds):
+        for call, taken in zip(calls, found, strict=True):
+            start = time.process_time()
+            call()
+            taken.append(time.process_time() - start)
+    return found
+
+
+def sentence(session, tokens):
     feed = {name: ids[:, :tokens] for name, ids in zoo.feeds(zoo.minilm).items()}
-    calls = (lambda: session.run(None, feed)), (lambda: receipts.run(session, feed))
-    plain, receipted = (
-        min(timeit.repeat(call, timer=time.process_time, number=1, repeat=40)) for call in calls
+    _, receipt = receipts.run(session, feed)
+    runs = times(100, lambda: session.run(None, feed), lambda: receipts.run(session, feed))
+    plain, receipted = map(min, runs)
+    checked = min(*times(20, lambda: receipts.verify(receipt, session, feed)))
+    added = f"+{(receipted - plain) * 1000:.2f} ms, {receipted / plain - 1:.0%}"
+    print(
+        f"| MiniLM, {tokens} tokens | {size(receipt)} | {plain * 1000:.1f} ms | {added} | "
+        f"{checked / plain:.1f}x | |"
     )
-    times = f"{plain * 1000:.1f} | {receipted * 1000:.1f} | {receipted / plain:.1f}"
-    print(f"| {tokens} tokens{', fused' * fuse} | {times} | {size(calls[1]()[1])} |")
 
 
-def timed(label, function, *arguments, **keywords):
-    start = time.process_time()
-    result = function(*arguments, **keywords)
-    print(f"| {label} | {time.process_time() - start:.1f} |")
-    return result
+def answer(session, tokenizer, label, **settings):
+    """No end token is taken, so that the answer has all its tokens."""
+
+    def generated():
+        made = ft.generate(session, MESSAGES, tokenizer=tokenizer, end_tokens=[2**31], **settings)
+        list(made)
+        return made
+
+    receipt = receipts.of_generation(generation := generated())
+    found = times(
+        8,
+        generated,
+        lambda: receipts.of_generation(generation),
+        lambda: receipts.verify(receipt, session, tokenizer=tokenizer),
+        lambda: receipts.verify(receipt, session, tokenizer=tokenizer, fast=True),
+    )
+    plain, making, checked, fast = map(min, found)
+    added = f"+{making * 1000:.2f} ms, {making / plain:.2%}"
+    print(
+        f"| {len(generation.tokens)} tokens, {label} | {size(receipt)} | {plain:.2f} s | {added} | "
+        f"{checked / plain:.2f}x | {fast / plain:.2f}x |"
+    )
+    for name, taken in (("verify", found[2]), ("verify --fast", found[3])):
+        print(f"{name}, in turn:", *(f"{x:.2f}" for x in taken), file=sys.stderr)
 
 
-def generated(model, tokens):
-    session = ft.Session(model, ft.FP16x16, fuse=True)
-    generation = ft.generate(session, PROMPT, max_tokens=tokens, temperature=0.8)
-    timed(f"Generating {tokens} tokens", list, generation)
-    return timed("Making their receipt", receipts.of_generation, generation)
-
-
-def text(model, tokens=200):
-    """Each verification has a new session, as the command has."""
-    receipt = generated(model, int(tokens))
-    for label, fast in (("`verify --fast`", True), ("`verify`", False)):
-        timed(label, receipts.verify, receipt, ft.Session(model, ft.FP16x16, fuse=True), fast=fast)
-    print(size(receipt), receipt.root)
+def answers(model, tokens=200):
+    given = ft.Session(model), ft.Tokenizer(model)
+    answer(*given, "greedy", max_tokens=int(tokens))
+    answer(*given, "sampled", max_tokens=int(tokens), temperature=0.8, top_p=0.95)
 
 
 if __name__ == "__main__":
+    print("| Work | Size | The run | Its receipt | `verify` | `verify --fast` |\n" + "|---" * 6 + "|")
     if sys.argv[1:]:
-        text(*sys.argv[1:])
+        answers(*sys.argv[1:])
     else:
-        for fuse in (False, True):
-            for tokens in (16, 128):
-                minilm(tokens, fuse)
+        minilm = ft.Session(zoo.minilm())
+        for tokens in (16, 128):
+            sentence(minilm, tokens)
