@@ -81,7 +81,9 @@ def answers(model, tokens=200):
 
 
 if __name__ == "__main__":
-    print("| Work | Size | The run | Its receipt | `verify` | `verify --fast` |\n" + "|---" * 6 + "|")
+    print(
+        "| Work | Size | The run | Its receipt | `verify` | `verify --fast` |\n" + "|---" * 6 + "|"
+    )
     if sys.argv[1:]:
         answers(*sys.argv[1:])
     else:

@@ -1,5 +1,6 @@
 """Matrices times vectors, exactly and in one pass, for integers of any size."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fixtensor.engine.tape.tasks import required_kernel
-from fixtensor.fixedpoint.formulas.cpu.jit import PlainSource
+from fixtensor.fixedpoint.formulas.cpu.jit import Kernel, PlainSource
 from fixtensor.fixedpoint.formulas.cpu.layouts import encoded
 from fixtensor.fixedpoint.formulas.llvm import WORD, Builder, Value
+from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.formulas.storage import capacity, storage_for, to_objects, to_storage
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.shapes import Array, DType
@@ -32,15 +34,23 @@ class _Layout(NamedTuple):
 def row_sums(matrices: Integers, vectors: Integers) -> Integers:
     """Multiply (..., rows, terms) by (..., terms), whose leading axes broadcast. None is empty."""
     *_, rows, terms = matrices.shape
-    batch = np.broadcast_shapes(matrices.shape[:-2], vectors.shape[:-1])
-    left = np.broadcast_to(without_floats(matrices.whole().array), (*batch, rows, terms))
-    right = np.broadcast_to(without_floats(vectors.array), (*batch, terms))
+    left, right = without_floats(matrices.whole().array), without_floats(vectors.array)
+    if right.ndim == 1:
+        batch, left, right = left.shape[:-2], left.reshape(1, -1, terms), right[None]
+    else:
+        batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-1])
+        left = np.broadcast_to(left, (*batch, rows, terms)).reshape(-1, rows, terms)
+        right = np.broadcast_to(right, (*batch, terms)).reshape(-1, terms)
     bits = matrices.bits + vectors.bits + (terms - 1).bit_length()
     sums = np.empty((*batch, rows), storage_for(max(bits, 63)))
-    kernel = required_kernel(RowSumsSource(left.dtype, right.dtype, sums.dtype))
-    count = math.prod(batch)
-    _run(kernel.call, left.reshape(count, rows, terms), right.reshape(count, terms), sums)
+    _run(_kernel(left.dtype, right.dtype, sums.dtype, is_portable()).call, left, right, sums)
     return Integers(sums, bits)
+
+
+@functools.lru_cache(maxsize=64)
+def _kernel(left: DType, right: DType, sums: DType, build: bool) -> Kernel:
+    """Finding a kernel by its name takes longer than most of its calls do."""
+    return required_kernel(RowSumsSource(left, right, sums))
 
 
 def without_floats(array: Array) -> Array:

@@ -5,11 +5,13 @@ import warnings
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import fixtensor as ft
 from fixtensor.engine import freivalds, large_products
 from fixtensor.engine.checked_build import checked_build
 from fixtensor.engine.row_sums import RowSumsSource, row_sums
+from fixtensor.engine.row_sums import _kernel as row_sums_kernel
 from fixtensor.fixedpoint.formulas.settings import forced_engine, is_portable
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.linalg.convolution import convolve
@@ -131,11 +133,11 @@ def test_a_false_bit_length_is_not_passed_on(plant):
 
 
 def test_weights_that_are_packed_wrongly_do_not_confirm_themselves(monkeypatch):
-    def packing(a, b):
+    def packing(a, b, *hints):
         wrong = b.array.copy()
         wrong[5, 7] += 1
         b.evict(lambda: wrong)
-        return sound(a, b)
+        return sound(a, b, *hints)
 
     sound, (contract, a, b, expected) = large_products.matmul, operands("weights")
     monkeypatch.setattr(large_products, "matmul", packing)
@@ -169,6 +171,21 @@ def test_a_model_has_its_bits_whatever_its_tuned_products_give(engine, plant):
     assert found.identical(expected) and len(caught) == len(calls) == 2
 
 
+@pytest.mark.parametrize("engine", ["automatic", "compiled"])
+def test_narrow_products_are_checked_too(engine, plant):
+    model = parsed("g (float[8,512] x) => (y) { y = MatMul(x, w) }")
+    rng = np.random.default_rng(0)
+    weights, feed = rng.normal(size=(512, 256)), {"x": rng.normal(size=(8, 512))}
+    model.graph.initializer.append(numpy_helper.from_array(np.float32(weights), "w"))
+    formats = ft.Formats("f16w40", weight_bits={"MatMul_0": 16})
+    with forced_engine("interpreted"):
+        (expected,) = ft.Session(model, formats, "fast").run(None, feed)
+    calls = plant(adding(1 << 30))
+    with checked_build(), forced_engine(engine), pytest.warns(ft.FixtensorWarning, match=CAUGHT):
+        (found,) = ft.Session(model, formats, "fast").run(None, feed)
+    assert found.identical(expected) and [a.bits <= 15 for a, *_ in calls] == [True]
+
+
 def test_small_products_and_the_interpreter_use_no_tuned_code(plant):
     calls, (contract, a, b, expected) = plant(adding(1)), operands("weights")
     with checked_build():
@@ -182,6 +199,7 @@ def test_small_products_and_the_interpreter_use_no_tuned_code(plant):
 
 def test_without_a_kernel_for_the_check_no_tuned_code_is_used(plant, monkeypatch):
     calls, (contract, a, b, expected) = plant(adding(1)), operands("weights")
+    monkeypatch.setattr("fixtensor.engine.row_sums._kernel", row_sums_kernel.__wrapped__)
     monkeypatch.setattr("fixtensor.engine.tape.tasks.checked_kernel", lambda *_, **__: None)
     with checked_build():
         assert contract(a, b).objects().tolist() == expected
