@@ -5,12 +5,14 @@ import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from fixtensor.fixedpoint.errors import DomainError, InvalidTypeError, InvalidValueError, located
 from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.rationals import Exact
@@ -22,6 +24,7 @@ from fixtensor.tensor.tensor import AnyTensor
 
 _WEIGHT_BITS = 32
 _WEIGHTLESS = 23  # exp(-23) 2^32 is below one half
+_MOST_GAPS = 2**22  # between scores, for their weights to be kept
 _LARGEST_WHOLE = 2**53 - 1  # every JSON reader holds it, and so does the generator's float64 key
 
 
@@ -86,9 +89,23 @@ def _ranked(fmt: Format, scores: Array, temperature: Fraction, top_k: int) -> tu
     highest, unit = int(scores.max()), temperature * fmt.one
     lowest = max(highest - math.ceil(_WEIGHTLESS * unit), -fmt.largest)
     ranked = np.sort(scores[scores >= lowest])[::-1][: top_k or None].copy()
-    exponents = (Exact(Integers.of(ranked)) - highest) / unit
-    weights = approximate("exp", exponents, _WEIGHT_BITS).numerator
-    return ranked, weights.stored_as(np.dtype(np.int64))
+    if _WEIGHTLESS * unit >= _MOST_GAPS or ranked.dtype == object:
+        return ranked, _weights(highest - Exact(Integers.of(ranked)), unit)
+    known, gaps = _known_weights(unit, is_portable()), highest - ranked.astype(np.int64)
+    if len(new := gaps[known[gaps] == 0]):
+        known[new] = _weights(Exact(Integers.of(new)), unit) + 1
+    return ranked, known[gaps] - 1
+
+
+def _weights(gaps: Exact, unit: Fraction) -> Array:
+    weights: Integers = approximate("exp", -gaps / unit, _WEIGHT_BITS).numerator
+    return weights.stored_as(np.dtype(np.int64))
+
+
+@lru_cache(maxsize=4)
+def _known_weights(unit: Fraction, is_portable: bool) -> Array:
+    """One more than the weight at each gap below the highest score, or 0 until that is met."""
+    return np.zeros(math.ceil(_WEIGHTLESS * unit) + 1, np.int64)
 
 
 def token_ids(name: str, ids: Iterable[int]) -> tuple[int, ...]:
