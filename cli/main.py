@@ -21,6 +21,7 @@ from fixtensor.fixedpoint.float_modes import in_default_float_mode
 COMMANDS = (
     "run",
     "generate",
+    "serve",
     "inspect",
     "vectors",
     "verify",

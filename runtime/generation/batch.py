@@ -78,13 +78,7 @@ class Batch(Generic[Key]):
     def _seat_arrivals(self) -> None:
         for key, cache in list(self._arrivals.items()):
             if None in self._rows and self._fits(cache):
-                row = self._rows.index(None)
-                for name, tensor in self._tensors.items():
-                    array, place = (
-                        integers(tensor).array,
-                        self._place(name, row, cache.length, self.width),
-                    )
-                    array[place] = integers(cache.tensors[name]).stored_as(array.dtype)
+                self._write(row := self._rows.index(None), cache)
                 self._rows[row] = key
                 del self._arrivals[key]
         has_idle_rows = len(self.lengths) < (1 - _WASTE) * len(self._rows)
@@ -103,6 +97,12 @@ class Batch(Generic[Key]):
             and (new.bits <= held.bits or Integers.measured(new.array).bits <= held.bits)
             for held, new in pairs
         )
+
+    def _write(self, row: int, cache: Cache) -> None:
+        for name, tensor in self._tensors.items():
+            array, place = integers(tensor).array, self._place(name, row, cache.length, self.width)
+            array[row] = np.zeros((), array.dtype)  # padding is zeros, as in the trials of it
+            array[place] = integers(cache.tensors[name]).stored_as(array.dtype)
 
     def _pack(self) -> None:
         caches, width = list(map(self._cache_of, self.lengths)), max(self.lengths.values())

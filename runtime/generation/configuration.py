@@ -58,6 +58,11 @@ class Configuration:
         start += [token for token in self.tokens("no_timestamps_token_id") if token not in start]
         return tuple(start)
 
+    def languages(self) -> list[int]:
+        """Return the tokens by which Whisper names them."""
+        found = self.value("lang_to_id")
+        return sorted(token_ids("lang_to_id", found.values() if isinstance(found, dict) else ()))
+
 
 def text_of(path: Path) -> str:
     with file_errors(f"read {path}"):

@@ -11,7 +11,13 @@ from fixtensor.fixedpoint.errors import InvalidValueError, located
 from fixtensor.fixedpoint.public import public
 from fixtensor.runtime.generation.continuation import Continuation
 from fixtensor.runtime.generation.decoder import Decoder
-from fixtensor.runtime.generation.prompts import Prompt, completed, is_in_words, tokenizer_of
+from fixtensor.runtime.generation.prompts import (
+    Prompt,
+    completed,
+    is_in_words,
+    tokenizer_of,
+    within_context,
+)
 from fixtensor.runtime.generation.requests import FinishReason, Request, Transcript
 from fixtensor.runtime.generation.sampling import Sampling, token_ids, whole_number
 from fixtensor.runtime.generation.scheduler import Scheduler
@@ -187,7 +193,7 @@ def generate(
     scheduler = Scheduler(decoder, Sharing(decoder, context) if len(prompts) > 1 else None)
     for number, each in enumerate(prompts):
         with located(f"prompt {number}") if is_several else nullcontext():
-            continuation = Continuation(completed(decoder, settings, each, stop))
+            continuation = Continuation(within_context(completed(decoder, settings, each, stop)))
         scheduler.add(continuation)
         generations.append(Generation(scheduler, continuation))
     return generations if is_several else generations[0]

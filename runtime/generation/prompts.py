@@ -57,15 +57,19 @@ def completed(
         raise InvalidValueError("the prompt has no tokens; give at least one")
     if decoder.encodes_prompt and not request.decoder_prompt:
         request = replace(request, decoder_prompt=_usual_start(decoder, request))
-    if request.tokenizer and (context := request.tokenizer.context):
-        if len(request.start) > context:
-            raise LimitError(
-                f"the prompt has {len(request.start):,} tokens, but the model takes at most "
-                f"{context:,}; shorten it"
-            )
-        room = context - len(request.start) + 1  # the last token is never fed
-        request = replace(request, max_tokens=min(request.max_tokens, room))
     return request
+
+
+def within_context(request: Request) -> Request:
+    """Ask for no more tokens than the model has room for. The last one is never fed to it."""
+    if not (request.tokenizer and (context := request.tokenizer.context)):
+        return request
+    if len(request.start) > context:
+        raise LimitError(
+            f"the prompt has {len(request.start):,} tokens, but the model takes at most "
+            f"{context:,}; shorten it"
+        )
+    return replace(request, max_tokens=min(request.max_tokens, context - len(request.start) + 1))
 
 
 def _with_prompt(settings: Request, prompt: Any, stop: tuple[str, ...]) -> Request:
@@ -121,9 +125,12 @@ def _is_text(value: Any) -> bool:
 def _usual_start(decoder: Decoder, request: Request) -> tuple[int, ...]:
     path = model_of(decoder.session).path
     start: list[int] = []
-    for token in Configuration(companion_folders(path) if path else []).decoder_start():
+    files = Configuration(companion_folders(path) if path else [])
+    for token in files.decoder_start():
         if token is None:
-            token = _GREEDY.token(decoder.run(start, Cache(), request)[0], 0)
+            logits, _ = decoder.run(start, Cache(), request)
+            languages = list(files.languages() or range(len(logits)))
+            token = languages[_GREEDY.token(logits[languages], 0)]
         start.append(token)
     if not start:
         name = "decoder_prompt" if decoder.encodes_prompt else "prompt"

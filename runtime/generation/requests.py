@@ -70,6 +70,11 @@ class Answer:
     def transcript(self) -> Transcript | None:
         return self.request.transcript and replace(self.request.transcript, text=self.text)
 
+    @property
+    def characters(self) -> int:
+        """Those so far, with any that are held back."""
+        return len(self.text) + len(self._held)
+
     def add(self, token: int) -> None:
         self.tokens.append(token)
         if token in self.request.end_tokens:

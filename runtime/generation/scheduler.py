@@ -3,9 +3,9 @@
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from fixtensor.fixedpoint.errors import FixtensorError, InvalidIndexError, located
+from fixtensor.fixedpoint.errors import InvalidIndexError, located
 from fixtensor.runtime.generation.batch import Batch
 from fixtensor.runtime.generation.continuation import Continuation
 from fixtensor.runtime.generation.decoder import Decoder
@@ -85,14 +85,11 @@ class Scheduler:
     def _step_together(self, batch: Batch[Continuation]) -> None:
         """If the batch cannot go on, its members are left to go alone, and to fail alone."""
         if self._sharing and self._sharing.can_batch(max(batch.width, *batch.lengths.values()) + 1):
-            try:
-                logits = batch.step({each: each.answer.tokens[-1] for each in batch.lengths})
-            except (FixtensorError, MemoryError):
-                pass
-            else:
-                for each, row in logits.items():
+            with suppress(Exception):
+                tokens = {each: each.answer.tokens[-1] for each in batch.lengths}
+                for each, logits in batch.step(tokens).items():
                     with _failing(each):
-                        each.take(row)
+                        each.take(logits)
                 return
         self._batches.remove(batch)
         for each in list(batch.lengths):

@@ -62,7 +62,9 @@ class Tokenizer:
         model: str | os.PathLike[str] | None = None,
         file: str | os.PathLike[str] | None = None,
     ) -> None:
-        folders = [] if model is None else companion_folders(local_path(model))
+        if (place := None if model is None else local_path(model)) and not place.exists():
+            raise FileError(f"cannot read the model: there is no file or folder {place}")
+        folders = companion_folders(place) if place else []
         paths = [] if file is None else [local_path(file)]
         files = Configuration([*folders, *(path.parent for path in paths)])
         if not (paths := paths or files.files(_FILE)):

@@ -13,13 +13,13 @@ from fixtensor.fixedpoint.errors import (
 )
 from fixtensor.runtime.loading.folders import COMPANIONS, chosen_files, onnx_names
 
-_SCHEME = "hf://"
+SCHEME = "hf://"
 _NAME = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([\w.-]+))?((?:/(?!\.\.?(?:/|$))[^/\\]+)*)/?")
 
 
 def local_path(source: str | os.PathLike[str]) -> Path:
     """Return a model's file or folder. Only a string that starts with hf:// reaches the network."""
-    if not (isinstance(source, str) and source.startswith(_SCHEME)):
+    if not (isinstance(source, str) and source.startswith(SCHEME)):
         return Path(source)
     if not (parts := _NAME.fullmatch(source)):
         raise InvalidValueError(f"write hf://OWNER/NAME[@REVISION][/PATH], not {source}")
