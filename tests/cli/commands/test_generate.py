@@ -1,13 +1,15 @@
 import json
 import sys
 
+import numpy as np
 import onnx
 import pytest
 from tokenizers import Tokenizer
 
 import fixtensor as ft
 from support.cli import fixtensor
-from support.decoder import tiny_decoder, write_tokenizer
+from support.decoder import POSITIONS, tiny_decoder, write_chat_model, write_tokenizer
+from support.language_models import weights, write_encoder_decoder
 
 BYTES = [b"", *(bytes([byte]) for byte in b"abcdefg \x1b\xc3\xa9")]
 
@@ -63,6 +65,10 @@ def test_a_prompt_is_neither_cut_nor_padded(tmp_path):
         (["--tokenizer", "model.onnx"], "model.onnx is not UTF-8 text"),
         (["--tokenizer", "missing.json"], "cannot read missing.json"),
         (["--receipt", "tokenizer.json"], "is also an input"),
+        (["--chat", "a"], "give one of --chat, --prompt"),
+        (["--system", "a"], "--system goes with --chat"),
+        (["--stop", ""], "stop is a string that is not empty"),
+        (["--sign", "key"], "--sign goes with --receipt"),
         (["--top-p", "2"], "top_p must be"),
     ],
 )
@@ -73,3 +79,58 @@ def test_bad_input(generate, options, message):
 def test_without_the_extra(generate, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     assert "fixtensor[generate]" in generate(status=2)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_chat_model(tmp_path / "model")
+
+
+def answer(model, *options, **others):
+    arguments = "--temperature", 9, "--end-token", 99, "--json"
+    return json.loads(fixtensor("generate", model, *arguments, *options, **others).stdout)
+
+
+def test_a_chat_needs_only_the_folder(folder, tmp_path):
+    receipt, ids = tmp_path / "r.json", [5, 8, 2, 0, 6, 8, 3, 1, 0, 7, 8]
+    wanted = list(ft.generate(ft.Session(folder), ids, temperature=9, end_tokens=[0]))
+    options = "--system", "b", "--chat", "ca", "--temperature", 9, "--json", "--receipt", receipt
+    assert json.loads(fixtensor("generate", folder, *options).stdout)["tokens"] == wanted
+    assert "verified" in fixtensor("verify", receipt, "--model", folder).stdout
+    result = fixtensor(
+        "generate", folder, "--chat", "a", "--receipt", folder / "config.json", status=2
+    )
+    assert "is also an input" in result.stderr
+
+
+@pytest.mark.parametrize("option", ["--chat", "--prompt"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_words_from_a_file_or_a_pipe(folder, option, encoding):
+    (path := folder / "words.txt").write_bytes("a café\r\n".encode(encoding))
+    wanted = answer(folder, option, "a café", "--max-tokens", 4)
+    assert answer(folder, f"{option}-file", path, "--max-tokens", 4) == wanted
+    assert (
+        answer(folder, f"{option}-file", "-", "--max-tokens", 4, input=path.read_bytes()) == wanted
+    )
+
+
+def test_a_full_context_ends_the_text_and_says_so(folder):
+    result = fixtensor(
+        "generate", folder, "--prompt", "a" * (POSITIONS - 3), "--end-token", 99, "--json"
+    )
+    assert len(json.loads(result.stdout)["tokens"]) == 4
+    assert "after 4 tokens; the model's context is full" in result.stderr
+
+
+def test_stop_strings(folder):
+    whole = answer(folder, "--chat", "a", "--max-tokens", 12)["text"]
+    stopped = answer(folder, "--chat", "a", "--stop", "zz", "--stop", whole[4:6])
+    assert (stopped["text"], stopped["finish_reason"]) == (whole.partition(whole[4:6])[0], "stop")
+
+
+def test_features_from_a_file(tmp_path):
+    folder = write_encoder_decoder(tmp_path / "model", has_features=True)
+    np.save(path := tmp_path / "features.npy", weights(0, 8, 5))
+    settings = {"temperature": 9, "max_tokens": 5, "inputs": {"input_features": np.load(path)}}
+    wanted = list(ft.generate(ft.Session(folder), **settings))
+    assert answer(folder, "--input", path, "--max-tokens", 5)["tokens"] == wanted
