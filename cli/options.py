@@ -318,8 +318,8 @@ def signing_key(path: Path | None, *written: Path | None) -> Any:
     return signatures.signing_key(path)
 
 
-def check_not_an_input(output: Path | None, model: Path, files: Sequence[str]) -> None:
+def check_not_an_input(output: Path | None, model: Path | None, files: Sequence[str]) -> None:
     inputs = [Path(name) for file in files for name in (file, file.partition("=")[2])]
-    inputs += [*model_files(model), *companion_files(model)]
+    inputs += [*model_files(model), *companion_files(model)] if model else []
     if output and output.exists() and any(x.exists() and output.samefile(x) for x in inputs):
         raise click.UsageError(f"{output} is also an input; write to another file")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fixtensor.proofs.bounds.proof import Bounds, prove_bounds
+    from fixtensor.proofs.circuits.tolerance import cheapest_formats
     from fixtensor.proofs.circuits.writing import Circuit, write_circuit
     from fixtensor.proofs.fields import Field, prime_field
     from fixtensor.proofs.proving.groth16 import prove, verify_proof
@@ -27,6 +28,7 @@ __all__ = [
     "Field",
     "MismatchError",
     "VectorFolder",
+    "cheapest_formats",
     "commit",
     "diff_witness",
     "digest",
@@ -52,6 +54,7 @@ _MODULES = {
     "Field": "proofs.fields",
     "MismatchError": "vectors.case",
     "VectorFolder": "vectors.folder.reader",
+    "cheapest_formats": "proofs.circuits.tolerance",
     "commit": "proofs.proving.inputs",
     "diff_witness": "vectors.diagnosis.witness_diff",
     "digest": "runtime.hashing.digest",

@@ -7,15 +7,20 @@ import click
 
 from fixtensor.cli import options
 from fixtensor.cli.output.terminal import aligned, printable
+from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.cli.readers.boxes import range_options, required, shape_option
+from fixtensor.fixedpoint.errors import FileError
 from fixtensor.proofs.bounds.boxes import Ranges
 from fixtensor.proofs.circuits.languages import LANGUAGES
 from fixtensor.proofs.circuits.languages.spelling import unit_of
-from fixtensor.proofs.circuits.writing import write_circuit
+from fixtensor.proofs.circuits.writing import Circuit, write_circuit
+from fixtensor.runtime.formats import Formats
+from fixtensor.runtime.sessions import Session, reloaded
 
 
-@click.command("circuit")
+@click.command("circuit", epilog=options.INPUT_HELP)
 @click.argument("model", type=options.MODEL)
+@click.argument("files", metavar="[INPUT...]", nargs=-1)
 @range_options
 @shape_option
 @click.option("--target", type=click.Choice(list(LANGUAGES)), default="circom", show_default=True)
@@ -68,16 +73,39 @@ from fixtensor.proofs.circuits.writing import write_circuit
 )
 @click.option("--argmax", is_flag=True, help="Publish only the winning class.")
 @click.option("--library", metavar="NAME", help="Write a template or a module, with no main.")
+@click.option(
+    "--tolerance",
+    type=float,
+    help="Take the formats with the smallest circuit whose outputs on INPUT are this close to the "
+    "float model's, and write them to DIR/formats.json.",
+)
 @click.option("--force", is_flag=True, help="Replace files that differ.")
 @options.session_options
-def command(model: Path, ranges: Ranges | None, folder: Path, **given: Any) -> None:
+@options.table_options
+def command(
+    model: Path,
+    files: tuple[str, ...],
+    ranges: Ranges | None,
+    folder: Path,
+    tolerance: float | None,
+    style: TableStyle,
+    **given: Any,
+) -> None:
     """Write a circuit that computes the model's bits, for inputs in a box.
 
     \b
       fixtensor circuit model.onnx --range 0 1 --arithmetic floor --target circom -o DIR
     """
     settings = {name: given.pop(name) for name in ("dtype", "arithmetic", "fuse")}
-    circuit = write_circuit(options.opened(model, **settings), required(ranges), folder, **given)
+    if bool(files) != (tolerance is not None):
+        raise click.UsageError("--tolerance and samples go together: give both, or neither")
+    if tolerance is None:
+        session = options.opened(model, **settings)
+        circuit = write_circuit(session, required(ranges), folder, **given)
+    else:
+        session = Session(model, **settings)
+        feed = read_inputs(files, session, style)
+        circuit = _within_tolerance(session, required(ranges), feed, tolerance, folder, given)
     counts = {**circuit.constraints, "in all": sum(circuit.constraints.values())}
     rows = [[place, f"{count:,}"] for place, count in counts.items()]
     click.echo("\n".join(aligned([["", "R1CS constraints, at most"], *rows], "<>")))
@@ -87,3 +115,29 @@ def command(model: Path, ranges: Ranges | None, folder: Path, **given: Any) -> N
     if circuit.weights_file:
         click.echo(f"commitment to the weights: {circuit.weights_commitment}")
         click.echo(printable(f"keep {circuit.weights_file} secret: it holds them and their salt"))
+
+
+def _within_tolerance(
+    session: Session,
+    ranges: Ranges,
+    feed: dict[str, Any],
+    tolerance: float,
+    folder: Path,
+    given: dict[str, Any],
+) -> Circuit:
+    from fixtensor.proofs.circuits.tolerance import cheapest_formats  # imports the report's code
+
+    if given["commit_weights"]:
+        raise click.UsageError(
+            "formats that --tolerance finds would tell of the weights; with --commit-weights, name "
+            "a format, and check it with `fixtensor inspect`"
+        )
+    shared = {name: given[name] for name in ("field", "shapes", "commit", "outputs", "argmax")}
+    formats = cheapest_formats(session, ranges, feed, tolerance, **shared)
+    path = folder / ".".join(filter(None, [given["library"], "formats.json"]))
+    if path.exists() and not given["force"] and Formats.load(path) != formats:
+        raise FileError(f"{path} exists and differs; replace it with --force")
+    circuit = write_circuit(reloaded(session, formats, session.arithmetic), ranges, folder, **given)
+    formats.save(path)
+    click.echo(printable(f"formats: {formats}; --dtype {path} gives other commands these bits"))
+    return circuit

@@ -39,7 +39,7 @@ def command(
     """
     description, feed = Description.load(circuit), None
     if files:
-        options.check_not_an_input(opening, circuit, files)
+        options.check_not_an_input(opening, None, files)
         feed = read_sample(files, committed_inputs(description), description, style, sample)
     for name, value in commit(circuit, feed, opening, force=force).items():
         click.echo(printable(f"commitment to {name!r}: {value}"))

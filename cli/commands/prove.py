@@ -50,7 +50,7 @@ def command(
     """
     description, secret = Description.load(circuit), opening_for(proof, opening)
     for written in proof, secret:
-        options.check_not_an_input(written, circuit / FILE_NAME, files)
+        options.check_not_an_input(written, None, [*files, str(circuit / FILE_NAME)])
     inputs = description.with_role("input")
     feed = read_sample(files, inputs, description, style, sample) if files else None
     values = prove(circuit, feed, proof, opening=opening, weights_file=weights_file, force=force)

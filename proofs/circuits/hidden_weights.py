@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from fractions import Fraction
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +29,7 @@ from fixtensor.ops.support.recipes import zero_of
 from fixtensor.proofs.bounds.boxes import exact_ends
 from fixtensor.proofs.bounds.model_program import Held
 from fixtensor.proofs.circuits.disclosure import Disclosure, unused
+from fixtensor.proofs.circuits.selection import Selection
 from fixtensor.runtime.binding.bound_node import BoundNode, Value
 from fixtensor.runtime.binding.conversions import is_fixed_tensor
 from fixtensor.runtime.binding.index_arithmetic import is_index_float
@@ -72,14 +72,16 @@ class WeightHider:
         self._unmatched = set(disclosure.reveal)
         self.weights: dict[str, Weight] = {}
 
-    def check_outputs(self, names: Iterable[str]) -> None:
-        for name in (name for name in names if name not in self._varying):
+    def survey(self, selection: Selection) -> None:
+        for name in (name for name in selection.kept if name not in self._varying):
             raise InvalidValueError(
                 f"the output {name!r} is a constant, which would show weights; choose others with "
                 "--output"
             )
+        selection.recorded(self._survey_node)
+        self.stated_range = self._range()
 
-    def survey(
+    def _survey_node(
         self, recorder: Recorder, bound: BoundNode, arguments: Sequence[Value]
     ) -> tuple[Value, ...]:
         if not bound.is_constant:
@@ -107,8 +109,7 @@ class WeightHider:
         self._unmatched -= matching
         return bool(matching)
 
-    @cached_property
-    def stated_range(self) -> tuple[Fraction, Fraction]:
+    def _range(self) -> tuple[Fraction, Fraction]:
         """The one that was given, or the least [-2^k, 2^k] with k >= 0 that holds all weights."""
         for pattern in sorted(self._unmatched):
             raise InvalidValueError(f"--reveal {pattern!r} names no weight that the circuit uses")
@@ -168,7 +169,7 @@ def _is_structure(value: Value, operator: Operator) -> bool:
     if not isinstance(value, Tensor):
         return False
     is_factor = operator.factors is not None
-    is_plain = element(value).name in ("int64", "bool", "string") and not is_factor
+    is_plain = element(value).name in ("int64", "int32", "bool", "string") and not is_factor
     return is_plain or is_index_float(value) or not value.size
 
 

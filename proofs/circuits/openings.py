@@ -27,7 +27,7 @@ Values: TypeAlias = dict[str, Array]
 
 def weights_path(folder: str | os.PathLike[str], description: Description) -> Path:
     """Beside the folder and not in it, since the folder is there to be handed out."""
-    place = Path(os.path.abspath(folder))  # noqa: PTH100 (a link stays where the user sees it)
+    place = Path(folder).resolve() if Path(folder).name in ("", "..") else Path(folder)
     suffix = "toml" if description.target == "noir" else "json"
     return place.parent / ".".join(
         filter(None, [place.name, description.library, "weights", suffix])

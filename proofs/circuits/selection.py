@@ -40,12 +40,12 @@ class Selection:
 
     def __init__(self, session: Session, boxes: Mapping[str, Box], disclosure: Disclosure) -> None:
         self._session, self._boxes, self._argmax = session, boxes, disclosure.argmax
-        self._kept, self._left_out = kept_outputs(session, disclosure), set[str]()
+        self.kept, self._left_out = kept_outputs(session, disclosure), set[str]()
         self.labels: dict[str, list[Any]] = {}
         """For outputs that are positions, what lies at each."""
         # Where all outputs are kept, an input on which any node fails has no witness.
-        if self._kept != [info.name for info in session.get_outputs()]:
-            needed = set(self._kept)
+        if self.kept != [info.name for info in session.get_outputs()]:
+            needed = set(self.kept)
             for bound in reversed(bound_graph_of(session).nodes):
                 if needed.isdisjoint(bound.targets):
                     self._left_out.add(bound.node.name)
@@ -61,7 +61,7 @@ class Selection:
             results = run(recorder, bound, arguments)
             for name, result in zip(bound.node.outputs, results, strict=False):
                 match result:
-                    case Partial() if name in self._kept:
+                    case Partial() if name in self.kept:
                         raise UnsupportedError(
                             f"elements of {name!r} may have no value; choose a result that comes "
                             "after the node that discards them"
@@ -80,7 +80,7 @@ class Selection:
     def outputs(self, whole: ModelProgram) -> tuple[dict[str, Held], list[Step]]:
         """By name, with all the steps that may lead to them."""
         recorder, outputs = Recorder(is_for_proofs=True), dict[str, Held]()
-        for name in self._kept:
+        for name in self.kept:
             held = whole.values.get(name)
             if held is None or not math.prod(held.variable.shape):
                 raise UnsupportedError(f"output {name!r} holds no real numbers for a circuit")

@@ -14,7 +14,7 @@ from fixtensor.proofs.circuits.builder import Builder
 from fixtensor.proofs.circuits.commitments import Packing, committed
 from fixtensor.proofs.circuits.disclosure import Disclosure, unused
 from fixtensor.proofs.circuits.hidden_weights import WeightHider
-from fixtensor.proofs.circuits.selection import Selection, kept_outputs
+from fixtensor.proofs.circuits.selection import Selection
 from fixtensor.proofs.circuits.simplification import simplified, table_excess
 from fixtensor.proofs.circuits.statements import Netlist
 from fixtensor.proofs.circuits.tables import TERMS_A_CONSTRAINT
@@ -58,8 +58,7 @@ class Synthesis:
         selection = Selection(session, boxes, self.disclosure)
         self.hider = WeightHider(session, self.disclosure)
         if self.disclosure.commit_weights:
-            self.hider.check_outputs(kept_outputs(session, self.disclosure))
-            selection.recorded(self.hider.survey)
+            self.hider.survey(selection)
         whole = selection.recorded(self.hider.run)
         self._places = [str(each.node) for each in whole.nodes]
         self.inputs = {name: whole.values[name] for name in boxes}

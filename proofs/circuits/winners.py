@@ -29,14 +29,7 @@ def _scores_of(shares: Operand, axes: object, sources: Mapping[Operand, Step]) -
     given only if the least gap in it moves a share by more than a unit, even at the largest sum.
     """
 
-    def made(operand: Operand, depth: int) -> tuple[object, ...]:
-        """The operation that makes it, and then its operands, each as a tuple again."""
-        source = sources.get(operand := unchanged(operand, sources))
-        if not (source and depth):
-            return (operand,)
-        return source.operation, *(made(x, depth - 1) for x in source.inputs)
-
-    match made(shares, 2):
+    match _made(_unscaled(shares, sources)[0], sources, 2):
         case (
             steps.Round(),
             (steps.Elementwise("mul"), (Variable() as weights,), (int(whole),)),
@@ -45,23 +38,35 @@ def _scores_of(shares: Operand, axes: object, sources: Mapping[Operand, Step]) -
             terms = math.prod(weights.shape[axis] for axis in over)
         case _:
             return None
-    match made(weights, 3):
+    match _made(weights, sources, 3):
         case (
             steps.Function("weight", evaluate=evaluate),
             (
                 steps.Elementwise("min"),
-                (steps.Elementwise("sub"), (Variable() as peak,), (Variable() as scores,)),
+                (steps.Elementwise("sub"), (Variable() as peak,), (Variable() as converted,)),
                 (int(cap),),
             ),
-        ) if made(peak, 1) == (steps.Reduce("max", over), (scores,)):
-            least_gap = 1
+        ) if _made(peak, sources, 1) == (steps.Reduce("max", over), (converted,)):
+            scores, least_gap = _unscaled(converted, sources)
         case _:
             return None
-    match made(scores, 1):  # they may come from a coarser format
-        case steps.Elementwise("mul"), (Variable() as coarse,), (int(factor),) if factor > 0:
-            scores, least_gap = coarse, factor
-        case steps.Elementwise("shl"), (Variable() as coarse,), (int(places),):
-            scores, least_gap = coarse, 1 << places
     gaps = Integers.of(np.array([0, min(least_gap, cap)], object))
     most, second = evaluate(gaps).objects()
     return scores if (most - second) * whole > terms * most else None
+
+
+def _unscaled(operand: Operand, sources: Mapping[Operand, Step]) -> tuple[Operand, int]:
+    """Undo any conversion to a finer format, and give its factor."""
+    match _made(operand, sources, 1):
+        case steps.Elementwise("mul"), (Variable() as coarse,), (int(factor),) if factor > 0:
+            source, earlier = _unscaled(coarse, sources)
+            return source, earlier * factor
+    return operand, 1
+
+
+def _made(operand: Operand, sources: Mapping[Operand, Step], depth: int) -> tuple[object, ...]:
+    """The operation that makes a value, and then its operands, each as such a tuple again."""
+    source = sources.get(operand := unchanged(operand, sources))
+    if not (source and depth):
+        return (operand,)
+    return source.operation, *(_made(x, sources, depth - 1) for x in source.inputs)

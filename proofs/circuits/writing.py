@@ -148,7 +148,8 @@ def write_circuit(
         with staged(path) as stage:
             stage.write_bytes(content)
     commitment = next(map(int, description.commitments.values()), None)
-    return Circuit(tuple(sources), constraints, netlist.formats, described_in, secret, commitment)
+    formats = {x: fixed for x, fixed in netlist.formats.items() if x not in synthesis.hider.weights}
+    return Circuit(tuple(sources), constraints, formats, described_in, secret, commitment)
 
 
 def _netlist(

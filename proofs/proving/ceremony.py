@@ -3,13 +3,12 @@
 import hashlib
 import secrets
 import struct
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidValueError
+from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.files import file_errors
 from fixtensor.proofs.proving.tools import SNARKJS
 
@@ -34,8 +33,11 @@ def power_for(r1cs: Path) -> int:
     return (constraints + outputs + public_inputs).bit_length()
 
 
-def check_ceremony(path: Path, curve: Curve, power: int, is_insecure: bool) -> None:
-    """Refuse what cannot serve. Only its hash can show that a file is that of a ceremony."""
+def check_ceremony(path: Path, curve: Curve, power: int) -> int:
+    """Refuse a file that cannot serve, and count the contributions that it lists.
+
+    Only its hash can show that it is that of a public ceremony.
+    """
     with _opened(path, "ptau") as (file, starts):
         file.seek(starts[_HEADER])
         (coordinate_bytes,) = _read(file, "<I")
@@ -60,12 +62,7 @@ def check_ceremony(path: Path, curve: Curve, power: int, is_insecure: bool) -> N
         raise InvalidValueError(
             f"{path} is not prepared for phase 2; run `snarkjs powersoftau prepare phase2` on it"
         )
-    if contributions < 2 and not is_insecure:
-        warnings.warn(
-            f"{path} lists at most one contribution, whose maker could forge proofs",
-            FixtensorWarning,
-            stacklevel=3,
-        )
+    return contributions
 
 
 def ceremony_hash(path: Path) -> str:

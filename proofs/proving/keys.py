@@ -3,12 +3,18 @@
 import hashlib
 import json
 import os
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from fixtensor.fixedpoint.errors import FileError, InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.errors import (
+    FileError,
+    FixtensorWarning,
+    InvalidValueError,
+    UnsupportedError,
+)
 from fixtensor.fixedpoint.files import file_errors, staged
 from fixtensor.proofs.circuits.description import Description, read_document
 from fixtensor.proofs.circuits.languages.circom import PRIMES
@@ -87,9 +93,11 @@ def set_up(
         )
     if final.exists() and not (final / VERIFICATION_KEY).exists():
         raise FileError(f"{final} holds no keys of a circuit; move it away")
-    CIRCOM.located(), SNARKJS.located()
-    if ptau is not None:
-        ceremony.check_ceremony(Path(ptau), curve, 0, is_insecure=True)  # before the long work
+    for tool in CIRCOM, SNARKJS:
+        tool.located()
+    if ptau is not None and ceremony.check_ceremony(Path(ptau), curve, 0) < 2 and not insecure:
+        doubt = f"{ptau} lists at most one contribution, whose maker could forge proofs"
+        warnings.warn(doubt, FixtensorWarning, stacklevel=2)
     with staged(final) as stage, TemporaryDirectory(dir=stage.parent) as scratch:
         work = Path(scratch)
         progress("compiling the circuit")
@@ -99,7 +107,7 @@ def set_up(
             progress(f"making powers of tau for 2^{power} constraints, to throw away")
             powers = ceremony.throwaway_ceremony(work, curve, power)
         else:
-            ceremony.check_ceremony(Path(ptau), curve, power, insecure)
+            ceremony.check_ceremony(Path(ptau), curve, power)
             powers = Path(ptau).absolute()
         ptau_hash = ceremony.ceremony_hash(powers)
         progress(

@@ -62,14 +62,14 @@ class NodeSearch:
             return math.inf if excess is None else excess
 
         def fewest(group: _Group, low: int, high: int, others: Mapping[_Group, int]) -> int:
-            return _fewest(lambda level: excess_at({**others, group: level}), low, high)
+            return fewest_bits(lambda level: excess_at({**others, group: level}), low, high)
 
         def raised(bits: int) -> dict[_Group, int]:
             return {group: min(alone[group] + bits, high) for group, (_, high) in spans.items()}
 
         alone = {group: fewest(group, *span, {}) for group, span in spans.items()}
         most = max((high - alone[group] for group, (_, high) in spans.items()), default=0)
-        levels = raised(_fewest(lambda bits: excess_at(raised(bits)), 0, most))
+        levels = raised(fewest_bits(lambda bits: excess_at(raised(bits)), 0, most))
         for group in sorted(levels, key=len, reverse=True):
             # A tree's input may need fewer bits than alone, now that thresholds round as it does.
             low = spans[group][0] if len(group) == 1 else alone[group]
@@ -121,7 +121,7 @@ class NodeSearch:
         return _with(fine, named["inputs"], named["nodes"], weights)
 
 
-def _fewest(excess_at: Callable[[int], float], low: int, high: int) -> int:
+def fewest_bits(excess_at: Callable[[int], float], low: int, high: int) -> int:
     """A number of bits that will do while one less does not, or `low`. `high` is known to do.
 
     The first guesses suppose that each bit halves the error.

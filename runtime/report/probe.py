@@ -5,9 +5,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError, RangeError
+from fixtensor.fixedpoint.mantissas.conversion import is_float
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.binding.bound_node import BoundNode
 from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.formats import Formats
@@ -38,6 +42,8 @@ class Probe:
     arithmetic: Arithmetic
     floats: FloatModel
     tolerance: float | None
+    only_winners: bool = False
+    """Whether numbers count only by which is the largest along their last axis."""
 
     def excess(self, formats: Formats, feeds: Iterable[Mapping[str, Any]]) -> float | None:
         """As `excess_of`. It is infinite after a fault too, but None after an overflow."""
@@ -58,8 +64,14 @@ class Probe:
             inputs = converted_feeds(feed, bound_graph.inputs, formats)
             outputs, floats = bound_graph.run(inputs, BoundNode.run), self.floats.run(feed)
             for name, tally in tallies.items():
-                if (ours := flattened(outputs[name])) is not None:
-                    tally.add(ours, theirs := flattened(floats.get(name)))
+                if (ours := self._judged(outputs[name])) is not None:
+                    tally.add(ours, theirs := self._judged(floats.get(name)))
                     if theirs is not None:
                         tally.count_agreement(ours, theirs)
         return tallies.values()
+
+    def _judged(self, value: Any) -> Array | None:
+        array = flattened(value)
+        if self.only_winners and array is not None and array.ndim and is_float(array.dtype):
+            return np.asarray(array.argmax(-1))
+        return array

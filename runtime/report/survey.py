@@ -5,7 +5,8 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic, resolve_arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
@@ -16,6 +17,7 @@ from fixtensor.runtime.automatic import automatic_formats
 from fixtensor.runtime.batching.splitting import Batches
 from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.formats import AUTO, FormatChoice, Formats, named_formats
+from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import ModelSource
 from fixtensor.runtime.report.attribution import error_sources, float_spread
@@ -48,6 +50,18 @@ class _Batches(Batches):
             return super()._row_width
         except ArithmeticError:  # it proves nothing of the rows, and belongs in the report
             return None
+
+
+class Fitter(NamedTuple):
+    """The searches' parts, for a caller that has a measure of cost of its own."""
+
+    excess: Callable[[Formats], float]
+    """The error as a multiple of what is allowed."""
+    cheapest_from: Callable[[Formats], Formats | None]
+    """The fewest bits, node by node."""
+
+    def meets(self, formats: Formats) -> bool:
+        return self.excess(formats) <= 1
 
 
 class Survey:
@@ -109,6 +123,27 @@ class Survey:
         return Report(
             batches.rows, self._arithmetic, runs, tolerance, best, sources, spread, fitted
         )
+
+    def fitter(
+        self, feed: Mapping[str, Any], tolerance: float, judged: Sequence[str], only_winners: bool
+    ) -> Fitter:
+        """Only the `judged` values count, which may be any nodes' results."""
+        batches, graph = self._batches(feed, None), self._fused(self.session.fuse).graph
+        outputs = {info.name: info for info in graph.outputs}
+        kept = tuple(outputs.get(x, ValueInfo(x, "tensor(undefined)", None)) for x in judged)
+        floats = self._floats.outputs_only() if outputs.keys() >= set(judged) else self._floats
+        graph, allowed = replace(graph, outputs=kept), _checked_tolerance(tolerance)
+        probe = Probe(graph, self._arithmetic, floats, allowed, only_winners)
+        measured = functools.cache(lambda formats: probe.excess(formats, batches))
+
+        def excess(formats: Formats) -> float:
+            return math.inf if (found := measured(formats)) is None else found
+
+        def cheapest_from(start: Formats) -> Formats | None:
+            trial = self._trial(start, self.session.fuse, FITTED, batches, _no_progress)
+            return NodeSearch(start, places_of(trial, self._arithmetic), measured).cheapest()
+
+        return Fitter(excess, cheapest_from)
 
     def _search(
         self,

@@ -26,9 +26,9 @@ SURFACE = {
         Report Risk StoredField Suite Trace Transcript ValueInfo WeightReport""",
     "fixtensor.testing": """assert_close assert_identical formats mantissas roundings scalars
         tensors""",
-    "fixtensor.vectors": """Bounds Case Circuit Field MismatchError VectorFolder commit
-        diff_witness digest export ezkl_session lookup_table node_widths operator_suite prime_field
-        prove prove_bounds set_up verify verify_proof write_circuit""",
+    "fixtensor.vectors": """Bounds Case Circuit Field MismatchError VectorFolder cheapest_formats
+        commit diff_witness digest export ezkl_session lookup_table node_widths operator_suite
+        prime_field prove prove_bounds set_up verify verify_proof write_circuit""",
 }
 
 

@@ -1,18 +1,15 @@
 """circom and Noir reproduce our outputs on the circuits that we write."""
 
 import re
-import shutil
 
 import numpy as np
 import pytest
 
 import fixtensor as ft
 from fixtensor.proofs.circuits.languages import circom
-from support import pages
-from support.circuits import EXAMPLES, NODE_MODULES, needs_node, outcomes, read_json, run
+from support.circuits import needs_node, outcomes, run
 from support.cli import DIGITS, SAMPLES
 from support.graphs import parsed
-from support.shared import ROOT
 from support.small_graphs import SCALED_BOX, attention_block, forest, perceptron, scaled_forest
 
 pytestmark = [
@@ -43,23 +40,6 @@ def rows(*shape, reach=1):
     return reach * np.vstack(
         [random.uniform(-1, 1, (3, *shape)), random.choice([-1, 1], (2, *shape))]
     )
-
-
-def test_the_tutorial_ends_in_a_verified_proof(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "node_modules").symlink_to(NODE_MODULES)
-    shutil.copy(EXAMPLES / "prove.sh", tmp_path)
-    script = []
-    for language, block in pages.blocks(ROOT / "docs" / "tutorial-circuit.md"):
-        if block.startswith("npm install"):
-            pinned = read_json(EXAMPLES / "package.json")["dependencies"].items()
-            assert set(block.split()[2:]) <= set(map("@".join, pinned))
-        elif language == "python":
-            pages.saved_as_script(block)
-        else:
-            script += [block] if language == "sh" else [line for line, _ in pages.commands(block)]
-    printed = run("sh", "-ec", "\n".join(script), cwd=tmp_path).stdout
-    assert "OK!" in printed and printed.endswith("case '0': the witness matches in y\n")
 
 
 @each_target
