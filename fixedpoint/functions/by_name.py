@@ -93,10 +93,11 @@ def approximate(name: str, x: Exact, frac_bits: int) -> Exact:
 
         if recorder.is_for_proofs:
             x = checked_argument(_named(name), x)
-        ceiling = _proved_ceiling(name, x) if recorder.is_for_runs else MOST_BITS
+        is_hinted = not (recorder.is_for_runs or recorder.is_for_proofs)
+        ceiling = MOST_BITS if is_hinted else _proved_ceiling(name, x)
         monotonicity = monotonicity_of(_named(name), (x,), frac_bits)
         mantissas = recorder.function(
-            name, frac_bits, "half_even", ceiling, compute, (x,), monotonicity
+            _named(name), frac_bits, "half_even", ceiling, compute, (x,), monotonicity
         )
         return Exact(mantissas, 1 << frac_bits)
     ceiling = MOST_BITS

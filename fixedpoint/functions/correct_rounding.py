@@ -87,9 +87,17 @@ def correctly_rounded(
         if recorder.is_for_proofs:
             operands = checked_argument(function, x), *others
         quick_table = table if table and table.is_quick else None
-        name, monotonicity = function.__name__, monotonicity_of(function, operands, frac_bits)
+        monotonicity = monotonicity_of(function, operands, frac_bits)
         return recorder.function(
-            name, frac_bits, rounding, ceiling, compute, operands, monotonicity, quick_table
+            function,
+            frac_bits,
+            rounding,
+            ceiling,
+            compute,
+            operands,
+            monotonicity,
+            quick_table,
+            rational_case,
         )
     if not table or not table.pays(x.numerator.array.size):
         return computed(x, *others)
@@ -158,8 +166,11 @@ def _patched(mantissas: Integers, positions: Array, values: Integers) -> Integer
     return Integers(array, bits)
 
 
-def _rational_results(case: RationalCase, operands: tuple[Exact, ...]) -> list[Fraction | None]:
-    return [case(*(x.item((i,)) for x in operands)) for i in range(operands[0].shape[0])]
+def _rational_results(case: RationalCase, operands: tuple[Any, ...]) -> list[Fraction | None]:
+    return [
+        case(*(x.item((i,)) if isinstance(x, Exact) else x for x in operands))
+        for i in range(operands[0].shape[0])
+    ]
 
 
 def rounded_function(

@@ -21,6 +21,7 @@ class RealExtremum(NamedTuple):
 
 
 _extrema: dict[Callable[..., Any], Callable[..., RealExtremum | None]] = {}
+_monotonic_in_each: set[Callable[..., Any]] = set()
 
 
 def has_extremum(
@@ -35,7 +36,13 @@ def has_extremum(
     return mark
 
 
-monotonic = has_extremum(lambda: None)
+monotonic = has_extremum(lambda *_: None)
+
+
+def monotonic_in_each(function: Function) -> Function:
+    """Declare a function of several arrays monotonic in each, while the others stay fixed."""
+    _monotonic_in_each.add(function)
+    return function
 
 
 def monotonicity_of(
@@ -43,6 +50,8 @@ def monotonicity_of(
 ) -> Monotonicity | None:
     """Give a function's declaration in mantissas, if it has one and takes one array of them."""
     x, *others = operands
+    if function in _monotonic_in_each:
+        return Monotonicity()
     is_plain = isinstance(x.divisor, int) and not any(isinstance(y, Exact) for y in others)
     if function not in _extrema or not is_plain:
         return None

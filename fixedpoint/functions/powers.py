@@ -10,12 +10,19 @@ from fixtensor.fixedpoint.errors import DivisionByZeroError, DomainError, at_ind
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.functions import argument_reduction
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal, whole_bits
-from fixtensor.fixedpoint.functions.correct_rounding import rounded_function
+from fixtensor.fixedpoint.functions.correct_rounding import (
+    Function,
+    RationalCase,
+    correctly_rounded,
+    rounded_function,
+)
+from fixtensor.fixedpoint.functions.monotonicity import monotonic, monotonic_in_each
 from fixtensor.fixedpoint.functions.series import MOST_BITS
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.integers.intrinsics import where
-from fixtensor.fixedpoint.mantissas.fitting import rounded
+from fixtensor.fixedpoint.mantissas.fitting import fitted, rounded
+from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs, recorder_among
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import approximately
 
@@ -24,11 +31,73 @@ _MOST_FACTORS = 8  # beyond this, exp and log cost less than the exact product
 
 def power(base: Exact, exponent: Exact, fmt: Format, arithmetic: Arithmetic) -> Integers:
     """0^0 is 1. A negative base needs a whole exponent."""
-    if math.prod(exponent.shape) == 1 and len(exponent.shape) <= len(base.shape):
-        only = exponent.item((0,) * len(exponent.shape))
-        if only and only.denominator <= 2 and abs(only.numerator) <= _MOST_FACTORS:
-            return rounded(_algebraic_power, (base, only, fmt.frac_bits), fmt, arithmetic)
+    is_for_proofs = is_recorded_for_proofs(base, exponent)
+    only = None if is_for_proofs and recorder_among((exponent,)) else _only_value(exponent, base)
+    if only and only.denominator <= 2 and abs(only.numerator) <= _MOST_FACTORS:
+        return rounded(_algebraic_power, (base, only, fmt.frac_bits), fmt, arithmetic)
+    if is_for_proofs:
+        return fitted(_in_monotonic_parts(base, exponent, fmt, arithmetic), fmt, arithmetic)
     return rounded_function(any_power, (base, exponent), fmt, arithmetic, rational_power)
+
+
+def _only_value(x: Exact, other: Exact) -> Fraction | None:
+    """The value of an operand that has one, and that adds no axis to the result."""
+    is_single = math.prod(x.shape) == 1 and len(x.shape) <= len(other.shape)
+    return x.item((0,) * len(x.shape)) if is_single else None
+
+
+def _in_monotonic_parts(x: Exact, y: Exact, fmt: Format, arithmetic: Arithmetic) -> Integers:
+    """The same results, from functions whose ends bound them."""
+
+    def of(function: Function, case: RationalCase, *operands: Exact | Fraction) -> Integers:
+        return correctly_rounded(
+            function, operands, fmt.frac_bits, arithmetic.rounding, fmt.whole_bits, case
+        )
+
+    _check_domain(x, y)
+    unit = Fraction(1, x.denominator)
+    if not recorder_among((y,)) and (exponent := _only_value(y, x)):
+        if exponent % 2 != 1:
+            size = abs(x) if exponent.denominator == 1 else x
+            return of(power_by, rational_power, size.maximum(unit * (exponent < 0)), exponent)
+        if exponent > 0:
+            return of(power_by, rational_power, x, exponent)
+        sides = x.minimum(-unit), x.maximum(unit)
+        results: Integers = where(
+            x < 0, *(of(power_by, rational_power, z, exponent) for z in sides)
+        )
+        return results
+    if not recorder_among((x,)) and (base := _only_value(x, y)) and base > 0:
+        return of(power_of, _rational_power_of, y, base)
+    is_negative = Exact((x < 0) & (y % 2 == 1))
+    operands = (z + Exact(Integers.of(0)) for z in (abs(x).maximum(unit), y, is_negative))
+    powers = of(signed_power, _rational_signed_power, *operands)
+    with_zeros: Integers = where(x == 0, (y == 0) * fmt.one, powers)
+    return with_zeros
+
+
+@monotonic
+def power_by(goal: Goal, x: Exact, exponent: Fraction) -> Enclosure:
+    return any_power(goal, x, Exact.of(exponent))
+
+
+@monotonic
+def power_of(goal: Goal, y: Exact, base: Fraction) -> Enclosure:
+    return any_power(goal, y * 0 + base, y)
+
+
+@monotonic_in_each
+def signed_power(goal: Goal, size: Exact, y: Exact, is_negative: Exact) -> Enclosure:
+    return any_power(goal, size, y).negated_where(is_negative.numerator)
+
+
+def _rational_power_of(y: Fraction, base: Fraction) -> Fraction | None:
+    return rational_power(base, y)
+
+
+def _rational_signed_power(size: Fraction, y: Fraction, is_negative: Fraction) -> Fraction | None:
+    result = rational_power(size, y)
+    return result and result * (1 - 2 * is_negative)
 
 
 def _check_domain(x: Exact, y: Exact) -> None:

@@ -68,6 +68,13 @@ def root_of_unity(order: int, bits: int) -> tuple[int, int]:
         return _scaled(root.real, bits), _scaled(root.imag, bits)
 
 
+@lru_cache(maxsize=256)
+def cosines_of_half_turns(parts: int, bits: int) -> list[int]:
+    """cos(pi n / parts) times 2^bits, each within a unit, for the n of one whole turn."""
+    with _mpmath(bits) as mp:
+        return [_scaled(mp.cospi(mp.mpf(n) / parts), bits) for n in range(2 * parts)]
+
+
 @dataclass(frozen=True, eq=False)
 class Series:
     """A smooth function g on [0, end], cut into rows of width 2^-row_bits."""

@@ -273,7 +273,7 @@ class Recorder:
 
     def function(
         self,
-        name: str,
+        function: Callable[..., Any],
         frac_bits: int,
         rounding: Rounding,
         ceiling: int,
@@ -281,6 +281,7 @@ class Recorder:
         operands: tuple[Any, ...],
         monotonicity: steps.Monotonicity | None,
         formula: Callable[..., Any] | None = None,
+        rational_case: Callable[..., Any] | None = None,
     ) -> Integers:
         """A correctly rounded function, whose magnitude is at most 2^ceiling."""
         operands = with_leaves(operands, int, Size)
@@ -292,10 +293,13 @@ class Recorder:
             return compute(*with_leaves(template, lambda _: next(remaining), _Hole))
 
         shape, limit = broadcast_shape(*(x.shape for x in inputs)), 1 << (ceiling + frac_bits)
-        _, denominator, divisor = operands[0].parts()
-        unit = denominator * divisor if len(operands) == 1 and isinstance(divisor, int) else None
+        (_, denominator, divisor), definition = operands[0].parts(), None
+        if self.is_for_proofs and isinstance(divisor, int):
+            unit = denominator * divisor
+            definition = steps.Definition(function, operands[1:], unit, ceiling, rational_case)
+        name = function.__name__.lstrip("_")
         operation = steps.Function(
-            name.lstrip("_"), frac_bits, rounding, evaluate, monotonicity, formula, unit
+            name, frac_bits, rounding, evaluate, monotonicity, formula, definition
         )
         return self.add(operation, inputs, shape, (-limit, limit), 1 << frac_bits)
 

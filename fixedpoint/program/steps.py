@@ -91,10 +91,21 @@ class Extremum(NamedTuple):
 
 
 class Monotonicity(NamedTuple):
-    """A function of one input is monotonic, or has one extremum. Over a range that meets that,
-    it stays between its values at the ends of the range and those of the extremum."""
+    """A function is monotonic in each input, or has one input and one extremum. Over a range that
+    meets that, it stays between its values at the ends of the range and those of the extremum."""
 
     extremum: Extremum | None = None
+
+
+class Definition(NamedTuple):
+    """What `correctly_rounded` takes, so that a function can be had at other precisions too."""
+
+    function: Callable[..., Any]
+    constants: tuple[Any, ...]
+    denominator: int
+    """Its argument is the step's input over this."""
+    ceiling: int
+    rational_case: Callable[..., Any] | None
 
 
 @dataclass(frozen=True)
@@ -108,8 +119,7 @@ class Function:
     monotonicity: Monotonicity | None = None
     formula: Callable[..., Any] | None = None
     """The same results from a table, as an elementwise formula."""
-    denominator: int | None = None
-    """Its argument is its only input over this, unless it has other operands too."""
+    definition: Definition | None = None
 
 
 @dataclass(frozen=True)

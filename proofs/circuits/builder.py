@@ -11,6 +11,7 @@ import numpy as np
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.views import Pad
 from fixtensor.proofs.circuits import gadgets
+from fixtensor.proofs.circuits.costs import table_layout
 from fixtensor.proofs.circuits.gadgets import Gadget
 from fixtensor.proofs.circuits.statements import (
     Application,
@@ -44,6 +45,7 @@ class Builder:
         self.field = field
         self.blocks: list[Block] = []
         self.label = self.comment = ""
+        self._tables: dict[tuple[int, ...], Wire] = {}
 
     def enter(self, place: str) -> None:
         if not self.blocks or self.blocks[-1].place != place:
@@ -51,6 +53,15 @@ class Builder:
 
     def fresh(self, shape: Shape, suffix: str = "") -> Linear:
         return Linear.of(Wire(self.label + suffix, math.prod(shape)), shape)
+
+    def table(self, label: str, rows: Any) -> Wire:
+        """The last row is repeated until they fill their lines. Equal tables are one."""
+        rows = np.array(rows, object)
+        count, columns = rows.shape
+        while (filled := math.prod(table_layout(count, columns))) != count:
+            count = filled
+        entries = np.pad(rows, ((0, count - len(rows)), (0, 0)), "edge").ravel()
+        return self._tables.setdefault(tuple(entries), Wire(label, entries.size, entries))
 
     def _add(self, statement: Statement) -> None:
         self.blocks[-1].statements.append(statement)
@@ -128,7 +139,7 @@ class Builder:
         if self.field.prime >> reach == 0:
             raise self.field.wrap_error("a constraint", 1 << (reach - 2))
         shape = np.broadcast_shapes(*(x.shape for x in arguments))
-        results = [self.fresh(shape, "_sign" if n else "") for n in range(len(gadget.outputs))]
+        results = [self.fresh(shape, _suffix(n, name)) for n, name in enumerate(gadget.outputs)]
         reads = tuple(x.spread(shape) for x in arguments)
         each = tuple(np.broadcast_to(width, shape) for width in widths)
         self._add(Application(gadget, each, table, reads, tuple(results), self.comment))
@@ -143,6 +154,10 @@ class Builder:
             self.apply(gadgets.WITHIN, [widths - 1], *arguments)
         else:
             self.apply(gadgets.BETWEEN, [widths], *arguments)
+
+
+def _suffix(position: int, output: str) -> str:
+    return "" if not position else "_sign" if output == "s" else f"_{output}"
 
 
 def _part(whole: Linear, place: tuple[slice, ...]) -> Linear:

@@ -9,12 +9,13 @@ when the circuit is compiled.
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from fixtensor.fixedpoint.arithmetic import ROUNDINGS, Rounding, is_to_nearest
+from fixtensor.proofs.circuits.costs import Prices
 
 
 class Hint(NamedTuple):
@@ -52,10 +53,10 @@ class Fits(NamedTuple):
     width: str
 
 
-class Entry(NamedTuple):
-    """The table's entry at an index, which must lie within the table."""
+class Row(NamedTuple):
+    """The table's entries in the row at a position, which must lie within the table."""
 
-    name: str
+    names: tuple[str, ...]
     position: str
 
 
@@ -67,7 +68,7 @@ class Use(NamedTuple):
     arguments: tuple[str, ...]
 
 
-Line: TypeAlias = Hint | Sum | Product | Vanishes | Fits | Entry | Use
+Line: TypeAlias = Hint | Sum | Product | Vanishes | Fits | Row | Use
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +83,9 @@ class Gadget:
     """Of the widths, in their order."""
 
     @property
-    def has_table(self) -> bool:
-        return any(isinstance(line, Entry) for line in self.lines)
+    def columns(self) -> int:
+        """Of its table; 0 if it has none."""
+        return max((len(line.names) for line in self.lines if isinstance(line, Row)), default=0)
 
     def with_parts(self) -> Iterator[Gadget]:
         for line in self.lines:
@@ -91,28 +93,20 @@ class Gadget:
                 yield from line.gadget.with_parts()
         yield self
 
-    def constraints(self, widths: dict[str, Any], rows: int = 0) -> Any:
-        """In R1CS, where linear ones are free. Widths may be arrays."""
+    def cost(self, prices: Prices, widths: dict[str, Any], entries: int = 0) -> Any:
+        """Without that of the table itself. Widths may be arrays."""
         total: Any = 0
         for line in self.lines:
             match line:
                 case Product() | Vanishes():
-                    total = total + 1
+                    total = total + prices.product
                 case Fits(_, width):
-                    total = total + widths[width]
-                case Entry():
-                    height, length = table_layout(rows)
-                    total = total + length + 2 * height
+                    total = total + prices.fits(widths[width])
+                case Row(names):
+                    total = total + prices.reading(entries // len(names), len(names))
                 case Use(_, gadget):
-                    total = total + gadget.constraints(widths)
+                    total = total + gadget.cost(prices, widths)
         return total
-
-
-def table_layout(rows: int) -> tuple[int, int]:
-    """R1CS has no memory, so a table is a rectangle: choosing a column costs a constraint for each,
-    and choosing a line two for each."""
-    length = math.isqrt(2 * rows)
-    return -(-rows // length), length
 
 
 def _bit(name: str) -> Vanishes:
@@ -214,7 +208,7 @@ LOOKUP = Gadget(
     ("k",),
     ("y",),
     "Gives entry k of the table.",
-    (Entry("y", "k"),),
+    (Row(("y",), "k"),),
 )
 
 STAIRCASE = Gadget(
@@ -225,13 +219,57 @@ STAIRCASE = Gadget(
     "Gives the k with table[k] <= x < table[k + 1], for a table that never falls, and whose ends "
     "lie around x and at most 2^B apart. Those stretches do not overlap, so x lies in one.",
     (
-        Hint("k", "stair", ("table", "x")),
-        Entry("first", "k"),
-        Entry("next", "k + 1"),
+        Hint("k", "stair", ("table", "1", "x")),
+        Row(("first",), "k"),
+        Row(("next",), "k + 1"),
         Fits("x - first", "B"),
         Fits("next - 1 - x", "B"),
     ),
     reach=lambda bits: bits + 1,
+)
+
+
+@functools.cache
+def piece(columns: int) -> Gadget:
+    """Each row of its table has a start, a factor, and then so many columns."""
+    names = tuple(f"c{n}" for n in range(columns))
+    return Gadget(
+        f"PieceWith{columns}Columns",
+        ("B", "M"),
+        ("x",),
+        ("t", *names),
+        "Gives the columns of the row whose piece holds x, and t = x - start. A row has a start "
+        "and a factor, and its piece is the 2^B / factor numbers from its start on. Pieces do not "
+        "overlap, and |x - start| factor < 2^M in each row, so only that of x passes the check.",
+        (
+            Hint("k", "stair", ("table", str(columns + 2), "x")),
+            Row(("start", "factor", *names), "k"),
+            Sum("t", "x - start"),
+            Product("stretched", "t", "factor"),
+            Fits("stretched", "B"),
+        ),
+        reach=lambda _, most: most + 1,
+    )
+
+
+CLEAR_FLOOR = Gadget(
+    "ClearFloor",
+    ("S", "B"),
+    ("n", "e"),
+    ("q", "s"),
+    "Gives the floor q of n / 2^(S+1), and its sign, for 0 <= 2e <= 2^S. Admits only a remainder "
+    "with e <= r < 2^(S+1) - e, so all that is less than e from n has the same floor. With t = 0 "
+    "the check finds the lowest 2^S of those remainders, and with t = 1 the highest.",
+    (
+        Hint("q", "quotient", ("n", "2 * 2 ** S")),
+        Sum("r", "n - 2 * q * 2 ** S"),
+        Hint("t", "quotient", ("r", "2 ** S")),
+        _bit("t"),
+        Product("shift", "t", "2 ** S - 2 * e"),
+        Fits("r - e - shift", "S"),
+        Use("s", NON_NEGATIVE, ("q",)),
+    ),
+    reach=lambda shift, bits: shift + bits + 4,
 )
 
 # For each rounding: what NonNegative bounds, how q follows from the floor u, and why.

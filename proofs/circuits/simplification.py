@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 
 from fixtensor.fixedpoint import moves
-from fixtensor.fixedpoint.errors import InvalidIndexError
+from fixtensor.fixedpoint.errors import InvalidIndexError, located
 from fixtensor.fixedpoint.integers import Integers, reductions
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum, where
@@ -23,61 +23,43 @@ from fixtensor.fixedpoint.program.steps import Operand, Program, Step, Variable
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.views import Broadcast, Taps
 from fixtensor.fixedpoint.window import Window
-from fixtensor.proofs.circuits.exponentials import can_enclose, enclosed
-from fixtensor.proofs.circuits.tables import FunctionTable
-from fixtensor.proofs.fields import Field
+from fixtensor.proofs.circuits.functions.choice import Chooser
+from fixtensor.proofs.circuits.functions.rewrites import rewritten
 from fixtensor.proofs.ranges.analysis import Finding
 from fixtensor.proofs.ranges.intervals import Interval, is_anywhere
 
 
 def simplified(
-    program: Program, findings: Iterable[Finding], known: Mapping[Variable, Interval], field: Field
+    program: Program,
+    findings: Iterable[Finding],
+    known: Mapping[Variable, Interval],
+    chooser: Chooser,
 ) -> Program:
-    """No check is left that cannot fail, no reduction but sums, and no index or shift that varies.
-
-    A function whose table is too large is computed, if there is a way.
-    """
-
-    def needs_enclosure(step: Step, tabulated: Step) -> bool:
-        return (
-            isinstance(step.operation, steps.Function)
-            and can_enclose(step.operation, step.output.shape, field)
-            and _varies(known[step.output])
-            and table_excess(tabulated, known) is not None
-        )
-
-    rewritten = (step for finding in findings for step in _plain(finding, known))
-    plain = steps.needed_steps(rewritten, program.outputs, with_checks=True)
+    """Leave no check that cannot fail, no reduction but sums, and no index or shift to vary."""
+    rewritten_steps = (step for finding in findings for step in _plain(finding, known))
+    plain = steps.needed_steps(rewritten_steps, program.outputs, with_checks=True)
     readers = Counter([*program.outputs, *(x for step in plain for x in step.inputs)])
     lone: dict[Operand, Step]
     lone = {step.output: step for step in plain if readers[step.output] == 1}
     merged: list[Step] = []
     for step in plain:
         joined = _one_function(step, lone)
-        if joined and not needs_enclosure(lone[step.inputs[0]], joined):
+        if joined and _is_cheaper(joined, lone[step.inputs[0]], chooser):
             merged.append(joined)
         else:
             merged += _extremes_first(step, lone) or [step]
-    read = {*program.outputs, *(x for step in merged for x in step.inputs)}
     recorder = Recorder(is_for_proofs=True)
-    for step in merged:
-        with recorder.node(step.output.node):
-            if step.output in read and needs_enclosure(step, step):
-                result: Integers | None = enclosed(step, known, recorder)
-            else:
-                result = _expanded(step, recorder, known)
+    for step in steps.needed_steps(merged, program.outputs, with_checks=True):
+        with recorder.node(step.output.node), located(step.output.node):
+            result = _expanded(step, recorder, known)
             recorder.steps.append(
                 step if result is None else _copy(recorder.variable_of(result), step.output)
             )
     return program._replace(steps=tuple(recorder.steps))
 
 
-def table_excess(step: Step, known: Mapping[Variable, Interval]) -> str | None:
-    """Say how the table that a step needs is too large."""
-    match step:
-        case Step(steps.Function() as function, (Variable() as x,)):
-            return FunctionTable.of(function, *known[x].ends()).excess(prod(x.shape))
-    return None
+def _is_cheaper(joined: Step, function: Step, chooser: Chooser) -> bool:
+    return chooser.cheapest(joined)[1] <= chooser.cheapest(function)[1]
 
 
 def _varies(interval: Interval) -> bool:
@@ -158,15 +140,15 @@ def _one_function(step: Step, lone: Mapping[Operand, Step]) -> Step | None:
     match step, lone.get(step.inputs[0]) if step.inputs else None:
         case (
             Step(steps.Round(rounding), (_, int(divisor))),
-            Step(steps.Function(monotonicity=steps.Monotonicity(None)) as function, arguments),
+            Step(steps.Function(monotonicity=steps.Monotonicity(None)) as function, (argument,)),
         ):
 
             def evaluate(x: Integers) -> Integers:
                 rounded: Integers = round_quotient(function.evaluate(x), divisor, rounding)
                 return rounded
 
-            joined = replace(function, evaluate=evaluate, formula=None, denominator=None)
-            return Step(joined, arguments, step.output)
+            joined = replace(function, evaluate=evaluate, formula=None, definition=None)
+            return Step(joined, (argument,), step.output)
     return None
 
 
@@ -178,6 +160,8 @@ def _expanded(
     if not prod(step.output.shape):
         return None
     match step.operation, step.inputs:
+        case steps.Function(), _ if step.output in known and _varies(known[step.output]):
+            return rewritten(step, known, recorder)
         case steps.Reduce("cumsum", (axis,)), _:
             size = step.output.shape[axis]
             window = Window((size,), (1,), (1,), ((size - 1, 0),))

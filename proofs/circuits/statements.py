@@ -11,6 +11,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.proofs.circuits.costs import R1CS, Prices
 from fixtensor.proofs.circuits.gadgets import Gadget
 from fixtensor.proofs.circuits.poseidon import permutation
 
@@ -122,6 +123,9 @@ class Assignment(NamedTuple):
         is_linear = self.left.is_constant or self.right.is_constant
         return 0 if is_linear else math.prod(self.target.shape)
 
+    def cost(self, prices: Prices) -> float:
+        return self.constraints * prices.product
+
 
 class Application(NamedTuple):
     """A gadget at each element. A language may use the largest of each width for all."""
@@ -135,9 +139,12 @@ class Application(NamedTuple):
 
     @property
     def constraints(self) -> int:
+        return int(self.cost(R1CS))
+
+    def cost(self, prices: Prices) -> float:
         widths = dict(zip(self.gadget.widths, self.widths, strict=True))
-        each = self.gadget.constraints(widths, self.table.size if self.table else 0)
-        return int(np.broadcast_to(each, self.reads[0].shape).sum())
+        each = self.gadget.cost(prices, widths, self.table.size if self.table else 0)
+        return float(np.broadcast_to(each, self.reads[0].shape).sum())
 
 
 class Hashing(NamedTuple):
@@ -150,6 +157,9 @@ class Hashing(NamedTuple):
     @property
     def constraints(self) -> int:
         return 3 * permutation(len(self.reads)).fifth_powers * math.prod(self.writes[0].shape)
+
+    def cost(self, prices: Prices) -> float:
+        return self.constraints * prices.product
 
 
 Statement: TypeAlias = Assignment | Application | Hashing

@@ -12,12 +12,13 @@ from fixtensor.fixedpoint.shapes import Array
 from fixtensor.proofs.bounds.boxes import Ranges, Shapes, input_boxes
 from fixtensor.proofs.circuits.builder import Builder
 from fixtensor.proofs.circuits.commitments import Packing, committed
+from fixtensor.proofs.circuits.costs import R1CS, TERMS_A_CONSTRAINT
 from fixtensor.proofs.circuits.disclosure import Disclosure, unused
+from fixtensor.proofs.circuits.functions.choice import Chooser
 from fixtensor.proofs.circuits.hidden_weights import WeightHider
 from fixtensor.proofs.circuits.selection import Selection
-from fixtensor.proofs.circuits.simplification import simplified, table_excess
+from fixtensor.proofs.circuits.simplification import simplified
 from fixtensor.proofs.circuits.statements import Netlist
-from fixtensor.proofs.circuits.tables import TERMS_A_CONSTRAINT
 from fixtensor.proofs.circuits.to_netlist import INPUTS, lowered, needed_findings
 from fixtensor.proofs.fields import Field
 from fixtensor.proofs.ranges.analysis import Finding, analysed
@@ -114,12 +115,10 @@ class Synthesis:
 
     def netlist(self, field: Field) -> tuple[Netlist, dict[str, int]]:
         """The circuit, and the constraints of each of its places."""
-        findings = self._analysed(simplified(self._program, self.findings, self._known, field))
+        chooser = Chooser(self._known, field, R1CS)
+        findings = self._analysed(simplified(self._program, self.findings, self._known, chooser))
         findings = needed_findings(findings, set(self._program.outputs))
-        for step, _, danger in findings:
-            if not danger and (excess := table_excess(step, self._known)):
-                raise LimitError(f"{step.output.node}: {excess}")
-        netlist = lowered(self.inputs, findings, self.outputs, self._known, field)
+        netlist = lowered(self.inputs, findings, self.outputs, self._known, field, chooser)
         self._add_commitments(netlist, Builder(field))
         constraints = Counter(dict.fromkeys([INPUTS, *self._places], 0))
         for block in netlist.blocks:

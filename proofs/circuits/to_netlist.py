@@ -18,10 +18,10 @@ from fixtensor.proofs.bounds.model_program import Held
 from fixtensor.proofs.bounds.proof import DANGERS, Range
 from fixtensor.proofs.circuits import gadgets
 from fixtensor.proofs.circuits.builder import ONE, Builder, bit_lengths, signed_widths
-from fixtensor.proofs.circuits.exponentials import UndecidedError
+from fixtensor.proofs.circuits.functions.choice import Chooser
+from fixtensor.proofs.circuits.functions.rewrites import UndecidedError
 from fixtensor.proofs.circuits.languages.loops import is_separable
-from fixtensor.proofs.circuits.statements import Linear, Netlist, Wire
-from fixtensor.proofs.circuits.tables import FunctionTable
+from fixtensor.proofs.circuits.statements import Linear, Netlist
 from fixtensor.proofs.fields import Field
 from fixtensor.proofs.ranges.analysis import Finding
 from fixtensor.proofs.ranges.intervals import Interval, is_anywhere
@@ -36,8 +36,9 @@ def lowered(
     outputs: Mapping[str, Held],
     known: Mapping[Variable, Interval],
     field: Field,
+    chooser: Chooser,
 ) -> Netlist:
-    lowering = _Lowering(known, field)
+    lowering = _Lowering(known, field, chooser)
     given = {name: lowering.input(variable) for name, (variable, _) in inputs.items()}
     for step, _, danger in findings:
         with located(step.output.node):
@@ -63,8 +64,8 @@ def needed_findings(findings: Sequence[Finding], outputs: set[Operand]) -> list[
 
 
 class _Lowering:
-    def __init__(self, known: Mapping[Variable, Interval], field: Field) -> None:
-        self.make, self._known = Builder(field), known
+    def __init__(self, known: Mapping[Variable, Interval], field: Field, chooser: Chooser) -> None:
+        self.make, self._known, self._chooser = Builder(field), known, chooser
         self._values: dict[Variable, Linear] = {}
         self._signs: dict[Linear, Linear] = {}
         """1 where a value is positive and 0 where it is negative; at zero, perhaps either."""
@@ -131,8 +132,8 @@ class _Lowering:
             case steps.Check(), [x]:
                 make.confine(x, *self._ends(step.output))
                 return x
-            case steps.Function() as function, [x]:
-                return self._looked_up(function, x, step.inputs[0])
+            case steps.Function(), [x]:
+                return self._chooser.method(step).write(make, x, *self._ends(step.output))
             case steps.Contract(None), [a, b]:
                 return self._matrix_product(a, b).moved(views.Reshape(step.output.shape))
             case steps.Contract(Window() as window, groups), [images, filters]:
@@ -250,17 +251,6 @@ class _Lowering:
             quotient, sign = self.make.apply(gadget, [shift_bits, widths], numerator, divisor)
         self._signs[quotient] = sign
         return quotient
-
-    def _looked_up(self, function: steps.Function, x: Linear, argument: Operand) -> Linear:
-        assert isinstance(argument, Variable)
-        table = FunctionTable.of(function, *self._known[argument].ends())
-        entries = table.entries()
-        wire = Wire(f"{function.name}_table", len(entries), entries)
-        if table.stairs is None:
-            return self.make.apply(gadgets.LOOKUP, [], x - table.low, table=wire)[0]
-        width = bit_lengths(table.high - table.low)
-        (stair,) = self.make.apply(gadgets.STAIRCASE, [width], x, table=wire)
-        return stair * table.direction + table.stairs[0]
 
     def _matrix_product(self, a: Linear, b: Linear) -> Linear:
         rows = a.moved(lambda array: np.atleast_2d(array)[..., None, :])

@@ -11,14 +11,14 @@ from typing import Literal, NamedTuple, assert_never
 from fixtensor.fixedpoint.errors import DivisionByZeroError, FixtensorError, RangeError, located
 from fixtensor.fixedpoint.integers import reductions
 from fixtensor.fixedpoint.integers.array import Ints
-from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, minimum, where
+from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.interpreter import meaning
 from fixtensor.fixedpoint.program.steps import Operand, Program, Step, Variable
 from fixtensor.fixedpoint.views import Broadcast, Pad, Reshape, Slice, Taps, Transpose
 from fixtensor.proofs.ranges import intervals, shares
 from fixtensor.proofs.ranges.contradictions import never_holds, steps_behind
-from fixtensor.proofs.ranges.intervals import Interval, at_corners, hull, is_anywhere
+from fixtensor.proofs.ranges.intervals import Interval, at_corners, is_anywhere
 
 Danger = Literal["overflow", "zero divisor", "domain", "index", "unbounded"]
 
@@ -89,7 +89,7 @@ class _Analysis:
                 interval, danger = Interval(output.low, output.high), "unbounded"
             case steps.Function():
                 try:
-                    interval = _function(step.operation, operands)
+                    interval = intervals.function_image(step.operation, operands)
                 except FixtensorError as error:
                     if not isinstance(error, ArithmeticError):
                         raise
@@ -238,26 +238,6 @@ def _elementwise(step: Step, operands: list[Interval]) -> Interval:
         case steps.Elementwise("and"), [a, (int(mask), _)] if mask >= 0 and not mask & (mask + 1):
             return intervals.masked(a, mask)
     return Interval(step.output.low, step.output.high)
-
-
-def _function(function: steps.Function, operands: list[Interval]) -> Interval:
-    """Rounding is monotonic, so it adds no extremum to a function. A domain has no gaps."""
-    if all(x.is_known for x in operands):
-        value = function.evaluate(*(x.low for x in operands))
-        return Interval(value, value)
-    assert function.monotonicity is not None
-    (x,), extremum = operands, function.monotonicity.extremum
-    if extremum and extremum.inputs is None:
-        return Interval(*extremum.outputs)
-    ends = hull(function.evaluate(x.low), function.evaluate(x.high))
-    if extremum is None or extremum.inputs is None:
-        return ends
-    (first, last), (least, most) = extremum.inputs, extremum.outputs
-    may_hold_extremum = (x.low <= last) & (x.high >= first)
-    return Interval(
-        where(may_hold_extremum, minimum(ends.low, least), ends.low),
-        where(may_hold_extremum, maximum(ends.high, most), ends.high),
-    )
 
 
 def _gathered(step: Step, values: Interval, indices: Interval) -> Interval:

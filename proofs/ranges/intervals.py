@@ -12,6 +12,7 @@ from fixtensor.fixedpoint.formulas.symbol import RELATIONS
 from fixtensor.fixedpoint.integers import Integers, formula, reductions
 from fixtensor.fixedpoint.integers.array import Ints, first_true
 from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, minimum, where
+from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.fixedpoint.views import Broadcast
 
@@ -143,4 +144,24 @@ def _most(product: Callable[[Ints, Ints], Ints], a: Interval, b: Interval) -> In
         + product(maximum(a.low, 0), minimum(b.high, 0))
         + product(minimum(a.low, 0), minimum(b.low, 0))
         + product(minimum(a.high, 0), maximum(b.low, 0))
+    )
+
+
+def function_image(function: steps.Function, operands: list[Interval]) -> Interval:
+    """Rounding is monotonic, so it adds no extremum to a function. A domain has no gaps."""
+    if all(x.is_known for x in operands):
+        value = function.evaluate(*(x.low for x in operands))
+        return Interval(value, value)
+    assert function.monotonicity is not None
+    x, extremum = operands[0], function.monotonicity.extremum
+    if extremum and extremum.inputs is None:
+        return Interval(*extremum.outputs)
+    ends = at_corners(function.evaluate, *operands)
+    if extremum is None or extremum.inputs is None:
+        return ends
+    (first, last), (least, most) = extremum.inputs, extremum.outputs
+    may_hold_extremum = (x.low <= last) & (x.high >= first)
+    return Interval(
+        where(may_hold_extremum, minimum(ends.low, least), ends.low),
+        where(may_hold_extremum, maximum(ends.high, most), ends.high),
     )

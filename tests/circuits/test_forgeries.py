@@ -86,7 +86,10 @@ def test_an_input_outside_the_box_is_rejected(bench, tmp_path):
 PRIME, TABLE = 13, [5, 0, 7, 7, 2, 11]
 PRIMITIVES = {
     "Fits(3)": {x: {()} if x < 8 else set() for x in range(PRIME)},
-    f"Entry(2, 3, {TABLE})": {k: {(TABLE[k],)} if k < 6 else set() for k in range(PRIME)},
+    f"Row(2, 3, 1, {TABLE})": {k: {(TABLE[k],)} if k < 6 else set() for k in range(PRIME)},
+    f"Row(1, 3, 2, {TABLE})": {
+        k: {tuple(TABLE[2 * k : 2 * k + 2])} if k < 3 else set() for k in range(PRIME)
+    },
     "One()": {None: {(1,)}},
 }
 
@@ -117,8 +120,8 @@ def witnesses(constraints, known):
 
 
 def is_sound(constraints, expected):
-    """The signals are 1, any output, any input, and then the rest."""
-    outputs = [1] if any(results - {()} for results in expected.values()) else []
+    """The signals are 1, the outputs, any input, and then the rest."""
+    outputs = range(1, 1 + max(len(x) for results in expected.values() for x in results))
     for given, results in expected.items():
         found = set()
         for witness in witnesses(

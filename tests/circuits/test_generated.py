@@ -138,3 +138,11 @@ def test_names_stay_names(tmp_path, target):
     model.graph.output[0].name = "fn"
     feed = {name: np.array([i / 8, 1 - i / 8]) for i, name in enumerate(names)} | {"signal": 0.5}
     reproduce(tmp_path, target, ft.Session(model), (0, 1), [feed])
+
+
+@each_target
+def test_functions_from_polynomials(tmp_path, target):
+    model = parsed("""g (float[n, 2] x) => (float[n, 2] y, float[n, 2] z) {
+        g = Gelu(x)  e = Exp(g)  y = Log(e)  z = LogSoftmax(x) }""")
+    feed = {"x": np.vstack([rows(2, reach=9), [[0, 2**-16]]])}
+    reproduce(tmp_path, target, ft.Session(model, ft.FP16x16, "floor"), (-9, 9), feed)

@@ -13,7 +13,7 @@ from fixtensor.proofs.circuits.poseidon import poseidon
 from fixtensor.proofs.circuits.statements import Assignment, Hashing
 from fixtensor.proofs.circuits.synthesis import Synthesis
 
-CONSTRAINTS = gadgets.Product, gadgets.Vanishes, gadgets.Fits, gadgets.Entry
+CONSTRAINTS = gadgets.Product, gadgets.Vanishes, gadgets.Fits, gadgets.Row
 
 
 class Rejected(Exception):
@@ -27,6 +27,10 @@ def _compiled(expression):
 
 def _value(expression, names):
     return eval(_compiled(expression), {}, names)
+
+
+def _row(table, columns, position):
+    return table[columns * position : columns * (position + 1)]
 
 
 def flattened(gadget):
@@ -62,14 +66,16 @@ def solutions(gadget, given, prime, without=None):
                 names = outer | {name: names[part.outputs[0]]}
             case gadgets.Hint(name):
                 options = ({name: value} for value in range(prime))
-            case gadgets.Product(name) | gadgets.Entry(name) if is_dropped:
-                options = ({name: value} for value in range(prime))
+            case gadgets.Product(name) | gadgets.Row((name, *_)) if is_dropped:
+                others = dict.fromkeys(getattr(line, "names", ()), 0)
+                options = (others | {name: value} for value in range(prime))
             case gadgets.Sum(name, value):
                 options = [{name: at(value)}]
             case gadgets.Product(name, left, right):
                 options = [{name: at(left) * at(right) % prime}]
-            case gadgets.Entry(name, index):
-                options = [{name: entry % prime} for entry in names["table"][at(index) :][:1]]
+            case gadgets.Row(columns, index):
+                row = [x % prime for x in _row(names["table"], len(columns), at(index))]
+                options = [dict(zip(columns, row, strict=True))] if row else []
             case gadgets.Vanishes(left, right) if not is_dropped and at(left) * at(right) % prime:
                 return
             case gadgets.Fits(value, width) if not is_dropped and at(value) >> names[width]:
@@ -89,7 +95,7 @@ def honest_outputs(gadget, names, prime):
     for line in gadget.lines:
         match line:
             case gadgets.Hint(name, "stair"):
-                names[name] = bisect.bisect_right(names["table"], names["x"]) - 1
+                names[name] = bisect.bisect_right(names["table"][:: gadget.columns], names["x"]) - 1
             case gadgets.Hint(name, function, arguments):
                 names[name] = {
                     "quotient": lambda n, d: n // d,
@@ -100,9 +106,11 @@ def honest_outputs(gadget, names, prime):
                 names[name] = at(value)
             case gadgets.Product(name, left, right):
                 names[name] = at(f"({left}) * ({right})")
-            case gadgets.Entry(name, index):
-                assert 0 <= at(index) < len(names["table"])
-                names[name] = names["table"][at(index)]
+            case gadgets.Row(columns, index):
+                assert at(index) >= 0
+                names.update(
+                    zip(columns, _row(names["table"], len(columns), at(index)), strict=True)
+                )
             case gadgets.Use(name, part, arguments):
                 inner = names | dict(zip(part.inputs, map(at, arguments), strict=True))
                 (names[name],) = honest_outputs(part, inner, prime)
@@ -119,7 +127,7 @@ def synthesised(session, ranges, shapes, field, **disclosure):
 
 
 def proved_outputs(netlist, inputs, prime):
-    """Only a check of a range may reject; any other gadget must admit all that reaches it."""
+    """Only a check or an enclosure may reject; other gadgets must admit all that reaches them."""
     wires = {}
 
     def read(x):
@@ -158,7 +166,9 @@ def proved_outputs(netlist, inputs, prime):
                 for row in zip(*columns, strict=True)
             ]
         except Rejected:
-            assert not gadget.outputs, f"{gadget.name} is too narrow"
+            assert not gadget.outputs or gadget is gadgets.CLEAR_FLOOR, (
+                f"{gadget.name} is too narrow"
+            )
             return None
         for x, values in zip(statement.writes, np.array(rows, object).T, strict=True):
             write(x, values.reshape(x.shape))

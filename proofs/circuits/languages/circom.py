@@ -6,7 +6,8 @@ from importlib.resources import files
 
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.proofs.circuits import gadgets
-from fixtensor.proofs.circuits.gadgets import Gadget, Line, table_layout
+from fixtensor.proofs.circuits.costs import table_layout
+from fixtensor.proofs.circuits.gadgets import Gadget, Line
 from fixtensor.proofs.circuits.languages.spelling import (
     Language,
     Part,
@@ -35,7 +36,7 @@ _BISECTION = """var low = 0;
     var high = H * L;
     while (high - low > 1) {
         var middle = (low + high) \\ 2;
-        if (table[middle] <= x) {
+        if (table[COLUMNS * middle] <= x) {
             low = middle;
         } else {
             high = middle;
@@ -123,7 +124,11 @@ class Circom(Language):
         results: list[str],
     ) -> list[str]:
         if table:
-            widths = [*widths, *map(str, table_layout(table.size)), self.name(table)]
+            widths = [
+                *widths,
+                *map(str, table_layout(table.size // gadget.columns, gadget.columns)),
+                self.name(table),
+            ]
         return [_call(results, f"{gadget.name}({', '.join(widths)})({', '.join(arguments)})")]
 
     def hash_call(self, sizes: str, constants: str, inputs: str) -> str:
@@ -151,7 +156,7 @@ def primitives() -> str:
 
 
 def spelled_gadget(gadget: Gadget) -> list[str]:
-    parameters = ", ".join(gadget.widths + (_TABLE if gadget.has_table else ()))
+    parameters = ", ".join(gadget.widths + (_TABLE if gadget.columns else ()))
     lines = [f"signal input {', '.join(gadget.inputs)};"]
     lines += [f"signal output {', '.join(gadget.outputs)};"] if gadget.outputs else []
     return braced(
@@ -165,7 +170,7 @@ def _line(line: Line, gadget: Gadget) -> str:
 
     match line:
         case gadgets.Hint(name, "stair"):
-            return f"{_BISECTION}{new(name)} <-- low;"
+            return f"{_BISECTION.replace('COLUMNS', str(gadget.columns))}{new(name)} <-- low;"
         case gadgets.Hint(name, function, arguments):
             return f"{new(name)} <-- {function}({', '.join(arguments)});"
         case gadgets.Sum(name, value):
@@ -176,8 +181,11 @@ def _line(line: Line, gadget: Gadget) -> str:
             return f"{factor(left)} * {factor(right)} === 0;"
         case gadgets.Fits(value, width):
             return f"Fits({width})({value});"
-        case gadgets.Entry(name, position):
-            return f"{new(name)} <== Entry({', '.join(_TABLE)})({position});"
+        case gadgets.Row(names, position):
+            row, count = f"{names[0]}_row", len(names)
+            parts = [f"signal {row}[{count}] <== Row(H, L, {count}, table)({position});"]
+            parts += [f"{new(name)} <== {row}[{n}];" for n, name in enumerate(names)]
+            return "\n    ".join(parts)
         case gadgets.Use(name, part, arguments):
             return f"{new(name)} <== {part.name}({', '.join(part.widths)})({', '.join(arguments)});"
 

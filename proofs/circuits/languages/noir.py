@@ -61,10 +61,10 @@ class Noir(Language):
         return braced(head, lines)
 
     def gadget(self, gadget: Gadget) -> list[str]:
-        sizes = [*gadget.widths, *["N"] * gadget.has_table]
+        sizes = [*gadget.widths, *["N"] * bool(gadget.columns)]
         generics = f"<{', '.join(f'let {size}: u32' for size in sizes)}>" if sizes else ""
         inputs = [
-            *["table: [Field; N]"] * gadget.has_table,
+            *["table: [Field; N]"] * bool(gadget.columns),
             *(f"{x}: Field" for x in gadget.inputs),
         ]
         head = f"fn {_function(gadget)}{generics}({', '.join(inputs)})"
@@ -129,8 +129,10 @@ def _line(line: Line) -> list[str]:
             return [f"assert({factor(left)} * {factor(right)} == 0);"]
         case gadgets.Fits(value, width):
             return [f"{factor(value)}.assert_max_bit_size::<{width}>();"]
-        case gadgets.Entry(name, position):
-            return [f"let {name} = entry(table, {position});"]
+        case gadgets.Row(names, position):
+            row = f"{names[0]}_row"
+            lines = [f"let {row}: [Field; {len(names)}] = row(table, {position});"]
+            return lines + [f"let {name} = {row}[{n}];" for n, name in enumerate(names)]
         case gadgets.Use(name, part, arguments):
             return [f"let {name} = {_call(part, part.widths, arguments)};"]
 

@@ -33,24 +33,27 @@ template OneHot(N) {
     sum === 1;
 }
 
-// Admits only 0 <= k < H * L, and gives entry k of a table that is laid out as H lines of L.
-template Entry(H, L, table) {
+// Admits only 0 <= k < H * L, and gives row k of a table. Its rows have C entries, and are laid
+// out as H lines of L.
+template Row(H, L, C, table) {
     signal input k;
-    signal output y;
+    signal output y[C];
     signal line <-- k \ L;
     signal lines[H] <== OneHot(H)(line);
-    signal columns[L] <== OneHot(L)(k - L * line);
-    signal chosen[H];
-    var sum = 0;
-    for (var i = 0; i < H; i++) {
-        var entry = 0;
-        for (var j = 0; j < L; j++) {
-            entry += table[L * i + j] * columns[j];
+    signal places[L] <== OneHot(L)(k - L * line);
+    signal chosen[C][H];
+    for (var c = 0; c < C; c++) {
+        var sum = 0;
+        for (var i = 0; i < H; i++) {
+            var entry = 0;
+            for (var j = 0; j < L; j++) {
+                entry += table[C * (L * i + j) + c] * places[j];
+            }
+            chosen[c][i] <== lines[i] * entry;
+            sum += chosen[c][i];
         }
-        chosen[i] <== lines[i] * entry;
-        sum += chosen[i];
+        y[c] <== sum;
     }
-    y <== sum;
 }
 
 // The functions below only compute hints. Soundness does not rest on them.

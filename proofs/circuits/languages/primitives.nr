@@ -8,10 +8,17 @@ fn powers_of_two() -> [Field; 254] {
     powers
 }
 
-// Admits only 0 <= k < N, and gives entry k. The cast alone would drop the high bits of k.
-fn entry<let N: u32>(table: [Field; N], k: Field) -> Field {
+// Admits only 0 <= k < N / C, and gives row k of a table whose rows have C entries. A cast alone
+// would drop the high bits of a position.
+fn row<let N: u32, let C: u32>(table: [Field; N], k: Field) -> [Field; C] {
     k.assert_max_bit_size::<32>();
-    table[k as u32]
+    let mut entries = [0; C];
+    for c in 0..C {
+        let position = k * (C as Field) + (c as Field);
+        position.assert_max_bit_size::<32>();
+        entries[c] = table[position as u32];
+    }
+    entries
 }
 
 // The functions below only compute hints. Soundness does not rest on them.
@@ -64,12 +71,12 @@ unconstrained fn root(x: Field) -> Field {
     found
 }
 
-// The last k with table[k] <= x.
-unconstrained fn stair<let N: u32>(table: [Field; N], x: Field) -> Field {
-    let (mut low, mut high) = (0, N);
+// The last row whose first entry is at most x.
+unconstrained fn stair<let N: u32>(table: [Field; N], columns: u32, x: Field) -> Field {
+    let (mut low, mut high) = (0, N / columns);
     while high - low > 1 {
         let middle = (low + high) / 2;
-        if is_negative(x - table[middle]) {
+        if is_negative(x - table[columns * middle]) {
             high = middle;
         } else {
             low = middle;

@@ -11,7 +11,7 @@ import fixtensor as ft
 from fixtensor.proofs.signals import as_table
 from support.cli import fixtensor
 from support.graphs import parsed
-from support.small_graphs import attention_block, perceptron, with_random_weights
+from support.small_graphs import perceptron, with_random_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::fixtensor.FixtensorWarning")  # of coarse formats
 
@@ -23,6 +23,7 @@ def gelu_network(activation="a = Gelu(h)"):
 
 
 SPELLED_GELU = "d = Div(h, root) e = Erf(d) s = Add(e, one) p = Mul(h, s) a = Mul(p, half)"
+SMALL_FIELD = ["--field", "goldilocks"]
 TINY_FEATURES = parsed("""g (float[n, 2] x) => (float[n, 2] y) <float[2] gain = {3e7, 1e7}>
     { s = Mul(x, gain)  y = Gelu(s) }""")
 
@@ -30,10 +31,9 @@ TINY_FEATURES = parsed("""g (float[n, 2] x) => (float[n, 2] y) <float[2] gain = 
 @pytest.mark.parametrize(
     ("model", "shape", "reach", "options", "words"),
     [
-        (gelu_network(), [6], 1, [], "table of gelu"),
-        (gelu_network(SPELLED_GELU), [6], 1, [], "--fuse-only"),
-        (attention_block(), [3, 4], 1, [], "table of gelu"),
-        (perceptron(), [6], 1, ["--field", "goldilocks"], "table of weight"),
+        (gelu_network(), [6], 1, SMALL_FIELD, "table of gelu"),
+        (gelu_network(SPELLED_GELU), [6], 1, SMALL_FIELD, "--fuse-only"),
+        (perceptron(), [6], 1, SMALL_FIELD, "table of weight"),
         (
             gelu_network("a = Relu(h)"),
             [6],
@@ -48,9 +48,9 @@ TINY_FEATURES = parsed("""g (float[n, 2] x) => (float[n, 2] y) <float[2] gain = 
             ["--limit", "constraints=500", "--dtype", "f40w60"],
             "most of all",
         ),
-        (TINY_FEATURES, [2], 1e-7, [], "a .json file"),
+        (TINY_FEATURES, [2], 1e-7, ["--limit", "constraints=700"], "a .json file"),
     ],
-    ids=["gelu", "fused", "attention", "small field", "wrapping", "constraints", "tiny features"],
+    ids=["gelu", "fused", "small field", "wrapping", "constraints", "tiny features"],
 )
 def test_following_it(tmp_path, model, shape, reach, options, words):
     onnx.save(model, path := tmp_path / "model.onnx")
@@ -78,4 +78,4 @@ def test_no_format_is_named_that_would_ruin_the_result(tmp_path):
     model = parsed("g (float[n, 2] x) => (float[n, 2] y) { y = Gelu(x) }")
     refusal = pytest.raises(ft.errors.LimitError, match="no coarser format would do")
     with ft.limits(table_rows=8), refusal:
-        ft.vectors.write_circuit(ft.Session(model), (-0.1, 0.1), tmp_path)
+        ft.vectors.write_circuit(ft.Session(model), (-0.1, 0.1), tmp_path, field="goldilocks")

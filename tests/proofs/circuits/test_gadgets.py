@@ -45,6 +45,7 @@ def range_claim(gadget, width, spans):
 
 
 PAIRS = [(a, b) for a, b in product(range(-3, 4), repeat=2) if -4 <= a - b < 4]
+PIECES = [-4, 1, 7, 0, 4, -2, 1, 2, 5]  # of 4, 1 and 2 arguments
 STAIRS = [-3, -1, -1, 0, 4, 5]
 CLAIMS = [
     Claim(
@@ -65,6 +66,17 @@ CLAIMS = [
         {(x,): sum(x >= y for y in STAIRS) - 1 for x in range(-3, 5)},
         STAIRS,
     ),
+    Claim(
+        gadgets.piece(1),
+        (2, 5),
+        {(x,): t for x, t in zip(range(-5, 4), [None, 0, 1, 2, 3, 0, 0, 1, None], strict=True)},
+        PIECES,
+    ),
+    Claim(
+        gadgets.CLEAR_FLOOR,
+        (2, 1),
+        {(n, e): n // 8 if e <= n % 8 < 8 - e else None for n, e in product(range(-9, 10), (0, 2))},
+    ),
     *(rounding_claim(gadgets.RESCALES[name], name, 2, [4]) for name in ROUNDED),
     *(
         rounding_claim(gadgets.DIVIDES[name], name, 3, [1, 2, 3, 4])
@@ -81,7 +93,8 @@ def counterexample(claim, without=None):
     gadget = claim.gadget
     prime = next(filter(isprime, count(max(2 ** gadget.reach(*claim.widths), 17))))
     for inputs, result in claim.results.items():
-        if result is None and any(0 <= inputs[0] % prime <= span for span in inputs[1:]):
+        spans = () if gadget.outputs else inputs[1:]
+        if result is None and any(0 <= inputs[0] % prime <= span for span in spans):
             continue  # the same residue as a number that it admits
         given = dict(zip(gadget.widths + gadget.inputs, claim.widths + inputs, strict=True))
         found = set()
@@ -99,7 +112,7 @@ def counterexample(claim, without=None):
 
 def test_every_gadget_has_a_claim():
     plain = [x for x in vars(gadgets).values() if isinstance(x, gadgets.Gadget)]
-    every = {*plain, *gadgets.RESCALES.values(), *gadgets.DIVIDES.values()}
+    every = {*plain, gadgets.piece(1), *gadgets.RESCALES.values(), *gadgets.DIVIDES.values()}
     assert {claim.gadget for claim in CLAIMS} == every
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import fixtensor as ft
 from fixtensor.fixedpoint.arithmetic import ROUNDINGS
-from fixtensor.fixedpoint.errors import DomainError, LimitError
+from fixtensor.fixedpoint.errors import LimitError
 from fixtensor.proofs.circuits import gadgets
 from fixtensor.proofs.signals import as_table
 from fixtensor.vectors import prime_field
@@ -69,12 +69,9 @@ def test_small_graphs(drawn):
         check(*drawn, cases=2)
     except LimitError:
         reject()
-    except DomainError as error:  # intervals do not see that its sum of weights is positive
-        assert "(LogSoftmax)" in str(error)
-        reject()
 
 
-NEEDS_FEWER_BITS = "Exp Gelu Elu Mish LogSoftmax LayerNormalization Div Sqrt".split()  # noqa: SIM905
+NEEDS_FEWER_BITS = ["LayerNormalization", "Div", "Sqrt"]
 
 
 @pytest.mark.parametrize("layer", [layer for layer in LAYERS if layer not in NEEDS_FEWER_BITS])
@@ -146,7 +143,7 @@ def test_trained_models_by_default(name):
     assert [y.tolist() for y in found.values()] == [as_table(y).raw.tolist() for y in outputs]
 
 
-@pytest.mark.parametrize("layer", [layer for layer in LAYERS if layer != "LogSoftmax"])
+@pytest.mark.parametrize("layer", LAYERS)
 def test_each_layer(layer):
     box = abs(random_box(1)) + 1 if layer in ("Div", "Sqrt") else random_box(1)
     check(ft.Session(chain([layer]), "f4w12"), np.sort(box, axis=0), cases=1)

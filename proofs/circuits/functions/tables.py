@@ -8,10 +8,10 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import current_limits
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.proofs.circuits.gadgets import table_layout
-
-# A term of a sum counts as this much less than a constraint, towards the limit on those.
-TERMS_A_CONSTRAINT = 8
+from fixtensor.proofs.circuits import gadgets
+from fixtensor.proofs.circuits.builder import Builder, bit_lengths
+from fixtensor.proofs.circuits.costs import TERMS_A_CONSTRAINT, Prices
+from fixtensor.proofs.circuits.statements import Linear
 
 
 class FunctionTable(NamedTuple):
@@ -53,14 +53,22 @@ class FunctionTable(NamedTuple):
             )
         return None
 
-    def entries(self) -> Array:
-        """The last is repeated until they fill their rectangle."""
+    def cost(self, prices: Prices, elements: int) -> float:
+        gadget, readings = (gadgets.STAIRCASE, 2) if self.stairs else (gadgets.LOOKUP, 1)
+        each = gadget.cost(prices, {"B": (self.high - self.low).bit_length()}, self.rows)
+        total: float = elements * (each + readings * prices.effort(self.rows))
+        return total + prices.table(self.rows)
+
+    def write(self, make: Builder, x: Linear, *_: Array) -> Linear:
         counts = np.arange(self.rows).astype(object)
         entries = self._starts(counts) if self.stairs else self._values(counts + self.low)
-        rows = self.rows
-        while (filled := int(np.prod(table_layout(rows)))) != rows:
-            rows = filled
-        return np.pad(entries, (0, rows - self.rows), "edge")
+        table = make.table(f"{self.function.name}_table", entries[:, None])
+        if self.stairs is None:
+            return make.apply(gadgets.LOOKUP, [], x - self.low, table=table)[0]
+        (stair,) = make.apply(
+            gadgets.STAIRCASE, [bit_lengths(self.high - self.low)], x, table=table
+        )
+        return stair * self.direction + self.stairs[0]
 
     def _values(self, arguments: Array) -> Array:
         return self.function.evaluate(Integers.of(arguments)).objects()
