@@ -55,11 +55,11 @@ def described(synthesis: Synthesis, language: Language, source: bytes) -> Descri
     return Description(
         language.target,
         language.field.name,
-        language.library,
         hashlib.sha256(source).hexdigest(),
-        _model_hash(synthesis),
         conversion,
         list(_signals(synthesis, language)),
+        language.library,
+        _model_hash(synthesis),
     )
 
 

@@ -58,14 +58,14 @@ class Signal:
 class Description:
     target: str
     field_name: str
-    library: str | None
     source_sha256: str
-    model: str | None
-    """The hash that receipts give it, unless its weights are hidden."""
     conversion: dict[str, Any]
     """All that it takes to read the model's inputs, and to round them as a run does."""
     signals: list[Signal]
     """The outputs and then the inputs. A proof lists the public ones in this order."""
+    library: str | None = None
+    model: str | None = None
+    """The hash that receipts give it, unless its weights are hidden."""
     commitments: dict[str, str] = field(default_factory=dict)
     """Those that every proof must have. They change with the weights, while the keys need not."""
 
@@ -76,7 +76,7 @@ class Description:
     @property
     def digest(self) -> str:
         """Of all but the commitments."""
-        text = json.dumps(asdict(self) | {"commitments": None}, sort_keys=True)
+        text = json.dumps(self._members() | {"commitments": {}}, sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()
 
     def with_role(self, *roles: str) -> list[Signal]:
@@ -97,11 +97,12 @@ class Description:
         return commitment_to(mantissas, packing, values[salt.signal].item())
 
     def to_json(self) -> str:
-        fields = asdict(self)
-        signals = fields.pop("signals")
-        fields["signals"] = [{k: v for k, v in x.items() if v is not None} for x in signals]
-        document = {"format": _FORMAT, "version": _VERSION, "digest": self.digest, **fields}
-        return json.dumps(document, indent=1) + "\n"
+        head = {"format": _FORMAT, "version": _VERSION, "digest": self.digest}
+        return json.dumps(head | self._members(), indent=1) + "\n"
+
+    def _members(self) -> dict[str, Any]:
+        """Those that are None are left out, so that a new optional one changes no digest."""
+        return asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if v is not None})
 
     @classmethod
     def load(cls, circuit: str | os.PathLike[str]) -> Description:

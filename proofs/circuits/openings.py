@@ -24,6 +24,8 @@ from fixtensor.runtime.formats import fixed_named
 # Signed Python ints, by their signals' names.
 Values: TypeAlias = dict[str, Array]
 
+_OWNER_ONLY = 0o600
+
 
 def weights_path(folder: str | os.PathLike[str], description: Description) -> Path:
     """Beside the folder and not in it, since the folder is there to be handed out."""
@@ -74,9 +76,15 @@ def write_opening(path: Path, opening: Mapping[str, Array], description: Descrip
     document = residues(opening, description)
     lines = (f"{name} = {json.dumps(value)}" for name, value in document.items())
     text = "\n".join(lines) if path.suffix == ".toml" else json.dumps(document)
+    content = f"{text}\n".encode()
+    with file_errors(f"write {path}"):
+        if path.is_file():
+            if path.read_bytes() == content:
+                return
+            path.chmod(_OWNER_ONLY)  # a file that replaces it takes its mode
     with staged(path) as stage:
-        stage.touch(0o600)
-        stage.write_bytes(f"{text}\n".encode())
+        stage.touch(_OWNER_ONLY)
+        stage.write_bytes(content)
 
 
 def read_opening(path: Path, description: Description) -> Values:

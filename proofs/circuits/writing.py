@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from fixtensor.proofs.bounds.boxes import Ranges, Shapes
 from fixtensor.proofs.bounds.proof import DANGERS
 from fixtensor.proofs.circuits.advice import coarser_format
 from fixtensor.proofs.circuits.describing import described, notes
-from fixtensor.proofs.circuits.description import FILE_NAME
+from fixtensor.proofs.circuits.description import FILE_NAME, Description
 from fixtensor.proofs.circuits.disclosure import Disclosure
 from fixtensor.proofs.circuits.languages import find_language
 from fixtensor.proofs.circuits.openings import salted, weights_path, write_opening
@@ -143,6 +144,8 @@ def write_circuit(
             if path.exists() and not force and path.read_bytes() != content:
                 raise FileError(f"{path} exists and differs; replace it with --force (force=True)")
     if secret:
+        if not library:  # which shares its folder with the user's files
+            _check_no_weights_are_left(Path(folder), files)
         write_opening(secret, opening, description)
     for path, content in files.items():
         with staged(path) as stage:
@@ -150,6 +153,17 @@ def write_circuit(
     commitment = next(map(int, description.commitments.values()), None)
     formats = {x: fixed for x, fixed in netlist.formats.items() if x not in synthesis.hider.weights}
     return Circuit(tuple(sources), constraints, formats, described_in, secret, commitment)
+
+
+def _check_no_weights_are_left(folder: Path, replaced: Collection[Path]) -> None:
+    """The keys of a circuit with public weights hold them, as does all that was compiled of it."""
+    with suppress(InvalidValueError):
+        if Description.load(folder).model is not None:
+            for path in (x for x in folder.rglob("*") if x.is_file() and x not in replaced):
+                raise FileError(
+                    f"{folder} held a circuit with public weights, and {path} may hold them still; "
+                    "choose another folder"
+                )
 
 
 def _netlist(

@@ -18,7 +18,8 @@ from fixtensor.fixedpoint.errors import (
 from fixtensor.fixedpoint.files import file_errors, staged
 from fixtensor.proofs.circuits.description import Description, read_document
 from fixtensor.proofs.circuits.languages.circom import PRIMES
-from fixtensor.proofs.proving import ceremony, solidity
+from fixtensor.proofs.proving import ceremony
+from fixtensor.proofs.proving.solidity import contract
 from fixtensor.proofs.proving.tools import CIRCOM, SNARKJS
 
 FOLDER, CONTRACT = "keys", "Verifier.sol"
@@ -171,4 +172,4 @@ def _write_contract(keys: Keys, description: Description) -> None:
         export = "zkey", "export", "solidityverifier", keys.folder / PROVING_KEY, stage.name
         SNARKJS.make(stage, *export)
         warning = INSECURE if keys.is_insecure else ""
-        stage.write_bytes(stage.read_bytes() + solidity.contract(description, warning).encode())
+        stage.write_bytes(stage.read_bytes() + contract(description, warning).encode())

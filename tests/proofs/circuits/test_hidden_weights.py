@@ -129,6 +129,16 @@ def test_the_salt_is_secret_and_stays_as_long_as_the_weights_do(tmp_path):
     assert other.weights_commitment != first.weights_commitment
 
 
+def test_no_keys_of_public_weights_are_left_beside_private_ones(tmp_path):
+    session, folder = ft.Session(network(0), "f8w20"), tmp_path / "c"
+    write_circuit(session, (0, 1), folder)
+    (folder / "circuit.r1cs").touch()
+    with pytest.raises(ft.FixtensorError, match=r"circuit\.r1cs may hold them still"):
+        write_circuit(session, (0, 1), folder, commit_weights=True, force=True)
+    (folder / "circuit.r1cs").unlink()
+    write_circuit(session, (0, 1), folder, commit_weights=True, force=True)
+
+
 def test_weights_beside_a_division_that_is_discarded():
     model = parsed("""g (float[2] x) => (float[2] y) <float[2] w = {0.5, -1}, float zero = {0}>
         { ratio = Div(w, x)  is_zero = Equal(x, zero)  y = Where(is_zero, x, ratio) }""")
