@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from fixtensor.fixedpoint.formulas.formula import Formula, Instruction, LookupTable
 
-_AMOUNTS = {"shl": 1, "shr": 1, "estimate_quotient": 2}  # which operand is that of a shift
+_AMOUNTS = {"shl": 1, "shr": 1, "float_power": 0}  # which operand is that of a shift
 
 
 def general(formula: Formula) -> Formula:
@@ -47,6 +47,7 @@ def _with_arguments(formula: Formula, is_argument: Callable[[int, bool], bool]) 
             steps.append(step._replace(args=args))
     outputs = tuple((use(position), storage) for position, storage in formula.outputs)
     fault = None if formula.fault is None else use(formula.fault)
+    quick = formula.filter and tuple(map(use, formula.filter))
 
     tables = [LookupTable(list(numbers.values()))] if numbers else []
     for row, position in enumerate(numbers):
@@ -57,6 +58,7 @@ def _with_arguments(formula: Formula, is_argument: Callable[[int, bool], bool]) 
         instructions=tuple(steps),
         outputs=outputs,
         fault=fault,
+        filter=quick,
         tables=(*formula.tables, *tables),
         arguments=tuple(numbers.values()),
     )

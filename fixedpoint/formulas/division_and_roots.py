@@ -5,25 +5,35 @@ relative error below 3 * 2^-53, and the float steps add at most 2 * 2^-53. So an
 2^48 is less than 4/5 from the truth, even if a numerator's dropped bits move it by 2^-8.
 """
 
+from fixtensor.fixedpoint.formulas.floats import Float
 from fixtensor.fixedpoint.formulas.formula import Lowerings
-from fixtensor.fixedpoint.formulas.storage import MAGIC_BITS
-from fixtensor.fixedpoint.formulas.symbol import Op, Symbol, at_least, lift, narrow, select
+from fixtensor.fixedpoint.formulas.symbol import Symbol, at_least, lift, narrow, select
 
-_DIGIT_BITS = 48
+SHORT_NUMERATOR_BITS = _DIGIT_BITS = 48
 _LOW_BITS = 30  # times a 32-bit mantissa, with room for an offset
 
 
-def _estimate(op: Op, bits: int, *args: Symbol) -> Symbol:
-    """Of a square's root, or of a numerator over a divisor and over 2^shift."""
-    are_small = tuple(arg.bits <= MAGIC_BITS for arg in args)
-    limit = (1 << min(bits, _DIGIT_BITS)) + 1
-    return Symbol(op, args, -limit, limit, are_small)
+def _nearest_quotient(numerator: Symbol, divisor: Symbol, shift: int, bits: int) -> Symbol:
+    """Estimate a numerator over a divisor and over 2^shift."""
+    factor = Float.of(divisor).reciprocal() * Float.power_of_two(lift(-shift))
+    return (Float.of(numerator) * factor).nearest(min(bits, _DIGIT_BITS))
 
 
 def _leading(value: Symbol, idle_bits: int) -> tuple[Symbol, int]:
     """Take a value's top word and its place, if only idle bits lie below. A word converts fast."""
     cut = value.bits - 62
     return (value >> cut, cut) if value.width > 64 and cut <= idle_bits else (value, 0)
+
+
+def _division(numerator: Symbol, divisor: Symbol) -> tuple[Symbol, Symbol]:
+    """A short quotient needs no correction. The floor of n / d is the integer nearest to
+    (2n + 1 - d) / 2d. That lies 1 / 2d from any tie, which is more than two roundings move it."""
+    if max(numerator.bits, divisor.bits) > SHORT_NUMERATOR_BITS:
+        return _long_division(numerator, divisor)
+    bits = (max(-numerator.low, numerator.high) // divisor.low).bit_length()
+    doubled = Float.of(numerator) * 2.0 + Float.of(1 - divisor)
+    quotient = (doubled * (Float.of(divisor).reciprocal() * 0.5)).nearest(bits)
+    return quotient, narrow(numerator - quotient * divisor, 0, divisor.high - 1)
 
 
 def _long_division(numerator: Symbol, divisor: Symbol) -> tuple[Symbol, Symbol]:
@@ -34,8 +44,7 @@ def _long_division(numerator: Symbol, divisor: Symbol) -> tuple[Symbol, Symbol]:
     quotient, remainder = lift(0), numerator
     for shift in reversed(range(0, max(quotient_bits, 1), _DIGIT_BITS)):
         top, top_cut = _leading(remainder, octave + shift - 8)
-        scaling = lift(shift + bottom_cut - top_cut)
-        digit = _estimate("estimate_quotient", quotient_bits - shift, top, bottom, scaling)
+        digit = _nearest_quotient(top, bottom, shift + bottom_cut - top_cut, quotient_bits - shift)
         quotient += digit << shift
         limit = divisor.high << shift
         remainder = narrow(remainder - (digit * divisor << shift), -limit, limit)
@@ -46,7 +55,7 @@ def _long_division(numerator: Symbol, divisor: Symbol) -> tuple[Symbol, Symbol]:
 def _square_root(square: Symbol) -> Symbol:
     root_bits = (square.bits + 1) // 2
     if root_bits <= _DIGIT_BITS:
-        root = _estimate("estimate_root", root_bits, square)
+        root = Float.of(square).root().nearest(root_bits)
     else:
         # Start just above the root with 45 good bits; each Newton step doubles them.
         dropped = at_least(square.bit_length() - (2 * _DIGIT_BITS - 1), 0) >> 1
@@ -80,7 +89,7 @@ def narrower_ratio(numerator: Symbol, divisor: int) -> tuple[Symbol, int]:
 
 
 LOWERINGS: Lowerings = {
-    "floordiv": lambda *operands: _long_division(*operands)[0],
-    "remainder": lambda *operands: _long_division(*operands)[1],
+    "floordiv": lambda *operands: _division(*operands)[0],
+    "remainder": lambda *operands: _division(*operands)[1],
     "isqrt": _square_root,
 }

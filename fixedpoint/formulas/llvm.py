@@ -46,7 +46,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def rounding_to_nearest(self) -> Iterator[None]:
         """Have the block round floats as estimates assume, and then restore the thread's mode.
 
-        Flushing does no harm: a kernel's floats are whole numbers, or quotients of such.
+        Flushing does no harm: a kernel's float that is so small is about to be rounded to 0.
         """
         before = self._float_mode()
         wanted = self.and_(before, _MODE(~_MXCSR_ROUNDING)) if _IS_X86 else _MODE(_TO_NEAREST)
@@ -173,7 +173,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         return self.offset(start, self.mul(index, WORD(size)))
 
     def resize(self, value: Value, width: int) -> Value:
-        if value.type.width == width:
+        if value.type == _DOUBLE or value.type.width == width:
             return value
         return (self.sext if value.type.width < width else self.trunc)(value, ir.IntType(width))
 
@@ -195,6 +195,8 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         op, kind = step.op, ir.IntType(step.width)
         if op == "constant":
             return kind(step.detail)
+        if op.startswith("float") or op == "nearest":
+            return self.compute_in_floats(step, args)
         if op in ("narrow", "store"):
             return args[0]
         if op in MODULAR:
@@ -210,8 +212,6 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
             return self.magnitude(args[0])
         if op == "bit_length":
             return self.bit_length(args[0])
-        if op.startswith("estimate"):
-            return self.estimate(op, args, step.detail)
         width = max(step.width, *(arg.type.width for arg in args))
         a, b = (self.resize(arg, width) for arg in args)
         if op == "compare":
@@ -235,19 +235,27 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         zeros = self.ctlz(magnitude, ir.IntType(1)(0))
         return self.sub(magnitude.type(magnitude.type.width), zeros)
 
-    def estimate(self, op: str, args: list[Value], small: Sequence[bool]) -> Value:
-        floats = [self.approximate(*pair) for pair in zip(args, small, strict=True)]
-        if op == "estimate_root":
-            sqrt = self.module.declare_intrinsic("llvm.sqrt", [_DOUBLE])
-            return self.nearest_integer(self.call(sqrt, floats))
-        # A divisor is often the same along a row, and LLVM then takes its reciprocal only once.
-        numerator, divisor, _ = floats
-        exponent = self.sub(WORD(_EXPONENT_BIAS), self.resize(args[-1], 64))
-        scaled = self.fmul(numerator, self.bitcast(self.shl(exponent, WORD(52)), _DOUBLE))
-        return self.nearest_integer(self.fmul(scaled, self.fdiv(_DOUBLE(1.0), divisor)))
+    def compute_in_floats(self, step: Instruction, args: list[Value]) -> Value:
+        match step.op.removeprefix("float_"):
+            case "float":
+                return self.approximate(args[0], is_small=step.detail)
+            case "nearest":
+                return self.nearest_integer(args[0])
+            case "constant":
+                return _DOUBLE(step.detail)
+            case "power":
+                exponent = self.add(self.resize(args[0], 64), WORD(_EXPONENT_BIAS))
+                return self.bitcast(self.shl(exponent, WORD(52)), _DOUBLE)
+            case "unless":
+                return self.zext(self.not_(self.fcmp_ordered(step.detail, *args)), ir.IntType(32))
+            case "abs" | "sqrt" as name:
+                name = "llvm.fabs" if name == "abs" else "llvm.sqrt"
+                return self.call(self.module.declare_intrinsic(name, [_DOUBLE]), args)
+            case name:
+                return getattr(self, f"f{name}")(*args, flags=["contract"])
 
     def nearest_integer(self, value: Value) -> Value:
-        pattern = self.bitcast(self.fadd(value, _DOUBLE(_MAGIC)), WORD)
+        pattern = self.bitcast(self.fadd(value, _DOUBLE(_MAGIC), flags=["contract"]), WORD)
         return self.sub(pattern, WORD(_MAGIC_PATTERN))
 
     def approximate(self, value: Value, is_small: bool) -> Value:

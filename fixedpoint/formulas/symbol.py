@@ -19,7 +19,9 @@ Op = (
     Literal["input", "constant", "narrow", "store", "lookup", "select", "compare"]
     | Literal["add", "sub", "mul", "floordiv", "isqrt", "abs", "min", "max"]
     | Literal["shl", "shr", "and", "or", "xor", "bit_length"]
-    | Literal["estimate_quotient", "estimate_root", "argument", "row"]  # only after lowering
+    | Literal["argument", "row", "nearest"]  # these and the rest, only after lowering
+    | Literal["float", "float_constant", "float_power", "float_unless", "float_abs"]
+    | Literal["float_add", "float_sub", "float_mul", "float_div", "float_sqrt"]
 )
 RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
@@ -35,10 +37,22 @@ class Symbol:
     """One instruction of a traced formula, whose value lies in [low, high].
 
     `rounds`, `scale` and `name` change no value. They let a program keep a rounding whole. Nor does
-    `remains`, which lets a kernel take a remainder from the division that has found it.
+    `remains`, which lets a kernel take a remainder from the division that has found it; nor
+    `estimate`, which gives in floats a real number to which this is the nearest integer.
     """
 
-    __slots__ = ("args", "detail", "high", "low", "name", "op", "remains", "rounds", "scale")
+    __slots__ = (
+        "args",
+        "detail",
+        "estimate",
+        "high",
+        "low",
+        "name",
+        "op",
+        "remains",
+        "rounds",
+        "scale",
+    )
 
     def __init__(
         self, op: Op, args: tuple[Symbol, ...], low: int, high: int, detail: Any = None
@@ -46,6 +60,7 @@ class Symbol:
         self.op, self.args, self.low, self.high, self.detail = op, args, low, high, detail
         self.rounds: tuple[Symbol, Symbol, Any] | None = None  # numerator, divisor and rounding
         self.remains: tuple[Symbol, Symbol] | None = None  # numerator and divisor
+        self.estimate: Callable[[], Any] | None = None
         self.scale, self.name = 1, ""
 
     @property
@@ -144,7 +159,7 @@ class Symbol:
             sign = select(divisor < 0, -1, 1)
             quotient, remainder = divmod(self * sign, abs(divisor))
             return quotient, remainder * sign
-        exponent = _exponent_of(divisor)
+        exponent = exponent_of(divisor)
         if exponent is not None:
             mask = lift(divisor.low - 1) if divisor.op == "constant" else divisor - 1
             return self >> exponent, self & mask
@@ -274,7 +289,7 @@ def _bitwise(op: Op, a: Symbol, b: Symbol) -> Symbol:
     return Symbol(op, (a, b), 0 if min(a.low, b.low) >= 0 else -limit, limit - 1)
 
 
-def _exponent_of(divisor: Symbol) -> Symbol | int | None:
+def exponent_of(divisor: Symbol) -> Symbol | int | None:
     """The k of a divisor that is written as 2^k."""
     if divisor.op == "constant" and divisor.low.bit_count() == 1:
         return divisor.low.bit_length() - 1

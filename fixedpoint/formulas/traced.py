@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from fixtensor.fixedpoint.formulas.cpu.formula_source import FormulaSource
 from fixtensor.fixedpoint.formulas.cpu.launch import Launch, layout_for
 from fixtensor.fixedpoint.formulas.cpu.layouts import Access
 from fixtensor.fixedpoint.formulas.division_and_roots import LOWERINGS
+from fixtensor.fixedpoint.formulas.filters import filtered
 from fixtensor.fixedpoint.formulas.formula import Formula, Outputs, linearize
 from fixtensor.fixedpoint.formulas.interpreter import interpret
 from fixtensor.fixedpoint.formulas.settings import current_engine, is_portable
@@ -70,7 +72,7 @@ class TracedFormula:
     @cached_property
     def for_tiles(self) -> Kernels:
         """The formula's kernels for a compiled plan."""
-        return Kernels(self._plain, tailored(self._lowered), is_tiled=True)
+        return Kernels(self._plain, self._tailored, is_tiled=True)
 
     def _should_compile(self, size: int) -> bool:
         self._work += _CALL_WORK + size * self._weight
@@ -82,7 +84,7 @@ class TracedFormula:
         kernels = self._kernels
         if kernels is None or self._work > self._most_work:
             is_general = self._work <= _GENERAL_BUDGET
-            kernels = Kernels(self._plain, (general if is_general else tailored)(self._lowered))
+            kernels = Kernels(self._plain, self._general if is_general else self._tailored)
             self._kernels, self._launches = kernels, {}
             self._most_work = _GENERAL_BUDGET if is_general else math.inf
         layout = layout_for(kernels.lowered, inputs, shape)
@@ -90,8 +92,13 @@ class TracedFormula:
         return Launch(kernel, kernels.lowered, layout, shape) if kernel else None
 
     @cached_property
-    def _lowered(self) -> Formula:
-        return linearize(self.outputs, self._fault, LOWERINGS)
+    def _general(self) -> Formula:
+        """It has no filter, whose steps would depend on the lengths of its numbers."""
+        return general(linearize(self.outputs, self._fault, LOWERINGS))
+
+    @cached_property
+    def _tailored(self) -> Formula:
+        return tailored(linearize(self.outputs, self._fault, LOWERINGS, filtered))
 
 
 class Kernels:
@@ -108,6 +115,8 @@ class Kernels:
         if key not in self._known or ((known := self._known[key]) and known.verdict.failure):
             from fixtensor.fixedpoint.formulas.cpu.jit import checked_kernel  # loads LLVM
 
-            source = FormulaSource(self._plain, self.lowered, accesses, self._is_tiled)
+            # The portable build is a check, and so takes the exact steps for every element.
+            lowered = replace(self.lowered, filter=()) if is_portable() else self.lowered
+            source = FormulaSource(self._plain, lowered, accesses, self._is_tiled)
             self._known[key] = checked_kernel(source)
         return self._known[key]

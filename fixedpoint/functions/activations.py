@@ -3,7 +3,7 @@
 import math
 from fractions import Fraction
 
-from fixtensor.fixedpoint.functions import argument_reduction
+from fixtensor.fixedpoint.functions import argument_reduction, estimates
 from fixtensor.fixedpoint.functions.argument_reduction import HALF, times_constant
 from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal, whole_bits
 from fixtensor.fixedpoint.functions.monotonicity import RealExtremum, has_extremum, monotonic
@@ -36,7 +36,7 @@ def _gated(goal: Goal, value: Exact, gate: Ball) -> Enclosure:
     return goal.enclose(gate * value).between_zero_and(value)
 
 
-@tabulated(-6, 6, tail_bits=27, is_ramp=True)
+@tabulated(-6, 6, tail_bits=27, is_ramp=True, estimator=estimates.gelu)
 @has_extremum(_GELU_DIP)
 def gelu(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
     value = x * factor

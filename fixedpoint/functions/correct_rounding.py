@@ -70,7 +70,7 @@ def correctly_rounded(
     x, *others = operands
     if isinstance(x.numerator, int):
         x = Exact(Integers.of(x.numerator), x.denominator, x.divisor)
-    table = None if others else tabulation(function, x, frac_bits, (rounding, ceiling), computed)
+    table = None if others else tabulation(function, x, frac_bits, rounding, ceiling, computed)
     if (recorder := recorder_among(operands)) and recorder.is_for_scalars:
         goal = Goal(frac_bits + GUARD_BITS, ceiling)
         low, is_open = _attempt(function, (x, *others), goal, frac_bits, rounding)

@@ -8,12 +8,15 @@ doubles the cost.
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fixtensor.fixedpoint.arithmetic import Rounding, is_to_nearest
+from fixtensor.fixedpoint.formulas.floats import Estimate, Float
 from fixtensor.fixedpoint.formulas.settings import is_portable
+from fixtensor.fixedpoint.formulas.symbol import Symbol
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.curves import Curve
@@ -22,6 +25,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Estimator = Callable[[Float, int], Estimate]  # of an argument, times 2^frac_bits
 
 _MOST_ROWS, _QUICK_ROWS = 1 << 26, 1 << 21
 _PASSES_BEFORE_UNPACKING = 8
@@ -33,6 +37,7 @@ class _Span(NamedTuple):
     high: int
     tail_bits: int
     is_ramp: bool
+    estimator: Estimator | None
 
 
 _spans: dict[Callable[..., Any], _Span] = {}
@@ -41,19 +46,35 @@ _tables: dict[Hashable, Curve] = {}
 
 
 def tabulated(
-    low: int, high: int, tail_bits: int = 0, *, is_ramp: bool = False
+    low: int,
+    high: int,
+    tail_bits: int = 0,
+    *,
+    is_ramp: bool = False,
+    estimator: Estimator | None = None,
 ) -> Callable[[Function], Function]:
     """Mark a function as worth a table on [low, high], where it must stay below 2^12.
 
     From each end outward, it stays within 2^-tail_bits of a whole number, and on one side of it. So
     in a coarser format all those results round alike. For a ramp, that holds of f(x) - max(x, 0).
+    An `estimator` spares a kernel most lookups, where results are rounded to nearest.
     """
 
     def mark(function: Function) -> Function:
-        _spans[function] = _Span(low, high, tail_bits, is_ramp)
+        _spans[function] = _Span(low, high, tail_bits, is_ramp, estimator)
         return function
 
     return mark
+
+
+@dataclass(frozen=True)
+class _Estimation:
+    estimator: Estimator
+    denominator: int
+    frac_bits: int
+
+    def __call__(self, numerator: Symbol) -> Estimate:
+        return self.estimator(Float.of(numerator) * (1 / self.denominator), self.frac_bits)
 
 
 @dataclass(frozen=True)
@@ -66,6 +87,7 @@ class Tabulation:
     is_whole: bool
     """Whether its ends tell the results beyond them."""
     is_ramp: bool
+    estimation: _Estimation | None
     compute: Callable[[Integers], Integers] = field(compare=False)
 
     def __call__(self, numerator: Ints) -> Ints:
@@ -77,7 +99,7 @@ class Tabulation:
         is_hot = _elements_seen[self.key] > _PASSES_BEFORE_UNPACKING * rows
         if is_hot and isinstance(numerator, Integers) and self.last - self.first <= _QUICK_ROWS:
             curve = _unpacked(curve, rows)
-        return _look_up(curve, numerator, self.first, self.last, self.is_ramp)
+        return _look_up(curve, numerator, self.first, self.last, self.is_ramp, self.estimation)
 
     def _results(self, rows: Array) -> Array:
         return self.compute(Integers.of(rows + self.first)).stored_as(np.dtype(np.int64))
@@ -98,22 +120,24 @@ def tabulation(
     function: Callable[..., Any],
     x: Exact,
     frac_bits: int,
-    choices: Hashable,
+    rounding: Rounding,
+    ceiling: int,
     compute: Callable[[Exact], Integers],
 ) -> Tabulation | None:
-    """`choices` is whatever else decides the results of `compute`."""
     if function not in _spans or not isinstance(x.divisor, int) or frac_bits > _MOST_FRAC_BITS:
         return None
     span, one = _spans[function], x.denominator
     if (span.high - span.low) * one > _MOST_ROWS:
         return None
     is_whole = frac_bits < span.tail_bits and (one == 1 << frac_bits or not span.is_ramp)
+    estimator = span.estimator if one.bit_count() == 1 and is_to_nearest(rounding) else None
     return Tabulation(
-        (function, one, frac_bits, choices),
+        (function, one, frac_bits, rounding, ceiling),
         span.low * one,
         span.high * one,
         is_whole,
         span.is_ramp and is_whole,
+        _Estimation(estimator, one, frac_bits) if estimator else None,
         lambda numerators: compute(Exact(numerators, one)),
     )
 
@@ -123,13 +147,22 @@ def _unpacked(curve: Curve, length: int) -> Curve:
     """Read from the curve, so that a check of its results covers the curve too."""
 
     def entries(rows: Array) -> Array:
-        found: Integers = _look_up(curve, Integers.of(rows), 0, length - 1, False)
+        found: Integers = _look_up(curve, Integers.of(rows), 0, length - 1, False, None)
         return found.stored_as(np.dtype(np.int64))
 
     return Curve(entries, length, is_whole=True)
 
 
 @formula
-def _look_up(curve: Curve, numerator: Ints, first: int, last: int, is_ramp: bool) -> Ints:
-    found = curve.at(clamp(numerator, first, last) - first)
+def _look_up(
+    curve: Curve,
+    numerator: Ints,
+    first: int,
+    last: int,
+    is_ramp: bool,
+    estimation: _Estimation | None,
+) -> Ints:
+    found = curve.at((within := clamp(numerator, first, last)) - first)
+    if estimation and isinstance(found, Symbol):
+        found.estimate = partial(estimation, within)
     return found + maximum(numerator - last, 0) if is_ramp else found

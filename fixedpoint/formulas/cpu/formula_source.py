@@ -8,7 +8,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.formulas.cpu.launch import encoded_rows
 from fixtensor.fixedpoint.formulas.cpu.layouts import Access
-from fixtensor.fixedpoint.formulas.cpu.stages import BLOCK, Staging, stages_of
+from fixtensor.fixedpoint.formulas.cpu.stages import BLOCK, Staging, stagings_of
 from fixtensor.fixedpoint.formulas.formula import Formula
 from fixtensor.fixedpoint.formulas.samples import GROUP_SIZE, Samples, draw_samples
 from fixtensor.fixedpoint.formulas.storage import magnitude_bits, to_objects, to_storage
@@ -28,7 +28,12 @@ class FormulaSource:
 
     @property
     def description(self) -> object:
-        formula = self.lowered.instructions, self.lowered.outputs, self.lowered.fault
+        formula = (
+            self.lowered.instructions,
+            self.lowered.outputs,
+            self.lowered.fault,
+            self.lowered.filter,
+        )
         return *formula, self.accesses, self.is_tiled, self._gathers
 
     @property
@@ -42,8 +47,8 @@ class FormulaSource:
         return may_pay and targets.dot_products(targets.tuned_target()) == "AVX-512"
 
     @property
-    def staging(self) -> Staging:
-        return stages_of(self.lowered, self.accesses, self._gathers)
+    def stagings(self) -> list[Staging]:
+        return stagings_of(self.lowered, self.accesses, self._gathers)
 
     @property
     def array_count(self) -> int:
@@ -58,7 +63,7 @@ class FormulaSource:
     def assembly(self, name: str) -> str:
         from fixtensor.fixedpoint.formulas.cpu.emit import emit  # a cached kernel needs none
 
-        return emit(name, self.lowered, self.accesses, self.staging, self.is_tiled)
+        return emit(name, self.lowered, self.accesses, self.stagings, self.is_tiled)
 
     def difference(self, call: Callable[..., None]) -> str | None:
         reads = self.accesses[: len(self.accesses) - len(self.plain.outputs)]
@@ -76,8 +81,8 @@ class _SelfCheck:
         self._formula, self._samples, self._call = source.lowered, samples, call
         self._reads = source.accesses[: len(samples.inputs)]
         self._writes = source.accesses[len(samples.inputs) :]
-        _, stages = source.staging
-        is_short = source.is_tiled or not all(stage.is_vectorized for stage in stages)
+        exact, *self._filters = source.stagings
+        is_short = source.is_tiled or self._filters or not exact.is_vectorized
         self._length = _SHORT_ROW if is_short else _LONG_ROW
         self._tables = [table.array for table in source.lowered.tables]
         self._measured = [] if source.is_tiled else samples.outputs
@@ -90,10 +95,17 @@ class _SelfCheck:
             for group in _groups(self._samples.is_allowed)
             if len(group)
         ]
-        rows = np.concatenate(turns)
+        yield from self._wrong_outputs(np.concatenate(turns), is_row_by_row=False)
+        if self._filters:  # one doubtful sample would hide the filter's results for a whole block
+            alone = np.flatnonzero(self._samples.is_allowed)[:, None].repeat(self._length, axis=1)
+            yield from self._wrong_outputs(alone, is_row_by_row=True)
+
+    def _wrong_outputs(self, rows: Array, *, is_row_by_row: bool) -> Iterator[str]:
         inputs, outputs = self._inputs(rows), self._outputs(len(rows))
-        layout, report = encoded_rows(rows.shape, [*inputs, *outputs]), self._new_report()
-        self._call(layout, report, *inputs, *outputs, *self._tables)
+        count, arrays = 1 if is_row_by_row else len(rows), [*inputs, *outputs]
+        layout, report = encoded_rows((count, self._length), arrays), self._new_report()
+        for first in range(0, len(rows), count):
+            self._call(layout, report, *[array[first:] for array in arrays], *self._tables)
         allowed = [np.where(self._samples.is_allowed, x, 0) for x in self._samples.outputs]
         for number, (found, wanted) in enumerate(zip(outputs, allowed, strict=True)):
             if (is_wrong := found != to_storage(wanted, found.dtype).ravel()[rows]).any():

@@ -33,7 +33,7 @@ Geometry = tuple[Shape, Shape, int]  # an array's shape, strides and item size
 
 # In elements times 32-bit words of steps: a few times what waking a thread costs.
 _WORK_PER_THREAD = 4_000_000
-_WORK = {"lookup": 20, "estimate_quotient": 8, "estimate_root": 8}  # any other step counts once
+_WORK = {"lookup": 20, "float_div": 4, "float_sqrt": 4}  # any other step counts once
 
 
 class LaunchLayout(NamedTuple):
@@ -53,7 +53,8 @@ def layout_for(formula: Formula, inputs: Sequence[Array], shape: Shape) -> Launc
 
 def work_of(formula: Formula) -> int:
     """For each element."""
-    return sum(_WORK.get(step.op, 1) * step.width // 32 for step in formula.instructions)
+    steps = (formula.instructions[i] for i in formula.needed_for(formula.filter or formula.results))
+    return sum(_WORK.get(step.op, 1) * step.width // 32 for step in steps)
 
 
 def encoded_rows(shape: Shape, matrices: Sequence[Array]) -> bytes:

@@ -23,43 +23,69 @@ class Stage(NamedTuple):
     """The steps that a later stage reads."""
 
 
-Staging = tuple[list[int], list[Stage]]
-"""The steps that are the same along a row, and at least one stage for the others."""
+class Staging(NamedTuple):
+    results: Sequence[int]
+    once: list[int]
+    """The steps that are the same along a row."""
+    stages: list[Stage]
+    """At least one, for the others."""
+
+    @property
+    def is_vectorized(self) -> bool:
+        return all(stage.is_vectorized for stage in self.stages)
 
 
-def stages_of(formula: Formula, accesses: Sequence[Access], gathers: bool) -> Staging:
+def stagings_of(formula: Formula, accesses: Sequence[Access], gathers: bool) -> list[Staging]:
+    """That of its exact steps; and that of its filter, if no wide step is left in the loops."""
+    exact = _staging(formula, formula.results, accesses, gathers)
+    if not formula.filter or any(storage.itemsize > 8 for _, storage in formula.outputs):
+        return [exact]
+    quick = _staging(formula, formula.filter, accesses, gathers)
+    looped = (position for stage in quick.stages for position in stage.steps)
+    return [exact] if any(_is_wide(formula.instructions, x) for x in looped) else [exact, quick]
+
+
+def _staging(
+    formula: Formula, results: Sequence[int], accesses: Sequence[Access], gathers: bool
+) -> Staging:
     steps = formula.instructions
-    phases = _phases(steps, accesses, gathers)
-    for phase in (_BEFORE, _AFTER):
-        work = [
-            x for x, own in zip(steps, phases, strict=True) if own == phase and x.op != "narrow"
-        ]
-        if _PLAIN in phases and len(work) < _FEWEST_STEPS:
-            phases = [_PLAIN if own == phase else own for own in phases]
+    phases = _phases(steps, formula.needed_for(results), accesses, gathers)
 
     def taking(phase: int) -> list[int]:
-        return [position for position, own in enumerate(phases) if own == phase]
+        return [position for position, own in phases.items() if own == phase]
+
+    for phase in (_BEFORE, _AFTER):
+        work = [position for position in taking(phase) if steps[position].op != "narrow"]
+        if taking(_PLAIN) and len(work) < _FEWEST_STEPS:
+            phases.update(dict.fromkeys(taking(phase), _PLAIN))
 
     def stage(phase: int) -> Stage:
-        later = {arg for x, own in zip(steps, phases, strict=True) if own > phase for arg in x.args}
+        later = {arg for x, own in phases.items() if own > phase for arg in steps[x].args}
         return Stage(taking(phase), phase != _PLAIN, sorted(later.intersection(taking(phase))))
 
-    return taking(_ONCE), [stage(phase) for phase in sorted(set(phases) - {_ONCE}) or [_AFTER]]
+    looped = sorted(set(phases.values()) - {_ONCE}) or [_AFTER]
+    return Staging(results, taking(_ONCE), list(map(stage, looped)))
 
 
-def _phases(steps: Sequence[Instruction], accesses: Sequence[Access], gathers: bool) -> list[int]:
+def _is_wide(steps: Sequence[Instruction], position: int) -> bool:
+    return max(steps[x].width for x in (position, *steps[position].args)) > 64
+
+
+def _phases(
+    steps: Sequence[Instruction], needed: list[int], accesses: Sequence[Access], gathers: bool
+) -> dict[int, int]:
     """Each step comes as late as it can, so that few values are handed on."""
-    phases: list[int] = []
-    follows_plain: list[bool] = []
-    for step in steps:
+    phases: dict[int, int] = {}
+    follows_plain: dict[int, bool] = {}
+    for position in needed:
+        step = steps[position]
         varies = step.op == "input" and accesses[step.detail[0]] != "repeated"
         varies |= any(phases[arg] != _ONCE for arg in step.args)
-        is_wide = max([step.width, *(steps[arg].width for arg in step.args)]) > 64
-        is_plain = varies and (is_wide or (step.op == "lookup" and not gathers))
-        phases.append(_PLAIN if is_plain else _AFTER if varies else _ONCE)
-        follows_plain.append(is_plain or any(follows_plain[arg] for arg in step.args))
-    for position, step in reversed(list(enumerate(steps))):
-        for arg in step.args:
+        is_plain = varies and (_is_wide(steps, position) or (step.op == "lookup" and not gathers))
+        phases[position] = _PLAIN if is_plain else _AFTER if varies else _ONCE
+        follows_plain[position] = is_plain or any(follows_plain[arg] for arg in step.args)
+    for position in reversed(needed):
+        for arg in steps[position].args:
             if phases[position] != _AFTER and phases[arg] == _AFTER:
                 phases[arg] = _PLAIN if follows_plain[arg] else _BEFORE
     return phases

@@ -1,0 +1,85 @@
+"""A floating-point filter, for roundings whose exact steps are slow.
+
+The value is estimated together with a bound on its error. Where all that lies within the bound
+rounds alike, that is the result. Elsewhere the element is in doubt, and the kernel takes the exact
+steps for its block. So floats decide only how long a kernel takes.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from fixtensor.fixedpoint.arithmetic import Rounding, is_to_nearest
+from fixtensor.fixedpoint.formulas.division_and_roots import SHORT_NUMERATOR_BITS
+from fixtensor.fixedpoint.formulas.floats import Estimate, Float
+from fixtensor.fixedpoint.formulas.storage import MAGIC_BITS
+from fixtensor.fixedpoint.formulas.symbol import Symbol, exponent_of, lift, select
+
+_UNIT_ROUNDOFF = 2.0**-53
+_SPARE_ROUNDINGS = 8  # for the bound's own errors, and so that 2^50 is always in doubt
+_DEEPEST = 12
+
+
+class _Polynomial(NamedTuple):
+    """Each term has met at most so many roundings. So the error is at most about that many
+    roundoffs of `magnitude`, the sum of the terms' magnitudes."""
+
+    value: Float
+    magnitude: Float
+    roundings: int
+    can_cancel: bool
+
+
+def filtered(symbol: Symbol) -> tuple[Symbol, Symbol] | None:
+    """Return a rounding's result, and whether it is in doubt; or None if that would not pay."""
+    if symbol.estimate:
+        return _rounded(symbol.estimate(), "half_even")
+    if not symbol.rounds:
+        return None
+    numerator, divisor, rounding = symbol.rounds
+    exponent = exponent_of(divisor)
+    if numerator.bits <= (SHORT_NUMERATOR_BITS if exponent is None else 63):
+        return None
+    value, magnitude, roundings, can_cancel = _polynomial(numerator, _DEEPEST)
+    if exponent is None:
+        factor, roundings = Float.of(divisor).reciprocal(), roundings + divisor.width // 32 + 2
+    else:
+        factor = Float.power_of_two(
+            -lift(exponent) if isinstance(exponent, Symbol) else lift(-exponent)
+        )
+    quotient, share = value * factor, (roundings + _SPARE_ROUNDINGS) * _UNIT_ROUNDOFF
+    error = magnitude * (factor * share) if can_cancel else abs(quotient) * share
+    return _rounded(Estimate(quotient, error), rounding)
+
+
+def _polynomial(symbol: Symbol, depth: int) -> _Polynomial:
+    """Take sums and products in floats, down to the operands that a float holds exactly."""
+    while (same := symbol.equivalent()) is not None:
+        symbol = same
+    if symbol.bits <= MAGIC_BITS or symbol.op not in ("add", "sub", "mul", "narrow") or not depth:
+        value = Float.of(symbol)
+        return _Polynomial(
+            value, abs(value), symbol.width // 32 * (symbol.bits > MAGIC_BITS), False
+        )
+    a, *others = (_polynomial(arg, depth - 1) for arg in symbol.args)
+    if not others:
+        return a
+    (b,) = others
+    if symbol.op == "mul":
+        value, can_cancel = a.value * b.value, a.can_cancel or b.can_cancel
+        magnitude = a.magnitude * b.magnitude if can_cancel else abs(value)
+        return _Polynomial(value, magnitude, a.roundings + b.roundings + 1, can_cancel)
+    value = a.value + b.value if symbol.op == "add" else a.value - b.value
+    return _Polynomial(value, a.magnitude + b.magnitude, max(a.roundings, b.roundings) + 1, True)
+
+
+def _rounded(estimate: Estimate, rounding: Rounding) -> tuple[Symbol, Symbol]:
+    value, error = estimate
+    nearest = value.nearest()
+    rest = value - Float.of(nearest)
+    if is_to_nearest(rounding):
+        return nearest, (abs(rest) + error).is_unless("<", 0.5)
+    # With no error the value is 0. An error of a half may come with any `nearest`.
+    is_doubtful = abs(rest).is_unless(">=", error) | error.is_unless("<", 0.5)
+    floor = nearest - rest.is_unless(">=", 0.0)
+    return (floor if rounding == "floor" else select(floor < 0, floor + 1, floor)), is_doubtful
