@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from fixtensor.engine.rewrites import rewritten
 from fixtensor.engine.speculation import Speculation
 from fixtensor.engine.tape.exits import FaultError, NoKernelError
 from fixtensor.fixedpoint.errors import FixtensorError
@@ -20,7 +21,7 @@ class Executable:
     def __init__(
         self, program: Program, speculation: Speculation, raw: Mapping[Variable, DType] = {}
     ) -> None:
-        self._program, self._raw, self.speculation = program, raw, speculation
+        self._program, self._raw, self.speculation = rewritten(program), raw, speculation
         self._plan = self._planned(speculation)
         self._wider: dict[Speculation, Plan | None] = {}  # so bad input is planned for only once
 

@@ -3,33 +3,38 @@
 That only saves trips through memory: unlike a session's `fuse`, it keeps every rounding and check.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from fixtensor.fixedpoint import views
+from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints, first_true
 from fixtensor.fixedpoint.integers.intrinsics import clamp
+from fixtensor.fixedpoint.integers.reductions import reduced
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.program.interpreter import meaning
 from fixtensor.fixedpoint.program.steps import (
     Check,
     Elementwise,
+    Function,
     Operand,
     Operation,
     Program,
+    Reduce,
     Round,
     Sizes,
     Step,
     Variable,
+    needed_steps,
 )
 from fixtensor.fixedpoint.sizes.expressions import are_fixed
 
 _LARGEST_GROUP = 200
-_PRODUCT = Elementwise("mul")
+_SUM, _PRODUCT = Elementwise("add"), Elementwise("mul")
 
 
 @dataclass(frozen=True)
@@ -42,10 +47,38 @@ class _Shift(Round):
         return round_quotient(numerator, 1 << clamp(exponent, 0, self.most), self.rounding)
 
 
+@dataclass(frozen=True)
+class _Tabulated:
+    """A function whose formula stands for it."""
+
+    formula: Callable[[Ints], Ints]
+    is_portable: bool
+    """A trace keeps the table that its build has filled."""
+
+    def __call__(self, values: Ints) -> Ints:
+        return self.formula(values)
+
+
+@dataclass(frozen=True)
+class SumOfSquares(Reduce):
+    """The squares would be twice as long as the values, and so had better not be stored."""
+
+    def __call__(self, values: Integers) -> Integers:
+        return reduced("sum", values * values, self.over)
+
+
+def meaning_in_plan(operation: Operation | _Tabulated) -> Callable[..., Any]:
+    return (
+        operation
+        if isinstance(operation, _Shift | _Tabulated | SumOfSquares)
+        else meaning(operation)
+    )
+
+
 class Line(NamedTuple):
     """A step of a group. An operand is a number, or an earlier value's position in a 1-tuple."""
 
-    operation: Operation
+    operation: Operation | _Tabulated
     operands: tuple[int | tuple[int], ...]
 
 
@@ -60,8 +93,7 @@ class Body:
         values = list(inputs)
         for operation, operands in self.lines:
             given = [x if isinstance(x, int) else values[x[0]] for x in operands]
-            function = operation if isinstance(operation, _Shift) else meaning(operation)
-            values.append(function(*given))
+            values.append(meaning_in_plan(operation)(*given))
         return tuple(values[position] for position in self.outputs)
 
 
@@ -75,10 +107,11 @@ class FusionGroup(NamedTuple):
 def fused_steps(program: Program) -> tuple[dict[Operand, Integers], list[FusionGroup | Step]]:
     """Return the constants, and the rest of the work in an order that can run."""
     constants: dict[Operand, Integers] = {}
-    steps = list(_varying(program.steps, constants))
+    varying = _with_sums_of_squares(_varying(program.steps, constants))
+    steps = needed_steps(varying, program.outputs, with_checks=True)
     uses = Counter([*program.outputs, *(x for step in steps for x in step.inputs)])
     mark_constant(tuple(constants.values()))
-    groups = _in_order(_groups(steps))
+    groups = _in_order(_with_late_steps(_groups(steps), steps, program.outputs))
     return constants, [_group(x, uses) if _is_elementwise(x[0]) else x[0] for x in groups]
 
 
@@ -90,9 +123,16 @@ def _varying(steps: Sequence[Step], known: dict[Operand, Any]) -> Iterator[Step]
         known[variable := Variable((), 1, (1 << operand.bit_length()) - 1)] = Integers.of(operand)
         return variable
 
+    widened: dict[Operand, Step] = {}
     for step in steps:
         if _is_fixed(step) and all(isinstance(x, int) or x in known for x in step.inputs):
             known[step.output] = meaning(step.operation)(*[known.get(x, x) for x in step.inputs])
+            if step.operation == _PRODUCT and known[step.output].bits > 63:
+                widened[step.output] = step
+        elif step.operation == _SUM and (maker := widened.get(step.inputs[1])):
+            # A bias is scaled in the kernel, since its filter can read only single words.
+            yield maker._replace(output=(scaled := replace(maker.output, shape=step.output.shape)))
+            yield step._replace(inputs=(step.inputs[0], scaled))
         elif isinstance(step.operation, Round) and _are_powers_of_two(known.get(step.inputs[1])):
             divisors = known[step.inputs[1]]
             most = -(-divisors.bits // 8) * 8  # so that layers share kernels
@@ -104,6 +144,17 @@ def _varying(steps: Sequence[Step], known: dict[Operand, Any]) -> Iterator[Step]
             yield step._replace(inputs=tuple(map(as_argument, step.inputs)))
         else:
             yield step
+
+
+def _with_sums_of_squares(steps: Iterator[Step]) -> Iterator[Step]:
+    roots: dict[Operand, Operand] = {}
+    for step in steps:
+        match step:
+            case Step(Elementwise("mul"), (a, b), square) if a is b:
+                roots[square] = a
+            case Step(Reduce("sum", tuple(axes)), (square,), output) if square in roots:
+                step = Step(SumOfSquares("sum", axes), (roots[square],), output)
+        yield step
 
 
 def _is_fixed(step: Step) -> bool:
@@ -136,10 +187,12 @@ def _exponent(power: Ints) -> Ints:
 
 
 def _is_elementwise(step: Step) -> bool:
+    if isinstance(step.operation, Function):
+        return step.operation.formula is not None
     return isinstance(step.operation, Elementwise | Round | Check)
 
 
-def _groups(steps: Sequence[Step]) -> list[list[Step]]:
+def _groups(steps: Sequence[Step]) -> list[list[int]]:
     """A step joins the groups that it reads from, of those that come last.
 
     A group's depth exceeds that of all groups it reads from, so none comes to need itself.
@@ -164,8 +217,27 @@ def _groups(steps: Sequence[Step]) -> list[list[Step]]:
         for member in (member for other in others or [group] for member in other):
             members[steps[member].output] = group
         depths[step.output] = depth
-    groups = {group[0]: sorted(group) for group in {id(x): x for x in members.values()}.values()}
-    return [[steps[i] for i in group] for group in sorted(groups.values(), key=lambda x: x[-1])]
+    return list({id(group): group for group in members.values()}.values())
+
+
+def _with_late_steps(
+    groups: list[list[int]], steps: Sequence[Step], outputs: Sequence[Variable]
+) -> list[list[Step]]:
+    """Move a cheap step to the group that alone reads it. Its result, which is mostly longer than
+    its operands, then needs no memory."""
+    numbers = {member: number for number, group in enumerate(groups) for member in group}
+    readers: dict[Operand, set[int | None]] = defaultdict(set, {x: {None} for x in outputs})
+    moved: dict[int, list[Step]] = defaultdict(list)
+    for position, step in reversed(list(enumerate(steps))):
+        number = numbers[position]
+        if isinstance(step.operation, Elementwise) and len(own := readers[step.output]) == 1:
+            (reader,) = own
+            if reader is not None and _is_elementwise(last := moved[reader][0]):
+                number = reader if last.output.shape == step.output.shape else number
+        moved[number].append(step)
+        for operand in step.inputs:
+            readers[operand].add(number)
+    return [group[::-1] for group in reversed(moved.values())]
 
 
 def _in_order(groups: list[list[Step]]) -> Iterator[list[Step]]:
@@ -191,7 +263,9 @@ def _group(steps: list[Step], uses: Counter[Operand]) -> FusionGroup:
     positions = {x: position for position, x in enumerate([*inputs, *(x.output for x in steps)])}
     lines = tuple(
         Line(
-            operation,
+            _Tabulated(operation.formula, is_portable())
+            if isinstance(operation, Function) and operation.formula
+            else operation,
             tuple([x if isinstance(x, int) else (positions[x],) for x in operands]),
         )
         for operation, operands, _ in steps

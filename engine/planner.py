@@ -8,9 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fixtensor.engine.fusion import Body, FusionGroup, Line, fused_steps
+from fixtensor.engine.fusion import (
+    Body,
+    FusionGroup,
+    Line,
+    SumOfSquares,
+    fused_steps,
+    meaning_in_plan,
+)
 from fixtensor.engine.products import planning as products
-from fixtensor.engine.repeats import without_repeats
 from fixtensor.engine.speculation import (
     FACTOR,
     FEWEST_BITS,
@@ -26,13 +32,11 @@ from fixtensor.engine.tape.reductions import lie_evenly
 from fixtensor.engine.tape.tasks import Callback
 from fixtensor.fixedpoint import views
 from fixtensor.fixedpoint.errors import RangeError
-from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.formulas.storage import capacity
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.mantissas.deferred import Deferred
 from fixtensor.fixedpoint.program import steps
-from fixtensor.fixedpoint.program.interpreter import meaning
 from fixtensor.fixedpoint.program.steps import Operand, Program, Step, Variable
 from fixtensor.fixedpoint.shapes import Array, DType
 from fixtensor.fixedpoint.sizes.expressions import Expression, Extents, ends, with_room
@@ -59,7 +63,7 @@ class Planner:
         self, program: Program, speculation: Speculation, raw: Mapping[Variable, DType]
     ) -> None:
         self.builder, self._speculation, self._raw = TaskBuilder(), speculation, raw
-        self.constants, work = fused_steps(program := without_repeats(program))
+        self.constants, work = fused_steps(program)
         self.pasts: dict[Variable, Variable] = {}
         """For each output that is appended in place, the input that it begins with."""
         self._bounded: dict[Operand, Bounded] = {}
@@ -152,9 +156,8 @@ class Planner:
                 return self._product(step, operation)
             case steps.Contract(Window() as window):
                 return self._convolution(step, operation, window)
-            case steps.Function(formula=formula) if formula:
-                x = self.bounded(step.inputs[0])
-                return builder.elementwise(_listed(formula, is_portable()), [x], output.shape)[0]
+            case SumOfSquares(over=tuple(axes)):
+                return builder.summed_squares(self.bounded(step.inputs[0]), axes)
             case steps.Reduce():
                 return self._reduced(self.bounded(step.inputs[0]), operation)
         return None
@@ -222,7 +225,7 @@ class Planner:
         stored, convert = table.stored
         rows = Bounded(Strided.of_constant(stored), *capacity(stored.dtype))
         picked = self.builder.gathered(rows, indices, axis, step.output.shape)
-        return self.builder.elementwise(_listed(convert, False), [picked], picked.shape)[0]
+        return self.builder.elementwise(_listed(convert), [picked], picked.shape)[0]
 
     def _product(self, step: Step, contract: steps.Contract) -> Bounded | None:
         (left, right), repeats = step.variables, contract.groups
@@ -277,7 +280,7 @@ class Planner:
         return None
 
     def _in_python(self, step: Step) -> Bounded:
-        function, output = meaning(step.operation), step.output
+        function, output = meaning_in_plan(step.operation), step.output
         known = [self.constants.get(operand) for operand in step.inputs]
         operands = [
             self.bounded(x) if c is None else c for x, c in zip(step.inputs, known, strict=True)
@@ -312,8 +315,7 @@ class Planner:
 
 
 @functools.lru_cache(maxsize=64)
-def _listed(formula: Callable[[Ints], Ints], build: bool) -> Callable[[Ints], list[Ints]]:
-    """One for each build, since a trace keeps the table that its build has filled."""
+def _listed(formula: Callable[[Ints], Ints]) -> Callable[[Ints], list[Ints]]:
     return lambda values: [formula(values)]
 
 

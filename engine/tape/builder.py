@@ -9,7 +9,7 @@ import numpy as np
 from fixtensor.engine.tape.buffers import Bounded, Buffer, Strided
 from fixtensor.engine.tape.formulas import Function, formula_task, traced
 from fixtensor.engine.tape.gathers import gather_task
-from fixtensor.engine.tape.reductions import How, lie_evenly, reduction_task
+from fixtensor.engine.tape.reductions import WIDEST_SQUARED, How, lie_evenly, reduction_task
 from fixtensor.engine.tape.tasks import Callback, Task
 from fixtensor.fixedpoint.formulas.storage import capacity, storage_for
 from fixtensor.fixedpoint.formulas.symbol import Symbol
@@ -108,14 +108,22 @@ class TaskBuilder:
         if not lie_evenly(x.view, axes):
             return functools.reduce(lambda y, axis: self.reduced(how, y, (axis,)), axes, x)
         # One bound for all usual lengths spares kernels, unless it would take a second word.
-        room = max((terms - 1).bit_length(), min(_USUAL_TERM_BITS, 63 - x.largest.bit_length()))
-        low, high = (min(x.low, 0) << room, max(x.high, 0) << room) if how == "sum" else x[1:]
+        low, high = (0, x.largest**2) if how == "squares" else x[1:]
+        spare = 63 - max(-low, high).bit_length()
+        room = max((terms - 1).bit_length(), min(_USUAL_TERM_BITS, spare))
+        if how in ("sum", "squares"):
+            low, high = min(low, 0) << room, max(high, 0) << room
         low, high = (0, terms - 1) if how.startswith("arg") else (low, high)
         storage = x.view.storage if how in ("min", "max") else storage_of(low, high, [])
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
         results = Buffer(shape, storage, x.view.order).whole
-        self.tasks.append(reduction_task(how, x.view, axes, results))
+        self.tasks.append(reduction_task(how, x, axes, results))
         return Bounded(results, low, high)
+
+    def summed_squares(self, x: Bounded, axes: Shape) -> Bounded:
+        if x.largest.bit_length() > WIDEST_SQUARED or not lie_evenly(x.view, axes):
+            return self.reduced("sum", self.elementwise(_squared, [x], x.shape)[0], axes)
+        return self.reduced("squares", x, axes)
 
     def pooled(self, how: How, x: Bounded, window: Window) -> Bounded:
         fill = {"sum": 0, "min": x.high, "max": x.low}[how]  # so padding takes no part
@@ -150,6 +158,10 @@ def _bounded(result: Symbol, view: Strided) -> Bounded:
 
 def _fills(view: Strided) -> bool:
     return all(stride != 0 or size == 1 for size, stride in view.axes)
+
+
+def _squared(value: Ints) -> list[Ints]:
+    return [value * value]
 
 
 def _same(*values: Ints) -> tuple[Ints, ...]:

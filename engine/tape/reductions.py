@@ -1,5 +1,6 @@
-"""Sums of rows, their extremes and the indices of those, as a task."""
+"""Sums of rows or of their squares, their extremes and the indices of those, as a task."""
 
+import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Literal
 import numpy as np
 from llvmlite import ir
 
-from fixtensor.engine.tape.buffers import Axis, Strided
+from fixtensor.engine.tape.buffers import Axis, Bounded, Strided
 from fixtensor.engine.tape.tasks import Call, Task, Tile, required_kernel
 from fixtensor.fixedpoint.formulas.cpu.emit import SHORT_ROW_LANES, each_row
 from fixtensor.fixedpoint.formulas.cpu.jit import PlainSource
@@ -18,7 +19,13 @@ from fixtensor.fixedpoint.formulas.storage import capacity, to_objects, to_stora
 from fixtensor.fixedpoint.shapes import DType, Shape
 from fixtensor.fixedpoint.sizes.expressions import product
 
-How = Literal["sum", "min", "max", "argmin", "argmax"]
+How = Literal["sum", "min", "max", "argmin", "argmax", "squares"]
+
+# A sum beyond a word is taken as a few sums of short pieces, which vectors can hold.
+_PIECE_BITS, _BLOCK = 26, 1024  # so many products of two pieces fit a word
+WIDEST_SQUARED = 2 * _PIECE_BITS
+
+_Reader = Callable[[Value], Value]
 
 
 def lie_evenly(view: Strided, axes: Shape) -> bool:
@@ -26,7 +33,8 @@ def lie_evenly(view: Strided, axes: Shape) -> bool:
     return _row(view, axes) is not None
 
 
-def reduction_task(how: How, values: Strided, axes: Shape, results: Strided) -> Task:
+def reduction_task(how: How, x: Bounded, axes: Shape, results: Strided) -> Task:
+    values, is_short = x.view, how == "squares" and x.largest.bit_length() <= _PIECE_BITS
     kept = [axis for axis in values.order if axis not in axes]
     # Private memory would be laid out for the tile, in which several axes need not lie evenly.
     is_one_axis = sum(values.shape[axis] != 1 for axis in axes) <= 1
@@ -39,7 +47,7 @@ def reduction_task(how: How, values: Strided, axes: Shape, results: Strided) -> 
         strides = [[view.strides[axis] for axis in kept] for view in operands]
         outer = merged_axes([tile.sizes[axis] for axis in kept], strides)
         is_dense = stride == source.storage.itemsize or length == 1
-        kernel = required_kernel(RowSource(how, source.storage, target.storage, is_dense))
+        kernel = required_kernel(RowSource(how, source.storage, target.storage, is_dense, is_short))
         return [Call(kernel, layout_words([*outer, (length, (stride, 0))]), operands)]
 
     work = product(values.shape) * (values.storage.itemsize + results.storage.itemsize)
@@ -64,15 +72,14 @@ class RowSource(PlainSource):
     storage: DType
     result: DType
     is_dense: bool
+    is_short: bool = False
+    """Whether each value is one piece."""
     array_count = 2
 
     def assembly(self, name: str) -> str:
         code = Builder.for_kernel(name, 2)
         code.allow_wide_vectors()
-        how = self.how.removeprefix("arg")
-        largest = capacity(self.result if how == "sum" else self.storage)[1]
-        width = width_for(largest.bit_length())  # with room for a sign
-        kind, half = ir.IntType(width), 1 << (width - 1)
+        width = width_for(capacity(self.storage)[1].bit_length())  # with room for a sign
         with each_row(code, 2) as (length, (stride, _), (source, target)):
 
             def value_at(index: Value) -> Value:
@@ -80,39 +87,74 @@ class RowSource(PlainSource):
                 address = code.offset(source, code.mul(index, step))
                 return code.resize(code.read(address, self.storage, width, is_small=False), width)
 
-            so_far = code.variable(kind({"sum": 0, "min": half - 1, "max": -half}[how]))
-            with code.loop(length, SHORT_ROW_LANES if width <= 64 else 1) as index:
-                pair = code.load(so_far), value_at(index)
-                relation = "<" if how == "min" else ">"
-                code.store(
-                    code.add(*pair) if how == "sum" else code.extreme(relation, *pair), so_far
-                )
-            result = code.load(so_far)
-            if how != self.how:
-                first = code.variable(WORD(0))
-                with code.loop_while(
-                    lambda: code.icmp_signed("!=", value_at(code.load(first)), result)
-                ):
-                    code.store(code.add(code.load(first), WORD(1)), first)
-                result = code.load(first)
-            code.write(result, target, self.result)
+            reduce = self._total if self.how in ("sum", "squares") else self._extreme
+            code.write(reduce(code, length, value_at, width), target, self.result)
         code.ret_void()
         return str(code.module)
+
+    def _extreme(self, code: Builder, length: Value, value_at: _Reader, width: int) -> Value:
+        is_least, half = self.how.endswith("min"), 1 << (width - 1)
+        so_far = code.variable(ir.IntType(width)(half - 1 if is_least else -half))
+        with code.loop(length, SHORT_ROW_LANES if width <= 64 else 1) as index:
+            code.store(
+                code.extreme("<" if is_least else ">", code.load(so_far), value_at(index)), so_far
+            )
+        result = code.load(so_far)
+        if not self.how.startswith("arg"):
+            return result
+        first = code.variable(WORD(0))
+        with code.loop_while(lambda: code.icmp_signed("!=", value_at(code.load(first)), result)):
+            code.store(code.add(code.load(first), WORD(1)), first)
+        return code.load(first)
+
+    def _total(self, code: Builder, length: Value, value_at: _Reader, width: int) -> Value:
+        kind = ir.IntType(8 * self.result.itemsize)
+        total, lane = code.variable(kind(0)), WORD if width <= 64 < kind.width else kind
+        with code.steps(WORD(0), length, _BLOCK) as first:
+            count = code.extreme("<", code.sub(length, first), WORD(_BLOCK))
+            sums = {
+                shift: code.variable(lane(0)) for shift in range(0, 3 * _PIECE_BITS, _PIECE_BITS)
+            }
+            with code.loop(count, SHORT_ROW_LANES if lane.width <= 64 else 1) as index:
+                value = code.resize(value_at(code.add(first, index)), lane.width)
+                terms = self._terms(code, value, is_cut=lane is not kind and not self.is_short)
+                for cell, term in zip(sums.values(), terms, strict=False):
+                    code.store(code.add(code.load(cell), term), cell)
+            for shift, cell in list(sums.items())[: len(terms)]:
+                part = code.shl(code.resize(code.load(cell), kind.width), kind(shift))
+                code.store(code.add(code.load(total), part), total)
+        return code.load(total)
+
+    def _terms(self, code: Builder, value: Value, *, is_cut: bool) -> list[Value]:
+        """What a value adds to the sum, in steps of one piece's length."""
+        if not is_cut:
+            return [code.mul(value, value) if self.how == "squares" else value]
+        low = code.and_(value, WORD((1 << _PIECE_BITS) - 1))
+        high = code.ashr(value, WORD(_PIECE_BITS))
+        if self.how == "sum":
+            return [low, high]
+        high = code.sext(code.trunc(high, ir.IntType(32)), WORD)  # for the cheaper product
+        return [code.mul(low, low), code.shl(code.mul(low, high), WORD(1)), code.mul(high, high)]
 
     def difference(self, call: Callable[..., None]) -> str:
         """Both extremes pass through every place of rows of several lengths."""
         rng, spacing = random.Random(0), 1 if self.is_dense else 2
-        for length in (1, 15, 16, 67):
+        for length in (1, 15, 16, 67, _BLOCK + 17):
             (low, high), (bottom, top) = capacity(self.storage), capacity(self.result)
             if self.how == "sum":
                 low, high = max(low, -(-bottom // length)), min(high, top // length)
+            elif self.how == "squares":
+                bits = _PIECE_BITS if self.is_short else WIDEST_SQUARED
+                high = min(high, (1 << bits) - 1, math.isqrt(top // length))
+                low = max(low, -high)
             line = [low, high, *(rng.randint(low, high) for _ in range(length))]
-            turns = [(line * 2)[start : start + length] for start in range(len(line))]
+            turns = [(line * 2)[start : start + length] for start in range(len(line))[:69]]
             wanted = np.array([*turns, [low] * length, [high] * length], object)
             rows = to_storage(wanted.repeat(spacing, axis=1), self.storage)[:, ::spacing]
             found = np.zeros(len(rows), self.result)
             axes = [(len(rows), (rows.strides[0], found.itemsize)), (length, (rows.strides[1], 0))]
             call(encoded(layout_words(axes)), None, rows, found)
-            if (to_objects(found) != getattr(wanted, self.how)(axis=1)).any():
+            how, wanted = ("sum", wanted**2) if self.how == "squares" else (self.how, wanted)
+            if (to_objects(found) != getattr(wanted, how)(axis=1)).any():
                 return f"the {self.how} of a row of {length} in {self.storage} is wrong"
         return ""

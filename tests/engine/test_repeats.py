@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fixtensor.engine.repeats import without_repeats
+from fixtensor.engine.rewrites import rewritten
 from fixtensor.fixedpoint import views
 from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.linalg.matmul import matmul
@@ -41,5 +41,5 @@ def test_repeated_matrices(left, once, copies, merged, order, is_shared):
     wanted = a.astype(object) @ (right.transpose(order) if order else right)
     with forced_engine("compiled"):
         assert on_tape(product, a, b, bits=20, is_native=None).tolist() == wanted.tolist()
-    steps = without_repeats(recorded(product, left, once, bits=20)).steps
+    steps = rewritten(recorded(product, left, once, bits=20)).steps
     assert is_shared != any(isinstance(step.operation, views.Broadcast) for step in steps)

@@ -10,7 +10,7 @@ import pytest
 from onnx import helper, numpy_helper, parser
 
 import fixtensor as ft
-from fixtensor.engine.repeats import without_repeats
+from fixtensor.engine.rewrites import rewritten
 from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.program.steps import Contract
 from fixtensor.tensor.operands import integers
@@ -323,5 +323,5 @@ def test_attention_appends_to_its_cache():
 @pytest.mark.parametrize("name", ["Attention-causal", f"{MS}GroupQueryAttention"])
 def test_attention_reads_shared_keys_in_place_token_by_token(name):
     (recording,) = recordings_of(named_model(name), [(1, 1, past) for past in (8, 9, 30)])
-    steps = without_repeats(recording.program).steps
+    steps = rewritten(recording.program).steps
     assert [step.operation for step in steps].count(Contract(groups=2)) == 2

@@ -1,6 +1,7 @@
 """Recording a function of integer arrays, and running it as a compiled plan."""
 
 from fixtensor.engine.plan import Plan
+from fixtensor.engine.rewrites import rewritten
 from fixtensor.engine.speculation import Speculation
 from fixtensor.engine.tape.tape import _PythonStep
 from fixtensor.fixedpoint.integers import Integers
@@ -33,7 +34,7 @@ def sizes_of(inputs):
 
 
 def planned(program):
-    return Plan(program, NoSpeculation(), {})
+    return Plan(rewritten(program), NoSpeculation(), {})
 
 
 def run_planned(program, inputs):

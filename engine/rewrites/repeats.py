@@ -7,15 +7,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from fixtensor.fixedpoint import views
-from fixtensor.fixedpoint.program.steps import Contract, Program, Step, Variable, needed_steps
+from fixtensor.fixedpoint.program.steps import Contract, Program, Step, Variable
 
 
 def without_repeats(program: Program) -> Program:
     makers = {step.output: step for step in program.steps}
-    steps = [new for step in program.steps for new in _grouped(step, makers) or [step]]
-    if len(steps) == len(program.steps):
-        return program
-    return program._replace(steps=needed_steps(steps, program.outputs, with_checks=True))
+    steps = (new for step in program.steps for new in _grouped(step, makers) or [step])
+    return program._replace(steps=tuple(steps))
 
 
 def _grouped(product: Step, makers: Mapping[Variable, Step]) -> list[Step] | None:
