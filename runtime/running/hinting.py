@@ -102,7 +102,7 @@ class _HintedProgram:
         quotients = [division.quotient for division in divisions]
         hinted = {x.variable for x in quotients if isinstance(x, Symbolic)}
         ends = [recorder.variable_of(values) for values in made]
-        inner = dict(_inner_hints(recorder, ends, hinted))
+        inner = dict(inner_hints_of(recorder, ends, hinted))
         self._results, self._inner = results, inner
         self._wanted = made, tuple(map(tuple, divisions)), tuple(x.values for x in inner.values())
         self._program = program = recorder.program(arrays_in(self._wanted))
@@ -135,7 +135,7 @@ _latest = WeakKeyDictionary()
 
 
 def _program_for(node: BoundNode, arguments: Sequence[Value]) -> _HintedProgram | None:
-    forms = [None if _is_constant(x) else _form_by_elements(x) for x in arguments]
+    forms = [None if _is_constant(x) else form_by_elements(x) for x in arguments]
     constants = [x for x, form in zip(arguments, forms, strict=True) if form is None]
     if node.is_constant or not any(forms) or not all(map(_is_constant, constants)):
         return None
@@ -150,7 +150,7 @@ def _identity(constant: Value) -> int:
     return id(constant.numerator if isinstance(constant, Exact) else constant)
 
 
-def _form_by_elements(value: Value) -> TensorType | None:
+def form_by_elements(value: Value) -> TensorType | None:
     """A tensor's bound depends on its history, such as the batch that it was cut from. So only its
     elements may decide whether it gets the hints about infinity, or a trace would not verify."""
     form = type_of(value)
@@ -185,17 +185,18 @@ def _recorded_with_hints(
         return _HintedProgram(recorder, given, results, divisions)
 
 
-class _Parts(NamedTuple):
-    """A hint whose values are yet to be computed."""
+class StepHint(NamedTuple):
+    """The hint of a step, whose values are yet to be computed."""
 
+    step: Step
     kind: HintKind
     names: tuple[str, ...]
     values: tuple[Ints, ...]
 
 
-def _inner_hints(
+def inner_hints_of(
     recorder: Recorder, results: Iterable[Variable], hinted: Collection[Variable]
-) -> Iterator[tuple[str, _Parts]]:
+) -> Iterator[tuple[str, StepHint]]:
     """Record the hints of the steps that lead to the results, but for those `hinted` already.
 
     Each has the name that its recipe gives it, or else its kind; a repeat ends in _2, _3 and so on.
@@ -207,9 +208,9 @@ def _inner_hints(
             yield name if counts[name] == 1 else f"{name}_{counts[name]}", parts
 
 
-def _parts(recorder: Recorder, step: Step) -> _Parts | None:
-    def parts(kind: HintKind, **values: Ints) -> _Parts:
-        return _Parts(kind, tuple(values), tuple(values.values()))
+def _parts(recorder: Recorder, step: Step) -> StepHint | None:
+    def parts(kind: HintKind, **values: Ints) -> StepHint:
+        return StepHint(step, kind, tuple(values), tuple(values.values()))
 
     inputs: list[Ints] = [x if isinstance(x, int) else Symbolic(recorder, x) for x in step.inputs]
     output: Integers = Symbolic(recorder, step.output)
