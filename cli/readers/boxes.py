@@ -44,7 +44,7 @@ shape_option = click.option(
     "shapes",
     multiple=True,
     metavar="INPUT=N,N,...",
-    callback=lambda ctx, param, texts: dict(map(_named_shape, texts)),
+    callback=lambda ctx, param, texts: dict(map(named_shape, texts)),
     help="An input's shape, where the model leaves more than the batch size open.",
 )
 
@@ -75,7 +75,7 @@ def _pair(entry: Any) -> list[Any]:
     raise InvalidValueError('write a range as [0, 1], or as {"low": [0, 0], "high": [1, 5]}')
 
 
-def _named_shape(text: str) -> tuple[str, list[int]]:
+def named_shape(text: str) -> tuple[str, list[int]]:
     name, _, sizes = text.rpartition("=")
     try:
         return name, [int(size) for size in sizes.replace("x", ",").split(",")]
