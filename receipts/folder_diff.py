@@ -47,6 +47,14 @@ def _in_cases(x: Case, y: Case, a: VectorFolder, b: VectorFolder) -> Iterator[st
     elif outputs:
         yield from islice(_in_recomputed(x, y, a, b), 1)
     yield from outputs
+    ours, theirs = x.forged or {}, y.forged or {}
+    for source in {**ours, **theirs}:
+        if source in ours and source in theirs:
+            yield from in_arrays(
+                f"the forged {source!r}", ours[source], theirs[source], TWO_RECORDS
+            )
+        else:
+            yield f"only one forges {source!r}"
 
 
 def _in_traces(a: Iterable[NodeTrace], b: Iterable[NodeTrace]) -> Iterator[str]:

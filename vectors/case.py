@@ -3,14 +3,18 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Rational
 from typing import Any, Literal, get_args
+
+import numpy as np
 
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError
 from fixtensor.fixedpoint.public import public
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.running.trace import NodeTrace
 
-Reason = Literal["overflow", "domain", "output", "hint"]
+Reason = Literal["overflow", "domain", "output", "hint", "range"]
 ERROR_REASONS = ("overflow", "domain")
 
 
@@ -41,8 +45,12 @@ class Case:
         comment: Any text.
         flags: The mistakes that the case hunts.
         reject: Why a circuit must reject it: the inputs lead to an `overflow` or a `domain` error,
-            or an `output` or a `hint` of the trace is forged. None for a valid case.
+            or an `output` or a `hint` of the trace is forged, or a `forged` value lies beyond the
+            `range` of its type. None for a valid case.
         trace: Every node's values and hints.
+        forged: With `range` or `overflow`, the numbers that a cheating prover hands in, by their
+            signals' sources. Each is an array of mantissas or other integers, in which a Fraction
+            stands for that quotient in the circuit's field.
 
     >>> import numpy as np, fixtensor as ft
     >>> blank = ft.vectors.Case({"image": np.zeros((1, 1, 8, 8))}, id="blank", flags=["zero"])
@@ -57,6 +65,7 @@ class Case:
     flags: Sequence[str] = ()
     reject: Reason | None = None
     trace: Sequence[NodeTrace] | None = None
+    forged: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.reject not in (None, *get_args(Reason)):
@@ -66,6 +75,21 @@ class Case:
         texts = (self.id, self.comment, *self.flags)
         if isinstance(self.flags, str) or not all(isinstance(text, str) for text in texts):
             raise InvalidValueError("a case's id and comment are strings, and its flags a list")
+        if self.reject == "range" and (self.outputs is not None or self.trace is not None):
+            raise InvalidValueError("with the reason 'range', all false values go among `forged`")
+        if self.forged is not None:
+            if self.reject not in ("range", "overflow"):
+                raise InvalidValueError("forged values go with the reason 'range' or 'overflow'")
+            object.__setattr__(self, "forged", _rationals(self.forged))
+
+
+def _rationals(forged: Mapping[str, Any]) -> dict[str, Array]:
+    arrays = {source: np.array(values, object) for source, values in forged.items()}
+    for source, values in arrays.items():
+        if not (isinstance(source, str) and all(isinstance(x, Rational) for x in values.flat)):
+            raise InvalidValueError(f"the forged {source!r} must hold integers or Fractions")
+        values.flat[:] = [int(x) if x.denominator == 1 else x for x in values.flat]
+    return arrays
 
 
 class CaseIds:

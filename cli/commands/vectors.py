@@ -10,7 +10,7 @@ import click
 from fixtensor.cli import options
 from fixtensor.cli.output.terminal import printable, progress_bar
 from fixtensor.cli.readers import TableStyle, read_inputs
-from fixtensor.cli.readers.boxes import range_options
+from fixtensor.cli.readers.boxes import named_shape, range_options
 from fixtensor.cli.readers.receipted import read_receipted_inputs
 from fixtensor.fixedpoint.errors import counted
 from fixtensor.proofs.fields import FIELDS
@@ -30,6 +30,7 @@ _TABLE_OPTIONS = ("columns", "encoding", "decimal", "header", "empty_rows", "ski
 # Options that mean something only beside another, or only without it.
 _NEEDS = {
     "attribute": "op",
+    "shape": "op",
     "seed": "op",
     "random": "op",
     "table": "op",
@@ -40,7 +41,7 @@ _EXCLUDES = {
     "op": ("fuse", "fuse_only", "batch_size", "scheduler", "node", *_TABLE_OPTIONS),
     "node": ("scheduler",),
     "receipt": (*options.SETTINGS, "ezkl_settings", "batch_size"),
-    "table": ("seed", "random"),
+    "table": ("shape", "seed", "random"),
     "trace": ("scheduler",),
 }
 
@@ -98,6 +99,12 @@ _EXCLUDES = {
 @click.option("--signed", is_flag=True, help="Write -17, not its residue: for Noir's i64.")
 @click.option("--op", metavar="NAME", help="In place of a model, a suite for this ONNX operator.")
 @click.option("--attribute", metavar="NAME=VALUE", multiple=True, help="An attribute for --op.")
+@click.option(
+    "--shape",
+    metavar="INPUT=N,N,...",
+    multiple=True,
+    help="Another shape for the suite's input a, b or c.",
+)
 @click.option("--seed", type=int, default=0, show_default=True, help="The suite's seed.")
 @click.option(
     "--random",
@@ -183,7 +190,13 @@ def _without_model(op: str, table: tuple[str, str] | None, **given: Any) -> tupl
     shared["attributes"] = dict(map(_attribute, given["attribute"]))
     if table:
         return lookup_table(op, *table, step=given["step"], **shared)
-    return operator_suite(op, seed=given["seed"], random_cases=given["random"], **shared)
+    return operator_suite(
+        op,
+        shapes=dict(map(named_shape, given["shape"])),
+        seed=given["seed"],
+        random_cases=given["random"],
+        **shared,
+    )
 
 
 def _selection(texts: tuple[str, ...]) -> list[str] | None:
@@ -215,4 +228,6 @@ def _summarise(folder: Path, target: str) -> None:
     if target != "json":
         places = list(json.loads((folder / target / SIGNALS).read_bytes())["cases"].values())
         if left_out := places.count(None):
-            click.echo(f"{target} lacks {counted(left_out, 'case')}, forged in no chosen signal")
+            click.echo(
+                f"{target} lacks {counted(left_out, 'case')}, whose forgery no signal can show"
+            )

@@ -105,22 +105,22 @@ def test_a_models_cases_are_accepted_with_their_outputs(circuit, tmp_path, signe
 
 def test_the_constraints_give_each_case_its_verdict(circuit, cheat, suite):
     found = judged(circuit, cheat, suite)
-    assert {case.reject for case in found} == {None, "overflow", "output", "hint"}
+    assert {case.reject for case in found} == {None, "overflow", "output", "hint", "range"}
     for case, words in found.items():
         assert words == ("reject (a constraint fails)" if case.reject else "accept"), case.comment
 
 
 @pytest.mark.parametrize(
-    ("check", "reason"),
-    [("_ <== Num2Bits(F)(remainder);", "hint"), ("InRange(W)(quotient);", "overflow")],
+    ("check", "reasons"),
+    [("_ <== Num2Bits(F)(remainder);", {"hint"}), ("InRange(W)(quotient);", {"overflow", "range"})],
 )
-def test_the_suite_exposes_a_missing_range_check(tmp_path, suite, check, reason):
+def test_the_suite_exposes_a_missing_range_check(tmp_path, suite, check, reasons):
     def unsound(source):
         # Relu's own decomposition would catch most overflows.
         return source.replace(check, "").replace("Relu(W)(q[j])", "q[j]")
 
     circuit = compiled(tmp_path, unsound)
-    assert wrongly_accepted(judged(circuit, circuit, suite)) == {reason}
+    assert wrongly_accepted(judged(circuit, circuit, suite)) == reasons
 
 
 def test_diff_names_a_planted_rounding_fault(tmp_path):

@@ -41,7 +41,7 @@ def test_the_walk_through():
 
 def test_the_constraints_give_each_case_its_verdict(suite):
     found = judged(EXAMPLES / "noir", suite)
-    assert {case.reject for case in found} == {None, "overflow", "output", "hint"}
+    assert {case.reject for case in found} == {None, "overflow", "output", "hint", "range"}
     for case, words in found.items():
         assert words == ("reject (a constraint fails)" if case.reject else "accept"), case.comment
 
@@ -50,14 +50,17 @@ def test_the_suite_exposes_missing_range_checks(tmp_path, suite):
     source = (EXAMPLES / "noir/src/main.nr").read_text()
     for check in ("remainder.assert_max_bit_size::<16>();", "assert_in_range(quotient);"):
         source = source.replace(check, "")
-    assert wrongly_accepted(judged(project(tmp_path, source), suite)) == {"hint", "overflow"}
+    found = judged(project(tmp_path, source), suite)
+    assert wrongly_accepted(found) == {"hint", "overflow", "range"}
 
 
 def test_signed_values_go_into_and_come_out_of_i64(tmp_path):
     source = """
     fn main(a: [i64; 1], b: [i64; 1]) -> pub [i64; 1] {
         let y = (a[0] * b[0]) >> 8;
-        assert((y < 65535) & (y > -65535));
+        for value in [a[0], b[0], y] {
+            assert((value < 65535) & (value > -65535));
+        }
         [y]
     }"""
     folder = export_suite(tmp_path / "v", "Mul", dtype="f8w16", target="noir", signed=True)

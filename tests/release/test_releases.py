@@ -119,10 +119,16 @@ def test_saved_tensors_load(release, name, expected):
 
 
 def assert_same_target_files(stored, written):
+    """But for a suite's forgeries, which come last, and which a release may choose anew."""
+    forged = [x.id for x in ft.vectors.VectorFolder(stored) if x.reject in ("output", "hint")]
     files = [path for path in Path(stored).glob("*/**/*") if path.is_file()]
+    files = [path for path in files if path.parent.name.removeprefix("case_") not in forged]
     assert files
     for path in files:
-        assert (written / path.relative_to(stored)).read_text() == path.read_text(), path
+        old, new = path.read_text(), (written / path.relative_to(stored)).read_text()
+        if forged and path.name == "signals.json":
+            old, new = (text.partition(f'"{forged[0]}":')[0] for text in (old, new))
+        assert new == old, path
 
 
 @pytest.mark.parametrize(("release", "name", "options"), entries("signals"))

@@ -64,7 +64,7 @@ def test_any_value_changed_in_its_last_digit_is_a_mismatch(folder, name):
 @pytest.mark.parametrize(
     ("name", "old", "new", "status", "message"),
     [
-        ("manifest.json", '"version": 1', '"version": 3', 2, "version 3.*upgrade fixtensor"),
+        ("manifest.json", '"version": 1', '"version": 4', 2, "version 4.*upgrade fixtensor"),
         ("manifest.json", '"version": 1', '"version": 2', 2, "'formats' is missing"),
         ("manifest.json", '"rounding"', '"dither"', 2, "dither.*upgrade fixtensor"),
         ("manifest.json", '"fuse"', '"fusion"', 2, "'fuse' is missing"),

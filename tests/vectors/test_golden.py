@@ -19,7 +19,7 @@ def test_every_suite_verifies(dtype):
         assert verify(folder) > 20
 
 
-@pytest.mark.parametrize("name", ["Mul", "Gemm", "Log"])
+@pytest.mark.parametrize("name", ["Mul", "Gemm", "Log", "Softmax"])
 def test_the_seed_still_gives_the_published_cases(tmp_path, name):
     export(*operator_suite(name), tmp_path / "v")
     published = GOLDEN / "FP16x16" / name / "cases.jsonl"

@@ -7,13 +7,14 @@ from fixtensor.runtime.batching.splitting import converted
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.case import ERROR_REASONS, Case, MismatchError, reason_for
 from fixtensor.vectors.checking import mismatches
+from fixtensor.vectors.checking.forged import check_forged
 from fixtensor.vectors.runs import lazy_trace, named_outputs
 
 
 def check_case(session: Session, case: Case) -> None:
     """Raise a MismatchError unless the case deserves its verdict."""
     with located(f"case {case.id!r}"):
-        if case.outputs is None and case.reject not in ERROR_REASONS:
+        if case.outputs is None and case.reject not in (*ERROR_REASONS, "range"):
             raise InvalidValueError("it has no outputs")
         taken = converted(session, case.inputs)  # which would take another format too
         mismatches.forbid(
@@ -26,9 +27,15 @@ def check_case(session: Session, case: Case) -> None:
                 raise
             if case.reject != reason_for(error):
                 raise MismatchError(f"it fails unexpectedly: {error}") from error
+            if forged := sorted(case.inputs.keys() & (case.forged or {})):
+                words = f"it overflows as it is, so it cannot forge the input {forged[0]!r}"
+                raise MismatchError(words) from error
             return
         if case.reject in ERROR_REASONS:
             raise MismatchError(f"it should be rejected ({case.reject}), but it can be computed")
+        if case.reject == "range":
+            check_forged(session, case)
+            return
 
         nodes = mismatches.paired_nodes(case.trace or (), lazy_trace(session, case.inputs))
         in_nodes = (

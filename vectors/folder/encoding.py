@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
+from fractions import Fraction
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -183,8 +184,29 @@ def encode_case(case: Case, parameters: Container[Key]) -> Json:
         "inputs": _encode_named(case.inputs),
         "outputs": None if case.outputs is None else _encode_named(case.outputs),
         "trace": None if case.trace is None else (_encode_node(n, parameters) for n in case.trace),
+        "forged": {k: _encode_forged(x) for k, x in (case.forged or {}).items()} or None,
     }
     return {key: value for key, value in document.items() if value is not None}
+
+
+def _encode_forged(values: Array) -> Json:
+    numerators, denominators = (
+        [str(getattr(x, part)) for x in values.flat] for part in ("numerator", "denominator")
+    )
+    fractions = {"denominator": denominators} if set(denominators) - {"1"} else {}
+    return {"shape": list(values.shape), "numerator": numerators, **fractions}
+
+
+def _decode_forged(document: Json) -> Array:
+    if not isinstance(document, dict):
+        raise InvalidValueError("it is not an object")
+    numerators = _shaped(document, _integers(document, "numerator")).astype(object)
+    if "denominator" not in document:
+        return numerators
+    denominators = _shaped(document, _integers(document, "denominator")).astype(object)
+    if (denominators <= 0).any():
+        raise InvalidValueError("a denominator is not positive")
+    return np.asarray(np.frompyfunc(Fraction, 2, 1)(numerators, denominators), object)
 
 
 def _encode_node(node: NodeTrace, stored: Container[Key]) -> Json:
@@ -230,6 +252,7 @@ def decode_case(document: Json, parameter: Callable[[Key], Value]) -> Case:
             tuple(optional(document, "flags", list) or ()),
             reason,
             None if trace is None else LazyTrace(nodes, len(trace)),
+            decode_named(document, "forged", _decode_forged) if "forged" in document else None,
         )
 
 

@@ -19,8 +19,8 @@ from fixtensor.runtime.hashing.node_hashes import NodeHashes
 from fixtensor.runtime.rewrites.patterns import PATTERNS
 from fixtensor.vectors.folder.encoding import integer, member, optional, sha256_member
 
-# A folder in one format has version 1, so that every release reads it.
-FORMAT, VERSION = "fixtensor-vectors", 2
+# A folder has the lowest version that says all it holds, so that the most releases read it.
+FORMAT, VERSION = "fixtensor-vectors", 3
 
 # What `fuse` means where it is stored with no list of patterns: all that the first release had.
 FIRST_PATTERNS = "layer_norm", "gelu", "gelu_tanh", "rescale"
@@ -74,6 +74,8 @@ class Manifest:
     """The version of fixtensor that wrote the folder, from 0.2.0 on."""
     formats: Formats | None = None
     """Set if they say more than `dtype`, which is then their base."""
+    has_forged: bool = False
+    """Whether a case has `forged` values, which is what version 3 says."""
 
     @property
     def files(self) -> set[str]:
@@ -86,7 +88,7 @@ class Manifest:
         ranges = {name: {"low": x[0], "high": x[1]} for name, x in (self.ranges or {}).items()}
         return {
             "format": FORMAT,
-            "version": VERSION if self.formats else 1,
+            "version": 3 if self.has_forged else 2 if self.formats else 1,
             **({"release": self.release} if self.release else {}),
             **({"comment": self.comment} if self.comment else {}),
             **encode_numbers(self.formats or Formats(class_of(self.dtype)), self.arithmetic),
@@ -106,7 +108,7 @@ class Manifest:
         model, field = member(document, "model", dict), optional(document, "field", dict)
         node, ranges = optional(document, "node", dict), optional(document, "ranges", dict)
         patterns, formats = optional(document, "patterns", list), decode_formats(document)
-        if document["version"] > 1 and formats.is_uniform:
+        if document["version"] == 2 and formats.is_uniform:
             raise InvalidValueError("'formats' is missing")
         return cls(
             format_of(formats.base),
@@ -126,6 +128,7 @@ class Manifest:
             None if ranges is None else {name: _ends(ends) for name, ends in ranges.items()},
             decode_release(document) if "release" in document else None,
             None if formats.is_uniform else formats,
+            document["version"] >= 3,
         )
 
 

@@ -154,11 +154,14 @@ class VectorFolder:
         return self._cases(tuple)
 
     def _cases(self, read: Callable[[Sequence[NodeTrace]], Sequence[NodeTrace]]) -> Iterator[Case]:
-        ids = CaseIds()
+        ids, has_forged = CaseIds(), False
         for place, document in self._lines(manifest.CASES):
             with _reading(place):
                 case = decode_case(document, self._parameter)
                 ids.add(case.id)
+                has_forged |= bool(case.forged)
+                if has_forged and not self.manifest.has_forged:
+                    raise InvalidValueError("'forged' does not belong in a version before 3")
                 if case.trace is not None:
                     case = replace(case, trace=read(case.trace))
             yield case
@@ -166,6 +169,10 @@ class VectorFolder:
             raise MismatchError(
                 f"{self.path / manifest.CASES} has {ids.count} cases, but {manifest.MANIFEST} "
                 f"counts {self.manifest.cases}; export the folder again"
+            )
+        if self.manifest.has_forged and not has_forged:
+            raise InvalidValueError(
+                f"{self.path / manifest.MANIFEST} has version 3, but no case has 'forged' values"
             )
 
 

@@ -40,6 +40,7 @@ class FolderWriter:
         self._ids = CaseIds()
         self.ranges: StoredRanges | None = None
         """The box for which widths.json is proved."""
+        self.has_forged = False
 
     @property
     def count(self) -> int:
@@ -49,6 +50,7 @@ class FolderWriter:
         """Store a case whose inputs are tensors. Return it, numbered if it had no id."""
         case = case if case.id else replace(case, id=str(self.count))
         self._ids.add(case.id)
+        self.has_forged |= bool(case.forged)
         write_line(self._cases, encode_case(case, self._parameters))
         return case
 
@@ -101,6 +103,7 @@ def writing(
             ranges=writer.ranges,
             release=this_release(),
             formats=None if session.formats.is_uniform else session.formats,
+            has_forged=writer.has_forged,
         ).encode()
         with _new_text_file(stage / manifest.MANIFEST) as file:
             file.write(json.dumps(document, indent=2) + "\n")

@@ -20,13 +20,14 @@ from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, format_of
+from fixtensor.ops.facts.samples import Sample
 from fixtensor.runtime.formats import FormatChoice, Formats, named_formats
 from fixtensor.runtime.running.trace import Trace
 from fixtensor.runtime.sessions import Session, model_of
 from fixtensor.tensor.tensor import Tensor
 from fixtensor.vectors.case import Case, reason_for
 from fixtensor.vectors.suites.draws import Draws
-from fixtensor.vectors.suites.forgeries import forgeries
+from fixtensor.vectors.suites.forgeries import Forger
 from fixtensor.vectors.suites.layouts import (
     OUTPUT,
     layout_of,
@@ -35,6 +36,7 @@ from fixtensor.vectors.suites.layouts import (
     operator_named,
     table_layout,
     with_output_types,
+    with_shapes,
 )
 from fixtensor.vectors.suites.probes import Probe, Prober
 
@@ -53,6 +55,7 @@ def operator_suite(
     arithmetic: str | Arithmetic | None = None,
     *,
     attributes: Mapping[str, Any] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
     seed: int = 0,
     random_cases: int = 12,
 ) -> Suite:
@@ -63,24 +66,26 @@ def operator_suite(
         dtype: One format, or its name. There is no model to choose from, so "auto" is FP16x16.
         arithmetic: As for `Session`.
         attributes: The node's attributes.
+        shapes: Other shapes for the inputs `a`, `b` and so on than the operator's small ones.
         seed: The seed of the random cases.
         random_cases: How many of those there are.
 
     >>> import fixtensor as ft
     >>> session, cases = ft.vectors.operator_suite("Mul", arithmetic="floor")
     >>> sorted({case.reject for case in cases if case.reject})
-    ['hint', 'output', 'overflow']
+    ['hint', 'output', 'overflow', 'range']
     """
     if type(seed) is not int or type(random_cases) is not int or random_cases < 0:
         raise InvalidValueError("seed must be an integer, and random_cases a count")
     operator, fixed = operator_named(name), _one_format(dtype)
     try:
-        layout = layout_of(operator, attributes or {})
+        usual = layout_of(operator, attributes or {})
+        layout = with_shapes(usual, shapes or {})
         session = Session(one_node_model(operator, layout, attributes or {}), fixed, arithmetic)
         prober = Prober(session, Draws(f"{operator.name}/{seed}"))
         probes = chain(
             prober.near_zero(),
-            prober.landmarks(),
+            prober.landmarks() if _starts_with_one_number(usual) else (),
             prober.ties(),
             prober.limits(),
             prober.cancelling() if layout.has_sums else (),
@@ -88,7 +93,7 @@ def operator_suite(
         )
         distinct = list(_distinct(probes))
     except (InvalidTypeError, InvalidValueError, IndexError) as error:
-        if attributes:
+        if attributes or shapes:
             raise
         raise UnsupportedError(
             f"{operator.name} has no suite ({error}); export a model that uses it"
@@ -96,7 +101,22 @@ def operator_suite(
     cases = sorted(map(_case, distinct), key=lambda case: case.reject is not None)
     if cases[0].reject and isinstance(first := distinct[0].outcome, Exception):
         raise first  # no input has a result
-    return _suite(session, [*cases, *forgeries(distinct)])
+    forger = Forger(session, operator, prober, distinct)
+    return _suite(session, list(_with_forgeries(cases, forger, prober)))
+
+
+def _with_forgeries(cases: list[Case], forger: Forger, prober: Prober) -> Iterator[Case]:
+    cases = [forger.unbounded(x) if x.reject == "overflow" else x for x in cases]
+    yield from cases
+    overflows = (x for x in map(_case, prober.at_ends()) if x.reject == "overflow")
+    yield from forger.lone_overflows(cases, overflows)
+    yield from forger.wrong_outputs()
+    yield from forger.wrong_hints()
+    yield from forger.outside_inputs()
+
+
+def _starts_with_one_number(layout: Sample) -> bool:
+    return isinstance(shape := layout.inputs[0], tuple) and math.prod(shape) == 1
 
 
 def _one_format(dtype: FormatChoice) -> type[Fixed]:

@@ -2,7 +2,9 @@
 
 import copy
 import string
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import onnx
 from onnx import defs, helper, numpy_helper
 
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from fixtensor.fixedpoint.limits import check_size
 from fixtensor.ops.facts.samples import ONE, Int8, Sample
 from fixtensor.ops.registry import ORION_DOMAIN, Operator, all_operators
 from fixtensor.runtime.binding.bound_node import Value
@@ -40,6 +43,20 @@ def layout_of(operator: Operator, attributes: Mapping[str, Any]) -> Sample:
     if not required or any("tensor(float)" not in given.types for given in required):
         raise InvalidTypeError("its inputs are not all real numbers")
     return Sample((ONE,) * len(required))
+
+
+def with_shapes(layout: Sample, shapes: Mapping[str, Sequence[int]]) -> Sample:
+    inputs = dict(zip(string.ascii_lowercase, layout.inputs, strict=False))
+    varying = [name for name, given in inputs.items() if isinstance(given, Int8 | tuple)]
+    for name, sizes in shapes.items():
+        if name not in varying:
+            raise InvalidValueError(f"the suite has no input {name!r}; it has {', '.join(varying)}")
+        is_list = isinstance(sizes, Sequence | np.ndarray)
+        if not (is_list and all(isinstance(n, Integral) and n > 0 for n in sizes)):
+            raise InvalidValueError(f"the shape of {name} must list positive sizes, not {sizes!r}")
+        check_size(shape := tuple(map(int, sizes)))
+        inputs[name] = Int8(shape) if isinstance(inputs[name], Int8) else shape
+    return replace(layout, inputs=tuple(inputs.values()))
 
 
 def table_layout(operator: Operator, rows: int) -> Sample:

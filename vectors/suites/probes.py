@@ -11,7 +11,7 @@ import numpy as np
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.hints import Hint
 from fixtensor.fixedpoint.scalar import format_of
-from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.runtime.running.trace import Trace
 from fixtensor.runtime.sessions import Session
 from fixtensor.tensor.tensor import AnyTensor, Tensor
@@ -19,6 +19,7 @@ from fixtensor.vectors.suites.draws import Draws
 
 _TIE_ATTEMPTS = 200
 _RANDOM_ATTEMPTS = 20  # for each case that is wanted
+_MOST_POSITIONS = 8
 
 # Each input's mantissas, in row-major order.
 Mantissas: TypeAlias = Mapping[str, tuple[int, ...]]
@@ -80,6 +81,9 @@ class Prober:
                 raise
             return Probe((flag,), comment, inputs, error)
 
+    def at(self, flag: str, inputs: Mapping[str, Array]) -> Probe:
+        return self._probe(flag, "", {name: tuple(x.flat) for name, x in inputs.items()})
+
     def _usual(self) -> Mantissas:
         """Plain values, within the operator's domain if any of these are."""
         tried = [self._filled(lambda x, n=n: x.halves(n)) for n in (3, 1, 0)]  # type: ignore[misc]
@@ -87,8 +91,11 @@ class Prober:
             (values for values in tried if _is_valid(self._probe("", "", values))), tried[0]
         )
 
-    def _with_leading(self, usual: Mantissas, x: _Input, value: int) -> Mantissas:
-        return {**usual, x.name: (value, *usual[x.name][1:])}
+    def _with_element(
+        self, start: Mantissas, x: _Input, value: int, position: int = 0
+    ) -> Mantissas:
+        row = start[x.name]
+        return {**start, x.name: (*row[:position], value, *row[position + 1 :])}
 
     def near_zero(self) -> Iterator[Probe]:
         yield self._probe("zero", "all inputs are zero", self._filled(lambda _: 0))
@@ -103,13 +110,13 @@ class Prober:
     def landmarks(self) -> Iterator[Probe]:
         """Where elementwise operators tend to change course."""
         first, usual = self._first, self._usual()
-        if first.size > 1 or first.one == 1:
+        if first.one == 1:
             return
         for halves in (1, -1, 2, -2, 3, -3, 5, -5):
-            values = self._with_leading(usual, first, first.halves(halves))
+            values = self._with_element(usual, first, first.halves(halves))
             yield self._probe("landmark", f"a is {halves / 2}", values)
         for unit in (1, -1) if len(self._inputs) > 1 else ():
-            values = self._with_leading(usual, first, usual[first.name][0] + unit)
+            values = self._with_element(usual, first, usual[first.name][0] + unit)
             yield self._probe("unit", f"a is {unit:+} unit from the other inputs", values)
 
     def ties(self) -> Iterator[Probe]:
@@ -140,26 +147,49 @@ class Prober:
         def any_width(x: _Input) -> int:
             return draws.within(1 << draws.below(x.largest.bit_length() + 1))
 
-        kinds: dict[str, Callable[[_Input], int]] = {
-            "values of ordinary size": lambda x: draws.within(x.one << draws.below(3)),
-            "values of any size": any_width,
-        }
-        for (comment, value), wanted in zip(
-            kinds.items(), (count - count // 3, count // 3), strict=True
-        ):
-            attempts = range(wanted * _RANDOM_ATTEMPTS)
-            probes = (self._probe("random", comment, self._filled(value)) for _ in attempts)
-            yield from itertools.islice(filter(_is_valid, probes), wanted)
+        yield from self.ordinary(count - count // 3)
+        yield from self._valid(count // 3, "values of any size", any_width)
+
+    def ordinary(self, count: int) -> Iterator[Probe]:
+        def value(x: _Input) -> int:
+            return self._draws.within(x.one << self._draws.below(3))
+
+        return self._valid(count, "values of ordinary size", value)
+
+    def _valid(self, count: int, comment: str, value: Callable[[_Input], int]) -> Iterator[Probe]:
+        attempts = range(count * _RANDOM_ATTEMPTS)
+        probes = (self._probe("random", comment, self._filled(value)) for _ in attempts)
+        return itertools.islice(filter(_is_valid, probes), count)
+
+    def standing_out(self) -> Iterator[Probe]:
+        """Each element of the first input a unit from the others: alone, and with the next one."""
+        x, usual = self._first, self._usual()
+        for position, unit in itertools.product(tested_positions(x.size), (1, -1)):
+            value, values = usual[x.name][position] + unit, usual
+            for raised in range(position, min(position + 2, x.size)):
+                values = self._with_element(values, x, value, raised)
+                yield self._probe("unit", f"a stands out by {unit:+} unit", values)
+
+    def at_ends(self) -> Iterator[Probe]:
+        """Each element in turn at each end of its range, among plain values and random ones."""
+        usual, halves = self._usual(), self._filled(lambda x: x.halves(1))
+        random = self._filled(lambda x: self._draws.within(2 * x.one))
+        mirrored = random | _negated({self._first.name: random[self._first.name]})
+        starts = usual, _negated(usual), halves, random, mirrored
+        for start, x in itertools.product(starts, self._inputs):
+            for position, sign in itertools.product(tested_positions(x.size), (1, -1)):
+                values = self._with_element(start, x, sign * x.largest, position)
+                comment = f"element {position} of {x.name} is at the end of its range"
+                yield self._probe("limit", comment, values)
 
     def limits(self) -> Iterator[Probe]:
         """Push one element to each end of the range, or to both sides of where errors begin."""
         usual = self._usual()
-        negated = {name: tuple(-value for value in values) for name, values in usual.items()}
         for x, direction in itertools.product(self._inputs, (1, -1)):
             found = self._pushed(usual, x, direction)
             yield from found
             # A sum overflows downward only from a negative start.
-            if len(found) == 1 and len(edge := self._pushed(negated, x, direction)) > 1:
+            if len(found) == 1 and len(edge := self._pushed(_negated(usual), x, direction)) > 1:
                 yield from edge
         for x in self._inputs[1:]:
             yield self._probe("zero", f"{x.name} is zero", {**usual, x.name: (0,) * x.size})
@@ -172,7 +202,7 @@ class Prober:
         """The end of the range if it is valid, else the last valid value and its neighbour."""
 
         def at(value: int, words: str = "") -> Probe:
-            return self._probe("limit", f"{x.name} is {words}", self._with_leading(start, x, value))
+            return self._probe("limit", f"{x.name} is {words}", self._with_element(start, x, value))
 
         good, bad = start[x.name][0], direction * x.largest
         if not _is_valid(at(good)):
@@ -186,7 +216,7 @@ class Prober:
 
     def cancelling(self) -> Iterator[Probe]:
         """Neighbours of opposite sign near the end of the range, against equal weights."""
-        first, width = self._first, self._first.shape[-1]
+        first, width = self._first, math.prod(self._first.shape[-1:])
         for sign in (1, -1):
             terms = []
             for column in (position % width for position in range(first.size)):
@@ -199,6 +229,16 @@ class Prober:
                 )
             values = {**self._filled(lambda x: x.halves(3)), first.name: tuple(terms)}
             yield self._probe("cancellation", "huge terms cancel", values)
+
+
+def tested_positions(size: int) -> list[int]:
+    """All of a few elements, or else some that are evenly spread from the first to the last."""
+    last = _MOST_POSITIONS - 1
+    return sorted({step * (size - 1) // last for step in range(last + 1)}) if size else []
+
+
+def _negated(mantissas: Mantissas) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(-value for value in values) for name, values in mantissas.items()}
 
 
 def _is_valid(probe: Probe) -> bool:

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
@@ -14,6 +15,7 @@ from fixtensor.fixedpoint.errors import (
     FixtensorError,
     FixtensorWarning,
     InvalidValueError,
+    RangeError,
     UnsupportedError,
     located,
 )
@@ -56,6 +58,7 @@ from fixtensor.vectors.targets.widths import Widths
 SIGNALS, WIDTHS = "signals.json", "widths.json"
 
 _Values: TypeAlias = Mapping[str, Value]  # as `chosen_values` gives them
+_Signals: TypeAlias = dict[str, Signal]
 
 
 class FieldExport:
@@ -168,20 +171,18 @@ class TargetExport(FieldExport):
         return f"{self._name}/{assignment.name}/expected.json", json_line(document)
 
     def _assigned(self, case: Case, values: _Values | None, name: str) -> Assignment | None:
-        """None for a forgery that lies in none of the chosen signals."""
+        """None for a forgery that lies in none of the chosen signals, or that they cannot hold."""
         if values is None:
-            return Assignment(
-                name, "reject", self._signals(self._inputs, self._unchecked(case)), {}
-            )
+            unchecked = self._unchecked(case)
+            sides = self._forged_signals(case, unchecked) if case.forged else None
+            inputs = sides[0] if sides else self._signals(self._inputs, unchecked)
+            return Assignment(name, "reject", inputs, {})
         self._latest = values
         true = self._signals(self._inputs, values), self._signals(self._outputs, values)
         if case.reject is None:
             return Assignment(name, "accept", *true)
-        values = {
-            **values,
-            **chosen_values({}, case.trace or (), case.outputs or {}, self._sources),
-        }
-        forged = self._signals(self._inputs, values), self._signals(self._outputs, values)
+        if (forged := self._forged_signals(case, values)) is None:
+            return None
         is_true = all(
             np.array_equal(signal.values, side[key].values)
             for side, other in zip(true, forged, strict=True)
@@ -189,9 +190,25 @@ class TargetExport(FieldExport):
         )
         return None if is_true else Assignment(name, "reject", *forged)
 
-    def _signals(
-        self, sources: Mapping[str, str], values: Mapping[str, Value]
-    ) -> dict[str, Signal]:
+    def _forged_signals(self, case: Case, values: _Values) -> tuple[_Signals, _Signals] | None:
+        """The circuit's inputs and outputs, if the tool can be handed them."""
+        if case.forged and self._target.has_typed_values:
+            return None
+        has_result = case.reject not in ERROR_REASONS
+        try:
+            values = {**values, **forged_values(case, self.field, self._sources)}
+            inputs = self._signals(self._inputs, values)
+            outputs = self._signals(self._outputs, values) if has_result else {}
+        except RangeError:
+            return None
+        bits = self._target.signed_bits if self._setting.signed else None
+        return (
+            None
+            if bits and any(x.magnitude >> bits for x in inputs.values())
+            else (inputs, outputs)
+        )
+
+    def _signals(self, sources: Mapping[str, str], values: _Values) -> _Signals:
         signals = {name: signal_from(source, values) for name, source in sources.items()}
         for signal in signals.values():
             if signal.magnitude > self.field.largest:
@@ -239,6 +256,24 @@ class TargetExport(FieldExport):
         dtypes = [formats] if self._target.has_typed_values else [_widened(formats), formats]
         arithmetic = session.arithmetic.amended(recipes="standard", overflow="saturate")
         return [reloaded(session, dtype, arithmetic) for dtype in dtypes]
+
+
+def forged_values(case: Case, field: Field, sources: Collection[str] | None) -> dict[str, Value]:
+    """What a case to reject puts in the place of true values, as `chosen_values` gives them."""
+    values = chosen_values({}, case.trace or (), case.outputs or {}, sources)
+    for source, numbers in (case.forged or {}).items():
+        elements = np.array([_in_field(x, field) for x in numbers.flat], object)
+        # A hint is the one kind of value that has integers of any size.
+        values[source] = HintPart(make_hint("bias", value=elements.reshape(numbers.shape)), "value")
+    return values
+
+
+def _in_field(number: int | Fraction, field: Field) -> int:
+    if isinstance(number, int):
+        return number
+    if number.denominator % field.prime == 0:
+        raise RangeError(f"{number.denominator} has no inverse in the field {field.name}")
+    return field.decode(number.numerator * pow(number.denominator, -1, field.prime) % field.prime)
 
 
 def read_signals(path: Path) -> tuple[dict[str, str], dict[str, str]]:

@@ -37,6 +37,12 @@ def test_a_table_takes_negative_ends_and_attributes(tmp_path):
     assert case.outputs["y"].raw.tolist() == [-2, -1, 0, 2]
 
 
+def test_a_suite_takes_other_shapes(tmp_path):
+    shapes = "--shape", "a=2,5", "--shape", "b=5x1"
+    fixtensor("vectors", "--op", "MatMul", *shapes, "-o", tmp_path / "v")
+    assert next(iter(VectorFolder(tmp_path / "v"))).outputs["y"].shape == (2, 1)
+
+
 def test_a_field_that_is_too_small_exits_1_and_names_the_node(tmp_path):
     arguments = "vectors", DIGITS, SAMPLES, "--dtype", "FP16x16", "-o", tmp_path / "v", "--field"
     assert "(Conv): an accumulator" in fixtensor(*arguments, "m31", status=1).stderr
@@ -47,7 +53,7 @@ def test_the_seed_and_count_reach_the_suite(tmp_path):
     for name, seed in (("a", 1), ("b", 2)):
         fixtensor("vectors", "--op", "Neg", "-o", tmp_path / name, "--seed", seed, "--random", 2)
     assert len({(tmp_path / name / "cases.jsonl").read_text() for name in "ab"}) == 2
-    assert read_json(tmp_path / "a/manifest.json")["cases"] < 20
+    assert read_json(tmp_path / "a/manifest.json")["cases"] == 19
 
 
 @pytest.mark.parametrize(
@@ -56,6 +62,9 @@ def test_the_seed_and_count_reach_the_suite(tmp_path):
         ((), "either a MODEL"),
         ((DIGITS, "--op", "Mul"), "either a MODEL"),
         ((DIGITS, SAMPLES, "--seed", 1), "--seed goes with --op"),
+        ((DIGITS, SAMPLES, "--shape", "a=2"), "--shape goes with --op"),
+        (("--op", "Add", "--shape", "a=two"), "write it as"),
+        (("--op", "Add", "--shape", "x=2"), "no input 'x'; it has a, b"),
         (("--op", "Exp", "--step", 2), "--step goes with --table"),
         (("--op", "Exp", "--batch-size", 2), "leave out --op or --batch-size"),
         (("--op", "Exp", "--field", 15), "not an odd prime"),

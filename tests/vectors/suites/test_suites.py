@@ -26,6 +26,14 @@ WITHOUT_SUITE = {
     "models in themselves": "TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor",
 }
 
+FORGERIES = {
+    "division": {"shifted-quotient"},
+    "sign": {"flipped-sign", "non-binary-sign"},
+    "lookup": {"wrong-row"},
+    "extreme": {"wrong-extreme"},
+    "root": {"wrong-root"},
+}
+
 FORMULAS = {
     "Mul": lambda a, b: a * b,
     "Div": lambda a, b: a / b,
@@ -49,7 +57,12 @@ def arithmetic_operators():
 def test_every_arithmetic_operator_has_a_suite_whose_verdicts_hold(name):
     session, cases = operator_suite(name, random_cases=3)
     onnx.checker.check_model(model_of(session).serialised())
-    assert {None, "output"} <= {case.reject for case in cases}
+    assert {None, "output", "range"} <= {case.reject for case in cases}
+    node = session.trace(cases[0].inputs).nodes[0]
+    kinds = {hint.kind for hint in (*node.hints, *node.inner_hints.values())}
+    flags = {flag for case in cases for flag in case.flags}
+    for kind in kinds & FORGERIES.keys():
+        assert FORGERIES[kind] & flags, kind
     for case in cases:
         check_case(session, case)
 
@@ -121,6 +134,34 @@ def test_the_seed_and_attributes_count():
 
 
 @pytest.mark.parametrize(
+    ("name", "shapes", "shape"),
+    [
+        ("Relu", {"a": ()}, ()),
+        ("ReduceSum", {"a": ()}, ()),
+        ("Less", {"a": (1,), "b": (2, 2)}, (2, 2)),
+        ("PRelu", {"a": (2, 3), "b": (3,)}, (2, 3)),
+        ("Softmax", {"a": (2, 40)}, (2, 40)),
+        ("MatMulInteger", {"a": (2, 3)}, (2, 2)),
+        ("Conv", {"a": (1, 2, 3, 3), "b": (2, 2, 2, 2), "c": [2]}, (1, 2, 2, 2)),
+    ],
+)
+def test_a_suite_can_have_other_shapes(tmp_path, name, shapes, shape):
+    session, cases = operator_suite(name, shapes=shapes, random_cases=2)
+    assert {name: cases[0].inputs[name].shape for name in shapes} == {
+        name: tuple(sizes) for name, sizes in shapes.items()
+    }
+    assert cases[0].outputs["y"].shape == shape
+    export(session, cases, tmp_path / "v")
+    assert verify(tmp_path / "v") == len(cases)
+
+
+def test_a_large_tensor_is_forged_from_its_first_element_to_its_last():
+    cases = operator_suite("Neg", shapes={"a": (100,)}, random_cases=0).cases
+    places = {int(abs(x.forged["a"]).argmax()) for x in cases if "outside-format" in x.flags}
+    assert len(places) == 8 and {0, 99} <= places
+
+
+@pytest.mark.parametrize(
     ("name", "options", "message"),
     [
         ("Nope", {}, "no ONNX operator"),
@@ -130,6 +171,13 @@ def test_the_seed_and_attributes_count():
         ("Gemm", {"attributes": {"alpha": "x"}}, "of type FLOAT"),
         ("Gemm", {"attributes": {"transA": 0.5}}, "of type INT"),
         ("Gemm", {"attributes": {"alpha": float("nan")}}, "finite"),
+        ("Gemm", {"shapes": {"d": (1,)}}, "no input 'd'; it has a, b, c"),
+        ("CumSum", {"shapes": {"b": (1,)}}, "no input 'b'; it has a"),
+        ("Gemm", {"shapes": {"a": (1, 0)}}, "positive sizes"),
+        ("Gemm", {"shapes": {"a": 3}}, "positive sizes"),
+        ("Gemm", {"shapes": {"a": "13"}}, "positive sizes"),
+        ("Gemm", {"shapes": {"a": (1, 4)}}, "shape"),
+        ("Relu", {"shapes": {"a": (2**40,)}}, "above the limit"),
         ("Gemm", {"random_cases": -1}, "a count"),
     ],
 )

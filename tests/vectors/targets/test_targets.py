@@ -163,7 +163,8 @@ def test_a_forgery_is_left_out_unless_it_lies_in_a_chosen_signal(tmp_path):
         tmp_path / "v", "Mul", target="circom", signals=["a", "b", "op.remainder"], expect=[]
     )
     places = read_json(folder / "circom/signals.json")["cases"]
-    assert {case.reject for case in VectorFolder(folder) if places[case.id] is None} == {"output"}
+    left_out = {case.flags[-1] for case in VectorFolder(folder) if places[case.id] is None}
+    assert left_out == {"off-by-one", "lone-quotient", "wrong-numerator"}
 
 
 def test_rejected_cases_satisfy_the_equation_that_a_careless_circuit_checks(tmp_path):
@@ -173,9 +174,11 @@ def test_rejected_cases_satisfy_the_equation_that_a_careless_circuit_checks(tmp_
     for case in VectorFolder(folder):
         given = read_json(folder / f"circom/case_{case.id}/input.json")
         x, w, b, q, r = (np.vectorize(int, [object])(values) for values in given.values())
-        assert (x @ w + b * 65536 == q * 65536 + r).all() == (case.reject != "output")
-        assert ((r >= 0) & (r < 65536)).all() == (case.reject != "hint")
-        assert (abs(q) <= 2**32 - 2).all() == (case.reject != "overflow")
+        flag = case.flags[-1]
+        breaks_equation = flag in ("off-by-one", "lone-quotient", "wrong-numerator")
+        assert ((x @ w + b * 65536 - q * 65536 - r) % BN254).any() == breaks_equation
+        assert ((r >= 0) & (r < 65536)).all() == (flag != "shifted-quotient")
+        assert (abs(q) <= 2**32 - 2).all() == (flag not in ("overflow", "field-quotient"))
 
 
 def test_a_case_with_no_result_gets_zeros_for_what_it_lacks(tmp_path):

@@ -61,6 +61,8 @@ class Target:
     """The preset in which the tool computes, unless its users choose the rounding."""
     takes_any_field: bool = False
     takes_signed: bool = False
+    signed_bits: int | None = None
+    """The bits of the largest magnitude that it takes with a sign, if it has a limit."""
     has_typed_values: bool = False
     """Whether it cannot even be handed a mantissa that lies outside the format."""
     has_one_format: bool = False

@@ -7,12 +7,14 @@ from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.proofs.keywords import NOIR_KEYWORDS
 from fixtensor.vectors.targets.tools import Assignment, Files, Setting, Target
 
+_SIGNED_BITS = 63
+
 
 def _files(cases: Iterable[Assignment], setting: Setting) -> Files:
     for case in cases:
         lines = []
         for name, signal in case.inputs.items():
-            if setting.signed and signal.magnitude >> 63:
+            if setting.signed and signal.magnitude >> _SIGNED_BITS:
                 raise RangeError(
                     f"{signal.source!r} does not fit an i64, Noir's widest signed type; "
                     "export residues, and take them as Fields"
@@ -22,4 +24,11 @@ def _files(cases: Iterable[Assignment], setting: Setting) -> Files:
         yield f"{case.name}/Prover.toml", "".join(lines)
 
 
-TARGET = Target(_files, "bn254", takes_any_field=True, takes_signed=True, keywords=NOIR_KEYWORDS)
+TARGET = Target(
+    _files,
+    "bn254",
+    takes_any_field=True,
+    takes_signed=True,
+    signed_bits=_SIGNED_BITS,
+    keywords=NOIR_KEYWORDS,
+)
