@@ -18,6 +18,7 @@ from fixtensor.runtime.report.measurements import (
 )
 from fixtensor.runtime.report.results import Report
 from fixtensor.runtime.running.trace import NodeTrace, Trace
+from fixtensor.vectors.diagnosis.folder_witnesses import Verdicts
 from fixtensor.vectors.diagnosis.witness_diff import Comparison, Difference
 from fixtensor.vectors.exporting import NodeCases
 from fixtensor.vectors.folder.manifest import Manifest, StoredField
@@ -47,5 +48,6 @@ __all__ = [
     "Trace",
     "Transcript",
     "ValueInfo",
+    "Verdicts",
     "WeightReport",
 ]

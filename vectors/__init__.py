@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fixtensor.runtime.hashing.digest import digest
     from fixtensor.vectors.case import Case, MismatchError
     from fixtensor.vectors.checking.verification import verify
+    from fixtensor.vectors.diagnosis.folder_witnesses import diff_witnesses
     from fixtensor.vectors.diagnosis.witness_diff import diff_witness
     from fixtensor.vectors.exporting import export
     from fixtensor.vectors.folder.reader import VectorFolder
@@ -31,6 +32,7 @@ __all__ = [
     "cheapest_formats",
     "commit",
     "diff_witness",
+    "diff_witnesses",
     "digest",
     "export",
     "ezkl_session",
@@ -57,6 +59,7 @@ _MODULES = {
     "cheapest_formats": "proofs.circuits.tolerance",
     "commit": "proofs.proving.inputs",
     "diff_witness": "vectors.diagnosis.witness_diff",
+    "diff_witnesses": "vectors.diagnosis.folder_witnesses",
     "digest": "runtime.hashing.digest",
     "export": "vectors.exporting",
     "ezkl_session": "vectors.targets.ezkl_settings",

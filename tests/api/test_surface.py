@@ -23,12 +23,12 @@ SURFACE = {
     "fixtensor.receipts": "Receipt cut_node diff of_generation run signing_key verify with_nodes",
     "fixtensor.results": """Comparison Difference ErrorSources Format FormatReport Generation Hint
         Limits Manifest NodeCases NodeHashes NodeReport NodeTrace NodeWidth OutputReport Range
-        Report Risk StoredField Suite Trace Transcript ValueInfo WeightReport""",
+        Report Risk StoredField Suite Trace Transcript ValueInfo Verdicts WeightReport""",
     "fixtensor.testing": """assert_close assert_identical formats mantissas roundings scalars
         tensors""",
     "fixtensor.vectors": """Bounds Case Circuit Field MismatchError VectorFolder cheapest_formats
-        commit diff_witness digest export ezkl_session lookup_table node_widths operator_suite
-        prime_field prove prove_bounds set_up verify verify_proof write_circuit""",
+        commit diff_witness diff_witnesses digest export ezkl_session lookup_table node_widths
+        operator_suite prime_field prove prove_bounds set_up verify verify_proof write_circuit""",
 }
 
 

@@ -60,6 +60,12 @@ def comparison():
         return ft.vectors.diff_witness("suite", witness, case="0")
 
 
+def _verdicts():
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "case_0.json").write_text(json.dumps({"y": [1, 2]}))
+        return ft.vectors.diff_witnesses("suite", scratch)
+
+
 def bounds():
     return ft.vectors.prove_bounds(ft.Session(MODEL, "f12w14"), (-4, 4), field="goldilocks")
 
@@ -330,6 +336,7 @@ SAMPLES = {
         _each(_attributes("name op_type value_bits accumulator_bits")),
     ),
     "comparison": (comparison, lambda loaded: loaded.difference.found),
+    "verdicts": (_verdicts, lambda loaded: [loaded.passed, str(loaded)]),
     "busy_session": (_busy_session, _use_session),
     "busy_tensors": (_busy_tensors, _each(lambda x: ft.vectors.digest({"x": x}))),
     "named_patterns": (

@@ -2,14 +2,16 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
-from fixtensor.fixedpoint.errors import FixtensorError
+from fixtensor.fixedpoint.errors import FixtensorError, RangeError
 from fixtensor.proofs.signals import named_hints, named_values, signal_from, stored_name
 from fixtensor.runtime.binding.bound_node import BoundNode, Observer, Value
 from fixtensor.runtime.binding.conversions import in_format
-from fixtensor.runtime.formats import Formats, input_format
+from fixtensor.runtime.formats import input_format
 from fixtensor.runtime.running.bound_graph import BoundGraph
 from fixtensor.runtime.running.trace import Trace, shown_inputs, traced_run
 from fixtensor.runtime.sessions import Session, bound_graph_of, reloaded
@@ -35,21 +37,32 @@ class _Refuted(Exception):
     """An alternative has given a value that the witness does not have."""
 
 
+class Evidence(NamedTuple):
+    """A witness, and the inputs of its case."""
+
+    observed: Sequence[Observed]
+    inputs: Mapping[str, Value]
+
+
 class CauseSearch:
     """`node` is the one at which the witness first differs, so later ones cannot be the cause.
 
     An alternative runs until its first wrong value, and keeps only the hints that the witness has.
+    It must fit the `others` too: the same circuit's witnesses of other cases.
     """
 
     def __init__(
-        self, observed: Sequence[Observed], session: Session, true: Trace, node: str | None
+        self,
+        observed: Sequence[Observed],
+        session: Session,
+        true: Trace,
+        node: str | None,
+        others: Sequence[Evidence] = (),
     ) -> None:
         self._observed, self._session, self._inputs = observed, session, true.inputs
-        self._values = named_values(true)
-        self._signals: dict[str, list[Observed]] = {}
-        for signal in observed:
-            self._signals.setdefault(stored_name(signal.source, self._values), []).append(signal)
-        self._hinted = {x.name for x in true.nodes if self._signals.keys() & dict(named_hints(x))}
+        self._values, self._others = named_values(true), others
+        signals = self._by_name(observed)
+        self._hinted = {x.name for x in true.nodes if signals.keys() & dict(named_hints(x))}
         names = [x.name for x in true.nodes]
         self._suspects = true.nodes if node is None else true.nodes[: names.index(node) + 1]
         constants = (bound for bound in bound_graph_of(session).nodes if bound.is_constant)
@@ -62,10 +75,12 @@ class CauseSearch:
         return self._work_left < 0
 
     def explanations(self) -> tuple[str, ...]:
-        if transposed := _transposed_signals(self._observed, self._values):
+        transposed = _transposed_signals(self._observed, self._values)
+        if transposed and all(
+            _transposed_signals(*x) in ("", transposed) for x in self._other_runs()
+        ):
             return (transposed,)
-        wrong = (signal for signal in self._observed if signal.mismatches_in(self._values))
-        scales = {signal.source: other_scale(signal, self._values) for signal in wrong}
+        scales = _scales(self._observed, self._values)
         fitting: list[str] = []
         # From the simplest explanation on; the first kind that fits is the one reported.
         for kind in (
@@ -85,19 +100,43 @@ class CauseSearch:
                 break
             if fitting:
                 break
-        return tuple(fitting) or _rescaled_signals(scales)
+        if fitting or any(None in _scales(*run).values() for run in self._other_runs()):
+            return tuple(fitting)
+        return _rescaled_signals(scales)
+
+    def _other_runs(self) -> Iterator[tuple[Sequence[Observed], Mapping[str, Value]]]:
+        for observed, inputs in self._others:
+            yield observed, named_values(self._session.trace(inputs))
 
     def _fits(self, alternative: Alternative) -> bool:
-        pending = dict(self._signals)
-        watch = functools.partial(self._watch, alternative, pending)
         try:
             with using(alternative.arithmetic), warnings.catch_warnings(action="ignore"):
-                graph = _WatchedGraph(self._bound_graph(alternative), watch)
-                trace = traced_run(graph, self._inputs_in(graph.formats))
-            self._check(pending, named_values(trace))
+                graph = self._bound_graph(alternative)
+                self._refute(alternative, graph, Evidence(self._observed, self._inputs))
+                for evidence in self._others:
+                    # A case at the very end of our range may lie beyond that of the alternative.
+                    with suppress(RangeError):
+                        self._refute(alternative, graph, evidence)
         except (_Refuted, FixtensorError):  # the latter if it cannot compute the case
             return False
-        return not pending  # else it has no such hint
+        return True
+
+    def _refute(self, alternative: Alternative, graph: BoundGraph, evidence: Evidence) -> None:
+        pending = self._by_name(evidence.observed)
+        watched = _WatchedGraph(graph, functools.partial(self._watch, alternative, pending))
+        inputs = {
+            name: in_format(x, input_format(graph.formats, name))
+            for name, x in evidence.inputs.items()
+        }
+        self._check(pending, named_values(traced_run(watched, inputs)))
+        if pending:  # it has no such hint
+            raise _Refuted
+
+    def _by_name(self, observed: Sequence[Observed]) -> dict[str, list[Observed]]:
+        signals: dict[str, list[Observed]] = {}
+        for signal in observed:
+            signals.setdefault(stored_name(signal.source, self._values), []).append(signal)
+        return signals
 
     def _bound_graph(self, alternative: Alternative) -> BoundGraph:
         session = self._session
@@ -107,9 +146,6 @@ class CauseSearch:
                 session, alternative.dtype or session.formats, alternative.arithmetic
             )
         return bound_graph_of(session)
-
-    def _inputs_in(self, formats: Formats) -> dict[str, Value]:
-        return {name: in_format(x, input_format(formats, name)) for name, x in self._inputs.items()}
 
     def _watch(
         self,
@@ -175,6 +211,11 @@ def _transposed_signals(observed: Sequence[Observed], values: Mapping[str, Value
                 return None
             words.append(f"{signal.source!r} {usual_mistakes.layout_words(expected.shape, axes)}")
     return " and ".join(words)
+
+
+def _scales(observed: Sequence[Observed], values: Mapping[str, Value]) -> dict[str, Scale | None]:
+    wrong = (signal for signal in observed if signal.mismatches_in(values))
+    return {signal.source: other_scale(signal, values) for signal in wrong}
 
 
 def _rescaled_signals(scales: Mapping[str, Scale | None]) -> tuple[str, ...]:

@@ -141,6 +141,39 @@ def diff_witness(
     return diff.comparison
 
 
+class Pairing:
+    """Reads a circuit's witnesses, and pairs their signals with the values of a folder's runs."""
+
+    def __init__(
+        self,
+        stored: VectorFolder,
+        sym: str | os.PathLike[str] | None,
+        signals: Selection,
+        field: Field | str | int | None,
+    ) -> None:
+        self._sym = None if sym is None else Path(sym)
+        self._field, self._recorded = field, stored.manifest.field
+        self._asked = chosen_sources(signals, name_pattern=".+")
+        self.inputs, self.outputs = _exported_names(stored)
+
+    def read(self, path: Path) -> Witness:
+        return read_witness(path, self._sym)
+
+    def observed(self, witness: Witness, trace: Trace) -> list[Observed]:
+        usual = self._recorded.prime if self._recorded else "bn254"
+        modulus = prime_field(self._field or witness.prime or usual)
+        paired = _paired(witness, self.inputs, self.outputs, self._asked, named_values(trace))
+        return [Observed(source, found, modulus) for source, found in paired]
+
+    def comparison(self, case: str, observed: Sequence[Observed], trace: Trace) -> Comparison:
+        return Comparison(
+            case,
+            tuple(dict.fromkeys(signal.source for signal in observed)),
+            _first_difference(observed, trace),
+            _unchecked(observed, self.outputs.values(), trace),
+        )
+
+
 class Diff:
     """`diff_witness` in two steps, as the search for a cause takes far longer than comparing."""
 
@@ -154,24 +187,15 @@ class Diff:
         signals: Selection,
         field: Field | str | int | None,
     ) -> None:
-        stored = VectorFolder(folder)
-        given = read_witness(Path(witness), None if sym is None else Path(sym))
-        recorded = stored.manifest.field
-        modulus = prime_field(field or given.prime or (recorded.prime if recorded else "bn254"))
+        pairing = Pairing(stored := VectorFolder(folder), sym, signals, field)
+        given = pairing.read(Path(witness))
         self._session, cases = stored.session, _candidates(stored, case)
 
         self._case, feed = next(cases)
         self._trace = self._session.trace(feed)
-        inputs, outputs = _exported_names(stored)
-        paired = _paired(given, inputs, outputs, signals, named_values(self._trace))
-        self._observed = [Observed(source, found, modulus) for source, found in paired]
+        self._observed = pairing.observed(given, self._trace)
         self._take_nearest(cases)
-        self.comparison = Comparison(
-            self._case,
-            tuple(dict.fromkeys(signal.source for signal in self._observed)),
-            _first_difference(self._observed, self._trace),
-            _unchecked(self._observed, outputs.values(), self._trace),
-        )
+        self.comparison = pairing.comparison(self._case, self._observed, self._trace)
 
     def _take_nearest(self, others: Iterable[tuple[str, Mapping[str, Value]]]) -> None:
         distance = _distance(self._observed, self._trace)
@@ -224,11 +248,10 @@ def _paired(
     witness: Witness,
     inputs: Mapping[str, str],
     outputs: Mapping[str, str],
-    signals: Selection,
+    asked: Mapping[str, str],
     values: Mapping[str, Value],
 ) -> list[tuple[str, Sequence[int | None]]]:
     """Each signal of the witness that has a source, with that source."""
-    asked = chosen_sources(signals, name_pattern=".+")
     if absent := [name for name in asked if name not in witness.named]:
         raise InvalidValueError(f"the witness has no signal named {absent[0]!r}")
     sources = {**{name: name for name in values}, **outputs, **inputs, **asked}
