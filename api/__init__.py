@@ -27,6 +27,7 @@ from fixtensor.tensor.tensor import Tensor
 if TYPE_CHECKING:
     from fixtensor import ops
     from fixtensor.runtime.formats import Formats
+    from fixtensor.runtime.functions import record
     from fixtensor.runtime.generation import generate
     from fixtensor.runtime.generation.tokenizer import Tokenizer
     from fixtensor.runtime.report import inspect
@@ -61,6 +62,7 @@ __all__ = [
     "load",
     "ones",
     "ops",
+    "record",
     "save",
     "stack",
     "zeros",
@@ -72,6 +74,7 @@ _LAZY_NAMES = {
     "Formats": "fixtensor.runtime.formats",
     "Session": "fixtensor.runtime.sessions",
     "Tokenizer": "fixtensor.runtime.generation.tokenizer",
+    "record": "fixtensor.runtime.functions",
     "generate": "fixtensor.runtime.generation",
     "inspect": "fixtensor.runtime.report",
 }

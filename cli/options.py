@@ -22,6 +22,8 @@ from fixtensor.fixedpoint.scalar import Fixed, class_of
 from fixtensor.runtime.formats import AUTO, FormatChoice, Formats
 from fixtensor.runtime.loading.folders import companion_files, model_files
 from fixtensor.runtime.loading.hub import local_path
+from fixtensor.runtime.loading.wire import metadata_in
+from fixtensor.runtime.own_settings import own_settings
 from fixtensor.runtime.rewrites.fusion import Fuse
 from fixtensor.runtime.rewrites.patterns import PATTERNS
 from fixtensor.runtime.sessions import Session
@@ -124,13 +126,21 @@ def fuse_options(command: Command) -> Command:
     return with_fuse
 
 
+def _own_arithmetic(model: Path | None) -> Arithmetic | None:
+    """That of a recorded function."""
+    files = model_files(model) if model else []
+    settings = own_settings(metadata_in(files[-1])) if files and files[-1].is_file() else None
+    return settings.arithmetic if settings else None
+
+
 def arithmetic_options(command: Command) -> Command:
     """Add --arithmetic and an option for each choice. The command gets one `arithmetic`."""
 
     @functools.wraps(command)
     def with_arithmetic(*args: Any, arithmetic: str, **given: Any) -> Any:
         choices = {name: given.pop(f"choice_{name}") for name in CHOICES}
-        amended = PRESETS[arithmetic].amended(**{k: v for k, v in choices.items() if v})
+        own = None if "arithmetic" in used_options() else _own_arithmetic(given.get("model"))
+        amended = (own or PRESETS[arithmetic]).amended(**{k: v for k, v in choices.items() if v})
         return command(*args, arithmetic=amended, **given)
 
     for name, options in reversed(CHOICES.items()):
@@ -142,7 +152,7 @@ def arithmetic_options(command: Command) -> Command:
         "--arithmetic",
         type=click.Choice(list(PRESETS)),
         default="nearest",
-        show_default=True,
+        show_default="nearest, or a recorded function's own",
         help="A preset for the choices that follow, each of which can also be set alone.",
     )(with_arithmetic)
 

@@ -31,6 +31,7 @@ from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.facts.nans import NaNs
 from fixtensor.ops.facts.rows import Rule as RowRule
 from fixtensor.ops.specifications import Recipe
+from fixtensor.tensor.recording import in_progress
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Key: TypeAlias = tuple[str, str]  # a domain and a name, which all opsets of an operator share
@@ -161,7 +162,7 @@ class Operator:
 
 
 _definitions: dict[Key, list[Operator]] = {}
-_keys: dict[Callable[..., Any], Key] = {}
+_of_functions: dict[Callable[..., Any], Operator] = {}
 _variants: dict[tuple[str, Callable[..., Any]], Callable[..., Any]] = {}
 
 
@@ -173,14 +174,21 @@ def operator(
     fields["unrounded"] = fields.pop("parameters", ())
 
     def register(function: Function) -> Function:
-        call = _guarded(varies(function))
+        guarded = _guarded(varies(function))
+
+        @functools.wraps(function)
+        def call(*inputs: Any, **attributes: Any) -> Any:
+            if (recording := in_progress.get()) is None:
+                return guarded(*inputs, **attributes)
+            return recording.operator(new, inputs, attributes)
+
         new = Operator(name, call, result, types, sample=samples.declared.get(function), **fields)
         versions = _definitions.setdefault(new.key, [])
         assert all(known.since != new.since for known in versions), f"{name} is defined twice"
         versions.append(new)
         versions.sort(key=lambda version: version.since)
-        _keys[call] = new.key
-        return call
+        _of_functions[call] = new
+        return cast(Function, call)
 
     return register
 
@@ -230,7 +238,11 @@ def _guarded_once(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def key_of(function: Callable[..., Any]) -> Key:
-    return _keys[function]
+    return definition_of(function).key
+
+
+def definition_of(function: Callable[..., Any]) -> Operator:
+    return _of_functions[function]
 
 
 def find_operator(domain: str, name: str, opset: int) -> Operator | None:

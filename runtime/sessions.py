@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
-from fixtensor.fixedpoint.arithmetic import Arithmetic, resolve_arithmetic
+from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.float_modes import in_default_float_mode
@@ -27,6 +27,7 @@ from fixtensor.runtime.graph import Graph, ValueInfo
 from fixtensor.runtime.loading.from_onnx import to_graph
 from fixtensor.runtime.loading.model_file import ModelSource, read_model
 from fixtensor.runtime.loading.stored_model import StoredModel
+from fixtensor.runtime.own_settings import with_own_settings
 from fixtensor.runtime.rewrites.fusion import Fuse, Fused, fused
 from fixtensor.runtime.running.bound_graph import BoundGraph
 from fixtensor.runtime.running.trace import Trace, traced_run
@@ -41,7 +42,7 @@ class Session:
         dtype: "auto" for formats that are chosen from the model; one format for all of its float
             types, or that format's name; or `Formats`, or the path of their .json file.
         arithmetic: An `Arithmetic` or a preset's name. By default, the current one. It is fixed
-            from here on.
+            from here on. A recorded function has its own default, and its own formats for "auto".
         fuse: True to run every known pattern of nodes as one operator, or the names of some.
             By default "auto" fuses all, and one format none.
 
@@ -60,9 +61,9 @@ class Session:
         *,
         fuse: Fuse | None = None,
     ) -> None:
-        self._arithmetic = resolve_arithmetic(arithmetic)
-        named = named_formats(dtype, self._arithmetic)
         self._model = read_model(model)
+        dtype, self._arithmetic = with_own_settings(self._model, dtype, arithmetic)
+        named = named_formats(dtype, self._arithmetic)
         fuse = (True if named is None else named.fuse or False) if fuse is None else fuse
         graph, patterns, self._fuse = fused(to_graph(self._model), fuse)
         self._formats = (

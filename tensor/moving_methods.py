@@ -48,7 +48,7 @@ class MovingMethods(TensorBase):
     @recordable
     def __getitem__(self, index: Any) -> Self:
         """NumPy's indexing. One element comes as a 0-d tensor; `at` and `item` give scalars."""
-        return self._checked(self._element.indexed, self._data, _plain_index(index))
+        return self._checked(self._element.indexed, self._data, plain_index(index))
 
     def reshape(self, *shape: int | Sequence[int]) -> Self:
         """The same elements, in row-major order, in another shape.
@@ -158,7 +158,7 @@ class MovingMethods(TensorBase):
             updates = self._operand(values)
         else:
             updates = self._element.convert(without_tensors(values), current_arithmetic())
-        return self._checked(self._element.scattered, self._data, _plain_index(index), updates)
+        return self._checked(self._element.scattered, self._data, plain_index(index), updates)
 
     def __setitem__(self, index: Any, values: Any) -> NoReturn:
         raise InvalidTypeError("a tensor cannot be changed; replace(index, values) gives a copy")
@@ -227,7 +227,7 @@ def _listed(arguments: tuple[Any, ...]) -> Shape | None:
     return tuple(arguments[0]) if np.iterable(arguments[0]) else arguments
 
 
-def _plain_index(index: Any) -> tuple[Any, ...]:
+def plain_index(index: Any) -> tuple[Any, ...]:
     return tuple(map(_plain_part, index if isinstance(index, tuple) else (index,)))
 
 

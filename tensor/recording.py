@@ -23,9 +23,7 @@ class Recording(Protocol):
         self, method: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any: ...
 
-    def operator(
-        self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> Any: ...
+    def operator(self, operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
 
 
 in_progress: ContextVar[Recording | None] = ContextVar("recording", default=None)
@@ -35,6 +33,7 @@ class ValuesNeeded(BaseException):
     """Code has asked a placeholder for its values. No `except Exception` may go on without them."""
 
     def __init__(self, recording: Recording) -> None:
+        super().__init__()
         self.recording = recording
 
 

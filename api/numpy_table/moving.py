@@ -94,7 +94,13 @@ def _linspace(
     return TABLE[np.moveaxis](values, 0, axis) if axis else values
 
 
-_REARRANGEMENTS = "array_split diagonal flip moveaxis repeat roll split take take_along_axis tile"
+def _take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
+    if isinstance(indices, Tensor) and isinstance(a, Tensor) and mode == "raise":
+        return ops.gather(a.flatten() if axis is None else a, indices, axis or 0)
+    return _as_numpy_moves(np.take)(a, indices, axis, mode=mode)
+
+
+_REARRANGEMENTS = "array_split diagonal flip moveaxis repeat roll split take_along_axis tile"
 
 TABLE: Table = {
     np.zeros_like: lambda a: full(a.shape, 0, a.dtype),
@@ -111,6 +117,7 @@ TABLE: Table = {
     np.block: _block,
     np.pad: _pad,
     np.diag: _diag,
+    np.take: _take,
     np.reshape: lambda a, shape: a.reshape(shape),
     np.ravel: lambda a: a.flatten(),
     np.transpose: lambda a, axes=None: a.transpose(axes),

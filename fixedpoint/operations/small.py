@@ -93,7 +93,7 @@ class SmallOperations:
         traced, limit = None, (1 << self._bits - 1) - 1
         if name != "matmul":
             traced = _as_one_formula(binary, [_stored(storage, limit) for storage in storages])
-        elif arithmetic.products == "exact" and all(x.kind == "i" for x in storages):
+        elif arithmetic.products != "rounded" and all(x.kind == "i" for x in storages):
             traced = _as_one_formula(rounded_sums, [_stored(_WORD, _MOST_ELEMENTS << _TERM_BITS)])
         return traced and TracedFormula(*traced)
 

@@ -108,8 +108,13 @@ def _solved(a: Integers, b: Integers, fault: str) -> tuple[Integers, Integers]:
         numerators = matmul(adjugates, b)
     else:
         numerators, divisors = _reduced(a, b)
-    forbid(divisors == 0, lambda index: LinAlgError(f"the matrix{at_index(index)} {fault}"))
-    return numerators, divisors[..., None, None]
+    return numerators, _not_zero(divisors, fault)[..., None, None]
+
+
+@formula
+def _not_zero(divisor: Ints, fault: str) -> Ints:
+    forbid(divisor == 0, lambda index: LinAlgError(f"the matrix{at_index(index)} {fault}"))
+    return divisor
 
 
 def identity(order: int) -> Exact:

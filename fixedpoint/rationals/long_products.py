@@ -3,11 +3,15 @@
 Each function takes values over a power of two, as a tensor's are.
 """
 
+import itertools
+import operator
+
 import numpy as np
 
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.movement import concatenated
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
 from fixtensor.fixedpoint.rationals.array import Exact
 
 
@@ -32,6 +36,10 @@ def running_products(values: Exact) -> Exact:
     half unit that it lies in.
     """
     shape, frac_bits = values.shape, values.denominator.bit_length() - 1
+    if is_recorded_for_proofs(values) and shape[0]:  # the products themselves, over one denominator
+        rows = (values[step : step + 1] for step in range(shape[0]))
+        products: list[Exact] = list(itertools.accumulate(rows, operator.mul))
+        return products[0].concatenated(products[1:], 0)
     whole_words = shape[0] * max(values.numerator.bits - frac_bits, 0) // 64
     check_size((*shape, whole_words))
     factors = values.numerator.objects()[..., None]  # so that a row is never a bare int

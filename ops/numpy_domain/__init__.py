@@ -5,6 +5,7 @@ number, a list or a float array, enters at its exact value.
 """
 
 import fixtensor.ops.numpy_domain.elementwise
+import fixtensor.ops.numpy_domain.exactly
 import fixtensor.ops.numpy_domain.matrices
 import fixtensor.ops.numpy_domain.order
 import fixtensor.ops.numpy_domain.series  # noqa: F401 (these only register themselves)

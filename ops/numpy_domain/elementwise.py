@@ -100,7 +100,7 @@ def _part(values: Any) -> _Part:
         kind = element(values)
         special = kind.infinity_signs(data(values)) + _NAN * kind.is_nan(data(values))
         return exact(wrap(kind, where(special, 0, integers(values)))), special
-    array = np.asarray(values)
+    array = np.asarray(values, object if isinstance(values, str) else None)
     special = (array == np.inf) * 1 - (array == -np.inf) + _NAN * (array != array)
     return Exact.of(np.where(special, 0, array)), Integers.of(np.asarray(special))
 
@@ -108,9 +108,9 @@ def _part(values: Any) -> _Part:
 def _parts(values: Any) -> tuple[_Part, _Part]:
     if not isinstance(values, Tensor):
         array = as_array(without_tensors(values))
-        first, second = np.frompyfunc(complex_elementwise.split, 1, 2)(array)
-        if array.dtype != object:
-            first, second = array.real, array.imag
+        if array.dtype.kind not in "OU":
+            return _part(array.real), _part(array.imag)
+        first, second = np.frompyfunc(complex_elementwise.split, 1, 2)(array.astype(object))
         return _part(first), _part(second)
     if element(values) is COMPLEX:
         return _part(real(values)), _part(imag(values))

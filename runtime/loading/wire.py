@@ -4,10 +4,14 @@ Protobuf would copy every weight, and holds at most 2 GiB. Its wire format has n
 message is a run of fields, and a field that holds bytes or a message starts with its length.
 """
 
+import mmap
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import onnx
+from google.protobuf.message import DecodeError
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 3: 0, 4: 0, 5: 4}  # by wire type; 3 and 4 open and close a group
@@ -46,6 +50,21 @@ def with_raw_data_swapped(
         return [*chunks, model[copied:end]]
 
     return message(0, len(model), onnx.ModelProto.DESCRIPTOR)
+
+
+def metadata_in(path: Path) -> list[onnx.StringStringEntryProto]:
+    """Read a model's metadata alone. A file that is no model has none, and loading it says why."""
+    entries = []
+    with (
+        suppress(OSError, ValueError, DecodeError, _MalformedError),
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
+        memoryview(mapped) as model,
+    ):
+        for number, _, first, last in _delimited_fields(model, 0, len(model)):
+            if number == onnx.ModelProto.METADATA_PROPS_FIELD_NUMBER:
+                entries.append(onnx.StringStringEntryProto.FromString(mapped[first:last]))
+    return entries
 
 
 def _delimited_fields(data: memoryview, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:

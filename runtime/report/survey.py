@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fixtensor.fixedpoint.arithmetic import Arithmetic, resolve_arithmetic
+from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.formats import Format, format_named
@@ -19,7 +19,8 @@ from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.formats import AUTO, FormatChoice, Formats, named_formats
 from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.loading.from_onnx import to_graph
-from fixtensor.runtime.loading.model_file import ModelSource
+from fixtensor.runtime.loading.model_file import ModelSource, read_model
+from fixtensor.runtime.own_settings import with_own_settings
 from fixtensor.runtime.report.attribution import error_sources, float_spread
 from fixtensor.runtime.report.measurements import FITTED, GIVEN, ErrorSources, FormatReport
 from fixtensor.runtime.report.node_search import NodeSearch
@@ -74,7 +75,8 @@ class Survey:
         arithmetic: str | Arithmetic | None,
         fuse: Fuse | None,
     ) -> None:
-        self._arithmetic = resolve_arithmetic(arithmetic)
+        model = read_model(model)
+        dtype, self._arithmetic = with_own_settings(model, dtype, arithmetic)
         self.session = Session(
             model, dtype, self._arithmetic.amended(overflow="saturate"), fuse=fuse
         )

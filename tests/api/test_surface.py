@@ -14,8 +14,8 @@ from support.shared import ROOT
 SURFACE = {
     "fixtensor": """Arithmetic Complex64 FP16x16 FP16x16W FP32x32 FP64x64 FP8x23 FP8x23W Fixed
         FixtensorError FixtensorWarning Formats Session Tensor Tokenizer arange arithmetic
-        concatenate eye fixed_format full generate inspect limits linspace load ones ops save stack
-        zeros""",
+        concatenate eye fixed_format full generate inspect limits linspace load ones ops record save
+        stack zeros""",
     "fixtensor.backend": "is_compatible prepare run_model run_node supports_device",
     "fixtensor.errors": """DivisionByZeroError DomainError FileError InvalidAxisError
         InvalidIndexError InvalidProofError InvalidTypeError InvalidValueError LimitError

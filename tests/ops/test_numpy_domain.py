@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from hypothesis import strategies as st
 
-from fixtensor.ops.registry import NUMPY_DOMAIN
+from fixtensor.ops.registry import NUMPY_DOMAIN, find_operator
 from support import exact_numpy as exact
 from support import operators
 from support.numpy_functions import (
@@ -23,6 +23,9 @@ from support.operators import Case, sizes, table
 from support.oracle import each
 
 Row = partial(operators.Row, domain=NUMPY_DOMAIN, units=0.5)
+
+# Its arguments are another operator's. tests/runtime/test_recorded_functions.py runs it.
+operators.tested_apart.add(find_operator(NUMPY_DOMAIN, "Exactly", 1))
 
 
 def system(draw, width=None, **attributes):

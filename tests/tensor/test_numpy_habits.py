@@ -205,7 +205,7 @@ T = ft.Tensor(A, ft.FP16x16)
         (lambda: np.cbrt(T.at([0, 0])), "^np.cbrt does not"),
         (lambda: np.add.reduce(T), "^np.add.reduce does not"),
         (lambda: np.sum(T, 0, float), "np.sum takes only a, axis, keepdims"),
-        (lambda: np.take(T, [0], 0, np.zeros((1, 3), int)), "out"),
+        (lambda: np.take(T, [0], 0, np.zeros((1, 3), int)), "takes only a, indices"),
         (lambda: np.split(T, T[0, 0]), "integer indices"),
         (lambda: np.where(T, 1, 0), "no format"),
         (lambda: np.where(T > 0, T, A), "float64 array"),
