@@ -20,7 +20,7 @@ from fixtensor.fixedpoint.formats import BUILT_IN, format_named
 from fixtensor.fixedpoint.limits import Limits, limits
 from fixtensor.fixedpoint.scalar import Fixed, class_of
 from fixtensor.runtime.formats import AUTO, FormatChoice, Formats
-from fixtensor.runtime.loading.folders import companion_files, model_files
+from fixtensor.runtime.loading.folders import model_files
 from fixtensor.runtime.loading.hub import local_path
 from fixtensor.runtime.loading.wire import metadata_in
 from fixtensor.runtime.own_settings import own_settings
@@ -330,6 +330,6 @@ def signing_key(path: Path | None, *written: Path | None) -> Any:
 
 def check_not_an_input(output: Path | None, model: Path | None, files: Sequence[str]) -> None:
     inputs = [Path(name) for file in files for name in (file, file.partition("=")[2])]
-    inputs += [*model_files(model), *companion_files(model)] if model else []
+    inputs += model_files(model) if model else []
     if output and output.exists() and any(x.exists() and output.samefile(x) for x in inputs):
         raise click.UsageError(f"{output} is also an input; write to another file")

@@ -14,7 +14,7 @@ $(LOWEST)/installed: pyproject.toml
 	$(PYTHON) -c 'import tomllib; print("\n".join($(DEPENDENCIES)).replace(">=", "=="))' \
 		> $(LOWEST)/constraints.txt
 	$(LOWEST)/bin/python -m pip install --quiet --no-compile --constraint $(LOWEST)/constraints.txt \
-		--editable ".[testing]" onnxruntime pytest
+		--editable ".[generate,testing]" onnxruntime pytest
 	touch $@
 
 test-torch: $(VENV)/installed

@@ -15,6 +15,7 @@ from fixtensor.runtime.generation import generate
 from fixtensor.runtime.generation.decoder import Decoder
 from fixtensor.runtime.generation.prompts import Prompt
 from fixtensor.runtime.generation.tokenizer import Tokenizer
+from fixtensor.runtime.loading.folders import companion_files
 
 _CHAT_TOKENS = 1000
 _TEXT_FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
@@ -87,7 +88,7 @@ def command(
     if sign and not receipt:
         raise click.UsageError("--sign goes with --receipt")
     key = options.signing_key(sign, receipt)
-    read = (tokenizer, given["chat_file"], given["prompt_file"])
+    read = (tokenizer, given["chat_file"], given["prompt_file"], *companion_files(model))
     options.check_not_an_input(receipt, model, [*files, *map(str, filter(None, read))])
     words = ("chat", "system", "prompt", "chat_file", "prompt_file", "encoding")
     prompt = _prompt(not files, *map(given.pop, words))

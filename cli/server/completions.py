@@ -5,7 +5,7 @@ import json
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -99,7 +99,8 @@ class _Job:
             logprobs = None if self.given.alternatives is None else self._logprobs
             news = self.continuation.error or Progress(text, logprobs, answer.finish_reason)
             self._reported, self._logprobs = len(answer.text), []
-            self._loop.call_soon_threadsafe(self._queue.put_nowait, news)
+            with suppress(RuntimeError):  # the server has stopped during this step
+                self._loop.call_soon_threadsafe(self._queue.put_nowait, news)
 
     async def progress(self) -> Progress:
         if isinstance(news := await self._queue.get(), Exception):

@@ -143,7 +143,8 @@ class Scheduler:
 
     def _remember(self, each: Continuation, cache: Cache) -> None:
         if cache.length and self._sharing and self._sharing.can_split(cache.length):
-            self._prefixes.keep(each.sequence, cache)
+            with suppress(MemoryError):  # no answer needs it
+                self._prefixes.keep(each.sequence, cache)
 
 
 @contextmanager
