@@ -96,10 +96,10 @@ async def timed(chat, turns, process):
 
 
 async def warm(chat, clients):
-    """The first runs of each shape compile their plans."""
-    for count in (1, 1, 1, 1, clients, clients):
+    """Have any plan compiled that the server's own trials have left out."""
+    for count in (*[1] * 8, clients):
         nonce = random.randrange(10**9)
-        asked = (request(f"{nonce}: count the {{}}.", n, 12) for n in range(count))
+        asked = (request(f"{nonce}: count the {{}}.", n, 8) for n in range(count))
         await asyncio.gather(*(answer(chat, each) for each in asked))
 
 

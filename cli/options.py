@@ -69,10 +69,11 @@ class _ModelType(click.Path):
     """A file or a folder. One that is named hf://OWNER/NAME is fetched."""
 
     def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        ctx.meta[MODEL_AS_GIVEN] = str(value)
         return super().convert(local_path(value), param, ctx)
 
 
-MODEL = _ModelType(path_type=Path)
+MODEL, MODEL_AS_GIVEN = _ModelType(path_type=Path), "fixtensor.model"
 
 
 class FormatType(click.ParamType):  # type: ignore[type-arg]

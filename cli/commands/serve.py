@@ -16,7 +16,7 @@ from fixtensor.fixedpoint.files import file_errors
 from fixtensor.runtime.generation.scheduler import PREFIX_BYTES, ROWS
 from fixtensor.runtime.generation.tokenizer import Tokenizer
 from fixtensor.runtime.loading.folders import companion_folders
-from fixtensor.runtime.loading.hub import SCHEME, local_path
+from fixtensor.runtime.loading.hub import SCHEME
 
 _CONTEXT = 4096
 _MEBIBYTE = 2**20
@@ -30,7 +30,7 @@ def _count(
 
 
 @click.command("serve", epilog=options.MODEL_HELP)
-@click.argument("model")
+@click.argument("model", type=options.MODEL)
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 for any."
 )
@@ -59,7 +59,7 @@ def _count(
 @_count("--prefix-mib", PREFIX_BYTES // _MEBIBYTE, "The memory for recent prompts.", least=0)
 @options.session_options
 def command(
-    model: str,
+    model: Path,
     host: str,
     port: int,
     name: str | None,
@@ -77,15 +77,14 @@ def command(
         raise UnsupportedError("a server needs an extra: pip install 'fixtensor[serve]'") from None
     if not (given["api_key"] or is_loopback(host)):
         raise click.UsageError("others can reach this --host; set FIXTENSOR_API_KEY or --api-key")
-    key, path = options.signing_key(sign), local_path(model)
-    vocabulary = Tokenizer(path, tokenizer)
+    key, vocabulary = options.signing_key(sign), Tokenizer(model, tokenizer)
     if context and context > (most := vocabulary.context or context):
         raise click.UsageError(f"the model takes {most:,} tokens, so --context can be no more")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with file_errors(f"listen on port {port} of {host}"):
         listener = socket.create_server((host, port), family=family)
     with listener:
-        session = options.opened(path, *map(given.pop, ("dtype", "arithmetic", "fuse")))
+        session = options.opened(model, *map(given.pop, ("dtype", "arithmetic", "fuse")))
         settings = Settings(
             name=name or _usual_name(model),
             signing_key=key,
@@ -99,7 +98,8 @@ def command(
             server.run([listener])
 
 
-def _usual_name(model: str) -> str:
-    if model.startswith(SCHEME):
-        return model.removeprefix(SCHEME)
-    return companion_folders(Path(model))[-1].resolve().name
+def _usual_name(model: Path) -> str:
+    given: str = click.get_current_context().meta[options.MODEL_AS_GIVEN]
+    if given.startswith(SCHEME):
+        return given.removeprefix(SCHEME)
+    return companion_folders(model)[-1].resolve().name

@@ -77,6 +77,7 @@ def _service(
     if decoder.other_inputs:
         raise UnsupportedError("the model takes features, which no request has; use `generate`")
     sharing = Sharing(decoder, given.context)
+    sharing.warm_up()
     scheduler = Scheduler(decoder, sharing, given.batch_size, given.prefix_bytes)
     with closing(Worker(scheduler)) as worker:
         yield Completer(worker, tokenizer, given.context, sign)

@@ -5,10 +5,12 @@ a whole tensor, counts positions by the padded length, or changes its rotations 
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import FOREIGN_ERRORS, FixtensorError
+from fixtensor.fixedpoint.formulas.settings import current_engine, forced_engine
 from fixtensor.runtime.generation.batch import Batch, Side
 from fixtensor.runtime.generation.decoder import Decoder
 from fixtensor.runtime.generation.states import Cache
@@ -47,13 +49,18 @@ class Sharing:
         """Whether a prompt of so many tokens can be run in parts."""
         return self.can_batch(length) and self._is_causal
 
+    def warm_up(self) -> None:
+        """Make the first trials now, and compile their plans: they have the shapes of real work."""
+        with forced_engine("compiled") if current_engine() == "automatic" else nullcontext():
+            self.can_split(_SHORTEST)
+
     @cached_property
     def _is_causal(self) -> bool:
         return _holds(self._are_parts_alike)
 
     @cached_property
     def _tokens(self) -> list[int]:
-        count = min(len(self._decoder.run([0], Cache())[0]), _TRIED_IDS)
+        count = min(len(self._decoder.run([0] * _FEW, Cache())[0]), _TRIED_IDS)
         return [(n * n * 7919 + n + 1) % count for n in range(_SHORTEST)]
 
     def _are_parts_alike(self) -> bool:
