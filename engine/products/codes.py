@@ -15,8 +15,8 @@ from llvmlite import ir
 from fixtensor.engine.products.dense import DenseEmitter, NextWeights
 from fixtensor.engine.products.instruction_sets import VECTORS, InstructionSet
 from fixtensor.engine.products.kernels import FEW_ROWS, HALF, LANE, Layout
+from fixtensor.engine.products.slabs import lasting_array
 from fixtensor.engine.products.weights import WHOLE_LIMB, Run, panels_of, runs_between
-from fixtensor.engine.tape.allocation import aligned_bytes
 from fixtensor.fixedpoint.formulas.cpu.jit import PlainSource
 from fixtensor.fixedpoint.formulas.cpu.layouts import encoded
 from fixtensor.fixedpoint.formulas.llvm import WORD, Builder, Value
@@ -39,19 +39,18 @@ def packed_codes(given: BlockCodes, int32_terms: int, isa: InstructionSet) -> Pa
     runs = runs_between(1, terms, [int32_terms, given.block_size], isa)
     panels, steps = -(-len(given.zeros) // isa.width), -(-terms // isa.depth)
     word = np.dtype(f"u{VECTORS * bits // 8}")
-    words = aligned_bytes(panels * steps * isa.width * word.itemsize).view(word)
-    words = words.reshape(panels, steps, isa.width)
+    words = lasting_array((panels, steps, isa.width), word)
     for channels, codes in given.pieces(isa.width):
         rows = codes.reshape(len(codes), -1)[:, : steps * isa.depth] << bits - given.bits
         rows[:, terms:] = given.zeros[channels, -1:] << bits - given.bits  # whose weight is 0
-        vectors = panels_of(rows.T[None], isa).reshape(-1, steps, VECTORS, isa.width).astype(word)
+        vectors = panels_of(rows.T[None], isa, np.empty).astype(word)
+        vectors = vectors.reshape(-1, steps, VECTORS, isa.width)
         first = channels.start // isa.width
         words[first : first + len(vectors)] = vectors[:, :, 0] | vectors[:, :, 1] << bits
 
     halves = given.zeros.astype(np.int32) << 31 - given.bits | given.multipliers.view(np.uint16)
     by_run = halves[:, [run.first_step * isa.depth // given.block_size for run in runs]]
-    scales = aligned_bytes(4 * panels * len(runs) * isa.width).view(np.int32)
-    scales = scales.reshape(panels, len(runs), isa.width)
+    scales = lasting_array((panels, len(runs), isa.width), np.dtype(np.int32))
     by_run = np.pad(by_run, [(0, -len(by_run) % isa.width), (0, 0)])
     scales[:] = by_run.reshape(panels, isa.width, -1).transpose(0, 2, 1)
     return PackedCodes(words, scales, runs)

@@ -8,14 +8,14 @@ Terms come in segments, which lie together in the left operand. Each is padded t
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from fixtensor.engine.products.instruction_sets import InstructionSet, largest_sum
-from fixtensor.engine.tape.allocation import aligned_bytes
-from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.engine.products.slabs import lasting_array
+from fixtensor.fixedpoint.shapes import Array, DType, Shape
 
 _WIDE_LIMB = 15
 WHOLE_LIMB = 16  # of an operand that is claimed to need no cutting
@@ -155,13 +155,15 @@ def _cut(matrix: Array, count: int, spacing: int, isa: InstructionSet) -> Iterat
     yield rest.astype(isa.element, copy=False)
 
 
-def panels_of(part: Array, isa: InstructionSet) -> Array:
+def panels_of(
+    part: Array, isa: InstructionSet, empty: Callable[[Shape, DType], Array] = lasting_array
+) -> Array:
     (_, terms, columns), width, depth = part.shape, isa.width, isa.depth
     if terms % depth or columns % width:
         part = np.pad(part, [(0, 0), (0, -terms % depth), (0, -columns % width)])
     steps = part.reshape(-1, depth, part.shape[2] // width, width)
     shape = steps.shape[2], len(steps), width, depth
-    panels = aligned_bytes(part.nbytes).view(part.dtype).reshape(shape)
+    panels = empty(shape, part.dtype)
     for term in range(depth):  # NumPy is slow at short rows
         panels[..., term] = steps[:, term].transpose(1, 0, 2)
     return panels
