@@ -68,19 +68,19 @@ class CodesEmitter(DenseEmitter):
     def row_counts(self) -> list[int]:
         return list(range(FEW_ROWS - 1, 0, -1))
 
-    def start_run(self, cursors: list[Value]) -> NextWeights:
+    def start_run(self, cursors: list[Value], steps: Value) -> NextWeights:
         code, bits, count = self.code, self._bits, self._halves.count
-        scales = self.weights_at(self.advance(cursors[1], 4 * self.isa.width))
+        scales = self.weights_at(self.stream(cursors[1], WORD(1), 4 * self.isa.width)())
         scales = [code.bitcast(words, self._halves) for words in scales]
         multipliers, zeros = (
             [code.picked(x, x, [i & ~1 | half for i in range(count)]) for x in scales]
             for half in range(2)
         )
         words = ir.VectorType(ir.IntType(VECTORS * bits), count)
+        stream = self.stream(cursors[0], steps, count * VECTORS * bits // 8)
 
         def next_weights() -> list[Value]:
-            address = self.advance(cursors[0], count * VECTORS * bits // 8)
-            both, found = code.zext(code.load(address, typ=words, align=1), self._halves), []
+            both, found = code.zext(code.load(stream(), typ=words, align=1), self._halves), []
             for vector in range(VECTORS):
                 # Codes end just below the sign, so that a difference of two fits.
                 shift = 15 - (vector + 1) * bits
@@ -115,7 +115,7 @@ class WideningEmitter(CodesEmitter):
             code.steps(WORD(0), self.layout.columns, self.isa.width),
             self.each_run() as (_, steps),
         ):
-            next_weights = self.start_run(cursors)
+            next_weights = self.start_run(cursors, steps)
             with code.loop(steps):
                 for vector in next_weights():
                     code.store(vector, target := code.load(cursors[2]), align=4)

@@ -34,18 +34,25 @@ class DenseEmitter(Emitter):
         together = self.isa.rows_together(self.limbs)
         return sorted({together, 2 * together // 3, together // 3, 2, 1}, reverse=True)
 
-    def start_run(self, cursors: list[Value]) -> NextWeights:
+    def start_run(self, cursors: list[Value], steps: Value) -> NextWeights:
         """Return what reads each step's weights. There is a cursor in each of the own arrays."""
         size = self.isa.width * self.isa.step_bytes
-        return lambda: self.weights_at(self.advance(cursors[0], size))
+        stream = self.stream(cursors[0], steps, size)
+        return lambda: self.weights_at(stream())
 
-    def advance(self, cursor: Value, size: int) -> Value:
-        """Move a cursor on by so many bytes, and return where it was."""
-        code, address = self.code, self.code.load(cursor)
-        for ahead in range(_PREFETCH_DISTANCE, _PREFETCH_DISTANCE + size, LINE):
-            code.prefetch(address, ahead)
-        code.store(code.offset(address, WORD(size)), cursor)
-        return address
+    def stream(self, cursor: Value, count: Value, size: int) -> Callable[[], Value]:
+        """Move a cursor past some items of so many bytes. The function gives each one's address."""
+        code, following = self.code, self.code.variable(start := self.code.load(cursor))
+        code.store(code.element(start, count, size), cursor)
+
+        def take() -> Value:
+            address = code.load(following)
+            for ahead in range(_PREFETCH_DISTANCE, _PREFETCH_DISTANCE + size, LINE):
+                code.prefetch(address, ahead)
+            code.store(code.offset(address, WORD(size)), following)
+            return address
+
+        return take
 
     def weights_at(self, address: Value) -> list[Value]:
         places = range(0, self.isa.width * self.isa.step_bytes, 4 * self.lanes)
@@ -53,7 +60,7 @@ class DenseEmitter(Emitter):
 
     def _rows(self, rows: list[Value]) -> None:
         code, layout, starts = self.code, self.layout, self.starts(rows)
-        cursors = [code.variable(array) for array in self.plane]
+        cursors, reach = [code.variable(array) for array in self.plane], self._reach(starts)
         with (
             code.steps(WORD(0), layout.columns, self.isa.width) as left,
             code.steps(WORD(0), layout.run_count, self.isa.runs_together) as first,
@@ -66,8 +73,11 @@ class DenseEmitter(Emitter):
                 if carries:
                     carries.take(number)
                 offset, steps = self.run(code.add(first, number))
-                next_weights = self.start_run(cursors)
-                with code.loop(steps) as step:
+                next_weights = self.start_run(cursors, steps)
+                needed = code.sdiv(code.sub(reach, offset), WORD(self.isa.step_bytes))
+                with code.loop(
+                    code.extreme(">", code.extreme("<", steps, needed), WORD(1))
+                ) as step:
                     sums.add_step(self.after(offset, step), next_weights())
             adds = code.or_(code.is_nonzero(first), code.not_(code.is_nonzero(layout.is_first)))
             has_carried = code.icmp_signed(">", count, WORD(1))
@@ -76,6 +86,22 @@ class DenseEmitter(Emitter):
                     for number, vector, target in self._targets(rows, left):
                         carry = carries.total(number, vector) if carries and is_carried else None
                         self.flush(sums.totals(number, vector), target, carry, adds=is_added)
+
+    def _reach(self, starts: list[list[Value]]) -> Value:
+        """An offset, rounded up to a step, from which these rows are all zero. Under a causal mask,
+        that spares half of the products of attention's weights."""
+        code, size, given = self.code, WORD(4 * self.lanes), self.layout.row_bytes
+        end = code.variable(given)
+
+        def ends_in_zeros() -> Value:
+            last = code.extreme(">", code.sub(code.load(end), size), WORD(0))
+            is_zero = code.not_(code.is_nonzero(self.nonzero_steps(starts, last)))
+            return code.and_(code.is_nonzero(last), is_zero)
+
+        with code.loop_while(ends_in_zeros):
+            code.store(code.sub(code.load(end), size), end)
+        reach = code.add(code.load(end), WORD(self.isa.step_bytes - 1))
+        return code.select(code.is_nonzero(given), reach, WORD(1 << 62))
 
     def _both_ways(self, condition: Value) -> Iterator[bool]:
         """Write a loop's body once for each value of the condition, which then picks one."""

@@ -92,7 +92,9 @@ class _DirectEmitter:
         with code.loop(layout.terms) as term:
             row = code.offset(right, code.mul(term, layout.right_term))
             self._prefetch(row, layout.right_term, count * storage.itemsize)
-            b = (code.sext if storage.kind == "i" else code.zext)(code.load(row, typ=given, align=1), wide)
+            b = (code.sext if storage.kind == "i" else code.zext)(
+                code.load(row, typ=given, align=1), wide
+            )
             a = self._read(left, self._source.left, term, layout.left_term)
             code.store(code.add(code.load(total), code.mul(code.splat(a, count), b)), total)
         return [code.load(total)]

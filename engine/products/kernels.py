@@ -31,6 +31,8 @@ class Layout(NamedTuple):
     is_first: Any
     """Whether the sums start from zero."""
     run_count: Any
+    row_bytes: Any = 0
+    """If given, the runs lie within so many of a row, and zeros at the end may be skipped."""
 
 
 class Emitter:

@@ -96,6 +96,9 @@ class ProductSource(PlainSource):
             terms = _SEGMENTS * steps * isa.depth
             size = self.emitter.private_bytes(isa.lanes, terms, len(plane.entries))
             arrays = [*plane, np.empty(size, np.uint8)]
-        layout = Layout(_ROWS, _COLUMNS, sums.strides[0], isa.limb_bits, 3, is_first, len(runs))
+        length = (_SEGMENTS - 1) * gap + _TERMS * isa.element.itemsize
+        layout = Layout(
+            _ROWS, _COLUMNS, sums.strides[0], isa.limb_bits, 3, is_first, len(runs), length
+        )
         planes = [left[i * limbs[0].size :] for i in range(self.limbs)]
         call(encoded(layout), None, *planes, offsets, np.array(runs, np.int64), sums, *arrays)

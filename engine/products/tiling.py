@@ -141,6 +141,7 @@ def product_task(limbs: Limbs, limb_bits: int, terms: Sequence[Term], isa: Instr
                 shift=shift,
                 is_first=int(number == 0 or terms[number - 1].sums != target),
                 run_count=0,
+                row_bytes=limbs.terms * isa.element.itemsize if isinstance(factor.runs, int) else 0,
             )
             left = [moving(planes[i], 0, planes[i].strides) for i in taken]
             for source, runs, own in passes(factor, taken, *most):

@@ -166,6 +166,13 @@ def test_both_operands_vary(shapes, bits, signs):
     assert on_tape(matmul, a, b, bits=bits).tolist() == np.array(a @ b).tolist()
 
 
+@pytest.mark.parametrize("terms", [33, 600, 1027])
+def test_rows_that_end_in_zeros(terms):
+    a, b = near_limit((terms, terms), 21, 0, MIXED), near_limit((terms, 35), 27, 1, MIXED)
+    a = np.tril(a)[np.r_[: min(terms, 40), 7:terms:11, terms - 1]]
+    assert on_tape(matmul, a, b, bits=27).tolist() == (a @ b).tolist()
+
+
 @given(data=st.data(), weight_bits=st.sampled_from([9, 17]), is_depthwise=st.booleans())
 def test_convolution(data, weight_bits, is_depthwise):
     def sizes(count, low=1, high=2):

@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import fixtensor as ft
-from fixtensor.engine.products import planning
+from fixtensor.engine.products import planning, slabs
 from fixtensor.engine.products.instruction_sets import INSTRUCTION_SETS
 from fixtensor.engine.products.tiling import instruction_set
 from fixtensor.fixedpoint.formulas.settings import forced_engine
@@ -317,7 +317,8 @@ def test_other_codes_stay_exact(columns, largest_scale):
 
 
 @pytest.mark.parametrize("bits", [4, 8])
-def test_codes_stay_packed(bits):
+def test_codes_stay_packed(bits, monkeypatch):
+    monkeypatch.setattr(slabs, "_SHARING", range(0))  # or its untouched pages would count
     if not (isa := instruction_set()) or isa.has_bytes:
         pytest.skip("this processor widens codes beforehand")
     model, offsets, _ = coded_model(1024, 2048, bits, 128, has_zeros=False)
