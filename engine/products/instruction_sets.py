@@ -26,6 +26,8 @@ class InstructionSet(NamedTuple):
     """The terms of a step."""
     rows: int
     """Those that one instruction takes."""
+    products_a_double: int
+    """So many of a limb and a plane still take less time than one in float64."""
     intrinsic: str
     """LLVM's name for the instruction. Without one, plain instructions do the same anywhere."""
     rounded_high_product: str = ""
@@ -93,24 +95,49 @@ def largest_sum(limb_bits: int) -> int:
     return (1 << 32 - limb_bits) - (2 << UNCARRIED_BITS)
 
 
-_X86, _NEON = "llvm.x86.", "llvm.aarch64.neon."
-
 # Arm's 16-bit form, SMLAL, is left out: benchmarks/arm_estimates.py finds it slower than bytes.
-INSTRUCTION_SETS = {
-    each.name: each
-    for each in [
-        InstructionSet("AVX2", 8, 12, 16, 2, 1, _X86 + "avx2.pmadd.wd", _X86 + "avx2.pmul.hr.sw"),
-        InstructionSet(
-            "AVX-512",
-            16,
-            24,
-            16,
-            2,
-            1,
-            _X86 + "avx512.pmaddw.d.512",
-            _X86 + "avx512.pmul.hr.sw.512",
-        ),
-        InstructionSet("NEON DotProd", 4, 24, 8, 8, 1, _NEON + "sdot.v4i32.v16i8"),
-        InstructionSet("NEON I8MM", 4, 24, 8, 8, 2, _NEON + "smmla.v4i32.v16i8"),
-    ]
-}
+_ALL = [
+    InstructionSet(
+        "AVX2",
+        lanes=8,
+        accumulators=12,
+        element_bits=16,
+        depth=2,
+        rows=1,
+        products_a_double=2,
+        intrinsic="llvm.x86.avx2.pmadd.wd",
+        rounded_high_product="llvm.x86.avx2.pmul.hr.sw",
+    ),
+    InstructionSet(
+        "AVX-512",
+        lanes=16,
+        accumulators=24,
+        element_bits=16,
+        depth=2,
+        rows=1,
+        products_a_double=4,
+        intrinsic="llvm.x86.avx512.pmaddw.d.512",
+        rounded_high_product="llvm.x86.avx512.pmul.hr.sw.512",
+    ),
+    InstructionSet(
+        "NEON DotProd",
+        lanes=4,
+        accumulators=24,
+        element_bits=8,
+        depth=8,
+        rows=1,
+        products_a_double=4,
+        intrinsic="llvm.aarch64.neon.sdot.v4i32.v16i8",
+    ),
+    InstructionSet(
+        "NEON I8MM",
+        lanes=4,
+        accumulators=24,
+        element_bits=8,
+        depth=8,
+        rows=2,
+        products_a_double=8,
+        intrinsic="llvm.aarch64.neon.smmla.v4i32.v16i8",
+    ),
+]
+INSTRUCTION_SETS = {each.name: each for each in _ALL}

@@ -151,7 +151,7 @@ def bits_that_beat_blas(left_bits: int, right_bits: int) -> tuple[int, int] | No
     limb, plane = isa.limb_bits, min(_WIDEST_PLANE, isa.element_bits)
     spare = 1 + isa.has_bytes  # the sign, and what rounding the lower limbs may add
     limbs, planes = -(-(left_bits + spare) // limb), -(-(right_bits + spare) // plane)
-    if limbs > isa.limbs or limbs * planes > (4 * isa.rows if isa.has_bytes else isa.lanes // 4):
+    if limbs > isa.limbs or limbs * planes > isa.products_a_double:
         return None
     return limbs * limb - spare, min(planes * plane - spare, max(right_bits, planes * limb))
 

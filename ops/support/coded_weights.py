@@ -15,14 +15,14 @@ from fixtensor.ops.support.weights import (
     excess_bits,
 )
 
+_LONGEST_DOUBLE = 1023  # bits
+
 
 def coded_weights(
     packed: Integers, zeros: Array, scales: Exact, bits: int, block_size: int, terms: int
 ) -> NarrowWeights | None:
     """Each array has a row for each output channel. None if a weight might be too large."""
-    is_short = max(scales.numerator.bits, scales.denominator.bit_length() // 16) <= FLOAT_BITS
-    numerators = scales.numerator.array if is_short else scales.numerator.objects()
-    floats = (numerators / scales.denominator).astype(np.float64)
+    floats = _nearest_floats(scales)
     if np.abs(floats).max() >= LARGEST_NARROW >> bits:
         return None
     spans = by_channel(np.ldexp(floats, bits), 0, NARROW_BITS)
@@ -30,8 +30,13 @@ def coded_weights(
     excess = np.concatenate(list(map(excess_bits, codes.weights_by_piece())))
     halves = codes.multipliers.astype(np.int32) * 2 >> excess[:, None]
     matrix = CodedMatrix(codes._replace(multipliers=(halves + 1 >> 1).astype(np.int16)))
-    divisors = spans.divisor.array.T.astype(np.int64) << (coarser := int(excess.max())) >> excess
-    common = int(divisors.min())
-    return NarrowWeights(
-        matrix, spans.denominator * common >> coarser, Integers.of(divisors // common)
-    )
+    inverse_units = spans.denominator * spans.divisor.objects().T >> excess
+    common = int(inverse_units.min())
+    return NarrowWeights(matrix, common, Integers.of(inverse_units // common))
+
+
+def _nearest_floats(values: Exact) -> Array:
+    """Those of a file come back exactly. Python's ints are slow, but divide at any length."""
+    is_short = values.numerator.bits <= FLOAT_BITS and values.denominator < 1 << _LONGEST_DOUBLE
+    numerators = values.numerator.array if is_short else values.numerator.objects()
+    return np.asarray(numerators / values.denominator, np.float64)

@@ -300,6 +300,14 @@ def test_codes_follow_the_recipe(terms, columns, bits, block, has_zeros, name, m
     assert run(model, x[4:5], "compiled") == wanted[4:5]
 
 
+def test_tiny_and_dead_scales_do_no_harm():
+    model, offsets, scales = coded_model(128, 128, 8, 32)
+    scales[3, 1], scales[7] = 1e-40, 0
+    model.graph.initializer[1].CopyFrom(onnx.numpy_helper.from_array(scales, "scales"))
+    x = drawn((2, 128), (1,))[0]
+    assert run(model, x) == wanted_coded_product(x, offsets, scales, 8, 32)
+
+
 def test_codes_that_fill_32_bits_are_right():
     model, offsets, scales = coded_model(512, 32, 8, 32, largest_scale=2907 / 2**12)
     x = np.full((1, 512), -math.isqrt((1000 * 32512) ** 2 // 512 - 1))
