@@ -58,11 +58,15 @@ def machine():
 
 def table(results):
     counts = [f"{count} thread{'s' * (count > 1)}" for count in results]
-    lines = [["Work", "Peer", "Target", *counts], ["---"] * (3 + len(counts))]
+    lines = []
     for rows in zip(*results.values(), strict=True):
         target = factor(rows[0].at_most) if rows[0].at_most else ""
         lines.append([rows[0].work, rows[0].peer, target, *map(verdict, rows)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return markdown(["Work", "Peer", "Target", *counts], lines)
+
+
+def markdown(heads, rows):
+    return "\n".join(f"| {' | '.join(line)} |" for line in [heads, ["---"] * len(heads), *rows])
 
 
 def chart(rows):
@@ -83,13 +87,17 @@ def chart(rows):
     figure.savefig(DOCS / "performance.png", dpi=100)
 
 
-def write(name, results):
-    page = DOCS / "performance.md"
-    parts = {name: table(results), "machine": machine()}
+def replace(name, parts):
+    """Put each part between its markers in a page."""
+    page = DOCS / name
     text = page.read_text()
     for marker, content in parts.items():
         before, start, rest = text.partition(f"<!-- measured {marker} -->\n")
         text = before + start + content + "\n" + rest[rest.index("<!-- end -->") :]
     page.write_text(text)
+
+
+def write(name, results):
+    replace("performance.md", {name: table(results), "machine": machine()})
     if name == "loops":
         chart(results[1])
