@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from fixtensor.tensor.tensor import AnyTensor
 
 _WEIGHT_BITS = 32
 _WEIGHTLESS = 23  # exp(-23) 2^32 is below one half
-_MOST_GAPS = 2**22  # between scores, for their weights to be kept
+_MOST_ROWS = 2**22  # in a table of weights
 _LARGEST_WHOLE = 2**53 - 1  # every JSON reader holds it, and so does the generator's float64 key
 
 
@@ -89,23 +89,35 @@ def _ranked(fmt: Format, scores: Array, temperature: Fraction, top_k: int) -> tu
     highest, unit = int(scores.max()), temperature * fmt.one
     lowest = max(highest - math.ceil(_WEIGHTLESS * unit), -fmt.largest)
     ranked = np.sort(scores[scores >= lowest])[::-1][: top_k or None].copy()
-    if _WEIGHTLESS * unit >= _MOST_GAPS or ranked.dtype == object:
-        return ranked, _weights(highest - Exact(Integers.of(ranked)), unit)
-    known, gaps = _known_weights(unit, is_portable()), highest - ranked.astype(np.int64)
-    if len(new := gaps[known[gaps] == 0]):
-        known[new] = _weights(Exact(Integers.of(new)), unit) + 1
-    return ranked, known[gaps] - 1
+    return ranked, _weigher(unit, is_portable())(ranked)
 
 
-def _weights(gaps: Exact, unit: Fraction) -> Array:
-    weights: Integers = approximate("exp", -gaps / unit, _WEIGHT_BITS).numerator
-    return weights.stored_as(np.dtype(np.int64))
+class _Weigher:
+    """Weighs scores in falling order. It fills a table once that would have cost no more."""
+
+    def __init__(self, unit: Fraction) -> None:
+        self._unit, self._rows, self._seen = unit, math.ceil(_WEIGHTLESS * unit) + 1, 0
+
+    def __call__(self, ranked: Array) -> Array:
+        self._seen += len(ranked)
+        if self._rows > min(self._seen, _MOST_ROWS) or ranked.dtype == object:
+            return self._weights(int(ranked[0]) - Exact(Integers.of(ranked)))
+        gaps: Array = np.subtract(ranked[0], ranked, dtype=np.intp)
+        return self._table[gaps]
+
+    def _weights(self, gaps: Exact) -> Array:
+        weights: Integers = approximate("exp", -gaps / self._unit, _WEIGHT_BITS).numerator
+        return weights.stored_as(np.dtype(np.int64))
+
+    @cached_property
+    def _table(self) -> Array:
+        return self._weights(Exact(Integers.of(np.arange(self._rows))))
 
 
 @lru_cache(maxsize=4)
-def _known_weights(unit: Fraction, is_portable: bool) -> Array:
-    """One more than the weight at each gap below the highest score, or 0 until that is met."""
-    return np.zeros(math.ceil(_WEIGHTLESS * unit) + 1, np.int64)
+def _weigher(unit: Fraction, is_portable: bool) -> _Weigher:
+    """The portable build takes no table from tuned code."""
+    return _Weigher(unit)
 
 
 def token_ids(name: str, ids: Iterable[int]) -> tuple[int, ...]:

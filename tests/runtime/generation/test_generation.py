@@ -8,7 +8,7 @@ import pytest
 
 import fixtensor as ft
 from fixtensor.runtime.generation.decoder import Decoder
-from fixtensor.runtime.generation.sampling import Sampling
+from fixtensor.runtime.generation.sampling import Sampling, log_probabilities
 from fixtensor.runtime.generation.states import Cache
 from support.decoder import tiny_decoder
 from support.graphs import parsed
@@ -135,3 +135,19 @@ def test_other_models_are_refused(inputs, outputs, message):
     model = parsed(f"g ({inputs}) => (float {outputs}) {{ {outputs} = Constant<value_int=1>() }}")
     with pytest.raises(ft.FixtensorError, match=message):
         list(ft.generate(ft.Session(model), [0]))
+
+
+def test_many_draws_at_one_temperature_still_follow_the_recipe():
+    """By then their weights come from a table."""
+    logits = ft.Tensor(np.random.default_rng(1).normal(0, 9, 300), ft.fixed_format(4, 12))
+    for position in range(12):
+        expected = published_recipe(logits.raw.tolist(), 4, Fraction(3), 0, 1, 5, position)
+        assert Sampling.of(3, 0, 1, 5).token(logits, position) == expected
+
+
+def test_log_probabilities():
+    logits = ft.Tensor([1, -np.inf, 3, 1, -40], ft.FP16x16)
+    wanted = logits.numpy() - np.logaddexp.reduce(logits.numpy())
+    tokens, found = zip(*log_probabilities(logits, 4, 9), strict=True)
+    assert tokens == (4, 2, 0, 3, 4)
+    np.testing.assert_allclose(found, wanted[list(tokens)], atol=1e-8)
