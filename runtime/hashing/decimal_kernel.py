@@ -2,17 +2,31 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
-from fixtensor.fixedpoint.formulas.cpu.jit import PlainSource
+from fixtensor.fixedpoint.formulas.cpu.jit import Kernel, PlainSource, checked_kernel
 from fixtensor.fixedpoint.formulas.cpu.layouts import encoded
 from fixtensor.fixedpoint.formulas.llvm import WORD, Builder, Value
+from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.shapes import Array
 
 # Each step halves every lane of a word: a divisor, its reciprocal and that one's shift, the mask of
 # the quotients, and the new lanes' width. The reciprocals are exact below 10,000 and below 100.
 _HALVINGS = [(100, 10486, 20, 0x7F_0000007F, 16), (10, 103, 10, 0x000F_000F_000F_000F, 8)]
+
+
+def spelled(integers: Array, most_digits: int) -> str | None:
+    """None if there is no kernel to be had."""
+    source = DecimalSource(words=-(-most_digits // 8))
+    kernel = _kernel(source, is_portable())
+    return source.spelled(kernel.call, integers) if kernel else None
+
+
+@cache
+def _kernel(source: "DecimalSource", build: bool) -> Kernel | None:
+    return checked_kernel(source)
 
 
 @dataclass(frozen=True)

@@ -76,9 +76,6 @@ def _by_kernel(integers: Array) -> str | None:
     if (digits := len(str(max(-int(integers.min()), int(integers.max()))))) > 16:
         return None
 
-    from fixtensor.fixedpoint.formulas.cpu.jit import checked_kernel  # loads LLVM
-    from fixtensor.runtime.hashing.decimal_kernel import DecimalSource
+    from fixtensor.runtime.hashing.decimal_kernel import spelled  # loads LLVM
 
-    kernel = checked_kernel(source := DecimalSource(words=-(-digits // 8)))
-    words = np.require(integers, np.int64, ("C", "A"))
-    return source.spelled(kernel.call, words) if kernel else None
+    return spelled(np.require(integers, np.int64, ("C", "A")), digits)
