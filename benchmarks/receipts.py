@@ -8,6 +8,7 @@ Times are CPU times, so run it with FIXTENSOR_THREADS=1 and OPENBLAS_NUM_THREADS
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import zoo
@@ -40,11 +41,12 @@ def sentence(session, tokens):
     _, receipt = receipts.run(session, feed)
     runs = times(100, lambda: session.run(None, feed), lambda: receipts.run(session, feed))
     plain, receipted = map(min, runs)
-    checked = min(*times(20, lambda: receipts.verify(receipt, session, feed)))
+    checks = (partial(receipts.verify, receipt, session, feed, fast=x) for x in (False, True))
+    checked, fast = map(min, times(20, *checks))
     added = f"+{(receipted - plain) * 1000:.2f} ms, {receipted / plain - 1:.0%}"
     print(
         f"| MiniLM, {tokens} tokens | {size(receipt)} | {plain * 1000:.1f} ms | {added} | "
-        f"{checked / plain:.1f}x | |"
+        f"{checked / plain:.1f}x | {fast / plain:.1f}x |"
     )
 
 
@@ -58,7 +60,7 @@ def answer(session, tokenizer, label, **settings):
 
     receipt = receipts.of_generation(generation := generated())
     found = times(
-        8,
+        10,
         generated,
         lambda: receipts.of_generation(generation),
         lambda: receipts.verify(receipt, session, tokenizer=tokenizer),
