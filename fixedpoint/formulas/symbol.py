@@ -38,7 +38,8 @@ class Symbol:
 
     `rounds`, `scale` and `name` change no value. They let a program keep a rounding whole. Nor does
     `remains`, which lets a kernel take a remainder from the division that has found it; nor
-    `estimate`, which gives in floats a real number to which this is the nearest integer.
+    `estimate`, which gives in floats a real number to which this is the nearest integer; nor
+    `why`, the argument for a bound, which circuits print.
     """
 
     __slots__ = (
@@ -52,6 +53,7 @@ class Symbol:
         "remains",
         "rounds",
         "scale",
+        "why",
     )
 
     def __init__(
@@ -61,7 +63,7 @@ class Symbol:
         self.rounds: tuple[Symbol, Symbol, Any] | None = None  # numerator, divisor and rounding
         self.remains: tuple[Symbol, Symbol] | None = None  # numerator and divisor
         self.estimate: Callable[[], Any] | None = None
-        self.scale, self.name = 1, ""
+        self.scale, self.name, self.why = 1, "", ""
 
     @property
     def bits(self) -> int:
@@ -165,7 +167,7 @@ class Symbol:
             return self >> exponent, self & mask
         divisor = at_least(divisor, 1)
         quotient = _monotonic("floordiv", int.__floordiv__, self, divisor)
-        remainder = narrow(self - quotient * divisor, 0, divisor.high - 1)
+        remainder = narrow(self - quotient * divisor, 0, divisor.high - 1, "it is a remainder")
         remainder.remains = self, divisor
         return quotient, remainder
 
@@ -257,11 +259,13 @@ def at_least(value: Symbol, low: int) -> Symbol:
     return value if value.low >= low else larger(value, lift(low))
 
 
-def narrow(value: Symbol, low: int, high: int) -> Symbol:
+def narrow(value: Symbol, low: int, high: int, why: str = "") -> Symbol:
     """Adopt an interval that the caller has proved."""
-    return Symbol(
+    narrowed = Symbol(
         "narrow", (value,), min(max(low, value.low), high), max(min(high, value.high), low)
     )
+    narrowed.why = why
+    return narrowed
 
 
 def normalized(value: Symbol) -> Symbol:

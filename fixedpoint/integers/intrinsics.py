@@ -42,12 +42,13 @@ def sign(value: Ints) -> Ints:
 
 
 @formula
-def assume_within(value: Ints, low: int, high: int) -> Ints:
+def assume_within(value: Ints, low: int, high: int, why: str = "") -> Ints:
     """State a proven bound that interval arithmetic cannot see, to get narrower registers.
 
-    The interpreter checks the claim. Compiled kernels trust it, except in the tests.
+    The interpreter checks the claim. Compiled kernels trust it, except in the tests. So does a
+    circuit, which prints `why` for its auditor.
     """
-    return value if isinstance(value, int) else symbol.narrow(value, low, high)
+    return value if isinstance(value, int) else symbol.narrow(value, low, high, why)
 
 
 @formula

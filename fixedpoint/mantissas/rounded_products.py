@@ -120,4 +120,4 @@ def _add_products(
     bound: int,
 ) -> Ints:
     products = [(a * b).mantissas(frac_bits, rounding) for a, b in pairs]
-    return assume_within(sum(products, sums), -bound, bound)
+    return assume_within(sum(products, sums), -bound, bound, "it is a part of the whole sum")

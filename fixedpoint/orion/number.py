@@ -44,7 +44,9 @@ class Number(Composite):
             return StepFailed(RangeError, beyond_range(step, mantissa, self.fmt), index)
 
         forbid(abs(raw) > self.fmt.infinity, failure)
-        return self.like(assume_within(raw, -self.fmt.infinity, self.fmt.infinity))
+        return self.like(
+            assume_within(raw, -self.fmt.infinity, self.fmt.infinity, "it has been checked")
+        )
 
     def _raw_of(self, other: Number | int) -> Ints:
         return other.raw if isinstance(other, Number) else other * self.fmt.one

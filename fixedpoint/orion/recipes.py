@@ -84,8 +84,10 @@ def _log2(a: Number) -> Number:
     panic_if(a.raw <= 0, DomainError, "it takes the logarithm of zero or less; clip the argument")
     raw = a.inverted_if(a.raw < fmt.one).raw
     exponent = clamp((raw >> fmt.frac_bits).bit_length() - 1, 0, known.log2_cap)
-    # Below 2, except that the wide formats can pass the cap.
-    reduced = assume_within(raw >> exponent, 0, max(2 * fmt.one, fmt.infinity >> known.log2_cap))
+    why = "the shift brings it below 2, except that the wide formats can pass the cap"
+    reduced = assume_within(
+        raw >> exponent, 0, max(2 * fmt.one, fmt.infinity >> known.log2_cap), why
+    )
     is_shortcut = raw == (fmt.one if fmt.name == "FP64x64" else fmt.one << exponent)
     fraction = _horner(known.log2_poly, a.like(reduced)).only_if(is_shortcut == 0, 0)
     return (fraction + a.like(exponent * fmt.one)).negated_if(a.raw < fmt.one)

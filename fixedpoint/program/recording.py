@@ -361,7 +361,7 @@ class Recorder:
         if (output := self._computed.get((operation, inputs))) is None:
             shape = broadcast_shape(*(getattr(operand, "shape", ()) for operand in inputs))
             output = self._append(operation, inputs, shape, (symbol.low, symbol.high))
-            output.scale, output.name = symbol.scale, symbol.name
+            output.scale, output.name, output.guarantee = symbol.scale, symbol.name, symbol.why
             self._computed[operation, inputs] = output
         return output
 

@@ -36,6 +36,8 @@ class Variable:
     """It stands for these integers divided by this."""
     name: str = ""
     """Its name in the model, or the one that a recipe gives it."""
+    guarantee: str = ""
+    """Why its range may be narrower than those of its operands would make it."""
 
 
 @dataclass(frozen=True, eq=False)

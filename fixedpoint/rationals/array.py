@@ -152,9 +152,9 @@ class Exact(Composite):
         left, right, unit = _aligned(self, Exact.of(other))
         return Exact(maximum(left, right), *unit)
 
-    def at_least_zero(self) -> Exact:
+    def at_least_zero(self, why: str) -> Exact:
         """Mark the values as not negative, which the caller has proved."""
-        numerator = assume_within(self.numerator, 0, 1 << getattr(self.numerator, "bits", 0))
+        numerator = assume_within(self.numerator, 0, 1 << getattr(self.numerator, "bits", 0), why)
         return Exact(numerator, self.denominator, self.divisor)
 
     def ratio(self, frac_bits: int) -> tuple[Ints, Ints]:

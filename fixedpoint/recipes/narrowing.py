@@ -71,7 +71,8 @@ def _unit(square: Ints, taps: int) -> Ints:
 @formula
 def in_units(value: Ints, unit: Ints) -> Ints:
     count = named("narrowed", round_quotient(value, unit, "half_up"))
-    return stored(assume_within(count, -_NORM, _NORM), np.dtype(np.int16))
+    why = f"no value exceeds its vector's norm, which is less than {_NORM} units"
+    return stored(assume_within(count, -_NORM, _NORM, why), np.dtype(np.int16))
 
 
 @formula

@@ -46,8 +46,8 @@ def variance(terms: int, sums: Exact, squares: Exact) -> Exact:
 
 @formula
 def _variance(terms: Exact | int, sums: Exact, squares: Exact) -> Exact:
-    # Never negative, by Cauchy-Schwarz. Saying so spares a circuit the tests of its sign.
-    spread: Exact = (squares * terms - sums * sums).at_least_zero()
+    why = "n sum(x^2) is at least sum(x)^2, by the Cauchy-Schwarz inequality"
+    spread: Exact = (squares * terms - sums * sums).at_least_zero(why)
     return spread / (terms * terms)
 
 
@@ -94,9 +94,15 @@ def standardized(
     if not is_bounded or not isinstance(terms, int):
         return centred * scale * factor + bias
     normal = centred * factor
-    # The factor is at most half a unit too large.
+    why = (
+        "a value's squared distance from the mean is one of the n whose mean is the variance, so "
+        "it lies within sqrt(n) deviations; and the rounded factor is at most half a unit too large"
+    )
     limit = math.isqrt(terms * normal.denominator**2) + (1 << centred.numerator.bits)
-    return Exact(assume_within(normal.numerator, -limit, limit), normal.denominator) * scale + bias
+    return (
+        Exact(assume_within(normal.numerator, -limit, limit, why), normal.denominator) * scale
+        + bias
+    )
 
 
 @once_per_constant

@@ -18,7 +18,7 @@ from fixtensor.fixedpoint.functions.tabulation import tabulated
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.intrinsics import assume_within
 from fixtensor.fixedpoint.integers.movement import concatenated
-from fixtensor.fixedpoint.program.recording import named
+from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs, named
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import Shape
@@ -38,9 +38,14 @@ def weights_and_sums(
     x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = None
 ) -> tuple[Exact, Exact]:
     _, weights = _weights(x, axes, frac_bits, keep)
+    return weights, _bounded_sums(weights, axes)
+
+
+def _bounded_sums(weights: Exact, axes: Shape) -> Exact:
     sums, one = weights.sum(axes, keepdims=True).numerator, weights.denominator
-    terms = at_most(math.prod(x.shape[axis] for axis in axes))
-    return weights, Exact(assume_within(sums, one, terms * one), one)  # the peak alone weighs 1
+    terms = at_most(math.prod(weights.shape[axis] for axis in axes))
+    why = "a row's largest score has the weight exp(0) = 1, and none has more"
+    return Exact(assume_within(sums, one, terms * one, why), one)
 
 
 def share(weight: Exact, total: Exact) -> Exact:
@@ -50,7 +55,11 @@ def share(weight: Exact, total: Exact) -> Exact:
 def log_sum_exp(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = None) -> Exact:
     """max x + log(sum(e)), with the axes kept. It means nothing for a row that is all masked."""
     peak, weights = _weights(x, axes, frac_bits, keep)
-    sums = weights.sum(axes, keepdims=True)
+    sums = (
+        _bounded_sums(weights, axes)
+        if is_recorded_for_proofs(x)
+        else weights.sum(axes, keepdims=True)
+    )
     return peak + named("logarithm", approximate("log", sums, frac_bits + EXTRA_BITS))
 
 
@@ -81,7 +90,8 @@ def _masked(x: Exact, keep: Integers | None, axes: Shape, bits: int) -> Exact:
 @formula
 def _gaps(x: Exact, peak: Exact, bits: int) -> Exact:
     """How far x is below the peak, up to where its weight rounds to zero: 0.7 > log 2."""
-    gaps: Exact = named("gap", (peak - x).at_least_zero().minimum(7 * bits // 10 + 2))
+    why = "no score exceeds the largest of its row"
+    gaps: Exact = named("gap", (peak - x).at_least_zero(why).minimum(7 * bits // 10 + 2))
     return gaps
 
 

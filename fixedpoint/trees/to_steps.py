@@ -94,7 +94,8 @@ def _outcomes(rows: Integers, tests: Tests) -> Integers:
         features, limits = zip(*edges, strict=True)
         answers = concatenated([answers, _at(rows, np.array(features)) <= Integers.of(limits)], 1)
     upper, lower = np.array(pairs, np.int64).reshape(-1, 2).T
-    is_inside: Integers = assume_within(_at(answers, upper) - _at(answers, lower), 0, 1)
+    why = "a feature below a test's low end is below its high end too"
+    is_inside: Integers = assume_within(_at(answers, upper) - _at(answers, lower), 0, 1, why)
     return is_inside
 
 

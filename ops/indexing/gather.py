@@ -11,7 +11,9 @@ from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.integers import Integers, formula, intrinsics
 from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.integers.movement import positions
+from fixtensor.fixedpoint.integers.networks import last_marked
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
 from fixtensor.fixedpoint.program.size_arrays import scalar_of
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.ops.facts import hints
@@ -22,6 +24,7 @@ from fixtensor.ops.support.arguments import (
     integer_array,
     integer_values,
     one_int,
+    tensor_of,
     truth_array,
 )
 from fixtensor.tensor.dtypes import INT64
@@ -42,19 +45,22 @@ __all__ = [
 ]
 
 
-def _check_indices(indices: Integers, size: int, axis: int) -> None:
+def _check_indices(indices: Integers, size: int, axis: int) -> Integers:
+    if indices.recorder and is_recorded_for_proofs(indices):
+        return indices.recorder.checked(indices, -size, size - 1, InvalidIndexError)
     forbid(
         (indices < scalar_of(-size)) | (indices >= scalar_of(size)),
         lambda at: InvalidIndexError(
             f"index {indices.item(at)} is out of bounds for axis {axis} of size {size}"
         ),
     )
+    return indices
 
 
 @formula
 def _on_next_axis(number: Ints, index: Ints, size: Ints, most: int) -> Ints:
     """The index has been checked, and `most` bounds the size."""
-    index = intrinsics.assume_within(index, -most, most)
+    index = intrinsics.assume_within(index, -most, most, "it has been checked")
     return number * size + intrinsics.where(index < 0, index + size, index)
 
 
@@ -62,7 +68,7 @@ def _raveled(shape: Shape, places: Sequence[Integers]) -> Integers:
     """The row-major numbers of places on the leading axes, which are given axis by axis."""
     numbers = Integers.of(0)
     for axis, indices in enumerate(places):
-        _check_indices(indices, shape[axis], axis)
+        indices = _check_indices(indices, shape[axis], axis)
         size = scalar_of(shape[axis])
         numbers = _on_next_axis(numbers, indices, size, size.largest)
     return numbers
@@ -115,8 +121,20 @@ def gather(data: AnyTensor, indices: Any, axis: int = 0) -> AnyTensor:
 def gather_elements(data: AnyTensor, indices: Any, axis: int = 0) -> AnyTensor:
     """For each index, the element at its own place but for the coordinate along `axis`."""
     axis = normalized_axis(axis, checked(data).ndim)
-    numbers = element_positions(data.shape, integer_values(indices, "indices"), axis)
+    picks = integer_values(indices, "indices")
+    numbers = element_positions(data.shape, picks, axis)
+    if is_recorded_for_proofs(picks) and data.size:
+        return _chosen_along(data, _raveled(data.shape[axis:], [picks]), axis)
     return moves.gathered(data.flatten(), numbers)
+
+
+def _chosen_along(data: AnyTensor, picks: Integers, axis: int) -> AnyTensor:
+    """Each index chooses among its own line's elements, where a gather would go through all."""
+    lines = tuple(slice(None if other == axis else n) for other, n in enumerate(picks.shape))
+    options = moves.move_axis(integers(data)[lines][..., None], -1, 0)
+    options = moves.move_axes(options, (0, axis + 1), (axis + 1, 0))
+    marks = picks == moves.coordinates(shape := (data.shape[axis], *picks.shape), 0)
+    return tensor_of(last_marked(moves.broadcast(options, shape), marks), data)
 
 
 @operator("GatherND", EXACT, ALL, since=11, hints=hints.none, moves=Moves.FIRST)

@@ -7,8 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidIndexError, InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.networks import last_marked
+from fixtensor.fixedpoint.integers.reductions import total
+from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
+from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.facts.samples import ONE, sample
 from fixtensor.ops.indexing.gather import element_positions, tuple_positions
@@ -16,11 +21,18 @@ from fixtensor.ops.layout.joining import concat
 from fixtensor.ops.numeric.arithmetic import absorbing
 from fixtensor.ops.numeric.reductions import reduce_prod
 from fixtensor.ops.registry import ALL, EXACT, ROUNDED_ONCE, operator
-from fixtensor.ops.support.arguments import checked, integer_array, integer_values, one_of
+from fixtensor.ops.support.arguments import (
+    checked,
+    integer_array,
+    integer_values,
+    one_of,
+    tensor_like,
+    tensor_of,
+)
 from fixtensor.tensor import operands
 from fixtensor.tensor.elements.integer import IntegerElement
 from fixtensor.tensor.indices import normalized_axis
-from fixtensor.tensor.operands import element, exact, rounded
+from fixtensor.tensor.operands import element, exact, integers, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 __all__ = ["scatter", "scatter_elements", "scatter_nd", "tensor_scatter"]
@@ -72,10 +84,32 @@ def _scattered(
     if not updates.size:
         return data
     rows, updates = data.reshape(-1, math.prod(rest)), updates.reshape(-1, math.prod(rest))
+    if is_recorded_for_proofs(positions):
+        return _by_selections(rows, moves.reshape(positions, -1), updates, reduction).reshape(
+            data.shape
+        )
     targets = positions.stored_as(np.dtype(np.intp)).ravel()
     if reduction != "none":
         targets, updates = _combined(rows, targets, updates, reduction)
     return _replaced(rows, targets, updates).reshape(data.shape)
+
+
+def _by_selections(
+    rows: AnyTensor, targets: Integers, updates: AnyTensor, reduction: str
+) -> AnyTensor:
+    """Each row meets all updates, of which those for other rows change nothing."""
+    hits = moves.reshape(targets, -1, 1, 1) == moves.numbered((len(rows), 1))
+    marks = moves.concatenated([moves.broadcast(Integers.of(1), (1, len(rows), 1)), hits])
+    offered = moves.broadcast(updates[:, None], (len(updates), *rows.shape))
+    if reduction == "none":
+        return tensor_of(last_marked(integers(concat(rows[None], offered, axis=0)), marks), rows)
+    neutral = rows if reduction in ("max", "min") else tensor_like(int(reduction == "mul"), rows)
+    groups = concat(rows[None], moves.where(hits, offered, neutral), axis=0)
+    if reduction != "mean":
+        return _REDUCTIONS[reduction](groups)
+    means = exact(groups).sum((0,)) / Exact(total(marks, (0,), keepdims=False))
+    is_whole = isinstance(element(rows), IntegerElement)
+    return rounded(means.quantized(0, "floor") if is_whole else means, rows)
 
 
 def _replaced(old: AnyTensor, index: Any, updates: AnyTensor) -> AnyTensor:
@@ -126,11 +160,17 @@ def tensor_scatter(
     fits = len(old) == len(new) and (*new[:axis], old[axis], *new[axis + 1 :]) == old
     if axis == 0 or not fits or new[axis] > old[axis]:
         raise InvalidValueError(f"cannot write shape {new} into a cache {old} along axis {axis}")
-    starts = np.zeros(old[0], np.int64)
-    if write_indices is not None:
-        starts = integer_array(write_indices, "write_indices")
-    if starts.shape != old[:1]:
+    given = np.zeros(old[0], np.int64) if write_indices is None else write_indices
+    if (firsts := integer_values(given, "write_indices")).shape != old[:1]:
         raise InvalidValueError(f"a batch of {old[0]} needs as many write_indices")
+    if firsts.recorder and firsts.recorder.is_for_proofs:
+        if mode == "linear":
+            firsts = firsts.recorder.checked(firsts, 0, old[axis] - new[axis], InvalidIndexError)
+        places = moves.reshape(firsts, -1, *[1] * axis) + moves.numbered((new[axis],))
+        lines = moves.numbered((*old[:axis], 1)) * old[axis]
+        places = places if mode == "linear" else places % old[axis]
+        return _scattered(past_cache, lines + places, old[axis + 1 :], update, "none")
+    starts = integer_array(given, "write_indices")
     if mode == "linear" and ((starts < 0) | (starts > old[axis] - new[axis])).any():
         raise InvalidIndexError(
             f"{new[axis]} steps from {starts.tolist()} do not fit a cache of {old[axis]}"

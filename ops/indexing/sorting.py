@@ -6,15 +6,19 @@ import numpy as np
 
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
+from fixtensor.fixedpoint.integers import intrinsics, networks
 from fixtensor.fixedpoint.integers.sorting import first_in_order
+from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.facts.samples import ROW, sample
 from fixtensor.ops.registry import BOOLS, EXACT, REALS, operator
-from fixtensor.ops.support.arguments import IntList, checked, one_int
+from fixtensor.ops.support.arguments import IntList, checked, one_int, tensor_of
+from fixtensor.tensor import operands
 from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.indices import normalized_axis
+from fixtensor.tensor.operands import element
 from fixtensor.tensor.ordering import sort_keys
 from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
@@ -64,12 +68,27 @@ def top_k(
 
     They are always sorted, and among equals the lower index comes first.
     """
-    keys, count = sort_keys(x), one_int(k, "k")
-    axis = normalized_axis(axis, x.ndim)
+    count, axis = one_int(k, "k"), normalized_axis(axis, checked(x).ndim)
     if not 0 <= count <= x.shape[axis]:
         raise InvalidValueError(f"cannot take the top {count} of an axis of size {x.shape[axis]}")
+    if is_recorded_for_proofs(operands.data(x)):
+        return _top_by_network(x, count, axis, 1 if largest else -1)
+    keys = sort_keys(x)
     order = first_in_order(~keys if largest else keys, count, axis)
     return moves.take_along(x, order, axis), _indices(order)
+
+
+def _top_by_network(x: AnyTensor, count: int, axis: int, sign: int) -> tuple[AnyTensor, AnyTensor]:
+    """With its position in its low bits no key equals another, and the earlier is the larger."""
+    values = moves.move_axis(element(x).ordered(operands.data(x), "sorting"), axis, 0)
+    room = 1 << (x.shape[axis] - 1).bit_length()
+    keys = values * (sign * room) + (room - 1 - moves.coordinates(values.shape, 0))
+    keys = moves.move_axis(networks.largest(keys, count), 0, axis)
+    top = keys // room
+    tags = intrinsics.assume_within(
+        keys - top * room, room - x.shape[axis], room - 1, "it is a key's tag"
+    )
+    return tensor_of(top * sign, x), tensor_of(room - 1 - tags, _indices(np.zeros(())))
 
 
 @operator("Unique", EXACT, (*REALS, *BOOLS, "string"), since=11)

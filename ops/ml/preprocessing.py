@@ -33,7 +33,7 @@ from fixtensor.ops.ml.scores import labels_at
 from fixtensor.ops.numeric.logic import is_nan, where
 from fixtensor.ops.registry import ALL, EXACT, ML_DOMAIN, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis
-from fixtensor.ops.support.recipes import format_among, is_fixed, zero_of
+from fixtensor.ops.support.recipes import format_among, is_fixed, over_norm, zero_of
 from fixtensor.ops.support.significands import as_float
 from fixtensor.tensor import operands
 from fixtensor.tensor.dtypes import INT64
@@ -119,11 +119,11 @@ def normalizer(x: AnyTensor, *, norm: str = "MAX", fixed: type[Fixed] = FP16x16)
     like = zero_of(fixed)
     if norm == "L2":
         squares = (rows * rows).sum((1,), keepdims=True)
-        result = computed(_divided_by_root, rows, squares, fixed.frac_bits, like=like)
+        result = over_norm(_divided_by_root, rows, squares, fixed.frac_bits, like=like)
     elif norm == "MAX" and x.size:
         result = computed(_divided, rows, rows.extreme("max", (1,), keepdims=True), like=like)
     else:
-        result = computed(_divided, rows, abs(rows).sum((1,), keepdims=True), like=like)
+        result = over_norm(_divided, rows, abs(rows).sum((1,), keepdims=True), like=like)
     return result.reshape(x.shape)
 
 

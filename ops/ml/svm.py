@@ -10,10 +10,14 @@ from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError, UnsupportedError
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.intrinsics import assume_within
+from fixtensor.fixedpoint.integers.reductions import first_extreme
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.ml.attributes import (
@@ -30,7 +34,7 @@ from fixtensor.ops.ml.attributes import (
     once_per_model,
     parameters,
 )
-from fixtensor.ops.ml.scores import both_classes, top, transformed
+from fixtensor.ops.ml.scores import both_classes, labels_at, top, transformed
 from fixtensor.ops.registry import ML_DOMAIN, REALS, operator
 from fixtensor.ops.specifications.classical import SUPPORT_VECTORS
 from fixtensor.ops.support.arguments import one_of
@@ -47,6 +51,12 @@ _HIGHEST_DEGREE = 64
 
 # libsvm's constants.
 _LEAST_PROBABILITY, _TOLERANCE, _MOST_SWEEPS = Fraction(1, 10**7), Fraction(5, 1000), 100
+
+_STAYS_POSITIVE = (
+    "the new v[i] is (v Q v - the sum of Q[i, j] v[j] over the other j) / Q[i, i], in which v Q v "
+    "is a sum of squares and no Q[i, j] or -v[j] is positive"
+)
+_SUM_STAYS = "no share is negative; and if all others are 0, this one was about 1, and is squared"
 
 
 class _Machine(NamedTuple):
@@ -78,7 +88,7 @@ def _kernel(
     bits = fixed.frac_bits + _KERNEL_GUARD_BITS
     if kind == "RBF":
         squares = (rows * rows).sum((1,), keepdims=True) + (vectors * vectors).sum((0,))
-        distances = (squares - products * 2).at_least_zero()
+        distances = (squares - products * 2).at_least_zero("it is a squared distance")
         return approximate("exp", distances * -gamma, bits)
     base = products * gamma + coef0
     if kind == "SIGMOID":
@@ -214,8 +224,7 @@ def svm_classifier(
         return top(labels, scores), transformed(scores, post_transform, fixed)
 
     first, second = np.triu_indices(classes, 1)
-    wins = np.zeros((len(rows), classes), np.int64)
-    np.add.at(wins, (np.arange(len(rows))[:, None], np.where((scores > 0).array, first, second)), 1)
+    winners = _most_wins(scores > 0, first, second, classes)
     if is_given(prob_a) or is_given(prob_b):
         slopes = parameters(floats(prob_a, "prob_a", len(first)), fixed)
         logits = scores * slopes + parameters(floats(prob_b, "prob_b", len(first)), fixed)
@@ -223,7 +232,20 @@ def svm_classifier(
         scores = _coupled(_pairwise(logits, classes, bits), bits)
     elif classes == 2:
         scores = both_classes(scores, post_transform, is_signed=True)
-    return labels[wins.argmax(axis=1)], transformed(scores, post_transform, fixed)
+    return labels_at(labels, winners), transformed(scores, post_transform, fixed)
+
+
+def _most_wins(first_wins: Integers, first: Array, second: Array, classes: int) -> Integers:
+    """Each row's first class with the most wins."""
+    if is_recorded_for_proofs(first_wins):
+        is_first, is_second = ((x[:, None] == np.arange(classes)) * 1 for x in (first, second))
+        wins = Exact(first_wins) @ Exact.of(is_first - is_second) + Exact.of(is_second.sum(0))
+        return first_extreme("max", wins.numerator, 1, keepdims=False)
+    counts = np.zeros((first_wins.shape[0], classes), np.int64)
+    np.add.at(
+        counts, (np.arange(len(counts))[:, None], np.where(first_wins.array, first, second)), 1
+    )
+    return Integers.of(counts.argmax(axis=1))
 
 
 def _pairwise(logits: Exact, classes: int, bits: int) -> Exact:
@@ -250,15 +272,23 @@ def _coupled(wins: Exact, bits: int) -> Exact:
         differences: Exact = (images * shares).sum((1,), keepdims=True) - images
         return differences
 
+    is_for_proofs, one = is_recorded_for_proofs(wins), 1 << bits
+    most = (classes**3 << 3 * bits) + 1  # the diagonal is at least 2^-2p
+
+    def bounded(x: Exact, low: int, high: int, why: str) -> Exact:
+        return Exact(assume_within(x.numerator, low, high, why), one) if is_for_proofs else x
+
     shares = (Exact.of(np.ones((rows, classes), np.int64)) / classes).quantized(bits)
     for _ in range(_MOST_SWEEPS):
         is_open = abs(residuals(shares)).extreme("max", (1,), keepdims=True) >= _TOLERANCE / classes
-        if not is_open.array.any():
+        if not is_for_proofs and not is_open.array.any():
             break
         swept = shares
         for i in range(classes):
             step = (residuals(swept)[:, [i]] / diagonal[:, [i]]).quantized(bits)
-            swept = choose(is_class[i], swept + step, swept)
-            swept = (swept / swept.sum((1,), keepdims=True)).quantized(bits)
+            moved = bounded(swept[:, [i]] + step, 0, most, _STAYS_POSITIVE)
+            swept = choose(is_class[i], moved, swept)
+            total = bounded(swept.sum((1,), keepdims=True), 1, most + classes * one, _SUM_STAYS)
+            swept = bounded((swept / total).quantized(bits), 0, one, "it is a share of a sum")
         shares = choose(is_open, swept, shares)
     return shares

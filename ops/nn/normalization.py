@@ -32,6 +32,7 @@ from fixtensor.ops.specifications.normalization import (
 )
 from fixtensor.ops.support.arguments import float32, int_list
 from fixtensor.ops.support.images import check_shapes, spatial_sizes
+from fixtensor.ops.support.recipes import over_norm
 from fixtensor.tensor.indices import normalized_axes, normalized_axis
 from fixtensor.tensor.operands import (
     computed,
@@ -290,8 +291,8 @@ def lp_normalization(x: AnyTensor, *, axis: int = -1, p: int = 2) -> AnyTensor:
     sums = powers.sum((normalized_axis(axis, x.ndim),), keepdims=True)
     sums = choose(sums == 0, 1, sums)
     if p == 1:
-        return computed(Exact.__truediv__, values, sums, like=x)
-    return computed(over_root, values, sums, frac_bits, like=x)
+        return over_norm(Exact.__truediv__, values, sums, like=x)
+    return over_norm(over_root, values, sums, frac_bits, like=x)
 
 
 @operator("LRN", LOCAL_RESPONSE, FIXED)

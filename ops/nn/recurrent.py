@@ -16,7 +16,7 @@ from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.program.recording import recorder_among
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
-from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.ops.facts import rows
 from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.registry import FIXED, operator
@@ -25,7 +25,7 @@ from fixtensor.ops.specifications.sequences import (
     LONG_SHORT_TERM_MEMORY,
     RECURRENCE,
 )
-from fixtensor.ops.support.arguments import IntList, float32, int_list, one_of
+from fixtensor.ops.support.arguments import IntList, float32, int_list, integer_values, one_of
 from fixtensor.ops.support.recipes import carried, format_among, working_bits, zeros
 from fixtensor.tensor.operands import data, exact, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
@@ -119,7 +119,7 @@ class Direction:
         return sums
 
     def scan(
-        self, cell: Cell, x: Exact, states: States, lengths: Array | None, backward: bool
+        self, cell: Cell, x: Exact, states: States, lengths: Integers | None, backward: bool
     ) -> tuple[Exact, States]:
         """Return all hidden states and the last states. Past its length a row rests, giving 0."""
         sums = x @ self.columns(self.weights) + self.input_bias
@@ -132,13 +132,13 @@ class Direction:
             if lengths is None:
                 states, history[step] = following, following[0][None]
             else:
-                is_live = Integers.of(step < lengths)
+                is_live = lengths > step
                 states = tuple(
                     choose(is_live, *pair) for pair in zip(following, states, strict=True)
                 )
                 history[step] = choose(is_live, states[0], 0)[None]
         if lengths is not None:
-            states = tuple(choose(Integers.of(lengths > 0), state, 0) for state in states)
+            states = tuple(choose(lengths > 0, state, 0) for state in states)
         return moves.concatenated([states[0][None][:0], *history], axis=0), states
 
 
@@ -150,11 +150,15 @@ def _checked(tensor: AnyTensor | Exact | None, name: str, shape: Shape) -> Exact
     return exact(tensor)
 
 
-def _lengths(sequence_lens: IntList, steps: int, batch: int) -> Array:
+def _lengths(sequence_lens: IntList, steps: int, batch: int) -> Integers:
+    if isinstance(sequence_lens, Tensor) and sequence_lens.shape == (batch,):
+        given = integer_values(sequence_lens, "sequence_lens")
+        if given.recorder and given.recorder.is_for_proofs:
+            return given.recorder.checked(given, 0, steps, InvalidValueError)[:, None]
     lengths = np.array(int_list(sequence_lens, "sequence_lens"), np.int64)
     if len(lengths) != batch or ((lengths < 0) | (lengths > steps)).any():
         raise InvalidValueError(f"sequence_lens must be {batch} integers from 0 to {steps}")
-    return lengths[:, None]
+    return Integers.of(lengths[:, None])
 
 
 def _layer(

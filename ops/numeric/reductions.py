@@ -138,7 +138,7 @@ def reduce_l2(data: AnyTensor, axes: Shape) -> AnyTensor:
         parts = stacked([real(data), imag(data)])
         return reduce_l2(parts, [0, *(axis + 1 for axis in axes)])[0].astype(COMPLEX)
     frac_bits = getattr(data.dtype, "frac_bits", 0)
-    sums = _sums_of_squares(data, axes).at_least_zero()
+    sums = _sums_of_squares(data, axes).at_least_zero("it is a sum of squares")
     return computed(Exact.sqrt, sums, frac_bits, like=data)
 
 

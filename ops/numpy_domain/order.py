@@ -7,13 +7,12 @@ import math
 from fractions import Fraction
 from typing import Any
 
-import numpy as np
-
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import forbid
-from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, minimum
+from fixtensor.fixedpoint.integers.intrinsics import clamp
+from fixtensor.fixedpoint.integers.networks import largest
 from fixtensor.fixedpoint.integers.reductions import count_at_most, total
 from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
 from fixtensor.fixedpoint.rationals import Exact
@@ -36,20 +35,7 @@ def sort(x: AnyTensor, *, axis: int = -1) -> AnyTensor:
     if not is_recorded_for_proofs(data(x)) or x.shape[along] > _LONGEST_NETWORK:
         return x.sort(along)
     values = moves.move_axis(kind.ordered(data(x), "sorting"), along, 0)
-    return wrap(kind, moves.move_axis(_by_exchanges(values), 0, along))
-
-
-def _by_exchanges(values: Integers) -> Integers:
-    """Odd-even transposition along the first axis, which takes as many rounds as there are rows."""
-    count = values.shape[0]
-    for start in np.arange(count) % 2:
-        if (firsts := np.arange(start, count - 1, 2)).size:
-            idle = np.setdiff1d(np.arange(count), [firsts, firsts + 1])
-            a, b = moves.gathered(values, firsts), moves.gathered(values, firsts + 1)
-            parts = [minimum(a, b), maximum(a, b), *[values[i : i + 1] for i in idle.tolist()]]
-            places = np.concatenate([firsts, firsts + 1, idle])
-            values = moves.gathered(moves.concatenated(parts), places.argsort())
-    return values
+    return wrap(kind, moves.move_axis(largest(values, values.shape[0])[::-1], 0, along))
 
 
 def _counts(edges: Exact, values: Exact, is_strict: bool) -> Integers:

@@ -14,6 +14,7 @@ from fixtensor.fixedpoint.errors import (
     UnsupportedError,
 )
 from fixtensor.fixedpoint.integers import Integers
+from fixtensor.fixedpoint.integers.array import stored
 from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE
 from fixtensor.fixedpoint.program.size_arrays import sizes_in
 from fixtensor.fixedpoint.rationals.floats import FLOAT_NAMES
@@ -25,9 +26,10 @@ from fixtensor.fixedpoint.window import Window
 from fixtensor.tensor.dtypes import BOOL, INT64, element_of
 from fixtensor.tensor.elements.floating import FloatElement
 from fixtensor.tensor.elements.integer import IntegerElement
+from fixtensor.tensor.elements.real import WholeElement
 from fixtensor.tensor.indices import normalized_axes
 from fixtensor.tensor.operands import element, integers, model_constant
-from fixtensor.tensor.tensor import AnyTensor, Tensor
+from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 # Shapes, axes and the like: ONNX gives them as attributes or as tensors, users as lists.
 IntList: TypeAlias = AnyTensor | Sequence[int] | int
@@ -120,6 +122,12 @@ def one_value(tensor: AnyTensor, name: str) -> AnyTensor:
 def tensor_like(value: Any, like: AnyTensor) -> AnyTensor:
     """A tensor as it is, and numbers in the element type of `like`."""
     return value if isinstance(value, Tensor) else Tensor(value, element(like))
+
+
+def tensor_of(values: Integers, like: AnyTensor) -> AnyTensor:
+    """Integers that were picked from those of `like`, as a tensor of its type."""
+    kind = element(like)
+    return wrap(kind, stored(values, kind.storage) if isinstance(kind, WholeElement) else values)
 
 
 def unless_mask(value: Any, like: AnyTensor) -> Any:

@@ -9,14 +9,16 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.integers.intrinsics import assume_within
+from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, fitted, unbounded
 from fixtensor.fixedpoint.mantissas.infinities import forbid_infinity, split_infinities
-from fixtensor.fixedpoint.program.recording import named
+from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs, named
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.recipes.softmax import EXTRA_BITS
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.tensor.elements.fixed import FixedElement
-from fixtensor.tensor.operands import element, fixed_format_of, mantissas
-from fixtensor.tensor.tensor import AnyTensor, Tensor
+from fixtensor.tensor.operands import computed, element, fixed_format_of, mantissas
+from fixtensor.tensor.tensor import AnyTensor, Tensor, wrap
 
 # A state that feeds on itself can double its length at every step, so it needs some end.
 _MOST_STATE_BITS = 256
@@ -71,6 +73,18 @@ def _is_finite(infinity_signs: Ints) -> Ints:
     return named("finite", infinity_signs == 0)
 
 
+def over_norm(formula: ExactFormula, *operands: Any, like: AnyTensor) -> AnyTensor:
+    """As `computed`, for elements over their vector's norm. A proof is told their bound."""
+    if not is_recorded_for_proofs(*operands):
+        return computed(formula, *operands, like=like)
+    fmt, arithmetic = fixed_format_of(like), current_arithmetic()
+    results = unbounded(formula, operands, fmt.frac_bits, arithmetic.rounding)
+    why = "no element's magnitude exceeds its vector's norm"
+    return wrap(
+        element(like), fitted(assume_within(results, -fmt.one, fmt.one, why), fmt, arithmetic)
+    )
+
+
 def zeros(*shape: int) -> Exact:
     return Exact(Integers(np.zeros(shape, np.int32), 0))
 
@@ -78,6 +92,10 @@ def zeros(*shape: int) -> Exact:
 def carried(state: Exact, bits: int) -> Exact:
     """A recurrence's state, rounded for the next step."""
     state = state.quantized(bits)
+    if is_recorded_for_proofs(state):
+        limit = (1 << (bits + _MOST_STATE_BITS)) - 1
+        held = state.numerator.recorder.checked(state.numerator, -limit, limit, RangeError)
+        return Exact(held, state.denominator)
     if state.numerator.bits > bits + _MOST_STATE_BITS:
         raise RangeError(
             f"the recurrent state grows beyond 2^{_MOST_STATE_BITS}, and overflows every format; "

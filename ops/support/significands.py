@@ -21,7 +21,8 @@ def _in_last_places(value: Ints, bits: int) -> tuple[Ints, Ints]:
 @formula
 def _to_significand(value: Ints, bits: int) -> Ints:
     unit, significand = _in_last_places(value, bits)
-    return assume_within(significand, -(1 << bits), 1 << bits) * unit
+    why = f"the unit is the power of two that leaves the value {bits} bits"
+    return assume_within(significand, -(1 << bits), 1 << bits, why) * unit
 
 
 def as_float(value: Exact, bits: int) -> Exact:

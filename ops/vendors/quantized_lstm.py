@@ -13,7 +13,6 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
-from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.nn.recurrent import Cell, Direction, States, lstm_layer
 from fixtensor.ops.quantized.linear import (
     Scale,
@@ -72,11 +71,11 @@ class _QuantizedDirection(Direction):
         return _quantized_product(hidden, weights, scales, self.bits) + self.bias
 
     def scan(
-        self, cell: Cell, x: Exact, states: States, lengths: Array | None, backward: bool
+        self, cell: Cell, x: Exact, states: States, lengths: Integers | None, backward: bool
     ) -> tuple[Exact, States]:
         """Rows share a scale, and as in ONNX Runtime they start together in either direction."""
         steps, batch, _ = x.shape
-        ends = np.full((batch, 1), steps) if lengths is None else lengths
+        ends = np.full((batch, 1), steps) if lengths is None else lengths.array
         longest, times = int(ends.max(initial=0)), np.arange(steps)[:, None]
         order = np.where(backward & (times < ends.T), ends.T - 1 - times, times)  # its own inverse
         weights, scales = self.columns(self.weights), self.input_scales[self.number]

@@ -324,6 +324,9 @@ def _rounder(rounding: Rounding, is_shift: bool) -> Gadget:
     )
 
 
+SHIFTABLE: dict[Rounding, int] = {"floor": 1, "half_up": 1, "half_even": 2}
+"""Adding a multiple of this to a quotient adds as much to its rounding. These give s = 1 at 0."""
+
 RESCALES = {rounding: _rounder(rounding, is_shift=True) for rounding in ROUNDINGS}
 DIVIDES = {rounding: _rounder(rounding, is_shift=False) for rounding in ROUNDINGS}
 

@@ -4,7 +4,7 @@ Each rewrite ends in a step that hands its result to the variable that the old s
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
@@ -18,13 +18,14 @@ from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum, where
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.interpreter import meaning
-from fixtensor.fixedpoint.program.recording import Recorder, Symbolic
+from fixtensor.fixedpoint.program.recording import Recorder, Symbolic, note_scale
 from fixtensor.fixedpoint.program.steps import Operand, Program, Step, Variable
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.views import Broadcast, Taps
 from fixtensor.fixedpoint.window import Window
 from fixtensor.proofs.circuits.functions.choice import Chooser
 from fixtensor.proofs.circuits.functions.rewrites import rewritten
+from fixtensor.proofs.circuits.gadgets import SHIFTABLE
 from fixtensor.proofs.ranges.analysis import Finding
 from fixtensor.proofs.ranges.intervals import Interval, is_anywhere
 
@@ -38,12 +39,13 @@ def simplified(
     """Leave no check that cannot fail, no reduction but sums, and no index or shift to vary."""
     rewritten_steps = (step for finding in findings for step in _plain(finding, known))
     plain = steps.needed_steps(rewritten_steps, program.outputs, with_checks=True)
-    readers = Counter([*program.outputs, *(x for step in plain for x in step.inputs)])
-    lone: dict[Operand, Step]
-    lone = {step.output: step for step in plain if readers[step.output] == 1}
+    lone = _read_once(plain, program)
+    folded = (new for step in plain for new in _bias_first(step, lone, known) or [step])
+    plain = steps.needed_steps(folded, program.outputs, with_checks=True)
+    lone = _read_once(plain, program)
     merged: list[Step] = []
     for step in plain:
-        joined = _one_function(step, lone)
+        joined = _one_function(step, lone) if step.output in known else None
         if joined and _is_cheaper(joined, lone[step.inputs[0]], chooser):
             merged.append(joined)
         else:
@@ -52,10 +54,57 @@ def simplified(
     for step in steps.needed_steps(merged, program.outputs, with_checks=True):
         with recorder.node(step.output.node), located(step.output.node):
             result = _expanded(step, recorder, known)
+            if result is not None:
+                step.output.guarantee = (
+                    "the steps above compute one operation, and this is its range"
+                )
             recorder.steps.append(
                 step if result is None else _copy(recorder.variable_of(result), step.output)
             )
     return program._replace(steps=tuple(recorder.steps))
+
+
+def _read_once(kept: Sequence[Step], program: Program) -> dict[Operand, Step]:
+    readers = Counter([*program.outputs, *(x for step in kept for x in step.inputs)])
+    return {step.output: step for step in kept if readers[step.output] == 1}
+
+
+def _bias_first(
+    step: Step, lone: Mapping[Operand, Step], known: Mapping[Variable, Interval]
+) -> list[Step]:
+    """Add a bias before a rounding and not after it, so that the quotient's sign serves a Relu."""
+    if step.operation != steps.Elementwise("add"):
+        return []
+    for rounded, bias in step.inputs, step.inputs[::-1]:
+        while (source := lone.get(rounded)) and _is_copy(source):
+            (rounded,) = source.inputs
+        match source, bias:
+            case Step(steps.Round(rounding), (Variable() as n, int(divisor))), Variable() if (
+                n.shape == step.output.shape
+                and bias in known
+                and (period := SHIFTABLE.get(rounding))
+                and (period == 1 or not _varies(known[bias]))
+            ):
+                recorder = Recorder(is_for_proofs=True)
+                with recorder.node(source.output.node):
+                    whole: Ints = Symbolic(recorder, bias)
+                    odd: Ints = 0
+                    if not _varies(known[bias]):
+                        odd = known[bias].low % period
+                        whole = known[bias].low - odd
+                    top = Symbolic(recorder, n) + whole * divisor
+                    result = round_quotient(top, divisor, rounding)
+                    note_scale(result, step.output.scale)
+                    total = recorder.variable_of(result + odd if is_anywhere(odd) else result)
+                return [*recorder.steps, _copy(total, step.output)]
+    return []
+
+
+def _is_copy(step: Step) -> bool:
+    match step.operation:
+        case steps.Elementwise("narrow" | "store"):
+            return not step.output.guarantee
+    return False
 
 
 def _is_cheaper(joined: Step, function: Step, chooser: Chooser) -> bool:
@@ -118,6 +167,10 @@ def _extremes_first(step: Step, lone: Mapping[Operand, Step]) -> list[Step]:
                 pass
             case Step(steps.Round(), (Variable() as source, int())) if not overlaps:
                 pass
+            case Step(steps.Elementwise("add"), (Variable() as source, Variable() as bias)) if (
+                source.shape == earlier.output.shape and _is_even_over(bias, over, len(shape))
+            ):
+                pass
             case _:
                 break
         later.insert(0, earlier)
@@ -127,12 +180,21 @@ def _extremes_first(step: Step, lone: Mapping[Operand, Step]) -> list[Step]:
     assert isinstance(source, Variable)
     moved = [
         Step(
-            step.operation, (source,), replace(source, shape=shape, node=step.output.node, name="")
+            step.operation,
+            (source,),
+            replace(source, shape=shape, node=step.output.node, name="", guarantee=""),
         )
     ]
     for operation, (_, *others), output in later:
         moved.append(Step(operation, (moved[-1].output, *others), replace(output, shape=shape)))
     return [*moved, _copy(moved[-1].output, step.output)]
+
+
+def _is_even_over(x: Variable, over: Shape | Window, rank: int) -> bool:
+    """Whether it broadcasts along all the axes that are reduced."""
+    axes = range(rank - len(over.kernel), rank) if isinstance(over, Window) else over
+    sizes = (1,) * (rank - len(x.shape)) + x.shape
+    return all(sizes[axis] == 1 for axis in axes)
 
 
 def _one_function(step: Step, lone: Mapping[Operand, Step]) -> Step | None:

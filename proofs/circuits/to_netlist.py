@@ -69,6 +69,9 @@ class _Lowering:
         self._values: dict[Variable, Linear] = {}
         self._signs: dict[Linear, Linear] = {}
         """1 where a value is positive and 0 where it is negative; at zero, perhaps either."""
+        self._strict: set[Linear] = set()
+        """The values whose sign is 1 at zero."""
+        self._extremes: dict[tuple[Linear, Linear], tuple[bool, Linear]] = {}
 
     def input(self, variable: Variable) -> Linear:
         self.make.enter(INPUTS)
@@ -92,9 +95,25 @@ class _Lowering:
         value = self._result(step)
         if value.shape != step.output.shape:
             value = value.spread(step.output.shape)
-        if len(value.terms) > _MOST_TERMS or (step.output.name and not value.is_plain):
-            value = self.make.stored(value)
+        is_named = step.output.name and not value.is_plain
+        if len(value.terms) > _MOST_TERMS or is_named or self._rests_on_guarantee(step):
+            value = self._keeping_sign(value, self.make.stored(value))
         self._values[step.output] = value
+
+    def _rests_on_guarantee(self, step: Step) -> bool:
+        """Whether a step only narrows a range. A wire of its own then carries the argument."""
+        match step:
+            case Step(steps.Elementwise("narrow"), (Variable() as x,), output):
+                (low, high), (least, most) = self._known[output], self._known[x]
+                return is_anywhere((low > least) | (high < most))
+        return False
+
+    def _keeping_sign(self, old: Linear, new: Linear) -> Linear:
+        if old in self._signs:
+            self._signs[new] = self._signs[old]
+        if old in self._strict:
+            self._strict.add(new)
+        return new
 
     def _announce(self, variable: Variable, wire_name: str, reason: str) -> None:
         reach = Range(*self._known[variable].ends(), variable.scale)
@@ -173,7 +192,16 @@ class _Lowering:
             case "narrow" | "store", [x]:
                 return x
             case "add", [a, b]:
-                return a + b
+                low, high = self._ends(step.inputs[1])
+                total = a + b
+                if (
+                    a in self._strict
+                    and a.shape == total.shape
+                    and low.min() >= 0
+                    and high.max() <= 1
+                ):
+                    self._signs[total] = self._signs[a]
+                return total
             case "sub", [a, b]:
                 return a - b
             case "mul", [a, b]:
@@ -231,8 +259,14 @@ class _Lowering:
             return a if (np.min(low) >= 0) == is_max else b
         if a in self._signs and not (b.terms or b.offset):
             return self.make.product(self._signs[a] if is_max else 1 - self._signs[a], a)
-        gadget = gadgets.LARGER if is_max else gadgets.SMALLER
-        return self.make.apply(gadget, [signed_widths(low, high)], a, b)[0]
+        if (a, b) not in self._extremes:
+            gadget = gadgets.LARGER if is_max else gadgets.SMALLER
+            self._extremes[a, b] = (
+                is_max,
+                self.make.apply(gadget, [signed_widths(low, high)], a, b)[0],
+            )
+        was_max, extreme = self._extremes[a, b]
+        return extreme if was_max == is_max else self.make.stored(a + b - extreme)
 
     def _rounded(self, step: Step, rounding: Rounding) -> Linear:
         numerator, divisor = map(self._value, step.inputs)
@@ -250,6 +284,8 @@ class _Lowering:
             gadget = gadgets.DIVIDES[rounding]
             quotient, sign = self.make.apply(gadget, [shift_bits, widths], numerator, divisor)
         self._signs[quotient] = sign
+        if rounding in gadgets.SHIFTABLE:
+            self._strict.add(quotient)
         return quotient
 
     def _matrix_product(self, a: Linear, b: Linear) -> Linear:
@@ -298,6 +334,8 @@ def _wire_name(step: Step) -> str:
 
 def _reason(step: Step) -> str:
     """Say why a step's range holds, for the comment above its statements."""
+    if step.output.guarantee:
+        return f"by a guarantee, and not by its operands' ends alone: {step.output.guarantee}"
     match step.operation:
         case steps.Round(rounding):
             return f"the quotient of the ends of its operands, rounded {rounding}"
@@ -312,7 +350,7 @@ def _reason(step: Step) -> str:
         case steps.Elementwise("compare"):
             return "a comparison, as wide as the difference of its operands"
         case steps.Elementwise("select"):
-            return "the choice of one of two values"
+            return "the choice of one of two values, each as it can be where it is chosen"
         case steps.Elementwise(op) if op in _RESULTS:
             return f"the {_RESULTS[op]} at the ends of its operands"
     return "the values that it was given"

@@ -8,10 +8,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple, assert_never
 
-from fixtensor.fixedpoint.errors import DivisionByZeroError, FixtensorError, RangeError, located
+from fixtensor.fixedpoint.errors import (
+    DivisionByZeroError,
+    FixtensorError,
+    InvalidIndexError,
+    RangeError,
+    located,
+)
 from fixtensor.fixedpoint.integers import reductions
 from fixtensor.fixedpoint.integers.array import Ints
-from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum
+from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, minimum
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.interpreter import meaning
 from fixtensor.fixedpoint.program.steps import Operand, Program, Step, Variable
@@ -22,7 +28,7 @@ from fixtensor.proofs.ranges.intervals import Interval, at_corners, is_anywhere
 
 Danger = Literal["overflow", "zero divisor", "domain", "index", "unbounded"]
 
-_OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+_DANGERS: dict[type[FixtensorError], Danger] = {RangeError: "overflow", InvalidIndexError: "index"}
 
 
 class Finding(NamedTuple):
@@ -106,7 +112,7 @@ class _Analysis:
     def _danger(self, error: type[FixtensorError], condition: Operand) -> Danger:
         if error is DivisionByZeroError or steps.tests_zero(self._source.get(condition)):
             return "zero divisor"
-        return "overflow" if error is RangeError else "domain"
+        return _DANGERS.get(error, "domain")
 
     def _is_refuted(self, check: Step) -> bool:
         if (behind := self._behind.get(check.output)) is None:
@@ -137,6 +143,7 @@ class _Analysis:
                 return intervals.selected(operands[0], *branches)
             case steps.Elementwise("mul") if (dividend := self._dividend(step)) is not None:
                 near = intervals.near(of(dividend), operands[1])
+                step.output.guarantee = "round(n / d) d lies less than d from n"
                 return _cut(_elementwise(step, operands).within(*near), step.output)
             case steps.Elementwise():
                 return _cut(_elementwise(step, operands), step.output)
@@ -145,7 +152,10 @@ class _Analysis:
                 sums = intervals.contracted(function, a, b)
                 total = self._row_totals.get(shares.unchanged(step.inputs[0], self._source))
                 is_mixture = not operation.window and min(len(x.low.shape) for x in operands) > 1
-                return sums.within(*shares.mixed(total, b)) if total and is_mixture else sums
+                if not (total and is_mixture):
+                    return sums
+                step.output.guarantee = shares.argument(total)
+                return sums.within(*shares.mixed(total, b))
             case steps.Reduce() if operation.how not in ("sum", "cumsum", "min", "max"):
                 return Interval(step.output.low, step.output.high)
             case (
@@ -170,9 +180,9 @@ class _Analysis:
         test = self._source.get(shares.unchanged(select.inputs[0], self._source))
         match test:
             case Step(steps.Elementwise("compare", relation), (x, int(edge)), output) if (
-                relation in _OPPOSITE and output.node == select.output.node
+                output.node == select.output.node
             ):
-                relation = relation if answer else _OPPOSITE[relation]
+                relation = relation if answer else intervals.NEGATED[relation]
                 narrowed = _satisfying(of(x), relation, edge)
             case _:
                 return of(branch)
@@ -200,6 +210,11 @@ def _is_plain(step: Step) -> bool:
 
 def _satisfying(x: Interval, relation: str, edge: int) -> Interval:
     """Where no value satisfies it, the branch is not taken, and one end stands in."""
+    if relation == "==":
+        return Interval(edge, edge).within(*x)
+    if relation == "!=":
+        low = minimum(x.low + (x.low == edge), x.high)
+        return Interval(low, maximum(x.high - (x.high == edge), low))
     if relation in ("<", "<="):
         return Interval(x.low, clamp(edge - (relation == "<"), *x))
     return Interval(clamp(edge + (relation == ">"), *x), x.high)

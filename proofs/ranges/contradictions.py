@@ -13,14 +13,13 @@ from fixtensor.fixedpoint.integers.intrinsics import where
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.steps import Operand, Step
 from fixtensor.fixedpoint.views import Broadcast
-from fixtensor.proofs.ranges.intervals import Interval, is_anywhere
+from fixtensor.proofs.ranges.intervals import NEGATED, Interval, is_anywhere
 
 Image: TypeAlias = Callable[[Step, Callable[[Operand], Interval]], Interval]
 Assumptions: TypeAlias = list[tuple[Operand, int]]
 
 _MOST_STEPS, _MOST_ALTERNATIVES = 500, 200
 _FOLLOWED = steps.Elementwise, steps.Round, steps.Check, Broadcast
-_NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 
 
 def steps_behind(condition: Operand, sources: Mapping[Operand, Step]) -> dict[Operand, Step]:
@@ -137,7 +136,7 @@ class _Supposition:
             case steps.Elementwise("compare", relation), (a, b):
                 truth, most = Interval(low, high).ends()
                 if truth == most:
-                    self._relate(a, relation if truth else _NEGATED[relation], b)
+                    self._relate(a, relation if truth else NEGATED[relation], b)
 
     def _relate(self, a: Operand, relation: str, b: Operand) -> None:
         if relation in ("<", "<=", "=="):

@@ -16,6 +16,8 @@ from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.fixedpoint.views import Broadcast
 
+NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+
 
 class Interval(NamedTuple):
     """Each element lies between its two ends. Known values have one object for both."""

@@ -41,3 +41,10 @@ def mixed(total: int, values: Interval) -> Interval:
     low = reductions.extreme("min", values.low, rows, keepdims=True)
     high = reductions.extreme("max", values.high, rows, keepdims=True)
     return Interval(minimum(low, 0) * total, maximum(high, 0) * total)
+
+
+def argument(total: int) -> str:
+    return (
+        "its weights are rounded shares of their own sum, so none is negative and a row adds up to "
+        f"at most {total}; a mixture then lies among zero and its values times that"
+    )
