@@ -1,7 +1,7 @@
 """The words that each language of circuits does not allow as names, or has a use for."""
 
-_CIRCOM = """assert bus circom component custom else extern_c for function if include input log
-main output parallel pragma public return signal template var while"""
+_CIRCOM = """assert bus circom component custom custom_templates else extern_c for function if
+include input log main output parallel pragma public return signal template var while"""
 CIRCOM_KEYWORDS = frozenset(_CIRCOM.split())
 
 # The templates and functions of circomlib 2.0.5.

@@ -11,7 +11,7 @@ from fixtensor.cli.readers import TableStyle, read_inputs
 from fixtensor.cli.readers.boxes import range_options, required, shape_option
 from fixtensor.fixedpoint.errors import FileError
 from fixtensor.proofs.bounds.boxes import Ranges
-from fixtensor.proofs.circuits.languages import LANGUAGES
+from fixtensor.proofs.circuits.languages import LANGUAGES, find_language
 from fixtensor.proofs.circuits.languages.spelling import unit_of
 from fixtensor.proofs.circuits.writing import Circuit, write_circuit
 from fixtensor.runtime.formats import Formats
@@ -108,7 +108,8 @@ def command(
         circuit = _within_tolerance(session, required(ranges), feed, tolerance, folder, given)
     counts = {**circuit.constraints, "in all": sum(circuit.constraints.values())}
     rows = [[place, f"{count:,}"] for place, count in counts.items()]
-    click.echo("\n".join(aligned([["", "R1CS constraints, at most"], *rows], "<>")))
+    heading = find_language(given["target"]).prices.heading
+    click.echo("\n".join(aligned([["", heading], *rows], "<>")))
     for name, fixed in (circuit.formats or {}).items():
         click.echo(printable(f"{name!r} holds {unit_of(fixed)}"))
     click.echo(printable(f"wrote {', '.join(map(str, [*circuit.files, circuit.description]))}"))
@@ -132,7 +133,9 @@ def _within_tolerance(
             "formats that --tolerance finds would tell of the weights; with --commit-weights, name "
             "a format, and check it with `fixtensor inspect`"
         )
-    shared = {name: given[name] for name in ("field", "shapes", "commit", "outputs", "argmax")}
+    shared = {
+        name: given[name] for name in ("target", "field", "shapes", "commit", "outputs", "argmax")
+    }
     formats = cheapest_formats(session, ranges, feed, tolerance, **shared)
     path = folder / ".".join(filter(None, [given["library"], "formats.json"]))
     if path.exists() and not given["force"] and Formats.load(path) != formats:

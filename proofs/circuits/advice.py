@@ -18,6 +18,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.scalar import Fixed, fixed_format
 from fixtensor.proofs.bounds.boxes import Box, Ranges, Shapes, input_boxes
 from fixtensor.proofs.bounds.proof import Bounds, Range, prove_bounds
+from fixtensor.proofs.circuits.costs import Prices
 from fixtensor.proofs.circuits.disclosure import Disclosure
 from fixtensor.proofs.circuits.synthesis import Synthesis
 from fixtensor.proofs.fields import Field
@@ -35,7 +36,12 @@ _TOLERANCE = Fraction(1, 100)  # of an output's largest magnitude
 
 
 def coarser_format(
-    session: Session, ranges: Ranges, shapes: Shapes | None, field: Field, disclosure: Disclosure
+    session: Session,
+    ranges: Ranges,
+    shapes: Shapes | None,
+    field: Field,
+    disclosure: Disclosure,
+    prices: Prices,
 ) -> str:
     """Name the setting with the most fraction bits that has a circuit, if it keeps the results."""
     bounds = prove_bounds(session, ranges, shapes=shapes)
@@ -44,7 +50,7 @@ def coarser_format(
 
     def has_circuit(coarser: Callable[[int], Session], frac_bits: int) -> bool:
         try:
-            Synthesis(coarser(frac_bits), ranges, shapes, disclosure).netlist(field)
+            Synthesis(coarser(frac_bits), ranges, shapes, disclosure).netlist(field, prices)
         except FixtensorError:
             return False
         return True

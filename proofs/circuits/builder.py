@@ -11,7 +11,7 @@ import numpy as np
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.views import Pad
 from fixtensor.proofs.circuits import gadgets
-from fixtensor.proofs.circuits.costs import table_layout
+from fixtensor.proofs.circuits.costs import R1CS, Prices, table_layout
 from fixtensor.proofs.circuits.gadgets import Gadget
 from fixtensor.proofs.circuits.statements import (
     Application,
@@ -41,8 +41,8 @@ def signed_widths(low: Any, high: Any) -> Array:
 class Builder:
     """`label` names the wires that it makes next, and `comment` says why their statement holds."""
 
-    def __init__(self, field: Field) -> None:
-        self.field = field
+    def __init__(self, field: Field, prices: Prices = R1CS) -> None:
+        self.field, self.prices = field, prices
         self.blocks: list[Block] = []
         self.label = self.comment = ""
         self._tables: dict[tuple[int, ...], Wire] = {}
@@ -150,7 +150,9 @@ class Builder:
         spans = np.asarray(high - low, object)
         widths = bit_lengths(spans)
         arguments = value - Linear.constant(low, "low"), Linear.constant(spans, "span")
-        if widths.min() == widths.max() > 2:
+        bits = int(widths.max())
+        within = gadgets.WITHIN.cost(self.prices, {"B": bits - 1})
+        if widths.min() == bits > 2 and within < gadgets.BETWEEN.cost(self.prices, {"B": bits}):
             self.apply(gadgets.WITHIN, [widths - 1], *arguments)
         else:
             self.apply(gadgets.BETWEEN, [widths], *arguments)

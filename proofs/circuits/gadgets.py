@@ -87,6 +87,10 @@ class Gadget:
         """Of its table; 0 if it has none."""
         return max((len(line.names) for line in self.lines if isinstance(line, Row)), default=0)
 
+    @property
+    def checked_widths(self) -> set[str]:
+        return {x.width for part in self.with_parts() for x in part.lines if isinstance(x, Fits)}
+
     def with_parts(self) -> Iterator[Gadget]:
         for line in self.lines:
             if isinstance(line, Use):
@@ -98,15 +102,24 @@ class Gadget:
         total: Any = 0
         for line in self.lines:
             match line:
-                case Product() | Vanishes():
-                    total = total + prices.product
-                case Fits(_, width):
-                    total = total + prices.fits(widths[width])
+                case Vanishes(left, right) if right == f"{left} - 1":
+                    total = total + 1
+                case Product(_, left, right) | Vanishes(left, right):
+                    total = total + 1 + prices.operand(_terms(left)) + prices.operand(_terms(right))
+                case Fits(value, width):
+                    is_sum = any(isinstance(x, Sum) and x.name == value for x in self.lines)
+                    total = (
+                        total + prices.fits(widths[width]) + prices.operand(_terms(value) + is_sum)
+                    )
                 case Row(names):
                     total = total + prices.reading(entries // len(names), len(names))
                 case Use(_, gadget):
                     total = total + gadget.cost(prices, widths)
         return total
+
+
+def _terms(expression: str) -> int:
+    return 1 + expression.count(" + ") + expression.count(" - ")
 
 
 def _bit(name: str) -> Vanishes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array, Shape
-from fixtensor.proofs.circuits.costs import R1CS, Prices
+from fixtensor.proofs.circuits.costs import Prices
 from fixtensor.proofs.circuits.gadgets import Gadget
 from fixtensor.proofs.circuits.poseidon import permutation
 
@@ -116,15 +116,21 @@ class Assignment(NamedTuple):
     def writes(self) -> tuple[Linear, ...]:
         return (self.target,)
 
-    @property
-    def constraints(self) -> int:
-        if self.summed:  # see One in primitives.circom
-            return math.prod(self.target.shape[: -self.summed])
-        is_linear = self.left.is_constant or self.right.is_constant
-        return 0 if is_linear else math.prod(self.target.shape)
-
     def cost(self, prices: Prices) -> float:
-        return self.constraints * prices.product
+        count = math.prod(self.target.shape)
+        if self.summed:
+            return prices.sums(math.prod(self.target.shape[: -self.summed]), self._term_count())
+        if self.left.is_constant or self.right.is_constant:
+            return 0
+        return count * (1 + sum(prices.operand(len(x.terms)) for x in (self.left, self.right)))
+
+    def _term_count(self) -> int:
+        """A weight of zero makes none."""
+        signals, weights = sorted((self.left, self.right), key=lambda x: x.is_constant)
+        count = math.prod(self.target.shape)
+        if weights.is_plain and (values := weights.terms[0].wire.values) is not None:
+            count = int(np.count_nonzero((values != 0)[weights.terms[0].positions]))
+        return count * len(signals.terms)
 
 
 class Application(NamedTuple):
@@ -137,13 +143,15 @@ class Application(NamedTuple):
     writes: tuple[Linear, ...]
     comment: str
 
-    @property
-    def constraints(self) -> int:
-        return int(self.cost(R1CS))
+    def named_widths(self, prices: Prices) -> dict[str, Array]:
+        widths = (x if prices.has_varying_widths else x.max(initial=0) for x in self.widths)
+        return dict(zip(self.gadget.widths, widths, strict=True))
 
     def cost(self, prices: Prices) -> float:
-        widths = dict(zip(self.gadget.widths, self.widths, strict=True))
-        each = self.gadget.cost(prices, widths, self.table.size if self.table else 0)
+        """Without that of its table itself."""
+        each = self.gadget.cost(
+            prices, self.named_widths(prices), self.table.size if self.table else 0
+        )
         return float(np.broadcast_to(each, self.reads[0].shape).sum())
 
 
@@ -154,12 +162,15 @@ class Hashing(NamedTuple):
     writes: tuple[Linear, ...]
     comment: str
 
-    @property
-    def constraints(self) -> int:
-        return 3 * permutation(len(self.reads)).fifth_powers * math.prod(self.writes[0].shape)
-
     def cost(self, prices: Prices) -> float:
-        return self.constraints * prices.product
+        hashing = permutation(len(self.reads))
+        powers = hashing.fifth_powers
+        each = (
+            3 * powers
+            + prices.sums(0, len(hashing.constants) * hashing.width)
+            + powers * prices.operand(2)
+        )
+        return each * math.prod(self.writes[0].shape)
 
 
 Statement: TypeAlias = Assignment | Application | Hashing
@@ -176,10 +187,6 @@ class Block:
     def has_sums(self) -> bool:
         return any(isinstance(x, Assignment) and x.summed for x in self.statements)
 
-    @property
-    def constraints(self) -> int:
-        return sum(statement.constraints for statement in self.statements) + self.has_sums
-
     def wires(self, side: Literal["reads", "writes"]) -> Iterator[Wire]:
         tensors = (x for statement in self.statements for x in getattr(statement, side))
         return iter({term.wire: None for x in tensors for term in x.terms})
@@ -193,3 +200,17 @@ class Netlist(NamedTuple):
     outputs: dict[str, Linear]
     formats: dict[str, type[Fixed]]
     """Of the inputs and outputs that are mantissas."""
+
+
+def costs_of(blocks: Sequence[Block], prices: Prices) -> Iterator[tuple[str, int]]:
+    """Yield each block's place and cost. What blocks share is charged to the first to need it."""
+    tables, widths = set[Wire](), set[int]()
+    for block in blocks:
+        cost = sum(x.cost(prices) for x in block.statements) - prices.shared(widths, 0)
+        for applied in (x for x in block.statements if isinstance(x, Application)):
+            named = applied.named_widths(prices)
+            widths.update(int(np.max(named[name])) for name in applied.gadget.checked_widths)
+            if applied.table and applied.table not in tables:
+                tables.add(applied.table)
+                cost += prices.table(applied.table.size)
+        yield block.place, math.ceil(cost + prices.shared(widths, block.has_sums))

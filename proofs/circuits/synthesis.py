@@ -12,13 +12,13 @@ from fixtensor.fixedpoint.shapes import Array
 from fixtensor.proofs.bounds.boxes import Ranges, Shapes, input_boxes
 from fixtensor.proofs.circuits.builder import Builder
 from fixtensor.proofs.circuits.commitments import Packing, committed
-from fixtensor.proofs.circuits.costs import R1CS, TERMS_A_CONSTRAINT
+from fixtensor.proofs.circuits.costs import R1CS, TERMS_A_CONSTRAINT, Prices
 from fixtensor.proofs.circuits.disclosure import Disclosure, unused
 from fixtensor.proofs.circuits.functions.choice import Chooser
 from fixtensor.proofs.circuits.hidden_weights import WeightHider
 from fixtensor.proofs.circuits.selection import Selection
 from fixtensor.proofs.circuits.simplification import simplified
-from fixtensor.proofs.circuits.statements import Netlist
+from fixtensor.proofs.circuits.statements import Netlist, costs_of
 from fixtensor.proofs.circuits.to_netlist import INPUTS, lowered, needed_findings
 from fixtensor.proofs.fields import Field
 from fixtensor.proofs.ranges.analysis import Finding, analysed
@@ -113,18 +113,18 @@ class Synthesis:
         self._known.update((step.output, interval) for step, interval, _ in findings)
         return findings
 
-    def netlist(self, field: Field) -> tuple[Netlist, dict[str, int]]:
-        """The circuit, and the constraints of each of its places."""
-        chooser = Chooser(self._known, field, R1CS)
+    def netlist(self, field: Field, prices: Prices = R1CS) -> tuple[Netlist, dict[str, int]]:
+        """The circuit, and the cost of each of its places."""
+        chooser = Chooser(self._known, field, prices)
         findings = self._analysed(simplified(self._program, self.findings, self._known, chooser))
         findings = needed_findings(findings, set(self._program.outputs))
         netlist = lowered(self.inputs, findings, self.outputs, self._known, field, chooser)
         self._add_commitments(netlist, Builder(field))
         constraints = Counter(dict.fromkeys([INPUTS, *self._places], 0))
-        for block in netlist.blocks:
-            if count := block.constraints:
-                constraints[block.place] += count
-        if excess := _excess(constraints.total(), "constraints", constraints):
+        for place, cost in costs_of(netlist.blocks, prices):
+            if cost:
+                constraints[place] += cost
+        if excess := _excess(constraints.total(), prices.unit, constraints):
             raise LimitError(excess)
         return netlist, dict(constraints)
 

@@ -65,7 +65,7 @@ def needed_findings(findings: Sequence[Finding], outputs: set[Operand]) -> list[
 
 class _Lowering:
     def __init__(self, known: Mapping[Variable, Interval], field: Field, chooser: Chooser) -> None:
-        self.make, self._known, self._chooser = Builder(field), known, chooser
+        self.make, self._known, self._chooser = Builder(field, chooser.prices), known, chooser
         self._values: dict[Variable, Linear] = {}
         self._signs: dict[Linear, Linear] = {}
         """1 where a value is positive and 0 where it is negative; at zero, perhaps either."""

@@ -13,6 +13,7 @@ from fixtensor.fixedpoint.scalar import Fixed, fixed_format, format_of
 from fixtensor.proofs.bounds.boxes import Ranges, Shapes
 from fixtensor.proofs.bounds.proof import prove_bounds
 from fixtensor.proofs.circuits.disclosure import Disclosure
+from fixtensor.proofs.circuits.languages import find_language
 from fixtensor.proofs.circuits.selection import kept_outputs
 from fixtensor.proofs.circuits.synthesis import Synthesis
 from fixtensor.proofs.fields import Field, prime_field
@@ -33,6 +34,7 @@ def cheapest_formats(
     input_feed: Mapping[str, Any],
     tolerance: float,
     *,
+    target: str = "circom",
     field: Field | str | int = "bn254",
     shapes: Shapes | None = None,
     commit: Collection[str] = (),
@@ -48,7 +50,8 @@ def cheapest_formats(
         ranges: The box, as for `write_circuit`.
         input_feed: The samples, for each input's name.
         tolerance: The largest error allowed in a public output. Labels must be equal.
-        field: As for `write_circuit`.
+        target: As for `write_circuit`.
+        field: Likewise.
         shapes: Likewise.
         commit: Likewise.
         outputs: Likewise. Only these are compared.
@@ -60,7 +63,7 @@ def cheapest_formats(
     >>> ft.inspect("model.onnx", feed, formats, compare=[]).main.meets(0.01)
     True
     """
-    chosen = prime_field(field)
+    chosen, prices = prime_field(field), find_language(target).prices
     disclosure = Disclosure(commit=commit, outputs=outputs, argmax=argmax)
     disclosure.check(session, chosen)
     survey = Survey(model_of(session), session.formats, session.arithmetic, session.fuse)
@@ -76,7 +79,7 @@ def cheapest_formats(
         if not fitter.meets(formats):
             return {}
         try:
-            return Synthesis(loaded(formats), ranges, shapes, disclosure).netlist(chosen)[1]
+            return Synthesis(loaded(formats), ranges, shapes, disclosure).netlist(chosen, prices)[1]
         except FixtensorError as error:
             refusals.append(error)
             return {}

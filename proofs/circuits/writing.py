@@ -23,6 +23,7 @@ from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.proofs.bounds.boxes import Ranges, Shapes
 from fixtensor.proofs.bounds.proof import DANGERS
 from fixtensor.proofs.circuits.advice import coarser_format
+from fixtensor.proofs.circuits.costs import Prices
 from fixtensor.proofs.circuits.describing import described, notes
 from fixtensor.proofs.circuits.description import FILE_NAME, Description
 from fixtensor.proofs.circuits.disclosure import Disclosure
@@ -42,7 +43,8 @@ class Circuit:
     Attributes:
         files: The paths of its sources.
         constraints: For the inputs' range checks and for each node, the most R1CS constraints that
-            are left once the linear ones are eliminated, as `circom --O2` does.
+            are left once the linear ones are eliminated, as `circom --O2` does. For Noir, about how
+            many gates it has in UltraHonk.
         formats: The format of each input and output that is a mantissa, by its name in the model.
         description: The file that says what its signals mean, to `commit`, `prove` and verifiers.
         weights_file: With `commit_weights`, the secret file that holds them and their salt.
@@ -125,7 +127,7 @@ def write_circuit(
         if public:
             raise InvalidValueError("the circuit that uses a library says what is public in it")
     synthesis = Synthesis(session, ranges, shapes, disclosure)
-    netlist, constraints = _netlist(synthesis, ranges, shapes, chosen)
+    netlist, constraints = _netlist(synthesis, ranges, shapes, chosen, language.prices)
     spelled = language(netlist, session, chosen, disclosure.public, library, [*notes(synthesis)])
     sources = {Path(folder, name): text.encode() for name, text in spelled.files().items()}
     description = described(synthesis, spelled, [*sources.values()][-1])
@@ -167,14 +169,16 @@ def _check_no_weights_are_left(folder: Path, replaced: Collection[Path]) -> None
 
 
 def _netlist(
-    synthesis: Synthesis, ranges: Ranges, shapes: Shapes | None, field: Field
+    synthesis: Synthesis, ranges: Ranges, shapes: Shapes | None, field: Field, prices: Prices
 ) -> tuple[Netlist, dict[str, int]]:
     """Add advice to a refusal, and warn of what the circuit has to check."""
     try:
-        netlist, constraints = synthesis.netlist(field)
+        netlist, constraints = synthesis.netlist(field, prices)
     except (LimitError, RangeError) as error:  # too large, or too wide for the field
         cause = str(error).removesuffix(f"; {WRAP_ADVICE}")
-        advice = coarser_format(synthesis.session, ranges, shapes, field, synthesis.disclosure)
+        advice = coarser_format(
+            synthesis.session, ranges, shapes, field, synthesis.disclosure, prices
+        )
         raise type(error)(f"{cause}; {advice}") from None
     for step, _, danger in synthesis.findings:
         if danger:

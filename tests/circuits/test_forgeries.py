@@ -69,7 +69,7 @@ def verdicts(folder, generator, cases):
 @pytest.mark.parametrize(("template", "forged"), FORGERIES.values(), ids=FORGERIES)
 def test_a_forged_hint_is_rejected(bench, tmp_path, template, forged):
     folder, source = bench
-    hint = re.compile(r"<-- (.*);").search(source, source.index(f"template {template}("))
+    hint = re.compile(r"<-- (.*);").search(source, source.index(f"template {template}"))
     source = source[: hint.start(1)] + forged.format(hint[1]) + source[hint.end(1) :]
     found = verdicts(folder, compiled(tmp_path / "forger", source, "--wasm"), "inside")
     assert found == [{"reject (a constraint fails)"}, {"reject (other outputs)"}]
@@ -81,6 +81,28 @@ def test_an_input_outside_the_box_is_rejected(bench, tmp_path):
     generator = compiled(tmp_path / "forger", source, "--wasm")
     assert verdicts(folder, generator, "inside") == [{"accept"}, {"accept"}]
     assert verdicts(folder, generator, "outside") == [{"reject (a constraint fails)"}, {"accept"}]
+
+
+@pytest.fixture(scope="module")
+def sigmoid_bench(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sigmoid")
+    session = ft.Session(
+        parsed("g (float[n, 1] x) => (float[n, 1] y) { y = Sigmoid(x) }"), "FP16x16"
+    )
+    source = ft.vectors.write_circuit(session, (-4, 4), folder).files[0].read_text()
+    compiled(folder / "sound", source, "--r1cs")
+    compiled(folder / "unsound", without(r"\(lowest - 1\) === 0", source), "--r1cs")
+    ft.vectors.export(session, [{"x": np.array([[0.3]])}], folder / "inside", target="circom")
+    return folder, without("===", source)
+
+
+@pytest.mark.parametrize(
+    ("template", "forged"),
+    [("PieceWith", "{} - 3"), ("ClearFloor", "{} + 1")],
+    ids=["piece", "floor"],
+)
+def test_a_functions_forged_hint_is_rejected(sigmoid_bench, tmp_path, template, forged):
+    test_a_forged_hint_is_rejected(sigmoid_bench, tmp_path, template, forged)
 
 
 PRIME, TABLE = 13, [5, 0, 7, 7, 2, 11]

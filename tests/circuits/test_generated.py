@@ -20,7 +20,7 @@ pytestmark = [
 each_target = pytest.mark.parametrize("target", ["circom", "noir"])
 
 
-def reproduce(folder, target, session, ranges, feed, **options):
+def reproduce(folder, target, session, ranges, feed, counts_gates=False, **options):
     """Run the files of `export`, unchanged. Return circom's count of constraints."""
     circuit = ft.vectors.write_circuit(session, ranges, folder / "c", target=target, **options)
     ft.vectors.export(session, feed, folder / "v", target=target, ranges=ranges)
@@ -31,6 +31,9 @@ def reproduce(folder, target, session, ranges, feed, **options):
         assert 0.8 <= count / sum(circuit.constraints.values()) <= 1
         files = folder / "c/circuit.r1cs", folder / "c/circuit_js/circuit.wasm"
         command = ["circom/check.mjs", *files]
+    if counts_gates and target == "noir":
+        gates = int(run("node", "noir/gates.mjs", folder / "c").stdout.split()[-1])
+        assert 0.85 <= gates / sum(circuit.constraints.values()) <= 1.15
     assert set(outcomes(command, folder / "v", target).values()) == {"accept"}
     return count
 
@@ -83,7 +86,7 @@ def test_short_weights_exact_factors_and_conversions(tmp_path, target):
 
 @each_target
 def test_a_perceptron_that_ends_in_softmax(tmp_path, target, monkeypatch):
-    monkeypatch.setattr(circom, "_NUMBERS_A_FUNCTION", 1000)  # so its table comes in pieces
+    monkeypatch.setattr(circom, "_NUMBERS_A_FUNCTION", 100)  # so its table comes in pieces
     reproduce(tmp_path, target, ft.Session(perceptron(), "f7w16"), (-1, 1), {"x": rows(6)})
 
 
@@ -91,7 +94,7 @@ def test_a_perceptron_that_ends_in_softmax(tmp_path, target, monkeypatch):
 def test_a_boosted_tree_classifier(tmp_path, target):
     options = {"classlabels_int64s": [3, -1], "post_transform": "LOGISTIC", "base_values": [0.1]}
     session = ft.Session(forest("Classifier", trees=8, targets=1, **options), "f10w16")
-    reproduce(tmp_path, target, session, (-2, 2), {"x": rows(3, reach=2)}, public=["x"])
+    reproduce(tmp_path, target, session, (-2, 2), {"x": rows(3, reach=2)}, True, public=["x"])
 
 
 @each_target
@@ -142,7 +145,7 @@ def test_names_stay_names(tmp_path, target):
 
 @each_target
 def test_functions_from_polynomials(tmp_path, target):
-    model = parsed("""g (float[n, 2] x) => (float[n, 2] y, float[n, 2] z) {
-        g = Gelu(x)  e = Exp(g)  y = Log(e)  z = LogSoftmax(x) }""")
+    model = parsed("""g (float[n, 2] x) => (float[n, 2] y, int64[n, 1] z) <int64[1] k = {1}> {
+        e = Exp(x)  y = Log(e)  top, z = TopK(x, k) }""")
     feed = {"x": np.vstack([rows(2, reach=9), [[0, 2**-16]]])}
-    reproduce(tmp_path, target, ft.Session(model, ft.FP16x16, "floor"), (-9, 9), feed)
+    reproduce(tmp_path, target, ft.Session(model, ft.FP16x16, "floor"), (-9, 9), feed, True)

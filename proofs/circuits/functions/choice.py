@@ -29,7 +29,7 @@ _FEWEST_OCTAVES = 4
 
 class Chooser:
     def __init__(self, known: Mapping[Variable, Interval], field: Field, prices: Prices) -> None:
-        self._known, self._field, self._prices = known, field, prices
+        self._known, self._field, self.prices = known, field, prices
         self._found: dict[tuple[Cutter, int, int, int], Polynomials | None] = {}
 
     def method(self, step: Step) -> Method:
@@ -37,18 +37,20 @@ class Chooser:
         table, cost = self.cheapest(step)
         if cost == math.inf:
             assert isinstance(table, FunctionTable)
-            raise LimitError(str(table.excess(math.prod(step.output.shape))))
+            raise LimitError(str(table.excess(self.prices, math.prod(step.output.shape))))
         return table
 
     def cheapest(self, step: Step) -> tuple[Method, float]:
         """With its cost, which is infinite for a table that is too large."""
         function, (x,), count = step.operation, step.variables, math.prod(step.output.shape)
         assert isinstance(function, steps.Function)
-        table = FunctionTable.of(function, *self._known[x].ends())
-        options: list[tuple[Method, float]]
-        options = [(table, math.inf if table.excess(count) else table.cost(self._prices, count))]
-        cutter = cutter_of(function)
-        if cutter and (table.rows > _FEWEST_ROWS or table.excess(count)):
+        tables = FunctionTable.kinds(function, *self._known[x].ends())
+        table, cutter = tables[0], cutter_of(function)
+        options: list[tuple[Method, float]] = [
+            (x, math.inf if x.excess(self.prices, count) else x.cost(self.prices, count))
+            for x in tables
+        ]
+        if cutter and (table.rows > _FEWEST_ROWS or table.excess(self.prices, count)):
             ends = self._known[step.output].ends()
             if (key := (cutter, table.low, table.high, count)) not in self._found:
                 self._found[key] = self._polynomials(*key, max(map(abs, ends)).bit_length())
@@ -57,13 +59,13 @@ class Chooser:
         return min(options, key=lambda option: option[1])
 
     def _cost(self, plan: Polynomials, count: int, ends: tuple[int, int]) -> float:
-        make = Builder(self._field)
+        make = Builder(self._field, self.prices)
         make.enter("")
         plan.write(make, Linear.of(Wire("x", 1), ()), *(np.array(end, object) for end in ends))
         statements = make.blocks[0].statements
         tables = (table.size for x in statements if (table := getattr(x, "table", None)))
-        return count * sum(x.cost(self._prices) for x in statements) + sum(
-            self._prices.table(size) + count * self._prices.effort(size) for size in tables
+        return count * sum(x.cost(self.prices) for x in statements) + sum(
+            self.prices.table(size) + count * self.prices.effort(size) for size in tables
         )
 
     def _polynomials(
@@ -90,7 +92,7 @@ class Chooser:
         self, cutter: Cutter, low: int, high: int, is_smooth: bool, count: int
     ) -> Iterator[tuple[float, list[Piece]]]:
         """Yield pieces of falling degree, with a guess at what differs in their cost."""
-        prices, most, best = self._prices, min(_MOST_PIECES, current_limits().table_rows), math.inf
+        prices, most, best = self.prices, min(_MOST_PIECES, current_limits().table_rows), math.inf
         for degree in range(_HIGHEST_DEGREE, 0, -1):
             if not (pieces := cutter.pieces(low, high, degree, most, is_smooth)):
                 return
@@ -98,7 +100,7 @@ class Chooser:
             bits = min(bits, cutter.function.frac_bits + cutter.guard_bits + 8)
             size = len(pieces) * (degree + 3)
             each = prices.reading(len(pieces), degree + 3) + prices.effort(size)
-            each += degree * prices.product + prices.fits(degree * max(bits - 2, 1) + bits + 1)
+            each += degree + prices.fits(degree * max(bits - 2, 1) + bits + 1)
             cost = count * each + prices.table(size)
             yield cost, pieces
             if cost > 1.1 * (best := min(best, cost)):

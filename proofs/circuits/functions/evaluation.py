@@ -146,9 +146,14 @@ def _evaluated(make: Builder, horner: Horner, within: Linear, coefficients: list
         return make.apply(gadgets.RESCALES["floor"], widths, value)[0] if shift else value
 
     longest = max(cell.last - cell.start for cell in horner.cells)
-    within, total = floored(within, horner.dropped, 0, longest), Linear(())
+    within, total = floored(within, horner.dropped, 0, longest), coefficients[-1]
+    upper = floored(within, horner.split, 0, longest >> horner.dropped)
+    lower = within - upper * (1 << horner.split)
     make.comment = "Horner's rule. The table's rows bound each sum, so none wraps."
-    for n in reversed(range(len(coefficients))):
-        total = make.product(total, within, coefficients[n])
-        total = floored(total, horner.shifts[n], *horner.ranges[n])
+    for n in reversed(range(1, len(coefficients))):
+        total, rest = floored(total, horner.shifts[n], *horner.ranges[n]), coefficients[n - 1]
+        if horner.split:
+            low, high = (end >> horner.shifts[n] << horner.split for end in horner.ranges[n])
+            rest += floored(make.product(total, lower), horner.split, low, high)
+        total = make.product(total, upper, rest)
     return total

@@ -27,6 +27,8 @@ class Horner(NamedTuple):
     shifts: list[int]
     """The bits that each sum then loses."""
     dropped: int
+    split: int
+    """The bits that each product loses. The offset is cut there, so that each half's fits."""
     error: int
     """The last sum is less than this from the exact value, unless it follows a straight line."""
 
@@ -34,7 +36,7 @@ class Horner(NamedTuple):
         row = bisect.bisect_right(self.cells, x, key=lambda cell: cell.start) - 1
         offset, total = (x - self.cells[row].start) >> self.dropped, 0
         for coefficient, shift in zip(self.coefficients[row][::-1], self.shifts[::-1], strict=True):
-            total = (total * offset + coefficient) >> shift
+            total = ((total * offset >> self.split) + coefficient) >> shift
         return total
 
 
@@ -54,26 +56,31 @@ def in_integers(pieces: Sequence[Piece], guard_bits: int, room: int) -> Horner |
     ample = precision + degree * bits
     drafts = [_powers(piece, dropped, [ample] * (degree + 1))[0] for piece in pieces]
     sizes = [_bits(ends) - ample for ends in _ranges(drafts, longest, [0] * (degree + 1))]
+    split = bits // 2 if sizes[0] + precision + bits + 2 > room else 0
     scales, shifts = [precision + degree * (bits - 2)] * (degree + 1), [0] * (degree + 1)
     for n in range(degree, 0, -1):
-        if sizes[n - 1] + scales[n] + 2 > room:
+        if split or sizes[n - 1] + scales[n] + 2 > room:
             shifts[n] = max(scales[n] - (precision + n * bits), 0)
-        scales[n - 1] = scales[n] - shifts[n]
+        scales[n - 1] = scales[n] - shifts[n] - split
 
     rows, error = [], Fraction()
     for piece, most in zip(pieces, longest, strict=True):
         powers, change = _powers(piece, dropped, scales)
         rows.append(powers)
         if isinstance(form := piece.form, Series):
-            floors = (Fraction(most**n, 1 << scales[n - 1]) for n, x in enumerate(shifts) if x)
+            floors = [Fraction(most**n, 1 << scales[n] - x) for n, x in enumerate(shifts) if x]
+            floors += [Fraction(most**n, 1 << x) for n, x in enumerate(scales[:-1]) if split]
             error = max(error, change + sum(floors) + Fraction(form.error, 1 << form.frac_bits))
     error += slope * ((1 << dropped) - 1)
-    ranges = _ranges(rows, longest, shifts)
-    if max(map(_bits, ranges)) > room or scales[0] > room:
+    ranges = _ranges(rows, longest, shifts, split)
+    products = (
+        _bits(ends) - shift + split for ends, shift in zip(ranges[1:], shifts[1:], strict=True)
+    )
+    if max(*map(_bits, ranges), *products, scales[0]) > room or scales[0] < precision:
         return None
     cells = [cell for cell, _ in pieces]
     return Horner(
-        cells, rows, scales, ranges, shifts, dropped, math.floor(error * 2 ** scales[0]) + 1
+        cells, rows, scales, ranges, shifts, dropped, split, math.floor(error * 2 ** scales[0]) + 1
     )
 
 
@@ -100,12 +107,17 @@ def _bits(ends: tuple[int, int]) -> int:
     return max(-ends[0], ends[1]).bit_length()
 
 
-def _ranges(rows: list[list[int]], widths: list[int], shifts: list[int]) -> list[tuple[int, int]]:
+def _ranges(
+    rows: list[list[int]], widths: list[int], shifts: list[int], split: int = 0
+) -> list[tuple[int, int]]:
     ranges = [(0, 0)] * len(shifts)
     for row, width in zip(rows, widths, strict=True):
         low = high = 0
         for n in reversed(range(len(row))):
-            low, high = min(low, 0) * width + row[n], max(high, 0) * width + row[n]
+            low, high = (
+                (min(low, 0) * width >> split) + row[n],
+                (max(high, 0) * width >> split) + row[n],
+            )
             ranges[n] = min(ranges[n][0], low), max(ranges[n][1], high)
             low, high = low >> shifts[n], high >> shifts[n]
     return ranges

@@ -231,11 +231,13 @@ def _shrunk(cell: Cell) -> Cell:
 def _with_ends_merged(pieces: list[Piece]) -> list[Piece]:
     """The first and the last piece may reach beyond the range, so each can be a whole tail."""
     runs = [list(run) for _, run in itertools.groupby(pieces, _line_or_itself)]
+    longest = max(cell.bits for cell, _ in pieces)  # a short piece has a large factor
     for end in (0, -1):
         (first, form), (last, _) = runs[end][0], runs[end][-1]
-        if first != last:
+        if isinstance(form, Straight):
             stop = last.start + (1 << last.bits)
-            bits = ((last.last - first.start) if end else (stop - 1 - first.first)).bit_length()
+            length = (last.last - first.start) if end else (stop - 1 - first.first)
+            bits = max(length.bit_length(), longest)
             start = first.start if end else stop - (1 << bits)
             runs[end] = [Piece(Cell(start, bits, first.first, last.last), form)]
     return [piece for run in runs for piece in run]

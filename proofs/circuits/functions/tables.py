@@ -24,13 +24,14 @@ class FunctionTable(NamedTuple):
     """If it is a staircase, the values at both ends."""
 
     @classmethod
-    def of(cls, function: steps.Function, low: int, high: int) -> "FunctionTable":
+    def kinds(cls, function: steps.Function, low: int, high: int) -> list["FunctionTable"]:
+        """The tables that could serve, the shorter first."""
         listing = cls(function, low, high, None)
         if function.monotonicity != steps.Monotonicity():
-            return listing
+            return [listing]
         first, last = listing._values(np.array([low, high], object))
         staircase = cls(function, low, high, (first, last))
-        return staircase if 2 * staircase.rows < listing.rows else listing  # it is read twice
+        return [staircase, listing] if staircase.rows < listing.rows else [listing]
 
     @property
     def rows(self) -> int:
@@ -40,13 +41,16 @@ class FunctionTable(NamedTuple):
     def direction(self) -> int:
         return -1 if self.stairs and self.stairs[1] < self.stairs[0] else 1
 
-    def excess(self, elements: int) -> str | None:
+    def excess(self, prices: Prices, elements: int) -> str | None:
         """Say how it is too large. In R1CS, each reading has a term for each of its rows."""
         limits, readings = current_limits(), elements * (2 if self.stairs else 1)
         size = f"its table of {self.function.name} would have {self.rows:,} rows"
         if self.rows > limits.table_rows:
             return f"{size}, above --limit table_rows={limits.table_rows}"
-        if self.rows * readings > limits.constraints * TERMS_A_CONSTRAINT:
+        if (
+            prices.effort(self.rows)
+            and self.rows * readings > limits.constraints * TERMS_A_CONSTRAINT
+        ):
             return (
                 f"{size} and be read {readings:,} times, which is more work than "
                 f"--limit constraints={limits.constraints} allows"

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.proofs.circuits import gadgets
-from fixtensor.proofs.circuits.costs import table_layout
+from fixtensor.proofs.circuits.costs import R1CS, table_layout
 from fixtensor.proofs.circuits.gadgets import Gadget, Line
 from fixtensor.proofs.circuits.languages.spelling import (
     Language,
@@ -49,7 +49,7 @@ _NUMBERS_A_FUNCTION = 2**16
 
 
 class Circom(Language):
-    target, fields, has_varying_widths = "circom", tuple(PRIMES), True
+    target, fields, prices = "circom", tuple(PRIMES), R1CS
     keywords, taken_by_libraries, suffix = CIRCOM_KEYWORDS, CIRCOMLIB_NAMES, ".circom"
 
     def files(self) -> dict[str, str]:

@@ -6,6 +6,7 @@ from importlib.resources import files
 
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.proofs.circuits import gadgets
+from fixtensor.proofs.circuits.costs import ULTRA_HONK
 from fixtensor.proofs.circuits.gadgets import Gadget, Line
 from fixtensor.proofs.circuits.languages.spelling import (
     Language,
@@ -23,7 +24,7 @@ _MANIFEST = '[package]\nname = "circuit"\ntype = "bin"\n'
 
 class Noir(Language):
     # The width of a range check is part of its type, so a loop has one for all elements.
-    target, fields, has_varying_widths = "noir", ("bn254",), False
+    target, fields, prices = "noir", ("bn254",), ULTRA_HONK
     keywords, taken_by_libraries, suffix = NOIR_KEYWORDS, NOIR_MODULES, ".nr"
 
     def files(self) -> dict[str, str]:

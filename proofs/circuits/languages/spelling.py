@@ -17,6 +17,7 @@ import numpy as np
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.proofs.circuits.costs import Prices
 from fixtensor.proofs.circuits.gadgets import Gadget
 from fixtensor.proofs.circuits.languages.loops import index_text, loop_sizes, sum_text
 from fixtensor.proofs.circuits.poseidon import permutation
@@ -95,7 +96,7 @@ class Language(ABC):
     target: ClassVar[str]
     keywords: ClassVar[frozenset[str]]
     fields: ClassVar[Collection[str]]
-    has_varying_widths: ClassVar[bool]
+    prices: ClassVar[Prices]
     suffix: ClassVar[str]
     """Of its source files."""
     taken_by_libraries: ClassVar[frozenset[str]]
@@ -250,7 +251,7 @@ class Language(ABC):
         return self.hash_call(f"{width}, {partial_rounds}", arrays, f"[{', '.join(inputs)}]")
 
     def _widths(self, statement: Application) -> list[Linear]:
-        if self.has_varying_widths:
+        if self.prices.has_varying_widths:
             return [Linear.constant(width, "width", "count") for width in statement.widths]
         return [Linear(width.shape, (), int(width.max())) for width in statement.widths]
 

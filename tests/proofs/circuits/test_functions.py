@@ -155,6 +155,13 @@ def test_a_fine_format_beside_tangents_and_asymptotes(function, rounding):
     assert found(session, -200, 200, x)[0] == session.run(None, {"x": x})[0].raw.tolist()
 
 
+def test_products_that_a_field_cannot_hold_are_taken_in_halves(plans):
+    session = session_of("Exp", "f112w116")
+    x = ft.Tensor([-0.5, -0.3, -1e-9, 0, 0.1], session.dtype)
+    assert found(session, -0.5, 0.125, x)[0] == session.run(None, {"x": x})[0].raw.tolist()
+    assert plans[0].horner.split
+
+
 def test_selu_at_its_ties():
     session = session_of("Selu<gamma = 1.5>", ft.FP16x16)
     x = ft.Tensor.from_raw([-9, 1, 3, 5, 7], ft.FP16x16)
@@ -179,6 +186,7 @@ def test_a_softmax_has_the_sessions_bits(function, dtype):
         ("Log", "FP16x16", 2**-16, 65535),
         ("Gelu", "FP32x32", -5, 5),
         ("Sigmoid", "FP64x64", -3, 3),
+        ("Tanh", "f112w116", -0.5, 0.5),
     ],
 )
 @mpmath.workprec(500)

@@ -139,6 +139,10 @@ def test_support_vector_machines(kernel):
     assert agree(machine(kernel), {"x": (-2, 2)}, "FP16x16", cases=10).is_safe
 
 
+def test_a_kernel_by_default():
+    assert agree(machine("RBF"), {"x": (-2, 2)}, "auto", cases=2).is_safe
+
+
 def test_their_probabilities(monkeypatch):
     monkeypatch.setattr("fixtensor.ops.ml.svm._MOST_SWEEPS", 4)
     model = machine("LINEAR", "prob_a = [-2.0, -1.0, -3.0], prob_b = [0.1, 0.0, -0.2],")

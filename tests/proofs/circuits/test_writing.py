@@ -1,5 +1,7 @@
 """The files of a circuit, its report, and what it refuses."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -97,3 +99,10 @@ def test_refusals_write_nothing(tmp_path, body, dtype, options, words):
     with pytest.raises(ft.FixtensorError, match=words):
         write_circuit(session_of(body, dtype), (-2, 2), tmp_path / "c", **options)
     assert not (tmp_path / "c").exists()
+
+
+def test_an_input_named_as_a_word_of_circoms_pragmas_is_renamed(tmp_path):
+    model = parsed("g (float[1] custom_templates) => (float[1] y) { y = Neg(custom_templates) }")
+    (file,) = write_circuit(ft.Session(model, ft.FP16x16), (0, 1), tmp_path).files
+    name = re.search(r"signal input (\w+)", file.read_text())[1]
+    assert name.startswith("custom_templates") and name != "custom_templates"
