@@ -21,7 +21,8 @@ def standard(operator: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def replaces(recipes: str, operator: Callable[..., Any]) -> Callable[[Function], Function]:
-    """Register a variant for fixed-point data. It gets every argument, defaults filled in."""
+    """Register a variant for fixed-point data. It gets every argument, defaults filled in,
+    but for keywords that are None."""
     signature = inspect.signature(operator)
 
     def register(function: Function) -> Function:
@@ -30,10 +31,9 @@ def replaces(recipes: str, operator: Callable[..., Any]) -> Callable[[Function],
         def call(*inputs: Any, **attributes: Any) -> Any:
             bound = signature.bind(*inputs, **attributes)
             bound.apply_defaults()
-            if "fixed" not in attributes:  # other tools have one format, which is the inputs'
-                bound.arguments.pop("fixed", None)
             is_fixed = isinstance(element(bound.args[0]), FixedElement)
-            return (function if is_fixed else standard(operator))(*bound.args, **bound.kwargs)
+            keywords = {key: value for key, value in bound.kwargs.items() if value is not None}
+            return (function if is_fixed else standard(operator))(*bound.args, **keywords)
 
         return function
 
