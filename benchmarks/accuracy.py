@@ -1,4 +1,4 @@
-"""Pretrained models, with no options, beside ONNX Runtime. Prints the table of docs/accuracy.md.
+"""Pretrained models, with no options, beside ONNX Runtime. Prints figures of docs/accuracy.md.
 
     python benchmarks/accuracy.py [--fast] [MODEL...]
 
@@ -196,17 +196,19 @@ def step(session, tokens, past=None):
     return logits[0].numpy() if isinstance(logits, ft.Tensor) else logits[0], past
 
 
-def greedy_logits(session, tokens):
-    """The logits of each new token. The session goes on from its own choices and its own cache."""
-    past = None
+def greedy_logits(sessions, tokens):
+    """Both sessions' logits of each new token. Each goes on from its own cache, but from ONNX
+    Runtime's choice, or one near tie would leave nothing to compare."""
+    pasts = None, None
     for _ in range(NEW_TOKENS):
-        logits, past = step(session, tokens, past)
-        yield logits[-1]
-        tokens = np.int64([[logits[-1].argmax()]])
+        steps = (step(each, tokens, past) for each, past in zip(sessions, pasts, strict=True))
+        (ours, theirs), pasts = zip(*steps, strict=True)
+        yield ours[-1], theirs[-1]
+        tokens = np.int64([[theirs[-1].argmax()]])
 
 
 def generating(name, sessions, repository):
-    pair = [np.array([*greedy_logits(each, token_ids(repository, PROMPT))]) for each in sessions]
+    pair = np.stack([*greedy_logits(sessions, token_ids(repository, PROMPT))], axis=1)
     return Figure(f"{name}, logits", f"{NEW_TOKENS} greedy tokens", [pair], *same_top([pair]))
 
 
