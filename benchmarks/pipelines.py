@@ -117,6 +117,9 @@ def pipelines():
     yield "LightGBM", [lightgbm.LGBMClassifier(**light)], 3
     yield "missing, LightGBM", [lightgbm.LGBMClassifier(**light)], 2
     yield "scaler, LightGBM regressor", [scaler(), lightgbm.LGBMRegressor(**light)], 1e-4
+    yield "squares, logistic", [p.PolynomialFeatures(2), logistic()], 2
+    yield "squares, least squares", [p.PolynomialFeatures(2), linear.LinearRegression()], 1.0
+    yield "squares, lasso", [p.PolynomialFeatures(2), linear.Lasso()], 1.0
 
 
 def register_boosters():

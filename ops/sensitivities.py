@@ -5,6 +5,7 @@ model faster, and the lack of one cannot make it wrong.
 """
 
 import enum
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -12,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.ops.facts.factors import MOST_INPUTS
 from fixtensor.ops.registry import Operator
 
 
@@ -22,6 +24,8 @@ class Size(enum.Enum):
     """About as the inputs times the gains, or as the offsets."""
     BOUNDED = enum.auto()
     """About as the offsets, or else 1, whatever the data."""
+    SATURATED = enum.auto()
+    """As the inputs times the gains, but at most 1."""
     SQUARE = enum.auto()
     """As a product of two data."""
     QUOTIENT = enum.auto()
@@ -35,6 +39,16 @@ class Sensitivity:
     """Whether an error in an input comes out no larger than the gains make it."""
     gains: Array | None = None
     offsets: Array | None = None
+    terms: int = 0
+    """How many inputs each result weighs by the gains and adds up, if it does so."""
+    growth: float = 1
+    """By how much it may enlarge values, besides through such terms or a change of unit."""
+    adds: bool = False
+    """Whether it adds up its inputs, which may cancel."""
+    jumps: bool = False
+    """Whether the least change of an input can change a result by a whole step."""
+    has_tail: bool = False
+    """Whether its results fall off exponentially, so that all may be tiny."""
     relative: tuple[int, ...] = ()
     """The inputs whose error counts in proportion to their size, as a divisor's does."""
     normalises: bool = False
@@ -52,16 +66,22 @@ Constants: TypeAlias = Sequence[Array | None]  # each input's values, if the fil
 Attributes: TypeAlias = Mapping[str, Any]
 Rule: TypeAlias = Sensitivity | Callable[[Constants, Attributes], Sensitivity]
 
-_ANY_INPUT = range(64)
+_ANY_INPUT = range(MOST_INPUTS)
+_MANY = 2.0**20  # terms of a sum whose length only the data tell
 _STEADY, _BOUNDED = Sensitivity(), Sensitivity(Size.BOUNDED)
 _UNKNOWN = Sensitivity(is_steady=False, weights=_ANY_INPUT)
 _PRODUCT = Sensitivity(Size.SQUARE, is_steady=False)
 _NORMALISES = Sensitivity(Size.BOUNDED, is_steady=False, normalises=True)
+_LONG_SUM = replace(_UNKNOWN, growth=_MANY)
 
 
 def _listed(attributes: Attributes, *names: str) -> Array | None:
-    parts = [np.asarray(attributes[x], np.float64).ravel() for x in names if x in attributes]
-    return np.concatenate(parts) if parts else None
+    return _joined(*(np.asarray(attributes[x], np.float64) for x in names if x in attributes))
+
+
+def _joined(*parts: Array | None) -> Array | None:
+    given = [np.float64(x).ravel() for x in parts if x is not None]
+    return np.concatenate(given) if given else None
 
 
 def _mul(constants: Constants, attributes: Attributes) -> Sensitivity:
@@ -84,11 +104,65 @@ def _pow(constants: Constants, attributes: Attributes) -> Sensitivity:
 
 
 def _weighted(constants: Constants, attributes: Attributes) -> Sensitivity:
-    if constants[1] is None:
+    position = 0 if constants[1] is None else 1
+    if (gains := constants[position]) is None:
         return replace(_PRODUCT, weights=range(2))
     if attributes.get("alpha", 1) != 1:
-        constants = [None, np.float64(constants[1]) * attributes["alpha"]]
-    return Sensitivity(gains=constants[1], weights=range(1, 2))
+        gains = np.float64(gains) * attributes["alpha"]
+    offsets = _joined(*constants[2:3])
+    return Sensitivity(gains=gains, offsets=offsets, weights=range(position, position + 1))
+
+
+def _einsum(constants: Constants, attributes: Attributes) -> Sensitivity:
+    if len(constants) == 1:
+        return replace(_STEADY, growth=_MANY)
+    return (
+        _weighted(constants, {}) if len(constants) == 2 else replace(_PRODUCT, weights=_ANY_INPUT)
+    )
+
+
+def _recurrent(constants: Constants, attributes: Attributes) -> Sensitivity:
+    offsets = _joined(*constants[3:4])
+    return Sensitivity(Size.SATURATED, gains=constants[1], offsets=offsets, weights=range(1, 3))
+
+
+def _attention(constants: Constants, attributes: Attributes) -> Sensitivity:
+    """ONNX Runtime's has a projection, whose last columns give the values."""
+    if "num_heads" not in attributes or (weights := constants[1]) is None:
+        return _UNKNOWN
+    return replace(_UNKNOWN, gains=weights[:, -(weights.shape[1] // 3) :], weights=range(1, 2))
+
+
+def _normalization(scale: int, weights: range = range(0)) -> Rule:
+    """Any bias follows the scale."""
+    return lambda constants, _: replace(
+        _NORMALISES, offsets=_joined(*constants[scale : scale + 2]), weights=weights
+    )
+
+
+def _clip(constants: Constants, attributes: Attributes) -> Sensitivity:
+    bounds = _joined(*constants[1:], _listed(attributes, "min", "max"))
+    is_small = bounds is not None and len(bounds) == 2 and (np.abs(bounds) < 1).all()
+    return replace(_BOUNDED, offsets=bounds) if is_small else _STEADY
+
+
+def _prelu(constants: Constants, attributes: Attributes) -> Sensitivity:
+    if constants[1] is None:
+        return _STEADY
+    return Sensitivity(gains=np.maximum(np.abs(np.float64(constants[1])), 1))
+
+
+def _scatter(constants: Constants, attributes: Attributes) -> Sensitivity:
+    return _LONG_SUM if attributes.get("reduction") == "add" else _UNKNOWN
+
+
+def _fill(constants: Constants, attributes: Attributes) -> Sensitivity:
+    return Sensitivity(offsets=_listed(attributes, "value"))
+
+
+def _label_values(constants: Constants, attributes: Attributes) -> Sensitivity:
+    values = _listed(attributes, "values_floats")
+    return _UNKNOWN if values is None else replace(_UNKNOWN, offsets=values)
 
 
 def _batch_normalization(constants: Constants, attributes: Attributes) -> Sensitivity:
@@ -98,13 +172,15 @@ def _batch_normalization(constants: Constants, attributes: Attributes) -> Sensit
     squares = np.abs(np.float64(variance) + attributes.get("epsilon", 1e-5))
     gains = scale[squares > 0] / np.sqrt(squares[squares > 0])
     is_small = constants[3] is not None and (squares + np.float64(constants[3]) ** 2 < 2**20).all()
-    return Sensitivity(Size.BOUNDED, gains=gains, has_small_input=bool(is_small))
+    offsets = _joined(*constants[1:3])
+    return Sensitivity(Size.BOUNDED, gains=gains, offsets=offsets, has_small_input=bool(is_small))
 
 
 def _scaler(constants: Constants, attributes: Attributes) -> Sensitivity:
     gains = _listed(attributes, "scale")
     is_standardising = (offsets := _listed(attributes, "offset")) is not None and offsets.any()
-    return Sensitivity(gains=gains, offsets=np.ones(1) if is_standardising else None)
+    found = Sensitivity(gains=gains)
+    return replace(found, offsets=np.ones(1), growth=1 / _MANY) if is_standardising else found
 
 
 def _scores(attributes: Attributes, raw: Sensitivity) -> Sensitivity:
@@ -114,7 +190,8 @@ def _scores(attributes: Attributes, raw: Sensitivity) -> Sensitivity:
 
 def _linear(constants: Constants, attributes: Attributes) -> Sensitivity:
     gains, offsets = _listed(attributes, "coefficients"), _listed(attributes, "intercepts")
-    return _scores(attributes, Sensitivity(gains=gains, offsets=offsets))
+    terms = 0 if gains is None else len(gains) // (1 if offsets is None else len(offsets) or 1)
+    return _scores(attributes, Sensitivity(gains=gains, offsets=offsets, terms=terms))
 
 
 def _support_vectors(constants: Constants, attributes: Attributes) -> Sensitivity:
@@ -138,20 +215,26 @@ def _trees(constants: Constants, attributes: Attributes) -> Sensitivity:
 _BY_RULE: list[tuple[Rule, str]] = [
     (
         _STEADY,
-        """Add Sub Sum Mean Neg Abs Min Max Clip Where Pad Trilu ZipMap ArrayFeatureExtractor
-        FeatureVectorizer ArgMax ArgMin IsNaN IsInf Relu LeakyRelu PRelu Elu Selu Celu Gelu Swish
-        Mish HardSwish Softplus BiasGelu FastGelu QuickGelu ReduceSum ReduceMean ReduceMin ReduceMax
-        ReduceL1 ReduceL2 ReduceLogSumExp LogSoftmax CumSum MaxPool AveragePool GlobalMaxPool
-        GlobalAveragePool ConstantOfShape""",
+        """Neg Abs Min Max Where Pad Trilu ZipMap ArrayFeatureExtractor FeatureVectorizer IsNaN
+        IsInf Relu LeakyRelu Elu Selu Celu Gelu Swish Mish HardSwish BiasGelu FastGelu QuickGelu
+        ReduceMean ReduceMin ReduceMax ReduceLogSumExp LogSoftmax MaxPool AveragePool GlobalMaxPool
+        GlobalAveragePool""",
     ),
+    (replace(_STEADY, adds=True), "Add Sub Sum Mean"),
+    (replace(_STEADY, growth=_MANY), "ReduceSum ReduceL1 ReduceL2 CumSum"),
+    (_LONG_SUM, "LpPool GlobalLpPool Col2Im DFT STFT"),
+    (replace(_STEADY, jumps=True), "ArgMax ArgMin"),
     (
-        _BOUNDED,
-        "Sigmoid SigmoidOfNegative HardSigmoid Tanh Erf Softsign Sin Cos Atan",
+        replace(_UNKNOWN, jumps=True),
+        "Floor Ceil Round Mod Equal Less LessOrEqual Greater GreaterOrEqual",
     ),
-    (replace(_BOUNDED, is_steady=False), "Sign Binarizer OneHot OneHotEncoder Hardmax"),
+    (replace(_BOUNDED, is_steady=False, jumps=True), "Sign Binarizer OneHot OneHotEncoder Hardmax"),
+    (_BOUNDED, "HardSigmoid Cos"),
+    (Sensitivity(Size.SATURATED), "Tanh Erf Softsign Sin Atan"),
+    (replace(_STEADY, has_tail=True), "Softplus"),
+    (replace(_BOUNDED, has_tail=True), "Sigmoid SigmoidOfNegative"),
     (replace(_BOUNDED, shares=True), "Softmax"),
     (replace(_STEADY, weights=range(1)), "Gather"),
-    (replace(_BOUNDED, weights=range(1, 3)), "RNN GRU LSTM"),
     (_PRODUCT, "Exp Expm1 Sinh Cosh ReduceProd CumProd ReduceSumSquare CDist Det"),
     (Sensitivity(Size.QUOTIENT, is_steady=False, relative=(0,)), "Reciprocal"),
     (Sensitivity(Size.ROOT, is_steady=False, relative=(0,)), "Sqrt"),
@@ -159,15 +242,26 @@ _BY_RULE: list[tuple[Rule, str]] = [
         Sensitivity(Size.BOUNDED, is_steady=False, relative=(0,)),
         "Log ReduceLogSum LpNormalization Normalizer",
     ),
+    (_NORMALISES, "MeanVarianceNormalization L2Normalization"),
     (
-        _NORMALISES,
+        _normalization(1),
         """LayerNormalization RMSNormalization GroupNormalization InstanceNormalization
-        MeanVarianceNormalization L2Normalization SimplifiedLayerNormalization""",
+        SimplifiedLayerNormalization""",
     ),
+    (_normalization(2), "SkipLayerNormalization SkipSimplifiedLayerNormalization"),
+    (_normalization(5, range(2, 5)), "EmbedLayerNormalization"),
+    (_clip, "Clip"),
+    (_prelu, "PRelu"),
+    (_fill, "ConstantOfShape"),
+    (_label_values, "LabelEncoder"),
+    (_scatter, "ScatterElements ScatterND"),
+    (_einsum, "Einsum"),
+    (_recurrent, "RNN GRU LSTM"),
+    (_attention, "Attention"),
     (_mul, "Mul"),
     (_div, "Div"),
     (_pow, "Pow"),
-    (_weighted, "MatMul Gemm Conv ConvTranspose FusedMatMul FusedGemm FusedConv"),
+    (_weighted, "MatMul Gemm GroupedMatMul Conv ConvTranspose FusedMatMul FusedGemm FusedConv"),
     (_batch_normalization, "BatchNormalization"),
     (_scaler, "Scaler"),
     (_linear, "LinearRegressor LinearClassifier"),
@@ -180,6 +274,22 @@ RULES = {name: rule for rule, names in _BY_RULE for name in names.split()}
 def sensitivity(operator: Operator, constants: Constants, attributes: Attributes) -> Sensitivity:
     rule = RULES.get(operator.name, _STEADY if operator.moves else _UNKNOWN)
     try:
-        return rule if isinstance(rule, Sensitivity) else rule(constants, attributes)
+        found = rule if isinstance(rule, Sensitivity) else rule(constants, attributes)
+        return (
+            replace(found, terms=terms)
+            if (terms := _terms(operator, found, constants, attributes))
+            else found
+        )
     except (LookupError, TypeError, ValueError):  # a malformed node, which its operator will refuse
         return _UNKNOWN
+
+
+def _terms(
+    operator: Operator, found: Sensitivity, constants: Constants, attributes: Attributes
+) -> int:
+    if not (operator.factors and found.weights) or found.gains is None:
+        return 0
+    shape = np.shape(constants[position := found.weights[0]])  # type: ignore[arg-type]
+    if not (channels := operator.factors.channels(position, shape, attributes)):
+        return 0
+    return math.prod(shape) // max(math.prod(shape[axis] for axis in channels.outputs), 1)

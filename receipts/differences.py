@@ -58,6 +58,7 @@ def _in_formats(a: Formats, b: Formats) -> Iterator[str]:
         ("format of node", x.get("nodes", {}), y.get("nodes", {}), "the base"),
         ("setting weight_bits of node", a.weight_bits, b.weight_bits, "none"),
         ("setting as_floats of node", _marked(a.as_floats), _marked(b.as_floats), False),
+        ("setting finite_masks of input", _marked(a.finite_masks), _marked(b.finite_masks), False),
     ]
     for subject, ours, theirs, usual in kinds:
         found = (

@@ -38,10 +38,11 @@ class Formats:
         nodes: The format of each named node's results.
         inputs: The format of each named input.
         exact_factors: Whether a constant that multiplies or divides enters unrounded.
-        weight_bits: For a MatMul, Gemm or Conv, the bits to which each output channel of its
-            constant weights is rounded, with the sign.
+        weight_bits: For a sum of products, such as a MatMul, the bits to which each output channel
+            of its constant weights is rounded, with the sign.
         as_floats: Nodes and inputs that also round as their declared float type does.
         fuse: The patterns that are fused, on which the nodes' names depend.
+        finite_masks: Inputs in which the lowest float is -2^36, and not minus infinity.
 
     >>> import fixtensor as ft
     >>> formats = ft.Formats("FP16x16", nodes={"classify": "f8w16"})
@@ -56,13 +57,14 @@ class Formats:
     weight_bits: Mapping[str, int] = field(default_factory=dict)
     as_floats: tuple[str, ...] = ()
     fuse: tuple[str, ...] = ()
+    finite_masks: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         base = fixed_named(self.base)
         plain: dict[str, Any] = {"base": base, "weight_bits": _named(self, "weight_bits")}
         for kind in ("nodes", "inputs"):
             plain[kind] = {name: fixed_named(x) for name, x in _named(self, kind).items()}
-        for kind in ("as_floats", "fuse"):
+        for kind in ("as_floats", "fuse", "finite_masks"):
             plain[kind] = _names(self, kind)
         if type(self.exact_factors) is not bool:
             raise InvalidTypeError(f"exact_factors is true or false, not {self.exact_factors!r}")
@@ -227,6 +229,7 @@ def within(formats: Formats, node: Node, attribute: str) -> Formats:
         base=node_format(formats, node),
         nodes=inner(formats.nodes),
         inputs={},
+        finite_masks=(),
         weight_bits=inner(formats.weight_bits),
         as_floats=tuple(inner(dict.fromkeys(formats.as_floats))),
     )
@@ -241,11 +244,13 @@ def for_part(formats: Formats, part: Graph, inputs: Mapping[str, type[Fixed]]) -
         inputs={name: x for name, x in inputs.items() if x is not formats.base},
         weight_bits={name: x for name, x in formats.weight_bits.items() if name in names},
         as_floats=tuple(name for name in formats.as_floats if name in names),
+        finite_masks=(),
     )
 
 
 def check_names(formats: Formats, graph: Graph) -> None:
-    for name in formats.inputs.keys() - (inputs := [info.name for info in graph.inputs]):
+    inputs = [info.name for info in graph.inputs]
+    for name in {*formats.inputs, *formats.finite_masks}.difference(inputs):
         raise InvalidValueError(f"the formats name an input {name!r}, but the model has {inputs}")
     named = {*formats.nodes, *formats.weight_bits, *set(formats.as_floats).difference(inputs)}
     if unknown := named and named.difference(_node_names(graph)):

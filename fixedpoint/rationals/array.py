@@ -259,14 +259,19 @@ def _from_array(array: Array) -> Exact:
     floats = as_float64(array).ravel()
     if not np.isfinite(floats).all():
         raise DomainError(_NOT_FINITE)
+    odd_parts, exponents = odd_times_powers(floats)
+    lowest = int(exponents.min(initial=0))
+    odd, shifts = Integers.of(odd_parts), Integers.of(exponents - lowest)
+    numerators = _shifted(odd, shifts, int(shifts.array.max(initial=0)))
+    return Exact(numerators, 1 << -lowest).reshape(*array.shape)
+
+
+def odd_times_powers(floats: Array) -> tuple[Array, Array]:
+    """Split each finite float64 into an odd integer, or zero, and an exponent of two."""
     fractions, exponents = np.frexp(floats)
     significands = np.ldexp(fractions, FLOAT_BITS).astype(np.int64)
     zeros = np.bitwise_count((significands & -significands) - 1).astype(np.int64)
-    exponents = np.where(significands == 0, 0, exponents - FLOAT_BITS + zeros)
-    lowest = int(exponents.min(initial=0))
-    odd, shifts = Integers.of(significands >> zeros), Integers.of(exponents - lowest)
-    numerators = _shifted(odd, shifts, int(shifts.array.max(initial=0)))
-    return Exact(numerators, 1 << -lowest).reshape(*array.shape)
+    return significands >> zeros, np.where(significands == 0, 0, exponents - FLOAT_BITS + zeros)
 
 
 def _finite(number: Fraction | float) -> Fraction:

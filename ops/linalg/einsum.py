@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError, located
+from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.moves import Values
@@ -15,12 +16,15 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.fixedpoint.sizes.guards import at_most, cached_unless_open
 from fixtensor.ops.facts import nans
+from fixtensor.ops.facts.factors import MOST_INPUTS, Attributes, Channels, Factors
 from fixtensor.ops.facts.samples import sample
-from fixtensor.ops.linalg.equations import Equation, parse_equation
+from fixtensor.ops.linalg.equations import Equation, labels_of, parse_equation
 from fixtensor.ops.registry import REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked
+from fixtensor.ops.support.recipes import like_result
+from fixtensor.ops.support.weights import Weights, divided, without_divisors
 from fixtensor.tensor.elements.base import AnyElement
-from fixtensor.tensor.operands import element, exact, rounded
+from fixtensor.tensor.operands import element, rounded
 from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["einsum"]
@@ -46,11 +50,11 @@ def _without_repeats(x: Values, term: str, labels: str) -> Values:
 _diagonals = once_per_constant(_without_repeats)
 
 
-def _factor(operand: AnyTensor, term: str) -> _Factor:
+def _factor(values: Exact, term: str) -> _Factor:
     """Without its axes of size 1, an operand needs no broadcasting."""
-    sizes = dict(zip(term, operand.shape, strict=True))
+    sizes = dict(zip(term, values.shape, strict=True))
     labels = "".join(label for label, size in sizes.items() if size != 1)
-    return _Factor(_diagonals(exact(operand), term, labels), labels)
+    return _Factor(_diagonals(values, term, labels), labels)
 
 
 def _summed(factor: _Factor, needed: str) -> _Factor:
@@ -145,7 +149,33 @@ def _equation(text: str, shapes: tuple[Shape, ...]) -> Equation:
         return parse_equation(text, shapes)
 
 
-@operator("Einsum", ROUNDED_ONCE, REALS, since=12, nans=nans.sums_of_products)
+def _channels(position: int, shape: Shape, attributes: Attributes) -> Channels | None:
+    try:
+        term, output = labels_of(attributes["equation"], position, len(shape))
+    except (InvalidValueError, LookupError):  # the operator will say what is wrong
+        return None
+    summed = [axis for axis, label in enumerate(term) if label not in output]
+    outputs = tuple(axis for axis, label in enumerate(term) if label in output)
+    return Channels(outputs, summed[0]) if summed else None
+
+
+def _along_output(divisor: Integers, term: str, output: str) -> Integers:
+    """The divisors of weights' channels, in an array that broadcasts to the result."""
+    values, labels = _factor(Exact(divisor), term)
+    ordered = _diagonals(values, labels, "".join(x for x in output if x in labels))
+    sizes = dict(zip(labels, values.shape, strict=True))
+    spread: Integers = ordered.reshape(*(sizes.get(label, 1) for label in output)).numerator
+    return spread
+
+
+@operator(
+    "Einsum",
+    ROUNDED_ONCE,
+    REALS,
+    since=12,
+    nans=nans.sums_of_products,
+    factors=Factors(range(MOST_INPUTS), _channels),
+)
 @sample((1, 3), (3, 2), equation="ij,jk->ik", has_sums=True)
 def einsum(*operands: Any, equation: str | None = None) -> AnyTensor:
     """Sums of products in Einstein's notation, as in `einsum("ij,jk->ik", a, b)`."""
@@ -156,16 +186,21 @@ def einsum(*operands: Any, equation: str | None = None) -> AnyTensor:
     return _einsum(equation, operands)
 
 
-def _einsum(text: str, operands: Sequence[AnyTensor]) -> AnyTensor:
-    equation = _equation(text, tuple(checked(operand).shape for operand in operands))
-    kind, first = element(*operands), operands[0]
+def _einsum(text: str, operands: Sequence[AnyTensor | Exact]) -> AnyTensor:
+    shapes = tuple((x if isinstance(x, Exact) else checked(x)).shape for x in operands)
+    equation = _equation(text, shapes)
+    kind = element(first := like_result(None, *operands))
     if len(operands) == 1 and set(equation.terms[0]) == set(equation.output):
         return _without_repeats(first, equation.terms[0], equation.output)
-    factors = [_factor(*pair) for pair in zip(operands, equation.terms, strict=True)]
+    labelled = list(zip(operands, equation.terms, strict=True))
+    factors = [_factor(without_divisors(x), term) for x, term in labelled]
     output = "".join(label for label in equation.output if equation.sizes[label] != 1)
     add_up = (
         _sums_of_rounded_products if current_arithmetic().products == "rounded" else _exact_sums
     )
     sums = _summed(add_up(factors, output, equation, kind), output)
     ordered = _diagonals(*sums, output).reshape(*equation.shape(equation.output))
+    for x, term in labelled:
+        if isinstance(x, Weights):
+            ordered = divided(ordered, _along_output(x.divisor, term, equation.output))
     return rounded(ordered, first)

@@ -56,6 +56,18 @@ def parse_equation(text: str, shapes: tuple[Shape, ...]) -> Equation:
     return Equation(spelled, output.replace(_ELLIPSIS, hidden), _sizes(spelled, shapes))
 
 
+def labels_of(text: str, position: int, rank: int) -> tuple[str, str]:
+    """The labels of one operand and of the output, if only that operand's rank is known."""
+    terms = text.replace(" ", "").partition("->")[0].split(",")
+    named = [len(term.replace(_ELLIPSIS, "")) for term in terms]
+    hidden = rank - named[position]
+    ranks = (count + hidden * (_ELLIPSIS in x) for x, count in zip(terms, named, strict=True))
+    equation = parse_equation(text, tuple((1,) * each for each in ranks))
+    if len(equation.terms[position]) != rank:
+        raise InvalidValueError(f"the term {terms[position]!r} does not fit a rank of {rank}")
+    return equation.terms[position], equation.output
+
+
 def _ellipsis_rank(terms: list[str], shapes: tuple[Shape, ...]) -> int:
     ranks = set()
     for term, shape in zip(terms, shapes, strict=True):

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import Arithmetic, current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.hints import Hint
@@ -28,7 +27,7 @@ from fixtensor.ops.support.arguments import checked
 from fixtensor.ops.support.biases import bias_values, check_bias_shape, wide_bias_hints, with_bias
 from fixtensor.ops.support.images import check_shapes, gathered_rows, index_array
 from fixtensor.ops.support.recipes import like_result
-from fixtensor.ops.support.weights import matrix_of, matrix_sums
+from fixtensor.ops.support.weights import matrix_of, matrix_sums, rearranged
 from fixtensor.tensor.operands import computed, element, exact, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
@@ -40,16 +39,18 @@ __all__ = ["det", "gemm", "grouped_mat_mul", "linear", "mat_mul", "matmul"]
     ROUNDED_ONCE,
     NUMBERS,
     nans=nans.matrix_product,
-    factors=factors.MATRIX,
+    factors=factors.MATRICES,
     takes_coarser=2,
 )
 @sample((1, 3), (3, 2), has_sums=True)
-def matmul(a: AnyTensor, b: AnyTensor | Exact, *, fixed: type[Fixed] | None = None) -> AnyTensor:
+def matmul(
+    a: AnyTensor | Exact, b: AnyTensor | Exact, *, fixed: type[Fixed] | None = None
+) -> AnyTensor:
     """The matrix product, with NumPy's rules for vectors and batches."""
     kind = element(like := like_result(fixed, a, b))
-    if isinstance(b, Tensor) and element(a) is element(b) is kind:
+    if isinstance(a, Tensor) and isinstance(b, Tensor) and element(a) is element(b) is kind:
         return a @ b
-    return rounded(matrix_sums(like, exact(a), b), like)
+    return rounded(matrix_sums(like, a, b), like)
 
 
 mat_mul = matmul
@@ -78,12 +79,12 @@ def _gemm_sample(attributes: Keywords) -> Sample:
     parameters=_wide_gemm_bias,
     hints=_bias_hints,
     nans=nans.matrix_product,
-    factors=factors.MATRIX,
+    factors=factors.MATRICES,
     takes_coarser=2,
 )
 @sample_from(_gemm_sample)
 def gemm(
-    a: AnyTensor,
+    a: AnyTensor | Exact,
     b: AnyTensor | Exact,
     c: AnyTensor | Exact | None = None,
     *,
@@ -98,11 +99,13 @@ def gemm(
     if not a.ndim or b.ndim != 2:
         raise InvalidValueError(f"Gemm takes rows and a matrix, not shapes {a.shape} and {b.shape}")
     arithmetic = current_arithmetic()
-    sums = matrix_sums(like, matrix_of(a, transA and a.ndim > 1), b, transB)
-    bias = bias_values(c if beta else None, arithmetic.gemm_bias, a)
+    sums = matrix_sums(like, matrix_of(a, transA and a.ndim > 1), matrix_of(b, transB))
+    bias = bias_values(
+        c if beta else None, arithmetic.gemm_bias, a if isinstance(a, Tensor) else like
+    )
     check_bias_shape(bias.shape, sums.shape)
     return with_bias(
-        sums, parameter(alpha, a), bias, parameter(beta, a), arithmetic.gemm_bias, like
+        sums, parameter(alpha, like), bias, parameter(beta, like), arithmetic.gemm_bias, like
     )
 
 
@@ -127,32 +130,32 @@ def linear(inputs: AnyTensor, weights: AnyTensor, bias: AnyTensor | None = None)
 
 @once_per_constant
 def _group_matrix(weights: Exact, group: int, is_transposed: bool) -> Exact:
-    return moves.transpose(weights[group], 1, 0) if is_transposed else weights[group]
+    return matrix_of(rearranged(weights, lambda x: x[group]), is_transposed)
 
 
-@operator("GroupedMatMul", ROUNDED_ONCE, REALS, since=29)
+@operator("GroupedMatMul", ROUNDED_ONCE, REALS, since=29, factors=factors.EXPERTS)
 @sample((1, 3), (2, 3, 2), np.array([[1]]), has_sums=True)
 def grouped_mat_mul(
     x: AnyTensor,
-    weights: AnyTensor,
+    weights: AnyTensor | Exact,
     group_indices: AnyTensor,
     bias: AnyTensor | None = None,
     *,
     transB: int = 0,
 ) -> AnyTensor:
     """y[m, i] = x[m] @ weights[g] + bias[g], where g is group_indices[m, i]."""
-    kind = element(x, weights, bias)
+    element(x, weights, bias)
     if (x.ndim, weights.ndim) != (2, 3) or weights.shape[2 if transB else 1] != x.shape[1]:
         raise InvalidValueError(f"weights of shape {weights.shape} do not fit an input {x.shape}")
     width, picks = weights.shape[1 if transB else 2], (len(x), *np.shape(group_indices)[-1:])
-    groups = index_array(group_indices, "group_indices", picks, len(weights))
-    check_shapes((len(weights), width), bias=bias)
+    groups = index_array(group_indices, "group_indices", picks, weights.shape[0])
+    check_shapes((weights.shape[0], width), bias=bias)
     check_size((groups.size, width))
 
     def products(group: int) -> tuple[Array, AnyTensor]:
         rows = np.flatnonzero(groups == group)
         matrix = _group_matrix(exact(weights), group, bool(transB))
-        sums = kind.matrix_sums(exact(x[rows // picks[-1]]), matrix, current_arithmetic())
+        sums = matrix_sums(x, x[rows // picks[-1]], matrix)
         return rows, computed(
             Exact.__add__, sums, exact(0 if bias is None else bias[group]), like=x
         )

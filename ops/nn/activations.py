@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.functions.correct_rounding import Function, rounded_fu
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import broadcast_shape
-from fixtensor.ops.facts import hints
+from fixtensor.ops.facts import factors, hints
 from fixtensor.ops.numeric.elementary import method_operator
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import checked, float32, one_of
@@ -167,10 +167,19 @@ def leaky_relu(x: AnyTensor, *, alpha: float = float32(0.01)) -> AnyTensor:
     return pointwise(_leaky, x, _number(alpha, "alpha", x))
 
 
-@operator("PRelu", ROUNDED_ONCE, REALS, since=7, hints=hints.sign_of_input, is_elementwise=True)
-def prelu(x: AnyTensor, slope: AnyTensor) -> AnyTensor:
+@operator(
+    "PRelu",
+    ROUNDED_ONCE,
+    REALS,
+    since=7,
+    hints=hints.sign_of_input,
+    is_elementwise=True,
+    factors=factors.SCALE,
+)
+def prelu(x: AnyTensor, slope: AnyTensor | Exact) -> AnyTensor:
     """x from zero on, and slope x below."""
-    if broadcast_shape(checked(x).shape, checked(slope).shape) != x.shape:
+    slope = slope if isinstance(slope, Exact) else checked(slope)
+    if broadcast_shape(checked(x).shape, slope.shape) != x.shape:
         raise InvalidValueError(f"a slope of shape {slope.shape} does not fit an input {x.shape}")
     return pointwise(_leaky, x, slope)
 

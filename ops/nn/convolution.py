@@ -28,7 +28,7 @@ from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis,
 from fixtensor.ops.support.biases import bias_values, wide_bias_hints, with_bias
 from fixtensor.ops.support.images import check_shapes, spatial_sizes
 from fixtensor.ops.support.recipes import like_result
-from fixtensor.ops.support.weights import convolution_sums
+from fixtensor.ops.support.weights import convolution_sums, in_one_unit
 from fixtensor.tensor.operands import (
     computed,
     element,
@@ -36,7 +36,7 @@ from fixtensor.tensor.operands import (
     fixed_format_of,
     rounded,
 )
-from fixtensor.tensor.tensor import AnyTensor
+from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = [
     "causal_conv_with_state",
@@ -74,7 +74,7 @@ def _bias_hints(inputs: Values, keywords: Keywords, outputs: Values) -> list[Hin
 )
 @sample(IMAGE, KERNEL, ONE, strides=[1, 1], has_sums=True)
 def conv(
-    x: AnyTensor,
+    x: AnyTensor | Exact,
     w: AnyTensor | Exact,
     b: AnyTensor | Exact | None = None,
     *,
@@ -90,14 +90,15 @@ def conv(
     like = like_result(fixed, x, w, b)
     window = conv_window(x, w, b, auto_pad, dilations, group, kernel_shape, pads, strides)
     arithmetic, one = current_arithmetic(), exact(1)
-    sums, bias = convolution_sums(x, w, window, group), bias_values(b, arithmetic.conv_bias, x)
+    sums = convolution_sums(like, x, w, window, group)
+    bias = bias_values(b, arithmetic.conv_bias, x if isinstance(x, Tensor) else like)
     if b is not None:
         bias = bias.reshape(*b.shape, *[1] * (x.ndim - 2))
     return with_bias(sums, one, bias, one, arithmetic.conv_bias, like)
 
 
 def conv_window(
-    x: AnyTensor,
+    x: AnyTensor | Exact,
     w: AnyTensor | Exact,
     b: AnyTensor | Exact | None = None,
     auto_pad: str = "NOTSET",
@@ -133,7 +134,7 @@ def _channel_bias(bias: AnyTensor | None, rank: int) -> Exact:
 def _spreading_matrices(weights: Exact, groups: int) -> Exact:
     """For each group, the matrix from a pixel's channels to every tap of every filter."""
     shape = groups, weights.shape[0] // groups, math.prod(weights.shape[1:])
-    return moves.transpose(weights.reshape(*shape), 0, 2, 1)
+    return moves.transpose(in_one_unit(weights).reshape(*shape), 0, 2, 1)
 
 
 def _transposed_geometry(
@@ -158,11 +159,13 @@ def _transposed_geometry(
     return replace(window, pads=pads), outputs
 
 
-@operator("ConvTranspose", ROUNDED_ONCE, FIXED, rows=rows.records)
+@operator(
+    "ConvTranspose", ROUNDED_ONCE, FIXED, rows=rows.records, factors=factors.SPREADING_FILTERS
+)
 @sample(KERNEL, KERNEL, ONE)
 def conv_transpose(
     x: AnyTensor,
-    w: AnyTensor,
+    w: AnyTensor | Exact,
     b: AnyTensor | None = None,
     *,
     auto_pad: str = "NOTSET",
@@ -177,7 +180,7 @@ def conv_transpose(
     """The adjoint of Conv; w is `(channels, filters / group, *kernel)`."""
     kind, sizes = element(x, w, b), spatial_sizes(x)
     fixed_format_of(x)
-    if w.ndim != x.ndim or len(w) != x.shape[1] or group < 1 or len(w) % group:
+    if w.ndim != x.ndim or w.shape[0] != x.shape[1] or group < 1 or w.shape[0] % group:
         raise InvalidValueError(
             f"weights of shape {w.shape} in {group} group(s) do not fit an input of shape {x.shape}"
         )
@@ -191,7 +194,7 @@ def conv_transpose(
         output_shape,
     )
     check_size(shape := (x.shape[0], filters, *kernel, *sizes))
-    pixels = exact(x).reshape(x.shape[0], group, len(w) // group, math.prod(sizes))
+    pixels = exact(x).reshape(x.shape[0], group, w.shape[0] // group, math.prod(sizes))
     taps = kind.matrix_sums(_spreading_matrices(exact(w), group), pixels, current_arithmetic())
     sums = overlap_added(taps.reshape(*shape), window, outputs)
     return computed(Exact.__add__, sums, _channel_bias(b, x.ndim), like=x)
@@ -226,11 +229,11 @@ def col2im(
 col2_im = col2im
 
 
-@operator("DeformConv", ROUNDED_ONCE, FIXED, since=19)
+@operator("DeformConv", ROUNDED_ONCE, FIXED, since=19, factors=factors.OTHER_FILTERS)
 @sample(KERNEL, KERNEL, (1, 8, 1, 1), ONE)
 def deform_conv(
     x: AnyTensor,
-    w: AnyTensor,
+    w: AnyTensor | Exact,
     offset: AnyTensor,
     b: AnyTensor | None = None,
     mask: AnyTensor | None = None,
@@ -272,17 +275,17 @@ def deform_conv(
 
     terms = w.shape[1] * taps
     columns = moves.move_axis(samples, 0, 1).reshape(batch, group, terms, pixels)
-    sums = exact(w).reshape(group, len(w) // group, terms) @ columns
+    sums = in_one_unit(exact(w)).reshape(group, w.shape[0] // group, terms) @ columns
     return computed(
-        Exact.__add__, sums.reshape(batch, len(w), *outputs), _channel_bias(b, x.ndim), like=x
+        Exact.__add__, sums.reshape(batch, w.shape[0], *outputs), _channel_bias(b, x.ndim), like=x
     )
 
 
-@operator("CausalConvWithState", CAUSAL_CONVOLUTION, FIXED, since=27)
+@operator("CausalConvWithState", CAUSAL_CONVOLUTION, FIXED, since=27, factors=factors.OTHER_FILTERS)
 @sample((1, 1, 4), (1, 1, 2), ONE)
 def causal_conv_with_state(
     x: AnyTensor,
-    weight: AnyTensor,
+    weight: AnyTensor | Exact,
     bias: AnyTensor | None = None,
     past_state: AnyTensor | None = None,
     *,
@@ -290,7 +293,8 @@ def causal_conv_with_state(
     dilation: int = 1,
 ) -> tuple[AnyTensor, AnyTensor]:
     """Convolve each channel of x (batch, channels, length) with its past; also the new state."""
-    kind, fmt = element(x, weight, bias, past_state), fixed_format_of(x)
+    element(x, weight, bias, past_state)
+    fmt = fixed_format_of(x)
     one_of(activation, "activation", ("none", "silu", "swish"))
     if x.ndim != 3 or weight.ndim != 3 or weight.shape[:2] != (x.shape[1], 1):
         raise InvalidValueError(
@@ -310,8 +314,7 @@ def causal_conv_with_state(
     state = signal[:, :, length:]
     if not x.size:
         return x, state
-    arithmetic = current_arithmetic()
-    sums = kind.convolution_sums(exact(signal), exact(weight), window, channels, arithmetic)
+    sums = convolution_sums(x, signal, in_one_unit(exact(weight)), window, channels)
     sums += _channel_bias(bias, 3)
     if activation == "none":
         return rounded(sums, x), state

@@ -2,6 +2,7 @@
 broadcast as the nodes that they replace do."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import DivisionByZeroError, at_index
@@ -11,7 +12,7 @@ from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.recipes.normalization import moments
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import broadcast_shape
-from fixtensor.ops.facts import hints, nans
+from fixtensor.ops.facts import factors, hints, nans
 from fixtensor.ops.facts.discards import Discards
 from fixtensor.ops.layout.shapes import expand
 from fixtensor.ops.nn.activations import sigmoid
@@ -33,11 +34,11 @@ def _along(
     axes: Sequence[int],
     normalize: Callable[..., AnyTensor],
     x: AnyTensor,
-    scale: AnyTensor | None,
+    scale: AnyTensor | Exact | None,
     *bias: AnyTensor,
     epsilon: float,
 ) -> AnyTensor:
-    operands = [x, Tensor(1, x.dtype) if scale is None else scale, *bias]
+    operands: list[Any] = [x, Tensor(1, x.dtype) if scale is None else scale, *bias]
     shape = broadcast_shape(*(operand.shape for operand in operands))
     ends = [axis - x.ndim for axis in normalized_axes(axes, x.ndim)]
     last = range(-len(ends), 0)
@@ -53,10 +54,11 @@ def _along(
     FIXED,
     domain=FUSED_DOMAIN,
     nans=nans.layer,
+    factors=factors.SCALE,
 )
 def _layer_norm(
     x: AnyTensor,
-    scale: AnyTensor | None,
+    scale: AnyTensor | Exact | None,
     bias: AnyTensor | None,
     *,
     axes: Sequence[int],
@@ -72,10 +74,11 @@ def _layer_norm(
     FIXED,
     domain=FUSED_DOMAIN,
     nans=nans.layer,
+    factors=factors.SCALE,
 )
 def _rms_norm(
     x: AnyTensor,
-    scale: AnyTensor | None,
+    scale: AnyTensor | Exact | None,
     *,
     axes: Sequence[int],
     epsilon: float,

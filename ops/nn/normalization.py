@@ -20,6 +20,7 @@ from fixtensor.fixedpoint.recipes.normalization import Moments, moments
 from fixtensor.fixedpoint.shapes import broadcast_shape
 from fixtensor.fixedpoint.window import Window
 from fixtensor.ops.facts import nans
+from fixtensor.ops.facts.factors import SCALE
 from fixtensor.ops.facts.hints import Keywords, Values
 from fixtensor.ops.facts.samples import KERNEL, ONE, ROW, sample
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator, varies
@@ -58,7 +59,11 @@ _EPSILON, _DEVIATION_EPSILON, _LRN_ALPHA = float32(1e-5), float32(1e-9), float32
 
 
 def _standardize(
-    x: AnyTensor, statistics: Moments, scale: AnyTensor, bias: AnyTensor | None, epsilon: float
+    x: AnyTensor,
+    statistics: Moments,
+    scale: AnyTensor | Exact,
+    bias: AnyTensor | None,
+    epsilon: float,
 ) -> AnyTensor:
     element(x, scale, bias)
     weights = exact(scale), exact(0 if bias is None else bias)
@@ -75,7 +80,7 @@ def _standardize(
 
 def normalized_layer(
     x: AnyTensor,
-    scale: AnyTensor,
+    scale: AnyTensor | Exact,
     bias: AnyTensor | None,
     axis: int,
     epsilon: float,
@@ -103,12 +108,13 @@ def inverse_deviation(statistics: Moments, epsilon: float, like: AnyTensor) -> A
     LAYER_NORMALIZATION,
     FIXED,
     since=17,
+    factors=SCALE,
     nans=nans.layer,
 )
 @sample(ROW, (4,), (4,))
 def layer_normalization(
     x: AnyTensor,
-    scale: AnyTensor,
+    scale: AnyTensor | Exact,
     b: AnyTensor | None = None,
     *,
     axis: int = -1,
@@ -128,11 +134,11 @@ def layer_normalization(
     return y, mean_of(statistics, x), inverse_deviation(statistics, epsilon, x)
 
 
-@operator("RMSNormalization", RMS_NORMALIZATION, FIXED, since=23, nans=nans.layer)
+@operator("RMSNormalization", RMS_NORMALIZATION, FIXED, since=23, nans=nans.layer, factors=SCALE)
 @sample(ROW, (4,))
 def rms_normalization(
     x: AnyTensor,
-    scale: AnyTensor,
+    scale: AnyTensor | Exact,
     *,
     axis: int = -1,
     epsilon: float = _EPSILON,
@@ -148,7 +154,7 @@ def _channels(x: AnyTensor) -> int:
 
 
 def _standardize_groups(
-    x: AnyTensor, scale: AnyTensor, bias: AnyTensor, groups: int, epsilon: float
+    x: AnyTensor, scale: AnyTensor | Exact, bias: AnyTensor, groups: int, epsilon: float
 ) -> AnyTensor:
     """Scale and bias have one element for each channel, or one for each group."""
     channels = _channels(x)
@@ -156,16 +162,16 @@ def _standardize_groups(
         raise InvalidValueError(f"{channels} channels do not make {groups} equal groups")
     grouped = x.reshape(x.shape[0], groups, channels // groups, *x.shape[2:])
     statistics = moments(exact(grouped), tuple(range(2, grouped.ndim)))
-    shape = groups, len(scale) // groups, *[1] * (x.ndim - 2)
-    y = _standardize(grouped, statistics, scale.reshape(shape), bias.reshape(shape), epsilon)
+    shape = groups, scale.shape[0] // groups, *[1] * (x.ndim - 2)
+    y = _standardize(grouped, statistics, scale.reshape(*shape), bias.reshape(shape), epsilon)
     return y.reshape(x.shape)
 
 
-@operator("GroupNormalization", LAYER_NORMALIZATION, FIXED, since=21)
+@operator("GroupNormalization", LAYER_NORMALIZATION, FIXED, since=21, factors=SCALE)
 @sample((1, 2, 2), (2,), (2,), num_groups=1)
 def group_normalization(
     x: AnyTensor,
-    scale: AnyTensor,
+    scale: AnyTensor | Exact,
     bias: AnyTensor,
     *,
     num_groups: int,
@@ -177,18 +183,23 @@ def group_normalization(
     return _standardize_groups(x, scale, bias, num_groups, epsilon)
 
 
-@operator("GroupNormalization", LAYER_NORMALIZATION, FIXED, since=18)
+@operator("GroupNormalization", LAYER_NORMALIZATION, FIXED, since=18, factors=SCALE)
 def _group_normalization_18(
-    x: AnyTensor, scale: AnyTensor, bias: AnyTensor, *, num_groups: int, epsilon: float = _EPSILON
+    x: AnyTensor,
+    scale: AnyTensor | Exact,
+    bias: AnyTensor,
+    *,
+    num_groups: int,
+    epsilon: float = _EPSILON,
 ) -> AnyTensor:
     check_shapes((num_groups,), scale=scale, bias=bias)
     return _standardize_groups(x, scale, bias, num_groups, epsilon)
 
 
-@operator("InstanceNormalization", LAYER_NORMALIZATION, FIXED, since=6)
+@operator("InstanceNormalization", LAYER_NORMALIZATION, FIXED, since=6, factors=SCALE)
 @sample((1, 1, 4), ONE, ONE)
 def instance_normalization(
-    x: AnyTensor, scale: AnyTensor, b: AnyTensor, *, epsilon: float = _EPSILON
+    x: AnyTensor, scale: AnyTensor | Exact, b: AnyTensor, *, epsilon: float = _EPSILON
 ) -> AnyTensor:
     """Standardise each channel of each sample."""
     return group_normalization(x, scale, b, num_groups=_channels(x), epsilon=epsilon)
@@ -232,11 +243,12 @@ def _folded_inputs(arithmetic: Arithmetic) -> tuple[str, ...]:
     since=7,
     parameters=_folded_inputs,
     hints=_line_hints,
+    factors=SCALE,
 )
 @sample((1, 1), ONE, ONE, np.array([0.25], np.float32), np.array([4], np.float32))
 def batch_normalization(
     x: AnyTensor,
-    scale: AnyTensor,
+    scale: AnyTensor | Exact,
     b: AnyTensor,
     input_mean: Any,
     input_var: Any,

@@ -17,7 +17,7 @@ from fixtensor.fixedpoint.program.recording import recorder_among
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.ops.facts import rows
+from fixtensor.ops.facts import factors, rows
 from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.registry import FIXED, operator
 from fixtensor.ops.specifications.sequences import (
@@ -27,6 +27,7 @@ from fixtensor.ops.specifications.sequences import (
 )
 from fixtensor.ops.support.arguments import IntList, float32, int_list, integer_values, one_of
 from fixtensor.ops.support.recipes import carried, format_among, working_bits, zeros
+from fixtensor.ops.support.weights import in_one_unit
 from fixtensor.tensor.operands import data, exact, parameter, rounded
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
@@ -147,7 +148,7 @@ def _checked(tensor: AnyTensor | Exact | None, name: str, shape: Shape) -> Exact
         return zeros(*shape)
     if tensor.shape != shape:
         raise InvalidValueError(f"{name} must have shape {shape}, not {tensor.shape}")
-    return exact(tensor)
+    return in_one_unit(exact(tensor))
 
 
 def _lengths(sequence_lens: IntList, steps: int, batch: int) -> Integers:
@@ -228,12 +229,12 @@ def _layer(
     return wanted[0] if outputs == 1 else wanted
 
 
-@operator("RNN", RECURRENCE, FIXED, since=7, rows=rows.recurrent)
+@operator("RNN", RECURRENCE, FIXED, since=7, rows=rows.recurrent, factors=factors.RECURRENT)
 @sample((2, 1, 1), (1, 1, 1), (1, 1, 1), hidden_size=1)
 def rnn(
     x: AnyTensor,
-    w: AnyTensor,
-    r: AnyTensor,
+    w: AnyTensor | Exact,
+    r: AnyTensor | Exact,
     b: AnyTensor | None = None,
     sequence_lens: IntList | None = None,
     initial_h: AnyTensor | None = None,
@@ -254,12 +255,12 @@ def rnn(
     return _layer(cell, 1, ("Tanh",), inputs, sequence_lens, (initial_h,), outputs, **attributes)
 
 
-@operator("GRU", GATED_RECURRENCE, FIXED, since=7, rows=rows.recurrent)
+@operator("GRU", GATED_RECURRENCE, FIXED, since=7, rows=rows.recurrent, factors=factors.RECURRENT)
 @sample((2, 1, 1), (1, 3, 1), (1, 3, 1), hidden_size=1)
 def gru(
     x: AnyTensor,
-    w: AnyTensor,
-    r: AnyTensor,
+    w: AnyTensor | Exact,
+    r: AnyTensor | Exact,
     b: AnyTensor | None = None,
     sequence_lens: IntList | None = None,
     initial_h: AnyTensor | None = None,
@@ -284,17 +285,19 @@ def gru(
     return _layer(cell, 3, defaults, inputs, sequence_lens, (initial_h,), outputs, **attributes)
 
 
-@operator("LSTM", LONG_SHORT_TERM_MEMORY, FIXED, since=7, rows=rows.recurrent)
+@operator(
+    "LSTM", LONG_SHORT_TERM_MEMORY, FIXED, since=7, rows=rows.recurrent, factors=factors.RECURRENT
+)
 @sample((2, 1, 1), (1, 4, 1), (1, 4, 1), hidden_size=1)
 def lstm(
     x: AnyTensor,
-    w: AnyTensor,
-    r: AnyTensor,
+    w: AnyTensor | Exact,
+    r: AnyTensor | Exact,
     b: AnyTensor | None = None,
     sequence_lens: IntList | None = None,
     initial_h: AnyTensor | None = None,
     initial_c: AnyTensor | None = None,
-    p: AnyTensor | None = None,
+    p: AnyTensor | Exact | None = None,
     *,
     input_forget: int = 0,
     outputs: int = 3,
@@ -311,7 +314,7 @@ def lstm_layer(
     inputs: Inputs,
     sequence_lens: IntList | None,
     initial: tuple[AnyTensor | None, ...],
-    p: AnyTensor | None,
+    p: AnyTensor | Exact | None,
     input_forget: int,
     outputs: int,
     make_direction: Callable[..., Direction],

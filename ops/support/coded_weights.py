@@ -7,6 +7,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.recipes.block_codes import BlockCodes, CodedMatrix
 from fixtensor.fixedpoint.shapes import Array
+from fixtensor.ops.facts.factors import Channels
 from fixtensor.ops.support.weights import (
     LARGEST_NARROW,
     NARROW_BITS,
@@ -25,7 +26,7 @@ def coded_weights(
     floats = _nearest_floats(scales)
     if np.abs(floats).max() >= LARGEST_NARROW >> bits:
         return None
-    spans = by_channel(np.ldexp(floats, bits), 0, NARROW_BITS)
+    spans = by_channel(np.ldexp(floats, bits), Channels((0,), 1), NARROW_BITS)
     codes = BlockCodes(packed, zeros, spans.numerator.array, bits, block_size, terms)
     excess = np.concatenate(list(map(excess_bits, codes.weights_by_piece())))
     halves = codes.multipliers.astype(np.int32) * 2 >> excess[:, None]

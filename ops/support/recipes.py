@@ -1,7 +1,7 @@
 """What recipes of many steps share: their working precision, and the format of their result."""
 
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -49,12 +49,13 @@ def zero_of(fixed: type[Fixed]) -> AnyTensor:
     return Tensor(0, fixed)
 
 
-def like_result(fixed: type[Fixed] | None, first: AnyTensor, *others: Any) -> AnyTensor:
+def like_result(fixed: type[Fixed] | None, *operands: Any) -> AnyTensor:
     """A tensor to stand as `like`. With `fixed`, fixed-point operands may be in any formats."""
+    first, *others = [x for x in operands if not isinstance(x, Exact | None)] or operands
     tensors = [x for x in (first, *others) if isinstance(x, Tensor)]
     if fixed is None or not isinstance(first, Tensor) or not all(map(is_fixed, tensors)):
         element(first, *others)
-        return first
+        return cast(AnyTensor, first)
     return zero_of(fixed)
 
 

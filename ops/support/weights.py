@@ -1,6 +1,7 @@
 """Weights with a power of two for each output channel."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.views import Reshape
 from fixtensor.fixedpoint.window import Window
+from fixtensor.ops.facts.factors import Channels
 from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.operands import element, exact
 from fixtensor.tensor.tensor import AnyTensor, wrap
@@ -45,18 +47,19 @@ class NarrowWeights(Weights):
     __slots__ = ()
 
 
-def is_large(shape: Shape) -> bool:
+def is_large(shape: Shape, channels: Channels | None = None) -> bool:
     """Whether weights are those of a network's bulk. Filters meet every pixel, so few are many."""
-    return math.prod(shape) >= (_LARGE_FILTERS if len(shape) > 2 else LARGE_MATRIX)
+    are_filters = channels.are_filters if channels else len(shape) > 2
+    return math.prod(shape) >= (_LARGE_FILTERS if are_filters else LARGE_MATRIX)
 
 
-def by_channel(floats: Array, axis: int, bits: int, *, is_narrow: bool = False) -> Weights:
+def by_channel(floats: Array, channels: Channels, bits: int, *, is_narrow: bool = False) -> Weights:
     """Round each channel to the finest power of two at which it fits so many bits, with the sign.
 
     That unit is at most 1, and at least 2^-16 of the coarsest channel's. For a narrow product it is
     then doubled, as often as the norms of the channel's groups demand.
     """
-    peaks = _peaks(floats, axis := axis % floats.ndim)
+    peaks = channel_peaks(floats, channels)
     if not np.isfinite(peaks).all():
         raise DomainError("a weight is infinite or NaN; use finite numbers")
     fractions, exponents = np.frexp(peaks)
@@ -65,7 +68,8 @@ def by_channel(floats: Array, axis: int, bits: int, *, is_narrow: bool = False) 
     shifts = np.where(peaks > 0, np.minimum(shifts, least + _SPREAD), least)
     mantissas = _scaled(floats, shifts, peaks)
     if is_narrow := is_narrow and bool(peaks.max() < LARGEST_NARROW):
-        shifts = shifts - excess_bits(np.moveaxis(mantissas.array, axis, 0)).reshape(shifts.shape)
+        rows = np.moveaxis(mantissas.array, channels.outputs, (0,))
+        shifts = shifts - excess_bits(rows).reshape(shifts.shape)
         least, mantissas = int(shifts.min()), _scaled(floats, shifts, peaks)
     kind = NarrowWeights if is_narrow else Weights
     weights = kind(mantissas, 1 << least, Integers.of(1 << shifts - least))
@@ -101,12 +105,17 @@ def _part(by_channel: Array, index: tuple[slice, ...]) -> Array:
     return by_channel[index] if by_channel.shape[len(index) - 1] > 1 else by_channel
 
 
-def _peaks(floats: Array, axis: int) -> Array:
-    others = tuple(i for i in range(floats.ndim) if i != axis)
-    peaks = np.zeros([1 if i in others else size for i, size in enumerate(floats.shape)])
+def channel_peaks(floats: Array, channels: Channels) -> Array:
+    """The largest magnitude of each output channel, in an array that broadcasts to the weights."""
+    kept = {axis % floats.ndim for axis in channels.outputs + (0,) * (channels.groups > 1)}
+    others = tuple(i for i in range(floats.ndim) if i not in kept)
+    peaks = np.zeros([size if i in kept else 1 for i, size in enumerate(floats.shape)])
     for index in _in_pieces(floats):
         found = np.abs(_piece(floats, index)).max(others, keepdims=True, initial=0)
         np.maximum(part := _part(peaks, index), found, out=part)
+    if channels.groups > 1:
+        grouped = peaks.reshape(channels.groups, -1, *peaks.shape[1:])
+        grouped[:] = grouped.max(1, keepdims=True)
     return peaks
 
 
@@ -137,33 +146,60 @@ def transposed(matrix: Integers) -> Integers:
     return moves.move_axis(matrix, -1, -2)
 
 
-def matrix_of(weights: AnyTensor | Exact, is_transposed: int = 0) -> Exact:
-    """The weights without their channels' divisors."""
-    values = exact(weights)
-    return Exact(
-        transposed(values.numerator) if is_transposed else values.numerator, values.denominator
-    )
+def rearranged(factor: AnyTensor | Exact, move: Callable[[Integers], Integers]) -> Exact:
+    """Transpose or index a factor. Weights stay weights, and each channel keeps its divisor."""
+    values = exact(factor)
+    divisor = move(values.divisor) if isinstance(values, Weights) else 1
+    return type(values)(move(values.numerator), values.denominator, divisor)
 
 
-def matrix_sums(like: AnyTensor, a: Exact, b: AnyTensor | Exact, is_transposed: int = 0) -> Exact:
+def matrix_of(factor: AnyTensor | Exact, is_transposed: int) -> Exact:
+    return rearranged(factor, transposed) if is_transposed else exact(factor)
+
+
+def without_divisors(factor: AnyTensor | Exact) -> Exact:
+    values = exact(factor)
+    return Exact(values.numerator, values.denominator)
+
+
+@once_per_constant
+def in_one_unit(values: Exact) -> Exact:
+    """The same values with no divisor, for sums that go on to meet those of other channels."""
+    if not isinstance(values, Weights):
+        return values
+    finest = int((divisors := values.divisor.objects()).max())
+    return Exact(values.numerator * Integers.of(finest // divisors), values.denominator * finest)
+
+
+def matrix_sums(like: AnyTensor, a: AnyTensor | Exact, b: AnyTensor | Exact) -> Exact:
     """The sums of products in `a @ b`, as the arithmetic and the weights have them."""
-    matrix = matrix_of(b, is_transposed)
+    left, right = without_divisors(a), without_divisors(b)
     if isinstance(b, NarrowWeights):
-        return per_channel(narrow_matrix_sums(a, matrix), b)
-    return per_channel(element(like).matrix_sums(a, matrix, current_arithmetic()), b)
+        sums = narrow_matrix_sums(left, right)
+    else:
+        sums = element(like).matrix_sums(left, right, current_arithmetic())
+    return per_channel(per_channel(sums, b), a, min(b.ndim - 1, 1))
 
 
-def convolution_sums(x: AnyTensor, w: AnyTensor | Exact, window: Window, groups: int) -> Exact:
-    images, filters = exact(x), matrix_of(w)
+def convolution_sums(
+    like: AnyTensor, x: AnyTensor | Exact, w: AnyTensor | Exact, window: Window, groups: int
+) -> Exact:
+    images, filters, arithmetic = exact(x), without_divisors(w), current_arithmetic()
     if isinstance(w, NarrowWeights):
         sums = narrow_convolution_sums(images, filters, window)
     else:
-        sums = element(x).convolution_sums(images, filters, window, groups, current_arithmetic())
+        sums = element(like).convolution_sums(images, filters, window, groups, arithmetic)
     return per_channel(sums, w, x.ndim - 2)
 
 
 def per_channel(sums: Exact, weights: AnyTensor | Exact, axes_after: int = 0) -> Exact:
+    """Divide the sums of the weights' mantissas, whose channels lie along one axis."""
     if not isinstance(weights, Weights):
         return sums
-    divisor = weights.divisor.moved(Reshape((-1, *[1] * axes_after)))
-    return Exact(sums.numerator, sums.denominator, divisor)
+    shape = (-1, *[1] * axes_after) if weights.ndim > 1 else ()
+    return divided(sums, weights.divisor.moved(Reshape(shape)))
+
+
+def divided(sums: Exact, divisor: Integers) -> Exact:
+    is_first = isinstance(sums.divisor, int)
+    return Exact(sums.numerator, sums.denominator, divisor if is_first else sums.divisor * divisor)

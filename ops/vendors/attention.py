@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.program.size_arrays import scalar_of
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
 from fixtensor.fixedpoint.shapes import Shape
-from fixtensor.ops.facts import nans
+from fixtensor.ops.facts import factors, nans
 from fixtensor.ops.linalg.matmul import gemm
 from fixtensor.ops.nn import attention as standard
 from fixtensor.ops.nn.attention import both_masks, heads_first, merge_heads, split_heads
@@ -141,10 +141,11 @@ _NANS = nans.NaNs(arises=_hidden_queries, scores=_BIAS)
     FIXED,
     domain=MICROSOFT_DOMAIN,
     nans=_NANS,
+    factors=factors.PROJECTION,
 )
 def attention(
     x: AnyTensor,
-    weights: AnyTensor,
+    weights: AnyTensor | Exact,
     bias: AnyTensor | None = None,
     mask_index: AnyTensor | None = None,
     past: AnyTensor | None = None,

@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.integers import Integers, reductions
 from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
-from fixtensor.ops.facts import nans
+from fixtensor.ops.facts import factors, nans
 from fixtensor.ops.nn import normalization
 from fixtensor.ops.nn.normalization import inverse_deviation, mean_of, normalized_layer
 from fixtensor.ops.quantized.linear import Scale, ZeroPoint, dequantize_linear
@@ -35,10 +35,11 @@ _INT32 = Tensor(0, np.int32)
     FIXED,
     is_extension=True,
     nans=nans.layer,
+    factors=factors.SCALE,
 )
 def layer_normalization(
     x: AnyTensor,
-    scale: AnyTensor,
+    scale: AnyTensor | Exact,
     b: AnyTensor | None = None,
     *,
     axis: int = -1,
@@ -58,10 +59,11 @@ def layer_normalization(
     FIXED,
     is_extension=True,
     nans=nans.layer,
+    factors=factors.SCALE,
 )
 def simplified_layer_normalization(
     x: AnyTensor,
-    scale: AnyTensor,
+    scale: AnyTensor | Exact,
     *,
     axis: int = -1,
     epsilon: float = _EPSILON,
@@ -84,7 +86,7 @@ def _added(*terms: AnyTensor | None) -> AnyTensor:
 
 def _after_skip(
     total: AnyTensor,
-    gamma: AnyTensor,
+    gamma: AnyTensor | Exact,
     beta: AnyTensor | None,
     epsilon: float,
     is_wanted: Sequence[bool],
@@ -105,11 +107,12 @@ def _after_skip(
     NORMALIZED_SUM,
     FIXED,
     domain=MICROSOFT_DOMAIN,
+    factors=factors.at(2),
 )
 def skip_layer_normalization(
     x: AnyTensor,
     skip: AnyTensor,
-    gamma: AnyTensor,
+    gamma: AnyTensor | Exact,
     beta: AnyTensor | None = None,
     bias: AnyTensor | None = None,
     *,
@@ -125,11 +128,12 @@ def skip_layer_normalization(
     NORMALIZED_SUM,
     FIXED,
     domain=MICROSOFT_DOMAIN,
+    factors=factors.at(2),
 )
 def skip_simplified_layer_normalization(
     x: AnyTensor,
     skip: AnyTensor,
-    gamma: AnyTensor,
+    gamma: AnyTensor | Exact,
     bias: AnyTensor | None = None,
     *,
     epsilon: float = _BERT_EPSILON,
@@ -159,6 +163,7 @@ def _embedded(table: AnyTensor, ids: AnyTensor, name: str) -> AnyTensor:
     NORMALIZED_SUM,
     FIXED,
     domain=MICROSOFT_DOMAIN,
+    factors=factors.at(5),
 )
 def embed_layer_normalization(
     input_ids: AnyTensor,
@@ -166,7 +171,7 @@ def embed_layer_normalization(
     word_embedding: AnyTensor,
     position_embedding: AnyTensor,
     segment_embedding: AnyTensor | None,
-    gamma: AnyTensor,
+    gamma: AnyTensor | Exact,
     beta: AnyTensor,
     mask: AnyTensor | None = None,
     position_ids: AnyTensor | None = None,
@@ -253,7 +258,7 @@ def _embeddings(
 
 def _normalized_tokens(
     terms: Sequence[AnyTensor],
-    gamma: AnyTensor,
+    gamma: AnyTensor | Exact,
     beta: AnyTensor,
     mask: AnyTensor | None,
     epsilon: float,

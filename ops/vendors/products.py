@@ -4,35 +4,41 @@ from collections.abc import Sequence
 from typing import Any
 
 from fixtensor.fixedpoint import moves
-from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.ops.facts import factors
 from fixtensor.ops.linalg.matmul import gemm
 from fixtensor.ops.nn.convolution import conv
 from fixtensor.ops.numeric.arithmetic import add
 from fixtensor.ops.registry import FIXED, MICROSOFT_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.ops.specifications.vendors import ACTIVATED_PRODUCT
 from fixtensor.ops.support.arguments import one_of
-from fixtensor.ops.support.recipes import format_among
-from fixtensor.ops.support.weights import transposed
+from fixtensor.ops.support.recipes import format_among, like_result
+from fixtensor.ops.support.weights import matrix_of, matrix_sums, rearranged
 from fixtensor.ops.vendors.activations import activated
-from fixtensor.tensor.operands import computed, element, exact, parameter
+from fixtensor.tensor.operands import computed, exact, parameter
 from fixtensor.tensor.tensor import AnyTensor
 
 
 @once_per_constant
 def _matrices(values: Exact, is_transposed: int, has_rows_first: int) -> Exact:
-    if len(values.shape) < 2:
+    if values.ndim < 2:
         return values
-    values = moves.move_axis(values, 0, -2) if has_rows_first else values
-    return Exact(transposed(values.numerator), values.denominator) if is_transposed else values
+    values = rearranged(values, lambda x: moves.move_axis(x, 0, -2)) if has_rows_first else values
+    return matrix_of(values, is_transposed)
 
 
-@operator("FusedMatMul", ROUNDED_ONCE, FIXED, domain=MICROSOFT_DOMAIN)
+@operator(
+    "FusedMatMul",
+    ROUNDED_ONCE,
+    FIXED,
+    domain=MICROSOFT_DOMAIN,
+    factors=factors.MATRICES,
+)
 def fused_matmul(
-    a: AnyTensor,
-    b: AnyTensor,
+    a: AnyTensor | Exact,
+    b: AnyTensor | Exact,
     *,
     alpha: float = 1,
     transA: int = 0,
@@ -41,16 +47,17 @@ def fused_matmul(
     transBatchB: int = 0,
 ) -> AnyTensor:
     """alpha a @ b. `transBatch` moves the first axis behind the batch axes, before any `trans`."""
-    format_among(a, b)
+    format_among(like := like_result(None, a, b))
     left, right = _matrices(exact(a), transA, transBatchA), _matrices(exact(b), transB, transBatchB)
-    sums = element(a).matrix_sums(left, right, current_arithmetic())
-    return computed(Exact.__mul__, sums, parameter(alpha, a), like=a)
+    return computed(
+        Exact.__mul__, matrix_sums(like, left, right), parameter(alpha, like), like=like
+    )
 
 
-@operator("FusedGemm", ACTIVATED_PRODUCT, FIXED, domain=MICROSOFT_DOMAIN)
+@operator("FusedGemm", ACTIVATED_PRODUCT, FIXED, domain=MICROSOFT_DOMAIN, factors=factors.MATRICES)
 def fused_gemm(
-    a: AnyTensor,
-    b: AnyTensor,
+    a: AnyTensor | Exact,
+    b: AnyTensor | Exact,
     c: AnyTensor | None = None,
     *,
     activation: str = "",
@@ -66,10 +73,10 @@ def fused_gemm(
     )
 
 
-@operator("FusedConv", ACTIVATED_PRODUCT, FIXED, domain=MICROSOFT_DOMAIN)
+@operator("FusedConv", ACTIVATED_PRODUCT, FIXED, domain=MICROSOFT_DOMAIN, factors=factors.FILTERS)
 def fused_conv(
-    x: AnyTensor,
-    w: AnyTensor,
+    x: AnyTensor | Exact,
+    w: AnyTensor | Exact,
     b: AnyTensor | None = None,
     z: AnyTensor | None = None,
     *,

@@ -122,8 +122,8 @@ def _recorded(
             read, made = noted(bound.node.inputs, arguments), noted(bound.node.outputs, results)
         recorded.values.extend([*read.values(), *made.values()])
         if bound.given is None:
-            factor = bound.conversions and bound.conversions.factor
-            rounded = (i for i in read if i != factor and not _varies(arguments[i]))
+            factors = bound.conversions.factors if bound.conversions else ()
+            rounded = (i for i in read if i not in factors and not _varies(arguments[i]))
             recorded.own.extend([*made.values(), *(read[i] for i in rounded)])
         return results
 

@@ -3,135 +3,66 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
-from fixtensor.fixedpoint.formats import WIDEST, Format
-from fixtensor.fixedpoint.scalar import Fixed, class_of
+from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts.floats import Floats
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.registry import EXACT
-from fixtensor.runtime.automatic.sizes import Scale, Survey, Surveyed, exponents, peak
+from fixtensor.ops.support.weights import is_large
+from fixtensor.runtime.automatic.magnitudes import exponents, loses_a_feature, peak
+from fixtensor.runtime.automatic.masks import find_masks
+from fixtensor.runtime.automatic.sizes import Survey, Surveyed, smallness
+from fixtensor.runtime.automatic.widths import (
+    BASE,
+    BEFORE_TREES,
+    COARSE,
+    FINE,
+    MOST,
+    VISIBLE,
+    Need,
+    format_for,
+    output_need,
+)
 from fixtensor.runtime.binding.bound_node import operator_of
+from fixtensor.runtime.binding.node_formats import constant_factors, weight_channels
 from fixtensor.runtime.formats import Formats, subgraph_prefix
 from fixtensor.runtime.graph import Graph, Node, ValueInfo
 
-# Fraction bits
-_COARSE = 16  # in a network's bulk
-_SHARES = 20  # of weights that share 1 among thousands; two limbs still hold them
-_FINE = 32  # elsewhere
-_BEFORE_TREES = 48
-_RELATIVE = 64
-_MOST = 80
-_VISIBLE = 12  # of an output, below the least size that it is likely to have
-_FREE_GAIN = 4  # by which a node may magnify an error before its input pays for it
-
-# Whole bits
-_NARROW = 24
-_ORDINARY = 42  # a Unix time in milliseconds
-_PLAIN = 44  # sums with a mask's infinity still fit a word
-_WIDE = 64
-_SQUARES = 88  # a sum of squares of ordinary values
-
-_WORD = 63  # the bits of an int64's magnitude
+_SHARES = 20  # fraction bits of weights that share 1 among thousands; two limbs still hold them
+_FREE_GAIN = 4  # bits by which a node may magnify an error before its input pays for it
 _WEIGHT_BITS, _SIGNIFICAND = 16, 24
-_LOST_FEATURE = 2.0**-6  # of the largest weight, in every channel
-
-BASE = class_of(Format(_COARSE, _COARSE + _PLAIN))
-
-
-class Need(NamedTuple):
-    bits: int = _COARSE
-    is_relative: bool = False
-    """Whether a reader wants it to so many significant bits, however small it is."""
-    is_wide: bool = False
-    """Whether a reader may want more range than the base format has."""
-    is_float: bool = False
-    """Whether trees test it, so that it must be the very float that the model computes."""
-    is_narrow: bool = False
-    """Whether it has few whole bits, since a normalisation takes longer for each."""
-    fills_word: bool = False
-    """Whether it is an output that has all of an int64's other bits for its range."""
-
-    @property
-    def is_delicate(self) -> bool:
-        """Whether a reader could tell a float32 from the decimal that it stands for."""
-        return self.is_relative or self.is_float
-
-    def __or__(self, other: Need) -> Need:
-        output, reader = (self, other) if self.fills_word else (other, self)
-        if output.fills_word and reader.bits <= output.bits and not reader.is_relative:
-            return output._replace(is_float=reader.is_float)
-        return Need(*map(max, self[:-1], other[:-1]))  # type: ignore[arg-type]
+_LARGEST_NARROW = 8  # the exponent of a normalisation's scale
 
 
 @np.errstate(all="ignore")  # a constant may be infinite or NaN, which its operator judges
 def automatic_formats(graph: Graph, patterns: tuple[str, ...]) -> Formats:
     """`graph` has these patterns fused already."""
     survey = Survey(graph)
-    outputs = {x.name: _output_need(survey.scales[x.name]) for x in graph.outputs if _has_floats(x)}
-    walk = _Walk(survey, outputs)
+    outputs = {x.name: output_need(survey.scales[x.name]) for x in graph.outputs if _has_floats(x)}
+    walk, masks = _Walk(survey, outputs), find_masks(survey)
+    for node in masks.makers:  # a huge constant that does not fit is infinity
+        for name in {*node.inputs, *node.outputs} - survey.sources.keys():
+            walk.needs[name] = walk.needs.get(name, Need()) | Need(is_narrow=True)
     names = [info.name for info in graph.inputs if info.name in walk.needs]
     inputs = {name: walk.format_of(name) for name in names}
+    delicate = (name for name in names if walk.needs[name].is_delicate)
     return Formats(
         BASE,
         nodes=dict(walk.named_nodes(BASE)),
         inputs={name: fixed for name, fixed in inputs.items() if fixed is not BASE},
         exact_factors=True,
         weight_bits=dict.fromkeys(reversed(walk.weighted), _WEIGHT_BITS),
-        as_floats=(*(x for x in names if walk.needs[x].is_delicate), *reversed(walk.as_floats)),
+        as_floats=tuple(dict.fromkeys([*delicate, *reversed(walk.as_floats), *masks.sums])),
+        finite_masks=tuple(masks.fed),
         fuse=patterns,
     )
 
 
 def _has_floats(info: ValueInfo) -> bool:
     return any(word in info.type for word in ("float", "double", "undefined")) or not info.type
-
-
-def _output_need(scale: Scale) -> Need:
-    """One word if that spans the sizes that the model hints at, and else two."""
-    frac_bits = max(_VISIBLE - scale.low, _COARSE)
-    if scale.is_bulk:
-        return Need(min(_rounded_up(frac_bits), _BEFORE_TREES), fills_word=frac_bits > _COARSE)
-    whole_bits = max(scale.high + 16, 8)
-    if scale.degree:
-        whole_bits = max(_ORDINARY + min(scale.high, 0), scale.high + 22)
-    if scale.degree > 1 or frac_bits + whole_bits > _WORD:
-        return Need(max(frac_bits + _VISIBLE, _FINE), is_wide=True)
-    if scale.degree and scale.high > 0:
-        whole_bits = max(whole_bits, min(_ORDINARY + scale.high, _WORD - frac_bits))
-    return Need(max(frac_bits, min(_WORD - whole_bits, _FINE - scale.low)), fills_word=True)
-
-
-def _is_square(need: Need, scale: Scale) -> bool:
-    return scale.degree > 1 and (need.is_wide or need.is_relative or need.bits >= _FINE)
-
-
-def _frac_bits(need: Need, scale: Scale) -> int:
-    if _is_square(need, scale):
-        bits = max(need.bits - _VISIBLE, WIDEST - _SQUARES)
-    else:
-        bits = max(need.bits, _RELATIVE * need.is_relative)
-    return min(_rounded_up(bits), _MOST)
-
-
-def _format(need: Need, scale: Scale) -> type[Fixed]:
-    if need.fills_word:
-        return class_of(Format(need.bits, _WORD))
-    frac_bits = _frac_bits(need, scale)
-    if _is_square(need, scale):
-        return class_of(Format(frac_bits, WIDEST))
-    if need.is_narrow:
-        return class_of(Format(frac_bits, frac_bits + _NARROW))
-    is_wide = not scale.is_bulk and (need.is_wide or frac_bits >= _FINE)
-    return class_of(Format(frac_bits, min(frac_bits + (_WIDE if is_wide else _PLAIN), WIDEST)))
-
-
-def _rounded_up(bits: int) -> int:
-    """So that a model has few formats."""
-    return -(-bits // 4) * 4
 
 
 def _rounds_as_floats(surveyed: Surveyed, need: Need) -> bool:
@@ -147,7 +78,7 @@ def _rounds_as_floats(surveyed: Surveyed, need: Need) -> bool:
 def _threshold_bits(thresholds: Array) -> int:
     """A smaller threshold than any format could serve is there to part zero from the rest."""
     needed = _SIGNIFICAND + 1 - exponents(thresholds)
-    return int(needed[needed <= _MOST].max(initial=_BEFORE_TREES))
+    return int(needed[needed <= MOST].max(initial=BEFORE_TREES))
 
 
 class _Walk:
@@ -155,13 +86,14 @@ class _Walk:
 
     def __init__(self, survey: Survey, outputs: Mapping[str, Need]) -> None:
         self._survey, self.needs = survey, dict(outputs)
+        self._asked = set[str]()
         self.weighted, self.as_floats = list[str](), list[str]()
         self._nodes: list[tuple[Node, dict[str, _Walk]]] = []
         for surveyed in reversed(survey.nodes):
             self._visit(surveyed)
 
     def format_of(self, name: str) -> type[Fixed]:
-        return _format(self.needs[name], self._survey.scales[name])
+        return format_for(self.needs[name], self._survey.scales[name])
 
     def named_nodes(self, base: type[Fixed]) -> Iterator[tuple[str, type[Fixed]]]:
         for node, bodies in reversed(self._nodes):
@@ -177,6 +109,11 @@ class _Walk:
         need = Need()
         for name in self.needs.keys() & node.outputs:
             need |= self.needs[name]._replace(is_narrow=False, fills_word=False)
+        if (bits := self._bits_for_constants(surveyed)) > need.bits:
+            need = need._replace(bits=bits)
+            # What an output shows, its own need has seen to.
+            for name in filter(None, set(node.outputs) - (self.needs.keys() - self._asked)):
+                self._ask(name, Need(bits))
         self._nodes.append((node, self._bodies(surveyed, need)))
         if operator.floats is Floats.MEASURES:
             return
@@ -190,8 +127,21 @@ class _Walk:
             if name and name not in self._survey.types.without_floats:
                 self._ask(name, self._need_of(surveyed, position, need))
         if self._has_small_input(surveyed):
-            for name in self.needs.keys() & (node.inputs[0], *node.outputs):
-                self.needs[name] = self.needs[name]._replace(is_narrow=True, fills_word=False)
+            for name in self.needs.keys() & (node.inputs[0], node.outputs[0]):
+                if self._survey.scales[name].high <= _LARGEST_NARROW:
+                    self.needs[name] = self.needs[name]._replace(is_narrow=True, fills_word=False)
+
+    def _bits_for_constants(self, surveyed: Surveyed) -> int:
+        """The fraction that keeps a large table, or a number that is added, picked or compared."""
+        node, found, operator = surveyed.node, surveyed.sensitivity, operator_of(surveyed.node)
+        if surveyed.has_weights and found.gains is None:
+            return min(VISIBLE - surveyed.gain, MOST)
+        if operator.result != EXACT or any(self._survey.scales[x].degree > 1 for x in node.reads):
+            return 0
+        sources = filter(None, map(self._survey.sources.get, node.inputs))
+        peaks = (peak(x.values) for x in sources if x.values is not None and x.values.size == 1)
+        wanted = (VISIBLE - x for x in peaks if x is not None)
+        return max((bits for bits in wanted if bits <= MOST), default=0)
 
     def _has_small_input(self, surveyed: Surveyed) -> bool:
         """Whether it is a normalisation in the bulk, which raw features cannot reach."""
@@ -203,6 +153,7 @@ class _Walk:
 
     def _ask(self, name: str, need: Need) -> None:
         self.needs[name] = self.needs.get(name, need) | need
+        self._asked.add(name)
 
     def _bodies(self, surveyed: Surveyed, need: Need) -> dict[str, _Walk]:
         walks = {}
@@ -225,53 +176,57 @@ class _Walk:
 
     def _need_of(self, surveyed: Surveyed, position: int, need: Need) -> Need:
         """What a node asks of one input, if its results have this need."""
-        node, found, has_weights, reads_bulk, reads_raw, _ = surveyed
+        node, found, has_weights, reads_bulk, reads_raw, *_ = surveyed
         name, operator = node.inputs[position], operator_of(node)
         is_bulk = reads_bulk or has_weights or any(map(self._is_bulk, node.outputs))
         if found.thresholds is not None:
             return Need(_threshold_bits(found.thresholds), is_float=True)
         if name in self._survey.sources and not operator.moves:
             is_weights = has_weights and position in found.weights
-            return Need(_COARSE if is_weights else _FINE, is_relative=not is_bulk)
-        if is_bulk and found.weights and self._survey.scales[name].is_share:
+            return Need(COARSE if is_weights else FINE, is_relative=not is_bulk)
+        given = self._survey.scales[name]
+        if is_bulk and found.weights and given.is_share:
             return need | Need(_SHARES)
-        if has_weights and not reads_raw:  # its result's size is its usual gain
-            usual = max((self._survey.scales[x].high for x in node.outputs if x), default=0)
-            return Need(_COARSE + max(usual - _FREE_GAIN, 0))
-        if is_bulk and found.shares and not need.is_relative:
+        least = max(VISIBLE - smallness(given), COARSE)
+        if has_weights and not reads_raw:
+            return Need(max(COARSE + surveyed.gain - _FREE_GAIN, least))
+        if is_bulk and (found.shares or found.has_tail) and not need.is_relative:
             return Need()
+        is_truncated = operator.moves is Moves.CAST and self._makes_no_floats(node)
+        if (found.jumps or is_truncated) and given.is_feature:
+            return Need(BEFORE_TREES, is_relative=not found.is_steady, is_float=True)
         if position in found.relative or not (found.is_steady or is_bulk):
             return Need(is_relative=True, is_float=need.is_float)
         if found.normalises:
-            return Need(_COARSE + max(-self._survey.scales[name].high - 2, 0))
+            return Need(COARSE + max(-given.high - 2, 0))
         # A huge factor on the way to the bulk makes a mask, which is to overflow into infinity.
-        has_masks = is_bulk or (need.bits < _FINE and not need.is_wide)
+        has_masks = is_bulk or (need.bits < FINE and not need.is_wide)
         if (gain := peak(found.gains, has_masks=has_masks)) is None:
             if found.gains is not None and not has_weights:
                 return need
             gain = 0
         bits = need.bits + (gain if gain < 0 else max(gain - _FREE_GAIN, 0))
         if has_weights:
-            return Need(max(bits, _FINE if need.is_relative else _COARSE))
-        is_cheap = is_bulk or operator.result == EXACT or operator.moves
-        return need._replace(bits=max(bits, _COARSE if is_cheap else _FINE))
+            return Need(max(bits, FINE if need.is_relative else least))
+        is_cheap = is_bulk or operator.moves or (operator.result == EXACT and not found.jumps)
+        return need._replace(bits=max(bits, COARSE if is_cheap else FINE))
+
+    def _makes_no_floats(self, node: Node) -> bool:
+        return self._survey.types.without_floats.issuperset(node.outputs)
 
     def _is_bulk(self, name: str) -> bool:
         return bool(name) and self._survey.scales[name].is_bulk
 
     def _has_short_weights(self, surveyed: Surveyed) -> bool:
         """Raw features come in any units, so a weight may matter however small it is."""
-        node, factors = surveyed.node, operator_of(surveyed.node).factors
-        weights = surveyed.sensitivity.gains
-        if not (factors and factors.channel_axis) or weights is None or weights.ndim < 2:
+        if not surveyed.has_weights:
             return False
-        is_bulk = surveyed.reads_bulk or surveyed.has_weights
-        if not (is_bulk and surveyed.reads_raw and weights.ndim == 2):
-            return is_bulk
-        if (weights := self._survey.graph.constants.get(node.inputs[1])) is None:
-            return False
-        rows = np.abs(
-            np.moveaxis(weights.astype(np.float32), factors.channel_axis(node.attributes), 1)
-        )
-        is_seen = (rows >= _LOST_FEATURE * rows.max(axis=0)) & (rows > 0)
-        return bool((is_seen.any(axis=1) | ~rows.any(axis=1)).all())
+        node, sources = surveyed.node, self._survey.sources
+        factors = {i: sources[node.inputs[i]] for i in constant_factors(node, sources)}
+        shapes = {i: x.shape for i, x in factors.items() if x.values is not None}
+        large = {i: x for i, x in weight_channels(node, shapes).items() if is_large(shapes[i], x)}
+        if not surveyed.reads_raw or (first := surveyed.sensitivity.weights[0]) not in large:
+            return bool(large)
+        if (weights := self._survey.types.constants.get(node.inputs[first])) is None:
+            return large[first].are_filters  # they have been moved, so their axes are unknown
+        return not loses_a_feature(weights, large[first])

@@ -214,10 +214,10 @@ def _parameter_sources(graph: Graph, formats: Formats) -> set[str]:
         names.update(parameter_inputs(node).values())
         factors = operator_of(node).factors
         is_named = formats.exact_factors or node.name in formats.weight_bits
-        if factors and (
-            is_named or (factors.can_narrow and current_arithmetic().products == "narrow")
-        ):
+        if factors and is_named:
             names.update(x for i, x in enumerate(node.inputs) if i in factors.positions)
+        elif factors and factors.can_narrow and current_arithmetic().products == "narrow":
+            names.update(x for i, x in enumerate(node.inputs) if i == factors.positions[0])
         for key, subgraph in node.subgraphs.items():
             inner = _parameter_sources(subgraph, within(formats, node, key))
             names.update(inner.intersection(subgraph.outer_names))

@@ -15,10 +15,12 @@ from fixtensor.fixedpoint.mantissas.conversion import MASK_MAGNITUDE, is_float
 from fixtensor.fixedpoint.mapped_files import release_pages
 from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import odd_times_powers
 from fixtensor.fixedpoint.rationals.floats import is_lowest
 from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.scalar import Fixed, class_of, format_of
 from fixtensor.fixedpoint.shapes import Array, Shape
+from fixtensor.ops.facts.factors import Channels
 from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.support.arguments import dtype_of
 from fixtensor.ops.support.weights import Weights, by_channel
@@ -79,8 +81,8 @@ class Constants:
     def _owner(self, name: str) -> Constants:
         return self if name in self._names or self._outer is None else self._outer._owner(name)
 
-    def __contains__(self, name: str) -> bool:
-        owner = self._owner(name)
+    def __contains__(self, name: object) -> bool:
+        owner = self._owner(str(name))
         return name in owner._arrays or name in owner.computed or name in owner.unrounded
 
     def __getitem__(self, name: str) -> Value:
@@ -115,16 +117,16 @@ class Constants:
         if not peak < limit or is_lowest(wide, floats.dtype).any():
             return None
         whole_bits = int(peak).bit_length() + 2
-        frac_bits = min(Exact.of(wide).denominator.bit_length() - 1, WIDEST - whole_bits)
+        _, exponents = odd_times_powers(wide.ravel())
+        frac_bits = min(-int(exponents.min(initial=0)), WIDEST - whole_bits)
         return class_of(Format(frac_bits, frac_bits + whole_bits))
 
-    def weights(self, name: str, axis: int, bits: int, is_narrow: bool) -> Weights | None:
+    def weights(self, name: str, channels: Channels, bits: int, *, is_narrow: bool) -> Weights:
         owner, floats = self._owner(name), self._floats(name)
-        if floats is None or floats.ndim < 2:
-            return None
-        if (key := (name, axis, bits, is_narrow)) not in owner._weights:
+        assert floats is not None, "it has a `float_shape`"
+        if (key := (name, channels, bits, is_narrow)) not in owner._weights:
             with located(f"constant {name!r}"):
-                owner._weights[key] = by_channel(floats, axis, bits, is_narrow=is_narrow)
+                owner._weights[key] = by_channel(floats, channels, bits, is_narrow=is_narrow)
         return owner._weights[key]
 
     def float_shape(self, name: str) -> Shape:

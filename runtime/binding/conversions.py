@@ -58,15 +58,17 @@ class Conversions:
     result: type[Fixed]
     converted: range
     """The positions of the inputs that the operator needs in the working format."""
-    factor: int | None
-    """The position of a constant that enters unrounded."""
+    factors: tuple[int, ...]
+    """The positions of the constants that enter unrounded."""
     significands: Mapping[int | None, int]
     """The bits of the float type that each input rounds as, and under None the results."""
 
     def entering(self, inputs: Sequence[Any]) -> list[Any]:
         entered = list(inputs)
+        # Beside integers alone a factor stays a tensor, for the operator to refuse.
+        has_data = any(is_fixed_tensor(x) for i, x in enumerate(inputs) if i not in self.factors)
         for i, value in enumerate(inputs):
-            if i == self.factor and all(map(is_fixed_tensor, inputs[:2])):
+            if i in self.factors and has_data:
                 entered[i] = exact(value)
             elif i in self.converted:
                 entered[i] = rescaled(value, self.working, self.significands.get(i, 0))

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import (
@@ -22,14 +23,14 @@ from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.mantissas.conversion import to_mantissas
-from fixtensor.fixedpoint.rationals.floats import FLOAT_NAMES, float_type, nearest_floats
+from fixtensor.fixedpoint.rationals.floats import FLOAT_NAMES, float_type, is_lowest, nearest_floats
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.scalar import Fixed, format_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.binding.advice import format_advice
 from fixtensor.runtime.binding.bound_node import Value, check_value
 from fixtensor.runtime.binding.conversions import in_format
-from fixtensor.runtime.binding.precision_warnings import Given, InputWatch
+from fixtensor.runtime.binding.precision_warnings import Given, InputWatch, as_floats
 from fixtensor.runtime.formats import Formats, input_format
 from fixtensor.runtime.graph import ValueInfo, fits, is_symbol, outermost, shape_error
 from fixtensor.tensor.base import without_tensors
@@ -37,6 +38,8 @@ from fixtensor.tensor.dtypes import element_of
 from fixtensor.tensor.elements.base import AnyElement
 from fixtensor.tensor.operands import element
 from fixtensor.tensor.tensor import Tensor, wrap
+
+_FINITE_MASK = -(2**36)  # in float32 it swamps scores up to 2^11
 
 # Is shown the numbers that were given, and what they have become.
 Seen: TypeAlias = Callable[[Array, Integers], None]
@@ -61,6 +64,8 @@ def converted_feeds(
                 given = in_format(given, fixed) if _has_tensors(given) else given
             with using(inputs="declared") if info.name in formats.as_floats else nullcontext():
                 values[info.name] = value = _converted(given, info.type, fixed, seen)
+            if info.name in formats.finite_masks:
+                values[info.name] = _with_finite_masks(value, given, info.type)
             check_value(value)
             if isinstance(value, Tensor) and info.shape not in (None, list(value.shape)):
                 if not fits(value.shape, info.shape):
@@ -73,6 +78,15 @@ def converted_feeds(
     if watch:
         watch.look(feeds, numbers)
     return values
+
+
+def _with_finite_masks(value: Value, given: Any, type_name: str) -> Value:
+    if isinstance(given, Tensor) or (declared := float_type(outermost(type_name)[1])) is None:
+        return value
+    is_mask = is_lowest(as_floats(as_array(without_tensors(given))), declared)
+    return (
+        moves.where(is_mask, Tensor(_FINITE_MASK, value.dtype), value) if is_mask.any() else value
+    )
 
 
 def _note(numbers: list[Given], name: str, values: Array, mantissas: Integers) -> None:

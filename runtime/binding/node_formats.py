@@ -1,13 +1,15 @@
 """Finds the format in which each node of a graph computes, and how its constants enter."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.rationals.floats import layout_of
 from fixtensor.fixedpoint.scalar import Fixed
+from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.ops.facts.factors import Channels
 from fixtensor.ops.support.weights import NARROW_BITS, Weights, is_large
 from fixtensor.runtime.binding.bound_node import operator_of
 from fixtensor.runtime.binding.constants import Constants
@@ -27,6 +29,24 @@ class Entry(NamedTuple):
     """The format of each constant input."""
 
 
+def constant_factors(node: Node, constants: Container[str]) -> list[int]:
+    """The positions of a node's constant factors. If it reads nothing else, the last is data."""
+    if not (factors := operator_of(node).factors):
+        return []
+    inputs = node.inputs
+    found = [i for i in factors.positions if i < len(inputs) and inputs[i] in constants]
+    return found[: sum(map(bool, inputs)) - 1]
+
+
+def weight_channels(node: Node, shapes: Mapping[int, Shape]) -> dict[int, Channels]:
+    """Find the factors, among those of these shapes, that `weight_bits` would round."""
+    if not (factors := operator_of(node).factors):
+        return {}
+    found = {i: factors.channels(i, x, node.attributes) for i, x in shapes.items() if x and all(x)}
+    weights = {i: channels for i, channels in found.items() if channels}
+    return {i: x for i, x in weights.items() if is_large(shapes[i], x)} or weights
+
+
 class NodeFormats:
     """Is shown a graph's nodes in order. `held` has the format of each value but the constants."""
 
@@ -42,49 +62,53 @@ class NodeFormats:
         working = working_format(own, read) if read - {own} else own
         self.held.update(dict.fromkeys(node.outputs, own))
         constants = {i: working for i, name in enumerate(node.inputs) if name in known}
-        weights, factor = self._weights(node), None
-        if not weights and (found := self._factor(node, working)):
-            factor, constants[factor] = found[0], found[1]
+        positions = constant_factors(node, known)
+        weights = self._weights(node, positions)
+        factors = self._exact_formats(node, [i for i in positions if i not in weights], working)
         significands = self._significands(node)
         is_exact = self._formats.exact_factors or weights  # and so is the arithmetic
         first = operator_of(node).takes_coarser if is_exact and not significands else 0
         converted = range(first, len(node.inputs))
-        conversions = Conversions(working, own, converted, factor, significands)
-        is_plain = read <= {own} and factor is None and not significands
-        return Entry(working, None if is_plain else conversions, weights, constants)
+        conversions = Conversions(working, own, converted, tuple(factors), significands)
+        is_plain = read <= {own} and not factors and not significands
+        return Entry(working, None if is_plain else conversions, weights, constants | factors)
 
-    def _weights(self, node: Node) -> dict[int, Weights]:
-        is_narrow = self._is_narrow(node)
-        if not (bits := self._formats.weight_bits.get(node.name, NARROW_BITS * is_narrow)):
+    def _weights(self, node: Node, positions: Sequence[int]) -> dict[int, Weights]:
+        narrow = self._narrow_position(node, positions)
+        if node.name in self._formats.weight_bits:
+            bits = self._formats.weight_bits[node.name]
+        elif narrow is None:
             return {}
-        if (factors := operator_of(node).factors) and factors.channel_axis:
-            (position,), axis = factors.positions, factors.channel_axis(node.attributes)
-            if weights := self._known.weights(node.inputs[position], axis, bits, is_narrow):
-                return {position: weights}
-        raise InvalidValueError(
-            "weight_bits are for a MatMul, Gemm or Conv whose second input is a constant matrix "
-            "or filters; leave this node out of them"
-        )
+        else:
+            bits, positions = NARROW_BITS, [narrow]
+        shapes = {i: self._known.float_shape(node.inputs[i]) for i in positions}
+        if not (found := weight_channels(node, shapes)):
+            raise InvalidValueError(
+                "weight_bits are for a sum of products with constant weights, such as a MatMul, "
+                "Gemm or Conv; leave this node out of them"
+            )
+        return {
+            i: self._known.weights(node.inputs[i], channels, bits, is_narrow=i == narrow)
+            for i, channels in found.items()
+        }
 
-    def _is_narrow(self, node: Node) -> bool:
+    def _narrow_position(self, node: Node, positions: Sequence[int]) -> int | None:
         """Weights that the formats keep exact, or in more bits than a limb has, stay so."""
         factors, formats = operator_of(node).factors, self._formats
         if current_arithmetic().products != "narrow" or not (factors and factors.can_narrow):
-            return False
+            return None
         bits = formats.weight_bits.get(node.name, math.inf if formats.exact_factors else 0)
-        shape = self._known.float_shape(node.inputs[factors.positions[0]])
-        return (
-            bits <= NARROW_BITS and is_large(shape) and factors.can_narrow(shape, node.attributes)
-        )
+        if bits > NARROW_BITS or (position := factors.positions[0]) not in positions:
+            return None
+        shape = self._known.float_shape(node.inputs[position])
+        return position if is_large(shape) and factors.can_narrow(shape, node.attributes) else None
 
-    def _factor(self, node: Node, working: type[Fixed]) -> tuple[int, type[Fixed]] | None:
-        factors = operator_of(node).factors
-        for position in factors.positions if factors and self._formats.exact_factors else ():
-            if position < len(node.inputs) and (
-                fixed := self._known.exact_format(node.inputs[position], working)
-            ):
-                return position, fixed
-        return None
+    def _exact_formats(
+        self, node: Node, positions: Sequence[int], working: type[Fixed]
+    ) -> dict[int, type[Fixed]]:
+        wanted = sorted(positions) if self._formats.exact_factors else ()
+        found = {i: self._known.exact_format(node.inputs[i], working) for i in wanted}
+        return {i: fixed for i, fixed in found.items() if fixed}
 
     def _significands(self, node: Node) -> dict[int | None, int]:
         if node.name not in self._as_floats:

@@ -21,9 +21,9 @@ def _of_node(bound: BoundNode, graph: BoundGraph, base: type[Fixed]) -> Json:
     described = {
         "result": None if own is base else own.__name__,
         "working": None if working is own else working.__name__,
-        "factor": conversions.factor if conversions else None,
+        "factors": list(conversions.factors) if conversions else [],
         "weight_bits": graph.formats.weight_bits.get(bound.node.name),
         "significands": {"result" if i is None else str(i): x for i, x in significands.items()},
         "subgraphs": {key: within for key, within in bodies.items() if within},
     }
-    return {key: value for key, value in described.items() if value not in (None, {})}
+    return {key: value for key, value in described.items() if value not in (None, {}, [])}

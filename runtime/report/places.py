@@ -10,6 +10,7 @@ from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.mantissas.conversion import is_float
 from fixtensor.ops.registry import EXACT
 from fixtensor.runtime.binding.bound_node import BoundNode
+from fixtensor.runtime.binding.node_formats import constant_factors, weight_channels
 from fixtensor.runtime.formats import AUTO, named_formats
 from fixtensor.runtime.report.tally import Tally
 from fixtensor.runtime.report.trial import Trial
@@ -68,9 +69,7 @@ def _rounds(trial: Trial, bound: BoundNode) -> bool:
 
 
 def _has_weights(trial: Trial, bound: BoundNode) -> bool:
-    factors = bound.operator.factors
-    if not (factors and factors.channel_axis):
-        return False
-    weights = trial.graph.constants.get(bound.node.inputs[factors.positions[0]])
-    is_matrix = weights is not None and is_float(weights.dtype) and weights.ndim > 1
-    return is_matrix or bound.node.name in trial.formats.weight_bits
+    node, constants = bound.node, trial.graph.constants
+    arrays = {i: constants[node.inputs[i]] for i in constant_factors(node, constants)}
+    shapes = {i: x.shape for i, x in arrays.items() if is_float(x.dtype) and x.ndim > 1}
+    return bool(weight_channels(node, shapes)) or node.name in trial.formats.weight_bits

@@ -187,7 +187,7 @@ def test_another_tool_s_arithmetic_keeps_its_one_format(preset):
         ({"base": "FP16x16", "nodes": {"sum": "f8w16"}}, "a node 'sum', which the model lacks"),
         ({"base": "FP16x16", "inputs": {"y": "f8w16"}}, r"an input 'y', but .*\['x', 'z'\]"),
         ({"base": "FP16x16", "weight_bits": {"total": 1}}, "from 2 to 32"),
-        ({"base": "FP16x16", "weight_bits": {"total": 8}}, "for a MatMul, Gemm or Conv"),
+        ({"base": "FP16x16", "weight_bits": {"total": 8}}, "such as a MatMul, Gemm or Conv"),
         ({"base": "FP16x16", "exact_factors": "no"}, "true or false"),
         ({"base": "FP16x16", "fuse": "gelu"}, "a list of names"),
         ({"base": "FP16x16", "fuse": ["glue"]}, "no pattern 'glue'"),

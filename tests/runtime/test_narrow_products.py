@@ -88,6 +88,7 @@ def model_of(node, weights, rank):
     sizes = ", ".join(["N", *"?" * (rank - 1)])
     model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21]>
         g (float[{sizes}] x) => (float[{sizes}] y) {{ y = {node} (x, w) }}""")
+    model.opset_import.add(domain="com.microsoft", version=1)
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(weights), "w"))
     return model
 
@@ -119,9 +120,12 @@ def test_a_matrix_product_follows_the_recipe(shape, columns, engine):
 
 
 @ENGINES
-def test_gemm_may_have_its_weights_transposed(engine):
+@pytest.mark.parametrize("node", ["Gemm", "com.microsoft.FusedGemm", "com.microsoft.FusedMatMul"])
+def test_the_weights_may_be_transposed(node, engine):
     x, matrix = drawn((3, 600), (600, 30))
-    assert run(model_of("Gemm <transB = 1>", matrix.T, 2), x, engine) == wanted_product(x, matrix)
+    assert run(model_of(f"{node} <transB = 1>", matrix.T, 2), x, engine) == wanted_product(
+        x, matrix
+    )
 
 
 @ENGINES
@@ -155,6 +159,14 @@ def test_sums_that_fill_32_bits_are_right(terms, engine):
     wanted = wanted_product(x, matrix)
     assert wanted[0][0] * 2**15 // 1000 // (terms // 512) > 0.99 * 2**31
     assert run(model_of("MatMul", matrix, 2), x, engine) == wanted
+
+
+def test_a_fused_convolution_is_narrow_too():
+    x, filters = drawn((2, 8, 5, 5), (4, 8, 3, 3))
+    fused, plain = (
+        run(model_of(node, filters, 4), x) for node in ("com.microsoft.FusedConv", "Conv")
+    )
+    assert fused == plain
 
 
 def test_a_row_s_result_depends_on_no_other_row():

@@ -70,7 +70,7 @@ def _unshifted(
         moved = {added[name][0] for name in nodes if name in added}  # these are in their sums now
         named = zip(node.inputs, inputs, strict=True)
         return observer(bound, [x * 0 if name in moved else x for name, x in named])
-    if not is_fixed_tensor(inputs[0]):
+    if not is_fixed_tensor(inputs[0]) or (conversions and 0 in conversions.factors):
         return observer(bound, inputs)
     working = conversions.working if conversions else inputs[0].dtype
     if (place := _bias_input(bound)) is None:

@@ -176,8 +176,10 @@ def decode_release(document: Json) -> str:
 
 def encode_numbers(formats: Formats, arithmetic: Arithmetic) -> dict[str, Json]:
     base = format_of(formats.base)
-    as_floats, fuse = (tuple(sorted(set(names))) for names in (formats.as_floats, formats.fuse))
-    chosen = replace(formats, as_floats=as_floats, fuse=fuse).to_dict()
+    lists: dict[str, Json] = {
+        key: sorted(set(getattr(formats, key))) for key in ("as_floats", "fuse", "finite_masks")
+    }
+    chosen = replace(formats, **lists).to_dict()
     return {
         "dtype": {"name": base.name, **asdict(base)},
         **({} if formats.is_uniform else {"formats": chosen}),

@@ -7,39 +7,12 @@ import pytest
 import fixtensor as ft
 from fixtensor.ops.registry import FUSED_DOMAIN, all_operators, find_operator
 from fixtensor.ops.sensitivities import RULES
-from support.graphs import in_floats, stump, with_constants
+from support.defaults import UNITS, check, f32, model, normal
+from support.graphs import in_floats, stump
 from support.plans import activity
 from support.shared import SHARED, needs_shared
 
 pytestmark = pytest.mark.filterwarnings("error")
-f32 = np.float32
-UNITS = [1e-7, 1e-4, 1, 5e4, 1.7e12]
-
-
-def normal(*shape, seed=0):
-    return f32(np.random.default_rng(seed).normal(size=shape))
-
-
-def model(nodes, inputs="float[N, M] x", output="float[] y", opset=17, **constants):
-    return with_constants(f"g ({inputs}) => ({output}) {{ {nodes} }}", opset, **constants)
-
-
-def flat(value):
-    if isinstance(value, list):
-        return np.array([[flat(x) for x in row.values()] for row in value])
-    return value.numpy() if isinstance(value, ft.Tensor) else np.asarray(value)
-
-
-def check(graph, **feeds):
-    """Labels are equal, and numbers within a thousandth of the largest."""
-    found = ft.Session(graph).run(None, feeds)
-    pairs = zip(map(flat, found), map(flat, in_floats(graph, **feeds)), strict=True)
-    for ours, theirs in pairs:
-        if theirs.dtype.kind == "f":
-            np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-3 * np.abs(theirs).max())
-        else:
-            assert ours.tolist() == theirs.tolist()
-    return found
 
 
 @pytest.mark.parametrize("unit", UNITS)
@@ -149,6 +122,73 @@ def test_ordinary_outputs_are_int64_and_hold_unix_times(nodes):
         assert check(graph, x=x)[0].raw.dtype == np.int64
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = ReduceSum(x)",
+        "y = ReduceL2(x)",
+        "y = CumSum(x, axis)",
+        'y = Einsum<equation = "ij->">(x)',
+        "y = Sum(x, x, x, x, x, x, x, x, x, x, x, x)",
+        "a = Add(x, x)  b = Add(a, a)  c = Add(b, b)  y = Add(c, c)",
+        "s = ReduceSum(x)  y = Div(s, thousand)",
+        "a = Mul(x, thousand)  y = Div(a, thousand)",
+        "y = MatMul(x, ones)",
+        "y = MatMul(x, positive)",
+        "a = MatMul(x, w)  r = Relu(a)  y = MatMul(r, w)",
+        "a = MatMul(x, w)  y = LayerNormalization(a, ones)",
+        """y = Loop(steps, , x) <body = b (int64 i, bool c, float[N, M] s)
+            => (bool d, float[N, M] t) { d = Identity(c)  t = Add(s, x) }>""",
+    ],
+)
+def test_sums_of_unix_times(nodes):
+    weights = {"w": normal(128, 128), "positive": abs(normal(128, 128)), "ones": np.ones(128, f32)}
+    numbers = {"axis": np.int64(1), "steps": np.int64(30), "thousand": f32(1000)}
+    check(model(nodes, **weights, **numbers), x=f32(1.7e12 + 3e10 * normal(4, 128)))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "a = Mul(x, gain)  y = Sub(a, x)",
+        "a = Mul(x, gain)  b = Neg(a)  y = Add(x, b)",
+        "m = ReduceMean(x)  d = Sub(x, m)  y = Abs(d)",
+    ],
+)
+def test_features_that_cancel(nodes):
+    check(model(nodes, gain=f32(1.001)), x=f32([[0.05, 0.05004, 0.04993]]))
+
+
+def test_a_small_table_of_unix_times():
+    graph = model("y = Gather(times, ids)", "int64[N] ids", times=f32([1.7e12, 0, 1.8e12]))
+    check(graph, ids=np.int64([2, 0]))
+
+
+def test_the_reciprocal_of_a_unix_time():
+    check(model("y = Reciprocal(x)"), x=f32([[1.7e12, 3e12]]))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "output"),
+    [
+        ("y = Floor(a)", "float[] y"),
+        ("y = Ceil(a)", "float[] y"),
+        ("y = Cast<to = 7>(a)", "int64[] y"),
+        ("y = GreaterOrEqual(a, seven)", "bool[] y"),
+        ("y = ai.onnx.ml.Binarizer<threshold = 3.0>(a)", "float[] y"),
+    ],
+)
+def test_a_feature_falls_into_the_float_model_s_bucket(nodes, output):
+    graph = model(f"a = Mul(x, ten)  {nodes}", output=output, ten=f32(10), seven=f32(7))
+    check(graph, x=f32([np.arange(30) / 10]))
+
+
+@pytest.mark.parametrize("scores", ["Identity(x)", "Softmax(x)", "MatMul(x, w)"])
+def test_a_label_at_a_near_tie(scores):
+    graph = model(f"s = {scores}  y = ArgMax<axis = 1>(s)", output="int64[] y", w=f32(np.eye(2)))
+    check(graph, x=f32([[0.5, 0.500002]]))
+
+
 def network(first="x"):
     nodes = f"""h = MatMul({first}, w)  n = LayerNormalization(h, one)  r = Relu(n)
         y = MatMul(r, v)"""
@@ -215,7 +255,7 @@ def test_the_bulk_of_a_network_is_coarse():
     nodes, constants = network()
     formats = ft.Session(model(nodes, **constants)).formats
     assert {x.frac_bits for x in (formats.base, *formats.nodes.values())} == {16}
-    assert list(formats.weight_bits.values()) == [16, 16]
+    assert list(formats.weight_bits.values()) == [16]
 
 
 def test_no_bit_depends_on_the_batch():
