@@ -129,6 +129,9 @@ def with_ezkl(samples, ptau):
     return f"2^{logrows} rows", setup, proving, "pk", outputs
 
 
+PROVERS = {"fixtensor": with_fixtensor, "ezkl": with_ezkl}
+
+
 def powers_of_tau():
     path = ROOT / "build" / f"throwaway_{POWER}.ptau"
     if not path.exists():
@@ -146,7 +149,7 @@ def main(ptau):
         samples = np.float32(rows[:SAMPLES, None])
         floats = onnxruntime.InferenceSession(model.SerializeToString())
         expected = np.ravel([floats.run(None, {model.graph.input[0].name: x}) for x in samples])
-        for prover, attempt in ("fixtensor", with_fixtensor), ("ezkl", with_ezkl):
+        for prover, attempt in PROVERS.items():
             with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
                 onnx.save(model, "model.onnx")
                 size, setup, proving, key, outputs = attempt(samples, ptau)

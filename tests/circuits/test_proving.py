@@ -154,6 +154,8 @@ def test_keys_are_not_lost_or_used_for_another_circuit():
     contract.unlink()
     fixtensor("setup", "circuit", "--solidity")
     assert contract.read_text() == text and "INSECURE = true" in text
+    Path("circuit/circuit.circom").write_text("// mine")
+    assert "was edited" in fixtensor("setup", "circuit", "--insecure", "--force", status=2).stderr
     fixtensor("circuit", "dense.onnx", "--range", 0, 1, "-o", "circuit", "--force")
     refusal = fixtensor("verify", "proof.json", "--circuit", "circuit", status=2).stderr
     assert "those of another circuit" in refusal
@@ -180,6 +182,11 @@ def test_a_ceremonys_file_gives_unmarked_keys_for_labels_and_public_inputs():
     large = fixtensor("setup", "circuit", "--ptau", "ready.ptau", "--force", status=2)
     assert "needs 10 or more" in large.stderr and Path("circuit/keys/circuit.zkey").exists()
     assert "at most one contribution" in fixtensor("setup", "small", "--ptau", "ready.ptau").stderr
+    first = read_json(Path("small/keys/verification_key.json"))
+    fixtensor("setup", "small", "--ptau", "ready.ptau", "--force")
+    second = read_json(Path("small/keys/verification_key.json"))
+    assert first["vk_alpha_1"] == second["vk_alpha_1"]
+    assert first["vk_delta_2"] != second["vk_delta_2"] != second["vk_gamma_2"]
 
     Path("row.json").write_text('{"x": [[-2, 0.5]], "k": [-1]}')
     fixtensor("prove", "small", "row.json", "-o", "small.json")

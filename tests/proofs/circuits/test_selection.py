@@ -40,6 +40,12 @@ def test_a_label_pays_for_a_softmax_only_where_rounding_can_make_a_tie(rounding,
         assert found.tolist() != GRID.argmax(-1).tolist()
 
 
+def test_ties_after_rounding_in_an_ordinary_format():
+    near = GRID[::4] + 40_000
+    found, _ = labels_and_cost(ft.Session(SOFTMAX, ft.FP16x16, "floor"), near)
+    assert found.tolist() != near.argmax(-1).tolist()
+
+
 def test_a_softmax_along_another_axis_stays():
     model = parsed("g (float[n, 3] x) => (float[n, 3] y) { [shares] y = Softmax<axis = 0>(x) }")
     session = ft.Session(model, ft.Formats("f4w12", {"shares": "f12w16"}))
@@ -106,7 +112,8 @@ def test_labels_that_are_text_are_described(tmp_path):
 @needs_shared
 def test_the_perceptron_for_digits_with_its_label_alone():
     session = ft.Session(SHARED / "models/sk_mlp_digits.onnx", ft.FP16x16, "floor")
-    netlist, _ = synthesised(session, (0, 16), None, FIELD, argmax=True)
+    netlist, costs = synthesised(session, (0, 16), None, FIELD, argmax=True)
+    assert sum(costs.values()) <= 12_000
     for x in np.load(SHARED / "models/sk_mlp_digits.input.npz")["X"][:3, None]:
         (found,) = proved_outputs(
             netlist, {"X": ft.Tensor(x, ft.FP16x16).raw}, FIELD.prime
