@@ -92,13 +92,14 @@ def sigmoid_bench(tmp_path_factory):
     source = ft.vectors.write_circuit(session, (-4, 4), folder).files[0].read_text()
     compiled(folder / "sound", source, "--r1cs")
     compiled(folder / "unsound", without(r"\(lowest - 1\) === 0", source), "--r1cs")
-    ft.vectors.export(session, [{"x": np.array([[0.3]])}], folder / "inside", target="circom")
+    ft.vectors.export(session, [{"x": np.array([[3.3]])}], folder / "inside", target="circom")
+    source = source.replace("<-- quotient(r, 2 ** S)", "<-- r >= 2 ** S")  # a bit, for any r
     return folder, without("===", source)
 
 
 @pytest.mark.parametrize(
     ("template", "forged"),
-    [("PieceWith", "{} - 3"), ("ClearFloor", "{} + 1")],
+    [("PieceWith", "{} - 10"), ("ClearFloor", "{} + 1")],
     ids=["piece", "floor"],
 )
 def test_a_functions_forged_hint_is_rejected(sigmoid_bench, tmp_path, template, forged):

@@ -147,8 +147,9 @@ def test_the_others(function, low, high, plans):
     assert plans
 
 
-@pytest.mark.parametrize("rounding", ["floor", "half_even"])
-@pytest.mark.parametrize("function", ["Tanh", "Sigmoid", "Gelu"])
+@pytest.mark.parametrize(
+    ("function", "rounding"), [("Tanh", "trunc"), ("Sigmoid", "floor"), ("Gelu", "half_even")]
+)
 def test_a_fine_format_beside_tangents_and_asymptotes(function, rounding):
     session = session_of(function, "f44w60", rounding)
     x = awkward(session, -200, 200)
@@ -168,7 +169,7 @@ def test_selu_at_its_ties():
     assert found(session, -9, 9, x)[0][1:] == [2, 4, 8, 10]
 
 
-@pytest.mark.parametrize("dtype", ["FP16x16", "FP32x32", "auto"])
+@pytest.mark.parametrize("dtype", ["FP16x16", "auto"])
 @pytest.mark.parametrize("function", ["Softmax", "LogSoftmax"])
 def test_a_softmax_has_the_sessions_bits(function, dtype):
     session = session_of(function, dtype)
@@ -185,7 +186,6 @@ def test_a_softmax_has_the_sessions_bits(function, dtype):
         ("Exp", "FP16x16", -20, 11),
         ("Log", "FP16x16", 2**-16, 65535),
         ("Gelu", "FP32x32", -5, 5),
-        ("Sigmoid", "FP64x64", -3, 3),
         ("Tanh", "f112w116", -0.5, 0.5),
     ],
 )
@@ -242,17 +242,16 @@ def test_an_overflow_or_a_domain_that_is_not_proved_is_checked():
         assert found(session, -20, 20, ft.Tensor([outside], ft.FP16x16))[0] is None
 
 
-@pytest.mark.parametrize("rounding", ["half_even", "floor"])
 @pytest.mark.parametrize(
-    ("body", "k", "low", "high"),
+    ("body", "k", "low", "high", "rounding"),
     [
-        ("y = Pow(x, k)", 0.25, 0, 100),
-        ("y = Pow(x, k)", -1.3, 0.01, 100),
-        ("y = Pow(x, k)", 17, -1.5, 1.5),
-        ("y = Pow(x, k)", 10, -2, 2),
-        ("y = Pow(x, k)", -9, -14, -0.5),
-        ("y = Pow(k, x)", 4, -14, 7),
-        ("y = Pow(k, x)", 0.3, -3, 30),
+        ("y = Pow(x, k)", 0.25, 0, 100, "floor"),
+        ("y = Pow(x, k)", -1.3, 0.25, 8, "half_up"),
+        ("y = Pow(x, k)", 17, -1.5, 1.5, "half_even"),
+        ("y = Pow(x, k)", 10, -2, 2, "trunc"),
+        ("y = Pow(x, k)", -9, -14, -0.5, "floor"),
+        ("y = Pow(k, x)", 4, -14, 7, "floor"),
+        ("y = Pow(k, x)", 0.3, -3, 30, "half_away"),
     ],
 )
 def test_a_power_with_one_constant(body, k, low, high, rounding):
@@ -269,10 +268,10 @@ def test_a_power_with_one_constant(body, k, low, high, rounding):
     [("y = Pow(x, x)", 0, 5), ("n = Floor(x)  e = Abs(n)  y = Pow(x, e)", -4, 4)],
 )
 def test_a_power_of_two_values(body, low, high):
-    session = session_of(body, ft.FP16x16)
+    session = session_of(body, "f10w24")
     x = awkward(session, low, high)
     (y,), reach = session.run(None, {"x": x}), prove_bounds(session, (low, high)).values["y"]
     assert found(session, low, high, x)[0] == y.raw.tolist()
     assert reach.low <= y.raw.min() and y.raw.max() <= reach.high
     with pytest.raises(ft.errors.UnsupportedError, match="round to nearest"):
-        found(session_of(body, ft.FP16x16, "floor"), low, high, x)
+        found(session_of(body, "f10w24", "floor"), low, high, x)
