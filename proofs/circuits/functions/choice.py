@@ -25,6 +25,7 @@ Method: TypeAlias = FunctionTable | Polynomials
 _HIGHEST_DEGREE, _MOST_PIECES = 24, 1024
 _FEWEST_ROWS = 256  # of a table that polynomials could beat
 _FEWEST_OCTAVES = 4
+_OFFSET_BITS = 8  # hold the logarithm of any power of two in a field
 
 
 class Chooser:
@@ -83,7 +84,7 @@ class Chooser:
             cutter, *(top_octave(high) if by_octaves else (low, high)), by_octaves, count
         )
         for _, pieces in sorted(cuts, key=lambda cut: cut[0]):
-            plan = planned(cutter, pieces, low, high, by_octaves, room)
+            plan = planned(cutter, pieces, low, high, by_octaves, room - _OFFSET_BITS * by_octaves)
             if plan and plan.fits(self._field):
                 return plan
         return None

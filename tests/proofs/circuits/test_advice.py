@@ -77,5 +77,5 @@ def test_following_it(tmp_path, model, shape, reach, options, words):
 def test_no_format_is_named_that_would_ruin_the_result(tmp_path):
     model = parsed("g (float[n, 2] x) => (float[n, 2] y) { y = Gelu(x) }")
     refusal = pytest.raises(ft.errors.LimitError, match="no coarser format would do")
-    with ft.limits(table_rows=8), refusal:
-        ft.vectors.write_circuit(ft.Session(model), (-0.1, 0.1), tmp_path, field="goldilocks")
+    with ft.limits(constraints=30), refusal:
+        ft.vectors.write_circuit(ft.Session(model), (-0.1, 0.1), tmp_path)

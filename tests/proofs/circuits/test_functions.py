@@ -163,6 +163,15 @@ def test_products_that_a_field_cannot_hold_are_taken_in_halves(plans):
     assert plans[0].horner.split
 
 
+def test_a_small_field(plans):
+    session, field = session_of("Gelu", "f11w19"), prime_field("goldilocks")
+    x = ft.Tensor.from_raw(np.arange(-204, 205), session.dtype)
+    with ft.limits(table_rows=8):
+        netlist, _ = Synthesis(session, (-0.1, 0.1), {"x": x.shape}).netlist(field)
+    outputs = proved_outputs(netlist, {"x": x.raw}, field.prime)
+    assert plans and outputs["y"].tolist() == session.run(None, {"x": x})[0].raw.tolist()
+
+
 def test_selu_at_its_ties():
     session = session_of("Selu<gamma = 1.5>", ft.FP16x16)
     x = ft.Tensor.from_raw([-9, 1, 3, 5, 7], ft.FP16x16)
