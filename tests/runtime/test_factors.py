@@ -80,7 +80,7 @@ def tolerance(node):
 @pytest.mark.parametrize(
     ("node", "x_shape", "w_shape", "axes"), [case for case in CASES if case[-1] is not None]
 )
-def test_each_channel_of_weights_has_its_own_unit(engine, node, x_shape, w_shape, axes):
+def test_each_channel_of_weights_has_its_own_unit(node, x_shape, w_shape, axes):
     x, w = drawn(x_shape, w_shape)
     summed = tuple(axis for axis in range(w.ndim) if axis not in axes)
     kept = np.abs(w).max(summed, keepdims=True)
@@ -90,6 +90,11 @@ def test_each_channel_of_weights_has_its_own_unit(engine, node, x_shape, w_shape
     found = result(node, x, w, ft.Formats(FORMAT, weight_bits={"node": BITS}))
     wanted = result(node, x, f32(np.rint(w / units) * units), FORMAT)
     assert found.raw.tolist() == wanted.raw.tolist()
+
+
+@pytest.mark.parametrize("start", ["MatMul(w, x)", "Einsum", "ConvTranspose"])
+def test_so_it_has_in_a_compiled_plan(compiled, start):
+    test_each_channel_of_weights_has_its_own_unit(*next(x for x in CASES if x[0].startswith(start)))
 
 
 def test_every_operator_with_factors_has_a_case():
@@ -102,3 +107,15 @@ def test_a_factor_beside_integers_is_refused():
     graph = model("y = PRelu(x, w)", "int64[2] x", w=f32([0.5]))
     with pytest.raises(TypeError, match="int64"):
         ft.Session(graph).run(None, {"x": [1, -2]})
+
+
+def test_vectors_receipts_and_bounds_take_several_factors(tmp_path):
+    nodes = """[left] a = MatMul(w, x)  [summed] b = Einsum<equation = "ij,kj->ik">(a, w)
+        c = PRelu(b, slope)  y = Gemm(w, w, c)"""
+    graph = model(nodes, "float[3, 3] x", w=normal(3, 3), slope=normal(3))
+    formats = ft.Formats(FORMAT, exact_factors=True, weight_bits={"left": 8, "summed": 10})
+    session, feed = ft.Session(graph, formats), {"x": normal(3, 3, seed=1)}
+    ft.vectors.export(session, [feed], tmp_path / "vectors", trace=True)
+    assert ft.vectors.verify(tmp_path / "vectors") == 1
+    ft.receipts.verify(ft.receipts.run(session, feed, nodes=True)[1], graph, feed)
+    assert ft.vectors.prove_bounds(session, {"x": (-4, 4)}).is_safe

@@ -131,7 +131,8 @@ def test_a_guard_tells_a_fed_lowest_float_from_infinity(engine, tmp_path):
     graph = masked("", "float[N, M] m", "n = IsNaN(p)  y = Where(n, zero, p)")
     mask = np.full((4, WIDTH), np.finfo(f32).min)
     mask[1], mask[2, :100], mask[3, :5] = -np.inf, -np.inf, 0
-    (y,) = check(graph, x=X, m=mask)
-    ft.Session(graph).formats.save(file := tmp_path / "formats.json")
-    again = ft.Session(graph, file).run(None, {"x": X, "m": mask})[0]
-    assert again.raw.tolist() == y.raw.tolist()
+    check(graph, **(feed := {"x": X, "m": mask}))
+    session = ft.Session(graph)
+    ft.receipts.verify(ft.receipts.run(session, feed)[1], graph, feed)
+    ft.vectors.export(session, [feed], tmp_path / "vectors")
+    assert ft.vectors.verify(tmp_path / "vectors") == 1
