@@ -67,7 +67,8 @@ class TaskBuilder:
 
     def joined(self, parts: Sequence[Bounded], axis: int, shape: Extents) -> Bounded:
         low, high = min(part.low for part in parts), max(part.high for part in parts)
-        whole = Buffer(shape, storage_of(low, high, parts)).whole
+        order = parts[0].view.order if _fills(parts[0].view) and parts[0].shape[axis] != 1 else None
+        whole = Buffer(shape, storage_of(low, high, parts), order).whole
         self.write_in_turn(parts, whole, axis, 0)
         return Bounded(whole, low, high)
 

@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.arithmetic import Rounding, is_to_nearest
 from fixtensor.fixedpoint.formulas.division_and_roots import SHORT_NUMERATOR_BITS
 from fixtensor.fixedpoint.formulas.floats import Estimate, Float
 from fixtensor.fixedpoint.formulas.storage import MAGIC_BITS
-from fixtensor.fixedpoint.formulas.symbol import Symbol, exponent_of, lift, select
+from fixtensor.fixedpoint.formulas.symbol import Symbol, exponent_of, larger, lift, select, smaller
 
 _UNIT_ROUNDOFF = 2.0**-53
 _SPARE_ROUNDINGS = 8  # for the bound's own errors, and so that 2^50 is always in doubt
@@ -33,7 +33,8 @@ class _Polynomial(NamedTuple):
 def filtered(symbol: Symbol) -> tuple[Symbol, Symbol] | None:
     """Return a rounding's result, and whether it is in doubt; or None if that would not pay."""
     if symbol.estimate:
-        return _rounded(symbol.estimate(), "half_even")
+        nearest, is_doubtful = _rounded(symbol.estimate(), "half_even")
+        return smaller(larger(nearest, lift(symbol.low)), lift(symbol.high)), is_doubtful
     if not symbol.rounds:
         return None
     numerator, divisor, rounding = symbol.rounds

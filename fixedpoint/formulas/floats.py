@@ -1,4 +1,4 @@
-"""Float64 steps in a kernel. They only ever estimate: integers correct or confirm each result."""
+"""Float64 steps in a kernel. Each result is proved exact, corrected, or flagged as in doubt."""
 
 from __future__ import annotations
 
@@ -22,6 +22,11 @@ class Float:
     def of(cls, integer: Symbol) -> Float:
         """Exact up to 53 bits. Each word of a longer one adds a relative error of 2^-53."""
         return cls("float", integer, detail=integer.bits <= MAGIC_BITS)
+
+    @classmethod
+    def from_bits(cls, pattern: Symbol, size: int) -> Float:
+        """The float of 4 or 8 bytes with this pattern. A subnormal one may come as 0."""
+        return cls("float_bits", pattern, detail=size)
 
     @classmethod
     def power_of_two(cls, exponent: Symbol) -> Float:

@@ -179,6 +179,8 @@ def _shortened(steps: list[Instruction], results: Sequence[int]) -> tuple[Instru
 def _stand_in(symbol: Symbol, lowerings: Lowerings) -> Symbol | None:
     if symbol.low == symbol.high and symbol.op not in ("constant", "narrow"):
         return lift(symbol.low)
+    if symbol.in_floats and lowerings:
+        return narrow(symbol.in_floats(), symbol.low, symbol.high)
     op, args = ("remainder", symbol.remains) if symbol.remains else (symbol.op, symbol.args)
     if op in lowerings:
         return narrow(lowerings[op](*args), symbol.low, symbol.high)

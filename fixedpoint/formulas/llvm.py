@@ -243,6 +243,10 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
                 return self.nearest_integer(args[0])
             case "constant":
                 return _DOUBLE(step.detail)
+            case "bits" if step.detail == 4:
+                return self.fpext(self.bitcast(self.resize(args[0], 32), ir.FloatType()), _DOUBLE)
+            case "bits":
+                return self.bitcast(self.resize(args[0], 64), _DOUBLE)
             case "power":
                 exponent = self.add(self.resize(args[0], 64), WORD(_EXPONENT_BIAS))
                 return self.bitcast(self.shl(exponent, WORD(52)), _DOUBLE)

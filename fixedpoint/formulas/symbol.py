@@ -21,7 +21,7 @@ Op = (
     | Literal["shl", "shr", "and", "or", "xor", "bit_length"]
     | Literal["argument", "row", "nearest"]  # these and the rest, only after lowering
     | Literal["float", "float_constant", "float_power", "float_unless", "float_abs"]
-    | Literal["float_add", "float_sub", "float_mul", "float_div", "float_sqrt"]
+    | Literal["float_add", "float_sub", "float_mul", "float_div", "float_sqrt", "float_bits"]
 )
 RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
@@ -38,8 +38,9 @@ class Symbol:
 
     `rounds`, `scale` and `name` change no value. They let a program keep a rounding whole. Nor does
     `remains`, which lets a kernel take a remainder from the division that has found it; nor
-    `estimate`, which gives in floats a real number to which this is the nearest integer; nor
-    `why`, the argument for a bound, which circuits print.
+    `estimate`, which gives in floats a real number to which this is the nearest integer within its
+    interval; nor `in_floats`, which gives this very value by fewer steps; nor `why`, the argument
+    for a bound, which circuits print.
     """
 
     __slots__ = (
@@ -47,6 +48,7 @@ class Symbol:
         "detail",
         "estimate",
         "high",
+        "in_floats",
         "low",
         "name",
         "op",
@@ -63,6 +65,7 @@ class Symbol:
         self.rounds: tuple[Symbol, Symbol, Any] | None = None  # numerator, divisor and rounding
         self.remains: tuple[Symbol, Symbol] | None = None  # numerator and divisor
         self.estimate: Callable[[], Any] | None = None
+        self.in_floats: Callable[[], Symbol] | None = None
         self.scale, self.name, self.why = 1, "", ""
 
     @property

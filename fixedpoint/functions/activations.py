@@ -16,6 +16,7 @@ _GELU_DIP = RealExtremum(("-0.76", "-0.75"), ("-0.1701", "-0.1699"))  # of both 
 
 
 @tabulated(-13, 13, tail_bits=18)
+@estimates.estimated(estimates.sigmoid, -40, 40)
 @monotonic
 def sigmoid(goal: Goal, x: Exact) -> Enclosure:
     return (
@@ -36,7 +37,8 @@ def _gated(goal: Goal, value: Exact, gate: Ball) -> Enclosure:
     return goal.enclose(gate * value).between_zero_and(value)
 
 
-@tabulated(-6, 6, tail_bits=27, is_ramp=True, estimator=estimates.gelu)
+@tabulated(-6, 6, tail_bits=27, is_ramp=True)
+@estimates.estimated(estimates.gelu, -6, 6, most_frac_bits=20, needs_table=True)
 @has_extremum(_GELU_DIP)
 def gelu(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
     value = x * factor

@@ -7,6 +7,7 @@ from fixtensor.fixedpoint.functions import activations, elementary
 from fixtensor.fixedpoint.functions.correct_rounding import (
     Function,
     correctly_rounded,
+    filtered_form,
     rounded_function,
 )
 from fixtensor.fixedpoint.functions.domains import checked_argument
@@ -96,11 +97,12 @@ def approximate(name: str, x: Exact, frac_bits: int) -> Exact:
         is_hinted = not (recorder.is_for_runs or recorder.is_for_proofs)
         ceiling = MOST_BITS if is_hinted else _proved_ceiling(name, x)
         monotonicity = monotonicity_of(_named(name), (x,), frac_bits)
+        filtered = filtered_form(_named(name), x, frac_bits, "half_even", ceiling)
         mantissas = recorder.function(
-            _named(name), frac_bits, "half_even", ceiling, compute, (x,), monotonicity
+            _named(name), frac_bits, "half_even", ceiling, compute, (x,), monotonicity, filtered
         )
         return Exact(mantissas, 1 << frac_bits)
-    ceiling = MOST_BITS
+    ceiling = 1 if name in ("sigmoid", "tanh") else MOST_BITS
     if name in ("exp", "exp2", "expm1", "sinh", "cosh"):
         ceiling = _exponential_ceiling(abs(x) if name.endswith("h") else x)
     return Exact(correctly_rounded(_named(name), (x,), frac_bits, ceiling=ceiling), 1 << frac_bits)

@@ -1,6 +1,10 @@
 """Correct rounding: enclose each result, and redo more precisely those whose ends round apart."""
 
+from __future__ import annotations
+
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -9,14 +13,16 @@ import numpy as np
 from fixtensor.fixedpoint.arithmetic import Arithmetic, Rounding
 from fixtensor.fixedpoint.errors import RangeError, at_index
 from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.formulas.symbol import lift
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
 from fixtensor.fixedpoint.functions.domains import checked_argument
+from fixtensor.fixedpoint.functions.estimates import Estimation, estimation_of
 from fixtensor.fixedpoint.functions.monotonicity import monotonicity_of
 from fixtensor.fixedpoint.functions.series import MOST_BITS
 from fixtensor.fixedpoint.functions.tabulation import tabulation
 from fixtensor.fixedpoint.integers import Integers, formula
-from fixtensor.fixedpoint.integers.array import Ints, common_arrays
+from fixtensor.fixedpoint.integers.array import Ints, common_arrays, forbid
 from fixtensor.fixedpoint.integers.intrinsics import clamp
 from fixtensor.fixedpoint.integers.reductions import first_extreme
 from fixtensor.fixedpoint.integers.rounding import round_quotient
@@ -33,6 +39,7 @@ RationalCase: TypeAlias = Callable[..., Fraction | None]
 
 # An enclosure is about 32 units wide, so the first attempt leaves one element in 2^13 open.
 GUARD_BITS = 18
+_FEWEST_FILTERED, _HIGHEST_FILTERED = 1 << 15, 64  # elements, and whole bits
 REPORTED_BITS = 256  # an overflow is given its value up to this size
 
 
@@ -46,8 +53,12 @@ def correctly_rounded(
 ) -> Integers:
     """The mantissas of a function's results; magnitudes beyond 2^ceiling come as 2^ceiling."""
 
-    def settled(operands: tuple[Any, ...], bits: int) -> Integers:
-        mantissas, is_open = _attempt(function, operands, Goal(bits, ceiling), frac_bits, rounding)
+    def settled(operands: tuple[Any, ...], bits: int, filtered: Filtered | None = None) -> Integers:
+        if filtered and math.prod(operands[0].shape) >= _FEWEST_FILTERED:
+            mantissas, is_open = _filtered_attempt(filtered, operands[0].numerator)
+        else:
+            goal = Goal(bits, ceiling)
+            mantissas, is_open = _attempt(function, operands, goal, frac_bits, rounding)
         assert isinstance(mantissas, Integers)
         if not is_open.bits:
             return mantissas
@@ -64,13 +75,14 @@ def correctly_rounded(
         again = settled(_picked(operands, shape, positions), 2 * bits)
         return _patched(mantissas, positions, again)
 
-    def computed(*operands: Any) -> Integers:
-        return settled(tuple(map(_coarsely_bounded, operands)), frac_bits + GUARD_BITS)
+    def computed(*operands: Any, filtered: Filtered | None = None) -> Integers:
+        return settled(tuple(map(_coarsely_bounded, operands)), frac_bits + GUARD_BITS, filtered)
 
     x, *others = operands
     if isinstance(x.numerator, int):
         x = Exact(Integers.of(x.numerator), x.denominator, x.divisor)
     table = None if others else tabulation(function, x, frac_bits, rounding, ceiling, computed)
+    filtered = None if others else filtered_form(function, x, frac_bits, rounding, ceiling)
     if (recorder := recorder_among(operands)) and recorder.is_for_scalars:
         goal = Goal(frac_bits + GUARD_BITS, ceiling)
         low, is_open = _attempt(function, (x, *others), goal, frac_bits, rounding)
@@ -86,7 +98,6 @@ def correctly_rounded(
 
         if recorder.is_for_proofs:
             operands = checked_argument(function, x), *others
-        quick_table = table if table and table.is_quick else None
         monotonicity = monotonicity_of(function, operands, frac_bits)
         return recorder.function(
             function,
@@ -96,16 +107,56 @@ def correctly_rounded(
             compute,
             operands,
             monotonicity,
-            quick_table,
+            table if table and table.is_quick else filtered,
             rational_case,
         )
     if not table or not table.pays(x.numerator.array.size):
-        return computed(x, *others)
+        return computed(x, *others, filtered=filtered)
     mantissas: Integers = table(x.numerator)
     if table.is_whole or not (is_beyond := _is_beyond(x.numerator, table.first, table.last)).bits:
         return mantissas
     positions = np.flatnonzero(is_beyond.array)
     return _patched(mantissas, positions, computed(*_picked((x,), x.shape, positions)))
+
+
+@dataclass(frozen=True)
+class Filtered:
+    """A function as one formula: an estimate, and where that is in doubt one long attempt.
+
+    Called, it forbids an argument that is still open, as one in 2^40 is. A plan then leaves its run
+    to the operators.
+    """
+
+    function: Function
+    rounding: Rounding
+    ceiling: int
+    estimation: Estimation
+
+    def __call__(self, numerator: Ints) -> Ints:
+        mantissa, is_open = _filtered_attempt(self, numerator)
+        forbid(is_open, lambda _: RangeError("a function's result needs more bits"))
+        return mantissa
+
+
+def filtered_form(
+    function: Function, x: Exact, frac_bits: int, rounding: Rounding, ceiling: int
+) -> Filtered | None:
+    found = estimation_of(function, x, frac_bits, rounding)
+    if not found or found.needs_table or ceiling > _HIGHEST_FILTERED or is_portable():
+        return None
+    return Filtered(function, rounding, ceiling, found)
+
+
+@formula
+def _filtered_attempt(form: Filtered, numerator: Ints) -> tuple[Ints, Ints]:
+    """Near 0, a result may miss a tie only by the argument's cube. So three times the bits."""
+    x, frac_bits = Exact(numerator, form.estimation.denominator), form.estimation.frac_bits
+    x = x.at_least_zero("its domain") if form.estimation.span[0] == 0 else x
+    goal = Goal(frac_bits + max(2 * frac_bits + 12, 48), form.ceiling)
+    low, high = _rounded_ends(form.function, (x,), goal, frac_bits, form.rounding)
+    for end in (low, high):
+        form.estimation.note(end, numerator)
+    return low, low != high
 
 
 @formula
@@ -118,6 +169,13 @@ def _attempt(
     function: Function, operands: tuple[Any, ...], goal: Goal, frac_bits: int, rounding: Rounding
 ) -> tuple[Ints, Ints]:
     """Rounding is monotonic, so where both ends round alike, so does all that lies between."""
+    low, high = _rounded_ends(function, operands, goal, frac_bits, rounding)
+    return low, low != high
+
+
+def _rounded_ends(
+    function: Function, operands: tuple[Any, ...], goal: Goal, frac_bits: int, rounding: Rounding
+) -> tuple[Ints, Ints]:
     enclosure = function(goal, *operands)
     low, high = (
         round_quotient(end, 2 << (goal.bits - frac_bits), rounding)
@@ -125,7 +183,7 @@ def _attempt(
     )
     if max(lift(low).bits, lift(high).bits) > frac_bits + goal.ceiling:
         low, high = (_capped(end, frac_bits + goal.ceiling) for end in (low, high))
-    return low, low != high
+    return low, high
 
 
 def _capped(mantissas: Ints, bits: int) -> Ints:

@@ -7,7 +7,7 @@ would settle it. So each function states those cases; all its other values are i
 from fractions import Fraction
 
 from fixtensor.fixedpoint.formulas.formula import LookupTable
-from fixtensor.fixedpoint.functions import argument_reduction
+from fixtensor.fixedpoint.functions import argument_reduction, estimates
 from fixtensor.fixedpoint.functions.argument_reduction import HALF, times_constant
 from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal, largest, whole_bits
 from fixtensor.fixedpoint.functions.domains import Domain, defined_on
@@ -25,6 +25,7 @@ def _through_zero(goal: Goal, x: Exact, value: Ball) -> Enclosure:
 
 
 @tabulated(-8, 8)
+@estimates.estimated(estimates.exp, -40, 40)
 @monotonic
 def exp(goal: Goal, x: Exact) -> Enclosure:
     return (
@@ -154,6 +155,7 @@ def cosh(goal: Goal, x: Exact) -> Enclosure:
 
 
 @tabulated(-8, 8, tail_bits=22)
+@estimates.estimated(estimates.tanh, -20, 20)
 @monotonic
 def tanh(goal: Goal, x: Exact) -> Enclosure:
     return _through_zero(goal, x, argument_reduction.tanh(x, goal.bits)).above(-1).below(1)

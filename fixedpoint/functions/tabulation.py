@@ -8,15 +8,14 @@ doubles the cost.
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fixtensor.fixedpoint.arithmetic import Rounding, is_to_nearest
-from fixtensor.fixedpoint.formulas.floats import Estimate, Float
+from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.formulas.settings import is_portable
-from fixtensor.fixedpoint.formulas.symbol import Symbol
+from fixtensor.fixedpoint.functions.estimates import Estimation, estimation_of
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.curves import Curve
@@ -25,7 +24,6 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Estimator = Callable[[Float, int], Estimate]  # of an argument, times 2^frac_bits
 
 _MOST_ROWS, _QUICK_ROWS = 1 << 26, 1 << 21
 _PASSES_BEFORE_UNPACKING = 8
@@ -37,7 +35,6 @@ class _Span(NamedTuple):
     high: int
     tail_bits: int
     is_ramp: bool
-    estimator: Estimator | None
 
 
 _spans: dict[Callable[..., Any], _Span] = {}
@@ -51,30 +48,18 @@ def tabulated(
     tail_bits: int = 0,
     *,
     is_ramp: bool = False,
-    estimator: Estimator | None = None,
 ) -> Callable[[Function], Function]:
     """Mark a function as worth a table on [low, high], where it must stay below 2^12.
 
     From each end outward, it stays within 2^-tail_bits of a whole number, and on one side of it. So
     in a coarser format all those results round alike. For a ramp, that holds of f(x) - max(x, 0).
-    An `estimator` spares a kernel most lookups, where results are rounded to nearest.
     """
 
     def mark(function: Function) -> Function:
-        _spans[function] = _Span(low, high, tail_bits, is_ramp, estimator)
+        _spans[function] = _Span(low, high, tail_bits, is_ramp)
         return function
 
     return mark
-
-
-@dataclass(frozen=True)
-class _Estimation:
-    estimator: Estimator
-    denominator: int
-    frac_bits: int
-
-    def __call__(self, numerator: Symbol) -> Estimate:
-        return self.estimator(Float.of(numerator) * (1 / self.denominator), self.frac_bits)
 
 
 @dataclass(frozen=True)
@@ -87,19 +72,19 @@ class Tabulation:
     is_whole: bool
     """Whether its ends tell the results beyond them."""
     is_ramp: bool
-    estimation: _Estimation | None
+    estimation: Estimation | None
     compute: Callable[[Integers], Integers] = field(compare=False)
 
     def __call__(self, numerator: Ints) -> Ints:
         rows = self.last - self.first + 1
         if (key := (self.key, is_portable())) not in _tables:
             _tables.setdefault(key, Curve(self._results, rows))
-        curve = _tables[key]
+        curve, estimation = _tables[key], self.estimation
         # Outside a plan a table has the cache to itself, and is faster whole.
         is_hot = _elements_seen[self.key] > _PASSES_BEFORE_UNPACKING * rows
         if is_hot and isinstance(numerator, Integers) and self.last - self.first <= _QUICK_ROWS:
-            curve = _unpacked(curve, rows)
-        return _look_up(curve, numerator, self.first, self.last, self.is_ramp, self.estimation)
+            curve, estimation = _unpacked(curve, rows), None
+        return _look_up(curve, numerator, self.first, self.last, self.is_ramp, estimation)
 
     def _results(self, rows: Array) -> Array:
         return self.compute(Integers.of(rows + self.first)).stored_as(np.dtype(np.int64))
@@ -130,14 +115,13 @@ def tabulation(
     if (span.high - span.low) * one > _MOST_ROWS:
         return None
     is_whole = frac_bits < span.tail_bits and (one == 1 << frac_bits or not span.is_ramp)
-    estimator = span.estimator if one.bit_count() == 1 and is_to_nearest(rounding) else None
     return Tabulation(
         (function, one, frac_bits, rounding, ceiling),
         span.low * one,
         span.high * one,
         is_whole,
         span.is_ramp and is_whole,
-        _Estimation(estimator, one, frac_bits) if estimator else None,
+        estimation_of(function, x, frac_bits, rounding),
         lambda numerators: compute(Exact(numerators, one)),
     )
 
@@ -160,9 +144,9 @@ def _look_up(
     first: int,
     last: int,
     is_ramp: bool,
-    estimation: _Estimation | None,
+    estimation: Estimation | None,
 ) -> Ints:
     found = curve.at((within := clamp(numerator, first, last)) - first)
-    if estimation and isinstance(found, Symbol):
-        found.estimate = partial(estimation, within)
+    if estimation:
+        estimation.note(found, within)
     return found + maximum(numerator - last, 0) if is_ramp else found

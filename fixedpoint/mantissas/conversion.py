@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -12,7 +12,9 @@ from fixtensor.fixedpoint.arithmetic import Arithmetic, Rounding
 from fixtensor.fixedpoint.errors import InvalidTypeError, RangeError, at_index
 from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.formats import Format
-from fixtensor.fixedpoint.formulas.storage import FLOAT_BITS, as_float64
+from fixtensor.fixedpoint.formulas.floats import Float
+from fixtensor.fixedpoint.formulas.storage import FLOAT_BITS, MAGIC_BITS, as_float64
+from fixtensor.fixedpoint.formulas.symbol import Symbol
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import assume_within, clamp, maximum, where
@@ -23,6 +25,8 @@ from fixtensor.fixedpoint.mantissas.infinities import (
     may_be_special,
     with_infinities,
 )
+from fixtensor.fixedpoint.program.recording import Recorder
+from fixtensor.fixedpoint.program.steps import Function
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.floats import is_lowest, layout_of, nearest_float
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
@@ -116,21 +120,21 @@ def _from_floats(
 
 
 def from_usual_floats(
-    patterns: Integers, size: int, fmt: Format, arithmetic: Arithmetic
+    recorder: Recorder, patterns: Integers, size: int, fmt: Format, arithmetic: Arithmetic
 ) -> Integers:
-    """As `to_mantissas`, for the bits of floats of so many bytes, in steps that a program can hold.
+    """As `to_mantissas`, for the bits of floats of so many bytes, as steps of a program.
 
     It refuses the large and special ones, which that takes a second look at.
     """
-    options = size, _PLANNED_WHOLE_BITS, fmt.frac_bits, arithmetic.conversion
-    mantissas, is_larger = _round_floats(patterns, *options)
-    forbid(is_larger, lambda index: RangeError(f"the float{at_index(index)} is large or special"))
-    return fitted(mantissas, fmt, arithmetic)
+    rounding = FloatRounding(size, _PLANNED_WHOLE_BITS, fmt.frac_bits, arithmetic.conversion)
+    step = Function("from_float", fmt.frac_bits, rounding.rounding, rounding, formula=rounding)
+    bound = 1 << rounding.whole_bits + fmt.frac_bits
+    return fitted(recorder.add(step, [patterns], patterns.shape, (-bound, bound)), fmt, arithmetic)
 
 
 @dataclass(frozen=True)
 class FloatRounding:
-    """A formula from the bits of floats, all of which lie below 2^whole_bits, to mantissas."""
+    """A formula from the bits of floats, which must lie below 2^whole_bits, to mantissas."""
 
     size: int
     whole_bits: int
@@ -138,7 +142,9 @@ class FloatRounding:
     rounding: Rounding
 
     def __call__(self, pattern: Ints) -> Ints:
-        return _round_floats(pattern, self.size, self.whole_bits, self.frac_bits, self.rounding)[0]
+        mantissa, is_larger = _round_floats(pattern, *astuple(self))
+        forbid(is_larger, lambda at: RangeError(f"the float{at_index(at)} is large or special"))
+        return mantissa
 
 
 @formula
@@ -160,7 +166,11 @@ def _round_floats(
     shift = clamp(headroom - exponent, 0, headroom + fraction_bits + 3)
     numerator = where(pattern < 0, -significand, significand) << headroom
     bound = 1 << (whole_bits + frac_bits)
-    return assume_within(round_quotient(numerator, 1 << shift, rounding), -bound, bound), is_larger
+    mantissa = assume_within(round_quotient(numerator, 1 << shift, rounding), -bound, bound)
+    if isinstance(mantissa, Symbol) and rounding == "half_even" and bound < 1 << MAGIC_BITS:
+        nearest = (Float.from_bits(pattern, size) * 2.0**frac_bits).nearest(whole_bits + frac_bits)
+        mantissa.in_floats = lambda: where(is_larger, 0, nearest)  # the product is exact
+    return mantissa, is_larger
 
 
 def _with_specials(mantissas: Integers, specials: Array, fmt: Format) -> Integers:

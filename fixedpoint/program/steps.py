@@ -120,7 +120,7 @@ class Function:
     evaluate: Callable[..., Integers]
     monotonicity: Monotonicity | None = None
     formula: Callable[..., Any] | None = None
-    """The same results from a table, as an elementwise formula."""
+    """The same results, as an elementwise formula."""
     definition: Definition | None = None
 
 

@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.functions import argument_reduction
 from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
 from fixtensor.fixedpoint.functions.by_name import approximate
 from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
-from fixtensor.fixedpoint.functions.estimates import exp_of_negative
+from fixtensor.fixedpoint.functions.estimates import estimated, exp_of_negative
 from fixtensor.fixedpoint.functions.monotonicity import monotonic
 from fixtensor.fixedpoint.functions.tabulation import tabulated
 from fixtensor.fixedpoint.integers import Integers, formula
@@ -95,7 +95,8 @@ def _gaps(x: Exact, peak: Exact, bits: int) -> Exact:
     return gaps
 
 
-@tabulated(0, 28, tail_bits=40, estimator=exp_of_negative)  # no gap is negative
+@tabulated(0, 28, tail_bits=40)  # no gap is negative
+@estimated(exp_of_negative, 0, 40)
 @monotonic
 def _weight(goal: Goal, gap: Exact) -> Enclosure:
     # Rounding to nearest has no boundary at 0 or 1, so neither needs stating.

@@ -45,7 +45,9 @@ class RawType(NamedTuple):
         given = recorder.input(Variable(self.shape, *capacity(self.storage), name=name))
         if isinstance(self.element, FixedElement):
             fmt = self.element.format
-            values = from_usual_floats(given, self.storage.itemsize, fmt, current_arithmetic())
+            values = from_usual_floats(
+                recorder, given, self.storage.itemsize, fmt, current_arithmetic()
+            )
             note_scale(values, fmt.one)
             self.watch.check_in_program(recorder, name, given, values)
         elif self.element is BOOL:

@@ -7,13 +7,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fixtensor as ft
+from fixtensor.engine.products.tiling import instruction_set
 from fixtensor.engine.rewrites import rewritten
 from fixtensor.fixedpoint import views
 from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.fixedpoint.integers import Integers, reductions
 from fixtensor.fixedpoint.integers.intrinsics import maximum, sign, where
+from fixtensor.fixedpoint.linalg.convolution import convolve
 from fixtensor.fixedpoint.program import steps
+from fixtensor.fixedpoint.window import Window
 from support.plans import activity
+from support.products import plain_convolution
 from support.tapes import interpret, on_tape, recorded, run_planned
 
 SHAPES = (3, 3), (3,), (3, 1)
@@ -113,3 +117,19 @@ def test_sums_of_squares_at_every_width(compiled, bits, shape, axis):
     x[:, 0] = x[0] = -top
     found = on_tape(lambda v: reductions.total(v * v, (axis,), keepdims=True), x, bits=bits)
     assert found.tolist() == (x * x).sum(axis, keepdims=True).tolist()
+
+
+@pytest.mark.parametrize(("groups", "filters"), [(2, 8), (3, 36)])
+def test_a_convolution_in_groups_runs_on_the_kernels(compiled, groups, filters):
+    rng, window = np.random.default_rng(0), Window((3, 2), (1, 2), (1, 1), ((1, 1), (0, 1)))
+    x, weights = (
+        rng.integers(-(2**19), 2**19, (2, 6, 4, 5)),
+        rng.integers(-999, 999, (filters, 6 // groups, 3, 2)),
+    )
+    found = on_tape(
+        lambda images: convolve(images, Integers.of(weights), window, groups),
+        x,
+        bits=20,
+        is_native=bool(instruction_set()),
+    )
+    assert found.tolist() == plain_convolution(x, weights, window, groups).tolist()

@@ -84,7 +84,7 @@ def test_rows_that_meet_are_split_only_on_request(tmp_path, x):
 
 
 def test_every_choice_is_an_option(tmp_path, x):
-    chosen = {name: options[-1] for name, options in CHOICES.items()}
+    chosen = {name: options[-1] for name, options in CHOICES.items()} | {"products": "rounded"}
     flags = [f"--{name.replace('_', '-')}={choice}" for name, choice in chosen.items()]
     model = saved(dense(), tmp_path)
     fixtensor("vectors", model, x, "-o", tmp_path / "v", "--fuse", *flags)

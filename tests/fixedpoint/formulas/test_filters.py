@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.formulas.cpu.formula_source import FormulaSource
 from fixtensor.fixedpoint.formulas.cpu.stages import BLOCK
 from fixtensor.fixedpoint.formulas.floats import Float
 from fixtensor.fixedpoint.formulas.settings import forced_engine, portable_build
-from fixtensor.fixedpoint.functions import activations, estimates
+from fixtensor.fixedpoint.functions import activations, by_name, estimates
 from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.rounding import round_quotient
@@ -129,6 +129,7 @@ def test_an_estimated_function_on_all_of_its_table(
     x = np.arange(ends[0] << argument_bits, ends[1] << argument_bits)
     found = on_tape(of, x, bits=21)
     assert any(source.is_tiled and has_filter([source]) for source in sources)
+    assert not jit.rejected_kernels()
     with forced_engine("interpreted"):
         assert (found == of(Integers.of(x)).array).all()
 
@@ -145,6 +146,9 @@ def in_parts(estimator, x):
     ("estimator", "ends", "true"),
     [
         (estimates.exp_of_negative, (0, 4), lambda x: mpmath.exp(-x)),
+        (estimates.exp, (-4, 12), mpmath.exp),
+        (estimates.sigmoid, (-40, 40), lambda x: 1 / (1 + mpmath.exp(-x))),
+        (estimates.tanh, (-3, 3), mpmath.tanh),
         (estimates.gelu, (-6, 6), lambda x: x * mpmath.ncdf(x)),
     ],
 )
@@ -157,3 +161,24 @@ def test_an_estimate_keeps_within_its_bound(compiled, monkeypatch, estimator, en
     with mpmath.workprec(120):
         for argument, whole, rest, error in zip(x.tolist(), *columns, strict=True):
             assert abs((whole << 45) + rest - true(mpmath.mpf(argument) / 2**20) * 2**65) < error
+
+
+@pytest.mark.parametrize("name", ["exp", "sigmoid", "tanh"])
+@pytest.mark.parametrize(("argument_bits", "frac_bits"), [(32, 32), (48, 32), (20, 16)])
+def test_a_function_with_no_table_is_one_kernel(sources, name, argument_bits, frac_bits):
+    """Tiny arguments lie very near ties, and large ones beyond the estimator's reach."""
+
+    def of(x):
+        operands = (Exact(x, 1 << argument_bits),)
+        return correctly_rounded(by_name._named(name), operands, frac_bits, ceiling=12)
+
+    rng, unit = np.random.default_rng(0), 1 << argument_bits - frac_bits
+    sizes = np.repeat([0.001, 1, 8, 60], BLOCK * 4) * (1 << argument_bits)
+    x = np.concatenate([np.int64(rng.uniform(-sizes, sizes)), np.arange(-32, 32) * unit // 2])
+    found = on_tape(of, x, bits=argument_bits + 6)
+    assert has_filter(sources)
+    assert not jit.rejected_kernels()
+    with forced_engine("interpreted"):
+        wanted = of(Integers.of(x)).array
+    assert (found == wanted).all()
+    assert (of(Integers.of(np.tile(x, 32))).array == np.tile(wanted, 32)).all()
