@@ -19,12 +19,8 @@ from fixtensor.fixedpoint.formats import BUILT_IN, Format
 from fixtensor.fixedpoint.formulas.python import OnInts
 from fixtensor.fixedpoint.formulas.symbol import RELATIONS
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.mantissas.conversion import (
-    checked_raw,
-    decimal_text,
-    special_values,
-    to_mantissas,
-)
+from fixtensor.fixedpoint.mantissas.conversion import checked_raw, to_mantissas
+from fixtensor.fixedpoint.mantissas.decimals import exact_decimals, shortest_decimal, special_values
 from fixtensor.fixedpoint.mantissas.fitting import rounded, unchanged
 from fixtensor.fixedpoint.number_methods import NumberMethods
 from fixtensor.fixedpoint.operations import elementwise
@@ -333,13 +329,16 @@ class Fixed(NumberMethods, metaclass=_FixedType):
         return self._from_array(rounded(unchanged, operands, self._format, current_arithmetic()))
 
     def __repr__(self) -> str:
-        return f"{type(self)!r}({decimal_text(self._raw, self._format)!r})"
+        return f"{type(self)!r}({self._decimal()!r})"
 
     def __str__(self) -> str:
-        return decimal_text(self._raw, self._format, shortest=True)
+        return shortest_decimal(self._raw, self._format)
 
     def __format__(self, spec: str) -> str:
-        return format(Decimal(decimal_text(self._raw, self._format)), spec) if spec else str(self)
+        return format(Decimal(self._decimal()), spec) if spec else str(self)
+
+    def _decimal(self) -> str:
+        return exact_decimals([self._raw], self._format)[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).from_raw, (self._raw,)

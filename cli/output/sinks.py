@@ -12,7 +12,7 @@ import numpy as np
 from fixtensor.cli.output.results import Grid, Piece, Results, as_grid, spool
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.files import staged
-from fixtensor.fixedpoint.mantissas.conversion import decimal_text
+from fixtensor.fixedpoint.mantissas.decimals import exact_decimals
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.hashing.json_values import decimal_strings
 from fixtensor.tensor.elements.fixed import FixedElement
@@ -65,7 +65,7 @@ def inert(text: str) -> str:
 
 def _texts(tensor: AnyTensor) -> list[str]:
     if isinstance(kind := element(tensor), FixedElement):
-        return [decimal_text(raw, kind.format) for raw in tensor.raw.ravel().tolist()]
+        return exact_decimals(tensor.raw.ravel().tolist(), kind.format)
     texts = decimal_strings(tensor.raw)
     return list(map(inert, texts)) if kind.name == "string" else texts
 
@@ -94,9 +94,10 @@ def _csv_sink(path: Path, results: Results) -> Iterator[Sink]:
             raise InvalidValueError("the batches have different columns; write a .json file")
         if rows := next(iter(common), 1):
             blocks = [np.array(_texts(g.tensor), object).reshape(rows, -1) for g in grids.values()]
+            lines = np.hstack(blocks).tolist()
             has_text = any(element(grid.tensor).name == "string" for grid in grids.values())
             quoting: Any = csv.QUOTE_ALL if has_text else csv.QUOTE_MINIMAL
-            csv.writer(file, lineterminator="\n", quoting=quoting).writerows(np.hstack(blocks))
+            csv.writer(file, lineterminator="\n", quoting=quoting).writerows(lines)
 
     with path.open("w", encoding="utf-8", newline="") as file:
         yield write

@@ -23,10 +23,10 @@ _FELT = re.compile("[0-9a-fA-F]{64}")  # little-endian
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    for key, count in Counter(key for key, _ in pairs).items():
-        if count > 1:
-            raise InvalidValueError(f"it has the key {key!r} twice; keep one")
-    return dict(pairs)
+    if len(members := dict(pairs)) < len(pairs):
+        key = next(key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
+        raise InvalidValueError(f"it has the key {key!r} twice; keep one")
+    return members
 
 
 def json_documents(text: str) -> list[Any]:
@@ -67,9 +67,11 @@ def _array(document: Any, is_text: bool) -> Array:
                     "give rows of equal length"
                 )
         shape, level = (*shape, length), [item for row in level for item in row]
-    if shape:  # pandas writes a missing value as null
+    kinds = set(map(type, level))
+    if shape and type(None) in kinds:  # pandas writes a missing value as null
         level = [("" if is_text else "nan") if item is None else item for item in level]
-    for position, item in enumerate(level):
+    are_sound = kinds <= ({str} if is_text else {int, float, Decimal})
+    for position, item in enumerate(() if are_sound else level):
         if not (isinstance(item, str) if is_text else _is_number(item)):
             shown = json.dumps(item, default=float)[:40]
             wanted = "a string" if is_text else "a number"

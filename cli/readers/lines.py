@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,6 +58,11 @@ class Row(NamedTuple):
     def cell(self, place: int) -> str:
         return self.cells[place] if place < len(self.cells) else ""
 
+    def cells_at(self, places: Sequence[int]) -> list[str]:
+        if isinstance(places, range) and places.stop <= len(self.cells):
+            return self.cells[places.start : places.stop]
+        return list(map(self.cell, places))
+
     def uncommented(self) -> "Row":
         """A comment's words as cells. np.savetxt's header need not have the table's separator."""
         first, *rest = self.cells
@@ -80,7 +85,7 @@ def rows_of(lines: Iterable[str], separator: str) -> Iterator[Row]:
             record.append(more)
             yield more
 
-    for number, line in numbered:
+    def parsed(line: str, number: int) -> list[str]:
         record = [padded.sub(r"\1\2", line) if '"' in line and not is_aligned else line]
         try:
             source = record if line.startswith(_COMMENT) else continued(record)
@@ -89,7 +94,13 @@ def rows_of(lines: Iterable[str], separator: str) -> Iterator[Row]:
                 next(csv.reader(record, dialect, strict=True))  # it must close as CSV has it
         except csv.Error as error:
             raise InvalidValueError(f"row {number}: {error}; is a quote left open?") from None
-        cells = [field.strip() for field in fields]
+        return fields
+
+    longest = 0 if is_aligned else csv.field_size_limit()
+    for number, line in numbered:
+        is_simple = '"' not in line and len(line) < longest
+        fields = line.removesuffix("\n").split(separator) if is_simple else parsed(line, number)
+        cells = list(map(str.strip, fields))
         while cells and not cells[-1]:
             cells.pop()
         yield Row(number, line, fields, cells)

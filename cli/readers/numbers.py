@@ -1,6 +1,7 @@
 """Numbers as people write them, turned into plain decimal text without a float in between."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 from fixtensor.fixedpoint.errors import InvalidValueError
@@ -23,6 +24,18 @@ def _syntax(mark: str, groupers: str) -> re.Pattern[str]:
 
 
 _SYNTAX = {"point": _syntax(".", "," + _SPACES), "comma": _syntax(",", "." + _SPACES)}
+
+
+def _lines_of(number: str) -> re.Pattern[str]:
+    return re.compile(rf"(?:[-+]?+{number}(?:[eE][-+]?+[0-9]{{1,9}}+)?+\n)*+")
+
+
+# By the marks that are still possible, the numbers that neither rule one out nor raise a doubt.
+_ORDINARY: dict[tuple[Mark, ...], re.Pattern[str]] = {
+    MARKS: _lines_of("[0-9]++"),
+    ("point",): _lines_of(r"[0-9]++\.?+[0-9]*+"),
+    ("comma",): _lines_of("[0-9]++,?+[0-9]*+"),
+}
 
 
 def plain_number(text: str, mark: Mark) -> str | None:
@@ -52,6 +65,19 @@ class DecimalMark:
     def __init__(self, given: Mark | None) -> None:
         self.candidates = (given,) if given else MARKS
         self._proof, self._doubts = "", dict[bool, str]()  # by whether they have a comma
+
+    def are_ordinary(self, cells: Sequence[str]) -> bool:
+        """Whether all are numbers with nothing to observe, and plain but for a decimal comma."""
+        text = "\n".join(cells) + "\n"
+        return text.count("\n") == len(cells) and bool(_ORDINARY[self.candidates].fullmatch(text))
+
+    def plain_numbers(self, cells: list[str]) -> list[str]:
+        """Spell the cells plainly, with NaN for what is missing. Any other is left out."""
+        mark = self.candidates[0]
+        if self.are_ordinary(cells):
+            return cells if mark == "point" else [cell.replace(",", ".") for cell in cells]
+        numbers = ("nan" if is_missing(cell) else plain_number(cell, mark) for cell in cells)
+        return list(filter(None, numbers))
 
     def observe(self, cell: str, place: str) -> None:
         readings = {mark: x for mark in self.candidates if (x := plain_number(cell, mark))}

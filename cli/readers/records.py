@@ -1,6 +1,7 @@
 """JSON with a sample in each item or line: an object of inputs or features, or a list."""
 
 from collections.abc import Collection, Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ def read_records(
     feed, gaps = {}, []
     for info, share in zip(wanted, shares, strict=True):
         cells = [[row[place] for place in share] for row in rows]
-        gaps += [number for number, row in enumerate(cells, 1) if None in row]
+        gaps += [number for number, row in enumerate(cells, 1) if NoneType in map(type, row)]
         is_nested = len(share) == 1 and isinstance(cells[0][0], list)
         with located(repr(info.name)):
             value = json_value([row[0] for row in cells] if is_nested else cells, info)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from fixtensor.cli.readers.columns import SPAN, Features, shares_of
 from fixtensor.cli.readers.layout import ColumnLayout
 from fixtensor.cli.readers.lines import Row, Text, rows_of
-from fixtensor.cli.readers.numbers import DecimalMark, Mark, is_missing, is_number, plain_number
+from fixtensor.cli.readers.numbers import DecimalMark, Mark, is_missing, is_number
 from fixtensor.cli.readers.rows import Rows
 from fixtensor.cli.readers.shapes import holds_text, sample_width, shape_of_table
 from fixtensor.fixedpoint.errors import FileError, InvalidValueError
@@ -33,6 +33,8 @@ class TableStyle(NamedTuple):
 
 def _rows(text: Text, separator: str, style: TableStyle) -> Iterator[Row]:
     rows = rows_of(text, separator)
+    if not style.skipped:
+        return rows
     return (row for row in rows if not any(row.number in span for span in style.skipped))
 
 
@@ -100,9 +102,10 @@ class _TextTable:
                     f"{misfit}, which lies in columns {start + 1} to {stop}; "
                     f"mend it, or give --skip-rows {row.number}"
                 )
-            for place in numeric:
-                if (cell := row.cell(place)).isascii() and cell.isdigit():
-                    continue
+            cells = row.cells_at(numeric)
+            for place, cell in (
+                () if self.mark.are_ordinary(cells) else zip(numeric, cells, strict=True)
+            ):
                 if not is_missing(cell):
                     self._observe(cell, row, place)
                 elif not (cell or self.doubts or (self._style.empty_rows and not row.cells)):
@@ -178,17 +181,16 @@ class _Columns(Rows):
         if start < self._position:
             self._rows, self._position = iter(self._table), 0
         rows = islice(self._rows, start - self._position, stop - self._position)
-        texts = [self._value(row, place) for row in rows for place in self._places]
+        texts = list(chain.from_iterable(map(self._values, rows)))
         self._position = stop
-        if len(texts) != (stop - start) * len(self._places) or None in texts:
+        if len(texts) != (stop - start) * len(self._places):
             raise FileError("it changed while it was being read")
         return np.array(texts, dtype=object).reshape(stop - start, *self.shape[1:])
 
-    def _value(self, row: Row, place: int) -> str | None:
+    def _values(self, row: Row) -> list[str]:
         if self._is_text:
-            return row.fields[place] if place < row.length else ""
-        cell = row.cell(place)
-        return "nan" if is_missing(cell) else plain_number(cell, self._table.mark.candidates[0])
+            return [row.fields[place] if place < row.length else "" for place in self._places]
+        return self._table.mark.plain_numbers(row.cells_at(self._places))
 
 
 def _shaped(table: _TextTable, places: Sequence[int], info: ValueInfo) -> Rows | Array:

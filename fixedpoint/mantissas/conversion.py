@@ -1,4 +1,4 @@
-"""Between mantissas and the numbers of Python and NumPy. Nothing passes through a float."""
+"""Between mantissas and the numbers of Python and NumPy. No float's rounding decides a bit."""
 
 import math
 import numbers
@@ -19,6 +19,7 @@ from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.integers.intrinsics import assume_within, clamp, maximum, where
 from fixtensor.fixedpoint.integers.rounding import round_quotient
+from fixtensor.fixedpoint.mantissas.decimals import filtered, special_values
 from fixtensor.fixedpoint.mantissas.fitting import fitted, overflow_error
 from fixtensor.fixedpoint.mantissas.infinities import (
     infinity_signs,
@@ -66,19 +67,25 @@ def to_mantissas(
     if array.dtype.kind == "f" and array.itemsize <= 8:
         floats = array.astype(np.float64 if array.itemsize == 8 else np.float32, copy=False)
         return _from_floats(floats, fmt, arithmetic, declared, is_model_constant)
-    exact = [exact_number(value) for value in array.ravel()]
-    if declared is not None:
-        lowest = float(layout_of(declared).min)
-        exact = [
-            -math.inf if x < lowest / 2 and nearest_float(x, declared) == lowest else x
-            for x in exact
-        ]
-    specials = np.array([x if isinstance(x, float) else 0 for x in exact]).reshape(array.shape)
-    rounding, one = arithmetic.conversion, fmt.one
-    ratios = [(0, 1) if isinstance(x, float) else x.as_integer_ratio() for x in exact]
-    rounded = [round_quotient(top * one, bottom, rounding) for top, bottom in ratios]
+    return _from_objects(array, fmt, arithmetic, declared)
+
+
+def _from_objects(array: Array, fmt: Format, arithmetic: Arithmetic, declared: Any) -> Integers:
+    items, rounding = array.ravel().tolist(), arithmetic.conversion
+    lowest = -math.inf if declared is None else float(layout_of(declared).min)
+    rounded, is_in_doubt = filtered(items, fmt.frac_bits, rounding, lowest / 2)
+    doubted, specials = np.flatnonzero(is_in_doubt).tolist(), np.zeros(array.size)
+    rounded = rounded.astype(object) if doubted else rounded
+    for i in doubted:
+        x = exact_number(items[i])
+        if isinstance(x, float):
+            specials[i] = x
+        elif x < lowest / 2 and nearest_float(x, declared) == lowest:
+            specials[i] = -math.inf
+        else:
+            rounded[i] = round_quotient(x.numerator * fmt.one, x.denominator, rounding)
     mantissas = Integers.of(rounded).moved(Reshape(array.shape))
-    return _with_specials(fitted(mantissas, fmt, arithmetic), specials, fmt)
+    return _with_specials(fitted(mantissas, fmt, arithmetic), specials.reshape(array.shape), fmt)
 
 
 def _has_lowest(wholes: Array, declared: Any) -> bool:
@@ -227,21 +234,3 @@ def to_floats(mantissas: Integers, fmt: Format) -> Array:
         for mantissa, value in special_values(fmt).items():
             floats[(mantissas == mantissa).array] = value
     return floats
-
-
-def special_values(fmt: Format) -> dict[int, float]:
-    return {fmt.infinity: math.inf, -fmt.infinity: -math.inf, fmt.nan: math.nan}
-
-
-def decimal_text(mantissa: int, fmt: Format, *, shortest: bool = False) -> str:
-    """The exact decimal, or the shortest one whose nearest mantissa is this one."""
-    if (special := special_values(fmt).get(mantissa)) is not None:
-        return str(special)
-    exact_places = max(fmt.frac_bits + 1 - (mantissa & -mantissa or fmt.one).bit_length(), 0)
-    for places in range(0 if shortest else exact_places, exact_places + 1):
-        scaled = abs(mantissa) * 10**places
-        digits = round_quotient(scaled, fmt.one, "half_even")
-        if 2 * abs(digits * fmt.one - scaled) < 10**places:
-            break
-    whole, fraction = divmod(digits, 10**places)
-    return f"{'-' if mantissa < 0 else ''}{whole}.{fraction:0{places}}"

@@ -2,7 +2,10 @@
 
 import math
 import sys
+from contextlib import suppress
+from decimal import Decimal
 from fractions import Fraction
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,7 @@ FLOAT_NAMES = {
     "float16": "float16",
     "bfloat16": "bfloat16",
 }
+_FEWEST_PARSED = 32
 
 
 def float_type(name: str) -> Any:
@@ -42,6 +46,15 @@ def nearest_float(value: Fraction | float, dtype: Any) -> float:
 
 
 @in_default_float_mode
+def parsed_floats(numbers: list[Any]) -> Array:
+    """The nearest float64 of many plain numbers or their texts, quickly. Else all are NaN."""
+    if len(numbers) >= _FEWEST_PARSED and set(map(type, numbers)) <= {str, Decimal, int, float}:
+        with suppress(ValueError, OverflowError):
+            return np.fromiter(map(float, numbers), np.float64, len(numbers))
+    return np.full(len(numbers), np.nan)
+
+
+@in_default_float_mode
 def nearest_floats(given: Any, dtype: Any) -> Array:
     """Any numbers, as a correct parser of their text would read them."""
     values = as_array(given)
@@ -52,8 +65,16 @@ def nearest_floats(given: Any, dtype: Any) -> Array:
     if values.dtype.kind == "f" and values.itemsize <= widest:
         with np.errstate(over="ignore"):
             return values.astype(dtype, copy=False)
-    nearest = [nearest_float(exact_number(value), dtype) for value in values.ravel()]
-    return np.array(nearest, np.float64).reshape(values.shape).astype(dtype)
+    nearest = parsed_floats(items := values.ravel().tolist())
+    is_open = ~np.isfinite(nearest) | (widest < 8)
+    if np.dtype(dtype).itemsize < 8:  # the second rounding may then break a tie that is none
+        with np.errstate(over="ignore"):
+            low, high = (np.nextafter(nearest, end).astype(dtype) for end in (-np.inf, np.inf))
+        is_open |= low != high
+        nearest = low.astype(np.float64)
+    nearest += 0.0  # an exact zero has no sign
+    nearest[is_open] = [nearest_float(exact_number(x), dtype) for x in compress(items, is_open)]
+    return nearest.reshape(values.shape).astype(dtype)
 
 
 def is_lowest(values: Array, dtype: Any) -> Array:

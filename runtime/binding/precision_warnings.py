@@ -17,8 +17,8 @@ from fixtensor.fixedpoint.formulas.storage import as_float64
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.reductions import extreme
 from fixtensor.fixedpoint.program.recording import Recorder
-from fixtensor.fixedpoint.rationals.floats import nearest_float
-from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
+from fixtensor.fixedpoint.rationals.floats import nearest_floats
+from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.scalar import format_of
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.registry import EXACT
@@ -66,10 +66,7 @@ def _share(floats: Array, frac_bits: int) -> float:
 
 
 def as_floats(values: Array) -> Array:
-    if values.dtype.kind in "fiu":
-        return values
-    nearest = [nearest_float(exact_number(value), np.float64) for value in values.ravel()]
-    return np.reshape(nearest, values.shape)
+    return values if values.dtype.kind in "fiu" else nearest_floats(values, np.float64)
 
 
 def _at_risk(values: Array, fmt: Format) -> Array:

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any, TypeAlias
 
@@ -221,6 +222,10 @@ def _truncate(
 def _whole_numbers(array: Array) -> Integers:
     if array.dtype.kind in "biu":
         return Integers.of(array)
+    items = array.ravel().tolist()
+    if set(map(type, items)) <= {int, str}:
+        with suppress(ValueError):  # a text such as "1.0" is whole too
+            return Integers.of(list(map(int, items))).moved(Reshape(array.shape))
     wholes = []
     for value in array.ravel():
         number = value if type(value) is int else exact_number(value)
