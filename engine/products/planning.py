@@ -39,6 +39,8 @@ from fixtensor.fixedpoint.window import Window
 _HALF, _SUM = np.dtype(np.int16), np.dtype(np.int64)
 _WIDEST_PLANE = 14  # bits, for a right operand that varies
 WIDEST_OPERAND = 52  # bits; beyond it, BLAS's longer limbs take fewer products
+# A product this slight takes less time than the way to BLAS, even with a wider left operand.
+_MOST_SLIGHT_TERMS, _WIDEST_SLIGHT = 1 << 20, 77
 
 _Move = Callable[[Array], Array]
 
@@ -55,7 +57,9 @@ def weighted_product(
     builder: TaskBuilder, a: Bounded, weights: Integers, shape: Extents, int32_terms: int
 ) -> Bounded | None:
     """With a constant matrix. `a` has the rank of the sums, which is at least 2."""
-    if not (isa := kernels_for(a.largest.bit_length(), weights.bits)):
+    bits, terms = a.largest.bit_length(), math.prod(ends(n)[1] for n in (*shape, a.shape[-1]))
+    is_slight = bits <= _WIDEST_SLIGHT and terms <= _MOST_SLIGHT_TERMS
+    if not (isa := kernels_for(0 if is_slight else bits, weights.bits)):
         return None
     if isinstance(weights, CodedMatrix) and int32_terms and not isa.has_bytes:
         return _row_sums(builder, a, _coded_right(weights, isa, int32_terms), shape)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.engine.scans import Operands, States, scan
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
@@ -45,6 +46,16 @@ def _gate(
 def _decay_factors(decay: AnyTensor, bits: int) -> Exact:
     logs, keep = masked_values(decay)
     return choose(1 if keep is None else keep, approximate("exp", logs, bits), 0)
+
+
+def _step(setting: tuple[int, bool], row: Operands, states: States) -> tuple[States, States]:
+    (bits, keeps_states), (query, key, value, factor, rate), (state,) = setting, row, states
+    state = state if factor is None else state * factor
+    update = value[:, :, None]
+    if rate is not None:
+        update = rate * (update - key[:, :, None] @ state)
+    state = carried(state + key[:, :, :, None] * update, bits)
+    return (query @ state, state) if keeps_states else (query @ state,), (state,)
 
 
 @operator("LinearAttention", LINEAR_ATTENTION, FIXED, since=27)
@@ -94,24 +105,19 @@ def linear_attention(
         raise InvalidValueError(f"past_state must have shape {shape}, not {past_state.shape}")
     state = (zeros(*shape) if past_state is None else exact(past_state)).quantized(bits)
     queries = exact(q).reshape(*tokens, heads, q.shape[2] // heads, key_size)
-    keys, values = exact(k), exact(v)
-    readings, history = [queries[:, :0] @ state[:, None]], [state[:, None][:, :0]]
-    for step in range(steps):
-        state = state if factors is None else state * factors[:, step]
-        update = values[:, step, :, None]
-        if rates is not None:
-            update = rates[:, step] * (update - keys[:, step, :, None] @ state)
-        state = carried(state + keys[:, step, :, :, None] * update, bits)
-        readings.append((queries[:, step] @ state)[:, None])
-        if outputs > 2:
-            history.append(state[:, None])
-
-    output = rounded(
-        moves.concatenated(readings, axis=1) * score_scale(scale or None, key_size, query), query
+    sequences = tuple(
+        None if x is None else moves.move_axis(x, 1, 0)
+        for x in (queries, exact(k), exact(v), factors, rates)
     )
+    nothing = queries[:, :0] @ state[:, None], state[:, None][:, :0]
+    pieces, (state,) = scan(_step, (bits, outputs > 2), sequences, (state,))
+    readings, *history = (
+        moves.concatenated([empty, *(moves.move_axis(piece[i], 0, 1) for piece in pieces)], axis=1)
+        for i, empty in enumerate(nothing[: 1 + (outputs > 2)])
+    )
+
+    output = rounded(readings * score_scale(scale or None, key_size, query), query)
     output = output.reshape(*tokens, q.shape[2] * value_size)
     if outputs == 1:
         return output
-    return output, *(
-        rounded(x, query) for x in (state, moves.concatenated(history, axis=1))[: outputs - 1]
-    )
+    return output, *(rounded(x, query) for x in (state, *history))

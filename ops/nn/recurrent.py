@@ -1,16 +1,17 @@
 """Recurrent layers. From the first step to the last, the state keeps 16 extra bits."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fixtensor.engine.scans import Operands, States, scan
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.array import NotRecordableError
+from fixtensor.fixedpoint.integers.array import Composite, NotRecordableError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.program.recording import recorder_among
@@ -34,11 +35,10 @@ from fixtensor.tensor.tensor import AnyTensor, Tensor
 __all__ = ["gru", "lstm", "rnn"]
 
 
-Activation: TypeAlias = Callable[[Exact], Exact]
 Inputs: TypeAlias = tuple[AnyTensor, AnyTensor | Exact, AnyTensor | Exact, AnyTensor | None]
-States: TypeAlias = tuple[Exact, ...]
-# From the direction, this step's input sums and the states, to the next states.
-Cell: TypeAlias = Callable[..., States]
+# A function from the direction, this step's input sums and the states, to the next states; and the
+# arguments that it takes before those.
+Cell: TypeAlias = tuple[Any, ...]
 
 
 class _Definition(NamedTuple):
@@ -71,21 +71,35 @@ _ACTIVATIONS = {
 _SPELLINGS = {name.lower(): name for name in _ACTIVATIONS}
 
 
+@dataclass(frozen=True, eq=False)
+class _Record(Composite):
+    def parts(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, field.name) for field in fields(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Activation(_Record):
+    name: str
+    constants: tuple[Exact, ...]
+    bound: Exact | None
+    bits: int
+
+    def __call__(self, x: Exact) -> Exact:
+        clipped = x if self.bound is None else x.minimum(self.bound).maximum(-self.bound)
+        formula = _ACTIVATIONS[self.name].formula
+        return formula(clipped, self.bits, *self.constants).quantized(self.bits)
+
+
 def _activation(
     name: str, supplies: Sequence[Iterator[float]], clip: float | None, like: AnyTensor
 ) -> Activation:
     """An activation takes the next alpha, and the next beta, only if it has one."""
     name = one_of(_SPELLINGS.get(name.lower(), name), "an activation", list(_ACTIVATIONS))
-    formula, defaults = _ACTIVATIONS[name]
+    defaults = _ACTIVATIONS[name].defaults
     taken = [next(supply, float32(x)) for supply, x in zip(supplies, defaults, strict=False)]
-    constants, bits = [parameter(value, like) for value in taken], working_bits(like.dtype)
+    constants = tuple(parameter(value, like) for value in taken)
     bound = None if clip is None else parameter(clip, like)
-
-    def activate(x: Exact) -> Exact:
-        clipped = x if bound is None else x.minimum(bound).maximum(-bound)
-        return formula(clipped, bits, *constants).quantized(bits)
-
-    return activate
+    return Activation(name, constants, bound, working_bits(like.dtype))
 
 
 @once_per_constant
@@ -93,8 +107,8 @@ def _gate_columns(weights: Exact, direction: int, start: int, stop: int) -> Exac
     return moves.dense(moves.transpose(weights[direction, start:stop], 1, 0))
 
 
-@dataclass(frozen=True)
-class Direction:
+@dataclass(frozen=True, eq=False)
+class Direction(_Record):
     """One direction's share of a layer. Gates are counted in the order of ONNX's weights."""
 
     number: int
@@ -104,8 +118,9 @@ class Direction:
     recurrence: Exact
     bias: Exact
     """That of the recurrence alone."""
-    activations: Sequence[Activation]
+    activations: tuple[Activation, ...]
     bits: int
+    cell: Cell
 
     def gate(self, values: Exact, gate: int) -> Exact:
         return values[..., gate * self.size : (gate + 1) * self.size]
@@ -119,28 +134,32 @@ class Direction:
         sums: Exact = hidden @ weights + self.bias[start:stop]
         return sums
 
+    def following(self, sums: Exact, states: States) -> States:
+        function, *arguments = self.cell
+        return tuple(
+            carried(state, self.bits) for state in function(*arguments, self, sums, *states)
+        )
+
+    def step(self, row: Operands, states: States) -> tuple[States, States]:
+        sums, is_live = row
+        following = self.following(sums, states)
+        if is_live is None:
+            return following[:1], following
+        states = tuple(choose(is_live, *pair) for pair in zip(following, states, strict=True))
+        return (choose(is_live, states[0], 0),), states
+
     def scan(
-        self, cell: Cell, x: Exact, states: States, lengths: Integers | None, backward: bool
+        self, x: Exact, states: States, lengths: Integers | None, backward: bool
     ) -> tuple[Exact, States]:
         """Return all hidden states and the last states. Past its length a row rests, giving 0."""
         sums = x @ self.columns(self.weights) + self.input_bias
-        steps = range(sums.shape[0])
-        history = [states[0][None]] * len(steps)
-        for step in reversed(steps) if backward else steps:
-            following = tuple(
-                carried(state, self.bits) for state in cell(self, sums[step], *states)
-            )
-            if lengths is None:
-                states, history[step] = following, following[0][None]
-            else:
-                is_live = lengths > step
-                states = tuple(
-                    choose(is_live, *pair) for pair in zip(following, states, strict=True)
-                )
-                history[step] = choose(is_live, states[0], 0)[None]
+        times, order = np.arange(x.shape[0]), slice(None, None, -1 if backward else 1)
+        are_live = None if lengths is None else lengths > Integers.of(times[order, None, None])
+        pieces, states = scan(Direction.step, self, (sums[order], are_live), states)
+        history = [hidden for (hidden,) in pieces]
         if lengths is not None:
             states = tuple(choose(lengths > 0, state, 0) for state in states)
-        return moves.concatenated([states[0][None][:0], *history], axis=0), states
+        return moves.concatenated([states[0][None][:0], *history], axis=0)[order], states
 
 
 def _checked(tensor: AnyTensor | Exact | None, name: str, shape: Shape) -> Exact:
@@ -208,16 +227,14 @@ def _layer(
     if len(names) not in (count * ways, count * 2):
         raise InvalidValueError(f"expected {count * ways} activations, not {list(names)}")
     supplies = iter(activation_alpha), iter(activation_beta)
-    functions = [_activation(name, supplies, clip, x) for name in names]
+    functions = tuple(_activation(name, supplies, clip, x) for name in names)
 
     results = []
     for i in range(ways):
         shares = weights, biases[i, :width], recurrence, biases[i, width:], functions[i * count :]
-        way = make_direction(i, size, *shares, bits)
+        way = make_direction(i, size, *shares, bits, cell)
         states = tuple(start[:, i] if layout else start[i] for start in starts)
-        history, states = way.scan(
-            cell, exact(x), states, lengths, i == 1 or direction == "reverse"
-        )
+        history, states = way.scan(exact(x), states, lengths, i == 1 or direction == "reverse")
         results.append((history[:, None], *(state[None] for state in states)))
 
     def output(parts: Sequence[Exact]) -> AnyTensor:
@@ -227,6 +244,42 @@ def _layer(
 
     wanted = tuple(output(parts) for parts in list(zip(*results, strict=True))[:outputs])
     return wanted[0] if outputs == 1 else wanted
+
+
+def _simple_cell(way: Direction, sums: Exact, hidden: Exact) -> States:
+    return (way.activations[0](sums + way.recur(hidden, 0, 0)),)
+
+
+def _gated_cell(is_linear_first: bool, way: Direction, sums: Exact, hidden: Exact) -> States:
+    f, g = way.activations[:2]
+    gates = f(sums[:, : 2 * way.size] + way.recur(hidden, 0, 1))
+    update, reset = way.gate(gates, 0), way.gate(gates, 1)
+    recalled = (
+        reset * way.recur(hidden, 2, 2) if is_linear_first else way.recur(reset * hidden, 2, 2)
+    )
+    return ((1 - update) * g(way.gate(sums, 2) + recalled) + update * hidden,)
+
+
+def _memory_cell(
+    peepholes: Exact | None,
+    is_coupled: bool,
+    way: Direction,
+    sums: Exact,
+    hidden: Exact,
+    memory: Exact,
+) -> States:
+    f, g, h = way.activations[:3]
+    sums = sums + way.recur(hidden, 0, 3)
+
+    def opening(gate: int, seen: Exact) -> Exact:
+        if peepholes is None:
+            return f(way.gate(sums, gate))
+        return f(way.gate(sums, gate) + way.gate(peepholes[way.number], gate) * seen)
+
+    admit = opening(0, memory)
+    retain = 1 - admit if is_coupled else opening(2, memory)
+    memory = carried(retain * memory + admit * g(way.gate(sums, 3)), way.bits)
+    return opening(1, memory) * h(memory), memory
 
 
 @operator("RNN", RECURRENCE, FIXED, since=7, rows=rows.recurrent, factors=factors.RECURRENT)
@@ -247,11 +300,7 @@ def rnn(
     `attributes` are activations, activation_alpha, activation_beta, clip, direction, hidden_size
     and layout, as in ONNX.
     """
-
-    def cell(way: Direction, sums: Exact, hidden: Exact) -> States:
-        return (way.activations[0](sums + way.recur(hidden, 0, 0)),)
-
-    inputs = x, w, r, b
+    cell, inputs = (_simple_cell,), (x, w, r, b)
     return _layer(cell, 1, ("Tanh",), inputs, sequence_lens, (initial_h,), outputs, **attributes)
 
 
@@ -270,17 +319,7 @@ def gru(
     **attributes: Any,
 ) -> Any:
     """A layer of gated recurrent units: Y and Y_h. `attributes` are those of `rnn`."""
-
-    def cell(way: Direction, sums: Exact, hidden: Exact) -> States:
-        f, g = way.activations[:2]
-        gates = f(sums[:, : 2 * way.size] + way.recur(hidden, 0, 1))
-        update, reset = way.gate(gates, 0), way.gate(gates, 1)
-        if linear_before_reset:
-            recalled = reset * way.recur(hidden, 2, 2)
-        else:
-            recalled = way.recur(reset * hidden, 2, 2)
-        return ((1 - update) * g(way.gate(sums, 2) + recalled) + update * hidden,)
-
+    cell = _gated_cell, bool(linear_before_reset)
     inputs, defaults = (x, w, r, b), ("Sigmoid", "Tanh")
     return _layer(cell, 3, defaults, inputs, sequence_lens, (initial_h,), outputs, **attributes)
 
@@ -325,22 +364,7 @@ def lstm_layer(
     x, _, r, _ = inputs
     format_among(x, p)
     peepholes = None if p is None else _checked(p, "P", (*r.shape[:1], 3 * r.shape[-1]))
-
-    def cell(way: Direction, sums: Exact, hidden: Exact, memory: Exact) -> States:
-        f, g, h = way.activations[:3]
-        sums = sums + way.recur(hidden, 0, 3)
-
-        def opening(gate: int, seen: Exact) -> Exact:
-            if peepholes is None:
-                return f(way.gate(sums, gate))
-            return f(way.gate(sums, gate) + way.gate(peepholes[way.number], gate) * seen)
-
-        admit = opening(0, memory)
-        retain = 1 - admit if input_forget else opening(2, memory)
-        memory = carried(retain * memory + admit * g(way.gate(sums, 3)), way.bits)
-        return opening(1, memory) * h(memory), memory
-
-    defaults = "Sigmoid", "Tanh", "Tanh"
+    cell, defaults = (_memory_cell, peepholes, bool(input_forget)), ("Sigmoid", "Tanh", "Tanh")
     return _layer(
         cell, 4, defaults, inputs, sequence_lens, initial, outputs, make_direction, **attributes
     )

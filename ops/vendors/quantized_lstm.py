@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.engine.scans import Operands, States, scan
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
-from fixtensor.ops.nn.recurrent import Cell, Direction, States, lstm_layer
+from fixtensor.ops.nn.recurrent import Direction, lstm_layer
 from fixtensor.ops.quantized.linear import (
     Scale,
     ZeroPoint,
@@ -24,7 +25,7 @@ from fixtensor.ops.quantized.linear import (
 from fixtensor.ops.registry import FIXED, MICROSOFT_DOMAIN, operator
 from fixtensor.ops.specifications.vendors import DYNAMICALLY_QUANTIZED_LSTM
 from fixtensor.ops.support.arguments import IntList
-from fixtensor.ops.support.recipes import carried, format_among, zeros
+from fixtensor.ops.support.recipes import format_among, zeros
 from fixtensor.tensor.tensor import AnyTensor
 
 _HIGHEST_CODE = 255
@@ -60,7 +61,7 @@ def _quantized_product(x: Exact, weights: Exact, scales: Exact, bits: int) -> Ex
     return (sums * span * scales / _HIGHEST_CODE).quantized(bits)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class _QuantizedDirection(Direction):
     input_scales: Exact
     recurrence_scales: Exact
@@ -70,8 +71,16 @@ class _QuantizedDirection(Direction):
         weights, scales = self.columns(self.recurrence), self.recurrence_scales[self.number]
         return _quantized_product(hidden, weights, scales, self.bits) + self.bias
 
+    def step(self, row: Operands, states: States) -> tuple[States, States]:
+        """The first state is the last output, which is what the gates see."""
+        (sums, is_live), (output, hidden, memory) = row, states
+        pairs = zip(self.following(sums, (output, memory)), (hidden, memory), strict=True)
+        hidden, memory = (choose(is_live, *pair) for pair in pairs)
+        output = choose(is_live, hidden, 0)
+        return (output,), (output, hidden, memory)
+
     def scan(
-        self, cell: Cell, x: Exact, states: States, lengths: Integers | None, backward: bool
+        self, x: Exact, states: States, lengths: Integers | None, backward: bool
     ) -> tuple[Exact, States]:
         """Rows share a scale, and as in ONNX Runtime they start together in either direction."""
         steps, batch, _ = x.shape
@@ -80,15 +89,12 @@ class _QuantizedDirection(Direction):
         order = np.where(backward & (times < ends.T), ends.T - 1 - times, times)  # its own inverse
         weights, scales = self.columns(self.weights), self.input_scales[self.number]
         sums = _quantized_product(x[:longest], weights, scales, self.bits) + self.input_bias
-        output, history, rows = states[0], [], np.arange(batch)
-        for step in range(longest):
-            following = cell(self, sums[order[step], rows], output, *states[1:])
-            is_live = Integers.of(step < ends)
-            pairs = zip(following, states, strict=True)
-            states = tuple(choose(is_live, carried(new, self.bits), old) for new, old in pairs)
-            history.append((output := choose(is_live, states[0], 0))[None])
+        rows, are_live = np.arange(batch), Integers.of(times[:longest, None] < ends)
+        sequences = sums[order[:longest], rows], are_live
+        pieces, states = scan(_QuantizedDirection.step, self, sequences, (states[0], *states))
+        history = [output for (output,) in pieces]
         outputs = moves.concatenated([*history, zeros(steps - longest, batch, self.size)])
-        return outputs[order, rows], tuple(choose(Integers.of(ends > 0), x, 0) for x in states)
+        return outputs[order, rows], tuple(choose(Integers.of(ends > 0), x, 0) for x in states[1:])
 
 
 @operator(
