@@ -26,6 +26,7 @@ test-windows: $(VENV)/installed
 bench: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable ".[bench,export]"
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/commands.py
 
 reference: $(VENV)/installed
 	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning docs/reference build/reference

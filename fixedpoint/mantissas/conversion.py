@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.errors import InvalidTypeError, RangeError, at_index
 from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.formulas.floats import Float
-from fixtensor.fixedpoint.formulas.storage import FLOAT_BITS, MAGIC_BITS, as_float64
+from fixtensor.fixedpoint.formulas.storage import FLOAT_BITS, MAGIC_BITS, as_float64, storage_for
 from fixtensor.fixedpoint.formulas.symbol import Symbol
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints, forbid
@@ -205,13 +205,15 @@ def reformatted(
 def checked_raw(values: Any, fmt: Format) -> Integers:
     """Copy signed mantissas, which may be those of infinity and NaN."""
     array = as_array(values)
-    if array.dtype.kind not in "iu":
+    if array.dtype.kind not in "iu" and set(map(type, array.ravel().tolist())) != {int}:
         for value in array.ravel():
             if not isinstance(value, numbers.Integral):
                 raise InvalidTypeError(f"a raw mantissa is an integer, not {value!r}")
         wholes = [int(exact_number(value)) for value in array.ravel()]  # a timedelta is Integral
         array = np.array(wholes, object).reshape(array.shape)
     given = Integers.of(array)
+    if given.bits <= fmt.magnitude_bits:
+        return Integers(given.stored_as(storage_for(given.bits)).copy(), given.bits)
     forbid(
         (given < fmt.nan) | (given > fmt.infinity),
         lambda index: RangeError(
