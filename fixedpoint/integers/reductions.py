@@ -1,6 +1,7 @@
 """Exact sums and extremes, along axes or over a sliding window."""
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -21,6 +22,7 @@ Reduction = Literal["sum", "cumsum", "min", "max", "argmin", "argmax"]
 Extreme = Literal["min", "max"]
 INDEX_OF: dict[Extreme, Reduction] = {"min": "argmin", "max": "argmax"}
 _WORD = np.dtype(np.int64)
+_MOST_PLANES, _SMALLEST_PLANE = 8, 1 << 12
 PAIRWISE: dict[str, Callable[[Ints, Ints], Ints]] = {
     "sum": operator.add,
     "min": minimum,
@@ -61,6 +63,9 @@ def reduced(how: Reduction, values: Integers, over: Shape | Window) -> Integers:
     if not terms and not how.endswith("sum"):
         which = how.removeprefix("arg")
         raise InvalidValueError(f"there is no {which} along an empty axis of shape {shape}")
+    if how == "sum" and (planes := _few_planes(values, over)):
+        added: Integers = _combined(how, None, *planes)
+        return added
     if values.recorder:
         return values.recorder.reduced(how, values, over)
     if how in ("argmin", "argmax"):
@@ -74,6 +79,21 @@ def reduced(how: Reduction, values: Integers, over: Shape | Window) -> Integers:
         # Sums are few, and rarely near their bound: a scan narrows all that follows.
         return Integers.of(sums.array) if sums.array.dtype == _WORD else sums
     return _extremes(how, values, over)
+
+
+def _few_planes(values: Integers, over: Shape | Window) -> list[Integers]:
+    """Slice along axes so short that one formula had better read all the slices."""
+    is_tuned = not values.recorder or getattr(values.recorder, "is_for_runs", False)
+    if isinstance(over, Window) or not is_tuned or not all(type(n) is int for n in values.shape):
+        return []
+    count = term_count(values.shape, over)
+    if not 1 < count <= min(_MOST_PLANES, math.prod(values.shape) // _SMALLEST_PLANE):
+        return []
+    cuts = (
+        [slice(i, i + 1) for i in range(size)] if axis in over else [slice(None)]
+        for axis, size in enumerate(values.shape)
+    )
+    return [values[index] for index in itertools.product(*cuts)]
 
 
 def term_count(shape: Shape, over: Shape | Window) -> int:

@@ -26,12 +26,22 @@ _MOST_POWER_BITS = 1 << 20
 
 def determinants(matrices: Exact) -> Exact:
     values, order = matrices.numerator, matrices.shape[-1]
-    found = _expanded(values) if _is_expanded(values) else _eliminated(values)
+    found = (
+        _expanded(values)
+        if _is_expanded(values) or _are_many_and_small(values)
+        else _eliminated(values)
+    )
     return Exact(found, matrices.denominator**order)
 
 
 def _is_expanded(matrices: Integers) -> bool:
     return is_recorded_for_proofs(matrices) and 0 < matrices.shape[-1] <= _MOST_EXPANDED
+
+
+def _are_many_and_small(matrices: Integers) -> bool:
+    """Then an expansion's kernels take less time than elimination in Python's integers."""
+    *batch, _, order = matrices.shape
+    return not matrices.recorder and 0 < order <= 4 and math.prod(batch) >= 256
 
 
 def _eliminated(matrices: Integers) -> Integers:

@@ -49,7 +49,8 @@ def overlap_added(taps: Exact, window: Window, sizes: Shape) -> Exact:
         return parts.sum(tuple(range(2, 2 + len(sizes))))
 
     def add_up(array: Array) -> Array:
-        canvas = np.zeros(shape, np.int64)
+        fits = taps.numerator.largest * math.prod(window.kernel) < 1 << 31
+        canvas: Array = np.zeros(shape, np.int32 if fits else np.int64)
         for tap in np.ndindex(window.kernel):
             canvas[:, :, *reached(tap)] += array[:, :, *tap]
         return canvas[:, :, *kept]

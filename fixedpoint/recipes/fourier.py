@@ -1,11 +1,15 @@
 """Fourier transforms, in which no order of steps can matter."""
 
+import functools
 import math
+from collections.abc import Iterator
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
 from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.functions import argument_reduction
 from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal
 from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
@@ -14,6 +18,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.movement import concatenated
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.limits import check_size
+from fixtensor.fixedpoint.memo import mark_constant
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array
 
@@ -53,18 +58,42 @@ def transform(x: Exact, length: int, frac_bits: int, inverse: bool, onesided: bo
         x *= Exact.of(np.where(2 * inputs % length == 0, 1, 2)[:, None])
     rows = x.reshape(*batch, samples * parts)
 
-    # An input part p reaches an output part q through cos(angle + (p - q) quarter turns).
-    circle = cosines(np.arange(4 * length), 4 * length, frac_bits)
-    quarters = np.arange(parts)[:, None, None] - np.arange(new_parts)
-    width, blocks = max(_BLOCK // max(4 * samples, 1), 1), []
-    for start in range(0, bins, width):
-        outputs = np.arange(start, min(start + width, bins))
-        angles = (4 if inverse else -4) * np.outer(inputs, outputs)[:, None, :, None]
-        matrix = circle[(angles + quarters * length) % (4 * length)]
-        blocks.append(rows @ matrix.reshape(samples * parts, len(outputs) * new_parts))
+    width = max(_BLOCK // max(4 * samples, 1), 1)
+    kind = length, frac_bits, inverse, samples, parts, new_parts, bins, width
+    is_kept = not x.numerator.recorder and bins <= width
+    matrices = _kept_matrix(is_portable(), *kind) if is_kept else _matrices(*kind)
+    blocks = [rows @ matrix for matrix in matrices]
     sums = concatenated([block.numerator for block in blocks], axis=-1)
     denominator = blocks[0].denominator * (length if inverse else 1)
     return Exact(sums, denominator).reshape(*batch, bins, new_parts)
+
+
+def _matrices(
+    length: int,
+    frac_bits: int,
+    inverse: bool,
+    samples: int,
+    parts: int,
+    new_parts: int,
+    bins: int,
+    width: int,
+) -> Iterator[Exact]:
+    """Yield the transform's matrix, for `width` bins at a time."""
+    # An input part p reaches an output part q through cos(angle + (p - q) quarter turns).
+    circle = cosines(np.arange(4 * length), 4 * length, frac_bits)
+    quarters = np.arange(parts)[:, None, None] - np.arange(new_parts)
+    for start in range(0, bins, width):
+        outputs = np.arange(start, min(start + width, bins))
+        angles = (4 if inverse else -4) * np.outer(np.arange(samples), outputs)[:, None, :, None]
+        matrix = circle[(angles + quarters * length) % (4 * length)]
+        yield matrix.reshape(samples * parts, len(outputs) * new_parts)
+
+
+@functools.lru_cache(maxsize=2)
+def _kept_matrix(is_portable: bool, *kind: Any) -> tuple[Exact, ...]:
+    """Each build makes its own, so that one can check the other."""
+    mark_constant(whole := tuple(_matrices(*kind)))
+    return whole
 
 
 def fast_transform(x: Exact, fmt: Format, inverse: bool, roots: int) -> Exact:

@@ -1,5 +1,6 @@
 """From labels and categories to other labels, or to indicator columns."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ __all__ = ["category_mapper", "label_encoder", "one_hot_encoder"]
 
 _LABELS = ("fixed", "integer", "string")
 _UNUSED = "_Unused"
+_LONGEST_TABLE = 1 << 16
 
 
 class Keys:
@@ -64,12 +66,29 @@ class Keys:
 
     def positions(self, x: AnyTensor) -> Array:
         """Each element's position among the keys, or their count if it is none of them."""
+        return self.find(x.raw)
+
+    def find(self, values: Array) -> Array:
+        """As `positions`, for a tensor's raw values."""
         if not self._sorted.size:
-            return np.full(x.shape, self.count)
-        values = x.raw.ravel()
-        found = self._sorted.searchsorted(values).clip(max=len(self._sorted) - 1)
-        is_key = self._sorted[found] == values
-        return np.where(is_key, self._places[found], self.count).reshape(x.shape)
+            return np.full(values.shape, self.count)
+        flat = values.ravel()
+        if self._table is not None:  # whatever lies beyond either end meets its last entry
+            places = flat.astype(np.intp, copy=False).clip(-1, len(self._table) - 1)
+            return np.reshape(self._table[places], values.shape)
+        found = self._sorted.searchsorted(flat).clip(max=len(self._sorted) - 1)
+        is_key = self._sorted[found] == flat
+        return np.where(is_key, self._places[found], self.count).reshape(values.shape)
+
+    @cached_property
+    def _table(self) -> Array | None:
+        """The position of each number up to the last key and one more, if the keys are small."""
+        keys = self._sorted
+        if keys.dtype.kind != "i" or not 0 <= keys[0] <= keys[-1] < _LONGEST_TABLE:
+            return None
+        table = np.full(int(keys[-1]) + 2, self.count)
+        table[keys] = self._places
+        return table
 
 
 def _strings(values: Any) -> Array:

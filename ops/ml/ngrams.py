@@ -1,7 +1,7 @@
 """Counting the n-grams of sequences of tokens."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
+from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts import rows
 from fixtensor.ops.ml.attributes import (
     FloatAttribute,
@@ -20,6 +21,7 @@ from fixtensor.ops.ml.attributes import (
     is_given,
     once_per_model,
 )
+from fixtensor.ops.ml.labels import Keys
 from fixtensor.ops.registry import ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import one_of
 from fixtensor.ops.support.recipes import zero_of
@@ -33,7 +35,6 @@ __all__ = ["tf_idf_vectorizer"]
 _Gram: TypeAlias = tuple[Any, ...]
 
 
-@once_per_model
 def _columns(
     pool: Sequence[Any], starts: Sequence[int], indexes: Sequence[int]
 ) -> dict[_Gram, int]:
@@ -65,11 +66,41 @@ def _weights(weights: FloatAttribute, indexes: Sequence[int], fixed: type[Fixed]
     return factors
 
 
-def _grams(tokens: list[Any], lengths: range, max_skip: int) -> Iterator[_Gram]:
-    for length in lengths:
-        # Skips lie between tokens, so a single token is met only once.
-        for step in range(1, min(max_skip, len(tokens)) + 2 if length > 1 else 2):
-            yield from zip(*(tokens[place * step :] for place in range(length)), strict=False)
+class _Trie:
+    """The pool's n-grams, with a number for each token, and for each beginning of one length."""
+
+    def __init__(self, columns: dict[_Gram, int]) -> None:
+        tokens = dict.fromkeys(token for gram in columns for token in gram)
+        self._tokens = {token: number for number, token in enumerate(tokens)}
+        self._levels: list[tuple[Keys, Array]] = []
+        numbers: dict[_Gram, int] = {(): 0}
+        for length in range(1, max(map(len, columns)) + 1):
+            starts = list(dict.fromkeys(gram[:length] for gram in columns if len(gram) >= length))
+            edges = [self._edge(numbers[x[:-1]], self._tokens[x[length - 1]]) for x in starts]
+            ends = np.array([*(columns.get(start, -1) for start in starts), -1])
+            self._levels.append((Keys(np.array(edges), np.int64), ends))
+            numbers = {start: number for number, start in enumerate(starts)}
+
+    def _edge(self, start: Any, token: Any) -> Any:
+        return start * (len(self._tokens) + 1) + token
+
+    def columns(self, documents: Array, lengths: range, max_skip: int) -> Iterator[Array]:
+        """Yield the columns of the n-grams in each row, with -1 for those not in the pool."""
+        numbers = map(self._tokens.get, documents.ravel().tolist(), repeat(len(self._tokens)))
+        tokens = np.fromiter(numbers, np.int64, documents.size).reshape(documents.shape)
+        for step in range(1, min(max_skip, documents.shape[1]) + 2):
+            starts = np.zeros_like(tokens)
+            for place, (keys, ends) in enumerate(self._levels[: lengths.stop - 1]):
+                later = tokens[:, place * step :]
+                starts = keys.find(self._edge(starts[:, : later.shape[1]], later))
+                # Skips lie between tokens, so a single token is met only once.
+                if place + 1 in lengths and (place or step == 1):
+                    yield ends[starts]
+
+
+@once_per_model
+def _trie(pool: Sequence[Any], starts: Sequence[int], indexes: Sequence[int]) -> _Trie:
+    return _Trie(_columns(pool, starts, indexes))
 
 
 @operator("TfIdfVectorizer", ROUNDED_ONCE, ("integer", "string"), since=9, rows=rows.records)
@@ -121,14 +152,14 @@ def tf_idf_vectorizer(
             "n-grams need 1 <= min_gram_length <= max_gram_length, and skips >= 0"
         )
     one_of(mode, "mode", ("TF", "IDF", "TFIDF"))
-    columns, documents = _columns(pool, ngram_counts, ngram_indexes), feature_rows(x).tolist()
+    trie, documents = _trie(pool, ngram_counts, ngram_indexes), feature_rows(x).raw
     lengths = range(min_gram_length, min(max_gram_length, len(ngram_counts)) + 1)
     width = max(ngram_indexes) + 1
     check_size((len(documents), width))
     counts = np.zeros((len(documents), width), np.int64)
-    for row, tokens in zip(counts, documents, strict=True):
-        found = [columns[g] for g in _grams(tokens, lengths, max_skip_count) if g in columns]
-        np.add.at(row, found, 1)
+    for found in trie.columns(documents, lengths, max_skip_count):
+        places = found + width * np.arange(len(found))[:, None]
+        np.add.at(counts.reshape(-1), places[found >= 0], 1)
     counts = np.minimum(counts, 1) if mode == "IDF" else counts
     factors = Exact(1) if mode == "TF" else _weights(weights, ngram_indexes, fixed)
     y = computed(Exact.__mul__, exact(counts), factors, like=zero_of(fixed))

@@ -30,7 +30,7 @@ def _targets(
     sizes = spatial_sizes(x, least=0)
     check_shapes(x.shape[1:2], weight=weight)
     classes = index_array(target, "target", (len(x), *sizes), x.shape[1], ignore_index)
-    is_counted = classes != ignore_index
+    is_counted = np.full(classes.shape, True) if ignore_index is None else classes != ignore_index
     classes = np.where(is_counted, classes, 0)
     values = moves.take_along(x, classes[:, None], 1)[:, 0]
     counted = moves.where(is_counted, values, moves.zeros(x))  # or infinity would raise

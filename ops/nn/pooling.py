@@ -33,6 +33,7 @@ from fixtensor.ops.support.recipes import is_fixed
 from fixtensor.tensor.dtypes import INT64
 from fixtensor.tensor.operands import (
     computed,
+    data,
     element,
     exact,
     fixed_format_of,
@@ -248,8 +249,5 @@ def max_unpool(
         raise InvalidValueError(f"an input of shape {x.shape} cannot be unpooled to {shape}")
     check_size(shape)
     targets = index_array(indices, "indices", x.shape, math.prod(shape))
-    sources = np.zeros(math.prod(shape), np.intp)
-    np.maximum.at(sources, targets.ravel(), np.arange(1, x.size + 1))
-
-    after_a_zero = moves.pad(x.reshape(-1), [(1, 0)])
-    return after_a_zero[sources.reshape(shape)]
+    kind, zeros = element(x), moves.zeros(x, math.prod(shape))
+    return wrap(kind, kind.scattered(data(zeros), targets, data(x))).reshape(shape)

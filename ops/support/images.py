@@ -40,8 +40,9 @@ def index_array(
     """Integers of a given shape, each of which is `ignored` or picks one of `count` things."""
     array = integer_array(values, name)
     check_shapes(shape, **{name: array})
+    is_outside = (array < 0) | (array >= count)
     forbid(
-        Integers.of(np.asarray(((array < 0) | (array >= count)) & (array != ignored))),
+        Integers.of(np.asarray(is_outside if ignored is None else is_outside & (array != ignored))),
         lambda index: InvalidIndexError(
             f"{name} must lie in [0, {count}), but {array[index]}{at_index(index)} does not"
         ),

@@ -34,6 +34,9 @@ from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["max_roi_pool", "non_max_suppression", "roi_align"]
 
+_BOXES_A_BLOCK = 64
+_Rule = tuple[int, int, Rounding]  # the arguments of `_suppresses` after the boxes
+
 
 def _pooled_shape(x: AnyTensor, rois: AnyTensor, columns: int, bins: Shape) -> Shape:
     element(x, rois)
@@ -152,17 +155,21 @@ def _roi_align_10(
 
 
 @formula
-def _overlaps(
-    box: tuple[Exact, ...], others: tuple[Exact, ...], frac_bits: int, rounding: Rounding
+def _suppresses(
+    box: tuple[Exact, ...],
+    others: tuple[Exact, ...],
+    limit: int,
+    frac_bits: int,
+    rounding: Rounding,
 ) -> Ints:
-    """The mantissas of intersection / union, for boxes (top, left, bottom, right)."""
+    """Whether intersection / union rounds to above `limit`, for (top, left, bottom, right)."""
     height, width = (
         (box[i + 2].minimum(others[i + 2]) - box[i].maximum(others[i])).maximum(0) for i in (0, 1)
     )
     first, second = ((edge[2] - edge[0]) * (edge[3] - edge[1]) for edge in (box, others))
     common = height * width
     union = choose(common > 0, first + second - common, 1)
-    return (common / union).mantissas(frac_bits, rounding)
+    return (common / union).mantissas(frac_bits, rounding) > limit
 
 
 def _box_edges(boxes: Exact, is_centred: bool) -> tuple[Exact, ...]:
@@ -189,7 +196,7 @@ def non_max_suppression(
     Of equal scores, the first box is the better.
     """
     element(boxes, scores, iou_threshold, score_threshold)
-    rounding = fixed_format_of(boxes).frac_bits, current_arithmetic().conversion
+    frac_bits = fixed_format_of(boxes).frac_bits
     if scores.ndim != 3:
         raise InvalidValueError(f"scores must be (batch, classes, boxes), not {scores.shape}")
     check_shapes((len(scores), scores.shape[2], 4), boxes=boxes)
@@ -197,23 +204,37 @@ def non_max_suppression(
     threshold = Tensor(_given(iou_threshold, 0), boxes.dtype).item()
     if not 0 <= threshold <= 1:
         raise InvalidValueError(f"iou_threshold must lie in [0, 1], not {threshold}")
+    rule = threshold.raw, frac_bits, current_arithmetic().conversion
     is_candidate = (scores == scores).raw  # all but NaN
     if _given(score_threshold, None) is not None:
         is_candidate = (scores > Tensor(score_threshold, scores.dtype).item()).raw
     edges = _box_edges(exact(boxes), bool(center_point_box))
     ranking = np.argsort(-scores.raw, axis=2, kind="stable")
-    selected = []
+    selected = [np.empty((0, 3), np.int64)]
     for image, label in np.ndindex(scores.shape[:2]):
-        ranked = ranking[image, label]
-        remaining = ranked[is_candidate[image, label, ranked]]
-        for _ in range(most):
-            if not len(remaining):
-                break
-            best, rest = remaining[0], remaining[1:]
-            selected.append((image, label, best))
-            box, others = (tuple(edge[image, which] for edge in edges) for which in (best, rest))
-            remaining = rest[(_overlaps(box, others, *rounding) <= threshold.raw).array]
-    return Tensor(np.array(selected, np.int64).reshape(-1, 3))
+        ranked, own = ranking[image, label], tuple(edge[image] for edge in edges)
+        kept = _survivors(own, ranked[is_candidate[image, label, ranked]], most, rule)
+        selected.append(np.column_stack(np.broadcast_arrays(image, label, kept)))
+    return Tensor(np.concatenate(selected))
+
+
+def _survivors(edges: tuple[Exact, ...], ranked: Array, most: int, rule: _Rule) -> Array:
+    """Keep each box in turn unless one that is kept suppresses it. Compare a block at a time."""
+    kept = ranked[:0]
+    for start in range(0, len(ranked), _BOXES_A_BLOCK):
+        if len(kept) >= most:
+            break
+        block = ranked[start : start + _BOXES_A_BLOCK]
+        earlier = np.concatenate([kept, block])[:, None]
+        box, others = (tuple(edge[which] for edge in edges) for which in (earlier, block))
+        suppresses = _suppresses(box, others, *rule).array
+        is_gone, places = suppresses[: len(kept)].any(axis=0), []
+        for place, row in enumerate(suppresses[len(kept) :]):
+            if not is_gone[place]:
+                places.append(place)
+                is_gone |= row
+        kept = np.concatenate([kept, block[places]])[:most]
+    return kept
 
 
 def _given(value: Any, default: Any) -> Any:

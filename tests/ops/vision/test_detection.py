@@ -168,6 +168,20 @@ def test_an_overlap_equal_to_the_threshold_is_kept_however_it_rounds():
     assert ops.non_max_suppression(BOXES, SCORES, 5, 1 / 7 - 2**-16).tolist() == [[0, 0, 1]]
 
 
+@pytest.mark.parametrize("most", [70, 1000])
+def test_many_boxes_are_suppressed_by_all_that_are_kept(most):
+    """Boxes of width 3 along a line overlap by more than a third only if they are neighbours."""
+    places = np.random.default_rng(0).permutation(300).tolist()
+    boxes = ft.Tensor([[[0, x, 1, x + 3] for x in places]], ft.FP16x16)
+    kept = []
+    for box, x in enumerate(places):
+        if all(abs(x - places[other]) > 1 for other in kept):
+            kept.append(box)
+    scores = ft.Tensor([[range(300, 0, -1)]], ft.FP16x16)
+    got = ops.non_max_suppression(boxes, scores, [most], 1 / 3)
+    assert got.tolist() == [[0, 0, box] for box in kept[:most]]
+
+
 def test_no_regions_give_an_empty_result():
     none = tensor(np.zeros((0, 5)))
     assert ops.max_roi_pool(X, none, pooled_shape=[2, 3]).shape == (0, 1, 2, 3)
