@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.formulas.cpu import jit
 from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.integers.array import _traced
 from support.claims import check_claims
-from support.fallbacks import forbid_hidden_faults
+from support.fallbacks import forbid_hidden_faults, plain_check
 
 _QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=25, derandomize=True, **_QUIET)
@@ -48,6 +48,7 @@ def compiled():
 def restart(tmp_path, monkeypatch):
     """Start as a new process would, with an empty cache; and again, keeping it, when called."""
     monkeypatch.setenv("FIXTENSOR_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(jit, "_check", plain_check)
 
     def start_again():
         monkeypatch.setattr(jit, "_kernels", weakref.WeakValueDictionary())

@@ -50,7 +50,8 @@ def filtered(symbol: Symbol) -> tuple[Symbol, Symbol] | None:
         )
     quotient, share = value * factor, (roundings + _SPARE_ROUNDINGS) * _UNIT_ROUNDOFF
     error = magnitude * (factor * share) if can_cancel else abs(quotient) * share
-    return _rounded(Estimate(quotient, error), rounding)
+    result, is_doubtful = _rounded(Estimate(quotient, error), rounding)
+    return result, is_doubtful | (divisor <= 0) if divisor.low <= 0 else is_doubtful
 
 
 def _polynomial(symbol: Symbol, depth: int) -> _Polynomial:

@@ -38,6 +38,17 @@ def forbid_hidden_faults(patch):
     _check_stages(patch)
     _check_raw_inputs(patch)
     _check_hinting(patch)
+    patch.setattr(jit, "_check", _passing_check)
+
+
+plain_check = jit._check
+
+
+def _passing_check(kernel, source):
+    """Plainer code would take the kernel's place. Tests that plant faults have `plain_check`."""
+    plain_check(kernel, source)
+    if kernel.verdict.failure:
+        pytest.fail(f"a kernel has failed its check: {kernel.verdict.failure}")
 
 
 def _note_why_plans_are_missing(patch):

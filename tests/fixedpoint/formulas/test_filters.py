@@ -182,3 +182,12 @@ def test_a_function_with_no_table_is_one_kernel(sources, name, argument_bits, fr
         wanted = of(Integers.of(x)).array
     assert (found == wanted).all()
     assert (of(Integers.of(np.tile(x, 32))).array == np.tile(wanted, 32)).all()
+
+
+@pytest.mark.parametrize("rounding", ROUND)
+def test_an_array_of_divisors_whose_bound_has_both_signs(sources, rounding):
+    cases = list(hard_cases(GAIN, 3**35, 44))
+    found = run_apart(cases, GAIN, Integers.of([3**35]), rounding)
+    assert found == expected(cases, GAIN, 3**35, rounding)
+    assert has_filter(sources)
+    assert not jit.rejected_kernels()
