@@ -12,7 +12,8 @@ ROOT = Path(fixtensor.ops.__file__).parents[1]
 # Constant is also how a file spells a literal, which readers of files must know.
 NAMES = {name for domain, name in all_operators() if domain != ORION_DOMAIN} - {"Constant"}
 MAY_NAME = {
-    "runtime/loading/inlining.py",  # writes Identity nodes
+    "runtime/loading/encoder_decoder.py",  # these two write Identity nodes
+    "runtime/loading/inlining.py",
     "runtime/rewrites/matcher.py",
     "runtime/rewrites/patterns.py",
 }

@@ -138,7 +138,9 @@ def with_inputs(function, case):
 UNBOUNDED = np.arctan2, np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft
 
 
-@pytest.mark.parametrize("function", [x for x in FUNCTIONS if x is not np.allclose], ids=repr)
+@pytest.mark.parametrize(
+    "function", [x for x in FUNCTIONS if x is not np.allclose], ids=lambda x: x.__name__
+)
 @settings(max_examples=max(settings().max_examples // 8, 1))
 @given(data=st.data())
 def test_numpys_functions_are_recorded_and_get_true_ranges(function, data):
