@@ -196,10 +196,15 @@ def _linear(constants: Constants, attributes: Attributes) -> Sensitivity:
 
 def _support_vectors(constants: Constants, attributes: Attributes) -> Sensitivity:
     kernel, offsets = attributes.get("kernel_type", "LINEAR"), _listed(attributes, "coefficients")
-    if attributes.get("prob_a"):
-        return replace(_BOUNDED, is_steady=False)
     size = Size.BOUNDED if kernel in ("RBF", "SIGMOID") else Size.SQUARE
-    return _scores(attributes, Sensitivity(size, is_steady=False, offsets=offsets))
+    found = Sensitivity(size, is_steady=False, offsets=offsets)
+    if kernel == "RBF" and offsets is not None:  # exp(-gamma d^2) has a slope below sqrt(gamma)
+        slope = math.fsum(np.abs(offsets)) * np.sqrt(np.float64(attributes["kernel_params"][0]))
+        steepest = max(1, *map(abs, attributes.get("prob_a") or [1]))
+        found = replace(found, is_steady=True, gains=np.array([max(slope * steepest, 1)]))
+    if attributes.get("prob_a"):
+        return replace(found, size=Size.BOUNDED, offsets=None)
+    return _scores(attributes, found)
 
 
 def _trees(constants: Constants, attributes: Attributes) -> Sensitivity:
