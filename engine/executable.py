@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fixtensor.engine.rewrites import rewritten
 from fixtensor.engine.speculation import Speculation
 from fixtensor.engine.tape.exits import FaultError, NoKernelError
+from fixtensor.fixedpoint.collector import collector_paused
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.program.steps import Program, Variable
@@ -48,6 +49,7 @@ class Executable:
                 return results
         return None
 
+    @collector_paused()
     def _planned(self, speculation: Speculation) -> "Plan | None":
         from fixtensor.engine.plan import Plan  # loads LLVM
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
+from fixtensor.fixedpoint.collector import collector_paused
 from fixtensor.fixedpoint.errors import FixtensorWarning, InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.public import public
@@ -53,6 +54,7 @@ class Session:
     """
 
     @in_default_float_mode
+    @collector_paused()
     def __init__(
         self,
         model: ModelSource,

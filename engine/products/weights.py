@@ -68,8 +68,8 @@ def packed(matrix: Array, bits: int, isa: InstructionSet) -> Packed:
     if not is_short and remainder is None:
         spacing = isa.limb_bits
         count = 1 - (isa.element_bits - 2 - bits) // spacing
-    panels = [panels_of(part, isa) for part in _cut(matrix, count, spacing, isa)]
-    sums = [_block_sums(panel, len(matrix)) for panel in panels]
+    parts = list(_cut(matrix, count, spacing, isa))
+    panels, sums = [panels_of(x, isa) for x in parts], [_block_sums(x, isa) for x in parts]
 
     def suits(limb_bits: int) -> bool:
         blocks = [block.max(axis=-1) for block in sums]
@@ -169,16 +169,13 @@ def panels_of(
     return panels
 
 
-def _block_sums(panels: Array, segments: int) -> Array:
+def _block_sums(part: Array, isa: InstructionSet) -> Array:
     """The sums of magnitudes, of shape (segments, blocks, columns)."""
-    count, steps, width, depth = panels.shape
-    by_segment = panels.reshape(count, segments, steps // segments, depth * width)
-    blocks = []
-    for start in range(0, steps // segments, _BLOCK):
-        magnitudes = np.abs(by_segment[:, :, start : start + _BLOCK]).view(f"u{panels.itemsize}")
-        terms = magnitudes.sum(axis=2, dtype=np.int32)
-        blocks.append(np.sum([terms[..., i::depth] for i in range(depth)], 0, np.int32))
-    return np.stack(blocks).transpose(2, 0, 1, 3).reshape(segments, len(blocks), count * width)
+    size, unsigned = _BLOCK * isa.depth, f"u{part.itemsize}"
+    blocks = (part[:, start : start + size] for start in range(0, part.shape[1], size))
+    if part.strides[1] < part.strides[2]:  # NumPy is slow at summing short rows
+        blocks = (np.ascontiguousarray(block) for block in blocks)
+    return np.stack([np.abs(x).view(unsigned).sum(axis=1, dtype=np.int32) for x in blocks], axis=1)
 
 
 def _runs(sums: Array, steps: int, limit: int) -> Iterator[Run]:

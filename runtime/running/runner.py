@@ -12,13 +12,14 @@ from fixtensor.engine.speculation import Speculation
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.formulas.settings import current_engine
-from fixtensor.runtime.binding.bound_node import Value, Values, run_nodes
+from fixtensor.runtime.binding.bound_node import BoundNode, Value, Values, run_nodes
 from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.binding.precision_warnings import InputWatch, has_watched_features
 from fixtensor.runtime.formats import Formats
 from fixtensor.runtime.graph import ValueInfo, is_symbol
 from fixtensor.runtime.running.raw_inputs import given_type
 from fixtensor.runtime.running.stages import Nodes, Recording, Signature, Stage
+from fixtensor.tensor.tensor import Tensor
 
 # Work is counted in elements that an operator meets. Any graph is hot by its 64th run.
 _COMPILING = 1 << 24
@@ -113,8 +114,13 @@ class Runner:
                 results = [values.get(key) for key in recording.writes]
             recording.keep(results, values)
             start = _past_opaque(recording, values)
-        run_nodes(nodes[start:], values)
+        run_nodes(nodes[start:], values, self._counted)
         return [values[name] for name in self._graph.wanted]
+
+    def _counted(self, node: BoundNode, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        results = node.run(inputs)
+        self._cold_work += sum(x.size for x in results if isinstance(x, Tensor))
+        return results
 
     def _fall_back(self, recording: Recording, start: int, values: Values) -> None:
         """After a failed check an operator words the error, or a later one discards the element."""
@@ -127,13 +133,14 @@ class Runner:
     def _is_hot(self, given: Sequence[Value]) -> bool:
         """Count a run that has no plan, and say whether such runs have now cost as much as one.
 
-        So sizes that never come again at most double the time that the operators take.
+        Its elements are guessed from its inputs, and counted in earnest if it then runs cold. So
+        sizes that never come again at most double the time that the operators take.
         """
         if current_engine() != "automatic":
             return current_engine() == "compiled"
         count, elements = len(self._graph.nodes), max(map(_elements_for, given), default=0)
-        self._cold_work += _WORK_A_RUN + count * (_WORK_A_NODE + elements)
-        if is_hot := self._cold_work >= _COMPILING + count * _PLANNING_A_NODE:
+        self._cold_work += _WORK_A_RUN + count * _WORK_A_NODE
+        if is_hot := self._cold_work + count * elements >= _COMPILING + count * _PLANNING_A_NODE:
             self._cold_work = 0
         return is_hot
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from fixtensor.engine.executable import Executable
 from fixtensor.engine.speculation import Speculation
+from fixtensor.fixedpoint.collector import collector_paused
 from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.limits import current_limits
@@ -112,6 +113,7 @@ class Stage:
             return tuple(value.raw.ravel().tolist())
         return value.shape if isinstance(value, RawType) or type_of(value) else ()
 
+    @collector_paused()
     def record(
         self, signature: Signature, given: Sequence[Value], speculation: Speculation
     ) -> Recording:
