@@ -92,17 +92,6 @@ def tokens():
     yield Row(f"SmolLM2-135M, a prompt of {LONG_PROMPT:,} tokens", PEER, *times[:, -1], 2)
 
 
-def quantized_tokens():
-    """Ours from a file with MatMulNBits weights, and theirs from the float32 one."""
-    prompt = np.random.default_rng(0).integers(1000, 30000, (1, PROMPT))
-    sessions = [ft.Session(exports.smollm2_quantized(bits), arithmetic="fast") for bits in (8, 4)]
-    runs = [loading.steps(each, prompt) for each in (*sessions, float_session(exports.smollm2()))]
-    times = times_in_turns([lambda _, run=run: next(run) for run in runs], TOKENS, turn=20)
-    eight, four, floats = times[:, 20:].mean(axis=1)
-    yield Row("SmolLM2-135M, a token, from 8-bit weights in `fast`", PEER, eight, floats, 0.4)
-    yield Row("SmolLM2-135M, a token, from 4-bit weights in `fast`", PEER, four, floats)
-
-
 def new_process():
     peaks = [loading.figures(side, exports.smollm2(), LONG_PROMPT)[-1] for side in loading.RUNTIMES]
     yield Row("SmolLM2-135M, peak memory for that prompt", PEER, *peaks, 1, unit="B")

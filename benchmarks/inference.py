@@ -1,6 +1,5 @@
 """`Session.run` beside ONNX Runtime's float32, on the same threads."""
 
-import accuracy
 import exports
 import loading
 import numpy as np
@@ -24,27 +23,28 @@ def compared(work, at_most, ours, theirs, feeds, tolerance=5e-3):
     error = np.abs(ours.run(None, feeds)[0].numpy() - theirs.run(None, feeds)[0])
     assert np.median(error) < tolerance, f"{work} is far from the float model"
     calls = lambda: ours.run(None, feeds), lambda: theirs.run(None, feeds)
-    return Row(work, PEER, *best_times(*calls, seconds=4, turns=8), at_most)
+    return Row(work, PEER, *best_times(*calls, seconds=2, turns=4), at_most)
 
 
-def plain(model, work, at_most):
-    return compared(work, at_most, ft.Session(model()), float_session(model()), zoo.feeds(model))
-
-
-def networks():
-    yield plain(zoo.product, "MatMul 128 x 384 x 1536", 1.25)
-    yield plain(zoo.minilm, "MiniLM, 128 tokens", 1.5)
+def other_models():
     ours, theirs = ft.Session(zoo.minilm_int8()), float_session(zoo.minilm())
     work = "MiniLM's int8 file, beside the float32 file"
     yield compared(work, 2, ours, theirs, zoo.feeds(zoo.minilm), tolerance=0.1)
-    yield plain(zoo.resnet18, "ResNet-18, one image", 1.6)
-    spectrum = {"x": accuracy.spectrum()}
+    ours, theirs = ft.Session(zoo.forest()), float_session(zoo.forest())
+    yield compared("500 trees, 10,000 rows", 1, ours, theirs, zoo.feeds(zoo.forest))
+
+
+def one_format():
+    prompt = np.random.default_rng(0).integers(1000, 30000, (1, PROMPT))
     for work, path, feeds in [
-        ("dinov2-small", exports.dinov2(), zoo.feeds(zoo.resnet18)),
-        ("whisper-tiny's encoder", exports.whisper_encoder(), spectrum),
+        ("MiniLM, 128 tokens", zoo.minilm(), zoo.feeds(zoo.minilm)),
+        ("ResNet-18", zoo.resnet18(), zoo.feeds(zoo.resnet18)),
+        (f"SmolLM2-135M, a prompt of {PROMPT}", exports.smollm2(), None),
     ]:
-        yield compared(work, 2, ft.Session(path), float_session(path), feeds)
-    yield plain(zoo.forest, "500 trees, 10,000 rows", 1)
+        sessions = ft.Session(path), ft.Session(path, ft.FP16x16, fuse=True)
+        feeds = feeds or loading.feed(sessions[0], prompt)
+        calls = [lambda feeds=feeds, run=each.run: run(None, feeds) for each in sessions]
+        yield Row(work, "FP16x16, fused", *best_times(*calls, seconds=2, turns=6), 1)
 
 
 def wide_formats():
@@ -53,17 +53,6 @@ def wide_formats():
     for dtype, at_most in [("f20w40", 3), ("FP32x32", 16)]:
         ours = ft.Session(exports.dinov2(), dtype)
         yield compared(f"dinov2-small in {dtype}", at_most, ours, theirs, feeds)
-
-
-def language():
-    sessions = ft.Session(exports.smollm2()), float_session(exports.smollm2())
-    prompt = np.random.default_rng(0).integers(1000, 30000, (1, PROMPT))
-    yield compared(
-        f"SmolLM2-135M, a prompt of {PROMPT} tokens",
-        1.6,
-        *sessions,
-        loading.feed(sessions[1], prompt),
-    )
 
 
 def model_scaling():

@@ -17,6 +17,8 @@ class Row:
     at_most: float | None = None
     """The target for ours / theirs; below 1 it asks us to be faster."""
     unit: str = "s"
+    error: float | None = None
+    """Of our results, relative to the peer's."""
 
 
 def best_times(*calls, seconds=1.0, turns=3):

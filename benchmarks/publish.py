@@ -5,6 +5,8 @@ import re
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
+
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 PACKAGES = [
     "numpy",
@@ -15,7 +17,8 @@ PACKAGES = [
     "onnxruntime",
     "ezkl",
 ]
-BLUE, RED = "#2b6cb0", "#c53030"
+PAGES = dict.fromkeys(["tensors", "small"], "tensor-times.md")
+BLUE, ORANGE = "#2b6cb0", "#dd6b20"
 
 
 def amount(value, unit):
@@ -65,25 +68,39 @@ def table(results):
     return markdown(["Work", "Peer", "Target", *counts], lines)
 
 
+def networks_table(results):
+    """Each network has two rows in turn: with no options, and in `fast`."""
+    lines, by_threads = [], list(zip(*results.values(), strict=True))
+    for pair in zip(by_threads[::2], by_threads[1::2], strict=True):
+        line = [pair[0][0].work, ", ".join(amount(row.theirs, "s") for row in pair[0])]
+        for rows in pair:
+            ratios = [f"{row.ours / row.theirs:.2f}" for row in rows]
+            marked = [f"**{x}**" if misses(row) else x for row, x in zip(rows, ratios, strict=True)]
+            line += [", ".join(marked), str(rows[0].at_most or ""), f"{rows[0].error:.0e}"]
+        lines.append(line)
+    heads = ["Work", "ONNX Runtime", "Default", "Target", "Error", "`fast`", "Target", "Error"]
+    return markdown(heads, lines)
+
+
 def markdown(heads, rows):
     return "\n".join(f"| {' | '.join(line)} |" for line in [heads, ["---"] * len(heads), *rows])
 
 
-def chart(rows):
+def chart(default, fast):
     from matplotlib.figure import Figure
 
-    rows = [row for row in reversed(rows) if row.at_most and row.unit == "s"]
-    figure = Figure(figsize=(9, 1 + 0.28 * len(rows)), layout="constrained")
-    axes = figure.subplots()
-    labels = [row.work for row in rows]
-    colours = [RED if misses(row) else BLUE for row in rows]
-    axes.barh(labels, [row.ours / row.theirs - 1 for row in rows], left=1, color=colours)
-    axes.scatter([row.at_most for row in rows], labels, marker="|", color="black", label="target")
-    axes.set(xscale="log", xlabel="our time / ONNX Runtime's, on one thread", ymargin=0.01)
-    axes.xaxis.set_major_formatter(lambda ratio, _: factor(ratio))
+    figure = Figure(figsize=(8, 1 + 0.36 * len(default)), layout="constrained")
+    axes, places = figure.subplots(), np.arange(len(default))
+    for rows, label, colour, shift in [
+        (default, "default", BLUE, -0.2),
+        (fast, "fast", ORANGE, 0.2),
+    ]:
+        axes.barh(places + shift, [x.ours / x.theirs for x in rows], 0.4, color=colour, label=label)
+    axes.set_yticks(places, [row.work for row in default], fontsize=8)
+    axes.set(xlabel="our time / ONNX Runtime's float32, on one thread", ymargin=0.01)
+    axes.invert_yaxis()
     axes.axvline(1, color="black", linewidth=0.6)
-    axes.tick_params(axis="y", labelsize=8)
-    axes.legend(loc="upper right")
+    axes.legend(loc="lower right")
     figure.savefig(DOCS / "performance.png", dpi=100)
 
 
@@ -98,6 +115,8 @@ def replace(name, parts):
 
 
 def write(name, results):
-    replace("performance.md", {name: table(results), "machine": machine()})
-    if name == "loops":
-        chart(results[1])
+    content = networks_table(results) if name == "networks" else table(results)
+    replace(PAGES.get(name, "performance.md"), {name: content})
+    replace("performance.md", {"machine": machine()})
+    if name == "networks":
+        chart(results[1][::2], results[1][1::2])

@@ -16,13 +16,13 @@ from measure import Row
 
 # Each group's module, and the table of the page that it goes into.
 GROUPS = {
+    "headline": ("networks", "networks"),
     "sentences": ("changing_sizes", "loops"),
     "tokens": ("changing_sizes", "loops"),
-    "quantized_tokens": ("changing_sizes", "loops"),
     "new_process": ("changing_sizes", "loops"),
     "rows": ("changing_sizes", "loops"),
-    "networks": ("inference", "models"),
-    "language": ("inference", "models"),
+    "other_models": ("inference", "models"),
+    "one_format": ("inference", "models"),
     "wide_formats": ("inference", "models"),
     "startup": ("models", "starting"),
     "first_runs": ("models", "starting"),
