@@ -115,7 +115,7 @@ class Planner:
                 interval = self._speculation.interval(kind, output, check.low, check.high)
                 narrower = steps.Check(*interval, check.error)
                 lines[position] = lines[position]._replace(operation=narrower)
-        label = None if tuple(lines) == group.body.lines else kind
+        is_speculative = tuple(lines) != group.body.lines
 
         # The bounds of inputs are rounded up here, so those that were recorded can be tighter.
         outputs = list(group.body.outputs)
@@ -123,11 +123,17 @@ class Planner:
             last = lines[outputs[number] - len(group.inputs)].operation
             if output.high - output.low > 1 and getattr(last, "op", "") != "store":
                 bits = max(output.low.bit_length(), output.high.bit_length(), FEWEST_BITS)
-                claim = steps.Elementwise("narrow", (1 - (1 << bits), (1 << bits) - 1))
-                lines.append(Line(claim, ((outputs[number],),)))
+                low, high = self._speculation.interval(kind, output, output.low, output.high)
+                bound: steps.Operation = steps.Elementwise(
+                    "narrow", (1 - (1 << bits), (1 << bits) - 1)
+                )
+                if output.name and max(-low, high).bit_length() <= WORD_BITS < bits:
+                    bound, is_speculative = steps.Check(low, high, RangeError), True
+                lines.append(Line(bound, ((outputs[number],),)))
                 outputs[number] = len(group.inputs) + len(lines) - 1
 
         body, inputs = Body(tuple(lines), tuple(outputs)), list(map(self.bounded, group.inputs))
+        label = kind if is_speculative else None
         results = self.builder.elementwise(body, inputs, group.outputs[0].shape, label)
         self._bounded.update(zip(group.outputs, results, strict=True))
 

@@ -38,24 +38,38 @@ def reduction_task(how: How, x: Bounded, axes: Shape, results: Strided) -> Task:
     kept = [axis for axis in values.order if axis not in axes]
     # Private memory would be laid out for the tile, in which several axes need not lie evenly.
     is_one_axis = sum(values.shape[axis] != 1 for axis in axes) <= 1
+    together = _rows_together(how, values, kept)
 
     def calls(tile: Tile) -> list[Call]:
         source, target = operands = tile.placed(values), tile.placed(results)
         row = _row(source._replace(shape=tile.sizes), axes)
         assert row is not None
         length, stride = row
-        strides = [[view.strides[axis] for axis in kept] for view in operands]
-        outer = merged_axes([tile.sizes[axis] for axis in kept], strides)
-        is_dense = stride == source.storage.itemsize or length == 1
-        kernel = required_kernel(RowSource(how, source.storage, target.storage, is_dense, is_short))
+        steps = [together if axis == kept[-1] else 1 for axis in kept]
+        strides = [[x.strides[i] * n for i, n in zip(kept, steps, strict=True)] for x in operands]
+        counts = [tile.sizes[i] // n for i, n in zip(kept, steps, strict=True)]
+        outer = merged_axes(counts, strides)
+        is_dense = together == 1 and (stride == source.storage.itemsize or length == 1)
+        form = RowSource(how, source.storage, target.storage, is_dense, is_short, together)
+        kernel = required_kernel(form)
         return [Call(kernel, layout_words([*outer, (length, (stride, 0))]), operands)]
 
     work = product(values.shape) * (values.storage.itemsize + results.storage.itemsize)
     task = Task(values.shape, [values], [results], calls, work, whole_axes=frozenset(axes))
-    if is_one_axis:
+    if is_one_axis and together == 1:
         return task
-    tile = tuple(n if i in axes or i in kept[-1:] else 1 for i, n in enumerate(values.shape))
-    return task._replace(reads=[], lookups=[values], tile=tile)
+    tile = [n if i in axes or i in kept[-1:] else 1 for i, n in enumerate(values.shape)]
+    if together > 1:
+        tile[kept[-1]] = 4 * together if tile[kept[-1]] % (4 * together) == 0 else together
+    return task._replace(reads=[], lookups=[values], tile=tuple(tile))
+
+
+def _rows_together(how: How, values: Strided, kept: list[int]) -> int:
+    """Rows that lie side by side, as an image's channels do, get a lane each."""
+    size, stride = values.axes[kept[-1]] if kept else (1, 0)
+    fills_lanes = isinstance(size, int) and size % SHORT_ROW_LANES == 0
+    is_across = values.storage.kind == "i" and stride == values.storage.itemsize and fills_lanes
+    return SHORT_ROW_LANES if is_across and not how.startswith("arg") else 1
 
 
 def _row(view: Strided, axes: Shape) -> Axis | None:
@@ -74,6 +88,8 @@ class RowSource(PlainSource):
     is_dense: bool
     is_short: bool = False
     """Whether each value is one piece."""
+    together: int = 1
+    """How many neighbouring rows it takes at once."""
     array_count = 2
 
     def assembly(self, name: str) -> str:
@@ -85,56 +101,76 @@ class RowSource(PlainSource):
             def value_at(index: Value) -> Value:
                 step = WORD(self.storage.itemsize) if self.is_dense else stride
                 address = code.offset(source, code.mul(index, step))
-                return code.resize(code.read(address, self.storage, width, is_small=False), width)
+                if self.together == 1:
+                    value = code.read(address, self.storage, width, is_small=False)
+                else:
+                    value = code.load(address, typ=self._kind(8 * self.storage.itemsize), align=1)
+                return code.resize(value, width)
 
-            reduce = self._total if self.how in ("sum", "squares") else self._extreme
-            code.write(reduce(code, length, value_at, width), target, self.result)
+            reduce = self._totals if self.how in ("sum", "squares") else self._extremes
+            for row, result in enumerate(reduce(code, length, value_at, width)):
+                code.write(
+                    result, code.offset(target, WORD(row * self.result.itemsize)), self.result
+                )
         code.ret_void()
         return str(code.module)
 
-    def _extreme(self, code: Builder, length: Value, value_at: _Reader, width: int) -> Value:
+    def _kind(self, width: int) -> Value:
+        kind = ir.IntType(width)
+        return kind if self.together == 1 else ir.VectorType(kind, self.together)
+
+    def _by_row(self, code: Builder, value: Value) -> list[Value]:
+        if self.together == 1:
+            return [value]
+        return [code.extract_element(value, WORD(row)) for row in range(self.together)]
+
+    def _lanes(self, width: int) -> int:
+        """Of the loop along a row."""
+        return SHORT_ROW_LANES if width <= 64 and self.together == 1 else 1
+
+    def _extremes(self, code: Builder, length: Value, value_at: _Reader, width: int) -> list[Value]:
         is_least, half = self.how.endswith("min"), 1 << (width - 1)
-        so_far = code.variable(ir.IntType(width)(half - 1 if is_least else -half))
-        with code.loop(length, SHORT_ROW_LANES if width <= 64 else 1) as index:
-            code.store(
-                code.extreme("<" if is_least else ">", code.load(so_far), value_at(index)), so_far
-            )
+        so_far = code.variable(self._kind(width)(half - 1 if is_least else -half))
+        with code.loop(length, self._lanes(width)) as index:
+            pair = code.load(so_far), value_at(index)
+            code.store(code.extreme("<" if is_least else ">", *pair), so_far)
         result = code.load(so_far)
         if not self.how.startswith("arg"):
-            return result
+            return self._by_row(code, result)
         first = code.variable(WORD(0))
         with code.loop_while(lambda: code.icmp_signed("!=", value_at(code.load(first)), result)):
             code.store(code.add(code.load(first), WORD(1)), first)
-        return code.load(first)
+        return [code.load(first)]
 
-    def _total(self, code: Builder, length: Value, value_at: _Reader, width: int) -> Value:
+    def _totals(self, code: Builder, length: Value, value_at: _Reader, width: int) -> list[Value]:
         kind = ir.IntType(8 * self.result.itemsize)
-        total, lane = code.variable(kind(0)), WORD if width <= 64 < kind.width else kind
+        totals = [code.variable(kind(0)) for _ in range(self.together)]
+        lane = 64 if width <= 64 < kind.width else kind.width
         with code.steps(WORD(0), length, _BLOCK) as first:
             count = code.extreme("<", code.sub(length, first), WORD(_BLOCK))
-            sums = {
-                shift: code.variable(lane(0)) for shift in range(0, 3 * _PIECE_BITS, _PIECE_BITS)
-            }
-            with code.loop(count, SHORT_ROW_LANES if lane.width <= 64 else 1) as index:
-                value = code.resize(value_at(code.add(first, index)), lane.width)
-                terms = self._terms(code, value, is_cut=lane is not kind and not self.is_short)
-                for cell, term in zip(sums.values(), terms, strict=False):
+            sums = [code.variable(self._kind(lane)(0)) for _ in range(3)]
+            with code.loop(count, self._lanes(lane)) as index:
+                value = code.resize(value_at(code.add(first, index)), lane)
+                terms = self._terms(code, value, is_cut=lane < kind.width and not self.is_short)
+                for cell, term in zip(sums, terms, strict=False):
                     code.store(code.add(code.load(cell), term), cell)
-            for shift, cell in list(sums.items())[: len(terms)]:
-                part = code.shl(code.resize(code.load(cell), kind.width), kind(shift))
-                code.store(code.add(code.load(total), part), total)
-        return code.load(total)
+            for piece, cell in enumerate(sums[: len(terms)]):
+                for total, part in zip(totals, self._by_row(code, code.load(cell)), strict=True):
+                    shifted = code.shl(code.resize(part, kind.width), kind(piece * _PIECE_BITS))
+                    code.store(code.add(code.load(total), shifted), total)
+        return [code.load(total) for total in totals]
 
     def _terms(self, code: Builder, value: Value, *, is_cut: bool) -> list[Value]:
         """What a value adds to the sum, in steps of one piece's length."""
         if not is_cut:
             return [code.mul(value, value) if self.how == "squares" else value]
-        low = code.and_(value, WORD((1 << _PIECE_BITS) - 1))
-        high = code.ashr(value, WORD(_PIECE_BITS))
+        low = code.and_(value, value.type((1 << _PIECE_BITS) - 1))
+        high = code.ashr(value, value.type(_PIECE_BITS))
         if self.how == "sum":
             return [low, high]
-        high = code.sext(code.trunc(high, ir.IntType(32)), WORD)  # for the cheaper product
-        return [code.mul(low, low), code.shl(code.mul(low, high), WORD(1)), code.mul(high, high)]
+        high = code.resize(code.resize(high, 32), 64)  # for the cheaper product
+        mixed = code.mul(low, high)
+        return [code.mul(low, low), code.add(mixed, mixed), code.mul(high, high)]
 
     def difference(self, call: Callable[..., None]) -> str:
         """Both extremes pass through every place of rows of several lengths."""
@@ -150,9 +186,12 @@ class RowSource(PlainSource):
             line = [low, high, *(rng.randint(low, high) for _ in range(length))]
             turns = [(line * 2)[start : start + length] for start in range(len(line))[:69]]
             wanted = np.array([*turns, [low] * length, [high] * length], object)
+            wanted = np.resize(wanted, (len(wanted) + -len(wanted) % self.together, length))
             rows = to_storage(wanted.repeat(spacing, axis=1), self.storage)[:, ::spacing]
+            rows = np.asfortranarray(rows) if self.together > 1 else rows
             found = np.zeros(len(rows), self.result)
-            axes = [(len(rows), (rows.strides[0], found.itemsize)), (length, (rows.strides[1], 0))]
+            steps = rows.strides[0] * self.together, found.itemsize * self.together
+            axes = [(len(rows) // self.together, steps), (length, (rows.strides[1], 0))]
             call(encoded(layout_words(axes)), None, rows, found)
             how, wanted = ("sum", wanted**2) if self.how == "squares" else (self.how, wanted)
             if (to_objects(found) != getattr(wanted, how)(axis=1)).any():

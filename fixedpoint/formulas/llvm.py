@@ -173,9 +173,12 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         return self.offset(start, self.mul(index, WORD(size)))
 
     def resize(self, value: Value, width: int) -> Value:
-        if value.type == _DOUBLE or value.type.width == width:
+        """An integer, or a vector of them. A float stays as it is."""
+        lanes, element = getattr(value.type, "count", 0), getattr(value.type, "element", value.type)
+        if element == _DOUBLE or element.width == width:
             return value
-        return (self.sext if value.type.width < width else self.trunc)(value, ir.IntType(width))
+        kind = ir.VectorType(ir.IntType(width), lanes) if lanes else ir.IntType(width)
+        return (self.sext if element.width < width else self.trunc)(value, kind)
 
     def read(self, address: Value, storage: DType, width: int, is_small: bool) -> Value:
         if storage.kind == "f":

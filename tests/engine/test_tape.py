@@ -230,6 +230,18 @@ def test_reductions_at_every_width(how, bits):
     assert found.objects().tolist() == getattr(values, how)(axis=1, keepdims=True).tolist()
 
 
+@pytest.mark.parametrize("bits", [20, 31, 52, 63])
+@pytest.mark.parametrize("how", ["sum", "min", "max", "squares"])
+@pytest.mark.parametrize(("shape", "axes"), [((2, 1030, 48), (1,)), ((3, 5, 128), (0, 1))])
+def test_reductions_of_rows_that_lie_side_by_side(how, bits, shape, axes):
+    top = (1 << bits) - 1
+    values = np.random.default_rng(0).integers(-top, top, shape).astype(object)
+    values[..., 1], values[..., 17] = top, -top
+    terms, how = (lambda x: x * x, "sum") if how == "squares" else (lambda x: x, how)
+    found = on_tape(lambda x: reductions.reduced(how, terms(x), axes), values, bits=bits)
+    assert found.tolist() == getattr(terms(values), how)(axis=axes, keepdims=True).tolist()
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("storage", ["i1", "u1", "i2", "i4", "u4", "i8", "u8"])
 @pytest.mark.parametrize("over", [(1,), Window((2,), (1,), (1,), ((1, 1),))])
