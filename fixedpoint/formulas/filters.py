@@ -7,6 +7,7 @@ steps for its block. So floats decide only how long a kernel takes.
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 from fixtensor.fixedpoint.arithmetic import Rounding, is_to_nearest
@@ -58,6 +59,9 @@ def _polynomial(symbol: Symbol, depth: int) -> _Polynomial:
     """Take sums and products in floats, down to the operands that a float holds exactly."""
     while (same := symbol.equivalent()) is not None:
         symbol = same
+    if symbol.op == "input" and symbol.width > 64:
+        value = _from_words(symbol)
+        return _Polynomial(value, abs(value), symbol.width // 8, False)
     if symbol.bits <= MAGIC_BITS or symbol.op not in ("add", "sub", "mul", "narrow") or not depth:
         value = Float.of(symbol)
         return _Polynomial(
@@ -73,6 +77,19 @@ def _polynomial(symbol: Symbol, depth: int) -> _Polynomial:
         return _Polynomial(value, magnitude, a.roundings + b.roundings + 1, can_cancel)
     value = a.value + b.value if symbol.op == "add" else a.value - b.value
     return _Polynomial(value, a.magnitude + b.magnitude, max(a.roundings, b.roundings) + 1, True)
+
+
+def _from_words(given: Symbol) -> Float:
+    """Read a wide operand in words, as vectors can. Signed digits cancel only threefold."""
+    position, storage, _ = given.detail
+    words = [
+        Symbol("word", (), 1 - (1 << 63), (1 << 63) - 1, (position, storage, number))
+        for number in range(given.width // 64)
+    ]
+    value = Float.of(words[0])
+    for number, (lower, word) in enumerate(itertools.pairwise(words), 1):
+        value += (Float.of(word) + Float.of(lower < 0)) * 2.0 ** (64 * number)
+    return value
 
 
 def _rounded(estimate: Estimate, rounding: Rounding) -> tuple[Symbol, Symbol]:

@@ -19,7 +19,7 @@ Op = (
     Literal["input", "constant", "narrow", "store", "lookup", "select", "compare"]
     | Literal["add", "sub", "mul", "floordiv", "isqrt", "abs", "min", "max"]
     | Literal["shl", "shr", "and", "or", "xor", "bit_length"]
-    | Literal["argument", "row", "nearest"]  # these and the rest, only after lowering
+    | Literal["argument", "row", "word", "nearest"]  # these and the rest, only after lowering
     | Literal["float", "float_constant", "float_power", "float_unless", "float_abs"]
     | Literal["float_add", "float_sub", "float_mul", "float_div", "float_sqrt", "float_bits"]
 )

@@ -185,6 +185,9 @@ class _Row:
                 operand, storage, is_small = step.detail
                 address = self._address(operand, storage, index)
                 value = code.read(address, storage, step.width, is_small)
+            elif step.op == "word":
+                operand, storage, number = step.detail
+                value = code.word(self._address(operand, storage, index), number)
             elif step.op in ("lookup", "argument"):
                 table, storage, number = step.detail
                 row = code.zext(args[0], WORD) if args else WORD(number)

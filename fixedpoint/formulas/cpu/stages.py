@@ -79,7 +79,7 @@ def _phases(
     follows_plain: dict[int, bool] = {}
     for position in needed:
         step = steps[position]
-        varies = step.op == "input" and accesses[step.detail[0]] != "repeated"
+        varies = step.op in ("input", "word") and accesses[step.detail[0]] != "repeated"
         varies |= any(phases[arg] != _ONCE for arg in step.args)
         is_plain = varies and (_is_wide(steps, position) or (step.op == "lookup" and not gathers))
         phases[position] = _PLAIN if is_plain else _AFTER if varies else _ONCE

@@ -191,3 +191,19 @@ def test_an_array_of_divisors_whose_bound_has_both_signs(sources, rounding):
     assert found == expected(cases, GAIN, 3**35, rounding)
     assert has_filter(sources)
     assert not jit.rejected_kernels()
+
+
+@pytest.mark.parametrize("bits", [64, 100, 150])
+def test_operands_of_several_words(sources, bits):
+    rng = random.Random(0)
+    edges = [
+        sign * (1 << place) + near for sign in (1, -1) for place in (0, 63, 64) for near in (-1, 0)
+    ]
+    gains = [*edges, *(rng.choice([-1, 1]) * rng.getrandbits(bits) for _ in range(BLOCK))]
+    for divisor in (1 << 60, 1 << bits):
+        found = line(Integers.of(12345), Integers.of(gains), 0, divisor, "half_even")
+        assert found.objects().tolist() == [
+            round(Fraction(12345 * gain, divisor)) for gain in gains
+        ]
+    assert has_filter(sources)
+    assert not jit.rejected_kernels()
