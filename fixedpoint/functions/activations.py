@@ -38,7 +38,6 @@ def _gated(goal: Goal, value: Exact, gate: Ball) -> Enclosure:
 
 
 @tabulated(-6, 6, tail_bits=27, is_ramp=True)
-@estimates.estimated(estimates.gelu, -6, 6, most_frac_bits=20, needs_table=True)
 @has_extremum(_GELU_DIP)
 def gelu(goal: Goal, x: Exact, factor: Rational = 1) -> Enclosure:
     value = x * factor

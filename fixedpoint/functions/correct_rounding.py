@@ -142,7 +142,7 @@ def filtered_form(
     function: Function, x: Exact, frac_bits: int, rounding: Rounding, ceiling: int
 ) -> Filtered | None:
     found = estimation_of(function, x, frac_bits, rounding)
-    if not found or found.needs_table or ceiling > _HIGHEST_FILTERED or is_portable():
+    if not found or ceiling > _HIGHEST_FILTERED or is_portable():
         return None
     return Filtered(function, rounding, ceiling, found)
 

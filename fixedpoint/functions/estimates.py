@@ -6,6 +6,7 @@ Errors are counted in roundoffs of 2^-53. An argument has met at most four, rela
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
 from fixtensor.fixedpoint.arithmetic import Rounding, is_to_nearest
@@ -18,7 +19,8 @@ from fixtensor.fixedpoint.rationals import Exact
 Function = TypeVar("Function", bound=Callable[..., Any])
 Estimator: TypeAlias = Callable[[Float, int], Estimate]  # of an argument, times 2^frac_bits
 
-_estimators: dict[Callable[..., Any], tuple[Estimator, tuple[int, int], int, bool]] = {}
+_estimators: dict[Callable[..., Any], tuple[Estimator, tuple[int, int]]] = {}
+_MOST_FRAC_BITS = 40  # with more, too many results would be in doubt
 
 _LOG_2_HIGH = float.fromhex("0x1.62e42fee00000p-1")  # so short that its multiples are exact
 _LOG_2_LOW, _OVER_LOG_2 = (
@@ -27,33 +29,15 @@ _LOG_2_LOW, _OVER_LOG_2 = (
 )
 _TAYLOR = [1 / math.factorial(n) for n in range(13)]
 
-# Interpolates a Phi(-a) at Chebyshev's points on [0, 6], in powers of a / 3 - 1.
-_GELU_DIP = (
-    0.00404969400368, -0.03583694152256, 0.13960325123903, -0.29914979375382,
-    0.32906349376198, 0.00000124427618, -0.56536975190004, 0.79614225354271,
-    -0.30311322658983, -0.48439227482406, 0.72387492193976, -0.21163423636125,
-    -0.38369022091081, 0.41676830533683, -0.01502652111028, -0.24297728351057,
-    0.12920083269256, 0.06511026608967, -0.07915988840399, -0.00009288106107,
-    0.02362503031222, -0.00497097658588, -0.00305761216130, 0.00103232139803,
-)  # fmt: skip
 
-
-def estimated(
-    estimator: Estimator,
-    low: int,
-    high: int,
-    *,
-    most_frac_bits: int = 40,
-    needs_table: bool = False,
-) -> Callable[[Function], Function]:
+def estimated(estimator: Estimator, low: int, high: int) -> Callable[[Function], Function]:
     """Give a function an estimator for [low, high]. A `low` of 0 is the end of its domain.
 
-    Beyond that span its results must round as those at the ends do, or be too long for a float,
-    unless it `needs_table` to tell them.
+    Beyond that span its results must round as those at the ends do, or be too long for a float.
     """
 
     def mark(function: Function) -> Function:
-        _estimators[function] = estimator, (low, high), most_frac_bits, needs_table
+        _estimators[function] = estimator, (low, high)
         return function
 
     return mark
@@ -67,7 +51,6 @@ class Estimation:
     span: tuple[int, int]
     denominator: int
     frac_bits: int
-    needs_table: bool
 
     def note(self, result: Ints, numerator: Ints) -> None:
         """Tell a kernel how to estimate a result, for the argument with this numerator."""
@@ -82,9 +65,8 @@ def estimation_of(
 ) -> Estimation | None:
     if function not in _estimators or not isinstance(x.divisor, int) or x.divisor != 1:
         return None
-    estimator, span, most_frac_bits, needs_table = _estimators[function]
-    pays = frac_bits <= most_frac_bits and is_to_nearest(rounding)
-    return Estimation(estimator, span, x.denominator, frac_bits, needs_table) if pays else None
+    pays = frac_bits <= _MOST_FRAC_BITS and is_to_nearest(rounding)
+    return Estimation(*_estimators[function], x.denominator, frac_bits) if pays else None
 
 
 def _exp(x: Float, frac_bits: int) -> Float:
@@ -118,17 +100,12 @@ def tanh(x: Float, frac_bits: int) -> Estimate:
     return Estimate(value - 2.0**frac_bits, error * 2.0)
 
 
-def gelu(x: Float, frac_bits: int) -> Estimate:
-    """For |x| <= 6. The polynomial is within 2^-32.5."""
-    dip = _polynomial(_GELU_DIP, abs(x) * (1 / 3) - 1.0)
-    value = ((x + abs(x)) * 0.5 - dip) * 2.0**frac_bits
-    return Estimate(value, Float.power_of_two(lift(frac_bits - 32)))
+def _polynomial(coefficients: Sequence[float], x: Float) -> Float:
+    """The constant comes first. Even and odd powers make two chains, each half as long as one."""
 
+    def by_horner(terms: Sequence[float]) -> Float:
+        last, second, *others = reversed(terms)
+        return reduce(lambda total, term: total * square + term, others, square * last + second)
 
-def _polynomial(coefficients: Sequence[Float | float], x: Float) -> Float:
-    """By Estrin's scheme, whose chains are short. The constant comes first."""
-    pairs = zip(coefficients[::2], coefficients[1::2], strict=False)
-    halved = [x * high + low for low, high in pairs]
-    if len(coefficients) == 2:
-        return halved[0]
-    return _polynomial([*halved, *coefficients[2 * len(halved) :]], x * x)
+    square = x * x
+    return by_horner(coefficients[1::2]) * x + by_horner(coefficients[::2])

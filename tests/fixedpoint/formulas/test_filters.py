@@ -115,7 +115,7 @@ def test_the_portable_build_has_none(sources):
     [
         (softmax._weight, (0, 28), 16, 36, 1),
         (softmax._weight, (0, 28), 12, 39, 1),
-        (activations.gelu, (-7, 7), 16, 16, 8),
+        (activations.sigmoid, (-14, 14), 16, 16, 8),
     ],
 )
 def test_an_estimated_function_on_all_of_its_table(
@@ -149,7 +149,6 @@ def in_parts(estimator, x):
         (estimates.exp, (-4, 12), mpmath.exp),
         (estimates.sigmoid, (-40, 40), lambda x: 1 / (1 + mpmath.exp(-x))),
         (estimates.tanh, (-3, 3), mpmath.tanh),
-        (estimates.gelu, (-6, 6), lambda x: x * mpmath.ncdf(x)),
     ],
 )
 def test_an_estimate_keeps_within_its_bound(compiled, monkeypatch, estimator, ends, true):
