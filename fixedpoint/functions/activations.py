@@ -63,6 +63,7 @@ def _swish_dip(alpha: Fraction) -> RealExtremum | None:
     return RealExtremum(scaled("-1.28", "-1.27"), scaled("-0.2785", "-0.2784")) if alpha else None
 
 
+@tabulated(-8, 8)
 @has_extremum(_swish_dip)
 def swish(goal: Goal, x: Exact, alpha: Fraction, factor: Rational = 1) -> Enclosure:
     value = x * factor

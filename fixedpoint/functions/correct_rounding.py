@@ -81,7 +81,7 @@ def correctly_rounded(
     x, *others = operands
     if isinstance(x.numerator, int):
         x = Exact(Integers.of(x.numerator), x.denominator, x.divisor)
-    table = None if others else tabulation(function, x, frac_bits, rounding, ceiling, computed)
+    table = tabulation(function, (x, *others), frac_bits, rounding, ceiling, computed)
     filtered = None if others else filtered_form(function, x, frac_bits, rounding, ceiling)
     if (recorder := recorder_among(operands)) and recorder.is_for_scalars:
         goal = Goal(frac_bits + GUARD_BITS, ceiling)
@@ -115,8 +115,10 @@ def correctly_rounded(
     mantissas: Integers = table(x.numerator)
     if table.is_whole or not (is_beyond := _is_beyond(x.numerator, table.first, table.last)).bits:
         return mantissas
+    if table.is_domain:
+        return computed(x, *others)  # which words the error
     positions = np.flatnonzero(is_beyond.array)
-    return _patched(mantissas, positions, computed(*_picked((x,), x.shape, positions)))
+    return _patched(mantissas, positions, computed(*_picked((x, *others), x.shape, positions)))
 
 
 @dataclass(frozen=True)

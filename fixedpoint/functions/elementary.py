@@ -115,12 +115,14 @@ def _arcsine(x: Exact, bits: int) -> Ball:
     return argument_reduction.angle(x, run.center, bits).widened(2 * run.radius)
 
 
+@tabulated(-1, 1, is_domain=True)
 @monotonic
 @defined_on(Domain(-1, 1))
 def asin(goal: Goal, x: Exact) -> Enclosure:
     return _through_zero(goal, x, _arcsine(x, goal.bits))
 
 
+@tabulated(-1, 1, is_domain=True)
 @monotonic
 @defined_on(Domain(-1, 1))
 def acos(goal: Goal, x: Exact) -> Enclosure:

@@ -35,6 +35,7 @@ class _Span(NamedTuple):
     high: int
     tail_bits: int
     is_ramp: bool
+    is_domain: bool
 
 
 _spans: dict[Callable[..., Any], _Span] = {}
@@ -48,15 +49,17 @@ def tabulated(
     tail_bits: int = 0,
     *,
     is_ramp: bool = False,
+    is_domain: bool = False,
 ) -> Callable[[Function], Function]:
     """Mark a function as worth a table on [low, high], where it must stay below 2^12.
 
     From each end outward, it stays within 2^-tail_bits of a whole number, and on one side of it. So
     in a coarser format all those results round alike. For a ramp, that holds of f(x) - max(x, 0).
+    If the span `is_domain`, there are no results beyond it.
     """
 
     def mark(function: Function) -> Function:
-        _spans[function] = _Span(low, high, tail_bits, is_ramp)
+        _spans[function] = _Span(low, high, tail_bits, is_ramp, is_domain)
         return function
 
     return mark
@@ -72,6 +75,7 @@ class Tabulation:
     is_whole: bool
     """Whether its ends tell the results beyond them."""
     is_ramp: bool
+    is_domain: bool
     estimation: Estimation | None
     compute: Callable[[Integers], Integers] = field(compare=False)
 
@@ -87,6 +91,7 @@ class Tabulation:
         return _look_up(curve, numerator, self.first, self.last, self.is_ramp, estimation)
 
     def _results(self, rows: Array) -> Array:
+        rows = rows.clip(max=self.last - self.first) if self.is_domain else rows
         return self.compute(Integers.of(rows + self.first)).stored_as(np.dtype(np.int64))
 
     @property
@@ -103,12 +108,15 @@ class Tabulation:
 
 def tabulation(
     function: Callable[..., Any],
-    x: Exact,
+    operands: tuple[Any, ...],
     frac_bits: int,
     rounding: Rounding,
     ceiling: int,
-    compute: Callable[[Exact], Integers],
+    compute: Callable[..., Integers],
 ) -> Tabulation | None:
+    x, *others = operands
+    if any(isinstance(other, Exact) for other in others):
+        return None
     if function not in _spans or not isinstance(x.divisor, int) or frac_bits > _MOST_FRAC_BITS:
         return None
     span, one = _spans[function], x.denominator
@@ -116,13 +124,14 @@ def tabulation(
         return None
     is_whole = frac_bits < span.tail_bits and (one == 1 << frac_bits or not span.is_ramp)
     return Tabulation(
-        (function, one, frac_bits, rounding, ceiling),
+        (function, *others, one, frac_bits, rounding, ceiling),
         span.low * one,
         span.high * one,
         is_whole,
         span.is_ramp and is_whole,
+        span.is_domain,
         estimation_of(function, x, frac_bits, rounding),
-        lambda numerators: compute(Exact(numerators, one)),
+        lambda numerators: compute(Exact(numerators, one), *others),
     )
 
 

@@ -169,6 +169,25 @@ def test_beyond_its_table_a_function_rounds_as_at_the_ends(name, rounding):
         assert len(found) == 1
 
 
+@pytest.mark.parametrize("name", ["asin", "acos"])
+def test_a_table_that_spans_the_domain(name):
+    raws = np.arange(-1 << 14, (1 << 14) + 1)
+    x = ft.Tensor.from_raw(raws, fixed := ft.fixed_format(14, 30))
+    assert getattr(x, name)().raw[::256].tolist() == [
+        mpfr.mantissa(name, Fraction(int(n), 1 << 14), frac_bits=14) for n in raws[::256]
+    ]
+    assert any(key[0][0].__name__ == name for key in tabulation._tables)
+    with pytest.raises(ValueError, match=r"not defined for 1.5 at index \[2\]"):
+        getattr(ft.Tensor([0, 1, 1.5], fixed), name)()
+
+
+def test_each_alpha_of_swish_has_its_own_table():
+    x = ft.Tensor(np.arange(-9 << 8, 9 << 8) / 256, ft.fixed_format(8, 20))
+    for alpha in (1, 0.25):
+        wanted = np.rint(256 * x.numpy() / (1 + np.exp(-alpha * x.numpy())))
+        assert ft.ops.swish(x, alpha=alpha).raw.tolist() == wanted.tolist()
+
+
 def test_asymptotes_and_exact_results_under_floor():
     with ft.arithmetic("floor"):
         assert ft.FP16x16(1000).tanh().raw == 65535
