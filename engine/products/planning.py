@@ -57,9 +57,7 @@ def weighted_product(
     builder: TaskBuilder, a: Bounded, weights: Integers, shape: Extents, int32_terms: int
 ) -> Bounded | None:
     """With a constant matrix. `a` has the rank of the sums, which is at least 2."""
-    bits, terms = a.largest.bit_length(), math.prod(ends(n)[1] for n in (*shape, a.shape[-1]))
-    is_slight = bits <= _WIDEST_SLIGHT and terms <= _MOST_SLIGHT_TERMS
-    if not (isa := kernels_for(0 if is_slight else bits, weights.bits)):
+    if not (isa := _kernels_for_rows(a, weights.bits, shape)):
         return None
     if isinstance(weights, CodedMatrix) and int32_terms and not isa.has_bytes:
         return _row_sums(builder, a, _coded_right(weights, isa, int32_terms), shape)
@@ -71,7 +69,7 @@ def matrix_product(
     builder: TaskBuilder, a: Bounded, b: Bounded, shape: Extents, repeats: int
 ) -> Bounded | None:
     """All have one rank. Each matrix of `b` serves so many `repeats` of those of `a`."""
-    if not (isa := kernels_for(a.largest.bit_length(), b.largest.bit_length())):
+    if not (isa := _kernels_for_rows(a, b.largest.bit_length(), shape)):
         return None
     return _row_sums(builder, a, builder.once(_varying_right, b, repeats, isa), shape)
 
@@ -145,6 +143,12 @@ def _dot_product(*values: Ints) -> list[Ints]:
 
 def kernels_for(left_bits: int, right_bits: int) -> InstructionSet | None:
     return instruction_set() if max(left_bits, right_bits) <= WIDEST_OPERAND else None
+
+
+def _kernels_for_rows(a: Bounded, right_bits: int, shape: Extents) -> InstructionSet | None:
+    bits, terms = a.largest.bit_length(), math.prod(ends(n)[1] for n in (*shape, a.shape[-1]))
+    is_slight = bits <= _WIDEST_SLIGHT and terms <= _MOST_SLIGHT_TERMS
+    return kernels_for(0 if is_slight else bits, right_bits)
 
 
 def bits_that_beat_blas(left_bits: int, right_bits: int) -> tuple[int, int] | None:

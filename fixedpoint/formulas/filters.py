@@ -14,11 +14,21 @@ from fixtensor.fixedpoint.arithmetic import Rounding, is_to_nearest
 from fixtensor.fixedpoint.formulas.division_and_roots import SHORT_NUMERATOR_BITS
 from fixtensor.fixedpoint.formulas.floats import Estimate, Float
 from fixtensor.fixedpoint.formulas.storage import MAGIC_BITS
-from fixtensor.fixedpoint.formulas.symbol import Symbol, exponent_of, larger, lift, select, smaller
+from fixtensor.fixedpoint.formulas.symbol import (
+    RELATIONS,
+    Symbol,
+    exponent_of,
+    larger,
+    lift,
+    select,
+    smaller,
+)
 
 _UNIT_ROUNDOFF = 2.0**-53
 _SPARE_ROUNDINGS = 8  # for the bound's own errors, and so that 2^50 is always in doubt
-_DEEPEST = 12
+_DEEPEST, _ROOT_DEPTH = 12, 3
+_LONGEST_ROOT = 44  # bits
+_TINY = 2.0**-900  # keeps 0 / 0 away, and is far below the root of any other quotient
 
 
 class _Polynomial(NamedTuple):
@@ -36,14 +46,22 @@ def filtered(symbol: Symbol) -> tuple[Symbol, Symbol] | None:
     if symbol.estimate:
         nearest, is_doubtful = _rounded(symbol.estimate(), "half_even")
         return smaller(larger(nearest, lift(symbol.low)), lift(symbol.high)), is_doubtful
+    if _is_short_root(symbol):
+        return _floor_of_root(_plainest(symbol.args[0]))
+    if symbol.op == "compare" and _has_short_root(symbol, _ROOT_DEPTH):
+        return _compared(symbol)
     if not symbol.rounds:
         return None
     numerator, divisor, rounding = symbol.rounds
-    exponent = exponent_of(divisor)
-    if numerator.bits <= (SHORT_NUMERATOR_BITS if exponent is None else 63):
+    if numerator.bits <= (SHORT_NUMERATOR_BITS if exponent_of(divisor) is None else 63):
         return None
+    result, is_doubtful = _rounded(_quotient(numerator, divisor), rounding)
+    return result, is_doubtful | (divisor <= 0) if divisor.low <= 0 else is_doubtful
+
+
+def _quotient(numerator: Symbol, divisor: Symbol) -> Estimate:
     value, magnitude, roundings, can_cancel = _polynomial(numerator, _DEEPEST)
-    if exponent is None:
+    if (exponent := exponent_of(divisor)) is None:
         factor, roundings = Float.of(divisor).reciprocal(), roundings + divisor.width // 32 + 2
     else:
         factor = Float.power_of_two(
@@ -51,14 +69,54 @@ def filtered(symbol: Symbol) -> tuple[Symbol, Symbol] | None:
         )
     quotient, share = value * factor, (roundings + _SPARE_ROUNDINGS) * _UNIT_ROUNDOFF
     error = magnitude * (factor * share) if can_cancel else abs(quotient) * share
-    result, is_doubtful = _rounded(Estimate(quotient, error), rounding)
-    return result, is_doubtful | (divisor <= 0) if divisor.low <= 0 else is_doubtful
+    return Estimate(quotient, error)
+
+
+def _is_short_root(symbol: Symbol) -> bool:
+    """Whether it is the root of the floor of a long quotient, and yet short enough for a float."""
+    if symbol.op != "isqrt" or symbol.bits > _LONGEST_ROOT:
+        return False
+    rounds = _plainest(symbol.args[0]).rounds
+    return rounds is not None and rounds[2] == "floor" and rounds[0].bits > 63
+
+
+def _floor_of_root(square: Symbol) -> tuple[Symbol, Symbol]:
+    """The floor under the root changes nothing. A root's relative error is less than its square's,
+    which leaves room for its own rounding."""
+    assert square.rounds
+    numerator, divisor, _ = square.rounds
+    value, error = _quotient(numerator, divisor)
+    root = value.root()
+    result, is_doubtful = _rounded(Estimate(root, error * (root + _TINY).reciprocal()), "floor")
+    return result, is_doubtful | (divisor <= 0)
+
+
+def _has_short_root(symbol: Symbol, depth: int) -> bool:
+    args = map(_plainest, symbol.args if depth else ())
+    return _is_short_root(symbol) or any(_has_short_root(arg, depth - 1) for arg in args)
+
+
+def _compared(test: Symbol) -> tuple[Symbol, Symbol] | None:
+    """For the test of whether a root is exact. Other long numbers are too often nearly equal."""
+    left, right = test.args
+    if max(left.bits, right.bits) <= 63:
+        return None
+    value, magnitude, roundings, _ = _polynomial(left - right, _DEEPEST)
+    error = magnitude * ((roundings + _SPARE_ROUNDINGS) * _UNIT_ROUNDOFF)
+    sign = value.is_unless("<=", 0.0) - value.is_unless(">=", 0.0)
+    return RELATIONS[test.detail](sign, 0), abs(value).is_unless(">=", error)
+
+
+def _plainest(symbol: Symbol) -> Symbol:
+    """Skip steps that change nothing, but none that the filter may stand in for."""
+    while not (symbol.estimate or symbol.rounds) and (same := symbol.equivalent()) is not None:
+        symbol = same
+    return symbol
 
 
 def _polynomial(symbol: Symbol, depth: int) -> _Polynomial:
     """Take sums and products in floats, down to the operands that a float holds exactly."""
-    while (same := symbol.equivalent()) is not None:
-        symbol = same
+    symbol = _plainest(symbol)
     if symbol.op == "input" and symbol.width > 64:
         value = _from_words(symbol)
         return _Polynomial(value, abs(value), symbol.width // 8, False)

@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
-from fixtensor.fixedpoint.rationals.roots import over_root
+from fixtensor.fixedpoint.rationals.roots import over_length
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.facts import hints
 from fixtensor.ops.facts.discards import Discards
@@ -106,10 +106,6 @@ def _divided(x: Exact, norm: Exact) -> Exact:
     return x / choose(norm == 0, 1, norm)
 
 
-def _divided_by_root(x: Exact, squares: Exact, frac_bits: int) -> Exact:
-    return over_root(x, choose(squares == 0, 1, squares), frac_bits)
-
-
 @operator("Normalizer", ROUNDED_ONCE, REALS, domain=ML_DOMAIN)
 @sample(ROW)
 def normalizer(x: AnyTensor, *, norm: str = "MAX", fixed: type[Fixed] = FP16x16) -> AnyTensor:
@@ -119,7 +115,7 @@ def normalizer(x: AnyTensor, *, norm: str = "MAX", fixed: type[Fixed] = FP16x16)
     like = zero_of(fixed)
     if norm == "L2":
         squares = (rows * rows).sum((1,), keepdims=True)
-        result = over_norm(_divided_by_root, rows, squares, fixed.frac_bits, like=like)
+        result = over_norm(over_length, rows, squares, fixed.frac_bits, like=like)
     elif norm == "MAX" and x.size:
         result = computed(_divided, rows, rows.extreme("max", (1,), keepdims=True), like=like)
     else:

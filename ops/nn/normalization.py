@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.hints import Hint, make_hint
 from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose, count_of
-from fixtensor.fixedpoint.rationals.roots import over_root
+from fixtensor.fixedpoint.rationals.roots import over_length
 from fixtensor.fixedpoint.rationals.window_sums import window_sums
 from fixtensor.fixedpoint.recipes import normalization
 from fixtensor.fixedpoint.recipes.normalization import Moments, moments
@@ -301,10 +301,9 @@ def lp_normalization(x: AnyTensor, *, axis: int = -1, p: int = 2) -> AnyTensor:
         raise InvalidValueError(f"p cannot be {p}; choose 1 or 2")
     powers = abs(values) if p == 1 else values * values
     sums = powers.sum((normalized_axis(axis, x.ndim),), keepdims=True)
-    sums = choose(sums == 0, 1, sums)
     if p == 1:
-        return over_norm(Exact.__truediv__, values, sums, like=x)
-    return over_norm(over_root, values, sums, frac_bits, like=x)
+        return over_norm(Exact.__truediv__, values, choose(sums == 0, 1, sums), like=x)
+    return over_norm(over_length, values, sums, frac_bits, like=x)
 
 
 @operator("LRN", LOCAL_RESPONSE, FIXED)

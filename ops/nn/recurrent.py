@@ -103,13 +103,18 @@ def _activation(
 
 
 @once_per_constant
-def _gate_columns(weights: Exact, direction: int, start: int, stop: int) -> Exact:
-    return moves.dense(moves.transpose(weights[direction, start:stop], 1, 0))
+def _columns(weights: Exact, direction: int) -> Exact:
+    return moves.dense(moves.transpose(weights[direction], 1, 0))
+
+
+@once_per_constant
+def _some_columns(matrix: Exact, start: int, stop: int) -> Exact:
+    return matrix if stop - start == matrix.shape[1] else matrix[:, start:stop]
 
 
 @dataclass(frozen=True, eq=False)
 class Direction(_Record):
-    """One direction's share of a layer. Gates are counted in the order of ONNX's weights."""
+    """One direction's share of a layer. Its matrices' columns have the gates in ONNX's order."""
 
     number: int
     size: int
@@ -125,13 +130,9 @@ class Direction(_Record):
     def gate(self, values: Exact, gate: int) -> Exact:
         return values[..., gate * self.size : (gate + 1) * self.size]
 
-    def columns(self, matrices: Exact) -> Exact:
-        return _gate_columns(matrices, self.number, 0, matrices.shape[1])
-
     def recur(self, hidden: Exact, first: int, last: int) -> Exact:
         start, stop = first * self.size, (last + 1) * self.size
-        weights = _gate_columns(self.recurrence, self.number, start, stop)
-        sums: Exact = hidden @ weights + self.bias[start:stop]
+        sums: Exact = hidden @ _some_columns(self.recurrence, start, stop) + self.bias[start:stop]
         return sums
 
     def following(self, sums: Exact, states: States) -> States:
@@ -152,7 +153,7 @@ class Direction(_Record):
         self, x: Exact, states: States, lengths: Integers | None, backward: bool
     ) -> tuple[Exact, States]:
         """Return all hidden states and the last states. Past its length a row rests, giving 0."""
-        sums = x @ self.columns(self.weights) + self.input_bias
+        sums = x @ self.weights + self.input_bias
         times, order = np.arange(x.shape[0]), slice(None, None, -1 if backward else 1)
         are_live = None if lengths is None else lengths > Integers.of(times[order, None, None])
         pieces, states = scan(Direction.step, self, (sums[order], are_live), states)
@@ -231,8 +232,8 @@ def _layer(
 
     results = []
     for i in range(ways):
-        shares = weights, biases[i, :width], recurrence, biases[i, width:], functions[i * count :]
-        way = make_direction(i, size, *shares, bits, cell)
+        shares = _columns(weights, i), biases[i, :width], _columns(recurrence, i), biases[i, width:]
+        way = make_direction(i, size, *shares, functions[i * count :], bits, cell)
         states = tuple(start[:, i] if layout else start[i] for start in starts)
         history, states = way.scan(exact(x), states, lengths, i == 1 or direction == "reverse")
         results.append((history[:, None], *(state[None] for state in states)))

@@ -57,6 +57,8 @@ def _quantized_product(x: Exact, weights: Exact, scales: Exact, bits: int) -> Ex
     span = choose(span == 0, 1, span)
     zero = (-low * _HIGHEST_CODE / span).quantized(0)
     steps = (x * _HIGHEST_CODE / span).quantized(0).maximum(-zero).minimum(_HIGHEST_CODE - zero)
+    if getattr(steps.numerator.recorder, "is_for_runs", False):  # it changes only a plan's bounds
+        steps = steps.maximum(-_HIGHEST_CODE).minimum(_HIGHEST_CODE)
     sums: Exact = steps @ weights
     return (sums * span * scales / _HIGHEST_CODE).quantized(bits)
 
@@ -68,7 +70,7 @@ class _QuantizedDirection(Direction):
 
     def recur(self, hidden: Exact, first: int, last: int) -> Exact:
         """LSTM takes all of its gates at once."""
-        weights, scales = self.columns(self.recurrence), self.recurrence_scales[self.number]
+        weights, scales = self.recurrence, self.recurrence_scales[self.number]
         return _quantized_product(hidden, weights, scales, self.bits) + self.bias
 
     def step(self, row: Operands, states: States) -> tuple[States, States]:
@@ -87,7 +89,7 @@ class _QuantizedDirection(Direction):
         ends = np.full((batch, 1), steps) if lengths is None else lengths.array
         longest, times = int(ends.max(initial=0)), np.arange(steps)[:, None]
         order = np.where(backward & (times < ends.T), ends.T - 1 - times, times)  # its own inverse
-        weights, scales = self.columns(self.weights), self.input_scales[self.number]
+        weights, scales = self.weights, self.input_scales[self.number]
         sums = _quantized_product(x[:longest], weights, scales, self.bits) + self.input_bias
         rows, are_live = np.arange(batch), Integers.of(times[:longest, None] < ends)
         sequences = sums[order[:longest], rows], are_live

@@ -14,6 +14,7 @@ from fixtensor.fixedpoint.formulas.formula import Formula, Instruction
 BLOCK = 64  # elements that go through all stages before the next ones begin
 _ONCE, _BEFORE, _PLAIN, _AFTER = range(4)
 _FEWEST_STEPS = 4  # that pay for a trip through memory
+_SPARED_A_WIDE_STEP = 8
 
 
 class Stage(NamedTuple):
@@ -36,13 +37,16 @@ class Staging(NamedTuple):
 
 
 def stagings_of(formula: Formula, accesses: Sequence[Access], gathers: bool) -> list[Staging]:
-    """That of its exact steps; and that of its filter, if no wide step is left in the loops."""
+    """That of its exact steps; and that of its filter, if that leaves few wide steps in loops."""
     exact = _staging(formula, formula.results, accesses, gathers)
     if not formula.filter or any(storage.itemsize > 8 for _, storage in formula.outputs):
         return [exact]
     quick = _staging(formula, formula.filter, accesses, gathers)
-    looped = (position for stage in quick.stages for position in stage.steps)
-    return [exact] if any(_is_wide(formula.instructions, x) for x in looped) else [exact, quick]
+    spared, left = (
+        sum(_is_wide(formula.instructions, x) for stage in staging.stages for x in stage.steps)
+        for staging in (exact, quick)
+    )
+    return [exact, quick] if left * _SPARED_A_WIDE_STEP <= spared else [exact]
 
 
 def _staging(

@@ -1,5 +1,6 @@
 """A kernel's filter gives the roundings of Python's fractions, however near a boundary they lie."""
 
+import math
 import random
 from fractions import Fraction
 
@@ -18,6 +19,7 @@ from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.recipes import softmax
 from support.oracle import ROUND
 from support.tapes import on_tape
@@ -101,6 +103,27 @@ def test_a_filter_that_is_wrong_fails_its_kernel_s_check(sources, monkeypatch):
     cases, others = list(hard_cases(GAIN, 1 << 70, 44)), (GAIN, 1 << 70, "half_even")
     with pytest.warns(match="failed its check"):
         assert run_apart(cases, *others) == expected(cases, *others)
+
+
+def test_roots_on_and_beside_whole_numbers(sources):
+    """a / sqrt(s) is k halves of a unit where s is (a 2^17 / k)^2."""
+    rng, cases = random.Random(0), [(0, 5)]
+    for _ in range(60):
+        halves, root = rng.randrange(1, 1 << 10), rng.randrange(1, 1 << 13)
+        cases += [(halves * root, (root << 17) ** 2 + step) for step in (-1, 0, 1, 1 << 30)]
+    columns = np.repeat(np.array(cases).T[..., None], BLOCK, axis=2)
+    found = _over_root(*map(Integers.of, columns)).array[:, 0].tolist()
+    floors = [math.isqrt((a * a << 34) // s) for a, s in cases]
+    assert found == [
+        2 * k + (k * k * s != a * a << 34) for k, (a, s) in zip(floors, cases, strict=True)
+    ]
+    assert has_filter(sources)
+    assert not jit.rejected_kernels()
+
+
+@formula
+def _over_root(value, square):
+    return over_root(Exact(value), Exact(abs(square)), 16).numerator
 
 
 def test_the_portable_build_has_none(sources):
