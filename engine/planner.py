@@ -189,7 +189,9 @@ class Planner:
     def _reduced(self, x: Bounded, reduce: steps.Reduce) -> Bounded | None:
         match reduce.how, reduce.over:
             case "sum" | "min" | "max" as how, Window() as window:
-                parts = window.separated if math.prod(window.kernel) > 9 else [window]
+                # A pass over whole rows first leaves fewer taps that must be picked one by one.
+                skips = window.strides[-1] > 1 and x.view.strides[-1] == x.view.storage.itemsize
+                parts = window.separated if skips or math.prod(window.kernel) > 9 else [window]
                 if any(math.prod(part.kernel) > MOST_TAPS for part in parts):
                     return None
                 for part in parts:
@@ -249,7 +251,11 @@ class Planner:
                 a = self._narrowed(
                     a, self._speculation.interval(UNBOUNDED, left, a.low, a.high), UNBOUNDED
                 )
-            sums = products.weighted_product(
+            if right.shape[1] == 1 and not contract.int32_terms:  # it would leave a tile empty
+                sums = products.direct_product(
+                    self.builder, a, as_matrices(self.bounded(right)), shape, 1
+                )
+            sums = sums or products.weighted_product(
                 self.builder, a, self.constants[right], shape, contract.int32_terms
             )
         else:

@@ -13,12 +13,6 @@ def over_root(value: Exact, square: Exact, frac_bits: int) -> Exact:
     return choose(value < 0, -magnitude, magnitude)
 
 
-def over_length(value: Exact, squares: Exact, frac_bits: int) -> Exact:
-    """An element over the root of its vector's sum of squares, or over 1 if that is zero."""
-    # Once the sign is known, the kernel can have a filter.
-    return over_root(value, choose(squares == 0, 1, abs(squares)), frac_bits)
-
-
 @formula
 def whole_power(base: Ints, exponent: int) -> Ints:
     """The exponent is at least 1."""

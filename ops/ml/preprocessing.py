@@ -13,7 +13,6 @@ from fixtensor.fixedpoint.integers.array import forbid
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
-from fixtensor.fixedpoint.rationals.roots import over_length
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.ops.facts import hints
 from fixtensor.ops.facts.discards import Discards
@@ -33,7 +32,7 @@ from fixtensor.ops.ml.scores import labels_at
 from fixtensor.ops.numeric.logic import is_nan, where
 from fixtensor.ops.registry import ALL, EXACT, ML_DOMAIN, REALS, ROUNDED_ONCE, operator
 from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis
-from fixtensor.ops.support.recipes import format_among, is_fixed, over_norm, zero_of
+from fixtensor.ops.support.recipes import format_among, is_fixed, over_length, over_norm, zero_of
 from fixtensor.ops.support.significands import as_float
 from fixtensor.tensor import operands
 from fixtensor.tensor.dtypes import INT64
@@ -115,7 +114,7 @@ def normalizer(x: AnyTensor, *, norm: str = "MAX", fixed: type[Fixed] = FP16x16)
     like = zero_of(fixed)
     if norm == "L2":
         squares = (rows * rows).sum((1,), keepdims=True)
-        result = over_norm(over_length, rows, squares, fixed.frac_bits, like=like)
+        result = over_length(rows, squares, like)
     elif norm == "MAX" and x.size:
         result = computed(_divided, rows, rows.extreme("max", (1,), keepdims=True), like=like)
     else:

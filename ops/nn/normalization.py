@@ -13,7 +13,6 @@ from fixtensor.fixedpoint.hints import Hint, make_hint
 from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose, count_of
-from fixtensor.fixedpoint.rationals.roots import over_length
 from fixtensor.fixedpoint.rationals.window_sums import window_sums
 from fixtensor.fixedpoint.recipes import normalization
 from fixtensor.fixedpoint.recipes.normalization import Moments, moments
@@ -33,7 +32,7 @@ from fixtensor.ops.specifications.normalization import (
 )
 from fixtensor.ops.support.arguments import float32, int_list
 from fixtensor.ops.support.images import check_shapes, spatial_sizes
-from fixtensor.ops.support.recipes import over_norm
+from fixtensor.ops.support.recipes import over_length, over_norm
 from fixtensor.tensor.indices import normalized_axes, normalized_axis
 from fixtensor.tensor.operands import (
     computed,
@@ -296,14 +295,15 @@ def mean_variance_normalization(
 @sample(ROW)
 def lp_normalization(x: AnyTensor, *, axis: int = -1, p: int = 2) -> AnyTensor:
     """Divide by the 1-norm or 2-norm along an axis; where that is zero, so is the result."""
-    frac_bits, values = fixed_format_of(x).frac_bits, exact(x)
+    fixed_format_of(x)
+    values = exact(x)
     if p not in (1, 2):
         raise InvalidValueError(f"p cannot be {p}; choose 1 or 2")
     powers = abs(values) if p == 1 else values * values
     sums = powers.sum((normalized_axis(axis, x.ndim),), keepdims=True)
     if p == 1:
         return over_norm(Exact.__truediv__, values, choose(sums == 0, 1, sums), like=x)
-    return over_norm(over_length, values, sums, frac_bits, like=x)
+    return over_length(values, sums, x)
 
 
 @operator("LRN", LOCAL_RESPONSE, FIXED)

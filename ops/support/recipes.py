@@ -14,6 +14,8 @@ from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, fitted, unbound
 from fixtensor.fixedpoint.mantissas.infinities import forbid_infinity, split_infinities
 from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs, named
 from fixtensor.fixedpoint.rationals import Exact
+from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.rationals.roots import over_root
 from fixtensor.fixedpoint.recipes.softmax import EXTRA_BITS
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.tensor.elements.fixed import FixedElement
@@ -84,6 +86,18 @@ def over_norm(formula: ExactFormula, *operands: Any, like: AnyTensor) -> AnyTens
     return wrap(
         element(like), fitted(assume_within(results, -fmt.one, fmt.one, why), fmt, arithmetic)
     )
+
+
+def over_length(x: Exact, squares: Exact, like: AnyTensor) -> AnyTensor:
+    """Divide elements by the root of their vector's sum of squares, unless that is zero."""
+    is_recorded = x.numerator.recorder is not None
+    return over_norm(_over_length, x, squares, like.dtype.frac_bits, is_recorded, like=like)
+
+
+def _over_length(x: Exact, squares: Exact, frac_bits: int, is_recorded: bool) -> Exact:
+    # A kernel needs to know the sign to have a filter, but stored traces have a hint that tests it.
+    squares = squares if is_recorded else abs(squares)
+    return over_root(x, choose(squares == 0, 1, squares), frac_bits)
 
 
 def zeros(*shape: int) -> Exact:

@@ -39,7 +39,7 @@ class Staging(NamedTuple):
 def stagings_of(formula: Formula, accesses: Sequence[Access], gathers: bool) -> list[Staging]:
     """That of its exact steps; and that of its filter, if that leaves few wide steps in loops."""
     exact = _staging(formula, formula.results, accesses, gathers)
-    if not formula.filter or any(storage.itemsize > 8 for _, storage in formula.outputs):
+    if not formula.filter:
         return [exact]
     quick = _staging(formula, formula.filter, accesses, gathers)
     spared, left = (
