@@ -127,8 +127,12 @@ def test_a_remainder_with_sums_of_its_own():
     check_product(near_limit((7, 200), 50, signs=MIXED), weights, 50)
 
 
-def test_wider_operands_go_to_blas():
-    check_product(near_limit((2, 5), 53), near_limit((5, 3), 9), 53, is_native=False)
+@pytest.mark.parametrize(
+    ("bits", "rows", "is_native"), [(77, 2, True), (78, 2, False), (53, 65, False)]
+)
+def test_wider_operands_go_to_blas_unless_the_product_is_slight(bits, rows, is_native):
+    a, weights = near_limit((rows, 128), bits), near_limit((128, 128), 9)
+    check_product(a, weights, bits, is_native=is_native)
 
 
 @pytest.mark.parametrize("row", [0, 5, 6, 49])
