@@ -208,9 +208,10 @@ def test_a_function_with_no_table_is_one_kernel(sources, name, argument_bits, fr
 
 @pytest.mark.parametrize("rounding", ROUND)
 def test_an_array_of_divisors_whose_bound_has_both_signs(sources, rounding):
-    cases = list(hard_cases(GAIN, 3**35, 44))
-    found = run_apart(cases, GAIN, Integers.of([3**35]), rounding)
-    assert found == expected(cases, GAIN, 3**35, rounding)
+    quotient = formula(lambda x, divisor: round_quotient(x * 3**18, divisor * (1 << 30), rounding))
+    values = [sign * 7**power for sign in (1, -1) for power in range(12)]
+    found = quotient(Integers.of(values), Integers.of([60])).objects().tolist()
+    assert found == [ROUND[rounding](Fraction(x * 3**18, 60 << 30)) for x in values]
     assert has_filter(sources)
     assert not jit.rejected_kernels()
 
