@@ -7,6 +7,7 @@ Each run is a process of its own, on one thread, and the faster of two counts, s
 import contextlib
 import json
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -64,7 +65,9 @@ def measured(command, rows):
 
 def main():
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        write_files()
+        # In a child, since each command starts with its parent's peak memory as its own.
+        with ProcessPoolExecutor(1) as child:
+            child.submit(write_files).result()
         rows = [measured(*entry) for entry in COMMANDS]
     table = publish.markdown(["Command", "CPU time", "Rows a second", "Peak memory"], rows)
     publish.replace("performance.md", {"commands": table})

@@ -17,7 +17,7 @@ ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")  # 
 # What is run, the input's kind, the output's name, and the smaller number of rows.
 WORK = [
     ("run", "npy", "out.npz", 150_000),
-    ("run", "csv", "out.csv", 4_000),
+    ("run", "csv", "out.csv", 20_000),
     ("vectors", "npy", "vectors", 10_000),
 ]
 

@@ -214,5 +214,9 @@ def one_hot_encoder(
     positions = categories.positions(labels)
     if not zeros and (unknown := labels.raw[positions == categories.count]).size:
         raise InvalidValueError(f"{unknown[0]} is in no category; set zeros=1 to allow that")
-    indicators = positions[..., None] == np.arange(categories.count)
+    indicators, known = (
+        np.zeros((*x.shape, categories.count), bool),
+        np.flatnonzero(positions < categories.count),
+    )
+    indicators.reshape(-1)[known * categories.count + positions.ravel()[known]] = True
     return Tensor(indicators).astype(format_among(x, default=fixed))
