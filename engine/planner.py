@@ -127,7 +127,8 @@ class Planner:
                 bound: steps.Operation = steps.Elementwise(
                     "narrow", (1 - (1 << bits), (1 << bits) - 1)
                 )
-                if output.name and max(-low, high).bit_length() <= WORD_BITS < bits:
+                is_value = output.name and output.scale > 1  # a node's, whose check was proved
+                if is_value and max(-low, high).bit_length() <= WORD_BITS < bits:
                     bound, is_speculative = steps.Check(low, high, RangeError), True
                 lines.append(Line(bound, ((outputs[number],),)))
                 outputs[number] = len(group.inputs) + len(lines) - 1

@@ -2,6 +2,7 @@
 
 from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.formats import Format
+from fixtensor.fixedpoint.formulas.symbol import lift
 from fixtensor.fixedpoint.integers import formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import assume_within, maximum, where
@@ -33,7 +34,9 @@ def as_float(value: Exact, bits: int) -> Exact:
 @formula
 def _unless_special(value: Ints, bits: int, fmt: Format) -> Ints:
     rounded = _to_significand(value, bits)
-    return where(abs(rounded) > fmt.largest, value, rounded)
+    low, high = min(lift(value).low, -fmt.largest), max(lift(value).high, fmt.largest)
+    kept = where(abs(rounded) > fmt.largest, value, rounded)
+    return assume_within(kept, low, high, "a result beyond the format is the value itself")
 
 
 def tensor_as_float(x: AnyTensor, bits: int) -> AnyTensor:
