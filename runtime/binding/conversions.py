@@ -67,13 +67,11 @@ class Conversions:
         entered = list(inputs)
         # Beside integers alone a factor stays a tensor, for the operator to refuse.
         has_data = any(is_fixed_tensor(x) for i, x in enumerate(inputs) if i not in self.factors)
-        converted: dict[int, Any] = {}  # so that proofs see that both sides of x / x are one value
         for i, value in enumerate(inputs):
             if i in self.factors and has_data:
                 entered[i] = exact(value)
             elif i in self.converted:
-                found = rescaled(value, self.working, self.significands.get(i, 0))
-                entered[i] = converted.setdefault(id(value), found)
+                entered[i] = rescaled(value, self.working, self.significands.get(i, 0))
         return entered
 
     def leaving(self, results: Sequence[Any]) -> tuple[Any, ...]:

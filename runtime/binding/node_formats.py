@@ -55,6 +55,7 @@ class NodeFormats:
     ) -> None:
         self._formats, self._known, self.held = formats, known, dict(given)
         self._as_floats = set(formats.as_floats)
+        self._float_inputs = self._as_floats.intersection(given)
 
     def entry(self, node: Node) -> Entry:
         known, own = self._known, node_format(self._formats, node)
@@ -114,6 +115,7 @@ class NodeFormats:
         if node.name not in self._as_floats:
             return {}
         inputs = () if operator_of(node).rounds_as_floats else node.inputs  # it does so itself
-        names = [*enumerate(inputs), (None, node.outputs[0])]
+        unrounded = [(i, name) for i, name in enumerate(inputs) if name not in self._float_inputs]
+        names = [*unrounded, (None, node.outputs[0])]
         floats = self._known.types.floats
         return {key: layout_of(floats[x]).nmant + 1 for key, x in names if x in floats}
