@@ -27,6 +27,7 @@ bench: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable ".[bench,export]"
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/commands.py
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python benchmarks/operators.py
 
 reference: $(VENV)/installed
 	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning docs/reference build/reference
