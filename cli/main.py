@@ -51,13 +51,17 @@ def _verdict(error: BaseException) -> tuple[int, str]:
     return BAD_INPUT, f"a bug in fixtensor: {error!r}; FIXTENSOR_TRACEBACK=1 shows where"
 
 
+class _Interrupt(KeyboardInterrupt):
+    """If the class itself passes through an `exec`, Python kills the process at its exit."""
+
+
 def _interrupt(*_: object) -> None:
     """Raise KeyboardInterrupt, unless the program is still clearing up after one."""
     error = sys.exception()
     while error is not None and not isinstance(error, KeyboardInterrupt):
         error = error.__context__
     if error is None:
-        raise KeyboardInterrupt
+        raise _Interrupt
 
 
 @contextmanager

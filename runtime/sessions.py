@@ -54,7 +54,6 @@ class Session:
     """
 
     @in_default_float_mode
-    @collector_paused()
     def __init__(
         self,
         model: ModelSource,
@@ -67,14 +66,19 @@ class Session:
         dtype, self._arithmetic = with_own_settings(self._model, dtype, arithmetic)
         named = named_formats(dtype, self._arithmetic)
         fuse = (True if named is None else named.fuse or False) if fuse is None else fuse
-        graph, patterns, self._fuse = fused(to_graph(self._model), fuse)
-        self._formats = (
-            automatic_formats(graph, patterns) if named is None else replace(named, fuse=patterns)
-        )
-        check_names(self._formats, graph)
-        guard = InputGuard(self._formats, _Trials(self)) if self._formats.exact_factors else None
-        with using(self._arithmetic), advised_on(self._formats):
-            self._bound_graph = BoundGraph(graph, self._formats, watch=guard)
+        with collector_paused():
+            graph, patterns, self._fuse = fused(to_graph(self._model), fuse)
+            self._formats = (
+                automatic_formats(graph, patterns)
+                if named is None
+                else replace(named, fuse=patterns)
+            )
+            check_names(self._formats, graph)
+            guard = (
+                InputGuard(self._formats, _Trials(self)) if self._formats.exact_factors else None
+            )
+            with using(self._arithmetic), advised_on(self._formats):
+                self._bound_graph = BoundGraph(graph, self._formats, watch=guard)
         self._output_names = [output.name for output in self._bound_graph.outputs]
         warn_of_unpromised(self._bound_graph, self._arithmetic)
         with using(self._arithmetic):

@@ -84,9 +84,10 @@ class Tabulation:
         if (key := (self.key, is_portable())) not in _tables:
             _tables.setdefault(key, Curve(self._results, rows))
         curve, estimation = _tables[key], self.estimation
-        # Outside a plan a table has the cache to itself, and is faster whole.
+        # Outside a plan a table has the cache to itself, and is faster whole, unless it takes words.
         is_hot = _elements_seen[self.key] > _PASSES_BEFORE_UNPACKING * rows
-        if is_hot and isinstance(numerator, Integers) and self.last - self.first <= _QUICK_ROWS:
+        is_short = rows <= _QUICK_ROWS + 1 and (not estimation or estimation.frac_bits < 31)
+        if is_hot and is_short and isinstance(numerator, Integers):
             curve, estimation = _unpacked(curve, rows), None
         return _look_up(curve, numerator, self.first, self.last, self.is_ramp, estimation)
 

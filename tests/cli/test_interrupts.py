@@ -3,6 +3,8 @@
 import os
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -70,3 +72,21 @@ def test_interrupts_in_python_leave_one_whole_folder(tmp_path, monkeypatch, is_s
     with pytest.raises(KeyboardInterrupt), staged(tmp_path / "v") as stage:
         (stage / "later").mkdir(parents=True)
     assert sorted(tmp_path.rglob("*")) == [tmp_path / "v", tmp_path / "v" / kept]
+
+
+def test_an_interrupt_within_an_exec_ends_with_the_usual_status(tmp_path):
+    """Importing a module with a dataclass runs one."""
+    (tmp_path / "script.py").write_text("""if True:
+        import signal, click
+        from fixtensor.cli.main import main
+        stop = click.Command("stop", callback=lambda: exec("signal.raise_signal(signal.SIGINT)"))
+        main.get_command = lambda *_: stop
+        main(["stop"])""")
+    run = subprocess.run(
+        [sys.executable, "-m", "script"],
+        cwd=tmp_path,
+        capture_output=True,
+        check=False,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert (run.stderr, run.returncode) == (b"Error: interrupted\n", 130)
