@@ -44,6 +44,8 @@ def one_format():
         sessions = ft.Session(path), ft.Session(path, ft.FP16x16, fuse=True)
         feeds = feeds or loading.feed(sessions[0], prompt)
         calls = [lambda feeds=feeds, run=each.run: run(None, feeds) for each in sessions]
+        for call in calls * 16:  # until there is a plan
+            call()
         yield Row(work, "FP16x16, fused", *best_times(*calls, seconds=2, turns=6), 1)
 
 

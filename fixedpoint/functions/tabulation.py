@@ -84,7 +84,7 @@ class Tabulation:
         if (key := (self.key, is_portable())) not in _tables:
             _tables.setdefault(key, Curve(self._results, rows))
         curve, estimation = _tables[key], self.estimation
-        # Outside a plan a table has the cache to itself, and is faster whole, unless it takes words.
+        # Outside a plan a table has the cache to itself, and one of short entries is faster whole.
         is_hot = _elements_seen[self.key] > _PASSES_BEFORE_UNPACKING * rows
         is_short = rows <= _QUICK_ROWS + 1 and (not estimation or estimation.frac_bits < 31)
         if is_hot and is_short and isinstance(numerator, Integers):
