@@ -76,7 +76,7 @@ class SmallOperations:
         elif (
             0 < x.ndim < 3 > y.ndim > 0 and x.shape[-1] == len(y) and a.bits + b.bits <= _TERM_BITS
         ):
-            outputs = formula.run((np.asarray(x.astype(_WORD).dot(y.astype(_WORD))),))
+            outputs = formula.run((np.asarray(x.astype(_WORD).dot(y)),))
         else:
             return None
         return Integers(outputs[0][0], outputs[1][0]) if outputs else None
