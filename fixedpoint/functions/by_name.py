@@ -96,7 +96,7 @@ def approximate(name: str, x: Exact, frac_bits: int) -> Exact:
             x = checked_argument(_named(name), x)
         is_hinted = not (recorder.is_for_runs or recorder.is_for_proofs)
         ceiling = MOST_BITS if is_hinted else _proved_ceiling(name, x)
-        monotonicity = monotonicity_of(_named(name), (x,), frac_bits)
+        monotonicity = monotonicity_of(_named(name), (x,), frac_bits, ceiling)
         filtered = filtered_form(_named(name), x, frac_bits, "half_even", ceiling)
         mantissas = recorder.function(
             _named(name), frac_bits, "half_even", ceiling, compute, (x,), monotonicity, filtered

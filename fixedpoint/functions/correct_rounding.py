@@ -98,7 +98,7 @@ def correctly_rounded(
 
         if recorder.is_for_proofs:
             operands = checked_argument(function, x), *others
-        monotonicity = monotonicity_of(function, operands, frac_bits)
+        monotonicity = monotonicity_of(function, operands, frac_bits, ceiling)
         return recorder.function(
             function,
             frac_bits,

@@ -11,7 +11,12 @@ from fixtensor.fixedpoint.functions import argument_reduction, estimates
 from fixtensor.fixedpoint.functions.argument_reduction import HALF, times_constant
 from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, Goal, largest, whole_bits
 from fixtensor.fixedpoint.functions.domains import Domain, defined_on
-from fixtensor.fixedpoint.functions.monotonicity import RealExtremum, has_extremum, monotonic
+from fixtensor.fixedpoint.functions.monotonicity import (
+    RealExtremum,
+    has_extremum,
+    monotonic,
+    rises_between_poles,
+)
 from fixtensor.fixedpoint.functions.series import constant
 from fixtensor.fixedpoint.functions.tabulation import tabulated
 from fixtensor.fixedpoint.integers.intrinsics import clamp, lookup, maximum, where
@@ -95,6 +100,7 @@ def cos(goal: Goal, x: Exact) -> Enclosure:
     return goal.enclose(argument_reduction.sine(x, goal.bits, 1)).below(1).exactly(x == 0, 1)
 
 
+@rises_between_poles(3)
 def tan(goal: Goal, x: Exact) -> Enclosure:
     """Near a pole the error grows without limit, so here the ends are divided one by one."""
     bits = goal.bits + 4

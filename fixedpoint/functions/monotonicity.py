@@ -22,12 +22,16 @@ class RealExtremum(NamedTuple):
 
 _extrema: dict[Callable[..., Any], Callable[..., RealExtremum | None]] = {}
 _monotonic_in_each: set[Callable[..., Any]] = set()
+_pole_gaps: dict[Callable[..., Any], int] = {}
 
 
 def has_extremum(
     extremum: RealExtremum | Callable[..., RealExtremum | None],
 ) -> Callable[[Function], Function]:
-    """Declare a function's extremum, or how that follows from its constant operands."""
+    """Declare a function's extremum, or how that follows from its constant operands.
+
+    An array that follows those must be a factor of the result.
+    """
 
     def mark(function: Function) -> Function:
         _extrema[function] = extremum if callable(extremum) else lambda: extremum
@@ -45,20 +49,37 @@ def monotonic_in_each(function: Function) -> Function:
     return function
 
 
+def rises_between_poles(gap: int) -> Callable[[Function], Function]:
+    """Declare that a function rises from pole to pole, with a period that is longer than `gap`."""
+
+    def mark(function: Function) -> Function:
+        _pole_gaps[function] = gap
+        return function
+
+    return mark
+
+
 def monotonicity_of(
-    function: Callable[..., Any], operands: tuple[Any, ...], frac_bits: int
+    function: Callable[..., Any], operands: tuple[Any, ...], frac_bits: int, ceiling: int
 ) -> Monotonicity | None:
-    """Give a function's declaration in mantissas, if it has one and takes one array of them."""
+    """Give a function's declaration in mantissas, if it has one and its arrays are mantissas."""
     x, *others = operands
     if function in _monotonic_in_each:
         return Monotonicity()
-    is_plain = isinstance(x.divisor, int) and not any(isinstance(y, Exact) for y in others)
-    if function not in _extrema or not is_plain:
+    if not all(isinstance(y.divisor, int) for y in operands if isinstance(y, Exact)):
         return None
+    unit, one = x.denominator * x.divisor, 1 << frac_bits
+    if function in _pole_gaps:
+        anywhere = Extremum(None, (-one << ceiling, one << ceiling))
+        return Monotonicity(anywhere, pole_gap=_pole_gaps[function] * unit)
+    if function not in _extrema:
+        return None
+    factor = others.pop() if others and isinstance(others[-1], Exact) else None
+    factor_unit = 0 if factor is None else factor.denominator * factor.divisor
     if (extremum := _extrema[function](*others)) is None:
-        return Monotonicity()
-    arguments = extremum.arguments and _widened(extremum.arguments, x.denominator * x.divisor)
-    return Monotonicity(Extremum(arguments, _widened(extremum.values, 1 << frac_bits)))
+        return Monotonicity(None, factor_unit)
+    arguments = extremum.arguments and _widened(extremum.arguments, unit)
+    return Monotonicity(Extremum(arguments, _widened(extremum.values, one)), factor_unit)
 
 
 def _widened(ends: tuple[Real, Real], scale: int) -> tuple[int, int]:

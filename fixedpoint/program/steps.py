@@ -97,6 +97,10 @@ class Monotonicity(NamedTuple):
     meets that, it stays between its values at the ends of the range and those of the extremum."""
 
     extremum: Extremum | None = None
+    factor_unit: int = 0
+    """If set, it is such a function of its first input, times its second over this."""
+    pole_gap: int = 0
+    """If set, it rises from each pole to the next, and they lie farther apart than this."""
 
 
 class Definition(NamedTuple):

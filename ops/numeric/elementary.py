@@ -7,6 +7,7 @@ from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.formats import WIDEST, Format
 from fixtensor.fixedpoint.functions import power
 from fixtensor.fixedpoint.functions.by_name import LIMITS
+from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.ops.facts import hints
 from fixtensor.ops.facts.discards import Discards
@@ -101,7 +102,7 @@ def pow(x: Any, y: Any) -> AnyTensor:
         if isinstance(element(x), FloatElement):
             return binary("pow", x, y.astype(element(x)))
         if isinstance(element(y), IntegerElement):
-            return binary("pow", x, y.raw)
+            return binary("pow", x, exact(y) if is_recorded_for_proofs(exact(y)) else y.raw)
         if isinstance(element(x), IntegerElement):
             truncating = current_arithmetic().amended(rounding="trunc", overflow="error")
             return rounded(Exact(power(exact(x), exact(y), Format(0, WIDEST), truncating)), x)

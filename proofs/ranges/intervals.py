@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -155,15 +156,23 @@ def function_image(function: steps.Function, operands: list[Interval]) -> Interv
         value = function.evaluate(*(x.low for x in operands))
         return Interval(value, value)
     assert function.monotonicity is not None
-    x, extremum = operands[0], function.monotonicity.extremum
-    if extremum and extremum.inputs is None:
-        return Interval(*extremum.outputs)
-    ends = at_corners(function.evaluate, *operands)
-    if extremum is None or extremum.inputs is None:
-        return ends
-    (first, last), (least, most) = extremum.inputs, extremum.outputs
+    x, (extremum, factor_unit, pole_gap) = operands[0], function.monotonicity
+    if extremum is None:
+        return at_corners(function.evaluate, *operands)
+    extremes = Interval(*extremum.outputs)
+    if pole_gap:
+        ends = x.each(function.evaluate)
+        # Past a pole, and short of a period, it has not yet risen to where it began.
+        is_one_branch = (x.high - x.low <= pole_gap) & (ends.low < ends.high) | (x.low == x.high)
+        return Interval(*(where(is_one_branch, *pair) for pair in zip(ends, extremes, strict=True)))
+    if extremum.inputs is None:
+        return extremes
+    if factor_unit:
+        least, most = at_corners(operator.mul, operands[1], extremes)
+        extremes = Interval(least // factor_unit, -(-most // factor_unit))
+    ends, (first, last) = at_corners(function.evaluate, *operands), extremum.inputs
     may_hold_extremum = (x.low <= last) & (x.high >= first)
     return Interval(
-        where(may_hold_extremum, minimum(ends.low, least), ends.low),
-        where(may_hold_extremum, maximum(ends.high, most), ends.high),
+        where(may_hold_extremum, minimum(ends.low, extremes.low), ends.low),
+        where(may_hold_extremum, maximum(ends.high, extremes.high), ends.high),
     )

@@ -25,6 +25,7 @@ from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, minimum, si
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula
+from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array, broadcast_shape, dtype_named
@@ -52,6 +53,17 @@ def _power(base: Array, exponent: Array) -> Array:
     with np.errstate(over="ignore"):
         powers = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
     return np.where((exponent < 0) & ~is_unit, 0, powers)
+
+
+def _power_by_squares(base: Integers, exponent: Integers, kind: "IntegerElement") -> Integers:
+    """`_power` in steps that a proof can follow."""
+    _forbid_zero((base == 0) & (exponent < 0))
+    count = where(exponent < 0, exponent & 1, exponent)
+    power, square = where(count & 1, base, 1), base
+    for place in range(1, count.bits):
+        square = _wrap(square * square, kind)
+        power = where(count >> place & 1, _wrap(power * square, kind), power)
+    return _wrap(where((exponent < 0) & (abs(base) != 1), 0, power), kind)
 
 
 def _truncated_quotient(a: Ints, b: Ints) -> Ints:
@@ -129,6 +141,8 @@ class IntegerElement(WholeElement[Operand]):
 
     def binary(self, name: str, a: Operand, b: Operand, arithmetic: Arithmetic) -> Integers:
         a, b = self._data_of(a), self._data_of(b)
+        if name == "pow" and is_recorded_for_proofs(a, b):
+            return _power_by_squares(a, b, self)
         if name == "pow":
             return _wrap(Integers.of(_power(self.raw(a), self.raw(b))), self)
         if name in ("lshift", "rshift"):

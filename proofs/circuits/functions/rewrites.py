@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from fixtensor.fixedpoint.arithmetic import is_to_nearest
 from fixtensor.fixedpoint.errors import DomainError, UnsupportedError
 from fixtensor.fixedpoint.functions import approximate
+from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.intrinsics import maximum, minimum, where
+from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum, minimum, sign, where
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.recording import Recorder, Symbolic
@@ -33,11 +34,44 @@ def rewritten(
             curve = recorder.add(function, [minimum(x, 0)], x.shape, _static(step.output))
             total: Integers = curve + line.mantissas(function.frac_bits, function.rounding)
             return total
+    if function.monotonicity and (unit := function.monotonicity.factor_unit):
+        return _gated(step, known, recorder, unit, *operands)
     return _power(step, known, recorder, *operands) if function.name == "signed_power" else None
 
 
 def _static(variable: Variable) -> tuple[int, int]:
     return variable.low, variable.high
+
+
+def _gated(
+    step: Step,
+    known: Mapping[Variable, Interval],
+    recorder: Recorder,
+    unit: int,
+    x: Symbolic,
+    factor: Symbolic,
+) -> Integers:
+    """An activation times a factor. The activation lies strictly between zero and its argument."""
+    function = step.operation
+    assert isinstance(function, steps.Function)
+    assert function.definition
+    activation, (*constants, _), denominator, ceiling, _ = function.definition
+    frac_bits, rounding = function.frac_bits, function.rounding
+    if 0 in constants:  # a swish with no slope is half of its argument, and has ties
+        return Exact(x * factor, 2 * denominator * unit).mantissas(frac_bits, rounding)
+    largest = max(map(abs, known[factor.variable].ends())) // unit
+    fine_bits = frac_bits + pieces.GUARD_BITS + 2 + largest.bit_length()
+    operands = Exact(x, denominator), *constants
+    near = abs(correctly_rounded(activation, operands, fine_bits, ceiling=ceiling))
+    least, most = maximum(near - 1, 0), minimum(near + 1, abs(x) * ((1 << fine_bits) // denominator))
+    # No boundary lies between an end that is never reached and the point half a unit inside it.
+    size, direction = abs(factor), sign(x) * sign(factor)
+    ends = (direction * end for end in (2 * least * size + 1, 2 * most * size - 1))
+    first, second = (round_quotient(end, 2 * unit << fine_bits - frac_bits, rounding) for end in ends)
+    recorder.checked(second - first, 0, 0, UndecidedError)
+    cap = 1 << (ceiling + frac_bits)
+    result: Integers = clamp(first, -cap, cap)
+    return result
 
 
 def _power(

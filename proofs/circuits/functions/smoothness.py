@@ -8,11 +8,14 @@ from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
+from fixtensor.fixedpoint.functions.series import constant
+
 Real: TypeAlias = Fraction | int
 
 _HALF, _MOST = Fraction(1, 2), Fraction(9, 10)
 _SLOW_BITS = 16  # hold logarithms and inverse functions, at any argument that a field can hold
 _MOST_ROOTS = 4096
+_PI_BITS = 160
 
 
 class Disc(NamedTuple):
@@ -73,6 +76,14 @@ def _gelu_tanh(c: Fraction) -> Disc:
     return _times_argument(c, Disc(min(radius, Fraction(1)), 3))
 
 
+def _between_poles(c: Fraction) -> Disc:
+    """|tan z| is at most 1 or |tan Re z|, which is below 1 over the distance to a pole."""
+    bits = _PI_BITS + _bits(abs(c))
+    pi = constant("pi", bits).center.item()
+    radius = max(abs(c % pi - pi / 2) - Fraction(2, 1 << _PI_BITS), Fraction()) / 2
+    return Disc(radius, _bits(1 / radius) if radius else 0)
+
+
 def _singular(distance: Callable[[Fraction], Real]) -> Callable[[Fraction], Disc]:
     return lambda c: Disc(_MOST * distance(c), _SLOW_BITS)
 
@@ -98,6 +109,7 @@ _PLAIN = {
     "cosh": Smoothness(lambda c: _exponential(abs(c)), _tangent(0, 1)),
     "sin": Smoothness(lambda _: _exponential(0), _tangent(1)),
     "cos": Smoothness(lambda _: _exponential(0), _tangent(0, 1)),
+    "tan": Smoothness(_between_poles, _tangent(1)),
     "log": Smoothness(_singular(lambda c: c), _tangent(1, -1, at=1), is_logarithm=True),
     "log2": Smoothness(_singular(lambda c: c), (), _powers(2), is_logarithm=True),
     "log10": Smoothness(_singular(lambda c: c), (), _powers(10), is_logarithm=True),

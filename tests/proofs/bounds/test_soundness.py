@@ -93,3 +93,25 @@ def test_a_functions_range_is_that_of_its_table(function):
         assert 0 <= table.raw.min() - bounds.values["y"].low <= slack
         assert 0 <= bounds.values["y"].high - table.raw.max() <= slack
         assert bounds.is_safe
+
+
+@pytest.mark.parametrize("dtype", ["f1w3", "f4w7", "f4w16"])
+def test_a_tangents_range_holds_on_both_sides_of_a_pole(dtype):
+    with ft.arithmetic(overflow="saturate"):
+        session = ft.Session(parsed("g (float[n] x) => (float[n] y) { y = Tan(x) }"), dtype)
+    x = np.arange(-3.5, 3.6, 2.0**-session.dtype.frac_bits)
+    table = session.run(None, {"x": x})[0].raw
+    for first, last in np.sort(np.random.default_rng(0).integers(0, len(x), (25, 2))):
+        low, high, _ = prove_bounds(session, (x[first], x[last])).values["y"]
+        assert low <= table[first : last + 1].min() and table[first : last + 1].max() <= high
+
+
+@pytest.mark.parametrize("gate", ["GeGLU", "SwiGLU", "SwiGLU<alpha = -0.5>"])
+def test_a_gated_units_range_is_that_of_its_table(gate):
+    model = parsed(f"g (float[n] a, float[n] b) => (float[n] y) {{ y = {gate}(a, b) }}", opset=29)
+    session = ft.Session(model, "f6w16", "floor")
+    for box in [(-4, 3), (-2, 1)], [(-3, -0.5), (1, 2)], [(0.5, 4), (-2, -1)], [(-1, 0), (-3, 0)]:
+        a, b = (x.ravel() for x in np.meshgrid(*(np.arange(x, y + 2**-7, 2**-6) for x, y in box)))
+        table = session.run(None, {"a": a, "b": b})[0].raw
+        low, high, _ = prove_bounds(session, dict(zip("ab", box, strict=True))).values["y"]
+        assert 0 <= table.min() - low <= 3 and 0 <= high - table.max() <= 3

@@ -35,7 +35,8 @@ def softplus(z):
     return mpmath.log(1 + mpmath.exp(z))
 
 
-NAMESAKES = "exp expm1 sinh cosh sin cos log log10 log1p asin acos atan asinh acosh atanh erf tanh"
+NAMESAKES = """exp expm1 sinh cosh sin cos tan log log10 log1p asin acos atan asinh acosh atanh erf
+tanh"""
 ANALYTIC = {
     **{(name,): getattr(mpmath, name) for name in NAMESAKES.split()},
     ("exp2",): lambda z: 2**z,
@@ -56,8 +57,8 @@ ANALYTIC = {
 }
 
 
-def test_every_function_that_has_bounds_is_covered():
-    assert {name for name, *_ in ANALYTIC} >= FUNCTIONS.keys() - {"tan"}
+def test_every_function_is_covered():
+    assert {name for name, *_ in ANALYTIC} >= FUNCTIONS.keys()
 
 
 @pytest.mark.parametrize("key", ANALYTIC, ids=lambda key: key[0])
@@ -134,7 +135,7 @@ OTHERS = [
     *((name, -300, 300) for name in ("Atan", "Asinh", "Erf", "Softplus", "Mish", "Elu", "Selu")),
     *((name, -300, 300) for name in ("Celu<alpha = 3.0>", "Swish<alpha = -2.0>")),
     *(('Gelu<approximate = "tanh">', -300, 300), ("Asin", -1, 1), ("Acos", -1, 1)),
-    *(("Acosh", 1, 50), ("Atanh", -0.999, 0.999)),
+    *(("Acosh", 1, 50), ("Atanh", -0.999, 0.999), ("Tan", -2, 1)),
 ]
 
 
@@ -170,6 +171,21 @@ def test_a_small_field(plans):
         netlist, _ = Synthesis(session, (-0.1, 0.1), {"x": x.shape}).netlist(field)
     outputs = proved_outputs(netlist, {"x": x.raw}, field.prime)
     assert plans and outputs["y"].tolist() == session.run(None, {"x": x})[0].raw.tolist()
+
+
+@pytest.mark.parametrize(
+    ("gate", "rounding"),
+    [("GeGLU", "half_even"), ("GeGLU", "floor"), ("SwiGLU<alpha = 0.0>", "half_up")],
+)
+def test_a_gated_unit_at_zeros_and_beside_its_asymptotes(gate, rounding):
+    model = parsed(f"g (float[n] a, float[n] b) => (float[n] y) {{ y = {gate}(a, b) }}", 29)
+    session, unit = ft.Session(model, ft.FP16x16, ft.Arithmetic(rounding=rounding)), 2**-16
+    grid = np.meshgrid([-40, -0.75, -unit, 0, 3 * unit, 1.3, 30 + unit], [-3, -0.5, 0, unit, 1])
+    feed = {name: ft.Tensor(x.ravel(), ft.FP16x16) for name, x in zip("ab", grid, strict=True)}
+    shapes = {name: x.shape for name, x in feed.items()}
+    netlist, _ = Synthesis(session, {"a": (-40, 40), "b": (-3, 1)}, shapes).netlist(BN254)
+    outputs = proved_outputs(netlist, {name: x.raw for name, x in feed.items()}, BN254.prime)
+    assert outputs["y"].tolist() == session.run(None, feed)[0].raw.tolist()
 
 
 def test_selu_at_its_ties():

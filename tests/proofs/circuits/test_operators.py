@@ -102,6 +102,21 @@ def test_top_k(options, x):
     assert bounds.is_safe and bounds.values["y"].decimals() == ("-2", "2")
 
 
+@pytest.mark.parametrize(
+    ("x", "exponent", "bases", "exponents"),
+    [
+        ("int64[2, 2]", "three", (-5, 5), (0, 0)),
+        ("int64[2, 2]", "i", (-3, 3), (0, 70)),
+        ("int32[2, 2]", "i", (-2, -1), (-3, 40)),
+        ("float[2, 2]", "i", (1, 2), (-2, 5)),
+    ],
+)
+def test_whole_exponents(x, exponent, bases, exponents):
+    model = indexed(f"y = Pow(x, {exponent})", x)
+    bounds = agree(model, {"x": bases, "i": exponents, "u": (0, 0)}, "f10w24")
+    assert bounds.is_safe and (exponent == "i" or bounds.values["y"][:2] == (-125, 125))
+
+
 def weights(*shape):
     return np.random.default_rng(1).uniform(-1, 1, shape).astype(np.float32)
 

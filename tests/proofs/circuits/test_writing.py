@@ -76,7 +76,6 @@ def test_what_is_not_proved_is_checked_with_a_warning(tmp_path):
     [
         ("y = Mul(x, x)", "FP32x32", {"field": "goldilocks"}, r"\(Mul\): .* would wrap"),
         ("y = Relu(x)", "f8w8", {}, "input 'x': its range overflows"),
-        ("y = Tan(x)", "f8w16", {}, r"\(Tan\): no circuit is known"),
         ("y = NonZero(x)", "f8w16", {}, r"\(NonZero\): no circuit is known"),
         ("y = Relu(x)", "f8w16", {"target": "noir", "field": "pallas"}, "noir has no field"),
         ("y = Relu(x)", "f8w16", {"target": "cairo"}, "unknown target"),
