@@ -65,6 +65,7 @@ class Session:
         self._model = read_model(model)
         dtype, self._arithmetic = with_own_settings(self._model, dtype, arithmetic)
         named = named_formats(dtype, self._arithmetic)
+        self._is_automatic = named is None
         fuse = (True if named is None else named.fuse or False) if fuse is None else fuse
         with collector_paused():
             graph, patterns, self._fuse = fused(to_graph(self._model), fuse)
@@ -259,6 +260,11 @@ class _Trials:
 
 def model_of(session: Session) -> StoredModel:
     return session._model
+
+
+def has_automatic_formats(session: Session) -> bool:
+    """Whether they were chosen from the model, and not named by anyone."""
+    return session._is_automatic
 
 
 def reloaded(session: Session, dtype: FormatChoice, arithmetic: Arithmetic) -> Session:

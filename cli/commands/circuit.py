@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.errors import FileError
 from fixtensor.proofs.bounds.boxes import Ranges
 from fixtensor.proofs.circuits.languages import LANGUAGES, find_language
 from fixtensor.proofs.circuits.languages.spelling import unit_of
-from fixtensor.proofs.circuits.writing import Circuit, write_circuit
+from fixtensor.proofs.circuits.writing import Circuit, formats_path, write_circuit
 from fixtensor.runtime.formats import Formats
 from fixtensor.runtime.sessions import Session, reloaded
 
@@ -99,11 +99,11 @@ def command(
     settings = {name: given.pop(name) for name in ("dtype", "arithmetic", "fuse")}
     if bool(files) != (tolerance is not None):
         raise click.UsageError("--tolerance and samples go together: give both, or neither")
+    session = Session(model, **settings)
     if tolerance is None:
-        session = options.opened(model, **settings)
         circuit = write_circuit(session, required(ranges), folder, **given)
+        options.announce_choice(settings["dtype"], circuit.session or session)
     else:
-        session = Session(model, **settings)
         feed = read_inputs(files, session, style)
         circuit = _within_tolerance(session, required(ranges), feed, tolerance, folder, given)
     counts = {**circuit.constraints, "in all": sum(circuit.constraints.values())}
@@ -112,7 +112,8 @@ def command(
     click.echo("\n".join(aligned([["", heading], *rows], "<>")))
     for name, fixed in (circuit.formats or {}).items():
         click.echo(printable(f"{name!r} holds {unit_of(fixed)}"))
-    click.echo(printable(f"wrote {', '.join(map(str, [*circuit.files, circuit.description]))}"))
+    written = filter(None, [*circuit.files, circuit.description, circuit.formats_file])
+    click.echo(printable(f"wrote {', '.join(map(str, written))}"))
     if circuit.weights_file:
         click.echo(f"commitment to the weights: {circuit.weights_commitment}")
         click.echo(printable(f"keep {circuit.weights_file} secret: it holds them and their salt"))
@@ -130,14 +131,14 @@ def _within_tolerance(
 
     if given["commit_weights"]:
         raise click.UsageError(
-            "formats that --tolerance finds would tell of the weights; with --commit-weights, name "
-            "a format, and check it with `fixtensor inspect`"
+            "formats that --tolerance finds would tell of the weights; with --commit-weights, "
+            "leave it out"
         )
     shared = {
         name: given[name] for name in ("target", "field", "shapes", "commit", "outputs", "argmax")
     }
     formats = cheapest_formats(session, ranges, feed, tolerance, **shared)
-    path = folder / ".".join(filter(None, [given["library"], "formats.json"]))
+    path = formats_path(folder, given["library"])
     if path.exists() and not given["force"] and Formats.load(path) != formats:
         raise FileError(f"{path} exists and differs; replace it with --force")
     circuit = write_circuit(reloaded(session, formats, session.arithmetic), ranges, folder, **given)

@@ -104,7 +104,7 @@ def _shape(info: ValueInfo, given: Sequence[int] | None) -> Shape:
             f"holds for one shape; give it with --shape {info.name}=N,N,... (shapes=)"
         )
     shape = tuple(given)
-    if not (fits(shape, declared) and all(isinstance(n, Integral) and n > 0 for n in shape)):
+    if not (fits(shape, declared) and all(isinstance(n, Integral) and n >= 0 for n in shape)):
         raise shape_error(shape, declared)
     check_size(shape)
     return tuple(map(int, shape))

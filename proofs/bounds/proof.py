@@ -251,6 +251,7 @@ def _guarded_inputs(session: Session, boxes: Mapping[str, Box]) -> Iterator[str]
         if (
             isinstance(guard, InputGuard)
             and isinstance(form.element, FixedElement)
+            and 0 not in form.shape
             and guard.may_refuse(name, magnitude(interval).low.objects())
         ):
             yield name

@@ -9,7 +9,7 @@ from typing import Any
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.proofs.circuits.poseidon import FIELD
 from fixtensor.proofs.fields import Field
-from fixtensor.runtime.sessions import Session, bound_graph_of
+from fixtensor.runtime.sessions import Session, bound_graph_of, has_automatic_formats
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,11 @@ class Disclosure:
             )
         if not self.commit_weights and (self.weight_range is not None or self.reveal):
             raise InvalidValueError("--weight-range and --reveal go with --commit-weights")
-        if self.commit_weights and (session.formats.exact_factors or session.formats.weight_bits):
+        tells_of_weights = session.formats.exact_factors or session.formats.weight_bits
+        if self.commit_weights and tells_of_weights and not has_automatic_formats(session):
             raise InvalidValueError(
                 "these formats follow from the weights, so the circuit would tell of them; with "
-                "--commit-weights, name a format, such as --dtype FP16x16"
+                "--commit-weights, leave out --dtype, or name one format"
             )
 
 

@@ -51,6 +51,10 @@ class Synthesis:
     ) -> None:
         self.session, self.disclosure = session, disclosure or Disclosure()
         boxes = input_boxes(session, ranges, shapes)
+        for name in (name for name, box in boxes.items() if 0 in box.form.shape):
+            raise UnsupportedError(
+                f"input {name!r} has no elements, and a signal needs some; give it another shape"
+            )
         for name in (name for name, box in boxes.items() if box.overflows):
             raise RangeError(
                 f"input {name!r}: its range overflows {boxes[name].form.element.name}; "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import warnings
 from collections.abc import Collection, Mapping, Sequence
@@ -14,24 +15,20 @@ from fixtensor.fixedpoint.errors import (
     FileError,
     FixtensorWarning,
     InvalidValueError,
-    LimitError,
-    RangeError,
 )
 from fixtensor.fixedpoint.files import file_errors, staged
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.proofs.bounds.boxes import Ranges, Shapes
 from fixtensor.proofs.bounds.proof import DANGERS
-from fixtensor.proofs.circuits.advice import coarser_format
-from fixtensor.proofs.circuits.costs import Prices
+from fixtensor.proofs.circuits.advice import FormatSearch
 from fixtensor.proofs.circuits.describing import described, notes
 from fixtensor.proofs.circuits.description import FILE_NAME, Description
 from fixtensor.proofs.circuits.disclosure import Disclosure
 from fixtensor.proofs.circuits.languages import find_language
 from fixtensor.proofs.circuits.openings import salted, weights_path, write_opening
-from fixtensor.proofs.circuits.statements import Netlist
 from fixtensor.proofs.circuits.synthesis import Synthesis
-from fixtensor.proofs.fields import WRAP_ADVICE, Field, prime_field
+from fixtensor.proofs.fields import Field, prime_field
 from fixtensor.runtime.sessions import Session
 
 
@@ -49,6 +46,8 @@ class Circuit:
         description: The file that says what its signals mean, to `commit`, `prove` and verifiers.
         weights_file: With `commit_weights`, the secret file that holds them and their salt.
         weights_commitment: Their hash, which every proof gives.
+        session: The one whose bits it has: the one given, unless `auto` had to choose again.
+        formats_file: In that case, the file that holds the circuit's formats, as a `dtype`.
 
     >>> import fixtensor as ft
     >>> circuit = ft.vectors.write_circuit(ft.Session("model.onnx"), (0, 1), "digits")
@@ -62,6 +61,8 @@ class Circuit:
     description: Path | None = None
     weights_file: Path | None = None
     weights_commitment: int | None = None
+    session: Session | None = None
+    formats_file: Path | None = None
 
 
 def write_circuit(
@@ -86,7 +87,8 @@ def write_circuit(
     """Write a circuit that gives the session's outputs for inputs in a box, and admits no others.
 
     Args:
-        session: The model, with its formats and arithmetic.
+        session: The model, with its formats and arithmetic. Where those of "auto" would wrap in
+            the field or tell of private weights, the circuit gets others, and says so.
         ranges: The box, as for `prove_bounds`.
         folder: Where `circuit.circom` goes, or Noir's package. Other files there stay.
         target: "circom" or "noir".
@@ -94,8 +96,7 @@ def write_circuit(
         shapes: As for `prove_bounds`.
         public: The inputs that a verifier sees. Outputs are always public.
         commit: The private inputs of which it publishes a salted Poseidon hash.
-        commit_weights: Whether to do so for the weights, and keep them out of its text. The
-            session then needs a named format.
+        commit_weights: Whether to do so for the weights, and keep them out of its text.
         weight_range: The low and high end of all weights, which the text states. By default
             the least power of two that holds them, on both sides of zero.
         reveal: The constants that may stay in the text, by their names or by patterns with `*`.
@@ -126,9 +127,11 @@ def write_circuit(
         language.check_library_name(library)
         if public:
             raise InvalidValueError("the circuit that uses a library says what is public in it")
-    synthesis = Synthesis(session, ranges, shapes, disclosure)
-    netlist, constraints = _netlist(synthesis, ranges, shapes, chosen, language.prices)
-    spelled = language(netlist, session, chosen, disclosure.public, library, [*notes(synthesis)])
+    search = FormatSearch(session, ranges, shapes, disclosure, chosen, language.prices)
+    synthesis, netlist, constraints = search.circuit()
+    _warn_of_checks(synthesis)
+    used = synthesis.session
+    spelled = language(netlist, used, chosen, disclosure.public, library, [*notes(synthesis)])
     sources = {Path(folder, name): text.encode() for name, text in spelled.files().items()}
     description = described(synthesis, spelled, [*sources.values()][-1])
 
@@ -141,6 +144,9 @@ def write_circuit(
         description.commitments[hidden[0].name] = str(description.hash_of(hidden[0], opening))
     described_in = Path(folder, f"{library}.{FILE_NAME}" if library else FILE_NAME)
     files = sources | {described_in: description.to_json().encode()}
+    formats_file = None if used is session else formats_path(folder, library)
+    if formats_file:
+        files[formats_file] = f"{json.dumps(used.formats.to_dict(), indent=1)}\n".encode()
     with file_errors(f"write {folder}"):
         for path, content in files.items():
             if path.exists() and not force and path.read_bytes() != content:
@@ -152,9 +158,23 @@ def write_circuit(
     for path, content in files.items():
         with staged(path) as stage:
             stage.write_bytes(content)
+    if formats_file:
+        cause = "tell of the weights" if commit_weights else f"wrap in {chosen.name}"
+        warnings.warn(
+            f"the formats of auto would {cause}, so the circuit is in {used.formats}; for its "
+            f"very bits in a run or in vectors, give --dtype {formats_file}",
+            FixtensorWarning,
+            stacklevel=2,
+        )
     commitment = next(map(int, description.commitments.values()), None)
     formats = {x: fixed for x, fixed in netlist.formats.items() if x not in synthesis.hider.weights}
-    return Circuit(tuple(sources), constraints, formats, described_in, secret, commitment)
+    return Circuit(
+        tuple(sources), constraints, formats, described_in, secret, commitment, used, formats_file
+    )
+
+
+def formats_path(folder: str | os.PathLike[str], library: str | None) -> Path:
+    return Path(folder, f"{library}.formats.json" if library else "formats.json")
 
 
 def _check_no_weights_are_left(folder: Path, replaced: Collection[Path]) -> None:
@@ -168,18 +188,7 @@ def _check_no_weights_are_left(folder: Path, replaced: Collection[Path]) -> None
                 )
 
 
-def _netlist(
-    synthesis: Synthesis, ranges: Ranges, shapes: Shapes | None, field: Field, prices: Prices
-) -> tuple[Netlist, dict[str, int]]:
-    """Add advice to a refusal, and warn of what the circuit has to check."""
-    try:
-        netlist, constraints = synthesis.netlist(field, prices)
-    except (LimitError, RangeError) as error:  # too large, or too wide for the field
-        cause = str(error).removesuffix(f"; {WRAP_ADVICE}")
-        advice = coarser_format(
-            synthesis.session, ranges, shapes, field, synthesis.disclosure, prices
-        )
-        raise type(error)(f"{cause}; {advice}") from None
+def _warn_of_checks(synthesis: Synthesis) -> None:
     for step, _, danger in synthesis.findings:
         if danger:
             warnings.warn(
@@ -189,4 +198,3 @@ def _netlist(
                 stacklevel=3,
             )
             break
-    return netlist, constraints

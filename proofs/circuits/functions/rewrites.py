@@ -58,16 +58,19 @@ def _gated(
     activation, (*constants, _), denominator, ceiling, _ = function.definition
     frac_bits, rounding = function.frac_bits, function.rounding
     if 0 in constants:  # a swish with no slope is half of its argument, and has ties
-        return Exact(x * factor, 2 * denominator * unit).mantissas(frac_bits, rounding)
+        half: Integers = Exact(x * factor, 2 * denominator * unit).mantissas(frac_bits, rounding)
+        return half
     largest = max(map(abs, known[factor.variable].ends())) // unit
     fine_bits = frac_bits + pieces.GUARD_BITS + 2 + largest.bit_length()
     operands = Exact(x, denominator), *constants
     near = abs(correctly_rounded(activation, operands, fine_bits, ceiling=ceiling))
-    least, most = maximum(near - 1, 0), minimum(near + 1, abs(x) * ((1 << fine_bits) // denominator))
+    asymptote = abs(x) * ((1 << fine_bits) // denominator)
+    least, most = maximum(near - 1, 0), minimum(near + 1, asymptote)
     # No boundary lies between an end that is never reached and the point half a unit inside it.
     size, direction = abs(factor), sign(x) * sign(factor)
     ends = (direction * end for end in (2 * least * size + 1, 2 * most * size - 1))
-    first, second = (round_quotient(end, 2 * unit << fine_bits - frac_bits, rounding) for end in ends)
+    divisor = unit << (fine_bits - frac_bits + 1)
+    first, second = (round_quotient(end, divisor, rounding) for end in ends)
     recorder.checked(second - first, 0, 0, UndecidedError)
     cap = 1 << (ceiling + frac_bits)
     result: Integers = clamp(first, -cap, cap)

@@ -281,3 +281,10 @@ def test_inputs_that_auto_may_refuse_as_floats_are_named():
     session.run(None, {"x": ft.Tensor(tiny, bounds.formats["x"])})
     assert prove_bounds(session, ([0, 0, 0, 0.5], 1)).guarded_inputs == ()
     assert prove_bounds(ft.Session(model, ft.FP16x16), (0, 1)).guarded_inputs == ()
+
+
+def test_an_empty_cache_is_covered():
+    model = parsed("""g (float[1, p] past, float[1, 1] x) => (float[1, n] y)
+        { both = Concat<axis = 1>(past, x)  y = Neg(both) }""")
+    bounds = prove_bounds(ft.Session(model), {"past": (5, 9), "x": (1, 2)}, shapes={"past": [1, 0]})
+    assert bounds.is_safe and bounds.values["y"].decimals() == ("-2", "-1")

@@ -79,3 +79,18 @@ def test_no_format_is_named_that_would_ruin_the_result(tmp_path):
     refusal = pytest.raises(ft.errors.LimitError, match="no coarser format would do")
     with ft.limits(constraints=30), refusal:
         ft.vectors.write_circuit(ft.Session(model), (-0.1, 0.1), tmp_path)
+
+
+def test_a_normalisation_gets_a_circuit_with_no_options(tmp_path):
+    graph = "g (float[1, 4] x) => (float[1, 4] y) { y = LayerNormalization(x, gain, bias) }"
+    onnx.save(model := with_random_weights(graph, gain=4, bias=4), path := tmp_path / "model.onnx")
+    folder, x = tmp_path / "c", np.float32([[0.3, -1, 0.31, 0.9]])
+    printed = fixtensor("circuit", path, "--range", -1, 1, "-o", folder).stdout
+    session = ft.Session(model, folder / "formats.json")
+    assert f"'y' holds mantissas of {session.dtype.__name__}" in printed
+    wanted = ReferenceEvaluator(model).run(None, {"x": x})[0]
+    assert abs(session.run(None, {"x": x})[0].numpy() - wanted).max() < 1e-6
+    named = ft.vectors.write_circuit(session, (-1, 1), tmp_path / "named")
+    assert named.files[0].read_text() == (folder / "circuit.circom").read_text()
+    with pytest.raises(ft.errors.RangeError, match="would wrap"):  # formats that are named stay
+        ft.vectors.write_circuit(ft.Session(model, "FP64x64"), (-1, 1), tmp_path / "wide")

@@ -95,6 +95,37 @@ def test_other_weights_give_the_same_text(tmp_path, model, choices, target):
     assert not any(x.weights_file.is_relative_to(x.description.parent) for x in (a, b))
 
 
+def normalised(seed, scale=1.0):
+    """Its first format would wrap."""
+    random = np.random.default_rng(seed)
+    weights = {"w": scale * random.uniform(-1, 1, (2, 3)), "s": scale * random.uniform(-1, 1, 3)}
+    return with_constants(
+        "g (float[1, 2] x) => (float[1, 3] y) { h = MatMul(x, w)  y = LayerNormalization(h, s) }",
+        **{name: np.float32(x) for name, x in weights.items()},
+    )
+
+
+@pytest.mark.parametrize("model", [network, pipeline, normalised])
+def test_the_default_format_tells_nothing_of_the_weights(tmp_path, model):
+    folders = {}
+    for name, weighted in ("a", model(0, 200)), ("b", model(1, 0.1)):
+        with pytest.warns(ft.FixtensorWarning, match=r"tell of the weights.*formats\.json"):
+            options = {"commit_weights": True, "weight_range": (-256, 256)}
+            circuit = write_circuit(ft.Session(weighted), (-2, 2), tmp_path / name, **options)
+        assert ft.Session(weighted, circuit.formats_file).formats == circuit.session.formats
+        folders[name] = {x.name: x.read_text() for x in (tmp_path / name).iterdir()}
+        folders[name]["circuit.json"] = read_json(circuit.description) | {"commitments": {}}
+    assert folders["a"] == folders["b"]
+
+
+@pytest.mark.parametrize(("reach", "weight"), [(1e-7, 3e7), (1e12, 3e-12)])
+def test_the_default_format_follows_the_box(tmp_path, reach, weight):
+    model = graph("y = Mul(x, w)", f"<float[2] w = {{{weight:.1e}, 0}}>")
+    circuit = write_circuit(ft.Session(model), (0, reach), tmp_path / "c", commit_weights=True)
+    (y,) = circuit.session.run(None, {"x": [[reach, 0]]})
+    assert y.numpy()[0, 0] == pytest.approx(3, rel=1e-6)
+
+
 def test_the_stated_range_is_a_power_of_two(tmp_path):
     for name, scale, reach in ("small", 0.01, 1), ("large", 3, 4):
         session = ft.Session(network(0, scale), "f8w20")
@@ -168,7 +199,12 @@ def graph(body, constants="", types=("float", "float")):
 
 BRANCH = "g () => (float[1, 2] z) <float[2] w = {3, 4}> { z = Mul(x, w) }"
 REFUSALS = {
-    "auto": (network(0), {"dtype": "auto"}, "follow from the weights"),
+    "saved formats": (network(0), {"dtype": ft.Session(network(0)).formats}, "follow from the"),
+    "lost weights": (
+        graph("y = Mul(x, w)", "<float[2] w = {1e-10, 3e-10}>"),
+        {"dtype": "auto"},
+        "does not keep this model's results",
+    ),
     "trees": (forest("Regressor"), {}, "no circuit is known that hides"),
     "integers": (
         graph("y = MatMul(x, w)", "<int64[2] w = {3, 4}>", ["int64"] * 2),

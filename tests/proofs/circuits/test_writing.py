@@ -78,6 +78,7 @@ def test_what_is_not_proved_is_checked_with_a_warning(tmp_path):
         ("y = Relu(x)", "f8w8", {}, "input 'x': its range overflows"),
         ("y = NonZero(x)", "f8w16", {}, r"\(NonZero\): no circuit is known"),
         ("y = Relu(x)", "f8w16", {"target": "noir", "field": "pallas"}, "noir has no field"),
+        ("y = Relu(x)", "f8w16", {"shapes": {"x": [0, 4]}}, "'x' has no elements"),
         ("y = Relu(x)", "f8w16", {"target": "cairo"}, "unknown target"),
         ("y = Relu(x)", "f8w16", {"public": ["z"]}, "no input 'z'"),
         ("y = Relu(x)", "f8w16", {"commit": ["z"]}, "no input 'z'"),
