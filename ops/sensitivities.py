@@ -45,6 +45,7 @@ class Sensitivity:
     """By how much it may enlarge values, besides through such terms or a change of unit."""
     adds: bool = False
     """Whether it adds up its inputs, which may cancel."""
+    subtracts: bool = False
     jumps: bool = False
     """Whether the least change of an input can change a result by a whole step."""
     has_tail: bool = False
@@ -225,7 +226,8 @@ _BY_RULE: list[tuple[Rule, str]] = [
         ReduceMean ReduceMin ReduceMax ReduceLogSumExp LogSoftmax MaxPool AveragePool GlobalMaxPool
         GlobalAveragePool""",
     ),
-    (replace(_STEADY, adds=True), "Add Sub Sum Mean"),
+    (replace(_STEADY, adds=True), "Add Sum Mean"),
+    (replace(_STEADY, adds=True, subtracts=True), "Sub"),
     (replace(_STEADY, growth=_MANY), "ReduceSum ReduceL1 ReduceL2 CumSum"),
     (_LONG_SUM, "LpPool GlobalLpPool Col2Im DFT STFT"),
     (replace(_STEADY, jumps=True), "ArgMax ArgMin"),

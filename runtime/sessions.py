@@ -16,7 +16,7 @@ from fixtensor.fixedpoint.float_modes import in_default_float_mode
 from fixtensor.fixedpoint.public import public
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.runtime.analysis.compatibility import warn_of_unpromised
-from fixtensor.runtime.automatic import automatic_formats
+from fixtensor.runtime.automatic import Survey, automatic_formats
 from fixtensor.runtime.automatic.input_guard import InputGuard
 from fixtensor.runtime.batching.executors import run_batches
 from fixtensor.runtime.binding.advice import advised_on
@@ -69,17 +69,17 @@ class Session:
         fuse = (True if named is None else named.fuse or False) if fuse is None else fuse
         with collector_paused():
             graph, patterns, self._fuse = fused(to_graph(self._model), fuse)
-            self._formats = (
-                automatic_formats(graph, patterns)
-                if named is None
-                else replace(named, fuse=patterns)
-            )
+            if named is None:
+                self._formats = automatic_formats(survey := Survey(graph), patterns)
+            else:
+                self._formats = replace(named, fuse=patterns)
             check_names(self._formats, graph)
-            guard = (
-                InputGuard(self._formats, _Trials(self)) if self._formats.exact_factors else None
-            )
+            self._guard = None
+            if self._formats.exact_factors:
+                survey = Survey(graph) if named else survey
+                self._guard = InputGuard(self._formats, survey, _Trials(self))
             with using(self._arithmetic), advised_on(self._formats):
-                self._bound_graph = BoundGraph(graph, self._formats, watch=guard)
+                self._bound_graph = BoundGraph(graph, self._formats, watch=self._guard)
         self._output_names = [output.name for output in self._bound_graph.outputs]
         warn_of_unpromised(self._bound_graph, self._arithmetic)
         with using(self._arithmetic):
@@ -156,7 +156,10 @@ class Session:
         if isinstance(output_names, str):
             raise InvalidTypeError(f"give the outputs' names as a list: [{output_names!r}]")
         if not output_names or output_names == self._output_names:
-            return self._bound_graph.runner.run_feeds(input_feed)
+            outputs = self._bound_graph.runner.run_feeds(input_feed)
+            if self._guard:
+                self._guard.look_at_outputs(input_feed, outputs)
+            return outputs
         if inner := frozenset(output_names).difference(self._output_names):
             self._check_intermediates(inner)
             with using(self._arithmetic):
@@ -221,7 +224,10 @@ class Session:
         """
         with using(self._arithmetic):
             inputs = self._converted(input_feed)
-            return traced_run(self._bound_graph, inputs)
+            trace = traced_run(self._bound_graph, inputs)
+        if self._guard:
+            self._guard.look_at_outputs(input_feed, [trace.outputs[x] for x in self._output_names])
+        return trace
 
     def explain(self, input_feed: Mapping[str, Any]) -> str:
         """Run, and return the integer program that the run went through, as text for people.
@@ -252,10 +258,11 @@ class _Trials:
 
     def __call__(self, formats: Formats, feeds: Mapping[str, Any]) -> list[Value]:
         graphs = self._session._bound_graph, self._other
-        if (graph := next((x for x in graphs if x and x.formats == formats), None)) is None:
-            unbound = fused(graph_of(self._session), formats.fuse).graph
-            graph = self._other = BoundGraph(unbound, formats)
-        return graph.runner.run(converted_feeds(feeds, graph.inputs, formats))
+        with using(self._session.arithmetic):
+            if (graph := next((x for x in graphs if x and x.formats == formats), None)) is None:
+                unbound = fused(graph_of(self._session), formats.fuse).graph
+                graph = self._other = BoundGraph(unbound, formats)
+            return graph.runner.run(converted_feeds(feeds, graph.inputs, formats))
 
 
 def model_of(session: Session) -> StoredModel:

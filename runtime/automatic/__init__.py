@@ -6,5 +6,6 @@ backwards, to find the fraction bits that each value needs, and `widths` makes a
 """
 
 from fixtensor.runtime.automatic.needs import automatic_formats
+from fixtensor.runtime.automatic.sizes import Survey
 
-__all__ = ["automatic_formats"]
+__all__ = ["Survey", "automatic_formats"]

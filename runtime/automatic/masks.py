@@ -1,8 +1,9 @@
 """Finds the masks that are added to the scores of a softmax, for rows that are all masked.
 
 In floats a huge finite mask swamps the scores, and the row is uniform. Here a row of minus infinity
-is, so a mask that the model makes of a huge constant becomes that. But a guard takes such a row for
-NaN, so a mask that is fed to a guarded softmax stays finite, and is added as floats add it.
+is, so a mask that the model makes of a huge constant becomes that. One that is fed may have any
+size, so it is added as floats add it. A guard takes a row of minus infinity for NaN, so there even
+the lowest float stays finite.
 """
 
 from typing import NamedTuple
@@ -20,9 +21,10 @@ from fixtensor.runtime.graph import Node
 class Masks(NamedTuple):
     makers: list[Node]
     """The nodes that make one of a huge constant."""
-    fed: list[str]
+    guarded: list[str]
+    """The inputs that are masks of a guarded softmax."""
     sums: list[str]
-    """The nodes that add those inputs to scores."""
+    """The nodes that add any input that is a mask to scores."""
 
 
 def find_masks(survey: Survey) -> Masks:
@@ -40,20 +42,19 @@ def find_masks(survey: Survey) -> Masks:
             weighed[node.name] = read
         elif found.adds or moved_inputs(node) or _chooses(node):
             origins.update(dict.fromkeys(node.outputs, read))
-            sums[node.name] = read if found.adds else set()
+            is_with_scores = found.adds and survey.sources.keys().isdisjoint(node.reads)
+            sums[node.name] = read if is_with_scores else set()
         else:
             others |= read
     others.update(*(origins.get(info.name, ()) for info in graph.outputs))
     masks = set[str]().union(*weighed.values()) - others
-    fed = set[str]()
-    if masks & inputs:
+    fed, guarded = masks & inputs, set[str]()
+    if fed:
         guards = NanGuards(graph, graph.constants)
-        fed.update(
-            *(weighed.get(x.name, set()) & masks & inputs for x in graph.nodes if x in guards)
-        )
+        guarded.update(*(weighed.get(x.name, set()) & fed for x in graph.nodes if x in guards))
     return Masks(
         [node for name, node in makers.items() if name in masks],
-        sorted(fed),
+        sorted(guarded),
         [name for name, read in sums.items() if read & fed],
     )
 

@@ -29,7 +29,7 @@ from fixtensor.runtime.automatic.widths import (
 from fixtensor.runtime.binding.bound_node import operator_of
 from fixtensor.runtime.binding.node_formats import constant_factors, weight_channels
 from fixtensor.runtime.formats import Formats, subgraph_prefix
-from fixtensor.runtime.graph import Graph, Node, ValueInfo
+from fixtensor.runtime.graph import Node, ValueInfo
 
 _SHARES = 20  # fraction bits of weights that share 1 among thousands; two limbs still hold them
 _FREE_GAIN = 4  # bits by which a node may magnify an error before its input pays for it
@@ -37,10 +37,10 @@ _WEIGHT_BITS, _SIGNIFICAND = 16, 24
 _LARGEST_NARROW = 8  # the exponent of a normalisation's scale
 
 
-@np.errstate(all="ignore")  # a constant may be infinite or NaN, which its operator judges
-def automatic_formats(graph: Graph, patterns: tuple[str, ...]) -> Formats:
-    """`graph` has these patterns fused already."""
-    survey = Survey(graph)
+@np.errstate(all="ignore")  # as in the survey
+def automatic_formats(survey: Survey, patterns: tuple[str, ...]) -> Formats:
+    """The surveyed graph has these patterns fused already."""
+    graph = survey.graph
     outputs = {x.name: output_need(survey.scales[x.name]) for x in graph.outputs if _has_floats(x)}
     walk, masks = _Walk(survey, outputs), find_masks(survey)
     for node in masks.makers:  # a huge constant that does not fit is infinity
@@ -56,7 +56,7 @@ def automatic_formats(graph: Graph, patterns: tuple[str, ...]) -> Formats:
         exact_factors=True,
         weight_bits=dict.fromkeys(reversed(walk.weighted), _WEIGHT_BITS),
         as_floats=tuple(dict.fromkeys([*delicate, *reversed(walk.as_floats), *masks.sums])),
-        finite_masks=tuple(masks.fed),
+        finite_masks=tuple(masks.guarded),
         fuse=patterns,
     )
 
@@ -121,11 +121,14 @@ class _Walk:
             self.as_floats.append(node.name)
         elif operator.result != EXACT:
             need = need._replace(is_float=False)
-        if self._has_short_weights(surveyed):
+        is_cancelled = need.is_cancelled or self._is_residual(surveyed)
+        if not is_cancelled and self._has_short_weights(surveyed):
             self.weighted.append(node.name)
         for position, name in enumerate(node.inputs):
             if name and name not in self._survey.types.without_floats:
                 self._ask(name, self._need_of(surveyed, position, need))
+                if is_cancelled:
+                    self._ask(name, Need(FINE, is_cancelled=True))
         if self._has_small_input(surveyed):
             for name in self.needs.keys() & (node.inputs[0], node.outputs[0]):
                 if self._survey.scales[name].high <= _LARGEST_NARROW:
@@ -142,6 +145,12 @@ class _Walk:
         peaks = (peak(x.values) for x in sources if x.values is not None and x.values.size == 1)
         wanted = (VISIBLE - x for x in peaks if x is not None)
         return max((bits for bits in wanted if bits <= MOST), default=0)
+
+    def _is_residual(self, surveyed: Surveyed) -> bool:
+        """Whether it takes features from a network's estimate of them, or that from them."""
+        scales = [self._survey.scales[name] for name in surveyed.node.reads]
+        is_of_both = surveyed.reads_bulk and any(x.is_feature for x in scales)
+        return surveyed.sensitivity.subtracts and is_of_both
 
     def _has_small_input(self, surveyed: Surveyed) -> bool:
         """Whether it is a normalisation in the bulk, which raw features cannot reach."""

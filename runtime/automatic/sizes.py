@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from fixtensor.fixedpoint.mantissas.conversion import is_float
 from fixtensor.fixedpoint.shapes import Array
@@ -30,6 +33,7 @@ _QUOTIENT_SPREAD = 36  # either way
 _CANCELLED = 12  # by a difference of features
 _TAIL = 16  # of probabilities, and of squared errors in the bulk
 _SMALL = -4  # in the bulk, a size below this is no accident of the estimate
+_FAINT = -8  # the usual size of the least features that the guard lets pass untried
 
 _STEPS = 2.0**20  # of a loop
 
@@ -80,6 +84,7 @@ class Surveyed(NamedTuple):
 
 
 class Survey:
+    @np.errstate(all="ignore")  # a constant may be infinite or NaN, which its operator judges
     def __init__(
         self, graph: Graph, outer: Survey | None = None, given: Scale | None = None
     ) -> None:
@@ -106,6 +111,8 @@ class Survey:
     def _surveyed(self, node: Node) -> Surveyed:
         operator, sources = operator_of(node), [self.sources.get(name) for name in node.inputs]
         found = sensitivity(operator, [x and x.values for x in sources], node.attributes)
+        if operator.result == EXACT and not operator.moves and any(node.outputs[1:]):  # indices
+            found = replace(found, jumps=True)
         varying = [self.scales[name] for name in node.reads if name not in self.sources]
         sized = [self.scales[x] for x in moved_inputs(node) or node.reads if x not in self.sources]
         reads_bulk = any(scale.is_bulk for scale in varying)
@@ -222,7 +229,9 @@ def _growth(found: Sensitivity, given: Scale, result: Scale) -> float:
 
 
 def smallness(scale: Scale) -> int:
-    """The exponent of a value that is known to be small, and else 0. Raw features never are."""
+    """The exponent of a value that is known to be small, or that may be as features; else 0."""
+    if scale.is_feature:
+        return _FAINT
     is_known = scale.is_bulk or not scale.degree
     return scale.high if is_known and scale.high < _SMALL else 0
 

@@ -17,6 +17,7 @@ BEFORE_TREES = 48
 _RELATIVE = 64
 MOST = 80
 VISIBLE = 12  # of an output, below the least size that it is likely to have
+_SPARE = 6  # of a network's output, which it gives up rather than take a second word
 
 # Whole bits
 _NARROW = 24
@@ -43,6 +44,8 @@ class Need(NamedTuple):
     is_narrow: bool = False
     """Whether it has few whole bits, since a normalisation takes longer for each, or so that a
     mask does not fit."""
+    is_cancelled: bool = False
+    """Whether a later difference may leave only its last digits, so that weights must be exact."""
     fills_word: bool = False
     """Whether it is an output that has all of an int64's other bits for its range."""
 
@@ -63,6 +66,8 @@ def output_need(scale: Scale) -> Need:
     frac_bits = max(VISIBLE - scale.low + scale.tail, COARSE)
     if scale.is_bulk:
         frac_bits, whole_bits = min(_rounded_up(frac_bits), BEFORE_TREES), _bits_of_sums(scale)
+        if frac_bits + whole_bits <= _WORD + _SPARE:
+            frac_bits = max(min(frac_bits, _WORD - whole_bits), COARSE)
         is_plain = frac_bits == COARSE and whole_bits <= _PLAIN
         return Need(frac_bits, fills_word=not is_plain and frac_bits + whole_bits <= _WORD)
     whole_bits = max(scale.high + 16, 8)

@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
 from fixtensor.fixedpoint.formats import Format, format_named
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16, class_of, format_of
-from fixtensor.runtime.automatic import automatic_formats
+from fixtensor.runtime import automatic
 from fixtensor.runtime.batching.splitting import Batches
 from fixtensor.runtime.binding.feeds import converted_feeds
 from fixtensor.runtime.formats import AUTO, FormatChoice, Formats, named_formats
@@ -184,7 +184,7 @@ class Survey:
         if tolerance is None or named_formats(AUTO, self._arithmetic):
             return None  # the tools that other arithmetics follow have one format
         model = self._fused(self._chosen_fuse)
-        chosen = automatic_formats(model.graph, model.patterns)
+        chosen = automatic.automatic_formats(automatic.Survey(model.graph), model.patterns)
         trial = self._trial(chosen, model.fuse, AUTO, batches, progress)
         return self._fitted(trial, tolerance, batches, progress)
 

@@ -9,6 +9,7 @@ import pytest
 
 import fixtensor as ft
 from support.cli import fixtensor
+from support.defaults import normal
 from support.graphs import in_floats, stump, with_constants
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -18,7 +19,13 @@ ORDINARY = {"x": f32([[1, 2, 3], [4, 5, 6]]), "z": f32([[7e4]])}
 
 def model(nodes):
     head = "g (float[N, 3] x, float[1, 1] z) => (float[] y, float[] other)"
-    return with_constants(f"{head} {{ {nodes}  other = Neg(z) }}", two=f32(2), one=f32(1))
+    return with_constants(
+        f"{head} {{ {nodes}  other = Neg(z) }}",
+        two=f32(2),
+        one=f32(1),
+        first=np.int64([0]),
+        ones=np.ones(3, f32),
+    )
 
 
 def feed(*row):
@@ -31,6 +38,8 @@ HARMFUL = {
     "one feature under a logarithm": ("y = Log(x)", feed(1e-19, 3, 5)),
     "one that becomes zero there": ("y = Log(x)", feed(1e-21, 3, 5)),
     "a cut at zero": (stump("x", 0), feed(1e-17, 3, 5)),
+    "a small column that is picked": ("y = Gather<axis = 1>(x, first)", feed(1e-6, 3, 5)),
+    "densities that are all tiny": ("y = Exp(x)", feed(-30, -31, -29.5)),
     "squares": (
         "q = Mul(x, x)  s = ReduceSum(q)  r = Sqrt(s)  k = Neg(r)  y = Div(x, k)",
         feed(1e-6, 3e-6, -2e-6),
@@ -43,7 +52,9 @@ def test_the_error_names_a_format_that_is_right_for_all_inputs(engine, name):
     graph, given = model(HARMFUL[name][0]), HARMFUL[name][1]
     session = ft.Session(graph)
     session.run(None, ORDINARY)
-    with pytest.raises(ValueError, match="input 'x' has values so small") as caught:
+    with pytest.raises(
+        ValueError, match=r"(input 'x' has values|output 'y' is) so small"
+    ) as caught:
         session.run(None, given)
     (dtype,) = re.findall(r"--dtype (\w+)", str(caught.value))
     found = ft.Session(graph, dtype).run(None, given)
@@ -59,6 +70,9 @@ def test_the_error_names_a_format_that_is_right_for_all_inputs(engine, name):
         ("y = Mul(x, two)", feed(0, 0, -0.0)),
         ("s = Add(x, one)  y = Log(s)", feed(1e-25, 3, 5)),
         (stump("x", 0.5), feed(1e-30, 3, 5)),
+        ("y = Sigmoid(x)", feed(-30, -40, -35)),
+        ("y = Relu(x)", feed(-1, -2, -3)),
+        ("y = MatMul(x, ones)", feed(0.1, 0.2, -0.30001)),
     ],
 )
 def test_a_harmless_loss_gets_no_word(engine, nodes, given):
@@ -66,12 +80,27 @@ def test_a_harmless_loss_gets_no_word(engine, nodes, given):
     np.testing.assert_allclose(ours.numpy(), theirs, atol=1e-5)
 
 
-def test_every_way_to_run_is_guarded(tmp_path):
-    nodes, given = HARMFUL["a whole input that rounds away"]
+def test_a_faint_input_that_a_network_normalises_is_tried():
+    graph = with_constants(
+        "g (float[N, 128] x) => (float[] y) { h = MatMul(x, w)  y = LayerNormalization<epsilon = 0.0>(h, ones) }",
+        w=normal(128, 128) / 11,
+        ones=np.ones(128, f32),
+    )
+    with pytest.raises(ValueError, match="input 'x' has values so small"):
+        ft.Session(graph).run(None, {"x": normal(2, 128) * f32(2e-5)})
+
+
+@pytest.mark.parametrize(
+    "name", ["a whole input that rounds away", "a small column that is picked"]
+)
+def test_every_way_to_run_is_guarded(tmp_path, name):
+    nodes, given = HARMFUL[name]
     session = ft.Session(graph := model(nodes))
     runs = [
         lambda: session.trace(given),
         lambda: list(session.run_batches(given)),
+        lambda: ft.receipts.run(session, given),
+        lambda: ft.vectors.export(session, [given], tmp_path / "vectors"),
         lambda: pickle.loads(pickle.dumps(session)).run(None, given),
     ]
     for run in runs:

@@ -102,6 +102,22 @@ def test_a_softmax_over_thousands_of_classes_that_are_all_alike():
     check(after_a_layer("a = MatMul(h, w)  y = Softmax(a)", w=normal(WIDTH, 3000) / 100), x=X)
 
 
+@pytest.mark.parametrize("size", [0.005, 0.01, 0.1])
+@pytest.mark.parametrize("between", ["Relu(a)", "Tanh(a)", "LayerNormalization(a, ones)"])
+def test_small_features_through_layers_with_no_bias(between, size):
+    nodes = f"a = MatMul(x, w)  b = {between}  c = MatMul(b, w)  d = Relu(c)  y = MatMul(d, w)"
+    assert (
+        check(model(nodes, w=LAYER * f32(0.6), ones=ONES), x=X * f32(size))[0].raw.dtype == np.int64
+    )
+
+
+@pytest.mark.parametrize("error", ["Mul(d, d)", "Abs(d)"])
+def test_an_autoencoder_s_error_on_data_that_it_fits_well(error):
+    basis = f32(np.linalg.qr(normal(2 * WIDTH, WIDTH))[0])
+    nodes = f"h = MatMul(x, w)  r = MatMul(h, v)  d = Sub(r, x)  y = {error}"
+    check(model(nodes, w=basis, v=basis.T), x=X @ basis.T + normal(4, 2 * WIDTH) / 300)
+
+
 def test_only_large_weights_are_short():
     nodes = "[large] a = MatMul(h, layer)  [small] y = MatMul(a, w)"
     formats = ft.Session(after_a_layer(nodes, w=normal(WIDTH, 4))).formats
@@ -125,6 +141,12 @@ def masked(making, inputs, guard=""):
 def test_a_huge_mask_swamps_the_scores_of_a_row(making):
     keep = np.arange(WIDTH) < np.array([[0], [1], [50], [WIDTH]])
     check(masked(making, "bool[N, M] keep"), x=X, keep=keep)
+
+
+@pytest.mark.parametrize("huge", [-1e9, -1e12, np.finfo(f32).min])
+def test_a_huge_mask_that_is_fed_swamps_them_too(engine, huge):
+    is_masked = np.arange(WIDTH) >= np.array([[0], [1], [50], [WIDTH]])
+    check(masked("", "float[N, M] m"), x=X, m=f32(is_masked * huge))
 
 
 def test_a_guard_tells_a_fed_lowest_float_from_infinity(engine, tmp_path):

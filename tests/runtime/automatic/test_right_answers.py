@@ -189,6 +189,11 @@ def test_a_label_at_a_near_tie(scores):
     check(graph, x=f32([[0.5, 0.500002]]))
 
 
+def test_a_pool_s_indices_at_near_ties():
+    graph = model("p, y = MaxPool<kernel_shape = [2]>(x)", "float[1, 1, N] x", "int64[] y")
+    check(graph, x=f32([[[0.5, 0.500002, 0.1, 0.100001]]]))
+
+
 def network(first="x"):
     nodes = f"""h = MatMul({first}, w)  n = LayerNormalization(h, one)  r = Relu(n)
         y = MatMul(r, v)"""
