@@ -169,9 +169,12 @@ class Session:
         return [values[name] for name in output_names]
 
     def _converted(self, feed: Mapping[str, Any]) -> dict[str, Value]:
-        return converted_feeds(
-            feed, self._bound_graph.inputs, self._formats, self._bound_graph.input_watch
-        )
+        graph = self._bound_graph
+        with using(self._arithmetic):
+            inputs = converted_feeds(feed, graph.inputs, self._formats, graph.input_watch)
+        if self._guard:
+            self._guard.look_ahead(feed)
+        return inputs
 
     def _check_intermediates(self, names: frozenset[str]) -> None:
         makers = {name: bound for bound in self._bound_graph.nodes for name in bound.targets}
@@ -224,10 +227,7 @@ class Session:
         """
         with using(self._arithmetic):
             inputs = self._converted(input_feed)
-            trace = traced_run(self._bound_graph, inputs)
-        if self._guard:
-            self._guard.look_at_outputs(input_feed, [trace.outputs[x] for x in self._output_names])
-        return trace
+            return traced_run(self._bound_graph, inputs)
 
     def explain(self, input_feed: Mapping[str, Any]) -> str:
         """Run, and return the integer program that the run went through, as text for people.

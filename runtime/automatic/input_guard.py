@@ -91,6 +91,15 @@ class InputGuard:
                 self._compare(feeds, floats.values(), outputs, cause)
                 return
 
+    def look_ahead(self, feeds: Feeds) -> None:
+        """Judge the outputs of a run that will be given the inputs as tensors."""
+        if self._sized_by_data and self._floats(feeds):
+            try:
+                outputs = self._run(self._formats, feeds)
+            except FixtensorError:  # which that run will raise, or expects
+                return
+            self.look_at_outputs(feeds, outputs)
+
     def _compare(
         self, feeds: Feeds, numbers: Iterable[Array], found: list[Value] | None, cause: str
     ) -> None:

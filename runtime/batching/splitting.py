@@ -25,10 +25,7 @@ _FEW_ROWS = 8
 
 def converted(session: Runnable, feed: Feed) -> dict[str, Value]:
     """A feed as the session computes with it."""
-    with arithmetic(session.arithmetic):
-        return converted_feeds(
-            feed, session.get_inputs(), session.formats, session._bound_graph.input_watch
-        )
+    return session._converted(feed)
 
 
 class Batches:

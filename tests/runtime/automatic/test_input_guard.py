@@ -81,11 +81,9 @@ def test_a_harmless_loss_gets_no_word(engine, nodes, given):
 
 
 def test_a_faint_input_that_a_network_normalises_is_tried():
-    graph = with_constants(
-        "g (float[N, 128] x) => (float[] y) { h = MatMul(x, w)  y = LayerNormalization<epsilon = 0.0>(h, ones) }",
-        w=normal(128, 128) / 11,
-        ones=np.ones(128, f32),
-    )
+    nodes = "h = MatMul(x, w)  y = LayerNormalization<epsilon = 0.0>(h, ones)"
+    constants = {"w": normal(128, 128) / 11, "ones": np.ones(128, f32)}
+    graph = with_constants(f"g (float[N, 128] x) => (float[] y) {{ {nodes} }}", **constants)
     with pytest.raises(ValueError, match="input 'x' has values so small"):
         ft.Session(graph).run(None, {"x": normal(2, 128) * f32(2e-5)})
 

@@ -257,10 +257,11 @@ def test_attention_to_thousands_of_keys(compiled, mask):
 
 
 def test_the_bulk_of_a_network_is_coarse():
-    nodes, constants = network()
+    nodes, constants = network("s")
+    nodes = f"m = MatMul(x, w)  s = Add(m, one)  {nodes}"
     formats = ft.Session(model(nodes, **constants)).formats
     assert {x.frac_bits for x in (formats.base, *formats.nodes.values())} == {16}
-    assert list(formats.weight_bits.values()) == [16]
+    assert list(formats.weight_bits.values()) == [16, 16]
 
 
 def test_no_bit_depends_on_the_batch():
