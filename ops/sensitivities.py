@@ -239,6 +239,7 @@ _BY_RULE: list[tuple[Rule, str]] = [
     (_BOUNDED, "HardSigmoid Cos"),
     (Sensitivity(Size.SATURATED), "Tanh Erf Softsign Sin Atan"),
     (replace(_STEADY, has_tail=True), "Softplus"),
+    (replace(_UNKNOWN, has_tail=True), "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss"),
     (replace(_BOUNDED, has_tail=True), "Sigmoid SigmoidOfNegative"),
     (replace(_BOUNDED, shares=True), "Softmax"),
     (replace(_STEADY, weights=range(1)), "Gather"),

@@ -69,15 +69,14 @@ class Session:
         fuse = (True if named is None else named.fuse or False) if fuse is None else fuse
         with collector_paused():
             graph, patterns, self._fuse = fused(to_graph(self._model), fuse)
-            if named is None:
-                self._formats = automatic_formats(survey := Survey(graph), patterns)
-            else:
-                self._formats = replace(named, fuse=patterns)
-            check_names(self._formats, graph)
             self._guard = None
-            if self._formats.exact_factors:
-                survey = Survey(graph) if named else survey
+            if named and not named.exact_factors:
+                self._formats = replace(named, fuse=patterns)
+            else:
+                survey = Survey(graph)
+                self._formats = replace(named or automatic_formats(survey, patterns), fuse=patterns)
                 self._guard = InputGuard(self._formats, survey, _Trials(self))
+            check_names(self._formats, graph)
             with using(self._arithmetic), advised_on(self._formats):
                 self._bound_graph = BoundGraph(graph, self._formats, watch=self._guard)
         self._output_names = [output.name for output in self._bound_graph.outputs]

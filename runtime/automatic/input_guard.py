@@ -20,8 +20,8 @@ from fixtensor.fixedpoint.program.recording import Recorder
 from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.scalar import class_of
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.runtime.automatic.sizes import Survey
-from fixtensor.runtime.automatic.widths import VISIBLE
+from fixtensor.runtime.automatic.sizes import Survey, is_sized_by_data
+from fixtensor.runtime.automatic.widths import VISIBLE, WORD
 from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.binding.conversions import is_fixed_tensor
 from fixtensor.runtime.binding.precision_warnings import Given, as_floats, check_peak
@@ -49,13 +49,10 @@ class InputGuard:
         self._formats, self._run = formats, run
         self._features = [x.name for x in survey.graph.inputs if survey.scales[x.name].is_feature]
         self._normalises = any(x.sensitivity.normalises for x in survey.nodes)
-        # The model fixes the size of a probability, and large weights' own error that of their sum.
         self._sized_by_data = [
             (position, x.name)
             for position, x in enumerate(survey.graph.outputs)
-            if (scale := survey.scales[x.name]).degree
-            and not scale.is_bulk
-            and x.name in survey.types.floats
+            if x.name in survey.types.floats and is_sized_by_data(survey.scales[x.name])
         ]
 
     def check_in_program(
@@ -113,7 +110,7 @@ class InputGuard:
                 raise InvalidValueError(f"{cause}; --dtype {name}{fusing} holds all the inputs")
 
     def _sizes(self, finer: Formats, feeds: Feeds, wanted: list[Array]) -> Iterator[list[float]]:
-        """Yield each output's largest number, and then that for inputs nearby.
+        """Yield each output's largest number, and then half of that for inputs nearby.
 
         A sum may pass through zero by chance, and then its error counts beside its terms.
         """
@@ -123,7 +120,7 @@ class InputGuard:
             floats = self._floats(feeds).items()
             nudged = {name: x * random.uniform(1, 1 + _NUDGE, x.shape) for name, x in floats}
             with suppress(FixtensorError):
-                yield list(map(_largest, _arrays(self._run(finer, {**feeds, **nudged}))))
+                yield [_largest(x) / 2 for x in _arrays(self._run(finer, {**feeds, **nudged}))]
 
     def _floats(self, feeds: Feeds) -> dict[str, Array]:
         """The features that were given as numbers, and so have been rounded."""
@@ -193,7 +190,10 @@ def _is_all_but_zero(output: Value) -> bool:
         return False
     if mantissas.dtype.kind == "i" and abs(mantissas.item(0)) >> _ENOUGH_BITS:  # the usual way out
         return False
-    return not _is_large(output) and _largest(output.numpy()) < 2.0**-_SMALL_BITS
+    # `auto` gives an output a word at least, so a narrower one is coarse by the user's choice.
+    if output.dtype.magnitude_bits < WORD or _is_large(output):
+        return False
+    return _largest(output.numpy()) < 2.0**-_SMALL_BITS
 
 
 def _largest(values: Array) -> float:

@@ -62,7 +62,7 @@ def automatic_formats(survey: Survey, patterns: tuple[str, ...]) -> Formats:
 
 
 def _has_floats(info: ValueInfo) -> bool:
-    return any(word in info.type for word in ("float", "double", "undefined")) or not info.type
+    return any(word in info.type for word in ("float", "double", "undefined", "unknown"))
 
 
 def _rounds_as_floats(surveyed: Surveyed, need: Need) -> bool:

@@ -236,6 +236,11 @@ def smallness(scale: Scale) -> int:
     return scale.high if is_known and scale.high < _SMALL else 0
 
 
+def is_sized_by_data(scale: Scale) -> bool:
+    """The model sets the size of a probability, of a loss, and of all in the bulk."""
+    return bool(scale.degree) and scale.tail < _TAIL and not scale.is_bulk
+
+
 def _with_offsets(size: int, peaks: Sequence[int]) -> int:
     """A bias of ordinary size shows that the values are not small after all."""
     return max([size, *(min(x, _SMALL) for x in peaks)])

@@ -28,7 +28,7 @@ _SQUARES = 88  # a sum of squares of ordinary values
 
 _MASK = MASK_MAGNITUDE.bit_length()
 _UNIX_TIME = 2e12
-_WORD = 63  # the bits of an int64's magnitude
+WORD = 63  # the bits of an int64's magnitude
 
 BASE = class_of(Format(COARSE, COARSE + _PLAIN))
 
@@ -66,18 +66,18 @@ def output_need(scale: Scale) -> Need:
     frac_bits = max(VISIBLE - scale.low + scale.tail, COARSE)
     if scale.is_bulk:
         frac_bits, whole_bits = min(_rounded_up(frac_bits), BEFORE_TREES), _bits_of_sums(scale)
-        if frac_bits + whole_bits <= _WORD + _SPARE:
-            frac_bits = max(min(frac_bits, _WORD - whole_bits), COARSE)
+        if frac_bits + whole_bits <= WORD + _SPARE:
+            frac_bits = max(min(frac_bits, WORD - whole_bits), COARSE)
         is_plain = frac_bits == COARSE and whole_bits <= _PLAIN
-        return Need(frac_bits, fills_word=not is_plain and frac_bits + whole_bits <= _WORD)
+        return Need(frac_bits, fills_word=not is_plain and frac_bits + whole_bits <= WORD)
     whole_bits = max(scale.high + 16, 8)
     if scale.degree:
         whole_bits = max(_ORDINARY + min(scale.high, 0), scale.high + 22, _bits_of_sums(scale))
-    if scale.degree > 1 or frac_bits + whole_bits > _WORD:
+    if scale.degree > 1 or frac_bits + whole_bits > WORD:
         return Need(max(frac_bits + VISIBLE, FINE), is_wide=True)
     if scale.degree and scale.high > 0:
-        whole_bits = max(whole_bits, min(_ORDINARY + scale.high, _WORD - frac_bits))
-    frac_bits = max(frac_bits, min(_WORD - whole_bits, FINE - scale.low))
+        whole_bits = max(whole_bits, min(_ORDINARY + scale.high, WORD - frac_bits))
+    frac_bits = max(frac_bits, min(WORD - whole_bits, FINE - scale.low))
     return Need(frac_bits, fills_word=True)
 
 
@@ -100,7 +100,7 @@ def _frac_bits(need: Need, scale: Scale) -> int:
 
 def format_for(need: Need, scale: Scale) -> type[Fixed]:
     if need.fills_word:
-        return class_of(Format(need.bits, _WORD))
+        return class_of(Format(need.bits, WORD))
     frac_bits = _frac_bits(need, scale)
     if need.is_narrow:
         return class_of(Format(frac_bits, frac_bits + _NARROW))

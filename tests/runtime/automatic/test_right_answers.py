@@ -159,6 +159,16 @@ def test_features_that_cancel(nodes):
     check(model(nodes, gain=f32(1.001)), x=f32([[0.05, 0.05004, 0.04993]]))
 
 
+def test_an_output_of_no_declared_type():
+    check(model("y = Mul(x, small)", output="y", small=f32(1e-4)), x=normal(2, 3))
+
+
+def test_the_loss_of_a_confident_classifier():
+    graph = model("y = SoftmaxCrossEntropyLoss(x, labels)", labels=np.int64([0]))
+    (found,) = ft.Session(graph).run(None, {"x": [[14, 0]]})
+    assert found.numpy() == pytest.approx(np.log1p(np.exp(-14)), rel=1e-3)
+
+
 def test_a_small_table_of_unix_times():
     graph = model("y = Gather(times, ids)", "int64[N] ids", times=f32([1.7e12, 0, 1.8e12]))
     check(graph, ids=np.int64([2, 0]))
