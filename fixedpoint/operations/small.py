@@ -1,11 +1,12 @@
 """Operations on scalars and on small tensors, whose cost is that of Python's calls.
 
 The code that tensors run is recorded once for finite operands, and becomes one formula with all its
-checks inside. So nothing here knows what an operation means. Where a check fails or nothing can be
-recorded, the result is None, and the caller runs that code itself: it has the rules for infinity,
-and words the errors.
+checks inside. So nothing here knows how an operation rounds. Where a check fails or nothing
+can be recorded, the result is None, and the caller runs that code itself: it has the rules for
+infinity, and words the errors.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, Literal, TypeAlias
@@ -38,6 +39,7 @@ Operands: TypeAlias = Literal["x", "x y", "x number", "number x", "number"] | in
 
 _MOST_ELEMENTS = 256  # beyond, narrow registers save more than Python's calls cost
 _WORD, _TERM_BITS = np.dtype(np.int64), 53  # so many such products add up within a word
+_SUMS = {"add": operator.add, "sub": operator.sub}
 _LONGEST_NUMBER = 1 << 1100  # the parts of every float are shorter
 
 
@@ -56,6 +58,9 @@ class SmallOperations:
 
     def __init__(self, fmt: Format, arithmetic: Arithmetic) -> None:
         self._format, self._arithmetic, self._bits = fmt, arithmetic, fmt.magnitude_bits
+        # A sum within this bound needs no check. It is not measured either, so the bound stops
+        # where it would keep a later product from its word.
+        self._unmeasured_bits = min(self._bits - 1, _TERM_BITS // 2)
         self.on_ints: dict[tuple[str, Operands], OnInts] = _Made(self._on_ints)
         self._on_arrays: dict[tuple[str, DType, DType], TracedFormula | None] = _Made(self._traced)
 
@@ -69,6 +74,11 @@ class SmallOperations:
         x, y, are_finite = a._array, b._array, a.bits < self._bits > b.bits
         if not (are_finite and x.size <= _MOST_ELEMENTS >= y.size) or hints.are_wanted():
             return None
+        if name in _SUMS and x.shape == y.shape != () and x.dtype.kind == y.dtype.kind == "i":
+            bits = (a.bits if a.bits > b.bits else b.bits) + 1
+            if bits <= self._unmeasured_bits:
+                sums = _SUMS[name](x.astype(_WORD, copy=False), y.astype(_WORD, copy=False))
+                return Integers(sums, bits)
         if (formula := self._on_arrays[name, x.dtype, y.dtype]) is None:
             return None
         if name != "matmul":

@@ -101,6 +101,16 @@ def test_the_largest_sums_of_products_do_not_wrap(bits):
         assert (a @ b).raw == rounded_raw(fractions(a) @ fractions(b), dtype, "half_even")
 
 
+@pytest.mark.parametrize("dtype", [ft.fixed_format(2, 9), ft.FP16x16, ft.FP32x32])
+def test_repeated_sums_are_exact_until_they_overflow(dtype):
+    t, raws = ft.Tensor.from_raw([3, -2], dtype), [3, -2]
+    while 2 * raws[0] < dtype.MAX.raw:
+        t, raws = t - -t, [2 * raw for raw in raws]
+        assert t.raw.tolist() == raws
+    with pytest.raises(ft.errors.RangeError):
+        t + t
+
+
 def test_usual_work_takes_the_recordings(monkeypatch):
     def work():
         return [a * a + a, 1 / a - 0.1, a * Fraction(1, 3), a.exp(), a**2, t @ t + t]
