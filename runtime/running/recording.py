@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import NotRecordableError
+from fixtensor.fixedpoint.operations.complex_elementwise import Parts
 from fixtensor.fixedpoint.program.recording import Recorder, recorder_among
 from fixtensor.fixedpoint.program.size_arrays import SizeArray
 from fixtensor.fixedpoint.program.steps import Variable
@@ -91,11 +92,14 @@ def _results(recorder: Recorder, node: BoundNode, arguments: Sequence[Value]) ->
     with recorder.node(str(node.node)):
         results = node.observed(BoundNode.run, arguments)
         constants = [result for result in results if not is_symbolic(result)]
-        if not is_worth_keeping(constants, arguments) or recorder_among(
-            tuple(map(data, constants))
-        ):
+        if not is_worth_keeping(constants, arguments) or any(map(_has_symbolic_parts, constants)):
             raise NotRecordableError(recorder)
     return results
+
+
+def _has_symbolic_parts(tensor: AnyTensor) -> bool:
+    held = data(tensor)
+    return bool(recorder_among((held.real, held.imag) if isinstance(held, Parts) else (held,)))
 
 
 def _pinned(recorder: Recorder, tensor: AnyTensor) -> AnyTensor:
