@@ -10,6 +10,7 @@ from fixtensor.fixedpoint.rationals.floats import layout_of
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.ops.facts.factors import Channels
+from fixtensor.ops.registry import NUMPY_DOMAIN
 from fixtensor.ops.support.weights import NARROW_BITS, Weights, is_large
 from fixtensor.runtime.binding.bound_node import operator_of
 from fixtensor.runtime.binding.constants import Constants
@@ -71,7 +72,8 @@ class NodeFormats:
         first = operator_of(node).takes_coarser if is_exact and not significands else 0
         converted = range(first, len(node.inputs))
         conversions = Conversions(working, own, converted, tuple(factors), significands)
-        is_plain = read <= {own} and not factors and not significands
+        may_name_format = node.domain == NUMPY_DOMAIN  # as a recorded astype does, for its result
+        is_plain = read <= {own} and not (factors or significands or may_name_format)
         return Entry(working, None if is_plain else conversions, weights, constants | factors)
 
     def _weights(self, node: Node, positions: Sequence[int]) -> dict[int, Weights]:
