@@ -16,7 +16,11 @@ def format_advice(formats: Formats) -> str:
     if named_formats(AUTO, current_arithmetic()):  # another tool's arithmetic, with one format
         return "`fixtensor inspect --tolerance` finds a format that will do"
     if formats.is_uniform:
-        return "leave the format out, or find one with `fixtensor inspect --tolerance`"
+        # A recorded function brings its own, so there may be none to leave out.
+        return (
+            "find a dtype with `fixtensor inspect --tolerance`; or if you gave one, leave the "
+            "format out"
+        )
     return (
         "fit the formats to these inputs with `fixtensor inspect --save-formats FILE.json`, "
         "and give that file as the dtype"

@@ -1,27 +1,36 @@
-"""The float model: ONNX Runtime, with optimisations off and every node's result kept."""
+"""The float model: ONNX Runtime, with optimisations off and every node's result kept.
+
+For a recorded function it is that function in FP64x64.
+"""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 
-from fixtensor.fixedpoint.errors import UnsupportedError
+from fixtensor.fixedpoint.arithmetic import Arithmetic
+from fixtensor.fixedpoint.errors import UnsupportedError, located
 from fixtensor.fixedpoint.files import file_errors
 from fixtensor.fixedpoint.rationals.floats import float_type
 from fixtensor.fixedpoint.rationals.outside_values import plain_array
+from fixtensor.fixedpoint.scalar import FP64x64
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.graph import ValueInfo, outermost
 from fixtensor.runtime.loading.stored_model import StoredModel
+from fixtensor.runtime.own_settings import own_settings
+from fixtensor.runtime.sessions import Session
 from fixtensor.tensor.tensor import Tensor
 
 _ONLY_FATAL = 4
+
+_Run: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class FloatModel:
@@ -33,24 +42,13 @@ class FloatModel:
         every_node: bool = True,
         optimise: bool = False,
     ) -> None:
-        try:
-            import onnxruntime
-        except ImportError as error:
-            raise UnsupportedError(
-                "inspecting a model needs ONNX Runtime; install fixtensor[report]"
-            ) from error
-        options = onnxruntime.SessionOptions()
-        if not optimise:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = _ONLY_FATAL  # errors come as exceptions too
-        options.enable_cpu_mem_arena = False  # an arena would hold on to each batch's values
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._model, self._inputs = model, inputs
-        with _readable(_with_all_outputs(model) if every_node else model) as source, _its_errors():
-            self._session = onnxruntime.InferenceSession(
-                source, options, providers=["CPUExecutionProvider"]
-            )
-        self._names = [output.name for output in self._session.get_outputs()]
+        is_recorded = own_settings(model.outline.metadata_props) is not None
+        self._run = (
+            _in_fine_format(model, every_node)
+            if is_recorded
+            else _in_onnx_runtime(_with_all_outputs(model) if every_node else model, optimise)
+        )
 
     def optimised(self) -> FloatModel:
         """As ONNX Runtime runs it by default. It gives only the model's outputs."""
@@ -65,10 +63,46 @@ class FloatModel:
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """The inputs and the nodes' outputs, by name."""
+        given = (info for info in self._inputs if feed.get(info.name) is not None)
         with _its_errors():
-            given = (info for info in self._inputs if feed.get(info.name) is not None)
             inputs = {info.name: _as_declared(feed[info.name], info.type) for info in given}
-            return inputs | dict(zip(self._names, self._session.run(None, inputs), strict=True))
+        return inputs | self._run(inputs)
+
+
+def _in_onnx_runtime(model: StoredModel, optimise: bool) -> _Run:
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise UnsupportedError(
+            "inspecting a model needs ONNX Runtime; install fixtensor[report]"
+        ) from error
+    options = onnxruntime.SessionOptions()
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _ONLY_FATAL  # errors come as exceptions too
+    options.enable_cpu_mem_arena = False  # an arena would hold on to each batch's values
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    with _readable(model) as source, _its_errors():
+        session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+
+    def run(inputs: dict[str, Any]) -> dict[str, Any]:
+        with _its_errors():
+            return dict(zip(names, session.run(None, inputs), strict=True))
+
+    return run
+
+
+def _in_fine_format(model: StoredModel, every_node: bool) -> _Run:
+    """ONNX Runtime knows no operator of our own domain, and lacks many others for doubles."""
+    session = Session(model, FP64x64, Arithmetic())
+    names = _results(model) if every_node else [info.name for info in session.get_outputs()]
+
+    def run(inputs: dict[str, Any]) -> dict[str, Any]:
+        with located("in FP64x64, with which a recorded function is compared"):
+            return dict(zip(names, as_floats(session.run(names, inputs)), strict=True))
+
+    return run
 
 
 def as_floats(value: Any) -> Any:
@@ -92,11 +126,16 @@ def _its_errors() -> Iterator[None]:
         ) from error
 
 
+def _results(model: StoredModel) -> list[str]:
+    nodes = (node for node in model.outline.graph.node if node.op_type != "Constant")
+    return [name for node in nodes for name in node.output if name]
+
+
 def _with_all_outputs(model: StoredModel) -> StoredModel:
     outline = copy.deepcopy(model.outline)
-    computed = [name for n in outline.graph.node if n.op_type != "Constant" for name in n.output]
-    listed = {"", *(output.name for output in outline.graph.output)}
-    outline.graph.output.extend(onnx.ValueInfoProto(name=x) for x in computed if x not in listed)
+    listed = {output.name for output in outline.graph.output}
+    unlisted = (name for name in _results(model) if name not in listed)
+    outline.graph.output.extend(onnx.ValueInfoProto(name=name) for name in unlisted)
     return model.with_outline(outline)
 
 

@@ -331,3 +331,36 @@ def test_commands_take_the_models_settings_unless_they_are_given_others(tmp_path
         == "floor"
     )
     fixtensor("verify", "vectors")
+
+
+def mixed(x):
+    narrow = (x * 0.3).astype(ft.FP8x23)
+    return [narrow + ft.Tensor([1, 2], ft.FP8x23), np.real(np.fft.fft(x)) + ft.ones(2, ft.FP64x64)]
+
+
+def test_a_named_format_replaces_all_of_its_own():
+    model = ft.record(mixed, ft.ones(2))
+    first, second = ft.Session(model, ft.FP32x32).run(None, {"x": [10, 20]})
+    assert first.dtype is second.dtype is ft.FP32x32
+    assert (first.tolist(), second.tolist()) == ([4, 8], [31, -9])
+
+
+def test_a_complex_result_stays_right_once_the_model_is_planned():
+    session = ft.Session(ft.record(np.fft.fft, ft.ones(2)))
+    for n in range(70):
+        (spectrum,) = session.run(None, {"a": [n, 1]})
+        assert spectrum.numpy().tolist() == [n + 1, n - 1]
+
+
+def test_inspect_compares_our_own_operators_and_its_format_cures_an_overflow():
+    def step(a, b):
+        return np.linalg.solve(a, b) * 0.1 * b
+
+    feed = {"a": np.array([[2, 0.5], [0.25, 1]]), "b": np.array([9000, 3.3])}
+    model = ft.record(step, (ft.eye(2), ft.ones(2)))
+    with pytest.raises(ft.errors.RangeError, match="; find a dtype with `fixtensor inspect --tol"):
+        ft.Session(model).run(None, feed)
+    found = ft.inspect(model, feed, tolerance=0.01).recommended
+    (y,) = ft.Session(model, found.formats).run(None, feed)
+    assert abs(y.numpy() - step(**feed)).max() == pytest.approx(found.error, abs=1e-8)
+    assert 0 < found.error <= 0.01
