@@ -7,6 +7,7 @@ from fixtensor.engine.rewrites import rewritten
 from fixtensor.fixedpoint import views
 from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.linalg.matmul import matmul
+from fixtensor.fixedpoint.program.steps import Contract
 from support.tapes import on_tape, recorded
 
 
@@ -43,3 +44,25 @@ def test_repeated_matrices(left, once, copies, merged, order, is_shared):
         assert on_tape(product, a, b, bits=20, is_native=None).tolist() == wanted.tolist()
     steps = rewritten(recorded(product, left, once, bits=20)).steps
     assert is_shared != any(isinstance(step.operation, views.Broadcast) for step in steps)
+
+
+@pytest.mark.parametrize(
+    ("change", "is_shared"),
+    [(lambda b, a: b * 3 + 1 >> 2, True), (lambda b, a: b * b, False), (lambda b, a: b + a, False)],
+    ids=["numbers", "itself", "another"],
+)
+@pytest.mark.parametrize("is_output", [False, True])
+def test_copies_that_are_changed_before_the_product(change, is_shared, is_output):
+    def product(a, b):
+        b = b.moved(views.Broadcast((2, 3, 4, 4))).moved(views.Reshape((6, 4, 4)))
+        b = change(b.moved(views.Transpose((0, 2, 1))), a)
+        return matmul(a, b) + b if is_output else matmul(a, b)
+
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-(2**9), 2**9, shape) for shape in ((6, 4, 4), (2, 1, 4, 4)))
+    right = change(b[:, 0].repeat(3, axis=0).transpose(0, 2, 1), a)
+    with forced_engine("compiled"):
+        found = on_tape(product, a, b, bits=10, is_native=None)
+    assert found.tolist() == (a @ right + right * is_output).tolist()
+    steps = rewritten(recorded(product, a.shape, b.shape, bits=10)).steps
+    assert is_shared == any(step.operation == Contract(groups=3) for step in steps)
