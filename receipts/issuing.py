@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 
+import numpy as np
+
 from fixtensor.fixedpoint.arithmetic import arithmetic
 from fixtensor.fixedpoint.errors import FixtensorError, InvalidValueError
 from fixtensor.ops.layout.joining import concat
@@ -20,7 +22,7 @@ from fixtensor.runtime.graph import ValueInfo
 from fixtensor.runtime.hashing.digest import RunDigest
 from fixtensor.runtime.hashing.json_values import Json
 from fixtensor.runtime.hashing.runs import HashedRuns, NamedHashes
-from fixtensor.runtime.hashing.values import summary, text_hash
+from fixtensor.runtime.hashing.values import array_summary, summary, text_hash
 from fixtensor.runtime.sessions import Session
 
 
@@ -77,9 +79,16 @@ class ReceiptedRun:
 
 def input_summaries(session: Session, feed: Feed, declared: Sequence[ValueInfo]) -> dict[str, str]:
     """Of the inputs after rounding. Warning of them is left to the run."""
+    if len(feed) == len(declared) and all(_is_as_declared(feed.get(x.name), x) for x in declared):
+        return {info.name: array_summary(feed[info.name], "int64") for info in declared}
     with arithmetic(session.arithmetic):
         inputs = converted_feeds(feed, declared, session.formats)
     return {name: summary(value) for name, value in inputs.items()}
+
+
+def _is_as_declared(value: Value, info: ValueInfo) -> bool:
+    """Token ids need no converting, which would take longer than all else in their receipt."""
+    return type(value) is np.ndarray and value.dtype == np.int64 and info.type == "tensor(int64)"
 
 
 def run(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -12,12 +11,12 @@ from fixtensor.receipts import name_lists
 from fixtensor.runtime.formats import WEIGHT_BITS, Formats
 from fixtensor.runtime.hashing.json_values import Json, compact
 from fixtensor.runtime.hashing.runs import model_hashes
+from fixtensor.runtime.hashing.values import canonical
 from fixtensor.runtime.sessions import Session
 from fixtensor.vectors.folder import manifest
 from fixtensor.vectors.folder.encoding import member
 
 _BITS = {str(bits): bits for bits in WEIGHT_BITS}
-_texts: WeakKeyDictionary[Session, str] = WeakKeyDictionary()
 
 
 class Settings(NamedTuple):
@@ -61,9 +60,22 @@ def _spelled_out(key: str, value: Json) -> Json:
     return value
 
 
-def session_members(session: Session) -> Json:
-    """The model's hash and its settings, in a copy of their own."""
-    if (text := _texts.get(session)) is None:
-        members = {"model": model_hashes(session).model, **Settings.of(session).encode()}
-        text = _texts[session] = compact(members)
-    return json.loads(text)
+class SessionMembers(NamedTuple):
+    """What all of a session's receipts share: the model's hash, and its settings."""
+
+    settings: Settings
+    json: str
+    texts: dict[str, str]
+    """Each member, in the form that a root hashes."""
+
+
+_members: WeakKeyDictionary[Session, SessionMembers] = WeakKeyDictionary()
+
+
+def session_members(session: Session) -> SessionMembers:
+    if (found := _members.get(session)) is None:
+        settings = Settings.of(session)
+        members = {"model": model_hashes(session).model, **settings.encode()}
+        texts = {key: canonical(value) for key, value in members.items()}
+        found = _members[session] = SessionMembers(settings, compact(members), texts)
+    return found

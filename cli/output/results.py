@@ -34,7 +34,7 @@ class Results:
         for name, text in self._digest.add(piece).items():
             if self._texts is not None:
                 with file_errors("hold the outputs in a temporary file"):
-                    self._texts[name].write(text)
+                    self._texts[name].writelines(text)
 
     @property
     def digest(self) -> str:

@@ -62,16 +62,17 @@ class Batches:
             if not info.type.startswith("tensor") or self._feed.get(info.name) is None:
                 continue
             value = self._feed[info.name]
-            with located(f"input {info.name!r}"):
-                if not hasattr(value, "shape") and not _holds_tensors(value):
-                    value = self._feed[info.name] = as_array(value)
-                if not (shape := tuple(getattr(value, "shape", ()))):
-                    continue
-                if fits(shape, info.shape):
-                    if not isinstance(length := info.shape[0] if info.shape else None, int):
-                        open_rows[info.name] = length
-                else:
+            if not hasattr(value, "shape"):
+                with located(f"input {info.name!r}"):
+                    if not _holds_tensors(value):
+                        value = self._feed[info.name] = as_array(value)
+            if not (shape := tuple(getattr(value, "shape", ()))):
+                continue
+            if not fits(shape, info.shape):
+                with located(f"input {info.name!r}"):
                     fixed_rows[info.name] = self._rows_of_a_run(shape, info)
+            elif not isinstance(length := info.shape[0] if info.shape else None, int):
+                open_rows[info.name] = length
         return fixed_rows, open_rows
 
     def _rows_of_a_run(self, shape: tuple[int, ...], info: ValueInfo) -> int:

@@ -10,6 +10,8 @@ from fixtensor.runtime.binding.bound_node import Value
 from fixtensor.runtime.hashing.json_values import Json, compact, decimal_pieces, encode_value
 from fixtensor.tensor.tensor import Tensor
 
+Text = list[bytes | memoryview]
+
 
 class OutputDigest:
     """One output, taken in as encoded pieces that follow each other along the first axis."""
@@ -36,15 +38,14 @@ class OutputDigest:
             )
         self.head["shape"] = [shape[0] + more[0], *shape[1:]]
 
-    def add_elements(self, piece: Json) -> bytes:
+    def add_elements(self, piece: Json) -> Text:
         """Return the text that the piece adds between the array's brackets."""
         items = piece[self.key] if self.key else []
-        if isinstance(items, np.ndarray):
-            count, spelled = items.size, "".join(decimal_pieces(items))
-        else:
-            count, spelled = len(items), compact(items)[1:-1]
-        text = (b"," if self._count and count else b"") + spelled.encode()
-        self._elements.update(text)
+        count = items.size if (is_array := isinstance(items, np.ndarray)) else len(items)
+        text: Text = [b","] if self._count and count else []
+        text += decimal_pieces(items) if is_array else [compact(items)[1:-1].encode()]
+        for part in text:
+            self._elements.update(part)
         self._count += count
         return text
 
@@ -58,7 +59,7 @@ class RunDigest:
     def __init__(self) -> None:
         self.outputs: dict[str, OutputDigest] = {}
 
-    def add(self, piece: Mapping[str, Value]) -> dict[str, bytes]:
+    def add(self, piece: Mapping[str, Value]) -> dict[str, Text]:
         """Take a batch's outputs, and return the text that each adds to its array of elements."""
         texts = {}
         for name, value in piece.items():

@@ -55,7 +55,7 @@ def _pieces(document: Json) -> Iterator[str]:
         yield "}"
     elif isinstance(document, np.ndarray):
         yield "["
-        yield from decimal_pieces(document)
+        yield from (str(piece, "ascii") for piece in decimal_pieces(document))
         yield "]"
     elif isinstance(document, Iterator):
         yield "["
