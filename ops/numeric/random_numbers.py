@@ -17,7 +17,7 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import domain_error
 from fixtensor.fixedpoint.recipes.softmax import softmax
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
-from fixtensor.fixedpoint.shapes import Shape
+from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.ops.registry import ALL, FIXED, operator
 from fixtensor.ops.specifications.random_numbers import BERNOULLI, MULTINOMIAL, NORMAL, UNIFORM
 from fixtensor.ops.support.arguments import dtype_of, int_list
@@ -35,16 +35,19 @@ __all__ = [
 ]
 
 
-def uniform_fractions(shape: Shape, seed: float, first: int = 0) -> tuple[Exact, Exact]:
-    """u and v, for the elements from number `first` on."""
+def random_words(shape: Shape, seed: float, first: int = 0) -> Array:
+    """The generator's four words for each element, from number `first` on."""
+    key = int(np.float64(seed + 0.0).view(np.uint64))
+    generator = np.random.Philox(key=key, counter=first)
+    return generator.random_raw(4 * math.prod(shape)).reshape(*shape, 4)
+
+
+def uniform_fractions(shape: Shape, seed: float) -> tuple[Exact, Exact]:
+    """u and v."""
     if min(shape, default=0) < 0:
         raise InvalidValueError(f"a shape cannot have negative sizes, as {list(shape)} has")
     check_size(shape)
-    key = int(np.float64(seed + 0.0).view(np.uint64))
-    blocks = (
-        np.random.Philox(key=key, counter=first).random_raw(4 * math.prod(shape)).reshape(*shape, 4)
-    )
-    words = Integers(blocks, 64)
+    words = Integers(random_words(shape, seed), 64)
     u, v = (Exact((words[..., i] << 64) + words[..., i + 1], 1 << 128) for i in (0, 2))
     return u, v
 

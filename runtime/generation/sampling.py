@@ -18,7 +18,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.shapes import Array
-from fixtensor.ops.numeric.random_numbers import uniform_fractions
+from fixtensor.ops.numeric.random_numbers import random_words
 from fixtensor.tensor.operands import fixed_format_of, integers
 from fixtensor.tensor.tensor import AnyTensor
 
@@ -56,8 +56,8 @@ class Sampling:
         ranked, weights = _ranked(fmt, scores, self.temperature, self.top_k)
         sums = np.cumsum(weights)
         total = int(sums[np.searchsorted(sums, math.ceil(self.top_p * int(sums[-1])))])
-        u, _ = uniform_fractions((), self.seed, first=position)
-        rank = np.searchsorted(sums, math.floor(u.item() * total), side="right")
+        high, low, *_ = random_words((), self.seed, first=position).tolist()  # of the fraction u
+        rank = np.searchsorted(sums, ((high << 64) + low) * total >> 128, side="right")
         # Scores sort many times faster without their ids, so a tie is resolved only now.
         score = ranked[rank]
         return int(np.flatnonzero(scores == score)[rank - np.count_nonzero(scores > score)])
@@ -86,9 +86,9 @@ def _finite_scores(logits: AnyTensor) -> tuple[Format, Array]:
 
 def _ranked(fmt: Format, scores: Array, temperature: Fraction, top_k: int) -> tuple[Array, Array]:
     """Return the scores that may have a weight, in falling order, and their weights."""
-    highest, unit = int(scores.max()), temperature * fmt.one
-    lowest = max(highest - math.ceil(_WEIGHTLESS * unit), -fmt.largest)
-    ranked = np.sort(scores[scores >= lowest])[::-1][: top_k or None].copy()
+    rising, unit = np.sort(scores), temperature * fmt.one
+    lowest = max(int(rising[-1]) - math.ceil(_WEIGHTLESS * unit), -fmt.largest, int(rising[0]))
+    ranked = rising[rising.searchsorted(rising.dtype.type(lowest)) :][::-1][: top_k or None]
     return ranked, _weigher(unit, is_portable())(ranked)
 
 
@@ -101,9 +101,9 @@ class _Weigher:
     def __call__(self, ranked: Array) -> Array:
         self._seen += len(ranked)
         if self._rows > min(self._seen, _MOST_ROWS) or ranked.dtype == object:
-            return self._weights(int(ranked[0]) - Exact(Integers.of(ranked)))
+            return self._weights(int(ranked[0]) - Exact(Integers.of(ranked.copy())))
         gaps: Array = np.subtract(ranked[0], ranked, dtype=np.intp)
-        return self._table[gaps]
+        return self._table.take(gaps)
 
     def _weights(self, gaps: Exact) -> Array:
         weights: Integers = approximate("exp", -gaps / self._unit, _WEIGHT_BITS).numerator
