@@ -43,6 +43,8 @@ def in_settings(a: Settings | Receipt, b: Settings | Receipt) -> Iterator[str]:
 
 def _in_formats(a: Formats, b: Formats) -> Iterator[str]:
     """The first difference of each kind, or all of both where only one has several formats."""
+    if a == b:
+        return
     if a.is_uniform != b.is_uniform:
         unfused = (replace(each, fuse=()) for each in (a, b))
         sides = (

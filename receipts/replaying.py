@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import zip_longest
+from weakref import WeakKeyDictionary
 
 from fixtensor.fixedpoint.errors import FixtensorError, located
 from fixtensor.receipts.generated import Generated
@@ -10,11 +11,17 @@ from fixtensor.runtime.generation.decoder import Decoder
 from fixtensor.runtime.generation.requests import Request, recomputed
 from fixtensor.runtime.generation.states import Cache
 from fixtensor.runtime.generation.tokenizer import Tokenizer
+from fixtensor.runtime.sessions import Session
 from fixtensor.tensor.tensor import AnyTensor
 from fixtensor.vectors.case import MismatchError
 
 _PIECE = 512  # tokens in a run, whose logits and attention scores are in memory together
+_TRIED = 3  # tokens at the start of each
 _SHOWN = 30  # characters
+
+_Rows = dict[int, AnyTensor]  # some of a piece's logits
+# A session's last trial of a text's first tokens. All chats open with those of their template.
+_openings: WeakKeyDictionary[Session, tuple[tuple[int, ...], _Rows]] = WeakKeyDictionary()
 
 
 def check_words(generated: Generated, tokenizer: Tokenizer | None) -> None:
@@ -94,14 +101,22 @@ def _at_once(decoder: Decoder, request: Request, tokens: Sequence[int]) -> Itera
         rows, following = decoder.run_for_rows(known, cache, request)
         if len(rows) != len(known) - start:
             return
-        for count in _trial(len(rows)):
-            alone, cache = decoder.run(known[: start + count], cache, request)
-            if not alone.identical(rows[count - 1]):
+        for row, alone in _trial(decoder, request, known[: start + _TRIED], cache).items():
+            if not alone.identical(rows[row]):
                 return
         yield from rows[max(len(request.start) - 1 - start, 0) :]
         cache = following
 
 
-def _trial(length: int) -> tuple[int, ...]:
-    """Where the steps end: a prompt of two tokens, and then one more, as generation plans them."""
-    return {1: (), 2: (1, 2)}.get(length, (2, 3))
+def _trial(decoder: Decoder, request: Request, tokens: tuple[int, ...], cache: Cache) -> _Rows:
+    """Run the tokens past the cache in steps, as generation does: two of them, and then one."""
+    is_opening = not (cache.length or request.decoder_prompt or request.inputs)
+    tried, rows = _openings.get(decoder.session, ((), {}))
+    if is_opening and tried == tokens:
+        return rows
+    start, rows = cache.length, {}
+    for count in {1: (), 2: (1, 2)}.get(len(tokens) - start, (2, 3)):
+        rows[count - 1], cache = decoder.run(tokens[: start + count], cache, request)
+    if is_opening:
+        _openings[decoder.session] = tokens, rows
+    return rows

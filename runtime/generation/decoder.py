@@ -32,7 +32,7 @@ class Decoder:
         pasts = [info for name, info in inputs.items() if name.startswith(PAST)]
         has_prefix = "decoder_input_ids" in inputs
         self._roles = {
-            _role(name, has_prefix): info for name, info in inputs.items() if info not in pasts
+            _role(name, has_prefix): x for name, x in inputs.items() if not name.startswith(PAST)
         }
         if "input_ids" not in self._roles:
             raise UnsupportedError(f"the model has no input 'input_ids'; {_REMEDY}")

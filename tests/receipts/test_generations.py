@@ -115,6 +115,14 @@ def test_all_tokens_are_checked_at_once_and_any_wrong_one_is_named(session, runs
         assert first.startswith(f"token {position} is the first to differ")
 
 
+def test_texts_that_open_alike_share_their_trial(session, runs):
+    for prompt, wanted in [([3, 1, 4], [11, 2, 1]), ([3, 1, 4, 1], [12]), ([3, 1, 5], [11, 2, 1])]:
+        receipt = receipt_of(session, prompt, **SAMPLED)
+        runs.clear()
+        receipts.verify(receipt, session)
+        assert runs == wanted
+
+
 def test_a_long_text_is_checked_in_pieces(session, runs, monkeypatch):
     monkeypatch.setattr(replaying, "_PIECE", 4)
     receipt = receipt_of(session, [3, 1, 4, 1, 5], **SAMPLED)
@@ -251,10 +259,11 @@ def test_tokens_that_agree_only_at_once_are_refused():
          int64[1] end = {99}> {
         rows = Gather(same, input_ids)  all = Concat<axis = 1>(rows, last)
         logits = Slice(all, one, end, one) }""")
-    receipt = receipt_of(ft.Session(model), [0], max_tokens=4)
+    receipt = receipt_of(session := ft.Session(model), [0], max_tokens=4)
     assert receipt.generated.tokens == (0, 0, 0, 0)
-    with pytest.raises(vectors.MismatchError, match="token 0 is wrong"):
-        receipts.verify(forged(receipt, tokens=[1, 1, 1, 0]), model)
+    for _ in range(2):  # the second time, its trial is known
+        with pytest.raises(vectors.MismatchError, match="token 0 is wrong"):
+            receipts.verify(forged(receipt, tokens=[1, 1, 1, 0]), session)
 
 
 def test_a_dynamically_quantised_model(runs):
