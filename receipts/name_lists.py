@@ -32,8 +32,8 @@ def _pattern(names: Collection[tuple[str, ...]]) -> str:
     for ending, words in firsts.items():
         endings[frozenset(words)].append(ending)
     choices = [""] if () in names else []
-    for words, rests in endings.items():
-        choices += _spans(words) if rests == [()] else [_braced(_spans(words)) + _pattern(rests)]
+    for group, rests in endings.items():
+        choices += _spans(group) if rests == [()] else [_braced(_spans(group)) + _pattern(rests)]
     return _braced(choices)
 
 

@@ -109,7 +109,10 @@ class DecimalSource(PlainSource):
         if text is None or text.tobytes() != b"".join(b',"%d"' % x for x in integers.tolist()):
             return "an integer is misspelled"
         for x in (least, -limit, limit, most) if limit <= most else ():
-            if self.spelled(call, np.array([*[0] * _BLOCK, x, *[0] * 99], self.storage)) is not None:
+            if (
+                self.spelled(call, np.array([*[0] * _BLOCK, x, *[0] * 99], self.storage))
+                is not None
+            ):
                 return "a long integer is cut short"
         return ""
 

@@ -41,9 +41,12 @@ class OutputDigest:
     def add_elements(self, piece: Json) -> Text:
         """Return the text that the piece adds between the array's brackets."""
         items = piece[self.key] if self.key else []
-        count = items.size if (is_array := isinstance(items, np.ndarray)) else len(items)
-        text: Text = [b","] if self._count and count else []
-        text += decimal_pieces(items) if is_array else [compact(items)[1:-1].encode()]
+        text: Text
+        if isinstance(items, np.ndarray):
+            count, text = items.size, list(decimal_pieces(items))
+        else:
+            count, text = len(items), [compact(items)[1:-1].encode()]
+        text = [b",", *text] if self._count and count else text
         for part in text:
             self._elements.update(part)
         self._count += count

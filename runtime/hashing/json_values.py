@@ -45,9 +45,9 @@ def encode_value(value: Value, *, streamed: bool = False) -> Json:
         return {"key_type": key_type, "map": entries}
     tensor = as_tensor(value)
     held, name = data(tensor), element(tensor).name
-    is_short = isinstance(held, Integers) and held.storage.kind == "i"
-    raw = held.whole().array if is_short else tensor.raw
-    if name.lower().startswith("complex") or not (is_short or raw.shape == tensor.shape):
+    if isinstance(held, Integers) and held.storage.kind == "i":
+        raw = held.whole().array  # `Tensor.raw` would widen them
+    elif (raw := tensor.raw).shape != tensor.shape or name.lower().startswith("complex"):
         raise UnsupportedError(f"vectors cannot hold {name}; store the two parts as real tensors")
     elements = raw if streamed and name != "string" else decimal_strings(raw)
     return {"dtype": name, "shape": list(raw.shape), "raw": elements}
