@@ -13,7 +13,7 @@ from fixtensor.fixedpoint.files import staged
 from fixtensor.fixedpoint.public import public
 from fixtensor.receipts import signatures
 from fixtensor.receipts.generated import IN_VERSION_1, Generated
-from fixtensor.receipts.settings import SessionMembers, Settings, session_members
+from fixtensor.receipts.settings import Settings, session_members
 from fixtensor.receipts.signatures import PrivateKey, PublicKey, Signature
 from fixtensor.runtime.generation.sampling import whole_number
 from fixtensor.runtime.hashing.json_values import Json, compact
@@ -162,27 +162,15 @@ class Receipt:
         return Receipt, (self.document,)
 
 
-class _Issued(Receipt):
-    """One of our own. Reading it back takes longer than making it, so that waits for a reader."""
-
-    def __init__(self, shared: SessionMembers, own: dict[str, Json]) -> None:
-        texts = shared.texts | {key: canonical(x) for key, x in (_head() | own).items()}
-        members = ",".join([f'"{key}":{texts[key]}' for key in sorted(texts)])
-        self.root, self._shared, self._own = text_hash(f"{{{members}}}"), shared, own
-
-    def __getattr__(self, name: str) -> Any:
-        document = {**_head(), "root": self.root, **json.loads(self._shared.json), **self._own}
-        self._read(vars(self).get("document", document), self._shared.settings)
-        return object.__getattribute__(self, name)
-
-
 def issued(session: Session, batch_size: int | None, **members: Json) -> Receipt:
     """The `members` are the `digest` or the `generation`, and the lists of hashes."""
-    return _Issued(session_members(session), {"batch_size": batch_size, **members})
-
-
-def _head() -> dict[str, Json]:
-    return {"format": FORMAT, "version": VERSION, "release": this_release()}
+    head = {"format": FORMAT, "version": VERSION, "release": this_release()}
+    shared, own = session_members(session), {"batch_size": batch_size, **members}
+    texts = shared.texts | {key: canonical(value) for key, value in (head | own).items()}
+    root = text_hash("{" + ",".join([f'"{key}":{texts[key]}' for key in sorted(texts)]) + "}")
+    receipt = Receipt.__new__(Receipt)  # decoding our own formats would take as long as a short run
+    receipt._read({**head, "root": root, **json.loads(shared.json), **own}, shared.settings)
+    return receipt
 
 
 def statement(receipt: Receipt, other: Receipt) -> dict[str, Json]:
