@@ -64,7 +64,7 @@ class BoundGraph:
         binder = Binder(graph, formats, outer, given, _bound_subgraph)
         self.nodes, self.constants, self.floats = binder.nodes, binder.constants, binder.floats
         self.losses, self.value_formats = binder.losses, binder.value_formats
-        self._start, self._static = binder.start, binder.types.static
+        self._start, self._static = binder.start, {*binder.types.static, *binder.floats}
         self._varying = [bound for bound in self.nodes if not bound.is_constant]
         self._output_names = [output.name for output in self.outputs]
         self.runner = self._runner(self._varying, self._start, self._output_names)

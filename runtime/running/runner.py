@@ -18,7 +18,8 @@ from fixtensor.runtime.binding.precision_warnings import InputWatch, has_watched
 from fixtensor.runtime.formats import Formats
 from fixtensor.runtime.graph import ValueInfo, is_symbol
 from fixtensor.runtime.running.raw_inputs import given_type
-from fixtensor.runtime.running.stages import Nodes, Recording, Signature, Stage
+from fixtensor.runtime.running.recording import type_of
+from fixtensor.runtime.running.stages import Nodes, Recording, SeenSizes, Signature, Stage
 from fixtensor.tensor.tensor import Tensor
 
 # Work is counted in elements that an operator meets. Any graph is hot by its 64th run.
@@ -41,7 +42,8 @@ class Runner:
             for axis, size in enumerate(info.shape or ())
             if not isinstance(size, int)
         }
-        self._first = Stage(graph, 0, self._names, open_axes)  # type: ignore[arg-type]
+        self._seen = SeenSizes()
+        self._first = Stage(graph, 0, self._seen, self._names, open_axes)  # type: ignore[arg-type]
         self._stages = {0: self._first}
         self._cold_work = 0
         self._latest: Recording | None = None
@@ -61,7 +63,7 @@ class Runner:
                 ]
                 if not given or any(kind is None for kind in types):
                     return self.run(inputs)
-                self._first.note(types)
+                self._first.note(self._names, types)
                 if not (is_hot := self._is_hot(given)):
                     return self._finish(self._values(inputs), 0, is_hot)
                 recording = self._record(self._first, signature, types)
@@ -80,7 +82,7 @@ class Runner:
             return results
         recording.keep(results, values := self._values(feeds))
         with using(self._arithmetic):
-            return self._finish(values, _past_opaque(recording, values), is_hot)
+            return self._finish(values, self._past_opaque(recording, values), is_hot)
 
     def run(self, inputs: Mapping[str, Value]) -> list[Value]:
         """Run on values that are converted already, in the current arithmetic."""
@@ -90,7 +92,7 @@ class Runner:
         """Run the operators, and yield the programs that stand for them at just these sizes."""
         values, start = self._values(inputs), 0
         while True:
-            stage = Stage(self._graph, start)
+            stage = Stage(self._graph, start, SeenSizes())
             yield (recording := Recording(stage, [], [values[key] for key in stage.keys], {}))
             run_nodes(self._graph.nodes[start : (start := recording.end + 1)], values)
             if start >= len(self._graph.nodes):
@@ -101,11 +103,11 @@ class Runner:
         nodes = self._graph.nodes
         while start < len(nodes) and is_hot is not False:
             stage = self._stages.get(start) or self._stages.setdefault(
-                start, Stage(self._graph, start)
+                start, Stage(self._graph, start, self._seen)
             )
             signature = stage.signature(given := [values.get(key) for key in stage.keys])
             if (recording := self._find(stage, signature)) is None:
-                stage.note(given)
+                stage.note(stage.keys, given)
                 if not (is_hot := is_hot or self._is_hot(given)):
                     break
                 recording = self._record(stage, signature, given)
@@ -113,13 +115,31 @@ class Runner:
                 self._fall_back(recording, start, values)
                 results = [values.get(key) for key in recording.writes]
             recording.keep(results, values)
-            start = _past_opaque(recording, values)
+            start = self._past_opaque(recording, values)
         run_nodes(nodes[start:], values, self._counted)
         return [values[name] for name in self._graph.wanted]
+
+    def _past_opaque(self, recording: Recording, values: Values) -> int:
+        """Run the node that ends a recording, and return where the next stage starts.
+
+        Index arithmetic goes on until its floats are used up, or each node would be a stage.
+        """
+        nodes, static, unheld = self._graph.nodes, self._graph.static, list[str]()
+        for position in range(recording.end, len(nodes)):
+            node = nodes[position]
+            is_arithmetic = unheld and all(name in static for name in node.targets)
+            if not (node is recording.opaque or is_arithmetic):
+                return position
+            run_nodes([node], values)
+            names = (x for x in (*unheld, *node.targets) if x in static and x in values)
+            unheld = [name for name in names if type_of(values[name]) is None]
+        return len(nodes)
 
     def _counted(self, node: BoundNode, inputs: Sequence[Value]) -> tuple[Value, ...]:
         results = node.run(inputs)
         self._cold_work += sum(x.size for x in results if isinstance(x, Tensor))
+        if self._seen.changed:  # so that later stages need not be recorded twice to learn of it
+            self._first.note(node.node.outputs, results)
         return results
 
     def _fall_back(self, recording: Recording, start: int, values: Values) -> None:
@@ -156,12 +176,6 @@ class Runner:
         values = self._graph.constants.copy()
         values.update(inputs.items())
         return values
-
-
-def _past_opaque(recording: Recording, values: Values) -> int:
-    """Run the node that ends a recording, and return where the next stage starts."""
-    run_nodes([recording.opaque] if recording.opaque else [], values)
-    return recording.end + 1
 
 
 def _elements_for(value: Value) -> int:

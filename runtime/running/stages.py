@@ -6,7 +6,7 @@ Most networks have no such node, and are one stage.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,24 +54,38 @@ class Signature(NamedTuple):
     sizes: Shape
 
 
+class SeenSizes:
+    """The first size of each axis of a graph's values, and the axes that have had another since."""
+
+    def __init__(self) -> None:
+        self._first: dict[Axis, int] = {}
+        self.changed: dict[Axis, str] = {}
+
+    def note(self, key: Hashable, sizes: Shape) -> None:
+        for axis, size in enumerate(sizes):
+            if self._first.setdefault((key, axis), size) != size:
+                self.changed[key, axis] = ""
+
+
 class Stage:
     """The nodes from one on, with their recordings. Threads may share it: a race records twice.
 
     `open_axes` are those whose sizes may change, each with the name that it is declared by, if any.
-    An axis is opened, too, once it has been seen with two sizes.
+    An axis is opened, too, once it has been `seen` with two sizes.
     """
 
     def __init__(
         self,
         graph: Nodes,
         start: int,
+        seen: SeenSizes,
         keys: Sequence[Hashable] = (),
         open_axes: Mapping[Axis, str] = {},
     ) -> None:
         self.graph, self.start = graph, start
         self.keys = list(dict.fromkeys([*keys, *_taken_from_earlier(graph, start)]))
         self._static = [key in graph.static for key in self.keys]
-        self._open, self._seen = dict(open_axes), dict[Axis, int]()
+        self._open, self._seen = open_axes, seen
         self._recordings: tuple[Recording, ...] = ()
 
     def signature(self, given: Sequence[Value]) -> Signature:
@@ -101,12 +115,10 @@ class Stage:
                 return recording
         return None
 
-    def note(self, given: Sequence[Value]) -> None:
-        """Open the axes whose sizes have changed."""
-        for key, value in zip(self.keys, given, strict=True):
-            for axis, size in enumerate(self.sizes_of(key, value)):
-                if self._seen.setdefault((key, axis), size) != size:
-                    self._open.setdefault((key, axis), "")
+    def note(self, keys: Iterable[Hashable], values: Iterable[Value]) -> None:
+        """Open the axes whose sizes have changed, in any stage that reads them."""
+        for key, value in zip(keys, values, strict=False):
+            self._seen.note(key, self.sizes_of(key, value))
 
     def sizes_of(self, key: Hashable, value: Value) -> Shape:
         if key in self.graph.static and _holds_sizes(value):
@@ -118,7 +130,7 @@ class Stage:
         self, signature: Signature, given: Sequence[Value], speculation: Speculation
     ) -> Recording:
         """Among the values, a `RawType` stands for an array that the program is to convert."""
-        recording = Recording(self, signature.kinds, given, self._open)
+        recording = Recording(self, signature.kinds, given, {**self._seen.changed, **self._open})
         recording.executable = Executable(recording.program, speculation, recording.raw)
         self._put_first(recording)
         return recording

@@ -198,6 +198,21 @@ def test_a_shape_stays_open_beyond_an_opaque_node():
     assert (len(seen.recordings), seen.compiled_runs) == (3, 20)
 
 
+def test_index_arithmetic_ends_one_stage_and_cold_runs_open_the_next():
+    """As T5's buckets of positions: log(0) has no value until Where discards it."""
+    text = """g (float[N] x) => (y) <int64 zero = {0}, int64 one = {1}, float three = {3}> {
+        doubled = Add(x, x)  shape = Shape(x)  n = Gather(shape, zero)  steps = Range(zero, n, one)
+        real = Cast<to = 1>(steps)  log = Log(real)  scaled = Mul(log, three)
+        far = Cast<to = 7>(scaled)  is_near = Less(steps, one)  picks = Where(is_near, steps, far)
+        picked = Gather(doubled, picks)  y = Add(picked, doubled) }"""
+    session = ft.Session(parsed(text))
+    with activity() as seen, forced_engine("automatic"):
+        for size in range(8, 88):
+            x, picks = np.arange(size), (3 * np.log([1, *range(1, size)])).astype(int)
+            assert session.run(None, {"x": x / 2})[0].tolist() == (x + picks).tolist()
+    assert [recording.opaque is None for recording in seen.recordings] == [False, True]
+
+
 def test_sizes_that_were_refused_do_not_slow_those_that_fit():
     session = ft.Session(parsed("g (float[N] a, float[M] b) => (y) { s = Add(a, b)  y = Neg(s) }"))
     with pytest.raises(ValueError, match="broadcast"):
