@@ -3,6 +3,8 @@
 import csv
 import json
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -83,10 +85,22 @@ class Features:
     def names(self, wanted: Sequence[ValueInfo]) -> list[str]:
         return [name for info in wanted for name in self.of(info)]
 
+    def respelled(self, header: Sequence[str]) -> list[str]:
+        """Give each column its feature's name, if it differs only in form and no other does."""
+        names = self.names(self._inputs)
+        forms = Counter(map(_plain, names)), Counter(map(_plain, header))
+        spellings = {_plain(x): x for x in names if all(each[_plain(x)] == 1 for each in forms)}
+        return [spellings.get(_plain(column), column) for column in header]
+
     def unknown(self, header: Sequence[str]) -> list[str]:
         """Find the columns that no input takes."""
         known = set(self.names(self._inputs))
         return [name for name in header if name not in known]
+
+
+def _plain(name: str) -> str:
+    """The same for any case and any encoding of accents, and for spaces and underscores."""
+    return unicodedata.normalize("NFKC", name).casefold().replace("_", " ")
 
 
 def _parsed(text: str) -> Any:
@@ -137,10 +151,11 @@ def shares_of(
 ) -> list[Sequence[int]]:
     """Find each input's columns among `count`, of which the first `margin` are an index."""
     names, are_named = features.names(wanted), features.are_named(wanted)
+    titles = features.respelled(header) if are_named else header
     if not columns and (header or not are_named):
         if are_named:
-            _check_header(header[margin:], names, features)
-        return [[_places_of(x, header, 0)[0] for x in features.of(info)] for info in wanted]
+            _check_header(titles[margin:], names, features)
+        return [[_places_of(x, titles, 0)[0] for x in features.of(info)] for info in wanted]
     spans = [_places_of(column, header, count) for column in columns] or [range(count)]
     if not are_named:
         return shared_out(spans, wanted)
@@ -149,7 +164,7 @@ def shares_of(
             f"the model takes the {len(names)} columns {names[:20]}, not {len(places)}; "
             "choose them with --columns"
         )
-    ordered = iter(_in_order_of(names, places, header))
+    ordered = iter(_in_order_of(names, places, titles))
     return [[next(ordered) for _ in features.of(info)] for info in wanted]
 
 

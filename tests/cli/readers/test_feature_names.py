@@ -47,11 +47,18 @@ def test_columns_and_keys_may_stand_in_any_order(tmp_path, names):
         ("label,2020,age,net pay\nno,9,7,8\n", ["--columns", "2-4"]),
         ("label,2020,age,net pay\nno,9,7,8\n", ["--columns", "net pay,2020,age"]),
         ("pay,year,age\n8,9,7\n", ["--columns", "1-3"]),
+        ("NET_PAY,2020,Age\n8,9,7\n", []),
+        ('[{"Net Pay": 8, "2020": 9, "AGE": 7}]', []),
+        ("Net Pay,Label,2020,Age\n8,no,9,7\n", ["--columns", "Net Pay,3-4"]),
         ("9,8,7\n", ["--columns", "3,2,1"]),
     ],
 )
 def test_other_layouts(tmp_path, text, options):
     assert read(tmp_path, text, *options) == ["7", "8", "9"]
+
+
+def test_only_a_form_that_is_not_ambiguous_is_matched(tmp_path):
+    assert read(tmp_path, "A\u0308,t,T\n9,8,7\n", names="T,t,\u00e4") == ["7", "8", "9"]
 
 
 def test_names_that_are_all_numbers(tmp_path):
@@ -78,7 +85,8 @@ def test_several_inputs(tmp_path, names, text):
     [
         ("age,2020\n7,9\n", r"lacks the model's features \['net pay'\];"),
         ("age,net pay,2020,label\n7,8,9,1\n", r"no features \['label'\]; .*--columns"),
-        ("Age,net pay,2020\n7,8,9\n", r"lacks .*\['age'\], and .* no features \['Age'\]"),
+        ("aged,net pay,2020\n7,8,9\n", r"lacks .*\['age'\], and .* no features \['aged'\]"),
+        ("Age,AGE,net pay,2020\n7,7,8,9\n", r"lacks .*\['age'\]"),
         ("a,b,c\n7,8,9\n", "lacks the model's features"),
         ("age,age,net pay,2020\n7,7,8,9\n", "two columns named 'age'"),
         ("age,net pay,2020\n0,7,8,9\n", "3 names for 4 columns"),
