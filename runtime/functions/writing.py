@@ -148,7 +148,9 @@ class _Writer:
         if formats <= {own}:
             with suppress(_NoOwnNodeError):
                 return self._own_node(call, node, own)
-        return self._exact_node(call, node, pins_formats=not formats <= {own})
+        # A cast's result follows from its argument's value, in whatever format that comes.
+        pins_formats = not formats <= {own} and call.operator.name != "Cast"
+        return self._exact_node(call, node, pins_formats)
 
     def _exact_node(self, call: Call, node: Node, pins_formats: bool) -> Node:
         inputs: list[str] = []

@@ -28,7 +28,9 @@ def flattened(value: Any) -> Array | None:
         if len({part.shape for part in parts}) > 1:
             return np.concatenate([part.ravel() for part in parts])
         return np.stack(parts) if parts else None
-    return value.numpy() if isinstance(value, Tensor) else value
+    array: Any = value.numpy() if isinstance(value, Tensor) else value
+    is_complex = np.iscomplexobj(array)  # its parts are no classes' scores
+    return np.ravel([np.real(array), np.imag(array)]) if is_complex else array
 
 
 @dataclass

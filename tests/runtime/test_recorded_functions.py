@@ -364,3 +364,8 @@ def test_inspect_compares_our_own_operators_and_its_format_cures_an_overflow():
     (y,) = ft.Session(model, found.formats).run(None, feed)
     assert abs(y.numpy() - step(**feed)).max() == pytest.approx(found.error, abs=1e-8)
     assert 0 < found.error <= 0.01
+
+
+def test_inspect_takes_complex_results_for_numbers():
+    report = ft.inspect(ft.record(lambda x: np.fft.fft(x * 0.1), ft.ones(1)), {"x": [1]})
+    assert report.main.error == pytest.approx(6554 / 2**16 - 0.1)
