@@ -115,6 +115,18 @@ class Tensor(OperatorMethods, AxisMethods, Generic[E]):
             return self
         return wrap(element, element.cast(self._element, self._data, current_arithmetic()))
 
+    @property
+    def real(self) -> AnyTensor:
+        """The real parts, which are FP64x64 for complex numbers."""
+        parts: AnyTensor = numpy_table().MEANINGS[np.real](self)
+        return parts
+
+    @property
+    def imag(self) -> AnyTensor:
+        """The imaginary parts, which are zeros for real numbers."""
+        parts: AnyTensor = numpy_table().MEANINGS[np.imag](self)
+        return parts
+
     # Whole tensors
 
     def all(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fixtensor import ops
+from fixtensor.fixedpoint.complex_scalar import Complex64
 from fixtensor.fixedpoint.number_methods import NumberMethods
 from fixtensor.numpy_table.operands import Meaning, Table, alike, truths
 from fixtensor.ops.numpy_domain.elementwise import atan2, hypot, is_close, polyval
@@ -54,7 +55,20 @@ def _imag(val: AnyTensor) -> AnyTensor:
     return ops.imag(val) if element(val) is COMPLEX else Tensor(np.zeros(val.shape, int), val.dtype)
 
 
-_METHODS = """ceil floor sign reciprocal sqrt exp exp2 expm1 log log2 log10 log1p abs
+def _absolute(x: Any) -> Any:
+    """A complex number's is real, though its own `abs` is Orion's and stays complex."""
+    if isinstance(x, Complex64):
+        return x.mag()
+    return ops.mag(x) if isinstance(x, Tensor) and element(x) is COMPLEX else x.abs()
+
+
+def _conjugate(z: AnyTensor) -> AnyTensor:
+    if element(z) is not COMPLEX:
+        return z
+    return ops.real(z).astype(COMPLEX) - ops.imag(z).astype(COMPLEX) * 1j
+
+
+_METHODS = """ceil floor sign reciprocal sqrt exp exp2 expm1 log log2 log10 log1p
     sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"""
 
 COMPARISONS: Table = {
@@ -69,6 +83,7 @@ COMPARISONS: Table = {
 # These call methods that scalars have too.
 OF_NUMBERS: Table = {
     **{getattr(np, name): operator.methodcaller(name) for name in _METHODS.split()},
+    np.absolute: _absolute,
     np.fabs: abs,
     np.negative: operator.neg,
     np.positive: operator.pos,
@@ -104,6 +119,7 @@ TABLE: Table = {
     np.maximum: lambda a, b: binary("max", a, b),
     np.arctan2: atan2,
     np.hypot: hypot,
+    np.conjugate: _conjugate,
     np.logical_and: lambda a, b: truths(a) & truths(b),
     np.logical_or: lambda a, b: truths(a) | truths(b),
     np.logical_xor: lambda a, b: truths(a) ^ truths(b),

@@ -6,6 +6,7 @@ into minors, which takes only sums and products, and gives the same integers.
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -204,9 +205,15 @@ def matrix_powers(matrices: Exact, exponent: int) -> Exact:
         )
     check_size((*values.shape, exponent * growth // 64))
     if not values.recorder:  # limbs for BLAS would be as many as the exponent is large
-        powers = np.linalg.matrix_power(values.objects(), exponent)
+        powers = _by_squaring(values.objects(), exponent)
         return Exact(Integers.of(powers), matrices.denominator**exponent)
+    recorded: Exact = _by_squaring(matrices, exponent)
+    return recorded
+
+
+def _by_squaring(matrices: Any, exponent: int) -> Any:
+    """NumPy's own takes no stack of Python ints."""
     if exponent == 1:
         return matrices
-    half = matrix_powers(matrices, exponent // 2)
+    half = _by_squaring(matrices, exponent // 2)
     return half @ half @ matrices if exponent % 2 else half @ half

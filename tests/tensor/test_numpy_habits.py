@@ -227,3 +227,18 @@ def test_a_wrong_argument_names_the_method(value):
         value.exp(1)
     names = [getattr(getattr(type(value), x, None), "__qualname__", "") for x in dir(value)]
     assert [name for name in names if "<locals>" in name] == []
+
+
+@pytest.mark.parametrize("n", [-2, -1, 3])
+def test_a_stack_of_matrices_has_each_ones_power(n):
+    stack = np.array([[[2, 1], [0, 4]], [[0, 1], [-0.5, 1]]])
+    powers = np.linalg.matrix_power(ft.Tensor(stack, ft.FP16x16), n)
+    assert powers.numpy().tolist() == np.linalg.matrix_power(stack, n).tolist()
+
+
+def test_a_spectrum_has_parts_magnitudes_and_a_conjugate():
+    spectrum = np.fft.rfft(ft.Tensor([3, 0, 0, 4], ft.FP16x16))
+    assert (spectrum.real.tolist(), spectrum.imag.tolist()) == ([7, 3, -1], [0, 4, 0])
+    assert np.abs(spectrum).identical(ft.Tensor([7, 5, 1], ft.FP64x64))
+    assert np.conj(spectrum).numpy().tolist() == [7, 3 - 4j, -1]
+    assert np.abs(spectrum[1].item()).identical(ft.FP64x64(5))
