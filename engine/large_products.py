@@ -7,6 +7,7 @@ import functools
 import math
 from collections.abc import Callable
 
+from fixtensor.engine.calls import by_plan, work_of
 from fixtensor.engine.executable import Executable
 from fixtensor.engine.speculation import FEWEST_BITS, Speculation
 from fixtensor.fixedpoint.formulas.settings import current_engine
@@ -43,9 +44,10 @@ def convolve(
 ) -> Integers:
     may_plan = groups == 1 and _are_weights(filters) and _may_plan(images, filters)
     sums = _planned_product(images, filters, Contract(window, 1, int32_terms)) if may_plan else None
-    if sums is None:
-        return convolution.convolve(images, filters, window, groups, int32_terms)
-    return sums
+    args = images, filters, window, groups, int32_terms
+    if (work := work_of(args)) and 1 < groups == images.shape[1] == filters.shape[0]:
+        sums = by_plan(convolution.convolve, args, work)  # BLAS would get one row at a time
+    return convolution.convolve(*args) if sums is None else sums
 
 
 def _are_weights(values: Integers) -> bool:

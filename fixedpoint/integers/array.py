@@ -47,6 +47,7 @@ class Recording(Protocol):
     """What takes over an operation that meets a symbolic array or an open size."""
 
     is_for_proofs: bool
+    is_for_runs: bool
 
     def formula(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any: ...
     def moved(self, values: Integers, view: View) -> Integers: ...
@@ -191,6 +192,11 @@ class Integers:
     @property
     def interval(self) -> tuple[int, int]:
         return 0 if self.storage.kind in "bu" else -self.largest, self.largest
+
+    @property
+    def may_be_tuned(self) -> bool:
+        """Whether any steps to a result will do. Hints and proofs follow a recipe's own."""
+        return self.recorder is None or self.recorder.is_for_runs
 
     def objects(self) -> Array:
         return to_objects(self.array)

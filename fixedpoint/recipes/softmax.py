@@ -16,8 +16,9 @@ from fixtensor.fixedpoint.functions.estimates import estimated, exp_of_negative
 from fixtensor.fixedpoint.functions.monotonicity import monotonic
 from fixtensor.fixedpoint.functions.tabulation import tabulated
 from fixtensor.fixedpoint.integers import Integers, formula
-from fixtensor.fixedpoint.integers.intrinsics import assume_within
-from fixtensor.fixedpoint.integers.movement import concatenated
+from fixtensor.fixedpoint.integers.intrinsics import assume_within, where
+from fixtensor.fixedpoint.integers.movement import concatenated, positions
+from fixtensor.fixedpoint.integers.reductions import extreme
 from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs, named
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
@@ -32,6 +33,15 @@ def softmax(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None = None)
     if 0 in x.shape:
         return x
     return share(*weights_and_sums(x, axes, frac_bits, keep))
+
+
+def softmax_of_bytes(codes: Integers, step: Exact, axes: Shape, frac_bits: int) -> Exact:
+    """The softmax of codes times one step. They are bytes, so there are just 256 weights."""
+    ranks = where(step < 0, -codes, codes)
+    gaps = extreme("max", ranks, axes, keepdims=True) - ranks
+    _, table = _weights(Exact(-positions(256)) * abs(step), (0,), frac_bits, None)
+    weights = table.gathered(gaps, 0)
+    return share(weights, _bounded_sums(weights, axes))
 
 
 def weights_and_sums(

@@ -1,6 +1,6 @@
 """Attention and rotary position embeddings."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from fixtensor.ops.facts.samples import KERNEL, sample
 from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
 from fixtensor.ops.specifications.sequences import ATTENTION
 from fixtensor.ops.support.arguments import IntList, integer_values
+from fixtensor.ops.support.plans import planned
 from fixtensor.ops.support.recipes import format_among, is_fixed, masked_values, working_bits
 from fixtensor.tensor.dtypes import BOOL
 from fixtensor.tensor.operands import (
@@ -38,6 +39,9 @@ from fixtensor.tensor.operands import (
 from fixtensor.tensor.tensor import AnyTensor, wrap
 
 __all__ = ["attention", "rotary_embedding"]
+
+Stage: TypeAlias = Literal["scaled", "capped", "scores", "shares"]
+_STAGES: tuple[Stage, ...] = "scaled", "capped", "scores", "shares"  # by qk_matmul_output_mode
 
 
 def split_heads(x: AnyTensor, heads: int | None, name: str) -> AnyTensor:
@@ -117,7 +121,7 @@ def both_masks(keep: Integers | None, other: Integers | None) -> Integers | None
     return keep & other
 
 
-def any_in_row(keep: Integers) -> Integers:
+def _any_in_row(keep: Integers) -> Integers:
     if not keep.shape:
         return keep
     counts = reductions.total(keep, (len(keep.shape) - 1,), keepdims=True)
@@ -153,16 +157,7 @@ def check_heads(q: AnyTensor, k: AnyTensor, v: AnyTensor) -> None:
         )
 
 
-class Attended(NamedTuple):
-    """The stages of Attention's recipe. A query that keeps no key weighs them all alike."""
-
-    scaled: Exact
-    capped: Exact
-    scores: Exact
-    shares: Exact
-    means: Exact
-
-
+@planned
 def attend(
     q: AnyTensor,
     k: AnyTensor,
@@ -171,7 +166,14 @@ def attend(
     keep: Integers | None,
     scale: float | None,
     softcap: float = 0,
-) -> Attended:
+    *,
+    stage: Stage | None,
+    is_zero_if_blind: bool,
+) -> tuple[AnyTensor, Exact | None]:
+    """Attention's recipe: the rounded means of the values, and one stage of the scores, if asked.
+
+    A blind query, which keeps no key, weighs them all alike unless its result is to be zero.
+    """
     bits, heads = working_bits(q.dtype), q.shape[1]
     products = exact(q) @ moves.transpose(_by_query_head(k, heads), 0, 1, 3, 2)
     scaled = capped = named("score", (products * score_scale(scale, q.shape[3], q)).quantized(bits))
@@ -181,7 +183,10 @@ def attend(
     scores = capped + bias
     shares = softmax(scores, (3,), q.dtype.frac_bits, keep)
     means = (Exact(shares.numerator) @ _by_query_head(v, heads)) / Exact(shares.divisor)
-    return Attended(scaled, capped, scores, shares, means)
+    if is_zero_if_blind and keep is not None:
+        means = choose(_any_in_row(keep), means, 0)
+    stages = {"scaled": scaled, "capped": capped, "scores": scores, "shares": shares, None: None}
+    return rounded(means, q), stages[stage]
 
 
 def masked_scores(scores: Exact, keep: Integers | None, like: AnyTensor) -> AnyTensor:
@@ -238,17 +243,16 @@ def attention(
         bias, admitted = read_mask(attn_mask, shape)
         keep = both_masks(keep, admitted)
 
-    scaled, capped, scores, shares, means = attend(q, k, v, bias, keep, scale, softcap)
-    y = rounded(means if keep is None else choose(any_in_row(keep), means, 0), q)
+    stage = _STAGES[int(qk_matmul_output_mode)] if outputs >= 4 else None
+    y, scores = attend(q, k, v, bias, keep, scale, softcap, stage=stage, is_zero_if_blind=True)
     y = merge_heads(heads_first(y)) if is_packed else y
-    if outputs < 4:
+    if scores is None:
         return y if outputs == 1 else (y, k, v)[:outputs]
-
-    if qk_matmul_output_mode < 2:
-        return y, k, v, rounded(capped if qk_matmul_output_mode else scaled, q)
-    if qk_matmul_output_mode == 2:
+    if stage == "scores":
         return y, k, v, masked_scores(scores, keep, q)
-    return y, k, v, rounded(shares if keep is None else choose(keep, shares, 0), q)
+    if stage == "shares" and keep is not None:
+        scores = choose(keep, scores, 0)
+    return y, k, v, rounded(scores, q)
 
 
 def _turned_first(first: Exact, second: Exact, cos: Exact, sin: Exact) -> Exact:

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.engine.scans import Operands, States, scan
+from fixtensor.engine.calls import Operands
+from fixtensor.engine.scans import States, scan
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.functions import approximate

@@ -14,6 +14,7 @@ from fixtensor.ops.registry import FIXED, ROUNDED_ONCE, operator
 from fixtensor.ops.specifications.softmaxes import LOG_SOFTMAX
 from fixtensor.ops.support.arguments import one_of
 from fixtensor.ops.support.images import check_shapes, index_array, spatial_sizes
+from fixtensor.ops.support.plans import planned
 from fixtensor.ops.support.recipes import masked_values
 from fixtensor.tensor.operands import element, exact, fixed_format_of, rounded
 from fixtensor.tensor.tensor import AnyTensor
@@ -62,6 +63,12 @@ def negative_log_likelihood_loss(
     return _loss(*_targets(x, target, weight, ignore_index), reduction, x)
 
 
+@planned
+def _normalizers(scores: AnyTensor) -> Exact:
+    finite, keep = masked_values(scores)
+    return log_sum_exp(finite, (1,), scores.dtype.frac_bits, keep)[:, 0]
+
+
 @operator("SoftmaxCrossEntropyLoss", LOG_SOFTMAX, FIXED, since=12)
 @sample((2, 2), np.array([0, 1]))
 def softmax_cross_entropy_loss(
@@ -75,7 +82,5 @@ def softmax_cross_entropy_loss(
 ) -> Any:
     """The loss of scores (batch, classes, ...); with `outputs=2`, also the log-probabilities."""
     picked, sample_weights = _targets(scores, labels, weights, ignore_index)
-    finite, keep = masked_values(scores)
-    normalizers = log_sum_exp(finite, (1,), scores.dtype.frac_bits, keep)[:, 0]
-    loss = _loss(picked - normalizers, sample_weights, reduction, scores)
+    loss = _loss(picked - _normalizers(scores), sample_weights, reduction, scores)
     return loss if outputs == 1 else (loss, log_softmax(scores, axis=1))

@@ -26,6 +26,7 @@ from fixtensor.ops.numeric.reductions import kept_shape, reduction
 from fixtensor.ops.registry import EXACT, FIXED, ORION_DOMAIN, ROUNDED_ONCE, operator
 from fixtensor.ops.specifications.softmaxes import LOG_CUM_SUM_EXP, LOG_SOFTMAX, SOFTMAX
 from fixtensor.ops.support.arguments import checked
+from fixtensor.ops.support.plans import planned
 from fixtensor.ops.support.recipes import like_result, masked_values
 from fixtensor.tensor.indices import normalized_axis
 from fixtensor.tensor.operands import (
@@ -72,6 +73,7 @@ def _rounded_logarithms(value: Exact, is_finite: Integers | None, like: AnyTenso
     return wrap(element(like), with_infinities(finite, is_finite - 1, fixed_format_of(like)))
 
 
+@planned
 def _softmax(x: AnyTensor, axes: Shape, fixed: type[Fixed] | None) -> AnyTensor:
     (scores, keep), like = masked_values(x), like_result(fixed, x)
     if not x.size:
@@ -116,6 +118,7 @@ def softmax_zero(x: AnyTensor, axis: int = -1) -> AnyTensor:
     return computed(_zero_unless, keep, shares, like=x)
 
 
+@planned
 def _log_softmax(x: AnyTensor, axes: Shape) -> AnyTensor:
     scores, keep = masked_values(x)
     value = softmaxes.log_softmax(scores, axes, x.dtype.frac_bits, keep)

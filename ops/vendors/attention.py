@@ -26,7 +26,7 @@ from fixtensor.ops.support.arguments import integer_values, one_int
 from fixtensor.ops.support.recipes import format_among
 from fixtensor.ops.vendors.quantized_products import matmul_integer_to_float
 from fixtensor.tensor.dtypes import INT64
-from fixtensor.tensor.operands import exact, rounded
+from fixtensor.tensor.operands import exact
 from fixtensor.tensor.tensor import AnyTensor, wrap
 
 
@@ -115,9 +115,12 @@ def _attention(
         )
         keep = both_masks(keep, positions(total) <= queries + earlier)
 
-    stages = standard.attend(q, k, v, bias, keep, scale or None)
-    results = merge_heads(heads_first(rounded(stages.means, q))), *present
-    return (*results, standard.masked_scores(stages.scores, keep, q)) if wants_scores else results
+    stage: standard.Stage | None = "scores" if wants_scores else None
+    y, scores = standard.attend(
+        q, k, v, bias, keep, scale or None, stage=stage, is_zero_if_blind=False
+    )
+    results = merge_heads(heads_first(y)), *present
+    return results if scores is None else (*results, standard.masked_scores(scores, keep, q))
 
 
 def _hidden_queries(call: nans.Call) -> AnyTensor:

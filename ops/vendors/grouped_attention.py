@@ -172,14 +172,16 @@ def group_query_attention(
     if head_sink is not None or smooth_softmax == 1:
         k, v, bias, keep = _with_sinks(k, v, bias, keep, head_sink, num_heads)
 
-    stages = standard.attend(q, k, v, bias, keep, scale or None, softcap)
-    y = merge_heads(heads_first(rounded(choose(standard.any_in_row(keep), stages.means, 0), q)))
-    if outputs < 4:
-        return (y, present_key, present_value)[:outputs]
-    if qk_output not in (1, 2):
+    if outputs >= 4 and qk_output not in (1, 2):
         raise InvalidValueError("for the scores, set qk_output to 1 or 2: before or after softmax")
-    scores = choose(keep, stages.scores if qk_output == 1 else stages.shares, 0)
-    return y, present_key, present_value, rounded(scores, q)[..., :total]
+    stage: standard.Stage | None = None if outputs < 4 else "scores" if qk_output == 1 else "shares"
+    y, scores = standard.attend(
+        q, k, v, bias, keep, scale or None, softcap, stage=stage, is_zero_if_blind=True
+    )
+    results = merge_heads(heads_first(y)), present_key, present_value
+    if scores is None:
+        return results[:outputs]
+    return *results, rounded(choose(keep, scores, 0), q)[..., :total]
 
 
 def _heads(

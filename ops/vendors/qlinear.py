@@ -12,7 +12,7 @@ from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose, count_of
 from fixtensor.fixedpoint.rationals.window_sums import window_sums
-from fixtensor.fixedpoint.recipes.softmax import EXTRA_BITS, softmax
+from fixtensor.fixedpoint.recipes.softmax import EXTRA_BITS, softmax, softmax_of_bytes
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.ops.facts import hints
@@ -21,7 +21,13 @@ from fixtensor.ops.nn.pooling import pooling_window, tap_counts
 from fixtensor.ops.numeric.logic import where
 from fixtensor.ops.quantized import arithmetic, linear
 from fixtensor.ops.quantized.arithmetic import dequantized, requantized
-from fixtensor.ops.quantized.linear import Scale, ZeroPoint, exact_scales
+from fixtensor.ops.quantized.linear import (
+    Scale,
+    ZeroPoint,
+    exact_codes,
+    exact_scales,
+    exact_zero_point,
+)
 from fixtensor.ops.registry import (
     INTEGERS,
     MICROSOFT_DOMAIN,
@@ -34,12 +40,14 @@ from fixtensor.ops.specifications import Recipe
 from fixtensor.ops.specifications.quantization import QUANTIZED, QUANTIZED_FUNCTION
 from fixtensor.ops.support.arguments import float32, reduced_axes
 from fixtensor.ops.support.images import spatial_sizes
+from fixtensor.ops.support.plans import planned
 from fixtensor.tensor.indices import normalized_axis
 from fixtensor.tensor.operands import element, integers
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 # Results here are integers, so no format says how precise a function must be.
 _BITS = 48
+_BYTES = "int8", "uint8"
 _SCALES = ("a_scale", "b_scale", "x_scale", "w_scale", "y_scale", "parts")
 
 
@@ -48,6 +56,7 @@ def _member(name: str, recipe: Recipe = QUANTIZED, **facts: Any) -> Callable[[Fu
 
 
 @_member("QLinearAdd", is_elementwise=True)
+@planned
 def qlinear_add(
     a: AnyTensor,
     a_scale: Scale,
@@ -67,6 +76,7 @@ def qlinear_add(
 
 
 @_member("QLinearMul", is_elementwise=True)
+@planned
 def qlinear_mul(
     a: AnyTensor,
     a_scale: Scale,
@@ -86,6 +96,7 @@ def qlinear_mul(
 
 
 @_member("QLinearLeakyRelu", is_elementwise=True)
+@planned
 def qlinear_leaky_relu(
     x: AnyTensor,
     x_scale: Scale,
@@ -112,7 +123,7 @@ def qlinear_sigmoid(
     fixed: type[Fixed] = FP16x16,
 ) -> AnyTensor:
     """Sigmoid of a quantised tensor, from a table of all bytes."""
-    if element(x).name not in ("int8", "uint8"):
+    if element(x).name not in _BYTES:
         raise InvalidTypeError(f"QLinearSigmoid takes int8 or uint8, not {element(x).name}")
     # In this order, a negative code finds its row by counting from the end.
     codes = Tensor(np.arange(256, dtype=np.uint8).view(x.dtype))
@@ -121,6 +132,7 @@ def qlinear_sigmoid(
 
 
 @_member("QLinearSoftmax", QUANTIZED_FUNCTION)
+@planned
 def qlinear_softmax(
     x: AnyTensor,
     x_scale: Scale,
@@ -135,7 +147,12 @@ def qlinear_softmax(
     """Softmax of a quantised tensor, with the axes that it has at `opset`."""
     first = normalized_axis(axis, x.ndim)
     axes = (first,) if opset >= 13 else tuple(range(first, x.ndim))
-    shares = softmax(dequantized(x, x_scale, x_zero_point, fixed), axes, _BITS - EXTRA_BITS)
+    codes, (step,) = exact_codes(x).numerator, exact_scales(fixed, x_scale)
+    is_uniform = not step.shape and not exact_zero_point(x_zero_point).shape
+    if codes.may_be_tuned and element(x).name in _BYTES and is_uniform and x.size:
+        shares = softmax_of_bytes(codes, step, axes, _BITS - EXTRA_BITS)
+    else:
+        shares = softmax(dequantized(x, x_scale, x_zero_point, fixed), axes, _BITS - EXTRA_BITS)
     return requantized(shares, y_scale, y_zero_point, x, fixed)
 
 
@@ -218,6 +235,7 @@ def _mean(values: Exact, axes: Shape, keepdims: bool) -> Exact:
 
 
 @_member("QLinearGlobalAveragePool")
+@planned
 def qlinear_global_average_pool(
     x: AnyTensor,
     x_scale: Scale,

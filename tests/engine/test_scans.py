@@ -13,19 +13,6 @@ from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.tensor.operands import data
 
 
-@pytest.fixture
-def planned(monkeypatch):
-    """Whether each call of a plan gave results."""
-    outcomes, run = [], scans._Plan.run
-
-    def noted(plan, inputs):
-        outcomes.append((results := run(plan, inputs)) is not None)
-        return results
-
-    monkeypatch.setattr(scans._Plan, "run", noted)
-    return outcomes
-
-
 def _affine(factor, row, states):
     state = states[0] * factor + row[0]
     return (state,), (state,)
