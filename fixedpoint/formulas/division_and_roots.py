@@ -36,6 +36,15 @@ def _division(numerator: Symbol, divisor: Symbol) -> tuple[Symbol, Symbol]:
     return quotient, narrow(numerator - quotient * divisor, 0, divisor.high - 1)
 
 
+def nearest_in_floats(numerator: Symbol, divisor: Symbol) -> Symbol:
+    """Round a quotient of short integers half to even, as a float division leaves it.
+
+    That gives a tie exactly. Any other quotient lies 1 / 2d or more from a tie, and moves by at
+    most 2^-53 n / d.
+    """
+    return (Float.of(numerator) / Float.of(divisor)).nearest(numerator.bits)
+
+
 def _long_division(numerator: Symbol, divisor: Symbol) -> tuple[Symbol, Symbol]:
     """In signed 48-bit digits; each leaves |remainder| < divisor << shift."""
     octave = divisor.low.bit_length() - 1

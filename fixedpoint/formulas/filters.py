@@ -120,6 +120,8 @@ def _polynomial(symbol: Symbol, depth: int) -> _Polynomial:
     if symbol.op == "input" and symbol.width > 64:
         value = _from_words(symbol)
         return _Polynomial(value, abs(value), symbol.width // 8, False)
+    if symbol.op == "select" and symbol.bits > 63 and depth:
+        return _either(symbol.args[0], *(_polynomial(x, depth - 1) for x in symbol.args[1:]))
     if symbol.bits <= MAGIC_BITS or symbol.op not in ("add", "sub", "mul", "narrow") or not depth:
         value = Float.of(symbol)
         return _Polynomial(
@@ -135,6 +137,13 @@ def _polynomial(symbol: Symbol, depth: int) -> _Polynomial:
         return _Polynomial(value, magnitude, a.roundings + b.roundings + 1, can_cancel)
     value = a.value + b.value if symbol.op == "add" else a.value - b.value
     return _Polynomial(value, a.magnitude + b.magnitude, max(a.roundings, b.roundings) + 1, True)
+
+
+def _either(condition: Symbol, a: _Polynomial, b: _Polynomial) -> _Polynomial:
+    """Products with 0 and 1 are exact, and so is their sum."""
+    yes, no = Float.of(condition != 0), Float.of(condition == 0)
+    value, magnitude = a.value * yes + b.value * no, a.magnitude * yes + b.magnitude * no
+    return _Polynomial(value, magnitude, max(a.roundings, b.roundings), can_cancel=True)
 
 
 def _from_words(given: Symbol) -> Float:

@@ -41,6 +41,9 @@ class Float:
     def __mul__(self, other: Float | float) -> Float:
         return Float("float_mul", self, other)
 
+    def __truediv__(self, other: Float) -> Float:
+        return Float("float_div", self, other)
+
     def __abs__(self) -> Float:
         return Float("float_abs", self)
 

@@ -1,8 +1,12 @@
 """The one place that rounds."""
 
 from fixtensor.fixedpoint.arithmetic import Rounding
-from fixtensor.fixedpoint.formulas.division_and_roots import narrower_ratio
-from fixtensor.fixedpoint.formulas.symbol import Symbol, lift
+from fixtensor.fixedpoint.formulas.division_and_roots import (
+    SHORT_NUMERATOR_BITS,
+    narrower_ratio,
+    nearest_in_floats,
+)
+from fixtensor.fixedpoint.formulas.symbol import Symbol, at_least, lift
 from fixtensor.fixedpoint.integers import formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import where
@@ -32,11 +36,22 @@ def _quotient(numerator: Ints, divisor: Ints, rounding: Rounding) -> Ints:
         case "half_away":
             return (numerator + ((divisor - (numerator < 0)) >> 1)) // divisor
         case "half_even":
-            quotient, remainder = divmod(numerator, divisor)
-            is_shift = isinstance(divisor, int) and divisor.bit_count() == 1
-            if is_shift and isinstance(numerator, Symbol):
-                # In SIMD, a second shift costs less than a comparison.
-                biased = numerator + (divisor // 2 - 1) + (quotient & 1)
-                if biased.width == numerator.width:
-                    return biased // divisor
-            return quotient + (remainder + (quotient & 1) > divisor - remainder)
+            return _half_even(numerator, divisor)
+
+
+def _half_even(numerator: Ints, divisor: Ints) -> Ints:
+    if isinstance(divisor, Symbol) and divisor.low == 0:
+        divisor = at_least(divisor, 1)  # as in `divmod`, so that all forms agree on any input
+    quotient, remainder = divmod(numerator, divisor)
+    is_shift = isinstance(divisor, int) and divisor.bit_count() == 1
+    if is_shift and isinstance(numerator, Symbol):
+        # In SIMD, a second shift costs less than a comparison.
+        biased = numerator + (divisor // 2 - 1) + (quotient & 1)
+        if biased.width == numerator.width:
+            return biased // divisor
+    result = quotient + (remainder + (quotient & 1) > divisor - remainder)
+    if isinstance(quotient, Symbol) and quotient.op == "floordiv" and lift(divisor).low > 0:
+        top, bottom = quotient.args
+        if max(top.bits, bottom.bits) <= SHORT_NUMERATOR_BITS:
+            result.in_floats = lambda: nearest_in_floats(top, bottom)
+    return result

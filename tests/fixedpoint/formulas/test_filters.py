@@ -230,3 +230,20 @@ def test_operands_of_several_words(sources, bits):
         ]
     assert has_filter(sources)
     assert not jit.rejected_kernels()
+
+
+@pytest.mark.parametrize("rounding", ROUND)
+def test_a_long_numerator_whose_sign_is_chosen(sources, rounding):
+    quotient = formula(lambda x, by: (Exact(x, 1) * (1 << 50) / Exact(by)).mantissas(0, rounding))
+    pairs = [
+        (s * (2 * k + 1), t * ((1 << 51) + near))
+        for k in range(0, 1 << 20, 99_999)
+        for near in (-1, 0, 1, 3**28)
+        for s in (1, -1)
+        for t in (1, -1)
+    ]
+    columns = np.repeat(np.array(pairs).T[..., None], BLOCK, axis=2)
+    found = quotient(*map(Integers.of, columns)).objects()[:, 0].tolist()
+    assert found == [ROUND[rounding](Fraction(x << 50, by)) for x, by in pairs]
+    assert has_filter(sources)
+    assert not jit.rejected_kernels()
