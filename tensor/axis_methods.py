@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,7 +12,7 @@ from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.arithmetic import current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.reductions import Extreme, first_extreme
+from fixtensor.fixedpoint.integers.reductions import Extreme, few_planes, first_extreme
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unchanged
 from fixtensor.fixedpoint.rationals import Exact, long_products
 from fixtensor.fixedpoint.shapes import Shape
@@ -23,6 +24,11 @@ from fixtensor.tensor.recording import recordable
 
 if TYPE_CHECKING:
     from fixtensor.tensor.tensor import Tensor
+
+
+def _product(first: Exact, *others: Exact) -> Exact:
+    """In one formula with its rounding, a filter spares most of the long multiplications."""
+    return functools.reduce(Exact.__mul__, others, first)
 
 
 class AxisMethods(MovingMethods):
@@ -135,11 +141,14 @@ class AxisMethods(MovingMethods):
         kept = [
             1 if i in axes else n for i, n in enumerate(self.shape) if keepdims or i not in axes
         ]
-        columns = moves.move_axes(factors._exact(), axes, range(len(axes)))
-        columns = columns.reshape(math.prod(self.shape[i] for i in axes), math.prod(kept))
-        product: Tensor[Any] = factors._rounded(
-            unchanged, long_products.product(columns).reshape(*kept)
-        )
+        values = factors._exact()
+        if planes := few_planes(values.numerator, tuple(axes)):
+            terms = [Exact(x, values.denominator) for x in planes]
+            product: Tensor[Any] = factors._rounded(_product, *terms)._moved(Reshape(tuple(kept)))
+        else:
+            columns = moves.move_axes(values, axes, range(len(axes)))
+            columns = columns.reshape(math.prod(self.shape[i] for i in axes), math.prod(kept))
+            product = factors._rounded(unchanged, long_products.product(columns).reshape(*kept))
         return product
 
     @recordable

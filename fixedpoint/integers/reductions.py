@@ -63,7 +63,7 @@ def reduced(how: Reduction, values: Integers, over: Shape | Window) -> Integers:
     if not terms and not how.endswith("sum"):
         which = how.removeprefix("arg")
         raise InvalidValueError(f"there is no {which} along an empty axis of shape {shape}")
-    if how == "sum" and (planes := _few_planes(values, over)):
+    if how == "sum" and (planes := few_planes(values, over)):
         added: Integers = _combined(how, None, *planes)
         return added
     if values.recorder:
@@ -81,10 +81,10 @@ def reduced(how: Reduction, values: Integers, over: Shape | Window) -> Integers:
     return _extremes(how, values, over)
 
 
-def _few_planes(values: Integers, over: Shape | Window) -> list[Integers]:
+def few_planes(values: Integers, over: Shape | Window) -> list[Integers]:
     """Slice along axes so short that one formula had better read all the slices."""
-    is_tuned = not values.recorder or getattr(values.recorder, "is_for_runs", False)
-    if isinstance(over, Window) or not is_tuned or not all(type(n) is int for n in values.shape):
+    is_fixed = all(type(n) is int for n in values.shape)
+    if isinstance(over, Window) or not values.may_be_tuned or not is_fixed:
         return []
     count = term_count(values.shape, over)
     if not 1 < count <= min(_MOST_PLANES, math.prod(values.shape) // _SMALLEST_PLANE):
