@@ -200,7 +200,7 @@ class Planner:
                 return x
             case "sum" | "min" | "max" as how, tuple(axes):
                 return self.builder.reduced(how, x, axes)
-            case "argmin" | "argmax" as how, (axis,) if lie_evenly(x.view, (axis,)):
+            case "cumsum" | "argmin" | "argmax" as how, (axis,) if lie_evenly(x.view, (axis,)):
                 return self.builder.reduced(how, x, (axis,))
         return None
 

@@ -104,7 +104,7 @@ class TaskBuilder:
         return views
 
     def reduced(self, how: How, x: Bounded, axes: Shape) -> Bounded:
-        """The index of an extreme is found along one axis only."""
+        """Running sums and the index of an extreme are found along one axis only."""
         terms = ends(product(x.shape[axis] for axis in axes))[1]
         if not lie_evenly(x.view, axes):
             return functools.reduce(lambda y, axis: self.reduced(how, y, (axis,)), axes, x)
@@ -112,12 +112,12 @@ class TaskBuilder:
         low, high = (0, x.largest**2) if how == "squares" else x[1:]
         spare = 63 - max(-low, high).bit_length()
         room = max((terms - 1).bit_length(), min(_USUAL_TERM_BITS, spare))
-        if how in ("sum", "squares"):
+        if how in ("sum", "cumsum", "squares"):
             low, high = min(low, 0) << room, max(high, 0) << room
         low, high = (0, terms - 1) if how.startswith("arg") else (low, high)
         storage = x.view.storage if how in ("min", "max") else storage_of(low, high, [])
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-        results = Buffer(shape, storage, x.view.order).whole
+        results = Buffer(x.shape if how == "cumsum" else shape, storage, x.view.order).whole
         self.tasks.append(reduction_task(how, x, axes, results))
         return Bounded(results, low, high)
 

@@ -1,4 +1,4 @@
-"""Sums of rows or of their squares, their extremes and the indices of those, as a task."""
+"""Sums of rows, running or of squares, and their extremes and the indices of those, as a task."""
 
 import math
 import random
@@ -19,7 +19,7 @@ from fixtensor.fixedpoint.formulas.storage import capacity, to_objects, to_stora
 from fixtensor.fixedpoint.shapes import DType, Shape
 from fixtensor.fixedpoint.sizes.expressions import product
 
-How = Literal["sum", "min", "max", "argmin", "argmax", "squares"]
+How = Literal["sum", "cumsum", "min", "max", "argmin", "argmax", "squares"]
 
 # A sum beyond a word is taken as a few sums of short pieces, which vectors can hold.
 _PIECE_BITS, _BLOCK = 26, 1024  # so many products of two pieces fit a word
@@ -38,7 +38,10 @@ def reduction_task(how: How, x: Bounded, axes: Shape, results: Strided) -> Task:
     kept = [axis for axis in values.order if axis not in axes]
     # Private memory would be laid out for the tile, in which several axes need not lie evenly.
     is_one_axis = sum(values.shape[axis] != 1 for axis in axes) <= 1
-    together = _rows_together(how, values, kept)
+    is_running, together = how == "cumsum", _rows_together(how, values, kept)
+    if is_running and together > 1:  # its lanes are then stored as one vector
+        is_across = results.storage.kind == "i" and results.order[-1] == kept[-1]
+        together = together if is_across else 1
 
     def calls(tile: Tile) -> list[Call]:
         source, target = operands = tile.placed(values), tile.placed(results)
@@ -52,7 +55,8 @@ def reduction_task(how: How, x: Bounded, axes: Shape, results: Strided) -> Task:
         is_dense = together == 1 and (stride == source.storage.itemsize or length == 1)
         form = RowSource(how, source.storage, target.storage, is_dense, is_short, together)
         kernel = required_kernel(form)
-        return [Call(kernel, layout_words([*outer, (length, (stride, 0))]), operands)]
+        along = stride, target.strides[axes[0]] if is_running else 0
+        return [Call(kernel, layout_words([*outer, (length, along)]), operands)]
 
     work = product(values.shape) * (values.storage.itemsize + results.storage.itemsize)
     task = Task(values.shape, [values], [results], calls, work, whole_axes=frozenset(axes))
@@ -96,7 +100,7 @@ class RowSource(PlainSource):
         code = Builder.for_kernel(name, 2)
         code.allow_wide_vectors()
         width = width_for(capacity(self.storage)[1].bit_length())  # with room for a sign
-        with each_row(code, 2) as (length, (stride, _), (source, target)):
+        with each_row(code, 2) as (length, (stride, result_stride), (source, target)):
 
             def value_at(index: Value) -> Value:
                 step = WORD(self.storage.itemsize) if self.is_dense else stride
@@ -107,11 +111,14 @@ class RowSource(PlainSource):
                     value = code.load(address, typ=self._kind(8 * self.storage.itemsize), align=1)
                 return code.resize(value, width)
 
-            reduce = self._totals if self.how in ("sum", "squares") else self._extremes
-            for row, result in enumerate(reduce(code, length, value_at, width)):
-                code.write(
-                    result, code.offset(target, WORD(row * self.result.itemsize)), self.result
-                )
+            if self.how == "cumsum":
+                self._run(code, length, value_at, target, result_stride)
+            else:
+                reduce = self._totals if self.how in ("sum", "squares") else self._extremes
+                for row, result in enumerate(reduce(code, length, value_at, width)):
+                    code.write(
+                        result, code.element(target, WORD(row), self.result.itemsize), self.result
+                    )
         code.ret_void()
         return str(code.module)
 
@@ -127,6 +134,17 @@ class RowSource(PlainSource):
     def _lanes(self, width: int) -> int:
         """Of the loop along a row."""
         return SHORT_ROW_LANES if width <= 64 and self.together == 1 else 1
+
+    def _run(
+        self, code: Builder, length: Value, value_at: _Reader, target: Value, stride: Value
+    ) -> None:
+        """Write each running sum."""
+        width = 8 * self.result.itemsize
+        so_far = code.variable(self._kind(width)(0))
+        with code.loop(length, 1) as index:
+            total = code.add(code.load(so_far), code.resize(value_at(index), width))
+            code.store(total, so_far)
+            code.write(total, code.offset(target, code.mul(index, stride)), self.result)
 
     def _extremes(self, code: Builder, length: Value, value_at: _Reader, width: int) -> list[Value]:
         is_least, half = self.how.endswith("min"), 1 << (width - 1)
@@ -177,7 +195,7 @@ class RowSource(PlainSource):
         rng, spacing = random.Random(0), 1 if self.is_dense else 2
         for length in (1, 15, 16, 67, _BLOCK + 17):
             (low, high), (bottom, top) = capacity(self.storage), capacity(self.result)
-            if self.how == "sum":
+            if self.how.endswith("sum"):
                 low, high = max(low, -(-bottom // length)), min(high, top // length)
             elif self.how == "squares":
                 bits = _PIECE_BITS if self.is_short else WIDEST_SQUARED
@@ -189,11 +207,13 @@ class RowSource(PlainSource):
             wanted = np.resize(wanted, (len(wanted) + -len(wanted) % self.together, length))
             rows = to_storage(wanted.repeat(spacing, axis=1), self.storage)[:, ::spacing]
             rows = np.asfortranarray(rows) if self.together > 1 else rows
-            found = np.zeros(len(rows), self.result)
+            is_running = self.how == "cumsum"
+            found = np.zeros((length, len(rows)) if is_running else len(rows), self.result)
             steps = rows.strides[0] * self.together, found.itemsize * self.together
-            axes = [(len(rows) // self.together, steps), (length, (rows.strides[1], 0))]
+            along = rows.strides[1], found.strides[0] * is_running
+            axes = [(len(rows) // self.together, steps), (length, along)]
             call(encoded(layout_words(axes)), None, rows, found)
             how, wanted = ("sum", wanted**2) if self.how == "squares" else (self.how, wanted)
-            if (to_objects(found) != getattr(wanted, how)(axis=1)).any():
+            if (to_objects(found.T) != getattr(wanted, how)(axis=1)).any():
                 return f"the {self.how} of a row of {length} in {self.storage} is wrong"
         return ""

@@ -242,6 +242,26 @@ def test_reductions_of_rows_that_lie_side_by_side(how, bits, shape, axes):
     assert found.tolist() == getattr(terms(values), how)(axis=axes, keepdims=True).tolist()
 
 
+@pytest.mark.parametrize("bits", [20, 31, 63])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_running_sums_along_and_across_rows(bits, axis):
+    top = (1 << bits) - 1
+    values = np.random.default_rng(0).integers(-top, top, (3, 70, 48)).astype(object)
+    values[..., 1], values[1, 5] = top, -top
+
+    def from_the_end(x):
+        return reductions.running_total(x[:, ::-1] + 1, axis) - 1
+
+    found = on_tape(from_the_end, values, bits=bits)
+    assert found.tolist() == ((values[:, ::-1] + 1).cumsum(axis) - 1).tolist()
+
+
+def test_running_sums_of_a_row_that_is_repeated():
+    row, spread = np.arange(32)[None], views.Broadcast((5, 32))
+    found = on_tape(lambda x: reductions.running_total(x.moved(spread), 0), row, bits=20)
+    assert found.tolist() == (row * np.arange(1, 6)[:, None]).tolist()
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("storage", ["i1", "u1", "i2", "i4", "u4", "i8", "u8"])
 @pytest.mark.parametrize("over", [(1,), Window((2,), (1,), (1,), ((1, 1),))])
