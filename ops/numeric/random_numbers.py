@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from fixtensor.fixedpoint import hints
+from fixtensor.fixedpoint.arithmetic import Rounding, current_arithmetic
 from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError
-from fixtensor.fixedpoint.functions import approximate
-from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.array import forbid
+from fixtensor.fixedpoint.functions import approximate, argument_reduction
+from fixtensor.fixedpoint.functions.balls import Ball, Enclosure, unit
+from fixtensor.fixedpoint.integers import Integers, formula
+from fixtensor.fixedpoint.integers.array import Ints, forbid
 from fixtensor.fixedpoint.integers.reductions import count_at_most
+from fixtensor.fixedpoint.integers.scatter import scattered
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import domain_error
@@ -34,6 +38,8 @@ __all__ = [
     "random_uniform_like",
 ]
 
+_FEWEST_ESTIMATED = 1 << 12
+
 
 def random_words(shape: Shape, seed: float, first: int = 0) -> Array:
     """The generator's four words for each element, from number `first` on."""
@@ -48,8 +54,13 @@ def uniform_fractions(shape: Shape, seed: float) -> tuple[Exact, Exact]:
         raise InvalidValueError(f"a shape cannot have negative sizes, as {list(shape)} has")
     check_size(shape)
     words = Integers(random_words(shape, seed), 64)
-    u, v = (Exact((words[..., i] << 64) + words[..., i + 1], 1 << 128) for i in (0, 2))
+    u, v = (_fraction(words[..., i], words[..., i + 1]) for i in (0, 2))
     return u, v
+
+
+@formula
+def _fraction(high: Ints, low: Ints) -> Exact:
+    return Exact((high << 64) + low, 1 << 128)
 
 
 def _format(dtype: Any, fixed: type[Fixed]) -> type[Fixed]:
@@ -106,12 +117,43 @@ def random_normal(
 ) -> AnyTensor:
     """Normal values, by the method of Box and Muller."""
     like = zero_of(_format(dtype, fixed))
-    bits = working_bits(like.dtype)
     u, v = uniform_fractions(int_list(shape, "shape"), seed)
+    line, frac_bits = (parameter(scale, like), parameter(mean, like)), like.dtype.frac_bits
+    if hints.are_wanted() or math.prod(u.shape) < _FEWEST_ESTIMATED:
+        return rounded(_normal(u, v, *line, working_bits(like.dtype)), like)
+    rule = frac_bits, current_arithmetic().rounding
+    results, is_open = _estimated_normal(u, v, *line, working_bits(like.dtype), *rule)
+    places = np.nonzero(is_open.array)
+    settled = _normal(u[places], v[places], *line, working_bits(like.dtype)).mantissas(*rule)
+    return rounded(Exact(scattered(results, places, settled), 1 << frac_bits), like)
+
+
+def _normal(u: Exact, v: Exact, scale: Exact, mean: Exact, bits: int) -> Exact:
     radius = (approximate("log", 1 - u, 2 * bits) * -2).sqrt(bits).quantized(bits)
     pi: Fraction = approximate("acos", Exact(Integers.of(-1)), bits).item()
-    normal = radius * approximate("cos", v * (2 * pi), bits)
-    return rounded(normal * parameter(scale, like) + parameter(mean, like), like)
+    normal: Exact = radius * approximate("cos", v * (2 * pi), bits) * scale + mean
+    return normal
+
+
+@formula
+def _estimated_normal(
+    u: Exact, v: Exact, scale: Exact, mean: Exact, bits: int, frac_bits: int, rounding: Rounding
+) -> tuple[Ints, Ints]:
+    """Round `_normal` from far shorter numbers, and say where that leaves a result open.
+
+    The logarithm's slope is below 2^12 from 2^-12 on. From 2^-8 on, a root moves by at most 16
+    times what its square does. A unit of 2^-bits covers each of the recipe's own roundings.
+    """
+    rest = (1 - u).quantized(bits + 12, "floor")
+    square = argument_reduction.log(rest, bits).widened(2 * unit(bits)) * -2
+    radius = argument_reduction.sqrt(square.center, bits - 6)
+    radius = radius.widened(16 * square.radius + unit(bits))
+    cosine = argument_reduction.sine_of_turns(Ball(v, unit(bits)) + Fraction(1, 4), bits - 2)
+    ends = Enclosure.around(radius * cosine.widened(unit(bits)) * scale + mean, bits)
+    low, high = (
+        Exact(end, 2 << bits).mantissas(frac_bits, rounding) for end in (ends.low, ends.high)
+    )
+    return low, (low != high) | (rest < unit(12)) | (square.center < unit(8))
 
 
 @operator("RandomNormalLike", NORMAL, ALL)

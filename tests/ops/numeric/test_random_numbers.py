@@ -148,3 +148,21 @@ def test_refusals():
         ops.random_normal(shape=[2**40])
     with pytest.raises(ArithmeticError, match=r"not defined for 1\.5 at index \[1\]"):
         ops.bernoulli(ft.Tensor([0, 1.5], ft.FP16x16))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rounding", "line"),
+    [
+        (ft.FP16x16, "half_even", {}),
+        (ft.FP16x16, "floor", {"scale": -37.3, "mean": 0.1}),
+        (ft.FP32x32, "half_even", {"scale": 0.02}),
+    ],
+)
+def test_many_normal_values_are_those_of_the_recipe_s_own_steps(monkeypatch, dtype, rounding, line):
+    def drawn():
+        with ft.arithmetic(rounding=rounding):
+            return ops.random_normal(shape=[3, 10_000], seed=2.0, fixed=dtype, **line).raw
+
+    estimated = drawn()
+    monkeypatch.setattr("fixtensor.ops.numeric.random_numbers._FEWEST_ESTIMATED", math.inf)
+    assert (estimated == drawn()).all()
