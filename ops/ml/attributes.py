@@ -1,7 +1,7 @@
 """Reading the long attributes of classical models, once for each model."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -28,20 +28,21 @@ StringAttribute: TypeAlias = Sequence[str] | None
 def once_per_model(prepare: Function) -> Function:
     """Keep what is made of a node's attributes with the longest of its lists.
 
-    A model's lists cannot change, and are known by identity; anything else by its contents.
+    A model's lists cannot change, and are known by identity; anything else by its contents. Of
+    calls from outside a model, the latest is kept.
     """
+    latest: dict[Hashable, Any] = {}
 
     @functools.wraps(prepare)
     def prepared(*args: Any, **keywords: Any) -> Any:
         values = (*args, *keywords.values())
         lists = sorted((x for x in values if isinstance(x, ModelList)), key=len, reverse=True)
-        if not lists:
-            return prepare(*args, **keywords)
+        memo = lists[0].memo if lists else latest
         key = current_arithmetic(), *keywords, *map(_identity, values)
-        kept = lists[0].memo.get(prepare)
+        kept = memo.get(prepare)
         if kept is None or kept[0] != key:
             # The other lists are kept so that their ids stay theirs.
-            kept = lists[0].memo[prepare] = key, prepare(*args, **keywords), lists[1:]
+            kept = memo[prepare] = key, prepare(*args, **keywords), lists[1:]
         return kept[1]
 
     return cast(Function, prepared)
@@ -54,7 +55,10 @@ def _identity(value: Any) -> Any:
         return value.dtype, value.shape, value.tobytes()
     if value is None or isinstance(value, int | float | str | type | np.dtype):
         return type(value), value
-    return list(value) if isinstance(value, list | tuple | np.ndarray) else object()
+    if not isinstance(value, list | tuple):
+        return object()
+    types = set(map(type, value))
+    return types, list(value if types <= {int, float, str} else map(_identity, value))
 
 
 def is_given(values: Any) -> bool:
