@@ -14,7 +14,7 @@ from fixtensor.fixedpoint.hints import Hint
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.rationals import Exact
-from fixtensor.fixedpoint.rationals.interpolation import neighbours, sampled
+from fixtensor.fixedpoint.rationals.interpolation import Taps, neighbours, sampled
 from fixtensor.fixedpoint.rationals.window_sums import overlap_added
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Shape
@@ -46,6 +46,8 @@ __all__ = [
     "conv_transpose",
     "deform_conv",
 ]
+
+_SAMPLES_A_BLOCK, _FEWEST_PIXELS = 1 << 17, 64  # of DeformConv, which then stay in the cache
 
 
 def _wide_conv_bias(arithmetic: Arithmetic) -> tuple[str, ...]:
@@ -269,13 +271,20 @@ def deform_conv(
         usual = tap_at[i] * window.dilations[i] + output_at[i] * window.strides[i]
         positions = offsets[:, :, i] + Exact.of(usual) - window.pads[i][0]
         axes.append(neighbours(positions, size, "zeros"))
-    samples = sampled(images, np.arange(count)[:, None, None], axes)
-    if mask is not None:
-        samples *= exact(mask).reshape(count, taps, pixels)
-
     terms = w.shape[1] * taps
-    columns = moves.move_axis(samples, 0, 1).reshape(batch, group, terms, pixels)
-    sums = in_one_unit(exact(w)).reshape(group, w.shape[0] // group, terms) @ columns
+    filters = in_one_unit(exact(w)).reshape(group, w.shape[0] // group, terms)
+
+    def sums_at(block: slice) -> Exact:
+        own = [Taps(axis.pixels[..., block], axis.weights[..., block]) for axis in axes]
+        samples = sampled(images, np.arange(count)[:, None, None], own)
+        if mask is not None:
+            samples *= exact(mask).reshape(count, taps, pixels)[..., block]
+        columns = moves.move_axis(samples, 0, 1).reshape(batch, group, terms, samples.shape[-1])
+        return filters @ columns
+
+    step = max(_SAMPLES_A_BLOCK // max(batch * channels * taps, 1), _FEWEST_PIXELS)
+    blocks = [slice(first, first + step) for first in range(0, max(pixels, 1), step)]
+    sums = moves.concatenated(list(map(sums_at, blocks)), -1)
     return computed(
         Exact.__add__, sums.reshape(batch, w.shape[0], *outputs), _channel_bias(b, x.ndim), like=x
     )

@@ -21,9 +21,10 @@ from fixtensor.ops.facts.samples import sample
 from fixtensor.ops.registry import FIXED, REALS, operator
 from fixtensor.ops.specifications.signals import FOURIER_TRANSFORM, MEL_WEIGHTS, WINDOW
 from fixtensor.ops.support.arguments import IntList, dtype_of, float32, one_int
+from fixtensor.ops.support.recipes import zero_of
 from fixtensor.tensor.indices import normalized_axis
 from fixtensor.tensor.operands import computed, element, exact, fixed_format_of, parameter, rounded
-from fixtensor.tensor.tensor import AnyTensor, Tensor
+from fixtensor.tensor.tensor import AnyTensor
 
 __all__ = ["blackman_window", "dft", "hamming_window", "hann_window", "mel_weight_matrix", "stft"]
 
@@ -35,7 +36,7 @@ def _count(value: IntList, name: str, least: int = 1) -> int:
 
 
 def _of_type(output_datatype: Any, fixed: type[Fixed]) -> AnyTensor:
-    return Tensor(0, dtype_of(output_datatype, fixed))
+    return zero_of(dtype_of(output_datatype, fixed))
 
 
 def _polynomial(x: Exact, coefficients: tuple[Fraction, ...]) -> Exact:

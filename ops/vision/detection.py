@@ -13,6 +13,7 @@ from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, maximum
+from fixtensor.fixedpoint.integers.sorting import first_in_order, word_keys
 from fixtensor.fixedpoint.limits import check_size
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
@@ -27,6 +28,7 @@ from fixtensor.tensor.operands import (
     element,
     exact,
     fixed_format_of,
+    mantissas,
     parameter,
     rounded,
 )
@@ -34,7 +36,7 @@ from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["max_roi_pool", "non_max_suppression", "roi_align"]
 
-_BOXES_A_BLOCK = 64
+_BOXES_A_BLOCK = 128
 _Rule = tuple[int, int, Rounding]  # the arguments of `_suppresses` after the boxes
 
 
@@ -172,13 +174,13 @@ def _suppresses(
     return (common / union).mantissas(frac_bits, rounding) > limit
 
 
-def _box_edges(boxes: Exact, is_centred: bool) -> tuple[Exact, ...]:
-    first, second = boxes[..., :2], boxes[..., 2:]
+def _box_edges(boxes: Exact, is_centred: bool) -> Exact:
+    """The tops, lefts, bottoms and rights, along a new first axis."""
+    numbers = moves.dense(moves.move_axis(boxes, -1, 0))
+    first, second = numbers[:2], numbers[2:]
     if is_centred:
-        low, high = first - second / 2, first + second / 2
-    else:
-        low, high = first.minimum(second), first.maximum(second)
-    return low[..., 0], low[..., 1], high[..., 0], high[..., 1]
+        return moves.concatenated([first - second / 2, first + second / 2])
+    return moves.concatenated([first.minimum(second), first.maximum(second)])
 
 
 @operator("NonMaxSuppression", SUPPRESSION, FIXED, since=10)
@@ -209,32 +211,42 @@ def non_max_suppression(
     if _given(score_threshold, None) is not None:
         is_candidate = (scores > Tensor(score_threshold, scores.dtype).item()).raw
     edges = _box_edges(exact(boxes), bool(center_point_box))
-    ranking = np.argsort(-scores.raw, axis=2, kind="stable")
+    ranking = first_in_order(-word_keys(mantissas(scores)), scores.shape[2], axis=2)
     selected = [np.empty((0, 3), np.int64)]
-    for image, label in np.ndindex(scores.shape[:2]):
-        ranked, own = ranking[image, label], tuple(edge[image] for edge in edges)
-        kept = _survivors(own, ranked[is_candidate[image, label, ranked]], most, rule)
-        selected.append(np.column_stack(np.broadcast_arrays(image, label, kept)))
+    for image, label in itertools.product(*map(range, scores.shape[:2])):
+        ranked = ranking[image, label]
+        kept = _survivors(edges[:, image], ranked[is_candidate[image, label][ranked]], most, rule)
+        selected.append(rows := np.full((len(kept), 3), (image, label, 0)))
+        rows[:, 2] = kept
     return Tensor(np.concatenate(selected))
 
 
-def _survivors(edges: tuple[Exact, ...], ranked: Array, most: int, rule: _Rule) -> Array:
+def _survivors(edges: Exact, ranked: Array, most: int, rule: _Rule) -> Array:
     """Keep each box in turn unless one that is kept suppresses it. Compare a block at a time."""
     kept = ranked[:0]
     for start in range(0, len(ranked), _BOXES_A_BLOCK):
         if len(kept) >= most:
             break
         block = ranked[start : start + _BOXES_A_BLOCK]
-        earlier = np.concatenate([kept, block])[:, None]
-        box, others = (tuple(edge[which] for edge in edges) for which in (earlier, block))
-        suppresses = _suppresses(box, others, *rule).array
-        is_gone, places = suppresses[: len(kept)].any(axis=0), []
-        for place, row in enumerate(suppresses[len(kept) :]):
-            if not is_gone[place]:
+        picked = moves.gathered(edges, np.concatenate([kept, block]), 1)
+        earlier = tuple(picked[i, :, None] for i in range(4))
+        others = tuple(picked[i, len(kept) :] for i in range(4))
+        suppresses = _suppresses(earlier, others, *rule).array
+        (gone,), places = _as_bits(suppresses[: len(kept)].any(axis=0, keepdims=True)), []
+        for place, row in enumerate(_as_bits(suppresses[len(kept) :])):
+            if not gone >> place & 1:
                 places.append(place)
-                is_gone |= row
+                gone |= row
         kept = np.concatenate([kept, block[places]])[:most]
     return kept
+
+
+def _as_bits(truths: Array) -> list[int]:
+    """Each row as one integer, lowest bit first."""
+    packed = np.packbits(truths, axis=1, bitorder="little")
+    return [
+        int.from_bytes(row, "little") for row in packed.view(f"V{packed.shape[1]}")[:, 0].tolist()
+    ]
 
 
 def _given(value: Any, default: Any) -> Any:

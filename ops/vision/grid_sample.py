@@ -70,9 +70,11 @@ def affine_grid(theta: AnyTensor, size: IntList, *, align_corners: int = 0) -> A
     check_shapes((shape[0], rank, rank + 1), theta=theta)
     check_size((max(shape[0], 1), *[max(count, 1) for count in sizes], rank))
     maps = exact(theta).reshape(shape[0], *[1] * rank, rank, rank + 1)
+    # The last axis is short, so it comes first until the end.
+    maps = moves.move_axis(maps, -2, 0)
     grid = maps[..., rank]
     for axis, count in enumerate(sizes):
         span = max(count - 1 if align_corners else count, 1)
         centres = Exact.of(2 * np.arange(count) - (count - 1)) / span
-        grid += maps[..., rank - 1 - axis] * centres.reshape(count, *[1] * (rank - axis))
-    return rounded(grid, theta)
+        grid += maps[..., rank - 1 - axis] * centres.reshape(count, *[1] * (rank - 1 - axis))
+    return rounded(moves.stack([grid[axis] for axis in range(rank)], -1), theta)
