@@ -18,7 +18,7 @@ from fixtensor.tensor.tensor import Tensor
 Feed = Mapping[str, Any]
 
 # A batch is cut to about this many elements in its largest tensor, and to at most this many rows.
-_BATCH_ELEMENTS, _BATCH_ROWS = 2**20, 4096
+BATCH_ELEMENTS, _BATCH_ROWS = 2**20, 4096
 # So few rows are run together without asking whether they could be split.
 _FEW_ROWS = 8
 
@@ -90,7 +90,7 @@ class Batches:
         if self.rows <= (asked or _FEW_ROWS):
             return max(self.rows, 1)
         if self._row_width is not None:
-            return asked or max(1, min(_BATCH_ROWS, _BATCH_ELEMENTS // self._row_width))
+            return asked or max(1, min(_BATCH_ROWS, BATCH_ELEMENTS // self._row_width))
         if not asked:
             return self.rows
         doubt = (

@@ -7,7 +7,7 @@ from fixtensor.engine.checked_build import checked_build
 from fixtensor.runtime.hashing.node_hashes import NodeHashes
 from fixtensor.runtime.hashing.runs import HashedRuns
 from fixtensor.vectors.case import ERROR_REASONS, MismatchError
-from fixtensor.vectors.checking.cases import check_case
+from fixtensor.vectors.checking.batches import checked_cases
 from fixtensor.vectors.checking.circuit_files import check_circuit_files
 from fixtensor.vectors.checking.mismatches import forbid
 from fixtensor.vectors.checking.parameters import in_parameters
@@ -50,8 +50,7 @@ def check_folder(
         _check_patterns(stored)
         with written_by(stored.manifest.release):
             forbid(in_parameters(stored))
-            for case in streamed_cases(stored):
-                check_case(stored.session, case)
+            for _ in checked_cases(stored.session, streamed_cases(stored)):
                 if progress:
                     progress(1)
             node = _check_node(stored)

@@ -26,6 +26,7 @@ from fixtensor.vectors.runs import LazyTrace
 T = TypeVar("T")
 
 _INTEGER = re.compile("-?[0-9]+")
+_WORDS = re.compile("-?[0-9]{1,18}+(?:,-?[0-9]{1,18}+)*+")  # integers that int64 is sure to hold
 _FORMS = "raw", "sequence", "map", "parameter"
 _KINDS = {dict: "an object", list: "an array", str: "a string", int: "a number", bool: "a boolean"}
 
@@ -77,7 +78,11 @@ def integer(text: Json) -> int:
 def _integers(document: Json, key: str) -> Array:
     if isinstance(stored := document.get(key), StoredArray):
         return stored.integers()
-    return np.array(list(map(integer, member(document, key, list))), dtype=object)
+    texts = member(document, key, list)
+    line = ",".join(texts) if set(map(type, texts)) == {str} else ""
+    if _WORDS.fullmatch(line) and line.count(",") < len(texts):
+        return np.fromstring(line, np.int64, sep=",")
+    return np.array(list(map(integer, texts)), dtype=object)
 
 
 def decode_value(document: Json) -> Value:
@@ -92,8 +97,8 @@ def decode_value(document: Json) -> Value:
         raise InvalidValueError(f"{dtype!r} is no dtype")
     if dtype == "string":
         items = np.fromiter(member(document, "raw", list), object)
-    elif (bounded := Integers.of(items := _integers(document, "raw"))).bits < 64:
-        items = bounded.stored_as(np.dtype(np.int64))  # which is checked without a Python loop
+    else:
+        items = _integers(document, "raw")
     return Tensor.from_raw(_shaped(document, items), dtype)
 
 
