@@ -24,8 +24,8 @@ from fixtensor.ops.registry import all_operators, find_operator
 SIZES = {"small": 1, "large": 32}
 MOST_IN_THE_MEAN, MOST = 2, 6
 FEWEST_RUNS, MOST_RUNS, WARMING, SECONDS, TURNS = 16, 70, 0.2, 0.04, 2
-# One thread's own clock is not disturbed by other work on the machine.
-clock = time.process_time if THREADS == 1 else time.perf_counter
+# Other work can only add to the best time on this clock. A virtual machine's CPU time may stall.
+clock = time.perf_counter
 
 
 class Times(NamedTuple):
