@@ -77,6 +77,10 @@ def command(
         return
     is_for_receipt = model or tokenizer or files or key is not None or save_nodes
     if not (is_for_receipt or any(map(is_receipt, filter(Path.is_file, roots)))):
+        for file in filter(Path.is_file, roots):
+            raise click.UsageError(
+                f"{file} is not a vector folder or a receipt; give a proof with its --circuit"
+            )
         _verify_folders(roots, fast)
         return
     if not model or len(roots) > 1 or roots[0].is_dir():

@@ -32,6 +32,7 @@ def _without_tools(tmp_path, monkeypatch):
         ("setup d --insecure", "`fixtensor circuit` writes it"),
         ("prove c -o p.json", "`fixtensor setup` makes them"),
         ("verify p.json --circuit c", "`fixtensor setup` makes them"),
+        ("verify c/circuit.json", "with its --circuit"),
         ("verify p.json --commitment x=1", "with its --circuit"),
         ("verify p.json --circuit c --fast", "with its --circuit"),
         ("verify p.json --circuit c --commitment x", "write it as"),
