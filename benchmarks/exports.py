@@ -153,14 +153,23 @@ def dinov2(torch, transformers):
     return model, forward, (torch.zeros(1, 3, 224, 224),), {"external_data": False}
 
 
-@exported("resnet50/model.onnx")
-def resnet50(torch, transformers):
-    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+def _image_classifier(torch, transformers, name):
+    model = transformers.AutoModelForImageClassification.from_pretrained(name)
 
     def forward(x):
         return model(x).logits
 
     return model, forward, (torch.zeros(1, 3, 224, 224),), {"external_data": False}
+
+
+@exported("resnet50/model.onnx")
+def resnet50(torch, transformers):
+    return _image_classifier(torch, transformers, "microsoft/resnet-50")
+
+
+@exported("vit/model.onnx")
+def vit(torch, transformers):
+    return _image_classifier(torch, transformers, "google/vit-base-patch16-224")
 
 
 @exported("whisper-encoder/model.onnx")
@@ -172,18 +181,6 @@ def whisper_encoder(torch, transformers):
         return model(x).last_hidden_state
 
     return model, forward, (torch.zeros(1, 80, 3000),), {"external_data": False}
-
-
-@exported("vit/model.onnx")
-def vit(torch, transformers):
-    model = transformers.AutoModelForImageClassification.from_pretrained(
-        "google/vit-base-patch16-224"
-    )
-
-    def forward(x):
-        return model(x).logits
-
-    return model, forward, (torch.zeros(1, 3, 224, 224),), {"external_data": False}
 
 
 @exported("wav2vec2/model.onnx")

@@ -1,6 +1,5 @@
 """Decimals in bulk give what each gives alone, in Fractions."""
 
-import math
 import random
 from decimal import Decimal, localcontext
 from fractions import Fraction
@@ -12,15 +11,7 @@ import fixtensor as ft
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.mantissas.decimals import exact_decimals
 from fixtensor.fixedpoint.rationals.floats import nearest_floats
-
-HALF = Fraction(1, 2)
-ROUNDINGS = {
-    "floor": math.floor,
-    "trunc": math.trunc,
-    "half_even": round,
-    "half_up": lambda x: math.floor(x + HALF),
-    "half_away": lambda x: math.floor(abs(x) + HALF) * (1 if x > 0 else -1),
-}
+from support.oracle import HALF, ROUND
 
 
 def around(values):
@@ -30,7 +21,7 @@ def around(values):
         return [str(x + Decimal(step)) for x in exact for step in ("0", "1e-90", "-1e-90", "3e-7")]
 
 
-@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("rounding", ROUND)
 @pytest.mark.parametrize("fixed", [ft.FP16x16, ft.FP32x32, ft.FP64x64])
 @pytest.mark.parametrize("kind", [str, Decimal])
 def test_decimals_beside_every_boundary_round_exactly(kind, fixed, rounding):
@@ -39,7 +30,7 @@ def test_decimals_beside_every_boundary_round_exactly(kind, fixed, rounding):
     texts = [*around(Fraction(n, 2 * one) for n in halves), "1e-400", "-1e-400", "-0.0"]
     with ft.arithmetic(conversion=rounding):
         got = ft.Tensor(np.array(list(map(kind, texts)), object), fixed)
-    assert got.raw.tolist() == [ROUNDINGS[rounding](Fraction(x) * one) for x in texts]
+    assert got.raw.tolist() == [ROUND[rounding](Fraction(x) * one) for x in texts]
 
 
 def test_special_and_faulty_texts_among_many():

@@ -10,15 +10,7 @@ from mpmath.libmp import isprime
 
 from fixtensor.proofs.circuits import gadgets
 from support.constraints import CONSTRAINTS, flattened, solutions
-
-HALF = Fraction(1, 2)
-ROUNDED = {
-    "floor": math.floor,
-    "trunc": math.trunc,
-    "half_even": round,
-    "half_up": lambda x: math.floor(x + HALF),
-    "half_away": lambda x: math.floor(abs(x) + HALF) * (1 if x > 0 else -1),
-}
+from support.oracle import ROUND
 
 
 class Claim(NamedTuple):
@@ -32,7 +24,7 @@ class Claim(NamedTuple):
 def rounding_claim(gadget, rounding, shift, divisors):
     results = {}
     for n, d in product(range(-20, 20), divisors):
-        q = ROUNDED[rounding](Fraction(n, d))
+        q = ROUND[rounding](Fraction(n, d))
         low, high = gadgets.bounded_part(rounding, q, q)
         if low >= -2 and high < 2:
             results[(n, d)[: len(gadget.inputs)]] = q
@@ -77,10 +69,10 @@ CLAIMS = [
         (2, 1),
         {(n, e): n // 8 if e <= n % 8 < 8 - e else None for n, e in product(range(-9, 10), (0, 2))},
     ),
-    *(rounding_claim(gadgets.RESCALES[name], name, 2, [4]) for name in ROUNDED),
+    *(rounding_claim(gadgets.RESCALES[name], name, 2, [4]) for name in ROUND),
     *(
         rounding_claim(gadgets.DIVIDES[name], name, 3, [1, 2, 3, 4])
-        for name in ROUNDED
+        for name in ROUND
         if "half" in name
     ),
     *(rounding_claim(gadgets.DIVIDES[name], name, 2, [1, 2, 3, 4]) for name in ("floor", "trunc")),
