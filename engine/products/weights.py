@@ -21,6 +21,7 @@ _WIDE_LIMB = 15
 WHOLE_LIMB = 16  # of an operand that is claimed to need no cutting
 _BLOCK = 8  # steps. Any weights allow a run this long, with the usual limbs.
 _SHORTEST_USUAL_RUN = 48  # steps; with shorter ones, wide limbs lose what they gain
+_PIECE = 1 << 17  # weights that stay in the cache for several passes
 _SPARSE_SHARE = 1 / 8  # beyond this, a dense plane is faster
 
 
@@ -126,23 +127,33 @@ def unpacked(weights: Packed, shape: Shape, isa: InstructionSet) -> Array:
 def _remainder(matrix: Array, isa: InstructionSet) -> Plane | None:
     """What dense planes of 16 bits in all leave out, if that is sparse."""
     least = -0x8080 if isa.has_bytes else -0x8000
-    positions = np.flatnonzero((matrix < least) | (matrix > least + 0xFFFF))
+    segments, length, count = matrix.shape
+    is_by_columns = matrix.strides[1] < matrix.strides[2]
+    ordered = matrix.reshape(-1, count).T if is_by_columns else matrix.reshape(-1, count)
+    positions = _positions_outside(ordered.reshape(-1), least, least + 0xFFFF)
     if len(positions) > _SPARSE_SHARE * matrix.size:
         return None
-    row, column = np.divmod(positions, matrix.shape[2])
-    order = np.argsort(
-        column.astype(np.min_scalar_type(matrix.shape[2])), kind="stable"
-    )  # by radix
-    (segment, term), column = np.divmod(row[order], matrix.shape[1]), column[order]
+    if is_by_columns:
+        column, row = np.divmod(positions, segments * length)
+    else:
+        row, column = np.divmod(positions, count)
+        order = np.argsort(column.astype(np.min_scalar_type(count)), kind="stable")  # by radix
+        row, column = row[order], column[order]
+    segment, term = np.divmod(row, length)
     high = (matrix[segment, term, column].astype(np.int64) - least) >> 16
-    columns = -(-matrix.shape[2] // isa.width) * isa.width
+    columns = -(-count // isa.width) * isa.width
     starts = np.searchsorted(column, np.arange(columns + 1)).astype(np.int32)
     norms = np.diff(np.concatenate([[0], np.abs(high).cumsum()])[starts])
     if norms.max() > largest_sum(isa.limb_bits):
         return None
-    term = term + segment * (matrix.shape[1] + -matrix.shape[1] % isa.depth)
+    term = term + segment * (length + -length % isa.depth)
     entries = np.stack([term, high], axis=1).astype(np.int32)
     return Plane(Sparse(starts, entries), 16, int(norms.max()))
+
+
+def _positions_outside(values: Array, low: int, high: int) -> Array:
+    runs = ((start, values[start : start + _PIECE]) for start in range(0, len(values), _PIECE))
+    return np.concatenate([start + np.flatnonzero((x < low) | (x > high)) for start, x in runs])
 
 
 def _cut(matrix: Array, count: int, spacing: int, isa: InstructionSet) -> Iterator[Array]:
@@ -164,8 +175,12 @@ def panels_of(
     steps = part.reshape(-1, depth, part.shape[2] // width, width)
     shape = steps.shape[2], len(steps), width, depth
     panels = empty(shape, part.dtype)
-    for term in range(depth):  # NumPy is slow at short rows
-        panels[..., term] = steps[:, term].transpose(1, 0, 2)
+    if steps.strides[1] == part.itemsize:  # a step's terms lie together, and move as one word
+        word = f"V{depth * part.itemsize}"
+        panels.view(word)[...] = steps.transpose(2, 0, 3, 1).view(word)
+    else:
+        for term in range(depth):  # NumPy is slow at short rows
+            panels[..., term] = steps[:, term].transpose(1, 0, 2)
     return panels
 
 

@@ -1,5 +1,6 @@
 """Turns expressions into one Python function of the sizes, which takes microseconds."""
 
+import functools
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Literal, NamedTuple
 
@@ -50,7 +51,12 @@ def evaluator(results: Any, guards: Iterable[Guard] = ()) -> Callable[[tuple[int
     for expression, relation in guards:
         lines.append(f"if not {code_for(expression)} {relation} 0: return None")
     lines.append(f"return {code_for(results)}")
+    return _compiled("\n ".join(["def evaluate(s):", *lines]))
+
+
+@functools.lru_cache(maxsize=64)  # the layers of a network share a few
+def _compiled(source: str) -> Callable[[tuple[int, ...]], Any]:
     scope: dict[str, Any] = FUNCTIONS | {"min": min, "max": max}
-    exec("\n ".join(["def evaluate(s):", *lines]), scope)
+    exec(source, scope)
     evaluate: Callable[[tuple[int, ...]], Any] = scope["evaluate"]
     return evaluate
