@@ -33,7 +33,7 @@ _QUOTIENT_SPREAD = 36  # either way
 _CANCELLED = 12  # by a difference of features
 _TAIL = 16  # of probabilities, and of squared errors in the bulk
 _SMALL = -4  # in the bulk, a size below this is no accident of the estimate
-_FAINT = -8  # the usual size of the least features that the guard lets pass untried
+_FAINT = -6  # the size of the least features that the guard lets pass untried
 
 _STEPS = 2.0**20  # of a loop
 

@@ -114,5 +114,6 @@ def format_for(need: Need, scale: Scale) -> type[Fixed]:
 
 
 def _rounded_up(bits: int) -> int:
-    """So that a model has few formats."""
-    return -(-bits // 4) * 4
+    """So that a model has few formats. Up to 18 bits, two limbs hold standardised features."""
+    step = 2 if bits <= COARSE + 2 else 4
+    return -(-bits // step) * step
