@@ -127,7 +127,9 @@ def _prompt(
     encoding: str | None,
 ) -> Prompt:
     if not is_needed <= sum(x is not None for x in (chat, text, chat_file, text_file)) <= 1:
-        raise click.UsageError("give one of --chat, --prompt, --chat-file and --prompt-file")
+        raise click.UsageError(
+            "give one of --chat, --prompt, --chat-file and --prompt-file; or features, with --input"
+        )
     if chat_file:
         chat = read_text(chat_file, encoding)
     if chat is not None:
