@@ -19,6 +19,7 @@ from fixtensor.runtime.automatic.widths import (
     BASE,
     BEFORE_TREES,
     COARSE,
+    FEATURES,
     FINE,
     MOST,
     VISIBLE,
@@ -196,7 +197,7 @@ class _Walk:
         given = self._survey.scales[name]
         if is_bulk and found.weights and given.is_share:
             return need | Need(_SHARES)
-        least = max(VISIBLE - smallness(given), COARSE)
+        least = FEATURES if given.is_feature else max(VISIBLE - smallness(given), COARSE)
         if has_weights and not reads_raw:
             return Need(max(COARSE + surveyed.gain - _FREE_GAIN, least))
         if is_bulk and (found.shares or found.has_tail) and not need.is_relative:

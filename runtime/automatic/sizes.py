@@ -33,7 +33,7 @@ _QUOTIENT_SPREAD = 36  # either way
 _CANCELLED = 12  # by a difference of features
 _TAIL = 16  # of probabilities, and of squared errors in the bulk
 _SMALL = -4  # in the bulk, a size below this is no accident of the estimate
-_FAINT = -6  # the size of the least features that the guard lets pass untried
+_FAINT = -8  # the usual size of the least features that the guard lets pass untried
 
 _STEPS = 2.0**20  # of a loop
 
@@ -229,9 +229,7 @@ def _growth(found: Sensitivity, given: Scale, result: Scale) -> float:
 
 
 def smallness(scale: Scale) -> int:
-    """The exponent of a value that is known to be small, or that may be as features; else 0."""
-    if scale.is_feature:
-        return _FAINT
+    """The exponent of a value that is known to be small, and else 0. Raw features never are."""
     is_known = scale.is_bulk or not scale.degree
     return scale.high if is_known and scale.high < _SMALL else 0
 
@@ -255,7 +253,8 @@ def _usual_gain(found: Sensitivity, weights: Source) -> int:
 
 
 def _after_weights(found: Sensitivity, weights: Source, gain: int, given: Scale) -> Scale:
-    size = gain if found.gains is None else _with_offsets(gain + smallness(given), _peaks(found))
+    least = _FAINT if given.is_feature else smallness(given)
+    size = gain if found.gains is None else _with_offsets(gain + least, _peaks(found))
     if found.size is Size.SATURATED:
         size = min(size, 0)
     elif found.size is Size.BOUNDED:

@@ -12,6 +12,7 @@ from fixtensor.runtime.automatic.sizes import Scale
 
 # Fraction bits
 COARSE = 16  # in a network's bulk
+FEATURES = 18  # on their way into it; two limbs still hold standardised ones
 FINE = 32  # elsewhere
 BEFORE_TREES = 48
 _RELATIVE = 64
@@ -114,6 +115,5 @@ def format_for(need: Need, scale: Scale) -> type[Fixed]:
 
 
 def _rounded_up(bits: int) -> int:
-    """So that a model has few formats. Up to 18 bits, two limbs hold standardised features."""
-    step = 2 if bits <= COARSE + 2 else 4
-    return -(-bits // step) * step
+    """So that a model has few formats."""
+    return FEATURES if COARSE < bits <= FEATURES else -(-bits // 4) * 4
