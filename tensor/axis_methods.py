@@ -15,6 +15,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.reductions import Extreme, few_planes, first_extreme
 from fixtensor.fixedpoint.mantissas.fitting import ExactFormula, unchanged
 from fixtensor.fixedpoint.rationals import Exact, long_products
+from fixtensor.fixedpoint.recipes.normalization import variance
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.fixedpoint.views import Reshape
 from fixtensor.tensor.dtypes import BOOL, INT64
@@ -189,7 +190,8 @@ class AxisMethods(MovingMethods):
         if ddof not in range(count):
             raise InvalidValueError(f"a variance of {count} values needs a whole ddof below that")
         sums, squares = values.sum(axes, keepdims), (values * values).sum(axes, keepdims)
-        return (squares * count - sums * sums) / (count * (count - int(ddof)))
+        spread = variance(count, sums, squares)
+        return spread * count / (count - int(ddof)) if ddof else spread
 
     # Order
 

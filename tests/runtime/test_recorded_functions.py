@@ -369,3 +369,9 @@ def test_inspect_compares_our_own_operators_and_its_format_cures_an_overflow():
 def test_inspect_takes_complex_results_for_numbers():
     report = ft.inspect(ft.record(lambda x: np.fft.fft(x * 0.1), ft.ones(1)), {"x": [1]})
     assert report.main.error == pytest.approx(6554 / 2**16 - 0.1)
+
+
+@pytest.mark.parametrize("ddof", [0, 1])
+def test_a_standard_deviation_is_proved_safe(ddof):
+    session = ft.Session(ft.record(lambda x: np.std(x, ddof=ddof), ft.ones(4)))
+    assert ft.vectors.prove_bounds(session, (-1, 1)).is_safe
