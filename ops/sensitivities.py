@@ -52,6 +52,8 @@ class Sensitivity:
     """Whether its results fall off exponentially, so that all may be tiny."""
     relative: tuple[int, ...] = ()
     """The inputs whose error counts in proportion to their size, as a divisor's does."""
+    compresses: bool = False
+    """Whether it shows small elements as clearly as large ones, as a logarithm does."""
     normalises: bool = False
     has_small_input: bool = False
     """Whether its constants show that its input lies within some thousands."""
@@ -73,6 +75,7 @@ _STEADY, _BOUNDED = Sensitivity(), Sensitivity(Size.BOUNDED)
 _UNKNOWN = Sensitivity(is_steady=False, weights=_ANY_INPUT)
 _PRODUCT = Sensitivity(Size.SQUARE, is_steady=False)
 _NORMALISES = Sensitivity(Size.BOUNDED, is_steady=False, normalises=True)
+_OF_RATIOS = Sensitivity(Size.BOUNDED, is_steady=False, relative=(0,))
 _LONG_SUM = replace(_UNKNOWN, growth=_MANY)
 
 
@@ -101,7 +104,8 @@ def _pow(constants: Constants, attributes: Attributes) -> Sensitivity:
     if (exponents >= 1).all():
         return _PRODUCT
     size = Size.ROOT if ((exponents > 0) & (exponents <= 1)).all() else Size.QUOTIENT
-    return Sensitivity(size, is_steady=False, relative=(0,))
+    compresses = bool(((exponents > 0) & (exponents < 0.5)).any())
+    return Sensitivity(size, is_steady=False, relative=(0,), compresses=compresses)
 
 
 def _weighted(constants: Constants, attributes: Attributes) -> Sensitivity:
@@ -246,10 +250,8 @@ _BY_RULE: list[tuple[Rule, str]] = [
     (_PRODUCT, "Exp Expm1 Sinh Cosh ReduceProd CumProd ReduceSumSquare CDist Det"),
     (Sensitivity(Size.QUOTIENT, is_steady=False, relative=(0,)), "Reciprocal"),
     (Sensitivity(Size.ROOT, is_steady=False, relative=(0,)), "Sqrt"),
-    (
-        Sensitivity(Size.BOUNDED, is_steady=False, relative=(0,)),
-        "Log ReduceLogSum LpNormalization Normalizer",
-    ),
+    (_OF_RATIOS, "LpNormalization Normalizer"),
+    (replace(_OF_RATIOS, compresses=True), "Log ReduceLogSum"),
     (_NORMALISES, "MeanVarianceNormalization L2Normalization"),
     (
         _normalization(1),

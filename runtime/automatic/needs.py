@@ -122,14 +122,14 @@ class _Walk:
             self.as_floats.append(node.name)
         elif operator.result != EXACT:
             need = need._replace(is_float=False)
-        is_cancelled = need.is_cancelled or self._is_residual(surveyed)
+        is_cancelled = need.is_cancelled or self._shows_last_digits(surveyed)
         if not is_cancelled and self._has_short_weights(surveyed):
             self.weighted.append(node.name)
         for position, name in enumerate(node.inputs):
             if name and name not in self._survey.types.without_floats:
                 self._ask(name, self._need_of(surveyed, position, need))
                 if is_cancelled:
-                    self._ask(name, Need(FINE, is_cancelled=True))
+                    self._ask(name, Need(FINE, need.is_relative, is_cancelled=True))
         if self._has_small_input(surveyed):
             for name in self.needs.keys() & (node.inputs[0], node.outputs[0]):
                 if self._survey.scales[name].high <= _LARGEST_NARROW:
@@ -147,11 +147,13 @@ class _Walk:
         wanted = (VISIBLE - x for x in peaks if x is not None)
         return max((bits for bits in wanted if bits <= MOST), default=0)
 
-    def _is_residual(self, surveyed: Surveyed) -> bool:
-        """Whether it takes features from a network's estimate of them, or that from them."""
-        scales = [self._survey.scales[name] for name in surveyed.node.reads]
-        is_of_both = surveyed.reads_bulk and any(x.is_feature for x in scales)
-        return surveyed.sensitivity.subtracts and is_of_both
+    def _shows_last_digits(self, surveyed: Surveyed) -> bool:
+        """Whether what is left of cancelling terms is what counts: in the difference between
+        features and a network's estimate of them, or in the logarithm of their spectrum."""
+        found, scales = surveyed.sensitivity, [self._survey.scales[x] for x in surveyed.node.reads]
+        if found.compresses:
+            return any(x.is_bulk and x.degree for x in scales)
+        return found.subtracts and surveyed.reads_bulk and any(x.is_feature for x in scales)
 
     def _has_small_input(self, surveyed: Surveyed) -> bool:
         """Whether it is a normalisation in the bulk, which raw features cannot reach."""

@@ -259,7 +259,7 @@ def _after_weights(found: Sensitivity, weights: Source, gain: int, given: Scale)
         size = min(size, 0)
     elif found.size is Size.BOUNDED:
         size = max(_peaks(found), default=0)
-    is_image = len(weights.shape) > 3
+    is_image = len(weights.shape) > 3 and weights.shape[2:].count(1) != 1  # or else a signal
     is_bounded = found.gains is None or is_image or found.size is not Size.OF_INPUTS
     scale = Scale(size, size, 0 if is_bounded else min(given.degree + given.has_raw, 1), True)
     return scale._replace(growth=_growth(found, given, scale))

@@ -46,7 +46,7 @@ class Need(NamedTuple):
     """Whether it has few whole bits, since a normalisation takes longer for each, or so that a
     mask does not fit."""
     is_cancelled: bool = False
-    """Whether a later difference may leave only its last digits, so that weights must be exact."""
+    """Whether only its last digits may be left in the end, so that weights must be exact."""
     fills_word: bool = False
     """Whether it is an output that has all of an int64's other bits for its range."""
 

@@ -118,6 +118,23 @@ def test_an_autoencoder_s_error_on_data_that_it_fits_well(error):
     check(model(nodes, w=basis, v=basis.T), x=X @ basis.T + normal(4, 2 * WIDTH) / 300)
 
 
+@pytest.mark.parametrize("compression", ["Log(m)", "Pow(m, root)"])
+@pytest.mark.parametrize("height", [(), (1,)])
+def test_the_faint_bands_of_a_spectrum(compression, height):
+    angles = np.arange(WIDTH + 1)[:, None] * np.arange(2 * WIDTH) * np.pi / WIDTH
+    waves = {"cos": np.cos(angles), "sin": np.sin(angles)}
+    filters = {
+        name: f32(x * np.hanning(2 * WIDTH)).reshape(-1, 1, *height, 2 * WIDTH)
+        for name, x in waves.items()
+    }
+    bands = f32(np.maximum(1 - abs(np.arange(WIDTH + 1)[:, None] - np.arange(WIDTH)) / 3, 0))
+    nodes = f"""a = Conv(x, cos)  b = Conv(x, sin)  c = Mul(a, a)  d = Mul(b, b)  p = Add(c, d)
+        f = Flatten(p)  m = MatMul(f, bands)  y = {compression}"""
+    sound = f32(0.3 * np.sin(0.3 * np.arange(2 * WIDTH)) + 3e-4 * normal(1, 1, *height, 2 * WIDTH))
+    inputs = f"float{list(sound.shape)} x"
+    check(model(nodes, inputs, bands=bands, root=f32(0.1), **filters), x=sound)
+
+
 def test_only_large_weights_are_short():
     nodes = "[large] a = MatMul(h, layer)  [small] y = MatMul(a, w)"
     formats = ft.Session(after_a_layer(nodes, w=normal(WIDTH, 4))).formats
