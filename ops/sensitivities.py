@@ -59,6 +59,10 @@ class Sensitivity:
     """Whether its constants show that its input lies within some thousands."""
     shares: bool = False
     """Whether its results are shares of 1, each of which may be tiny."""
+    has_unit_norm: bool = False
+    """Whether its results are the smaller, the more there are."""
+    centre: Array | None = None
+    """What it takes off its input, in units of the spread that it expects there."""
     thresholds: Array | None = None
     """A float model tells its input apart from each of these to the last bit."""
     weights: range = range(0)
@@ -178,7 +182,8 @@ def _batch_normalization(constants: Constants, attributes: Attributes) -> Sensit
     gains = scale[squares > 0] / np.sqrt(squares[squares > 0])
     is_small = constants[3] is not None and (squares + np.float64(constants[3]) ** 2 < 2**20).all()
     offsets = _joined(*constants[1:3])
-    return Sensitivity(Size.BOUNDED, gains=gains, offsets=offsets, has_small_input=bool(is_small))
+    found = Sensitivity(Size.BOUNDED, gains=gains, offsets=offsets, has_small_input=bool(is_small))
+    return found if constants[3] is None else replace(found, centre=constants[3] / np.sqrt(squares))
 
 
 def _scaler(constants: Constants, attributes: Attributes) -> Sensitivity:
@@ -250,9 +255,10 @@ _BY_RULE: list[tuple[Rule, str]] = [
     (_PRODUCT, "Exp Expm1 Sinh Cosh ReduceProd CumProd ReduceSumSquare CDist Det"),
     (Sensitivity(Size.QUOTIENT, is_steady=False, relative=(0,)), "Reciprocal"),
     (Sensitivity(Size.ROOT, is_steady=False, relative=(0,)), "Sqrt"),
-    (_OF_RATIOS, "LpNormalization Normalizer"),
+    (replace(_OF_RATIOS, has_unit_norm=True), "LpNormalization Normalizer"),
     (replace(_OF_RATIOS, compresses=True), "Log ReduceLogSum"),
-    (_NORMALISES, "MeanVarianceNormalization L2Normalization"),
+    (_NORMALISES, "MeanVarianceNormalization"),
+    (replace(_NORMALISES, has_unit_norm=True), "L2Normalization"),
     (
         _normalization(1),
         """LayerNormalization RMSNormalization GroupNormalization InstanceNormalization

@@ -48,7 +48,6 @@ class InputGuard:
     def __init__(self, formats: Formats, survey: Survey, run: Run) -> None:
         self._formats, self._run = formats, run
         self._features = [x.name for x in survey.graph.inputs if survey.scales[x.name].is_feature]
-        self._normalises = any(x.sensitivity.normalises for x in survey.nodes)
         self._sized_by_data = [
             (position, x.name)
             for position, x in enumerate(survey.graph.outputs)
@@ -139,8 +138,7 @@ class InputGuard:
 
     def _may_be_magnified(self, faint: Given) -> bool:
         """Whether large outputs may come of its small values."""
-        has_few_bits = faint.mantissas.bits <= VISIBLE
-        return self._is_delicate(faint.name) or (self._normalises and has_few_bits)
+        return self._is_delicate(faint.name) or faint.mantissas.bits <= VISIBLE
 
     def _is_faint(self, given: Given) -> bool:
         name, values, mantissas = given

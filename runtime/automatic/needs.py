@@ -14,7 +14,7 @@ from fixtensor.ops.registry import EXACT
 from fixtensor.ops.support.weights import is_large
 from fixtensor.runtime.automatic.magnitudes import exponents, loses_a_feature, peak
 from fixtensor.runtime.automatic.masks import find_masks
-from fixtensor.runtime.automatic.sizes import Survey, Surveyed, smallness
+from fixtensor.runtime.automatic.sizes import Scale, Survey, Surveyed, smallness
 from fixtensor.runtime.automatic.widths import (
     BASE,
     BEFORE_TREES,
@@ -34,6 +34,8 @@ from fixtensor.runtime.graph import Node, ValueInfo
 
 _SHARES = 20  # fraction bits of weights that share 1 among thousands; two limbs still hold them
 _FREE_GAIN = 4  # bits by which a node may magnify an error before its input pays for it
+_LONG_SUM = 8  # bits by which the errors of 2^16 terms add up
+_FAR_OFFSET = 5  # bits by which an offset exceeds the spread of the sums that it cancels
 _WEIGHT_BITS, _SIGNIFICAND = 16, 24
 _LARGEST_NARROW = 8  # the exponent of a normalisation's scale
 
@@ -148,12 +150,24 @@ class _Walk:
         return max((bits for bits in wanted if bits <= MOST), default=0)
 
     def _shows_last_digits(self, surveyed: Surveyed) -> bool:
-        """Whether what is left of cancelling terms is what counts: in the difference between
-        features and a network's estimate of them, or in the logarithm of their spectrum."""
-        found, scales = surveyed.sensitivity, [self._survey.scales[x] for x in surveyed.node.reads]
-        if found.compresses:
-            return any(x.is_bulk and x.degree for x in scales)
-        return found.subtracts and surveyed.reads_bulk and any(x.is_feature for x in scales)
+        """Whether what counts is what is left where the terms of large weights cancel."""
+        node, found = surveyed.node, surveyed.sensitivity
+        scales = [self._survey.scales[name] for name in node.reads]
+        if found.subtracts and surveyed.reads_bulk and any(x.is_feature for x in scales):
+            return True  # the error of a network's estimate of its features
+        result = self._survey.scales[node.outputs[0]] if surveyed.has_weights else None
+        sums = [x for x in ([result] if result else scales) if x.is_bulk and x.degree]
+        return bool(sums) and (found.compresses or self._takes_off_a_mean(surveyed, sums))
+
+    def _takes_off_a_mean(self, surveyed: Surveyed, sums: list[Scale]) -> bool:
+        """A far offset shows that the features were not centred."""
+        found, sources = surveyed.sensitivity, self._survey.sources
+        if found.centre is not None:
+            return (peak(found.centre) or 0) >= _FAR_OFFSET
+        added = [sources[x].values for x in surveyed.node.reads if found.adds and x in sources]
+        offsets = [found.offsets] if surveyed.has_weights else added
+        spread = max(0, surveyed.gain, *(x.high for x in sums))
+        return any((peak(x, has_masks=True) or 0) >= spread + _FAR_OFFSET for x in offsets)
 
     def _has_small_input(self, surveyed: Surveyed) -> bool:
         """Whether it is a normalisation in the bulk, which raw features cannot reach."""
@@ -198,7 +212,7 @@ class _Walk:
             return Need(COARSE if is_weights else FINE, is_relative=not is_bulk)
         given = self._survey.scales[name]
         if is_bulk and found.weights and given.is_share:
-            return need | Need(_SHARES)
+            return need | Need(max(_SHARES, VISIBLE + found.terms.bit_length()))
         least = FEATURES if given.is_feature else max(VISIBLE - smallness(given), COARSE)
         if has_weights and not reads_raw:
             return Need(max(COARSE + surveyed.gain - _FREE_GAIN, least))
@@ -218,6 +232,8 @@ class _Walk:
                 return need
             gain = 0
         bits = need.bits + (gain if gain < 0 else max(gain - _FREE_GAIN, 0))
+        if is_bulk and found.growth > 1:
+            bits += _LONG_SUM
         if has_weights:
             return Need(max(bits, FINE if need.is_relative else least))
         is_cheap = is_bulk or operator.moves or (operator.result == EXACT and not found.jumps)

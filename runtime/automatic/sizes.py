@@ -48,7 +48,7 @@ class Scale(NamedTuple):
     is_bulk: bool = False
     """Whether it is computed from a network's large weights."""
     is_share: bool = False
-    """Whether it is a softmax's result, or has the elements of one."""
+    """Whether it has the elements of a softmax's result, or of a unit vector."""
     has_raw: bool = False
     """Whether, in the bulk, it has taken in features that no weights have met."""
     is_feature: bool = False
@@ -142,7 +142,8 @@ class Survey:
             channels = found.gains.size // found.terms
         if found.shares:
             scale = scale._replace(tail=max((channels - 1).bit_length() - 2, 0))
-        is_share = found.shares or (is_passed and any(x.is_share for x in sized))
+        is_share = found.shares or found.has_unit_norm
+        is_share |= is_passed and any(x.is_share for x in sized)
         scale = scale._replace(is_share=is_share, has_raw=has_raw, channels=channels)
         self.scales.update(dict.fromkeys(filter(None, node.outputs), scale))
         if found.normalises:  # the others are its input's statistics, or the sum that it normalised

@@ -80,12 +80,13 @@ def test_a_harmless_loss_gets_no_word(engine, nodes, given):
     np.testing.assert_allclose(ours.numpy(), theirs, atol=1e-5)
 
 
-def test_a_faint_input_that_a_network_normalises_is_tried():
-    nodes = "h = MatMul(x, w)  y = LayerNormalization<epsilon = 0.0>(h, ones)"
-    constants = {"w": normal(128, 128) / 11, "ones": np.ones(128, f32)}
+@pytest.mark.parametrize("ending", ["LayerNormalization<epsilon = 0.0>(h, ones)", "Mul(h, gain)"])
+def test_a_faint_input_is_tried_though_the_outputs_are_large(ending):
+    nodes = f"h = MatMul(x, w)  y = {ending}"
+    constants = {"w": normal(128, 128) / 11, "ones": np.ones(128, f32), "gain": f32(15)}
     graph = with_constants(f"g (float[N, 128] x) => (float[] y) {{ {nodes} }}", **constants)
     with pytest.raises(ValueError, match="input 'x' has values so small"):
-        ft.Session(graph).run(None, {"x": normal(2, 128) * f32(2e-5)})
+        ft.Session(graph).run(None, {"x": normal(2, 128) * f32(1e-4)})
 
 
 @pytest.mark.parametrize(

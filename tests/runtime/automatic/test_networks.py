@@ -135,6 +135,34 @@ def test_the_faint_bands_of_a_spectrum(compression, height):
     check(model(nodes, inputs, bands=bands, root=f32(0.1), **filters), x=sound)
 
 
+@pytest.mark.parametrize(
+    "centring",
+    [
+        "a = Gemm(x, w, less)",
+        "m = MatMul(x, w)  a = Add(m, less)",
+        "m = MatMul(x, w)  a = BatchNormalization(m, ones, ones, mean, ones)",
+    ],
+)
+def test_features_that_are_centred_only_after_a_layer(centring):
+    mean = 300 * LAYER.sum(0)
+    graph = model(
+        f"{centring}  r = Relu(a)  y = MatMul(r, w)", w=LAYER, ones=ONES, mean=mean, less=-mean
+    )
+    check(graph, x=X + 300)
+
+
+def test_a_layer_on_thousands_of_shares():
+    graph = model("u = LpNormalization<p = 1>(x)  y = MatMul(u, w)", w=normal(5000, 4))
+    check(graph, x=abs(normal(3, 5000)))
+
+
+def test_a_long_sum_of_small_products():
+    nodes = (
+        """l = MatMul(h, w)  p = Softmax(l)  q = LogSoftmax(l)  m = Mul(p, q)  y = ReduceSum(m)"""
+    )
+    check(after_a_layer(nodes, w=normal(WIDTH, 20000) / 6), x=X[:1])
+
+
 def test_only_large_weights_are_short():
     nodes = "[large] a = MatMul(h, layer)  [small] y = MatMul(a, w)"
     formats = ft.Session(after_a_layer(nodes, w=normal(WIDTH, 4))).formats
