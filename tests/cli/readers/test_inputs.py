@@ -15,7 +15,7 @@ from support.damage import mutated_bytes, mutated_json
 from support.small_models import declared, echo, saved
 
 X = np.array([[[0.5, -1.25], [3, 4]], [[5, 6], [7, -8.75]]])
-RAW = [str(int(value * 2**16)) for value in X.ravel()]
+RAW = [str(int(value * 2**21)) for value in X.ravel()]  # in the format that auto gives a feature
 BN254 = 21888242871839275222246405745257275088548364400416034343698204186575808495617
 
 
