@@ -57,7 +57,7 @@ FILES = {
     "table.csv": b"[Samples]\n0.5,-1.25,3,4\n5,6,7,-8.75\n",
     "ezkl.json": as_json({"input_data": [X.ravel().tolist()], "output_data": None}),
     "felts.json": as_json(
-        {"input_data": [[(int(raw) % BN254).to_bytes(32, "little").hex() for raw in RAW]]}
+        {"input_data": [[(int(x * 2**16) % BN254).to_bytes(32, "little").hex() for x in X.flat]]}
     ),
 }
 
