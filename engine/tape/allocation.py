@@ -1,5 +1,6 @@
 """Where a tape's buffers lie, as expressions in the sizes; and the memory that runs borrow."""
 
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -14,8 +15,11 @@ from fixtensor.fixedpoint.sizes.expressions import Extent, ceil_div, ends, great
 ARENA = 0  # the slot of the memory that a run borrows
 LINE = 64  # bytes. Buffers begin on one, and kernels may read that far past a buffer's end.
 _LARGEST_KEPT = 256 << 20  # beyond this, fresh pages cost little beside the work done in them
+_LARGEST_ON_HEAP = 32 << 20  # glibc reuses so much itself, and hands more back to the system
+_BYTE = np.dtype(np.uint8)
 
 _spare: list[Array] = []
+_dropped_results: dict[int, Array] = {}  # by their sizes
 
 
 class Allocation:
@@ -116,3 +120,22 @@ def give_back(memory: Array) -> None:
     """Only once no thread can be writing to it, so not after an interrupt."""
     if len(memory) <= _LARGEST_KEPT:
         _spare.append(memory)
+
+
+def result_bytes(size: int) -> Array:
+    """Take so many bytes for a result. A large one's serve again once nothing views them, since
+    fresh pages can take as long as the product that fills them."""
+    if size <= _LARGEST_ON_HEAP:
+        return np.empty(size, _BYTE)
+    fitting = min((n for n in list(_dropped_results) if size <= n < 2 * size), default=0)
+    if (memory := _dropped_results.pop(fitting, None)) is None:
+        _dropped_results.clear()
+        memory = np.empty(size, _BYTE)
+    result = np.frombuffer(memory.data, _BYTE, size)  # its views hold it, and not the memory
+    weakref.finalize(result, _keep_dropped, memory)
+    return result
+
+
+def _keep_dropped(memory: Array) -> None:
+    if sum(list(_dropped_results)) + len(memory) <= _LARGEST_KEPT:
+        _dropped_results[len(memory)] = memory

@@ -9,7 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fixtensor.engine.tape.allocation import ARENA, LINE, Allocation, borrowed, give_back
+from fixtensor.engine.tape.allocation import (
+    ARENA,
+    LINE,
+    Allocation,
+    borrowed,
+    give_back,
+    result_bytes,
+)
 from fixtensor.engine.tape.buffers import Buffer, Strided
 from fixtensor.engine.tape.driver import DriverSource, Head, Role, State
 from fixtensor.engine.tape.encoding import Encoder
@@ -26,7 +33,6 @@ _WORK_A_THREAD = 1 << 20  # in a nest; less is done sooner than its data reach a
 _SHARES_A_WAKING = 3  # of that size, in a segment
 _WORK_A_PART, _WORK_A_CALL, _ENDLESS = 1 << 27, 1 << 29, 1 << 62  # about 1 ms, and 5 ms
 _BINDINGS_KEPT = 16
-_BYTE = np.dtype(np.uint8)
 _new_state = ctypes.c_int64 * State.LENGTH
 
 Geometry = tuple[Shape, int, Shape]  # a view's shape, its offset in its array, and its strides
@@ -118,7 +124,7 @@ class Tape:
         ):
             raise NoKernelError  # one that passed its check here has since failed at wider bounds
         numbers, memory_size, fresh_sizes, later_slots, varying, outputs = self._binding(sizes)
-        fresh = [np.empty(size, _BYTE) for size in fresh_sizes]
+        fresh = list(map(result_bytes, fresh_sizes))
         slots = (borrowed(memory_size), *inputs, *fresh, *later_slots)
         for step, details in zip(self._steps, varying):  # noqa: B905 (strict takes 100 ns)
             if isinstance(step, _PythonStep):

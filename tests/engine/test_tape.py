@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fixtensor.engine import plan
 from fixtensor.engine.executable import Executable
 from fixtensor.engine.speculation import Speculation
-from fixtensor.engine.tape import allocation, loop_nests, tape
+from fixtensor.engine.tape import allocation, allocation, loop_nests, tape
 from fixtensor.engine.tape.driver import State
 from fixtensor.fixedpoint import views
 from fixtensor.fixedpoint.errors import RangeError
@@ -151,6 +151,23 @@ def test_a_new_size_compiles_nothing(restart):
         )
         counts.append(len(jit._kernels))
     assert counts[0] == counts[1] == counts[2] > 0
+
+
+def test_a_large_result_s_memory_serves_again_only_once_nothing_views_it(monkeypatch):
+    monkeypatch.setattr(allocation, "_LARGEST_ON_HEAP", 1000)
+    monkeypatch.setattr(allocation, "_dropped_results", {})
+    plan = planned(recorded(lambda x: x * 3, (99, 30), bits=20))
+
+    def last_row(seed):
+        (result,) = plan.run([drawn((99, 30), 20, seed)], ())
+        return result.array[1:].T[:, -1]
+
+    first, second = last_row(0), last_row(1)
+    assert first.tolist() == (3 * drawn((99, 30), 20, 0).objects()[-1]).tolist() != second.tolist()
+    address = first.ctypes.data
+    del first
+    assert len(allocation._dropped_results) == 1
+    assert last_row(2).ctypes.data == address
 
 
 def test_threads_share_a_tape(monkeypatch):
