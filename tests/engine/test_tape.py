@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fixtensor.engine import plan
 from fixtensor.engine.executable import Executable
 from fixtensor.engine.speculation import Speculation
-from fixtensor.engine.tape import allocation, allocation, loop_nests, tape
+from fixtensor.engine.tape import allocation, loop_nests, tape
 from fixtensor.engine.tape.driver import State
 from fixtensor.fixedpoint import views
 from fixtensor.fixedpoint.errors import RangeError
