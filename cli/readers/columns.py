@@ -5,7 +5,7 @@ import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -96,6 +96,12 @@ class Features:
         """Find the columns that no input takes."""
         known = set(self.names(self._inputs))
         return [name for name in header if name not in known]
+
+
+def names_among(names: set[str], cells: Iterable[str]) -> set[str]:
+    """Find those that some cell spells, in any form."""
+    forms = set(map(_plain, cells)) if names else ()
+    return {name for name in names if _plain(name) in forms}
 
 
 def _plain(name: str) -> str:

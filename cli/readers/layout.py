@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from statistics import multimode
 
+from fixtensor.cli.readers.columns import names_among
 from fixtensor.cli.readers.lines import Row
 from fixtensor.cli.readers.numbers import is_missing, is_number, is_value
 from fixtensor.fixedpoint.errors import InvalidValueError
@@ -99,8 +100,8 @@ def _row_naming(names: set[str], sample: Sequence[Row]) -> Row | None:
     lengths = {row.length for row in rows}
     for comment in takewhile(lambda row: row.is_comment, sample):
         rows += [row for row in (comment.uncommented(), comment) if row.length in lengths]
-    best = max(rows, key=lambda row: len(names.intersection(row.cells)), default=None)
-    found = names.intersection(best.cells if best else ())
+    best = max(rows, key=lambda row: len(names_among(names, row.cells)), default=None)
+    found = names_among(names, best.cells if best else ())
     return best if found and (found == names or not all(map(is_number, found))) else None
 
 
@@ -119,7 +120,7 @@ class ColumnLayout:
         else:
             top, is_headed = _top(rows, has_header, wanted)
             above, header = rows[:top], rows[top - 1] if is_headed and top <= len(rows) else None
-        self.is_named = bool(header and names.intersection(header.cells))
+        self.is_named = bool(header and names_among(names, header.cells))
         last = header or (above[-1] if above else None)
         self.heading = last.number if last else 0  # the last row above the data
         if not (data := [row for row in rows if row.number > self.heading]):

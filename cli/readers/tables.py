@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fixtensor.cli.readers.columns import SPAN, Features, shares_of
+from fixtensor.cli.readers.columns import SPAN, Features, names_among, shares_of
 from fixtensor.cli.readers.layout import ColumnLayout
 from fixtensor.cli.readers.lines import Row, Text, rows_of
 from fixtensor.cli.readers.numbers import DecimalMark, Mark, is_missing, is_number
@@ -53,7 +53,7 @@ def _score(rows: Iterable[Row], names: set[str]) -> tuple[int, int, bool]:
     top: list[Row] = []
     with suppress(InvalidValueError):  # the rows above a fault still count
         top.extend(row for row in _sample(rows) if not row.is_comment)
-    if found := max((len(names.intersection(row.cells)) for row in top), default=0):
+    if found := max((len(names_among(names, row.cells)) for row in top), default=0):
         return found, 0, False
     split = [[x for x in row.cells[:20] if not is_missing(x)] for row in top if row.length > 1]
     numbers = sum(max(0, 3 * sum(map(is_number, cells)) - len(cells)) for cells in split)

@@ -23,6 +23,7 @@ from fixtensor.fixedpoint.rationals.outside_values import as_array
 from fixtensor.fixedpoint.scalar import Fixed, FP16x16
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.facts.floats import Floats
+from fixtensor.ops.facts.moves import Moves
 from fixtensor.ops.numpy_domain.exactly import encoded, exactly
 from fixtensor.ops.registry import ML_DOMAIN, NUMPY_DOMAIN, definition_of, find_operator
 from fixtensor.runtime.binding.conversions import is_fixed_tensor
@@ -149,7 +150,8 @@ class _Writer:
             with suppress(_NoOwnNodeError):
                 return self._own_node(call, node, own)
         # A cast's result follows from its argument's value, in whatever format that comes.
-        pins_formats = not formats <= {own} and call.operator.name != "Cast"
+        is_cast = call.operator.moves is Moves.CAST and call.operator.is_elementwise
+        pins_formats = not (formats <= {own} or is_cast)
         return self._exact_node(call, node, pins_formats)
 
     def _exact_node(self, call: Call, node: Node, pins_formats: bool) -> Node:

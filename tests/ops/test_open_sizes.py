@@ -192,7 +192,7 @@ CASES = [
     case("int64[B, N] x", "y = CumSum(x, a)", a=1),
     case(TOKENS, "y = CumSum<exclusive = 1, reverse = 1>(x, a)", "reverse", a=1),
     case(TOKENS, "y = Slice(x, a, e, one, a)", "reverse", a=[-1], e=[-(2**63)], one=[1]),
-    case(TOKENS, "y = Slice(x, a, e, e, a)", "backwards", a=[-2], e=[1]),
+    case(TOKENS, "y = Slice(x, a, z, e, s)", "backwards", a=[-1], z=[0], e=[1], s=[-2]),
     case(f"{TOKENS}, int64[B, M, 8] i", "y = GatherElements<axis = 1>(x, i)"),
     case(f"{TOKENS}, int64[M, N, 2] i", "y = GatherND(x, i)"),
     case(f"{TOKENS}, int64[B, M, 1] i", "y = GatherND<batch_dims = 1>(x, i)", "batched"),
@@ -302,7 +302,7 @@ def test_a_strided_window_that_pads_itself_is_recorded_for_each_remainder():
 def test_a_mask_made_of_floats_leaves_the_other_nodes_open():
     nodes = "s = Shape(x)  e = Expand(one, s)  m = Cast<to = 9>(e)  y = Where(m, x, one)"
     model, lengths = model_of(TOKENS, nodes, {"one": np.float32(1)}), range(2, 22)
-    assert len(recordings_of(model, [(2, n, 0) for n in lengths], 3 * len(lengths))) <= 5
+    assert len(recordings_of(model, [(2, n, 0) for n in lengths], 2 * len(lengths))) <= 5
 
 
 def named_model(name):
