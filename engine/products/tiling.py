@@ -19,6 +19,7 @@ from fixtensor.engine.tape.loop_nests import tile_of
 from fixtensor.engine.tape.tasks import Call, Task, Tile, required_kernel
 from fixtensor.fixedpoint.formulas.cpu.jit import Source, checked_kernel
 from fixtensor.fixedpoint.formulas.cpu.targets import dot_products, tuned_target
+from fixtensor.fixedpoint.formulas.cpu.threads import thread_count
 from fixtensor.fixedpoint.formulas.settings import is_portable
 from fixtensor.fixedpoint.shapes import Array, Shape
 from fixtensor.fixedpoint.sizes.expressions import (
@@ -33,6 +34,7 @@ from fixtensor.fixedpoint.sizes.expressions import (
 # A tile's weights stay in the second cache while its rows pass, and its sums until their epilogue.
 _WEIGHT_BYTES, _STREAMED_BYTES, _TILE_SUMS = 600_000, 160_000, 12_288
 _USUAL_ROWS = 48  # a whole number of tiles for either kernel
+_ROWS_A_THREAD = 8 * _USUAL_ROWS  # make enough tiles for the threads to end together
 _READING_ROWS = 6  # fetching the weights from memory takes as long as so many rows do
 
 Runs = Sequence[Run] | int | None
@@ -199,11 +201,15 @@ def _tile(
     """Choose a tile whose rows are consecutive in the sums, and share their weights."""
     *row_axes, columns = order
     row_axes, width = row_axes[-1:] if is_batched else row_axes, isa.width
-    rows, all_columns = ends(product(shape[axis] for axis in row_axes))[1], ends(shape[columns])[1]
+    fewest_rows, rows = ends(product(shape[axis] for axis in row_axes))
+    all_columns = ends(shape[columns])[1]
     room = (_WEIGHT_BYTES if rows > together else _STREAMED_BYTES) // column_bytes
     room = max(min(room, _TILE_SUMS // min(rows, _USUAL_ROWS)) // width, 1)
     panels = -(-all_columns // width)
-    across = min(-(-panels // -(-panels // room)) * width, all_columns)
+    strips, threads = -(-panels // room), thread_count()
+    if fewest_rows < threads * _ROWS_A_THREAD:  # so each thread has as many strips of its own
+        strips += -strips % threads
+    across = min(-(-panels // strips) * width, all_columns)
 
     def cost(tile: Shape) -> tuple[float, int]:
         """Rows beyond the last whole tile of a kernel take about twice as long."""

@@ -1,8 +1,9 @@
-"""The kernel that calls kernels. Every thread of a run is in it, and takes the next part in turn.
+"""The kernel that calls kernels. Every thread of a run is in it, and takes one part after another.
 
 Its layout is a `Head`, and its report the shared `State`. Its arrays are the `Record`s of some loop
 nests, and the run's table of numbers. A part is a range of one nest's tiles, and waits until all
-parts of the earlier nests are done.
+parts of the earlier nests are done. Each thread begins with a share of neighbouring parts, whose
+weights and rows so stay in its own cache, and then helps with the others' shares.
 """
 
 import ctypes
@@ -25,7 +26,8 @@ from fixtensor.fixedpoint.shapes import Array
 PRIVATE = -1  # in place of a slot: the thread's own memory, behind its cells
 _SPINS = 5_000  # a few microseconds; then a waiting thread lets others have its core
 _LINGERING_TURNS = 800  # a few tenths of a millisecond, if no other thread wants the core
-_PARTS_A_THREAD = 6  # few enough to keep data in one cache, and enough to end together
+_PARTS_A_THREAD = 12  # enough to end together
+_MOST_SHARES = 16
 
 
 class Role(IntEnum):
@@ -60,8 +62,10 @@ class Head(NamedTuple):
 class State:
     """Positions in the report. The counters have cache lines of their own."""
 
-    SLOTS, NEXT, DONE, OUTCOME, LENGTH = 0, 8, 16, 24, 32
-    """`SLOTS` is the id of a tuple of arrays. `OUTCOME` is 0, `ENDED`, or the label of a fault."""
+    SLOTS, DONE, OUTCOME, TAKEN = 0, 8, 16, 24
+    """`SLOTS` is the id of a tuple of arrays. `OUTCOME` is 0, `ENDED`, or the label of a fault.
+    From `TAKEN` on, each share has the number that follows its latest part."""
+    LENGTH = TAKEN + 8 * _MOST_SHARES
     ENDED = -1
 
 
@@ -149,8 +153,8 @@ class _Emitter:
         self.code, self.head = code, Head(*code.fields(len(Head._fields)))
         self._records, self._table = code.arrays(2)
         self._state = state = code.function.args[1]
-        self._next, self._done, self._outcome = (
-            code.offset(state, WORD(8 * at)) for at in (State.NEXT, State.DONE, State.OUTCOME)
+        self._taken, self._done, self._outcome = (
+            code.offset(state, WORD(8 * at)) for at in (State.TAKEN, State.DONE, State.OUTCOME)
         )
         self._slots = code.offset(code.word(state, State.SLOTS, POINTER), WORD(tuple.__basicsize__))
         self._spins, self._spent, self._fault = (code.variable(WORD(0)) for _ in range(3))
@@ -214,27 +218,49 @@ class _Emitter:
         parts = code.extreme(">", parts, code.udiv(record.work, head.work_a_part))
         parts = code.extreme("<", parts, tiles)
 
-        end, is_loaded = code.add(first, parts), code.variable(WORD(0))
-        may_take = code.or_(is_shared, code.not_(self._is_helper))
-        with code.loop_while(lambda: code.and_(may_take, self._is_below(self._next, end))):
-            self._wait()
-            part = self._shared(self._next)
-            is_ready = code.not_(self._is_below(self._done, first))
-            with code.if_then(code.and_(is_ready, code.icmp_signed("<", part, end))):
-                following = code.add(part, WORD(1))
-                claim = code.cmpxchg(self._next, part, following, "acq_rel", "acquire")
-                with code.if_then(code.extract_value(claim, 1)):
-                    with code.if_then(code.not_(code.is_nonzero(code.load(is_loaded)))):
-                        self._load_cells(record)
-                        code.store(WORD(1), is_loaded)
-                    start, stop = (
-                        code.udiv(code.mul(code.sub(x, first), tiles), parts)
-                        for x in (part, following)
-                    )
-                    with code.steps(start, stop) as tile:
-                        self._run_tile(record, tile)
-                    self._finish_part(code.udiv(record.work, parts))
+        shares = code.select(is_shared, code.extreme("<", sharers, WORD(_MOST_SHARES)), WORD(1))
+        may_take, is_loaded = (
+            code.or_(is_shared, code.not_(self._is_helper)),
+            code.variable(WORD(0)),
+        )
+        with code.loop(code.select(may_take, shares, WORD(0))) as turn:
+            share = code.urem(code.add(head.thread, turn), shares)
+            ends = (code.add(first, x) for x in self._portion(share, shares, parts))
+            with self._each_claimed(code.element(self._taken, share, LINE), first, *ends) as part:
+                with code.if_then(code.not_(code.is_nonzero(code.load(is_loaded)))):
+                    self._load_cells(record)
+                    code.store(WORD(1), is_loaded)
+                with code.steps(*self._portion(code.sub(part, first), parts, tiles)) as tile:
+                    self._run_tile(record, tile)
+                self._finish_part(code.udiv(record.work, parts))
         return parts
+
+    def _portion(self, number: Value, count: Value, total: Value) -> tuple[Value, Value]:
+        """The start and the stop of one of some even portions."""
+        code = self.code
+        start, stop = (
+            code.udiv(code.mul(x, total), count) for x in (number, code.add(number, WORD(1)))
+        )
+        return start, stop
+
+    @contextmanager
+    def _each_claimed(
+        self, taken: Value, first: Value, start: Value, stop: Value
+    ) -> Iterator[Value]:
+        """Yield the parts of a share that no other thread has, once all below `first` are done."""
+        code = self.code
+
+        def following(seen: Value) -> Value:
+            return code.extreme(">", seen, start)  # a lower number is left from an earlier nest
+
+        with code.loop_while(lambda: code.icmp_signed("<", following(self._shared(taken)), stop)):
+            self._wait()
+            part = following(seen := self._shared(taken))
+            is_ready = code.not_(self._is_below(self._done, first))
+            with code.if_then(code.and_(is_ready, code.icmp_signed("<", part, stop))):
+                claim = code.cmpxchg(taken, seen, code.add(part, WORD(1)), "acq_rel", "acquire")
+                with code.if_then(code.extract_value(claim, 1)):
+                    yield part
 
     def _tile_count(self, extent_at: Value, tile_at: Value) -> Value:
         code, tile = self.code, self._number(tile_at)
