@@ -143,15 +143,10 @@ class Tape:
 
     def _lead(self, segment: _Segment, threads: int, state: Any, numbers: Array, slots: Any) -> int:
         """Run a segment to its end, with helpers if it has work for them. Return the outcome."""
-        head = segment.head._replace(
-            role=Role.LEADER if threads > 1 else Role.ALONE, threads=threads
-        )
-        endless = head._replace(work_a_call=_ENDLESS)
         takes_signals = threading.current_thread() is threading.main_thread()
-        layout = (head if takes_signals else endless).encoded()
+        layout, *others = _heads(segment.head, threads, takes_signals)
         try:
-            for thread in range(1, threads):
-                own = endless._replace(role=Role.HELPER, thread=thread).encoded()
+            for own in others:
                 offer(self._help, own, state, segment.records, numbers, slots)
             while not state[State.OUTCOME]:
                 self._driver.call(layout, state, segment.records, numbers)
@@ -181,6 +176,15 @@ class Tape:
         is_constant = isinstance(view.buffer.content, np.ndarray)
         start = 0 if is_constant else self._allocation.of(view.buffer)[1]
         return view.shape, start + view.offset, view.strides
+
+
+@functools.lru_cache(maxsize=256)
+def _heads(head: Head, threads: int, takes_signals: bool) -> list[bytes]:
+    """Encode that of the calling thread, and then those of its helpers."""
+    head = head._replace(role=Role.LEADER if threads > 1 else Role.ALONE, threads=threads)
+    endless = head._replace(work_a_call=_ENDLESS)
+    helpers = (endless._replace(role=Role.HELPER, thread=i) for i in range(1, threads))
+    return [x.encoded() for x in (head if takes_signals else endless, *helpers)]
 
 
 def _kind_of(step: LoopNest | Callback) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from fixtensor.fixedpoint.errors import InvalidValueError
@@ -92,12 +93,13 @@ def _fusions(
     graph: Graph, constants: Mapping[str, Array], chosen: Collection[str]
 ) -> Iterator[_Fusion]:
     matcher, taken = Matcher(graph, constants), set[str]()
+    ending_in = cache(lambda op_type: [x for x in chosen if op_type in LAST_OPERATORS[x]])
     for last in reversed(graph.nodes):  # so that a pattern is met at its longest
-        if last.op_type not in LAST_OPERATORS or last.name in taken:
+        if last.name in taken or not (names := ending_in(last.op_type)):
             continue
         candidates = (
             _Fusion(name, node, match.nodes.keys())
-            for name in chosen
+            for name in names
             for match in matcher.matches(PATTERNS[name].pattern, last.outputs[0])
             if (node := PATTERNS[name].rewrite(last, match, matcher))
         )

@@ -198,4 +198,4 @@ PATTERNS = {
     "sigmoid": Rule(_SIGMOID, _as_sigmoid),
     "swish": Rule(_SWISH, _as_swish),
 }
-LAST_OPERATORS = {name for rule in PATTERNS.values() for name in last_operators(rule.pattern)}
+LAST_OPERATORS = {name: last_operators(rule.pattern) for name, rule in PATTERNS.items()}
