@@ -39,12 +39,13 @@ _SUM, _PRODUCT = Elementwise("add"), Elementwise("mul")
 
 @dataclass(frozen=True)
 class _Shift(Round):
-    """A rounding whose divisors are powers of two up to 2^most. It is given their exponents."""
+    """A rounding whose divisors are powers of two within bounds. It is given their exponents."""
 
+    least: int
     most: int
 
     def __call__(self, numerator: Ints, exponent: Ints) -> Ints:
-        return round_quotient(numerator, 1 << clamp(exponent, 0, self.most), self.rounding)
+        return round_quotient(numerator, 1 << clamp(exponent, self.least, self.most), self.rounding)
 
 
 @dataclass(frozen=True)
@@ -134,12 +135,13 @@ def _varying(steps: Sequence[Step], known: dict[Operand, Any]) -> Iterator[Step]
             yield maker._replace(output=(scaled := replace(maker.output, shape=step.output.shape)))
             yield step._replace(inputs=(step.inputs[0], scaled))
         elif isinstance(step.operation, Round) and _are_powers_of_two(known.get(step.inputs[1])):
-            divisors = known[step.inputs[1]]
-            most = -(-divisors.bits // 8) * 8  # so that layers share kernels
-            known[exponents := Variable(divisors.shape, 0, most)] = _exponent(divisors)
-            yield Step(
-                _Shift(step.operation.rounding, most), (step.inputs[0], exponents), step.output
-            )
+            values = _exponent(known[step.inputs[1]])
+            most = int(values.array.max(initial=0))
+            least = int(values.array.min(initial=most))
+            least, most = least // 8 * 8, -(-most // 4) * 4  # so that layers share kernels
+            known[exponents := Variable(values.shape, 0, most)] = values
+            shift = _Shift(step.operation.rounding, least, most)
+            yield Step(shift, (step.inputs[0], exponents), step.output)
         elif isinstance(step.operation, Round) or step.operation == _PRODUCT:
             yield step._replace(inputs=tuple(map(as_argument, step.inputs)))
         else:

@@ -7,7 +7,7 @@ relative error below 3 * 2^-53, and the float steps add at most 2 * 2^-53. So an
 
 from fixtensor.fixedpoint.formulas.floats import Float
 from fixtensor.fixedpoint.formulas.formula import Lowerings
-from fixtensor.fixedpoint.formulas.symbol import Symbol, at_least, lift, narrow, select
+from fixtensor.fixedpoint.formulas.symbol import Symbol, at_least, exponent_of, lift, narrow, select
 
 SHORT_NUMERATOR_BITS = _DIGIT_BITS = 48
 _LOW_BITS = 30  # times a 32-bit mantissa, with room for an offset
@@ -78,7 +78,20 @@ def _square_root(square: Symbol) -> Symbol:
     return root - (root * root > square)
 
 
-def narrower_ratio(numerator: Symbol, divisor: int) -> tuple[Symbol, int]:
+def cheaper_ratio(numerator: Symbol, divisor: Symbol | int) -> tuple[Symbol, Symbol | int]:
+    """A ratio that rounds alike. Shifts that differ, as those of channels do, are evened out if a
+    word has room, since one shift to the left costs less than a rounding's varying masks."""
+    if isinstance(divisor, int):
+        return _narrower_ratio(numerator, divisor)
+    exponent = exponent_of(divisor)
+    if isinstance(exponent, Symbol) and exponent.high > 0 and numerator.width == 64:
+        top = numerator << exponent.high - exponent
+        if top.bits < 63 and exponent.high < 63:
+            return top, 1 << exponent.high
+    return numerator, divisor
+
+
+def _narrower_ratio(numerator: Symbol, divisor: int) -> tuple[Symbol, int]:
     """A ratio that rounds as a * b + c over a power of two does, within one word if that can be.
 
     The wider factor is cut in two, and the bits below two guard bits fold into the last one. Real

@@ -3,7 +3,7 @@
 from fixtensor.fixedpoint.arithmetic import Rounding
 from fixtensor.fixedpoint.formulas.division_and_roots import (
     SHORT_NUMERATOR_BITS,
-    narrower_ratio,
+    cheaper_ratio,
     nearest_in_floats,
 )
 from fixtensor.fixedpoint.formulas.symbol import Symbol, at_least, lift
@@ -17,8 +17,8 @@ def round_quotient(numerator: Ints, divisor: Ints, rounding: Rounding) -> Ints:
     """Round numerator / divisor to an integer. The divisor is positive."""
     if isinstance(divisor, int) and divisor == 1:
         return numerator
-    may_narrow = isinstance(numerator, Symbol) and isinstance(divisor, int)
-    top, bottom = narrower_ratio(numerator, divisor) if may_narrow else (numerator, divisor)
+    is_traced = isinstance(numerator, Symbol)
+    top, bottom = cheaper_ratio(numerator, divisor) if is_traced else (numerator, divisor)
     quotient = _quotient(top, bottom, rounding)
     if isinstance(quotient, Symbol):
         quotient.rounds = lift(numerator), lift(divisor), rounding
