@@ -71,7 +71,9 @@ def moves(draw, x, earlier):
 
 
 @settings(max_examples=150)
-@given(st.data(), st.sampled_from([1, 5, 64]), st.sampled_from([1, 3]), st.sampled_from([1, 200]))
+@given(
+    st.data(), st.sampled_from([1, 5, 64]), st.sampled_from([1, 3, 20]), st.sampled_from([1, 200])
+)
 def test_random_programs(data, tile, threads, work):
     def function(x):
         values = [x]
