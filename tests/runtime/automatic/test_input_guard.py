@@ -86,7 +86,7 @@ def test_a_faint_input_is_tried_though_the_outputs_are_large(ending):
     constants = {"w": normal(128, 128) / 11, "ones": np.ones(128, f32), "gain": f32(15)}
     graph = with_constants(f"g (float[N, 128] x) => (float[] y) {{ {nodes} }}", **constants)
     with pytest.raises(ValueError, match="input 'x' has values so small"):
-        ft.Session(graph).run(None, {"x": normal(2, 128) * f32(1e-4)})
+        ft.Session(graph).run(None, {"x": normal(2, 128) * f32(2e-5)})
 
 
 @pytest.mark.parametrize(
