@@ -224,7 +224,8 @@ class _Walk:
         if position in found.relative or not (found.is_steady or is_bulk):
             return Need(is_relative=True, is_float=need.is_float)
         if found.normalises:
-            return Need(COARSE + max(-given.high - 2, 0))
+            # The size of a sum of features is the least that it may have, and not the usual one.
+            return Need(COARSE + max(-given.high - (6 if given.degree else 2), 0))
         # A huge factor on the way to the bulk makes a mask, which is to overflow into infinity.
         has_masks = is_bulk or (need.bits < FINE and not need.is_wide)
         if (gain := peak(found.gains, has_masks=has_masks)) is None:
