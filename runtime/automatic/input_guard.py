@@ -102,9 +102,9 @@ class InputGuard:
         for finer in self._finer(numbers):
             with suppress(ArithmeticError):
                 wanted = list(_arrays(self._run(finer, feeds)))
-                for sizes in self._sizes(finer, feeds, wanted) if found else ():
-                    if all(map(_agree, _arrays(found or []), wanted, sizes)):
-                        return
+                all_sizes = self._sizes(finer, feeds, wanted)
+                if found and any(all(map(_agree, _arrays(found), wanted, x)) for x in all_sizes):
+                    return
                 name, fusing = finer.base.__name__, " --fuse" * bool(finer.fuse)
                 raise InvalidValueError(f"{cause}; --dtype {name}{fusing} holds all the inputs")
 
@@ -114,9 +114,9 @@ class InputGuard:
         A sum may pass through zero by chance, and then its error counts beside its terms.
         """
         yield list(map(_largest, wanted))
+        floats = self._floats(feeds).items()
         random = np.random.RandomState(0)  # whose stream never changes
         for _ in range(_NUDGES):
-            floats = self._floats(feeds).items()
             nudged = {name: x * random.uniform(1, 1 + _NUDGE, x.shape) for name, x in floats}
             with suppress(FixtensorError):
                 yield [_largest(x) / 2 for x in _arrays(self._run(finer, {**feeds, **nudged}))]
@@ -202,5 +202,5 @@ def _largest(values: Array) -> float:
 def _agree(found: Array, wanted: Array, size: float) -> bool:
     if found.shape != wanted.shape or wanted.dtype.kind != "f":
         return np.array_equal(found, wanted)
-    tolerated = _TOLERATED * max(size, _largest(wanted))
+    tolerated = _TOLERATED * max(size, _largest(wanted))  # another output may need the nudge
     return np.allclose(found, wanted, rtol=0, atol=tolerated, equal_nan=True)
