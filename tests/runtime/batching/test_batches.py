@@ -59,7 +59,8 @@ def whole_numbers(rows):
 @pytest.mark.parametrize("count", [11, 12])
 def test_an_input_is_not_cut_for_being_as_long_as_the_samples(axes, count):
     q, keys = whole_numbers(12), whole_numbers(count)[::-1]
-    results = list(ft.Session(scored(*axes)).run_batches({"q": q, "keys": keys}, batch_size=3))
+    session = ft.Session(scored(*axes), ft.FP16x16)
+    results = list(session.run_batches({"q": q, "keys": keys}, batch_size=3))
     assert len(results) > 1
     assert rows_of(results) == ((q @ keys.T).max(axis=1) << 16).tolist()
 
@@ -72,7 +73,8 @@ def test_the_command_line_keeps_such_an_input_whole(tmp_path):
 
 
 def test_inputs_with_axes_of_other_names_are_cut_together_given_a_proof():
-    session = ft.Session(one_node("Add", declared("a", ["N", 2]), declared("b", ["M", 2])))
+    model = one_node("Add", declared("a", ["N", 2]), declared("b", ["M", 2]))
+    session = ft.Session(model, ft.FP16x16)
     a, b = whole_numbers(6), whole_numbers(6)[::-1]
     results = list(session.run_batches({"a": a, "b": b}, batch_size=2))
     assert (len(results), rows_of(results)) == (3, ((a + b) << 16).tolist())
