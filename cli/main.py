@@ -3,16 +3,13 @@
 import importlib
 import io
 import os
-import signal
 import sys
-import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
 
+from fixtensor.cli.interrupts import termination_as_interrupt
 from fixtensor.cli.output.terminal import complain
 from fixtensor.fixedpoint.errors import FixtensorError, FixtensorWarning
 from fixtensor.fixedpoint.float_modes import in_default_float_mode
@@ -51,30 +48,6 @@ def _verdict(error: BaseException) -> tuple[int, str]:
     return BAD_INPUT, f"a bug in fixtensor: {error!r}; FIXTENSOR_TRACEBACK=1 shows where"
 
 
-class _Interrupt(KeyboardInterrupt):
-    """If the class itself passes through an `exec`, Python kills the process at its exit."""
-
-
-def _interrupt(*_: object) -> None:
-    """Raise KeyboardInterrupt, unless the program is still clearing up after one."""
-    error = sys.exception()
-    while error is not None and not isinstance(error, KeyboardInterrupt):
-        error = error.__context__
-    if error is None:
-        raise _Interrupt
-
-
-@contextmanager
-def _termination_as_interrupt() -> Iterator[None]:
-    """Let `kill` and a closed terminal clear up half-written files, as Ctrl-C does."""
-    stops = [stop for stop in signal.Signals if stop.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-    with ExitStack() as handlers:
-        for stop in stops if threading.current_thread() is threading.main_thread() else ():
-            if signal.getsignal(stop) is not signal.SIG_IGN:  # as SIGHUP is under nohup
-                handlers.callback(signal.signal, stop, signal.signal(stop, _interrupt))
-        yield
-
-
 class _Commands(click.Group):
     def main(self, *args: Any, **options: Any) -> Any:
         # On Windows, click would expand `$`, `%`, `~` and `*` in every argument, a prompt too.
@@ -102,7 +75,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a model's names may be in any script
             sys.stdout.reconfigure(errors="backslashreplace")
-        with _termination_as_interrupt(), warnings.catch_warnings():
+        with termination_as_interrupt(), warnings.catch_warnings():
             warnings.simplefilter("default", FixtensorWarning)
             warnings.showwarning = lambda message, *_, **__: complain("Warning", str(message))
             try:

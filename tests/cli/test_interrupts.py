@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,21 @@ def test_a_second_signal_does_not_stop_the_clearing_up(export, tmp_path, monkeyp
     unsent = signal_before(monkeypatch, shutil, "rmtree", second)
     assert fixtensor(*export, status=130).stderr == "Error: interrupted\n"
     assert not unsent and not list((tmp_path / "out").iterdir())
+
+
+@pytest.mark.parametrize("finalizers", [1, 3])
+def test_a_signal_within_a_finalizer_is_not_lost(export, tmp_path, monkeypatch, finalizers):
+    """Each import runs one, to forget its lock."""
+
+    def disturbed(*_):
+        garbage = {0}
+        for _ in range(finalizers):
+            weakref.finalize(garbage, signal.raise_signal, signal.SIGTERM)
+        del garbage
+
+    monkeypatch.setattr(Path, "replace", disturbed)
+    assert fixtensor(*export, status=130).stderr == "Error: interrupted\n"
+    assert not list((tmp_path / "out").iterdir()) and sys.getprofile() is None
 
 
 def test_a_hangup_stays_ignored_under_nohup(export, tmp_path, monkeypatch):
