@@ -167,11 +167,11 @@ class Session:
             values = dict(zip(self._output_names, self.run(None, input_feed), strict=True))
         return [values[name] for name in output_names]
 
-    def _converted(self, feed: Mapping[str, Any]) -> dict[str, Value]:
+    def _converted(self, feed: Mapping[str, Any], has_run: bool = False) -> dict[str, Value]:
         graph = self._bound_graph
         with using(self._arithmetic):
             inputs = converted_feeds(feed, graph.inputs, self._formats, graph.input_watch)
-        if self._guard:
+        if self._guard and not has_run:
             self._guard.look_ahead(feed)
         return inputs
 

@@ -186,7 +186,8 @@ def _with_results(session: Session, case: Case, trace: bool) -> Case:
 def _rows(session: Session, batches: Batches, executor: Executor | None) -> Iterator[Case]:
     names = [info.name for info in session.get_outputs()]
     for batch, (feed, results) in enumerate(answered(session, batches, executor)):
-        inputs, outputs = converted(session, feed), dict(zip(names, results, strict=True))
+        inputs = converted(session, feed, has_run=True)
+        outputs = dict(zip(names, results, strict=True))
         if not batches.has_independent_rows:
             yield Case(inputs, outputs)
             continue

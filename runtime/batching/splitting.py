@@ -23,9 +23,9 @@ BATCH_ELEMENTS, _BATCH_ROWS = 2**20, 4096
 _FEW_ROWS = 8
 
 
-def converted(session: Runnable, feed: Feed) -> dict[str, Value]:
-    """A feed as the session computes with it."""
-    return session._converted(feed)
+def converted(session: Runnable, feed: Feed, has_run: bool = False) -> dict[str, Value]:
+    """A feed as the session computes with it. One that `has_run` need not be judged again."""
+    return session._converted(feed, has_run)
 
 
 class Batches:
