@@ -43,7 +43,7 @@ def packed_codes(given: BlockCodes, int32_terms: int, isa: InstructionSet) -> Pa
     for channels, codes in given.pieces(isa.width):
         rows = codes.reshape(len(codes), -1)[:, : steps * isa.depth] << bits - given.bits
         rows[:, terms:] = given.zeros[channels, -1:] << bits - given.bits  # whose weight is 0
-        vectors = panels_of(rows.T[None], isa, np.empty).astype(word)
+        vectors = panels_of(rows.T[None], isa).astype(word)
         vectors = vectors.reshape(-1, steps, VECTORS, isa.width)
         first = channels.start // isa.width
         words[first : first + len(vectors)] = vectors[:, :, 0] | vectors[:, :, 1] << bits

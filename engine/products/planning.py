@@ -14,6 +14,7 @@ from fixtensor.engine.products.tiling import Factor, Limbs, Term, instruction_se
 from fixtensor.engine.products.weights import (
     WHOLE_LIMB,
     Dense,
+    Matrix,
     Packed,
     largest_joined_sum,
     packed,
@@ -30,6 +31,7 @@ from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
 from fixtensor.fixedpoint.linalg.matmul import forget_doubles
+from fixtensor.fixedpoint.mantissas.deferred import Deferred
 from fixtensor.fixedpoint.memo import evict_if_large, once_per_constant
 from fixtensor.fixedpoint.recipes.block_codes import CodedMatrix
 from fixtensor.fixedpoint.shapes import Array, DType, Shape
@@ -42,7 +44,14 @@ WIDEST_OPERAND = 52  # bits; beyond it, BLAS's longer limbs take fewer products
 # A product this slight takes less time than the way to BLAS, even with a wider left operand.
 _MOST_SLIGHT_TERMS, _WIDEST_SLIGHT = 1 << 20, 77
 
-_Move = Callable[[Array], Array]
+
+class _Arrangement(NamedTuple):
+    """How weights make a matrix of (segments, terms, columns)."""
+
+    shape: Shape
+    columns: Callable[[Integers, slice], Integers]
+    arrange: Callable[[Array], Array]
+    restore: Callable[[Array], Array]
 
 
 class Right(NamedTuple):
@@ -237,7 +246,10 @@ def _cutting(count: int, limb_bits: int, storage: DType) -> Function:
 @once_per_constant
 def _packed_matrix(matrix: Integers, int32_terms: int, isa: InstructionSet) -> Packed:
     shape = matrix.shape
-    return _packed_alone(matrix, lambda x: x[None], lambda x: x.reshape(shape), int32_terms, isa)
+    arrangement = _Arrangement(
+        (1, *shape), lambda x, some: x[:, some], lambda x: x[None], lambda x: x.reshape(shape)
+    )
+    return _packed_alone(matrix, arrangement, int32_terms, isa)
 
 
 @once_per_constant
@@ -245,26 +257,28 @@ def _packed_filters(
     filters: Integers, together: int, int32_terms: int, isa: InstructionSet
 ) -> Packed:
     count, channels, *kernel = filters.shape
-    return _packed_alone(
-        filters,
-        lambda x: np.moveaxis(x, (0, 1), (-1, -2)).reshape(-1, together * channels, count),
+    arrangement = _Arrangement(
+        (math.prod(kernel) // together, together * channels, count),
+        lambda x, some: x[some],
+        lambda x: np.moveaxis(x, (0, 1), (-1, -2)).reshape(-1, together * channels, len(x)),
         lambda x: np.moveaxis(x.reshape(*kernel, channels, count), (-1, -2), (0, 1)),
-        int32_terms,
-        isa,
     )
+    return _packed_alone(filters, arrangement, int32_terms, isa)
 
 
 def _packed_alone(
-    weights: Integers, arrange: _Move, restore: _Move, int32_terms: int, isa: InstructionSet
+    weights: Integers, arrangement: _Arrangement, int32_terms: int, isa: InstructionSet
 ) -> Packed:
     """Pack weights, and let go of their other forms."""
     forget_doubles(weights)
+    shape, columns, arrange, restore = arrangement
     storage = _HALF if weights.bits < 16 else storage_for(weights.bits)
-    shape = (segments := arrange(weights.whole().stored_as(storage))).shape
+    held = weights if isinstance(weights, Deferred) else weights.whole()
+    matrix = Matrix(shape, weights.bits, lambda x: arrange(columns(held, x).stored_as(storage)))
     if int32_terms and not isa.has_bytes:
-        result = packed_in_groups(segments, int32_terms, isa)
+        result = packed_in_groups(matrix, int32_terms, isa)
     else:
-        result = packed(segments, weights.bits, isa)
+        result = packed(matrix, isa)
     evict_if_large(weights, lambda: restore(unpacked(result, shape, isa)))
     return result
 

@@ -8,7 +8,7 @@ import numpy as np
 from fixtensor.engine.products.dense import DenseEmitter
 from fixtensor.engine.products.instruction_sets import InstructionSet, largest_sum
 from fixtensor.engine.products.kernels import Emitter, Layout
-from fixtensor.engine.products.weights import Dense, Sparse, largest_joined_sum, packed
+from fixtensor.engine.products.weights import Dense, Matrix, Sparse, largest_joined_sum, packed
 from fixtensor.engine.tape.allocation import LINE
 from fixtensor.fixedpoint.formulas.cpu.jit import PlainSource
 from fixtensor.fixedpoint.formulas.cpu.layouts import encoded
@@ -60,11 +60,13 @@ class ProductSource(PlainSource):
             half = 1 << self.isa.element_bits - 1
             matrix = rng.integers(-half, half, shape)
             matrix[..., 5], matrix[..., 40] = -half, half - 1
-            return matrix, packed(matrix, self.isa.element_bits - 1, self.isa).planes[0].weights
+            return matrix, packed(Matrix.of(matrix, self.isa.element_bits - 1), self.isa).planes[
+                0
+            ].weights
         limit = (largest_sum if self.limbs == 1 else largest_joined_sum)(self.isa.limb_bits)
         matrix = rng.integers(-limit >> 8, limit >> 8, shape) * (rng.random(shape) < 0.05)
         matrix[..., 16:32], matrix[..., 5] = 0, limit // (_SEGMENTS * _TERMS)
-        return matrix, packed(matrix << 16, 30, self.isa).planes[-1].weights
+        return matrix, packed(Matrix.of(matrix << 16, 30), self.isa).planes[-1].weights
 
     def _limbs(self, rng: np.random.Generator) -> Iterator[tuple[str, Array]]:
         shape, half = (self.limbs, _ROWS, _SEGMENTS, _GAP), 1 << (self.isa.limb_bits - 1)

@@ -15,14 +15,36 @@ import numpy as np
 
 from fixtensor.engine.products.instruction_sets import InstructionSet, largest_sum
 from fixtensor.engine.products.slabs import lasting_array
-from fixtensor.fixedpoint.shapes import Array, DType, Shape
+from fixtensor.fixedpoint.shapes import Array, Shape
 
 _WIDE_LIMB = 15
 WHOLE_LIMB = 16  # of an operand that is claimed to need no cutting
 _BLOCK = 8  # steps. Any weights allow a run this long, with the usual limbs.
 _SHORTEST_USUAL_RUN = 48  # steps; with shorter ones, wide limbs lose what they gain
 _PIECE = 1 << 17  # weights that stay in the cache for several passes
+_STRIP = 1 << 21  # weights. Larger ones would each need fresh pages.
 _SPARSE_SHARE = 1 / 8  # beyond this, a dense plane is faster
+
+
+class Matrix(NamedTuple):
+    """Integers whose magnitudes are below 2^bits, to be read a strip of columns at a time."""
+
+    shape: Shape
+    """The numbers of segments, terms and columns."""
+    bits: int
+    columns: Callable[[slice], Array]
+
+    @classmethod
+    def of(cls, values: Array, bits: int) -> "Matrix":
+        return cls(values.shape, bits, lambda columns: values[..., columns])
+
+    def strips(self, isa: InstructionSet) -> Iterator[tuple[slice, Array]]:
+        """Yield some panels' numbers, with their columns."""
+        segments, terms, columns = self.shape
+        count = max(_STRIP // (segments * terms * isa.width), 1)
+        for first in range(0, -(-columns // isa.width), count):
+            strip = self.columns(slice(first * isa.width, (first + count) * isa.width))
+            yield slice(first, first + count), strip
 
 
 class Run(NamedTuple):
@@ -61,16 +83,34 @@ def largest_joined_sum(limb_bits: int) -> int:
     return ((1 << 31) - 1) // ((1 << 2 * limb_bits - 1) + (1 << limb_bits - 1))
 
 
-def packed(matrix: Array, bits: int, isa: InstructionSet) -> Packed:
-    """Pack integers of shape (segments, terms, columns), whose magnitudes are below 2^bits."""
+def packed(matrix: Matrix, isa: InstructionSet) -> Packed:
+    """As 16 bits and a sparse remainder if that will do, and else as more dense planes."""
     count, spacing = 16 // isa.element_bits, isa.element_bits
-    is_short = bits <= 15 - isa.has_bytes
-    remainder = None if is_short or bits >= 31 else _remainder(matrix, isa)
-    if not is_short and remainder is None:
-        spacing = isa.limb_bits
-        count = 1 - (isa.element_bits - 2 - bits) // spacing
-    parts = list(_cut(matrix, count, spacing, isa))
-    panels, sums = [panels_of(x, isa) for x in parts], [_block_sums(x, isa) for x in parts]
+    if matrix.bits < 31 and (result := _planes(matrix, count, spacing, isa, may_wrap=True)):
+        return result
+    count = 1 - (isa.element_bits - 2 - matrix.bits) // isa.limb_bits
+    result = _planes(matrix, count, isa.limb_bits, isa, may_wrap=False)
+    assert result
+    return result
+
+
+def _planes(
+    matrix: Matrix, count: int, spacing: int, isa: InstructionSet, *, may_wrap: bool
+) -> Packed | None:
+    """None if the planes leave out too much."""
+    panels = [lasting_array(_panel_shape(matrix.shape, isa), isa.element) for _ in range(count)]
+    strip_sums, remainders = [], []
+    for numbers, strip in matrix.strips(isa):
+        if may_wrap and matrix.bits > 15 - isa.has_bytes:
+            if not (left_out := _remainder(strip, isa)):
+                return None
+            remainders.append(left_out)
+        parts = list(_cut(strip, count, spacing, isa))
+        strip_sums.append([_block_sums(part, isa) for part in parts])
+        for part, plane in zip(parts, panels, strict=True):
+            panels_of(part, isa, plane[numbers])
+    sums = [np.concatenate(each, axis=-1) for each in zip(*strip_sums, strict=True)]
+    remainder = _side_by_side(remainders) if remainders else None
 
     def suits(limb_bits: int) -> bool:
         blocks = [block.max(axis=-1) for block in sums]
@@ -92,10 +132,13 @@ def packed(matrix: Array, bits: int, isa: InstructionSet) -> Packed:
     return Packed((planes[0], *upper), limb_bits)
 
 
-def packed_in_groups(matrix: Array, terms: int, isa: InstructionSet) -> Packed:
+def packed_in_groups(matrix: Matrix, terms: int, isa: InstructionSet) -> Packed:
     """Pack int16 weights of a product whose sums of so many terms are claimed to fit int32."""
     segments, length, _ = matrix.shape
-    dense = Dense(panels_of(matrix, isa), runs_between(segments, length, [terms], isa))
+    panels = lasting_array(_panel_shape(matrix.shape, isa), isa.element)
+    for numbers, strip in matrix.strips(isa):
+        panels_of(strip, isa, panels[numbers])
+    dense = Dense(panels, runs_between(segments, length, [terms], isa))
     return Packed((Plane(dense, 0, segments * length << 15),), WHOLE_LIMB)
 
 
@@ -124,8 +167,8 @@ def unpacked(weights: Packed, shape: Shape, isa: InstructionSet) -> Array:
     return matrix.reshape(segments, -1, columns)[:, :terms]
 
 
-def _remainder(matrix: Array, isa: InstructionSet) -> Plane | None:
-    """What dense planes of 16 bits in all leave out, if that is sparse."""
+def _remainder(matrix: Array, isa: InstructionSet) -> tuple[Sparse, int] | None:
+    """What dense planes of 16 bits in all leave out, and its norm, if that is sparse."""
     least = -0x8080 if isa.has_bytes else -0x8000
     segments, length, count = matrix.shape
     is_by_columns = matrix.strides[1] < matrix.strides[2]
@@ -148,7 +191,14 @@ def _remainder(matrix: Array, isa: InstructionSet) -> Plane | None:
         return None
     term = term + segment * (length + -length % isa.depth)
     entries = np.stack([term, high], axis=1).astype(np.int32)
-    return Plane(Sparse(starts, entries), 16, int(norms.max()))
+    return Sparse(starts, entries), int(norms.max())
+
+
+def _side_by_side(remainders: list[tuple[Sparse, int]]) -> Plane:
+    strips, norms = zip(*remainders, strict=True)
+    counts = np.concatenate([[0], *(np.diff(x.starts) for x in strips)])
+    entries = np.concatenate([x.entries for x in strips])
+    return Plane(Sparse(counts.cumsum(dtype=np.int32), entries), 16, max(norms))
 
 
 def _positions_outside(values: Array, low: int, high: int) -> Array:
@@ -166,15 +216,17 @@ def _cut(matrix: Array, count: int, spacing: int, isa: InstructionSet) -> Iterat
     yield rest.astype(isa.element, copy=False)
 
 
-def panels_of(
-    part: Array, isa: InstructionSet, empty: Callable[[Shape, DType], Array] = lasting_array
-) -> Array:
+def _panel_shape(matrix: Shape, isa: InstructionSet) -> Shape:
+    segments, terms, columns = matrix
+    return -(-columns // isa.width), segments * -(-terms // isa.depth), isa.width, isa.depth
+
+
+def panels_of(part: Array, isa: InstructionSet, out: Array | None = None) -> Array:
+    panels = np.empty(_panel_shape(part.shape, isa), part.dtype) if out is None else out
     (_, terms, columns), width, depth = part.shape, isa.width, isa.depth
     if terms % depth or columns % width:
         part = np.pad(part, [(0, 0), (0, -terms % depth), (0, -columns % width)])
     steps = part.reshape(-1, depth, part.shape[2] // width, width)
-    shape = steps.shape[2], len(steps), width, depth
-    panels = empty(shape, part.dtype)
     if steps.strides[1] == part.itemsize:  # a step's terms lie together, and move as one word
         word = f"V{depth * part.itemsize}"
         panels.view(word)[...] = steps.transpose(2, 0, 3, 1).view(word)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from fixtensor.engine.products import dense, kernels, planning, remainders
 from fixtensor.engine.products.instruction_sets import INSTRUCTION_SETS
 from fixtensor.engine.products.sources import ProductSource
-from fixtensor.engine.products.weights import Dense, Sparse, packed
+from fixtensor.engine.products.weights import Dense, Matrix, Sparse, packed
 from fixtensor.fixedpoint.formulas.cpu import jit
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.linalg.convolution import convolve
@@ -40,7 +40,7 @@ def check_product(a, weights, bits, is_native=True):
 
 
 def planes_of(weights, isa):
-    return packed(weights[None], Integers.of(weights).bits, isa)
+    return packed(Matrix.of(weights[None], Integers.of(weights).bits), isa)
 
 
 def with_extreme_limbs(rows, terms, limb_bits):
@@ -80,6 +80,17 @@ def test_a_remainder_takes_two_limbs_at_once_while_their_sums_fit(rows, norm):
     weights = np.random.default_rng(0).integers(-30_000, 30_000, (131, 40))
     weights[:2, 37] = -(norm - 1 << 16), -(1 << 16)
     check_product(with_extreme_limbs(rows, 131, 11), weights, bits=21)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("large_columns", [[], [0, 299], [*range(200, 300)]])
+def test_strips_of_columns_join_up(isa, monkeypatch, order, large_columns):
+    """The last has a short panel. Large weights may first be too many in a late strip."""
+    monkeypatch.setattr("fixtensor.engine.products.weights._STRIP", 37 * 128)
+    rng = np.random.default_rng(0)
+    weights = np.asarray(rng.integers(-30_000, 30_000, (37, 300)), order=order)
+    weights[::2, large_columns] *= 99
+    check_product(rng.integers(-(1 << 20), 1 << 20, (5, 37)), weights, bits=21)
 
 
 @pytest.mark.parametrize("weight", [-(1 << 15), (1 << 15) - 1])
