@@ -30,12 +30,13 @@ from fixtensor.engine.tape.builder import MOST_TAPS, TaskBuilder, storage_of
 from fixtensor.engine.tape.exits import FaultError
 from fixtensor.engine.tape.reductions import lie_evenly
 from fixtensor.engine.tape.tasks import Callback
-from fixtensor.fixedpoint import views
+from fixtensor.fixedpoint import moves, views
 from fixtensor.fixedpoint.errors import RangeError
 from fixtensor.fixedpoint.formulas.storage import capacity
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.mantissas.deferred import Deferred
+from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.steps import Operand, Program, Step, Variable
 from fixtensor.fixedpoint.shapes import Array, DType
@@ -239,7 +240,7 @@ class Planner:
     def _product(self, step: Step, contract: steps.Contract) -> Bounded | None:
         (left, right), repeats = step.variables, contract.groups
         if left in self.constants and math.prod(left.shape) > _LARGEST_LEFT_CONSTANT:
-            return None
+            return self._transposed_product(step)
         shape: Extents = (*step.output.shape, 1) if len(right.shape) == 1 else step.output.shape
         shape = (*shape[:-1], 1, shape[-1]) if len(left.shape) == 1 else shape
 
@@ -248,10 +249,7 @@ class Planner:
 
         a, sums = as_matrices(self.bounded(left)), None
         if len(right.shape) == 2 and right in self.constants:
-            if a.largest.bit_length() > products.WIDEST_OPERAND:  # no check has narrowed it
-                a = self._narrowed(
-                    a, self._speculation.interval(UNBOUNDED, left, a.low, a.high), UNBOUNDED
-                )
+            a = self._for_weights(left, a)
             if right.shape[1] == 1 and not contract.int32_terms:  # it would leave a tile empty
                 sums = products.direct_product(
                     self.builder, a, as_matrices(self.bounded(right)), shape, 1
@@ -271,6 +269,26 @@ class Planner:
                 sums = sums or products.matrix_product(self.builder, a, b, shape, repeats)
         return sums and self.builder.reshaped(sums, step.output.shape)
 
+    def _transposed_product(self, step: Step) -> Bounded | None:
+        """Kernels take weights on the right, so w @ x is the transpose of x' @ w'."""
+        (left, right), (*leading, rows, columns) = step.variables, (1, *step.output.shape)
+        if min(len(left.shape), len(right.shape)) < 2 or math.prod(left.shape[:-2]) != 1:
+            return None
+        swap = (*range(rank := len(leading)), rank + 1, rank)
+        x = self.bounded(right)
+        x = self._for_weights(right, x.at(x.view.with_rank(rank + 2).transposed(swap)))
+        weights, shape = _transposed(self.constants[left]), (*leading, columns, rows)
+        if (sums := products.weighted_product(self.builder, x, weights, shape, 0)) is None:
+            return None
+        return self.builder.reshaped(sums.at(sums.view.transposed(swap)), step.output.shape)
+
+    def _for_weights(self, variable: Variable, x: Bounded) -> Bounded:
+        """Narrow what is multiplied by constants, if no check has."""
+        if x.largest.bit_length() <= products.WIDEST_OPERAND:
+            return x
+        interval = self._speculation.interval(UNBOUNDED, variable, x.low, x.high)
+        return self._narrowed(x, interval, UNBOUNDED)
+
     def _factor(self, variable: Variable, x: Bounded) -> Bounded:
         """Narrow an operand of a product in which both vary."""
         return self._narrowed(x, self._speculation.factor_interval(variable, x.low, x.high), FACTOR)
@@ -287,6 +305,7 @@ class Planner:
         if groups == x.shape[1] == shape[1]:
             return products.depthwise_convolution(self.builder, x, self.bounded(filters), window)
         if groups == 1 and filters in self.constants:
+            x = self._for_weights(step.variables[0], x)
             return products.convolution(
                 self.builder, x, self.constants[filters], window, shape, contract.int32_terms
             )
@@ -345,3 +364,9 @@ def _bounded_constant(values: Integers) -> Bounded:
         low = number and 1 << (number.bit_length() - 1) // 8 * 8
         high = number if values.storage == _TRUTH else high
     return Bounded(Strided.of_constant(values.array), low, high)
+
+
+@once_per_constant
+def _transposed(matrix: Integers) -> Integers:
+    """Its other axes have size 1."""
+    return moves.transpose(moves.reshape(matrix.whole(), *matrix.shape[-2:]), 1, 0)

@@ -24,7 +24,7 @@ from fixtensor.fixedpoint.formulas.symbol import Symbol
 from fixtensor.fixedpoint.formulas.traced import TracedFormula
 from fixtensor.fixedpoint.shapes import Array, DType, Shape
 from fixtensor.fixedpoint.sizes.guards import Size
-from fixtensor.fixedpoint.views import Broadcast, View
+from fixtensor.fixedpoint.views import Broadcast, Pad, View
 from fixtensor.fixedpoint.window import Window
 
 # What a formula computes with: an int, an Integers, or the Symbol that stands for one while the
@@ -219,6 +219,8 @@ class Integers:
 
     def moved(self, view: View) -> Integers:
         if type(view) is Broadcast and (recorder := recorder_of(view.shape)):
+            return recorder.moved(self, view)
+        if type(view) is Pad and (recorder := recorder_of(sum(view.widths, ()))):
             return recorder.moved(self, view)
         return Integers(view(self.array), self.bits)
 

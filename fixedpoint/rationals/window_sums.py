@@ -1,18 +1,14 @@
 """Exact sums over a sliding window, and the reverse: adding taps back into an image."""
 
-import math
-from typing import Any
-
-import numpy as np
-
-from fixtensor.fixedpoint.integers import Integers
-from fixtensor.fixedpoint.integers.reductions import reduced, summed
-from fixtensor.fixedpoint.limits import check_size
-from fixtensor.fixedpoint.program.recording import is_recorded_for_proofs
+from fixtensor.fixedpoint import moves
+from fixtensor.fixedpoint.integers import Integers, formula
+from fixtensor.fixedpoint.integers.array import Ints
+from fixtensor.fixedpoint.integers.reductions import reduced
 from fixtensor.fixedpoint.rationals.array import Exact
-from fixtensor.fixedpoint.shapes import Array, Shape
-from fixtensor.fixedpoint.views import Pad
+from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.fixedpoint.window import Window
+
+_MOST_TERMS = 16  # of one formula
 
 
 def window_sums(values: Exact, window: Window) -> Exact:
@@ -22,37 +18,46 @@ def window_sums(values: Exact, window: Window) -> Exact:
 def overlap_added(taps: Exact, window: Window, sizes: Shape) -> Exact:
     """The adjoint of `Window.taps`: from (batch, channels, *kernel, *steps) to images of `sizes`.
 
-    Only the window's leading pads count; `sizes` decides where an image ends.
+    Only the window's leading pads count; `sizes` decides where an image ends. Along each axis,
+    pixel q * stride + r is a sum over blocks of `stride` taps: of tap r of block j, at step q - j.
     """
-    steps = taps.shape[2 + len(sizes) :]
-    axes = list(zip(steps, window.strides, window.dilations, strict=True))
+    sums, rank = taps.numerator, len(sizes)
     kept = [slice(pad, pad + size) for size, (pad, _) in zip(sizes, window.pads, strict=True)]
+    counts = [-(-x.stop // stride) for x, stride in zip(kept, window.strides, strict=True)]
+    all_blocks, tap_widths, step_widths = [], [], []
+    for axis, (stride, dilation) in enumerate(zip(window.strides, window.dilations, strict=True)):
+        blocks = sorted({tap * dilation // stride for tap in range(window.kernel[axis])})
+        sums = _spaced(sums, 2 + axis, dilation)
+        all_blocks.append(blocks)
+        tap_widths.append((0, max((blocks[-1] + 1) * stride - sums.shape[2 + axis], 0)))
+        step_widths.append((blocks[-1], max(counts[axis] - sums.shape[2 + rank + axis], 0)))
+    sums = moves.pad(sums, tap_widths + step_widths)
 
-    def reached(tap: Shape) -> tuple[slice, ...]:
-        return tuple(
-            slice(i * dilation, i * dilation + max((count - 1) * stride + 1, 0), stride)
-            for i, (count, stride, dilation) in zip(tap, axes, strict=True)
-        )
+    for axis, (blocks, stride) in enumerate(zip(all_blocks, window.strides, strict=True)):
+        index, terms = [slice(None)] * len(sums.shape), []
+        for block in blocks:
+            index[2 + axis] = slice(block * stride, (block + 1) * stride)
+            index[2 + rank + axis] = slice(first := blocks[-1] - block, first + counts[axis])
+            terms.append(sums[*index])
+        while len(terms) > 1:
+            terms = [*terms[_MOST_TERMS:], _total(*terms[:_MOST_TERMS])]
+        (sums,) = terms
 
-    ends = zip(kept, reached(tuple(size - 1 for size in window.kernel)), strict=True)
-    shape = *taps.shape[:2], *[max(image.stop, last.stop) for image, last in ends]
-    check_size(shape)
+    in_turn = (x for axis in range(2, 2 + rank) for x in (rank + axis, axis))
+    merged = (count * stride for count, stride in zip(counts, window.strides, strict=True))
+    images = moves.reshape(moves.transpose(sums, 0, 1, *in_turn), *sums.shape[:2], *merged)
+    return Exact(images[:, :, *kept], taps.denominator)
 
-    if is_recorded_for_proofs(taps):  # each pixel gathers what each tap sends it, or else a zero
-        sources = np.arange(count := math.prod(taps.shape[2:])).reshape(taps.shape[2:])
-        picks = np.full((*window.kernel, *shape[2:]), count)
-        for tap in np.ndindex(window.kernel):
-            picks[tap][reached(tap)] = sources[tap]
-        flat = taps.reshape(*shape[:2], count).moved(Pad(((0, 1),)))
-        inside: Any = (..., *kept)
-        parts = flat.gathered(Integers.of(picks[inside]), 2)
-        return parts.sum(tuple(range(2, 2 + len(sizes))))
 
-    def add_up(array: Array) -> Array:
-        fits = taps.numerator.largest * math.prod(window.kernel) < 1 << 31
-        canvas: Array = np.zeros(shape, np.int32 if fits else np.int64)
-        for tap in np.ndindex(window.kernel):
-            canvas[:, :, *reached(tap)] += array[:, :, *tap]
-        return canvas[:, :, *kept]
+def _spaced(values: Integers, axis: int, spacing: int) -> Integers:
+    """Put zeros after each element along an axis, so that they lie so far apart."""
+    before, (size, *after) = values.shape[:axis], values.shape[axis:]
+    if spacing == 1:
+        return values
+    rows = moves.pad_end(moves.reshape(values, *before, size, 1, *after), axis + 1, spacing)
+    return moves.reshape(rows, *before, size * spacing, *after)
 
-    return Exact(summed(taps.numerator, math.prod(window.kernel), add_up), taps.denominator)
+
+@formula
+def _total(first: Ints, *others: Ints) -> Ints:
+    return sum(others, first)

@@ -39,6 +39,8 @@ class Scope:
         """Each variable's value in the run that is recorded."""
         self.guards: dict[Guard, None] = {}
         self.has_open_sizes = False
+        self.changing: list[Size] = []
+        """The sizes that have been seen to differ between runs."""
         self._solved: dict[Atom, Extent] = {}
         self._resolved: dict[Extent, Extent] = {}
 
@@ -82,6 +84,9 @@ class Scope:
         for atom in list(atoms_in(self.resolved(x))):
             if not atom.function:
                 self.note_zero(variable(*atom[:3]) - self.values[atom], 0)
+
+    def pins_a_changing_size(self) -> bool:
+        return bool(self._solved) and any(type(extent_of(x)) is int for x in self.changing)
 
     def mark(self) -> tuple[int, int]:
         return len(self.guards), len(self._solved)

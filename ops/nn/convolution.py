@@ -19,7 +19,7 @@ from fixtensor.fixedpoint.rationals.window_sums import overlap_added
 from fixtensor.fixedpoint.scalar import Fixed
 from fixtensor.fixedpoint.shapes import Shape
 from fixtensor.fixedpoint.window import Window
-from fixtensor.ops.facts import factors, rows
+from fixtensor.ops.facts import factors
 from fixtensor.ops.facts.hints import Keywords, Values
 from fixtensor.ops.facts.samples import IMAGE, KERNEL, ONE, sample
 from fixtensor.ops.registry import EXACT, FIXED, REALS, ROUNDED_ONCE, operator, varies
@@ -27,6 +27,7 @@ from fixtensor.ops.specifications.sequences import CAUSAL_CONVOLUTION
 from fixtensor.ops.support.arguments import IntList, int_list, one_of, per_axis, sliding_window
 from fixtensor.ops.support.biases import bias_values, wide_bias_hints, with_bias
 from fixtensor.ops.support.images import check_shapes, spatial_sizes
+from fixtensor.ops.support.plans import planned
 from fixtensor.ops.support.recipes import like_result
 from fixtensor.ops.support.weights import convolution_sums, in_one_unit
 from fixtensor.tensor.operands import (
@@ -152,7 +153,7 @@ def _transposed_geometry(
         outputs = tuple(n * stride for n, stride in zip(sizes, window.strides, strict=True))
     else:
         outputs = tuple(n - sum(pads) for n, pads in zip(full, window.pads, strict=True))
-        if min(outputs) < 0:
+        if any(size < 0 for size in outputs):
             raise InvalidValueError(f"pads {window.pads} crop more than a result of {full} holds")
         return window, outputs
     totals = [max(n - output, 0) for n, output in zip(full, outputs, strict=True)]
@@ -161,9 +162,7 @@ def _transposed_geometry(
     return replace(window, pads=pads), outputs
 
 
-@operator(
-    "ConvTranspose", ROUNDED_ONCE, FIXED, rows=rows.records, factors=factors.SPREADING_FILTERS
-)
+@operator("ConvTranspose", ROUNDED_ONCE, FIXED, factors=factors.SPREADING_FILTERS)
 @sample(KERNEL, KERNEL, ONE)
 def conv_transpose(
     x: AnyTensor,
@@ -180,7 +179,8 @@ def conv_transpose(
     strides: Sequence[int] | None = None,
 ) -> AnyTensor:
     """The adjoint of Conv; w is `(channels, filters / group, *kernel)`."""
-    kind, sizes = element(x, w, b), spatial_sizes(x)
+    element(x, w, b)
+    sizes = spatial_sizes(x)
     fixed_format_of(x)
     if w.ndim != x.ndim or w.shape[0] != x.shape[1] or group < 1 or w.shape[0] % group:
         raise InvalidValueError(
@@ -195,11 +195,21 @@ def conv_transpose(
         per_axis(output_padding, "output_padding", len(sizes), 0),
         output_shape,
     )
-    check_size(shape := (x.shape[0], filters, *kernel, *sizes))
-    pixels = exact(x).reshape(x.shape[0], group, w.shape[0] // group, math.prod(sizes))
-    taps = kind.matrix_sums(_spreading_matrices(exact(w), group), pixels, current_arithmetic())
-    sums = overlap_added(taps.reshape(*shape), window, outputs)
-    return computed(Exact.__add__, sums, _channel_bias(b, x.ndim), like=x)
+    check_size((x.shape[0], filters, *kernel, *sizes))
+    return _spread(
+        x, _spreading_matrices(exact(w), group), _channel_bias(b, x.ndim), window, outputs
+    )
+
+
+@planned
+def _spread(
+    x: AnyTensor, matrices: Exact, bias: Exact, window: Window, outputs: Shape
+) -> AnyTensor:
+    (groups, rows, channels), (batch, _, *sizes) = matrices.shape, x.shape
+    pixels = exact(x).reshape(batch, groups, channels, math.prod(sizes))
+    taps = element(x).matrix_sums(matrices, pixels, current_arithmetic())
+    taps = taps.reshape(batch, groups * rows // math.prod(window.kernel), *window.kernel, *sizes)
+    return computed(Exact.__add__, overlap_added(taps, window, outputs), bias, like=x)
 
 
 @operator("Col2Im", EXACT, REALS, since=18)

@@ -64,7 +64,8 @@ def recorded(
     """Return the node's results, symbolic or else constant; None if it is opaque.
 
     So is a node that fails whatever its data: a run that gets there raises the error. An operator
-    that cannot work on open sizes is given those of this run, which guards then insist on.
+    that cannot work on open sizes is given those of this run, which guards then insist on. But if
+    one of those has been seen to change, it is opaque, and leaves all other nodes open.
     """
     if node.is_opaque:
         return None
@@ -92,7 +93,10 @@ def _results(recorder: Recorder, node: BoundNode, arguments: Sequence[Value]) ->
     with recorder.node(str(node.node)):
         results = node.observed(BoundNode.run, arguments)
         constants = [result for result in results if not is_symbolic(result)]
-        if not is_worth_keeping(constants, arguments) or any(map(_has_symbolic_parts, constants)):
+        is_held = is_worth_keeping(constants, arguments) and not any(
+            map(_has_symbolic_parts, constants)
+        )
+        if not is_held or recorder.scope.pins_a_changing_size():
             raise NotRecordableError(recorder)
     return results
 

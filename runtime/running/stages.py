@@ -23,6 +23,7 @@ from fixtensor.fixedpoint.program.steps import Variable
 from fixtensor.fixedpoint.program.text import program_text
 from fixtensor.fixedpoint.shapes import DType, Shape
 from fixtensor.fixedpoint.sizes.evaluation import evaluator
+from fixtensor.fixedpoint.sizes.guards import are_open
 from fixtensor.runtime.binding.bound_node import BoundNode, Value, Values
 from fixtensor.runtime.running.raw_inputs import RawType
 from fixtensor.runtime.running.recording import is_symbolic, recorded, type_of
@@ -85,7 +86,7 @@ class Stage:
         self.graph, self.start = graph, start
         self.keys = list(dict.fromkeys([*keys, *_taken_from_earlier(graph, start)]))
         self._static = [key in graph.static for key in self.keys]
-        self._open, self._seen = open_axes, seen
+        self._open, self.seen = open_axes, seen
         self._recordings: tuple[Recording, ...] = ()
 
     def signature(self, given: Sequence[Value]) -> Signature:
@@ -118,7 +119,7 @@ class Stage:
     def note(self, keys: Iterable[Hashable], values: Iterable[Value]) -> None:
         """Open the axes whose sizes have changed, in any stage that reads them."""
         for key, value in zip(keys, values, strict=False):
-            self._seen.note(key, self.sizes_of(key, value))
+            self.seen.note(key, self.sizes_of(key, value))
 
     def sizes_of(self, key: Hashable, value: Value) -> Shape:
         if key in self.graph.static and _holds_sizes(value):
@@ -130,7 +131,7 @@ class Stage:
         self, signature: Signature, given: Sequence[Value], speculation: Speculation
     ) -> Recording:
         """Among the values, a `RawType` stands for an array that the program is to convert."""
-        recording = Recording(self, signature.kinds, given, {**self._seen.changed, **self._open})
+        recording = Recording(self, signature.kinds, given, {**self.seen.changed, **self._open})
         recording.executable = Executable(recording.program, speculation, recording.raw)
         self._put_first(recording)
         return recording
@@ -201,7 +202,9 @@ class Recording:
         named: dict[tuple[str, int], int] = {}
 
         def size(axis: Axis, value: int) -> int:
-            new: int = recorder.scope.size(value, axis in open_axes)
+            new = recorder.scope.size(value, axis in open_axes)
+            if axis in stage.seen.changed and are_open([new]):
+                recorder.scope.changing.append(new)
             # Sizes of one name must stay equal, or an input would go without its warning.
             first = named.setdefault((name, value), new) if (name := open_axes.get(axis)) else new
             return first if new == first else new

@@ -212,6 +212,25 @@ CASES = [
     case(
         CODED_IMAGES, f"y = {MS}QLinearAveragePool<kernel_shape = [2, 2]>(x, s, z, s, z)", **SCALE
     ),
+    case(
+        IMAGES,
+        "y = ConvTranspose<strides = [2, 3], dilations = [1, 2], pads = [1, 0, 2, 1]>(x, w)",
+        w=weights(4, 2, 3, 2),
+    ),
+    case(
+        "float[B, 64, N] x",
+        "y = ConvTranspose<strides = [8], pads = [4, 4]>(x, w, b)",
+        "large",
+        w=weights(64, 65, 16),
+        b=weights(65),
+    ),
+    case("float[B, 260, N] x", "y = MatMul(w, x)", "left", w=weights(300, 260)),
+    case(
+        "float[N] x",
+        "n = Shape(x)  widths = Concat<axis = 0>(n, n)  y = Pad(b, widths)",
+        "constant",
+        **FEATURES,
+    ),
     case(ROWS, f"y = {ML}Scaler<offset = [1.0], scale = [0.5]>(x)"),
     case(ROWS, f'y = {ML}Normalizer<norm = "L2">(x)'),
     case(ROWS, f"y = {ML}Binarizer(x)"),
@@ -303,6 +322,16 @@ def test_a_mask_made_of_floats_leaves_the_other_nodes_open():
     nodes = "s = Shape(x)  e = Expand(one, s)  m = Cast<to = 9>(e)  y = Where(m, x, one)"
     model, lengths = model_of(TOKENS, nodes, {"one": np.float32(1)}), range(2, 22)
     assert len(recordings_of(model, [(2, n, 0) for n in lengths], 2 * len(lengths))) <= 5
+
+
+def test_a_node_that_needs_a_changing_size_leaves_the_other_nodes_open():
+    nodes = "n = Size(x)  f = Cast<to = 1>(n)  r = Range(zero, f, one)  y = Mul(x, r)"
+    model = model_of("float[N] x", nodes, {"zero": np.float32(0), "one": np.float32(1)})
+    session, lengths = ft.Session(model, ft.FP16x16), range(2, 22)
+    with activity() as seen:
+        for n in lengths:
+            assert session.run(None, {"x": np.ones(n)})[0].numpy().tolist() == list(range(n))
+    assert len(seen.recordings) <= 4
 
 
 def named_model(name):
