@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 from fixtensor.fixedpoint.sizes.evaluation import Guard, Relation, size_name
 from fixtensor.fixedpoint.sizes.expressions import (
@@ -20,6 +20,7 @@ from fixtensor.fixedpoint.sizes.expressions import (
     ends,
     polynomial,
     substituted,
+    terms_of,
     variable,
 )
 
@@ -28,6 +29,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Intervals need a bound on each size. It is one of a few, so that it seldom fails.
 _USUAL_BITS, _MORE_BITS = 12, 4
 _SMALLEST_OPEN = 2  # 0 and 1 have rules of their own, for empty arrays and for broadcasting
+
+Mark: TypeAlias = tuple[int, int]
 
 
 class Scope:
@@ -39,12 +42,13 @@ class Scope:
         """Each variable's value in the run that is recorded."""
         self.guards: dict[Guard, None] = {}
         self.has_open_sizes = False
-        self.changing: list[Size] = []
-        """The sizes that have been seen to differ between runs."""
+        self.pinned_at: Mark | None = None
+        """Where the value itself was first needed, of a size that changes from run to run."""
+        self._changing: set[Atom] = set()
         self._solved: dict[Atom, Extent] = {}
         self._resolved: dict[Extent, Extent] = {}
 
-    def size(self, value: int, is_open: bool, most: int = 0) -> Any:
+    def size(self, value: int, is_open: bool, most: int = 0, *, has_changed: bool = False) -> Any:
         """Declare the next of a run's sizes. Unless it is open, only this value will pass."""
         bits = max(-(-abs(value).bit_length() // _MORE_BITS) * _MORE_BITS, _USUAL_BITS)
         x = variable(size_name(len(self.values)), _SMALLEST_OPEN, most or 1 << bits)
@@ -55,6 +59,7 @@ class Scope:
         self._add(x - x.low, ">=")
         self._add(x.high - x, ">=")
         self.has_open_sizes = True
+        self._changing.update(atoms_in(x) if has_changed else ())
         return Size(self, x, value)
 
     def resolved(self, x: Extent) -> Extent:
@@ -85,14 +90,20 @@ class Scope:
             if not atom.function:
                 self.note_zero(variable(*atom[:3]) - self.values[atom], 0)
 
-    def pins_a_changing_size(self) -> bool:
-        return bool(self._solved) and any(type(extent_of(x)) is int for x in self.changing)
+    def note_need(self, x: Extent) -> None:
+        """Its value is about to be guarded. A remainder's is one of a few, and pins little."""
+        x = self.resolved(x)
+        is_remainder = all(atom.function == "mod" for atoms in terms_of(x) for atom in atoms)
+        if not (self.pinned_at or is_remainder or self._changing.isdisjoint(atoms_in(x))):
+            self.pinned_at = self.mark()
 
-    def mark(self) -> tuple[int, int]:
+    def mark(self) -> Mark:
         return len(self.guards), len(self._solved)
 
-    def roll_back(self, mark: tuple[int, int]) -> None:
+    def roll_back(self, mark: Mark) -> None:
         """Forget the guards since a mark. Nothing that rests on them may be kept."""
+        if self.pinned_at and self.pinned_at >= mark:
+            self.pinned_at = None
         while len(self.guards) > mark[0]:
             self.guards.popitem()
         while len(self._solved) > mark[1]:
@@ -168,6 +179,7 @@ class Size:
         return str(self.value)
 
     def __index__(self) -> int:
+        self.scope.note_need(self.expression)
         self.scope.note_zero(self.expression - self.value, 0)
         return self.value
 

@@ -37,6 +37,10 @@ class TensorType(NamedTuple):
         return wrap(self.element, recorder.input(variable))
 
 
+class _PinnedError(Exception):
+    """Drops the steps of a node that holds for only one value of a changing size."""
+
+
 def type_of(value: Value) -> TensorType | None:
     """None for what no program holds: strings, complex numbers, sequences, maps, a `Partial`.
 
@@ -73,7 +77,7 @@ def recorded(
     if recorder.scope.has_open_sizes:
         with suppress(Exception):  # whatever Python or NumPy raise when a size is no int
             results = _results(recorder, node, arguments)
-            if recorder.scope.mark() == mark or not any(map(is_index_float, results)):
+            if recorder.scope.mark() == mark or not any(map(is_index_float, results or ())):
                 return results
             # No program holds IEEE floats of an open shape, and one mask must not pin all the rest.
             recorder.scope.roll_back(mark)
@@ -89,16 +93,19 @@ def recorded(
     return None
 
 
-def _results(recorder: Recorder, node: BoundNode, arguments: Sequence[Value]) -> tuple[Value, ...]:
-    with recorder.node(str(node.node)):
+def _results(
+    recorder: Recorder, node: BoundNode, arguments: Sequence[Value]
+) -> tuple[Value, ...] | None:
+    with suppress(_PinnedError), recorder.node(str(node.node)):
         results = node.observed(BoundNode.run, arguments)
         constants = [result for result in results if not is_symbolic(result)]
-        is_held = is_worth_keeping(constants, arguments) and not any(
-            map(_has_symbolic_parts, constants)
-        )
-        if not is_held or recorder.scope.pins_a_changing_size():
+        if not is_worth_keeping(constants, arguments) or any(map(_has_symbolic_parts, constants)):
             raise NotRecordableError(recorder)
-    return results
+        if pinned_at := recorder.scope.pinned_at:
+            recorder.scope.roll_back(pinned_at)  # earlier guards stay: other sizes may not pin it
+            raise _PinnedError
+        return results
+    return None
 
 
 def _has_symbolic_parts(tensor: AnyTensor) -> bool:
@@ -108,6 +115,7 @@ def _has_symbolic_parts(tensor: AnyTensor) -> bool:
 
 def _pinned(recorder: Recorder, tensor: AnyTensor) -> AnyTensor:
     for size in tensor.shape:
+        recorder.scope.note_need(extent_of(size))
         recorder.scope.pin(extent_of(size))
     values = integers(tensor)
     return wrap(element(tensor), values.pinned()) if isinstance(values, SizeArray) else tensor

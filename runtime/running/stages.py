@@ -23,7 +23,6 @@ from fixtensor.fixedpoint.program.steps import Variable
 from fixtensor.fixedpoint.program.text import program_text
 from fixtensor.fixedpoint.shapes import DType, Shape
 from fixtensor.fixedpoint.sizes.evaluation import evaluator
-from fixtensor.fixedpoint.sizes.guards import are_open
 from fixtensor.runtime.binding.bound_node import BoundNode, Value, Values
 from fixtensor.runtime.running.raw_inputs import RawType
 from fixtensor.runtime.running.recording import is_symbolic, recorded, type_of
@@ -202,9 +201,8 @@ class Recording:
         named: dict[tuple[str, int], int] = {}
 
         def size(axis: Axis, value: int) -> int:
-            new = recorder.scope.size(value, axis in open_axes)
-            if axis in stage.seen.changed and are_open([new]):
-                recorder.scope.changing.append(new)
+            has_changed = axis in stage.seen.changed
+            new: int = recorder.scope.size(value, axis in open_axes, has_changed=has_changed)
             # Sizes of one name must stay equal, or an input would go without its warning.
             first = named.setdefault((name, value), new) if (name := open_axes.get(axis)) else new
             return first if new == first else new

@@ -334,6 +334,19 @@ def test_a_node_that_needs_a_changing_size_leaves_the_other_nodes_open():
     assert len(seen.recordings) <= 4
 
 
+def test_so_does_one_that_needs_a_function_of_it():
+    nodes = 'p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)  y = Resize(p, "", "", s)'
+    model = model_of(IMAGES, nodes, {"s": [1, 4, 5, 5]})
+    assert len(recordings_of(model, [(1, 2 * n, 8) for n in range(2, 12)])) == 2
+
+
+def test_a_size_that_is_special_makes_no_node_opaque_for_others():
+    model = model_of(
+        TOKENS, "r = Slice(x, one, end, one)  y = Mul(r, r)", {"one": [1], "end": [99]}
+    )
+    assert [x.opaque for x in recordings_of(model, [(2, n, 0) for n in (1, 2, 3, 7)])] == [None] * 3
+
+
 def named_model(name):
     return model_of(*next(each.values for each in CASES if each.id == name))
 
