@@ -23,7 +23,7 @@ from fixtensor.engine.products.weights import (
     unpacked,
 )
 from fixtensor.engine.tape.buffers import Bounded, Buffer, Strided
-from fixtensor.engine.tape.builder import MOST_TAPS, TaskBuilder, Widths, padded_shape
+from fixtensor.engine.tape.builder import MOST_TAPS, TaskBuilder, Widths, padded_shape, storage_of
 from fixtensor.engine.tape.formulas import Function
 from fixtensor.fixedpoint.formulas.storage import capacity, storage_for
 from fixtensor.fixedpoint.formulas.symbol import lift
@@ -139,6 +139,10 @@ def depthwise_convolution(
     if math.prod(window.kernel) > MOST_TAPS:
         return None
     taps, spatial = builder.taps(x, window), [None] * len(window.kernel)
+    if x.view.order[-1] == 1:  # vectors run across channels, so each tap's weights must too
+        by_tap = Buffer(filters.shape, storage_of(*filters[1:], []), (*range(1, len(x.shape)), 0))
+        builder.write_in_turn([filters], by_tap.whole, 0, 0)
+        filters = filters.at(by_tap.whole)
     views = (
         filters.view.sliced((slice(None), 0, *tap, *spatial)) for tap in np.ndindex(window.kernel)
     )

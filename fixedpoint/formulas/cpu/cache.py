@@ -1,7 +1,6 @@
 """Machine code on disk, each piece with the verdict of its check."""
 
 import hashlib
-import itertools
 import json
 import math
 import os
@@ -20,7 +19,6 @@ _NAME = re.compile("kernel_[0-9a-f]{40}")
 # A kernel takes a few thousand bytes, and the file system gives it whole blocks.
 _MOST_BYTES, _BLOCK = 2**27, 2**12
 _WRITES_BETWEEN_PRUNINGS = 256
-_writes = itertools.count()
 
 
 @dataclass
@@ -53,7 +51,7 @@ def write_cached(name: str, code: bytes, verdict: Verdict) -> None:
     with suppress(OSError):  # a full or read-only cache only costs time
         with staged(cache_folder() / name) as path:
             path.write_bytes(_checksum(name, content) + content)
-        if next(_writes) % _WRITES_BETWEEN_PRUNINGS == 0:
+        if int(name[-4:], 16) % _WRITES_BETWEEN_PRUNINGS == 0:  # a name is a hash
             _prune()
 
 
