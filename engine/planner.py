@@ -239,8 +239,10 @@ class Planner:
 
     def _product(self, step: Step, contract: steps.Contract) -> Bounded | None:
         (left, right), repeats = step.variables, contract.groups
-        if left in self.constants and math.prod(left.shape) > _LARGEST_LEFT_CONSTANT:
-            return self._transposed_product(step)
+        if left in self.constants:
+            sums = self._transposed_product(step)
+            if sums or math.prod(left.shape) > _LARGEST_LEFT_CONSTANT:
+                return sums
         shape: Extents = (*step.output.shape, 1) if len(right.shape) == 1 else step.output.shape
         shape = (*shape[:-1], 1, shape[-1]) if len(left.shape) == 1 else shape
 
@@ -271,8 +273,11 @@ class Planner:
 
     def _transposed_product(self, step: Step) -> Bounded | None:
         """Kernels take weights on the right, so w @ x is the transpose of x' @ w'."""
-        (left, right), (*leading, rows, columns) = step.variables, (1, *step.output.shape)
+        left, right = step.variables
         if min(len(left.shape), len(right.shape)) < 2 or math.prod(left.shape[:-2]) != 1:
+            return None
+        *leading, rows, columns = step.output.shape
+        if ends(rows)[1] <= _MOST_DIRECT:  # they would leave a tile empty
             return None
         swap = (*range(rank := len(leading)), rank + 1, rank)
         x = self.bounded(right)

@@ -21,7 +21,7 @@ def overlap_added(taps: Exact, window: Window, sizes: Shape) -> Exact:
     Only the window's leading pads count; `sizes` decides where an image ends. Along each axis,
     pixel q * stride + r is a sum over blocks of `stride` taps: of tap r of block j, at step q - j.
     """
-    sums, rank = taps.numerator, len(sizes)
+    sums, rank, (batch, channels) = taps.numerator, len(sizes), taps.shape[:2]
     kept = [slice(pad, pad + size) for size, (pad, _) in zip(sizes, window.pads, strict=True)]
     counts = [-(-x.stop // stride) for x, stride in zip(kept, window.strides, strict=True)]
     all_blocks, tap_widths, step_widths = [], [], []
@@ -45,8 +45,9 @@ def overlap_added(taps: Exact, window: Window, sizes: Shape) -> Exact:
 
     in_turn = (x for axis in range(2, 2 + rank) for x in (rank + axis, axis))
     merged = (count * stride for count, stride in zip(counts, window.strides, strict=True))
-    images = moves.reshape(moves.transpose(sums, 0, 1, *in_turn), *sums.shape[:2], *merged)
-    return Exact(images[:, :, *kept], taps.denominator)
+    # If this copies, channels then lie innermost, as a convolution reads them.
+    pixels = moves.reshape(moves.transpose(sums, 0, *in_turn, 1), batch, *merged, channels)
+    return Exact(moves.move_axis(pixels[:, *kept], -1, 1), taps.denominator)
 
 
 def _spaced(values: Integers, axis: int, spacing: int) -> Integers:
