@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fixtensor.fixedpoint.float_modes import in_default_float_mode
+from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.rationals.outside_values import as_array, exact_number
 from fixtensor.fixedpoint.shapes import Array, dtype_named
 
@@ -36,13 +37,14 @@ def nearest_float(value: Fraction | float, dtype: Any) -> float:
     """A float is taken to be infinity or NaN, and stays as it is."""
     if isinstance(value, float):
         return value
-    layout = layout_of(dtype)
-    exponent = value.numerator.bit_length() - value.denominator.bit_length()
-    exponent -= abs(value) < Fraction(2) ** exponent
-    unit = Fraction(2) ** (max(exponent, layout.minexp) - layout.nmant)
-    if abs(nearest := round(value / unit) * unit) > float(layout.max):
-        return math.inf if nearest > 0 else -math.inf
-    return float(nearest)
+    layout, size, divisor = layout_of(dtype), abs(value.numerator), value.denominator
+    exponent = size.bit_length() - divisor.bit_length()
+    exponent -= size << max(-exponent, 0) < divisor << max(exponent, 0)
+    place = max(exponent, layout.minexp) - layout.nmant
+    units = round_quotient(value.numerator << max(-place, 0), divisor << max(place, 0), "half_even")
+    if abs(units).bit_length() + place > layout.maxexp:
+        return math.inf if units > 0 else -math.inf
+    return math.ldexp(units, place)
 
 
 @in_default_float_mode

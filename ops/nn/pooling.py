@@ -52,6 +52,7 @@ __all__ = [
     "max_unpool",
 ]
 
+_MOST_IDLE = 256  # pixels. Short of that, a trace numbers the taps as they are declared.
 _HIGHEST_NORM = 64  # exact powers are p times as wide as the data
 
 
@@ -64,18 +65,25 @@ def pooling_window(
     auto_pad: str,
     ceil_mode: int,
 ) -> tuple[Window, Window]:
-    """The window as declared, and with the trailing pads that `ceil_mode` calls for."""
+    """The window as declared, and with the trailing pads that `ceil_mode` calls for.
+
+    EfficientNet pools a whole image with a far larger window, which therefore loses its idle taps.
+    """
     sizes = spatial_sizes(x)
     declared = window = sliding_window(sizes, kernel_shape, strides, dilations, pads, auto_pad)
     if ceil_mode and auto_pad == "NOTSET":
-        padding = []
+        padding, kernel = [], list(window.kernel)
         for axis, (size, (before, after)) in enumerate(zip(sizes, window.pads, strict=True)):
             stride, reach = window.strides[axis], window.dilations[axis] * (window.kernel[axis] - 1)
             last_start = -((reach + 1 - before - size - after) // stride) * stride
             if last_start >= before + size:  # no window starts in the trailing padding
                 last_start -= stride
-            padding.append((before, int(max(last_start + reach + 1 - before - size, 0))))
-        window = replace(window, pads=tuple(padding))
+            overhang = int(max(last_start + reach + 1 - before - size, 0))
+            if overhang - after > _MOST_IDLE and last_start == 0:
+                kernel[axis] -= (idle := (overhang - after) // window.dilations[axis])
+                overhang -= idle * window.dilations[axis]
+            padding.append((before, overhang))
+        window = replace(window, kernel=tuple(kernel), pads=tuple(padding))
     padded = [size + sum(pads) for size, pads in zip(sizes, window.pads, strict=True)]
     check_size((max(math.prod(x.shape[:2]), 1), *padded))
     return declared, window

@@ -222,8 +222,9 @@ def qlinear_average_pool(
 ) -> AnyTensor:
     """AveragePool of a quantised tensor. With the pads, what `ceil_mode` adds counts too."""
     x = _channels_first(x, channels_last)
-    _, window = pooling_window(x, kernel_shape, strides, None, pads, auto_pad, ceil_mode)
-    counts = tap_counts(window, x.shape[2:], window if count_include_pad else None)
+    declared, window = pooling_window(x, kernel_shape, strides, None, pads, auto_pad, ceil_mode)
+    whole = Exact(math.prod(declared.kernel))
+    counts = whole if count_include_pad else tap_counts(window, x.shape[2:])
     means = window_sums(dequantized(x, x_scale, x_zero_point, fixed), window) / counts
     return _as_given(requantized(means, y_scale, y_zero_point, x, fixed), channels_last)
 

@@ -55,7 +55,10 @@ class Signature(NamedTuple):
 
 
 class SeenSizes:
-    """The first size of each axis of a graph's values, and the axes that have had another since."""
+    """The first size of each axis of a graph's values, and the axes that have had another since.
+
+    Those that began alike get one name, since a stage's inputs mostly share their sizes.
+    """
 
     def __init__(self) -> None:
         self._first: dict[Axis, int] = {}
@@ -63,8 +66,8 @@ class SeenSizes:
 
     def note(self, key: Hashable, sizes: Shape) -> None:
         for axis, size in enumerate(sizes):
-            if self._first.setdefault((key, axis), size) != size:
-                self.changed[key, axis] = ""
+            if (first := self._first.setdefault((key, axis), size)) != size:
+                self.changed[key, axis] = f"{first} at first"
 
 
 class Stage:

@@ -203,3 +203,15 @@ def test_padding_loses_to_small_maxima_though_the_input_has_a_long_minimum(engin
     raw[0, 0, 1, 1] = 1000 - 2**40
     x = ft.Tensor.from_raw(raw, ft.FP32x32)
     assert (ft.ops.max_pool(x, kernel_shape=[3, 3], pads=[1, 1, 1, 1]).raw == -5).all()
+
+
+@pytest.mark.parametrize("counts_pads", [0, 1])
+def test_a_window_may_be_far_larger_than_the_image(counts_pads):
+    values = np.random.default_rng(0).integers(-99, 0, (1, 1280, 7, 6))
+    x, window = ft.Tensor(values * 63, ft.FP16x16), {"ceil_mode": 1, "pads": [0, 0, 2, 1]}
+    window |= {"kernel_shape": [1280, 1280], "strides": [1280, 1280]}
+    means = ops.average_pool(x * 2, count_include_pad=counts_pads, **window)
+    assert (means.numpy()[..., 0, 0] == values.sum((2, 3)) * (2 if counts_pads else 3)).all()
+    largest, places = ops.max_pool(x, outputs=2, **window)
+    assert (largest.numpy()[..., 0, 0] == values.max((2, 3)) * 63).all()
+    assert (places.raw.ravel() % 42 == values.reshape(1280, 42).argmax(1)).all()
