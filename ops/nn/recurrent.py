@@ -8,6 +8,7 @@ import numpy as np
 
 from fixtensor.engine.calls import Operands
 from fixtensor.engine.scans import States, scan
+from fixtensor.engine.sums_of_products import exact_matrix_sums
 from fixtensor.fixedpoint import moves
 from fixtensor.fixedpoint.errors import InvalidValueError
 from fixtensor.fixedpoint.functions import approximate
@@ -154,7 +155,7 @@ class Direction(_Record):
         self, x: Exact, states: States, lengths: Integers | None, backward: bool
     ) -> tuple[Exact, States]:
         """Return all hidden states and the last states. Past its length a row rests, giving 0."""
-        sums = x @ self.weights + self.input_bias
+        sums = exact_matrix_sums(x, self.weights) + self.input_bias
         times, order = np.arange(x.shape[0]), slice(None, None, -1 if backward else 1)
         are_live = None if lengths is None else lengths > Integers.of(times[order, None, None])
         pieces, states = scan(Direction.step, self, (sums[order], are_live), states)
