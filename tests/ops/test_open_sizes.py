@@ -224,6 +224,13 @@ CASES = [
         w=weights(64, 65, 16),
         b=weights(65),
     ),
+    case(
+        IMAGES,
+        "u = Conv(x, w)  y = Conv<group = 24, pads = [1, 2, 1, 2]>(u, v)",
+        "across channels",
+        w=weights(24, 4, 1, 1),
+        v=weights(24, 1, 3, 5),
+    ),
     case("float[B, 260, N] x", "y = MatMul(w, x)", "left", w=weights(300, 260)),
     case(
         "float[N] x",
