@@ -202,6 +202,17 @@ test_rows = table(
 )
 
 
+@pytest.mark.parametrize(("steps", "stride", "dilation"), [(9000, 1, 4096), (1, 2**30, 1)])
+def test_conv_transpose_takes_memory_by_the_size_of_its_result(steps, stride, dilation):
+    x, expected = np.arange(steps) % 7 + 1, np.zeros(steps + 2 * dilation)
+    for tap, weight in enumerate([1, -2, 3]):
+        expected[tap * dilation :][:steps] += weight * x
+    x, w = ft.Tensor([[x]], ft.FP16x16), ft.Tensor([[[1, -2, 3]]], ft.FP16x16)
+    with ft.limits(elements=6 * len(expected)):
+        y = ops.conv_transpose(x, w, strides=[stride], dilations=[dilation])
+    assert (y.numpy() == expected).all()
+
+
 def test_conv_transpose_rounds_each_product_where_the_arithmetic_says_so():
     x, w = ft.Tensor.from_raw([[[1, 1]]], ft.FP16x16), ft.Tensor([[[0.5, 0.5]]], ft.FP16x16)
     assert ops.conv_transpose(x, w).raw.tolist() == [[[0, 1, 0]]]
