@@ -140,7 +140,8 @@ def depthwise_convolution(
         return None
     taps, spatial = builder.taps(x, window), [None] * len(window.kernel)
     if x.view.order[-1] == 1:  # vectors run across channels, so each tap's weights must too
-        by_tap = Buffer(filters.shape, storage_of(*filters[1:], []), (*range(1, len(x.shape)), 0))
+        storage = storage_of(filters.low, filters.high, [])
+        by_tap = Buffer(filters.shape, storage, (*range(1, len(x.shape)), 0))
         builder.write_in_turn([filters], by_tap.whole, 0, 0)
         filters = filters.at(by_tap.whole)
     views = (

@@ -60,9 +60,8 @@ class ProductSource(PlainSource):
             half = 1 << self.isa.element_bits - 1
             matrix = rng.integers(-half, half, shape)
             matrix[..., 5], matrix[..., 40] = -half, half - 1
-            return matrix, packed(Matrix.of(matrix, self.isa.element_bits - 1), self.isa).planes[
-                0
-            ].weights
+            planes, _ = packed(Matrix.of(matrix, self.isa.element_bits - 1), self.isa)
+            return matrix, planes[0].weights
         limit = (largest_sum if self.limbs == 1 else largest_joined_sum)(self.isa.limb_bits)
         matrix = rng.integers(-limit >> 8, limit >> 8, shape) * (rng.random(shape) < 0.05)
         matrix[..., 16:32], matrix[..., 5] = 0, limit // (_SEGMENTS * _TERMS)

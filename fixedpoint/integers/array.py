@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import chain
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias, TypeVar, cast, final
 
 import numpy as np
@@ -220,7 +221,7 @@ class Integers:
     def moved(self, view: View) -> Integers:
         if type(view) is Broadcast and (recorder := recorder_of(view.shape)):
             return recorder.moved(self, view)
-        if type(view) is Pad and (recorder := recorder_of(sum(view.widths, ()))):
+        if type(view) is Pad and (recorder := recorder_of(chain(*view.widths))):
             return recorder.moved(self, view)
         return Integers(view(self.array), self.bits)
 

@@ -20,7 +20,6 @@ from fixtensor.fixedpoint.sizes.expressions import (
     ends,
     polynomial,
     substituted,
-    terms_of,
     variable,
 )
 
@@ -29,6 +28,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Intervals need a bound on each size. It is one of a few, so that it seldom fails.
 _USUAL_BITS, _MORE_BITS = 12, 4
 _SMALLEST_OPEN = 2  # 0 and 1 have rules of their own, for empty arrays and for broadcasting
+_FEW = 32  # values of an expression, which may each get a recording
 
 Mark: TypeAlias = tuple[int, int]
 
@@ -91,10 +91,9 @@ class Scope:
                 self.note_zero(variable(*atom[:3]) - self.values[atom], 0)
 
     def note_need(self, x: Extent) -> None:
-        """Its value is about to be guarded. A remainder's is one of a few, and pins little."""
-        x = self.resolved(x)
-        is_remainder = all(atom.function == "mod" for atoms in terms_of(x) for atom in atoms)
-        if not (self.pinned_at or is_remainder or self._changing.isdisjoint(atoms_in(x))):
+        """Its value is about to be guarded. One of a few, as a remainder is, pins little."""
+        low, high = ends(x := self.resolved(x))
+        if not (self.pinned_at or high - low < _FEW or self._changing.isdisjoint(atoms_in(x))):
             self.pinned_at = self.mark()
 
     def mark(self) -> Mark:

@@ -75,11 +75,12 @@ def pooling_window(
         padding, kernel = [], list(window.kernel)
         for axis, (size, (before, after)) in enumerate(zip(sizes, window.pads, strict=True)):
             stride, reach = window.strides[axis], window.dilations[axis] * (window.kernel[axis] - 1)
-            last_start = -((reach + 1 - before - size - after) // stride) * stride
-            if last_start >= before + size:  # no window starts in the trailing padding
-                last_start -= stride
-            overhang = int(max(last_start + reach + 1 - before - size, 0))
-            if overhang - after > _MOST_IDLE and last_start == 0:
+            slack = before + size + after - reach - 1
+            extra = -slack % stride  # what one more window would hang over the pads
+            if extra + after >= reach + 1:  # no window starts in the trailing padding
+                extra -= stride
+            overhang = int(max(after + extra, 0))
+            if extra > _MOST_IDLE and slack + extra == 0:
                 kernel[axis] -= (idle := (overhang - after) // window.dilations[axis])
                 overhang -= idle * window.dilations[axis]
             padding.append((before, overhang))

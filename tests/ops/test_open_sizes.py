@@ -325,6 +325,12 @@ def test_a_strided_window_that_pads_itself_is_recorded_for_each_remainder():
     assert len(recordings_of(model, [(2, n, n + 1) for n in range(4, 12)])) == 2
 
 
+def test_so_is_one_that_may_hang_over_the_image():
+    node = "y = MaxPool<kernel_shape = [3, 1], strides = [2, 1], ceil_mode = 1>(x)"
+    recordings = recordings_of(model_of(IMAGES, node, {}), [(2, n, 3) for n in range(6, 14)])
+    assert [x.opaque for x in recordings] == [None, None]
+
+
 def test_a_mask_made_of_floats_leaves_the_other_nodes_open():
     nodes = "s = Shape(x)  e = Expand(one, s)  m = Cast<to = 9>(e)  y = Where(m, x, one)"
     model, lengths = model_of(TOKENS, nodes, {"one": np.float32(1)}), range(2, 22)
