@@ -1,6 +1,7 @@
 """The kinds of `FixtensorError`. Each also derives from the builtin error that fits."""
 
 from fixtensor.fixedpoint.errors import (
+    DeviceError,
     DivisionByZeroError,
     DomainError,
     FileError,
@@ -16,6 +17,7 @@ from fixtensor.fixedpoint.errors import (
 )
 
 __all__ = [
+    "DeviceError",
     "DivisionByZeroError",
     "DomainError",
     "FileError",

@@ -3,6 +3,7 @@
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -22,6 +23,12 @@ _spare: list[Array] = []
 _dropped_results: dict[int, Array] = {}  # by their sizes
 
 
+class Step(Protocol):
+    @property
+    def views(self) -> list[Strided]:
+        """All that it reads and writes."""
+
+
 class Allocation:
     """Gives a slot to each array that comes from Python or goes to it.
 
@@ -32,7 +39,7 @@ class Allocation:
 
     def __init__(
         self,
-        steps: Sequence[LoopNest | Callback],
+        steps: Sequence[Step],
         inputs: Sequence[Buffer],
         outputs: Sequence[Strided],
     ) -> None:
