@@ -1,6 +1,5 @@
 """Plans what a GPU does in another way than a CPU: products, and functions with no formula."""
 
-import math
 from collections.abc import Mapping
 
 from fixtensor.engine.gpu import products
@@ -16,7 +15,7 @@ from fixtensor.fixedpoint.functions.correct_rounding import LongAttempt
 from fixtensor.fixedpoint.program import steps
 from fixtensor.fixedpoint.program.steps import Program, Step, Variable
 from fixtensor.fixedpoint.shapes import DType
-from fixtensor.fixedpoint.sizes.expressions import Extents, product
+from fixtensor.fixedpoint.sizes.expressions import Extents
 from fixtensor.fixedpoint.window import Window
 
 
@@ -49,29 +48,27 @@ class GpuPlanner(Planner):
 
     def _product(self, step: Step, contract: steps.Contract) -> Bounded:
         (left, right), shape = step.variables, step.output.shape
-        a, terms = self.bounded(left), left.shape[-1]
+        a = self.bounded(left)
         if len(right.shape) == 2 and right in self.constants:
-            rows = self._as_factor(left, a, (1, product(left.shape[:-1]), terms))
-            sums = products.weighted_product(
-                self.builder, rows, Weights(self.constants[right], (0,))
+            rows, weights = self._as_factor(left, a, 0, -1), Weights(self.constants[right], (0,))
+            return self.builder.reshaped(
+                products.weighted_product(self.builder, rows, weights), shape
             )
-            return self.builder.reshaped(sums, shape)
         b = self.bounded(right)
         b = b.at(b.view.sliced((..., None))) if len(right.shape) == 1 else b
         stacks: Extents = shape[: len(shape) - (len(left.shape) > 1) - (len(right.shape) > 1)]
         a = a.at(a.view.broadcast((*stacks, *a.view.with_rank(2).shape[-2:])))
-        if contract.groups > 1:  # the matrices that share one of `b` are taken as one
+        # Matrices of `a` that share one of `b` are taken as one.
+        if (repeats := contract.groups) > 1:
+            *outer, (_, step), down, across = a.view.axes
             stacks = *stacks[:-1], b.shape[-3]
+            shared = (stacks[-1], repeats * step), (repeats, step)
+            a = a.at(a.view.viewed([*outer, *shared, down, across]))
         elif all(size == 1 for size in b.shape[:-2]):
-            stacks = (1,) * len(stacks)
+            stacks, b = (), b.at(b.view.viewed(b.view.axes[-2:]))
         b = b.at(b.view.broadcast((*stacks, *b.shape[-2:])))
-        rows_each = product(a.shape[:-1]) // (count := product(stacks))
-        sums = products.matrix_product(
-            self.builder,
-            self._as_factor(left, a, (count, rows_each, terms)),
-            self._as_factor(right, b, (count, terms, b.shape[-1])),
-        )
-        return self.builder.reshaped(sums, shape)
+        factors = (self._as_factor(*pair, len(stacks), -1) for pair in ((left, a), (right, b)))
+        return self.builder.reshaped(products.matrix_product(self.builder, *factors), shape)
 
     def _convolution(self, step: Step, contract: steps.Contract, window: Window) -> Bounded | None:
         """A product of patches and filters. Channels lie innermost, so a patch has long rows."""
@@ -86,8 +83,8 @@ class GpuPlanner(Planner):
         (first, (_, across), *rest) = (taps := x.view.taps(window)).axes
         by_group = [(groups, channels * across), first, *rest[spatial:], *rest[:spatial]]
         patches = x.at(taps.viewed([*by_group, (channels, across)]))
-        terms, tap_axes = math.prod(filters.shape[1:]), range(2, 2 + spatial)
-        rows = self._as_factor(images, patches, (groups, product((batch, *outputs)), terms))
+        tap_axes = range(2, 2 + spatial)
+        rows = self._as_factor(images, patches, 1, 2 + spatial)
         if groups == 1 and filters in self.constants:
             weights = Weights(self.constants[filters], (*tap_axes, 1))
             sums = products.weighted_product(self.builder, rows, weights)
@@ -96,14 +93,16 @@ class GpuPlanner(Planner):
             (_, down), channel, *kernel = w.view.axes
             each = count // groups
             w = w.at(w.view.viewed([(groups, each * down), *kernel, channel, (each, down)]))
-            columns = self._as_factor(filters, w, (groups, terms, each))
+            columns = self._as_factor(filters, w, 1, -1)
             sums = products.matrix_product(self.builder, rows, columns)
         sums = self.builder.reshaped(sums, (groups, batch, *outputs, count // groups))
         sums = sums.at(sums.view.transposed((1, 0, spatial + 2, *tap_axes)))
         return self.builder.reshaped(sums, step.output.shape)
 
-    def _as_factor(self, variable: Variable, x: Bounded, shape: Extents) -> Factor:
-        return Factor(x, shape, self._speculation.factor_bits(variable, x.largest.bit_length()))
+    def _as_factor(self, variable: Variable, x: Bounded, rows: int, columns: int) -> Factor:
+        """Given the first axis of each."""
+        bits = self._speculation.factor_bits(variable, x.largest.bit_length())
+        return Factor(x, rows, columns % len(x.shape), bits)
 
 
 def _with_channels_innermost(

@@ -26,7 +26,7 @@ from fixtensor.fixedpoint.integers.limbs import join, limb_spacing, split
 from fixtensor.fixedpoint.linalg.matmul import largest_norm, limb_counts
 from fixtensor.fixedpoint.memo import once_per_constant
 from fixtensor.fixedpoint.shapes import DType, Shape
-from fixtensor.fixedpoint.sizes.expressions import Extent, Extents, ends
+from fixtensor.fixedpoint.sizes.expressions import Extent, Extents, ends, product
 
 # How many products of bytes take the time of one of doubles, with the traffic for their sums.
 _BYTES_A_FAST_DOUBLE, _BYTES_A_SLOW_DOUBLE = 6, 100
@@ -34,12 +34,22 @@ _USUAL_TERMS = 128  # where their number is open
 
 
 class Factor(NamedTuple):
-    """Values that make a stack of matrices of this shape, once they are laid out in C order."""
+    """A stack of matrices. Its axes count the matrices, then their rows, and then their columns."""
 
     values: Bounded
-    shape: Extents
+    first_of_rows: int
+    first_of_columns: int
     expected_bits: int
-    """A plan may speculate that they are this short."""
+    """A plan may speculate that the values are this short."""
+
+    @property
+    def sizes(self) -> tuple[Extents, Extents, Extents]:
+        shape, rows, columns = self.values.shape, self.first_of_rows, self.first_of_columns
+        return shape[:rows], shape[rows:columns], shape[columns:]
+
+    @property
+    def shape(self) -> Extents:
+        return tuple(map(product, self.sizes))
 
 
 class Weights(NamedTuple):
@@ -184,21 +194,23 @@ def _written(
     label: Hashable,
 ) -> list[Strided]:
     """Matrices that lie transposed stay so, unless they are bytes, for which cuBLAS has no way."""
-    view = x.values.view
-    is_transposed = (
-        limb is DOUBLES and view.shape[-2:] == x.shape[1:] and view.order[-1] == len(view.shape) - 2
-    )
+    innermost = x.values.view.order[-1]
+    is_transposed = limb is DOUBLES and x.first_of_rows <= innermost < x.first_of_columns
     order = (0, 2, 1) if is_transposed else None
     planes = [Buffer(x.shape, limb.storage, order, limb.padding).whole for _ in range(count)]
-    targets = [_unmerged(plane, view.shape) for plane in planes]
-    builder.write(function, [x.values, *others], targets, label)
+    builder.write(function, [x.values, *others], [_unmerged(each, x) for each in planes], label)
     return planes
 
 
-def _unmerged(plane: Strided, shape: Extents) -> Strided:
-    view = plane.reshaped(shape)
-    assert view
-    return view
+def _unmerged(plane: Strided, x: Factor) -> Strided:
+    """View a plane in the shape of the factor's values."""
+    return plane.viewed(
+        [
+            (size, stride * product(sizes[axis + 1 :]))
+            for sizes, stride in zip(x.sizes, plane.strides, strict=True)
+            for axis, size in enumerate(sizes)
+        ]
+    )
 
 
 @functools.cache

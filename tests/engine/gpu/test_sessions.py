@@ -95,7 +95,7 @@ def test_a_cache_stays_on_the_gpu(gpu, dtype):
 def test_generation_in_batches(gpu):
     prompts = [[1, 2, 3], [4], [5, 6, 7, 8, 9]]
     wanted, found = (
-        [x.tokens for x in ft.generate(session, prompts, max_tokens=20)]
+        [list(x) for x in ft.generate(session, prompts, max_tokens=20)]
         for session in on_both(tiny_decoder())
     )
     assert found == wanted
