@@ -14,12 +14,13 @@ import numpy as np
 import zoo
 from huggingface_hub import hf_hub_download
 from inference import PEER, float_session
-from measure import Row
+from measure import Row, has_vnni
 from tokenizers import Tokenizer
 
 import fixtensor as ft
 
 SENTENCES, BATCH, PROMPT, TOKENS, LONG_PROMPT, ROWS = 620, 32, 128, 520, 2000, 50_100
+SENTENCES_TARGET = 1.4 if has_vnni() else 1.7
 
 
 def times_in_turns(calls, count, turn):
@@ -61,13 +62,15 @@ def sentences():
     texts = tokenized_sentences()
     times = loops(zoo.minilm(), [padded([text]) for text in texts], turn=40)[:, 20:]
     work = f"MiniLM, {times.shape[1]} sentences one by one"
-    yield Row(work, PEER, *times.sum(axis=1), 1.4)
+    yield Row(work, PEER, *times.sum(axis=1), SENTENCES_TARGET)
     yield Row("MiniLM, 99th percentile of those calls", PEER, *np.percentile(times, 99, axis=1), 2)
 
     texts.sort(key=len, reverse=True)
     batches = [padded(texts[first : first + BATCH]) for first in range(0, len(texts), BATCH)]
     times = loops(zoo.minilm(), batches, turn=2)[:, 1:]
-    yield Row(f"MiniLM, the same in sorted batches of {BATCH}", PEER, *times.sum(axis=1), 1.4)
+    yield Row(
+        f"MiniLM, the same in sorted batches of {BATCH}", PEER, *times.sum(axis=1), SENTENCES_TARGET
+    )
 
 
 def tokens():

@@ -34,3 +34,10 @@ def best_times(*calls, seconds=1.0, turns=3):
                 call()
                 best[number] = min(best[number], time.perf_counter() - start)
     return best
+
+
+def has_vnni():
+    """Without it, the targets are those for AVX2."""
+    from fixtensor.fixedpoint.formulas.cpu.targets import tuned_target  # not in a peer's process
+
+    return "+avx512vnni" in tuned_target().features

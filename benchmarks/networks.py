@@ -7,12 +7,13 @@ import numpy as np
 import zoo
 from changing_sizes import PROMPT, TOKENS, padded, times_in_turns, tokenized_sentences
 from inference import PEER, float_session
-from measure import Row, best_times
+from measure import Row, best_times, has_vnni
 
 import fixtensor as ft
 
 ARITHMETICS = "nearest", "fast"
-USUAL_TARGETS = 1.15, 0.75
+USUAL_TARGETS = (1.15, 0.75) if has_vnni() else (1.5, 0.9)
+PRODUCT_TARGETS = (1.1, 0.6) if has_vnni() else (1.4, 0.75)
 
 
 def sessions(path, float_path=None):
@@ -65,7 +66,7 @@ def headline():
     sound = np.sin(np.arange(80_000) ** 1.2 / 90) + rng.normal(0, 0.5, (1, 80_000))
     prompt = rng.integers(1000, 30000, (1, PROMPT))
     yield from repeated(
-        "MatMul 128 x 384 x 1536", zoo.product(), zoo.feeds(zoo.product), (1.1, 0.6)
+        "MatMul 128 x 384 x 1536", zoo.product(), zoo.feeds(zoo.product), PRODUCT_TARGETS
     )
     yield from repeated("MiniLM, 128 tokens", zoo.minilm(), zoo.feeds(zoo.minilm))
     yield from sentences()

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+from measure import has_vnni
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 PACKAGES = [
@@ -50,7 +51,7 @@ def machine():
 
     info, target = Path("/proc/cpuinfo"), tuned_target()
     named = info.exists() and re.search(r"model name\s*: (.*)", info.read_text())
-    vnni = " VNNI" * ("+avx512vnni" in target.features)
+    vnni = " VNNI" * has_vnni()
     instructions = (dot_products(target) or "no micro-kernels").replace("512", f"512{vnni}")
     versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
     return (
@@ -116,6 +117,12 @@ def replace(name, parts):
 
 def write(name, results):
     content = networks_table(results) if name == "networks" else table(results)
+    if not has_vnni():
+        if name in ("networks", "loops"):
+            replace("performance-avx2.md", {name: content, "machine": machine()})
+        else:
+            print(content)
+        return
     replace(PAGES.get(name, "performance.md"), {name: content})
     replace("performance.md", {"machine": machine()})
     if name == "networks":

@@ -1,7 +1,8 @@
 """Run the benchmarks on one thread and on all, and write the results into docs/performance.md.
 
 With names of tables as arguments, write only those. With names of groups, only print those, at the
-current thread settings.
+current thread settings. Without AVX-512 VNNI, two tables go to docs/performance-avx2.md, and the
+others are printed.
 """
 
 import dataclasses
