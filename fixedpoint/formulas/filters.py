@@ -53,10 +53,24 @@ def filtered(symbol: Symbol) -> tuple[Symbol, Symbol] | None:
     if not symbol.rounds:
         return None
     numerator, divisor, rounding = symbol.rounds
+    if rounding == "half_even" and (shifted := _shifted_product(_plainest(numerator), divisor)):
+        return shifted
     if numerator.bits <= (SHORT_NUMERATOR_BITS if exponent_of(divisor) is None else 63):
         return None
     result, is_doubtful = _rounded(_quotient(numerator, divisor), rounding)
     return result, is_doubtful | (divisor <= 0) if divisor.low <= 0 else is_doubtful
+
+
+def _shifted_product(product: Symbol, divisor: Symbol) -> tuple[Symbol, Symbol] | None:
+    """Most vectors have no product of whole words. That of floats is exact while it is short, as
+    it mostly is, and then so is its rounding, even at a tie."""
+    if product.op != "mul" or product.width > 64 or (exponent := exponent_of(divisor)) is None:
+        return None
+    if not 32 <= max(factor.bits for factor in product.args) <= MAGIC_BITS:
+        return None
+    value = Float.of(product.args[0]) * Float.of(product.args[1])
+    nearest = (value * Float.power_of_two(-lift(exponent))).nearest()
+    return nearest, abs(value).is_unless("<", 2.0 ** (MAGIC_BITS - 1))
 
 
 def _quotient(numerator: Symbol, divisor: Symbol) -> Estimate:

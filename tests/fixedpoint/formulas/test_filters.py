@@ -17,6 +17,7 @@ from fixtensor.fixedpoint.formulas.settings import forced_engine, portable_build
 from fixtensor.fixedpoint.functions import activations, by_name, estimates
 from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
 from fixtensor.fixedpoint.integers import Integers, formula
+from fixtensor.fixedpoint.integers.intrinsics import clamp
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.roots import over_root
@@ -245,5 +246,25 @@ def test_a_long_numerator_whose_sign_is_chosen(sources, rounding):
     columns = np.repeat(np.array(pairs).T[..., None], BLOCK, axis=2)
     found = quotient(*map(Integers.of, columns)).objects()[:, 0].tolist()
     assert found == [ROUND[rounding](Fraction(x << 50, by)) for x, by in pairs]
+    assert has_filter(sources)
+    assert not jit.rejected_kernels()
+
+
+@formula
+def scaled(x, unit, exponent):
+    return round_quotient(x * unit, 1 << clamp(exponent, 1, 16), "half_even")
+
+
+def test_a_product_in_floats_gives_ties_and_yields_where_it_is_long(sources):
+    rng = random.Random(0)
+    cases = [
+        (rng.choice([-1, 1]) * (rng.getrandbits(bits) | 1), rng.getrandbits(24) | 1, exponent)
+        for bits in range(1, 39)
+        for exponent in (1, 1, 2, 9, 16)
+    ]
+    columns = np.array(cases, object).T[..., None].repeat(BLOCK, axis=2)
+    found = [scaled(*map(Integers, np.int64(row), (38, 24, 5))) for row in columns.swapaxes(0, 1)]
+    wanted = [round(Fraction(x * unit, 1 << exponent)) for x, unit, exponent in cases]
+    assert [each.item((0,)) for each in found] == wanted
     assert has_filter(sources)
     assert not jit.rejected_kernels()
