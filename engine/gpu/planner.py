@@ -60,9 +60,9 @@ class GpuPlanner(Planner):
         a = a.at(a.view.broadcast((*stacks, *a.view.with_rank(2).shape[-2:])))
         # Matrices of `a` that share one of `b` are taken as one.
         if (repeats := contract.groups) > 1:
-            *outer, (_, step), down, across = a.view.axes
+            *outer, (_, apart), down, across = a.view.axes
             stacks = *stacks[:-1], b.shape[-3]
-            shared = (stacks[-1], repeats * step), (repeats, step)
+            shared = (stacks[-1], repeats * apart), (repeats, apart)
             a = a.at(a.view.viewed([*outer, *shared, down, across]))
         elif all(size == 1 for size in b.shape[:-2]):
             stacks, b = (), b.at(b.view.viewed(b.view.axes[-2:]))
