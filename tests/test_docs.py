@@ -72,7 +72,6 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for name in ("model.onnx", "samples.npy"):
         shutil.copy(ROOT / "examples" / "digits" / name, tmp_path)
     write_chat_model(tmp_path / "chat-model")
-    write_chat_model(tmp_path / "chat-model")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     namespace = {}
