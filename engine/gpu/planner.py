@@ -51,9 +51,8 @@ class GpuPlanner(Planner):
         a = self.bounded(left)
         if len(right.shape) == 2 and right in self.constants:
             rows, weights = self._as_factor(left, a, 0, -1), Weights(self.constants[right], (0,))
-            return self.builder.reshaped(
-                products.weighted_product(self.builder, rows, weights), shape
-            )
+            sums = products.weighted_product(self.builder, rows, weights)
+            return self.builder.reshaped(sums, shape)
         b = self.bounded(right)
         b = b.at(b.view.sliced((..., None))) if len(right.shape) == 1 else b
         stacks: Extents = shape[: len(shape) - (len(left.shape) > 1) - (len(right.shape) > 1)]

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -67,10 +68,6 @@ class _Cut:
     spacing: int
 
     @classmethod
-    def of(cls, bits: int, count: int) -> "_Cut":
-        return cls(count, limb_spacing(bits, count))
-
-    @classmethod
     def in_bytes(cls, bits: int) -> "_Cut":
         """The top limb has a bit to spare, for what rounding the lower ones may add."""
         return cls(-(-(bits + 2) // 8) if bits > 7 else 1, 8)
@@ -80,49 +77,54 @@ class _Cut:
         return 1 << self.spacing - 1
 
 
+_Cuts = tuple[_Cut, _Cut]
 _WHOLE = _Cut(1, 0)
 
 
 def weighted_product(builder: LaunchBuilder, a: Factor, weights: Weights) -> Bounded:
     """`a` is one matrix."""
-    (_, _, terms), bits = a.shape, a.values.largest.bit_length()
-    assert isinstance(terms, int)
-    norm = max(largest_norm(*weights), 1)
+    shape, norm = weights.values.shape, max(largest_norm(*weights), 1)
+    terms = math.prod(shape[axis] for axis in weights.terms)
     largest, limit = a.values.largest * norm, (DOUBLES.largest_sum - 1) // norm
     is_whole = limit >= max(min(a.values.largest, 1 << a.expected_bits), 1)
-    counts = limb_counts(bits, weights.values.bits, terms, False)
-    cuts = (
-        (_WHOLE, _WHOLE) if is_whole else tuple(map(_Cut.of, (bits, weights.values.bits), counts))
-    )
-    in_bytes = _Cut.in_bytes(bits), _Cut.in_bytes(weights.values.bits)
-    rate = _BYTES_A_FAST_DOUBLE if the_gpu().has_fast_doubles else _BYTES_A_SLOW_DOUBLE
-    is_quicker = in_bytes[0].count * in_bytes[1].count < rate * cuts[0].count * cuts[1].count
-    limb = BYTES if is_quicker and terms << 14 <= BYTES.largest_sum else DOUBLES
-    cuts = in_bytes if limb is BYTES else cuts
+    bits = a.values.largest.bit_length(), weights.values.bits
+    limb, cuts = _quickest(bits, terms, (_WHOLE, _WHOLE) if is_whole else _in_doubles(bits, terms))
     rights = _weight_planes(*weights, limb, cuts[1])
     if cuts[0] is _WHOLE:
         lefts, largest = _within(builder, a, limit), min(limit * norm, largest)
     else:
         lefts = builder.once(_planes, a, limb, cuts[0])
     sums = _joined_sums(builder, limb, lefts, rights, cuts, largest)
-    (columns,) = (n for axis, n in enumerate(weights.values.shape) if axis not in weights.terms)
-    return sums.at(sums.view.along(2, 0, columns))
+    return sums.at(sums.view.along(2, 0, math.prod(shape) // terms))
 
 
 def matrix_product(builder: LaunchBuilder, a: Factor, b: Factor) -> Bounded:
     """Of two stacks of as many matrices."""
-    terms, bits = a.shape[2], [x.values.largest.bit_length() for x in (a, b)]
+    terms, bits = a.shape[2], (a.values.largest.bit_length(), b.values.largest.bit_length())
     largest = ends(terms)[1] * a.values.largest * b.values.largest
     if limits := _limits_of_one_product(a, b):
         lefts, rights = map(functools.partial(_within, builder), (a, b), limits)
         cuts, largest = (_WHOLE, _WHOLE), min(largest, DOUBLES.largest_sum - 1)
     else:
-        counts = limb_counts(bits[0], bits[1], ends(terms)[1], False)
-        cuts = _Cut.of(bits[0], counts[0]), _Cut.of(bits[1], counts[1])
+        cuts = _in_doubles(bits, ends(terms)[1])
         lefts, rights = (
             builder.once(_planes, x, DOUBLES, cut) for x, cut in zip((a, b), cuts, strict=True)
         )
     return _joined_sums(builder, DOUBLES, lefts, rights, cuts, largest)
+
+
+def _in_doubles(bits: tuple[int, int], terms: int) -> _Cuts:
+    counts = limb_counts(*bits, terms, False)
+    left, right = (_Cut(n, limb_spacing(x, n)) for x, n in zip(bits, counts, strict=True))
+    return left, right
+
+
+def _quickest(bits: tuple[int, int], terms: int, doubles: _Cuts) -> tuple[Limb, _Cuts]:
+    left, right = map(_Cut.in_bytes, bits)
+    rate = _BYTES_A_FAST_DOUBLE if the_gpu().has_fast_doubles else _BYTES_A_SLOW_DOUBLE
+    is_quicker = left.count * right.count < rate * doubles[0].count * doubles[1].count
+    fits = terms * left.largest * right.largest <= BYTES.largest_sum
+    return (BYTES, (left, right)) if is_quicker and fits else (DOUBLES, doubles)
 
 
 def _limits_of_one_product(a: Factor, b: Factor) -> tuple[Extent, Extent] | None:
@@ -131,11 +133,9 @@ def _limits_of_one_product(a: Factor, b: Factor) -> tuple[Extent, Extent] | None
     left, right = (max(x.values.largest, 1) for x in (a, b))
     if ends(terms)[1] * left * right <= most:
         return left, right
-    least = [min(x.values.largest.bit_length(), x.expected_bits) for x in (a, b)]
-    usual = terms if isinstance(terms, int) else _USUAL_TERMS
-    if (spare := (most // usual).bit_length() - sum(least)) < 0 or least == [
-        x.values.largest.bit_length() for x in (a, b)
-    ]:
+    least = a.expected_bits, b.expected_bits
+    spare = (most // (terms if isinstance(terms, int) else _USUAL_TERMS)).bit_length() - sum(least)
+    if spare < 0 or least == (a.values.largest.bit_length(), b.values.largest.bit_length()):
         return None
     left = min(left, (1 << least[0] + spare // 2) - 1) or 1
     return left, most // left // terms
@@ -146,7 +146,7 @@ def _joined_sums(
     limb: Limb,
     lefts: Sequence[Strided],
     rights: Sequence[Strided],
-    cuts: Sequence[_Cut],
+    cuts: _Cuts,
     largest: int,
 ) -> Bounded:
     """Products of limbs that weigh alike add up in one array, as far as it can hold them."""
