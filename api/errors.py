@@ -1,7 +1,6 @@
 """The kinds of `FixtensorError`. Each also derives from the builtin error that fits."""
 
 from fixtensor.fixedpoint.errors import (
-    DeviceError,
     DivisionByZeroError,
     DomainError,
     FileError,
@@ -17,7 +16,6 @@ from fixtensor.fixedpoint.errors import (
 )
 
 __all__ = [
-    "DeviceError",
     "DivisionByZeroError",
     "DomainError",
     "FileError",

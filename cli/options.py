@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 
@@ -14,7 +14,6 @@ from fixtensor.cli.output.terminal import complain
 from fixtensor.cli.readers import TableStyle
 from fixtensor.cli.readers.columns import spans_of
 from fixtensor.cli.readers.numbers import MARKS
-from fixtensor.engine.executable import Device
 from fixtensor.fixedpoint.arithmetic import CHOICES, PRESETS, Arithmetic
 from fixtensor.fixedpoint.errors import FixtensorError
 from fixtensor.fixedpoint.formats import BUILT_IN, format_named
@@ -186,20 +185,9 @@ def session_options(command: Command) -> Command:
     return dtype_option(arithmetic_options(fuse_options(limit_option(command))))
 
 
-device_option = click.option(
-    "--device",
-    type=click.Choice(get_args(Device)),
-    default="cpu",
-    show_default=True,
-    help="Where to run. A GPU gives the same bits.",
-)
-
-
-def opened(
-    model: Path, dtype: FormatChoice, arithmetic: Arithmetic, fuse: Fuse | None, device: str = "cpu"
-) -> Session:
+def opened(model: Path, dtype: FormatChoice, arithmetic: Arithmetic, fuse: Fuse | None) -> Session:
     """Load a model with the settings of `session_options`, and say what `auto` has chosen."""
-    session = Session(model, dtype, arithmetic, fuse=fuse, device=device)
+    session = Session(model, dtype, arithmetic, fuse=fuse)
     announce_choice(dtype, session)
     return session
 

@@ -44,7 +44,7 @@ from fixtensor.fixedpoint.sizes.expressions import Expression, Extents, ends, wi
 from fixtensor.fixedpoint.window import Window
 
 _TRUTH = np.dtype(bool)
-WIDEST_FUNCTION = 512  # bits; a recipe that states no ceiling gets one that no kernel can hold
+_WIDEST_FUNCTION = 512  # bits; a recipe that states no ceiling gets one that no kernel can hold
 _MOST_DIRECT = 3  # rows or terms of a product that is not worth packing
 _LARGEST_LEFT_CONSTANT = 1 << 16  # a larger one would be cut into limbs anew in each run
 
@@ -58,42 +58,12 @@ class Entrance(NamedTuple):
     growing_axis: int | None = None
     """Set for one that is appended to. It is the start of its buffer."""
 
-    def check(self, values: Integers) -> None:
-        if values.bits > self.bits and Integers.measured(values.array).bits > self.bits:
-            raise FaultError(INPUT)
-
-
-class Ends(NamedTuple):
-    """The way into a plan, and out of it."""
-
-    entrances: list[Entrance]
-    outputs: list[Bounded]
-    """Those that are no constants."""
-
-    constants: list[tuple[int, Integers]]
-    """The others, with their positions."""
-
-    appended: list[tuple[int, int]]
-    """The position of each output that is appended in place, and of the input that it extends."""
-
-    @property
-    def input_buffers(self) -> list[Buffer]:
-        return [entrance.buffer for entrance in self.entrances]
-
-    @property
-    def output_views(self) -> list[Strided]:
-        return [output.view for output in self.outputs]
-
 
 class Planner:
     def __init__(
-        self,
-        builder: TaskBuilder,
-        program: Program,
-        speculation: Speculation,
-        raw: Mapping[Variable, DType],
+        self, program: Program, speculation: Speculation, raw: Mapping[Variable, DType]
     ) -> None:
-        self.builder, self._speculation, self._raw = builder, speculation, raw
+        self.builder, self._speculation, self._raw = TaskBuilder(), speculation, raw
         self.constants, work = fused_steps(program)
         self.pasts: dict[Variable, Variable] = {}
         """For each output that is appended in place, the input that it begins with."""
@@ -107,16 +77,6 @@ class Planner:
                 self._add_group(unit)
             else:
                 self._bounded[unit.output] = self._with_kernels(unit) or self._in_python(unit)
-
-    def ends(self, program: Program) -> Ends:
-        positions = {variable: position for position, variable in enumerate(program.inputs)}
-        outputs = list(enumerate(program.outputs))
-        return Ends(
-            list(map(self.entrance, program.inputs)),
-            [self.bounded(x) for _, x in outputs if x not in self.constants],
-            [(i, self.constants[x]) for i, x in outputs if x in self.constants],
-            [(i, positions[self.pasts[x]]) for i, x in outputs if x in self.pasts],
-        )
 
     def bounded(self, operand: Operand) -> Bounded:
         if operand in self.constants and operand not in self._bounded:
@@ -275,7 +235,7 @@ class Planner:
         stored, convert = table.stored
         rows = Bounded(Strided.of_constant(stored), *capacity(stored.dtype))
         picked = self.builder.gathered(rows, indices, axis, step.output.shape)
-        return self.builder.elementwise(listed(convert), [picked], picked.shape)[0]
+        return self.builder.elementwise(_listed(convert), [picked], picked.shape)[0]
 
     def _product(self, step: Step, contract: steps.Contract) -> Bounded | None:
         (left, right), repeats = step.variables, contract.groups
@@ -373,7 +333,7 @@ class Planner:
         elif isinstance(step.operation, steps.Gather) and known[0] is None:
             picked_from = sources[:1]
             low, high = sources[0].low, sources[0].high
-        elif isinstance(step.operation, steps.Function) and high >> WIDEST_FUNCTION:
+        elif isinstance(step.operation, steps.Function) and high >> _WIDEST_FUNCTION:
             low, high = self._speculation.interval(UNBOUNDED, output, low, high)
         is_expected = isinstance(step.operation, steps.Function) and high < output.high
         is_truth = (low, high) == (0, 1) and not isinstance(step.operation, steps.Reduce)
@@ -387,12 +347,12 @@ class Planner:
             return np.ascontiguousarray(result.stored_as(storage))
 
         view = Buffer(output.shape, storage).whole
-        self.builder.add_callback(Callback(compute, [x.view for x in sources], view))
+        self.builder.tasks.append(Callback(compute, [x.view for x in sources], view))
         return Bounded(view, low, high)
 
 
 @functools.lru_cache(maxsize=64)
-def listed(formula: Callable[[Ints], Ints]) -> Callable[[Ints], list[Ints]]:
+def _listed(formula: Callable[[Ints], Ints]) -> Callable[[Ints], list[Ints]]:
     return lambda values: [formula(values)]
 
 

@@ -38,11 +38,6 @@ class Speculation:
         is_expected = is_likely and FACTOR not in self.failures
         return _within(_FACTOR_BITS, low, high) if is_expected else (low, high)
 
-    def factor_bits(self, variable: Variable, bits: int) -> int:
-        """The fewest bits that a factor may be held to, where that spares a product of limbs."""
-        likely = variable.scale.bit_length() - 1 + _FACTOR_WHOLE_BITS
-        return bits if FACTOR in self.failures or variable.scale == 1 else min(bits, likely)
-
     def widened(self, kind: Hashable) -> Speculation:
         return Speculation((*self.failures, kind))
 

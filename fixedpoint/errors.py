@@ -99,11 +99,6 @@ class LimitError(MemoryError, FixtensorError):
 
 
 @public("fixtensor.errors")
-class DeviceError(FixtensorError, RuntimeError):
-    """A GPU is missing, cannot be used, or has too little memory."""
-
-
-@public("fixtensor.errors")
 class FileError(FixtensorError, OSError):
     """A file cannot be read or written."""
 

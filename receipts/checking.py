@@ -99,16 +99,12 @@ def _opened(receipt: Stored) -> Receipt:
     return Receipt(receipt.document) if isinstance(receipt, Receipt) else Receipt.load(receipt)
 
 
-def loaded(
-    receipt: Receipt, model: ModelSource | Session, fast: bool, device: str = "cpu"
-) -> Session:
+def loaded(receipt: Receipt, model: ModelSource | Session, fast: bool) -> Session:
     """The model in the receipt's settings, if it is the receipt's model."""
     with checked_build(not fast):
         if not isinstance(session := model, Session):
             fuse = receipt.patterns or False
-            session = Session(
-                session, receipt.formats, receipt.arithmetic, fuse=fuse, device=device
-            )
+            session = Session(session, receipt.formats, receipt.arithmetic, fuse=fuse)
         elif not fast:  # tuned code has rounded its weights and folded its constants
             if session not in _checked_sessions:
                 _checked_sessions[session] = reloaded(session, session.formats, session.arithmetic)

@@ -8,7 +8,6 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
-from fixtensor.engine.executable import checked_device
 from fixtensor.fixedpoint.arithmetic import Arithmetic
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.collector import collector_paused
@@ -47,7 +46,6 @@ class Session:
             from here on. A recorded function has its own default, and its own formats for "auto".
         fuse: True to run every known pattern of nodes as one operator, or the names of some.
             By default "auto" fuses all, and one format none.
-        device: "cuda" to run on an NVIDIA GPU. That changes no bit, and a pickle leaves it out.
 
     >>> import fixtensor as ft
     >>> session = ft.Session("model.onnx", ft.FP32x32, "floor")
@@ -63,9 +61,7 @@ class Session:
         arithmetic: str | Arithmetic | None = None,
         *,
         fuse: Fuse | None = None,
-        device: str = "cpu",
     ) -> None:
-        device = checked_device(device)
         self._model = read_model(model)
         dtype, self._arithmetic = with_own_settings(self._model, dtype, arithmetic)
         named = named_formats(dtype, self._arithmetic)
@@ -82,9 +78,7 @@ class Session:
                 self._guard = InputGuard(self._formats, survey, _Trials(self))
             check_names(self._formats, graph)
             with using(self._arithmetic), advised_on(self._formats):
-                self._bound_graph = BoundGraph(
-                    graph, self._formats, watch=self._guard, device=device
-                )
+                self._bound_graph = BoundGraph(graph, self._formats, watch=self._guard)
         self._output_names = [output.name for output in self._bound_graph.outputs]
         warn_of_unpromised(self._bound_graph, self._arithmetic)
         with using(self._arithmetic):
@@ -109,11 +103,6 @@ class Session:
     def arithmetic(self) -> Arithmetic:
         """The choices that decide the bits."""
         return self._arithmetic
-
-    @property
-    def device(self) -> str:
-        """Where it runs: "cpu" or "cuda"."""
-        return self._bound_graph.device
 
     @property
     def fuse(self) -> Fused:

@@ -1,4 +1,3 @@
-import contextlib
 import gc
 import os
 import weakref
@@ -12,7 +11,6 @@ from fixtensor.fixedpoint.formulas.settings import forced_engine
 from fixtensor.fixedpoint.integers.array import _traced
 from support.claims import check_claims
 from support.fallbacks import forbid_hidden_faults, plain_check
-from support.gpus import GPUS, sessions_on
 
 _QUIET = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=25, derandomize=True, **_QUIET)
@@ -25,17 +23,6 @@ def _claims_and_fallbacks_are_checked():
     with pytest.MonkeyPatch.context() as patch:
         check_claims(patch)
         forbid_hidden_faults(patch)
-        yield
-
-
-def pytest_addoption(parser):
-    parser.addoption("--device", choices=GPUS, help="Have every session default to this GPU.")
-
-
-@pytest.fixture(autouse=True, scope="session")
-def _default_device(request):
-    kind = request.config.getoption("--device")
-    with sessions_on(kind) if kind else contextlib.nullcontext():
         yield
 
 

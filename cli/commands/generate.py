@@ -75,7 +75,6 @@ _TEXT_FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 @options.receipt_option
 @options.sign_option
 @options.session_options
-@options.device_option
 def command(
     model: Path,
     files: tuple[str, ...],
@@ -96,7 +95,7 @@ def command(
     if isinstance(prompt, list) and "max_tokens" not in options.used_options():
         given["max_tokens"] = _CHAT_TOKENS
     given["tokenizer"] = Tokenizer(model, tokenizer)
-    session = options.opened(model, *map(given.pop, ("dtype", "arithmetic", "fuse", "device")))
+    session = options.opened(model, *map(given.pop, ("dtype", "arithmetic", "fuse")))
     if files:
         given["inputs"] = read_inputs(files, session, inputs=Decoder(session).other_inputs)
     generation = generate(session, prompt, **given)

@@ -33,7 +33,6 @@ from fixtensor.runtime.sessions import Session
 @click.option("--nodes", is_flag=True, help="Add each node's hashes to the receipt, for `diff`.")
 @options.sign_option
 @options.session_options
-@options.device_option
 @options.ezkl_option
 @options.table_options
 @options.batch_size_option
@@ -56,10 +55,6 @@ def command(
         raise click.UsageError("--nodes and --sign go with --receipt")
     if nodes and scheduler:
         raise click.UsageError("leave out --nodes or --scheduler")
-    if scheduler and settings["device"] != "cpu":
-        raise click.UsageError(
-            "a cluster's workers use their CPUs; leave out --device or --scheduler"
-        )
     if receipt and output and receipt.resolve() == output.resolve():
         raise click.UsageError("give the receipt and the outputs a file each")
     key = options.signing_key(sign, output, receipt)

@@ -3,7 +3,6 @@
 import click
 
 from fixtensor.cli.main import MISMATCH
-from fixtensor.cli.options import device_option
 from fixtensor.cli.output.terminal import aligned, progress_bar
 from fixtensor.fixedpoint.errors import counted
 from fixtensor.fixedpoint.formulas.cpu.jit import rejected_kernels
@@ -13,18 +12,17 @@ from fixtensor.runtime.selftest.machine import machine_facts
 
 
 @click.command("selftest")
-@device_option
 @click.pass_context
-def command(context: click.Context, device: str) -> None:
+def command(context: click.Context) -> None:
     """Check that this machine gives the bits that all others do.
 
     Its fast paths are compared with the interpreter, and both with pinned digests.
     """
-    click.echo("\n".join(aligned(list(machine_facts(device).items()), "<")))
-    cases, faults = [case for case in CASES if device == "cpu" or case.suits_gpus], list[str]()
-    with progress_bar("cases", len(cases)) as advance:
-        for case in cases:
-            faults += [f"{case.name}: {difference}" for difference in differences(case, device)]
+    click.echo("\n".join(aligned(list(machine_facts().items()), "<")))
+    faults = []
+    with progress_bar("cases", len(CASES)) as advance:
+        for case in CASES:
+            faults += [f"{case.name}: {difference}" for difference in differences(case)]
             advance(1)
     for kernel in rejected_kernels():
         faults.append(f"{kernel.name} was rejected, and is not used: {kernel.verdict.failure}")
@@ -33,4 +31,4 @@ def command(context: click.Context, device: str) -> None:
     if faults:
         click.echo(f"{counted(len(faults), 'difference')}; please report all of this output")
         context.exit(MISMATCH)
-    click.echo(f"{counted(len(cases), 'case')} give the pinned bits, tuned and interpreted")
+    click.echo(f"{counted(len(CASES), 'case')} give the pinned bits, tuned and interpreted")

@@ -58,7 +58,6 @@ def _count(
 @_count("--body-bytes", _MEBIBYTE, "The largest request.")
 @_count("--prefix-mib", PREFIX_BYTES // _MEBIBYTE, "The memory for recent prompts.", least=0)
 @options.session_options
-@options.device_option
 def command(
     model: Path,
     host: str,
@@ -85,7 +84,7 @@ def command(
     with file_errors(f"listen on port {port} of {host}"):
         listener = socket.create_server((host, port), family=family)
     with listener:
-        session = options.opened(model, *map(given.pop, ("dtype", "arithmetic", "fuse", "device")))
+        session = options.opened(model, *map(given.pop, ("dtype", "arithmetic", "fuse")))
         settings = Settings(
             name=name or _usual_name(model),
             signing_key=key,

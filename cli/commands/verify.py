@@ -52,7 +52,6 @@ from fixtensor.vectors.folder.reader import VectorFolder
 @click.option(
     "--fast", is_flag=True, help="Trust the code that is tuned for this machine, as `run` does."
 )
-@options.device_option
 @proof_options
 @options.table_options
 @options.limit_option
@@ -64,7 +63,6 @@ def command(
     key: str | None,
     save_nodes: Path | None,
     fast: bool,
-    device: str,
     circuit: Path | None,
     commitments: dict[str, int],
     style: TableStyle,
@@ -72,19 +70,18 @@ def command(
     """Recompute vector folders or a receipt, and name the first thing that differs.
 
     A DIR that is not a vector folder itself stands for all those below it. With --circuit, check
-    a proof, and print what it makes public. A GPU is tuned code, so --device cuda implies --fast.
+    a proof, and print what it makes public.
     """
     if circuit or commitments:
         check_proof(roots, circuit, commitments)
         return
-    fast |= device != "cpu"
     is_for_receipt = model or tokenizer or files or key is not None or save_nodes
     if not (is_for_receipt or any(map(is_receipt, filter(Path.is_file, roots)))):
         for file in filter(Path.is_file, roots):
             raise click.UsageError(
                 f"{file} is not a vector folder or a receipt; give a proof with its --circuit"
             )
-        _verify_folders(roots, fast, device)
+        _verify_folders(roots, fast)
         return
     if not model or len(roots) > 1 or roots[0].is_dir():
         raise click.UsageError("give vector folders alone, or one receipt with its --model")
@@ -95,7 +92,7 @@ def command(
         receipt.check_signature(key)
     has_text = receipt.generated and receipt.generated.transcript
     words = Tokenizer(model, tokenizer) if has_text else None
-    session = checking.loaded(receipt, model, fast, device)
+    session = checking.loaded(receipt, model, fast)
     with checked_build(not fast):
         feed = read_receipted_inputs(files, session, style, receipt)
     if save_nodes:
@@ -104,12 +101,12 @@ def command(
     click.echo("\n".join(verified_lines(str(roots[0]), receipt, has_key=key is not None)))
 
 
-def _verify_folders(roots: Sequence[Path], fast: bool, device: str) -> None:
+def _verify_folders(roots: Sequence[Path], fast: bool) -> None:
     folders = [folder for root in roots for folder in _folders_in(root)]
     for folder in folders:
         try:
             with progress_bar("cases", len(VectorFolder(folder))) as advance:
-                count = verify(folder, progress=advance, fast=fast, device=device)
+                count = verify(folder, progress=advance, fast=fast)
         except FixtensorError as error:
             if len(folders) > 1 and str(folder) not in str(error):
                 error.locate(str(folder))

@@ -3,7 +3,6 @@
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Protocol
 
 import numpy as np
 
@@ -23,12 +22,6 @@ _spare: list[Array] = []
 _dropped_results: dict[int, Array] = {}  # by their sizes
 
 
-class Step(Protocol):
-    @property
-    def views(self) -> list[Strided]:
-        """All that it reads and writes."""
-
-
 class Allocation:
     """Gives a slot to each array that comes from Python or goes to it.
 
@@ -39,7 +32,7 @@ class Allocation:
 
     def __init__(
         self,
-        steps: Sequence[Step],
+        steps: Sequence[LoopNest | Callback],
         inputs: Sequence[Buffer],
         outputs: Sequence[Strided],
     ) -> None:

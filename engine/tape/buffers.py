@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,13 +31,6 @@ class SizeTable(NamedTuple):
     arguments: Extents
 
 
-class Uploaded(Protocol):
-    """A constant that lies on a device."""
-
-    @property
-    def address(self) -> int: ...
-
-
 class Buffer:
     """Memory for one array, whose axes lie in `order`, the outermost first.
 
@@ -53,7 +46,7 @@ class Buffer:
             check_size(shape)
         self.storage, self.padding = storage, padding
         self.order = tuple(range(len(shape)) if order is None else order)
-        self.content: Array | SizeTable | Uploaded | None = None  # unless a run provides it
+        self.content: Array | SizeTable | None = None  # unless a run provides it
         self.is_private = False  # each thread has its own, and it outlives no tile
         self.size: Extent = storage.itemsize
         strides: list[Extent] = [0] * len(shape)

@@ -13,7 +13,6 @@ from fixtensor.engine.tape.reductions import WIDEST_SQUARED, How, lie_evenly, re
 from fixtensor.engine.tape.tasks import Callback, Task
 from fixtensor.fixedpoint.formulas.storage import capacity, storage_for
 from fixtensor.fixedpoint.formulas.symbol import Symbol
-from fixtensor.fixedpoint.formulas.traced import TracedFormula
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.reductions import PAIRWISE
@@ -47,20 +46,18 @@ class TaskBuilder:
         order = next((view.order for view in full), None)
         results = [_bounded(y, Buffer(shape, y.storage, order).whole) for y in trace.outputs]
         if 0 not in shape:
-            self._add_formula(trace, [x.view for x in inputs], [y.view for y in results], label)
+            self.tasks.append(
+                formula_task(trace, [x.view for x in inputs], [y.view for y in results], label)
+            )
         return results
 
     def write(
-        self,
-        function: Function,
-        inputs: Sequence[Bounded],
-        targets: Sequence[Strided],
-        label: Hashable = None,
+        self, function: Function, inputs: Sequence[Bounded], targets: Sequence[Strided]
     ) -> None:
         """Store a formula's results in views that are known to hold them."""
         if 0 not in targets[0].shape:
             trace = traced(function, inputs, tuple(target.storage for target in targets))
-            self._add_formula(trace, [x.view for x in inputs], targets, label)
+            self.tasks.append(formula_task(trace, [x.view for x in inputs], targets, None))
 
     def reshaped(self, x: Bounded, shape: Extents) -> Bounded:
         if (view := x.view.reshaped(shape)) is None:
@@ -84,7 +81,7 @@ class TaskBuilder:
 
     def gathered(self, x: Bounded, indices: Bounded, axis: int, shape: Extents) -> Bounded:
         results = Buffer(shape, x.view.storage).whole
-        self._add_gather(x.view, indices.view, axis, results)
+        self.tasks.append(gather_task(x.view, indices.view, axis, results))
         return x.at(results)
 
     def padded(self, x: Bounded, widths: Widths, fill: int = 0) -> Bounded:
@@ -121,7 +118,7 @@ class TaskBuilder:
         storage = x.view.storage if how in ("min", "max") else storage_of(low, high, [])
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
         results = Buffer(x.shape if how == "cumsum" else shape, storage, x.view.order).whole
-        self._add_reduction(how, x, axes, results)
+        self.tasks.append(reduction_task(how, x, axes, results))
         return Bounded(results, low, high)
 
     def summed_squares(self, x: Bounded, axes: Shape) -> Bounded:
@@ -139,26 +136,6 @@ class TaskBuilder:
         x, outputs = self.padded(x, window.pads, fill), [slice(None)] * len(window.kernel)
         taps = x.view.taps(window)
         return [x.at(taps.sliced((..., *tap, *outputs))) for tap in np.ndindex(window.kernel)]
-
-    # What a builder for another device does in its own way
-
-    def add_callback(self, callback: Callback) -> None:
-        self.tasks.append(callback)
-
-    def _add_formula(
-        self,
-        trace: TracedFormula,
-        reads: Sequence[Strided],
-        writes: Sequence[Strided],
-        label: Hashable,
-    ) -> None:
-        self.tasks.append(formula_task(trace, reads, writes, label))
-
-    def _add_gather(self, values: Strided, indices: Strided, axis: int, results: Strided) -> None:
-        self.tasks.append(gather_task(values, indices, axis, results))
-
-    def _add_reduction(self, how: How, x: Bounded, axes: Shape, results: Strided) -> None:
-        self.tasks.append(reduction_task(how, x, axes, results))
 
 
 def storage_of(low: int, high: int, sources: Sequence[Bounded]) -> DType:

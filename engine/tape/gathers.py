@@ -21,29 +21,13 @@ from fixtensor.fixedpoint.shapes import DType
 from fixtensor.fixedpoint.sizes.expressions import product
 
 
-def gather_operands(values: Strided, indices: Strided, axis: int) -> tuple[Strided, Strided]:
-    """In the results' rank: what the index 0 would pick, and the indices."""
+def gather_task(values: Strided, indices: Strided, axis: int, results: Strided) -> Task:
+    """The task reports a fault for an index that is out of bounds."""
     still: list[Axis] = [(1, 0)]
     before, after = values.axes[:axis], values.axes[axis + 1 :]
     firsts = values.viewed(before + still * len(indices.shape) + after)
-    return firsts, indices.viewed(still * len(before) + indices.axes + still * len(after))
-
-
-def checked_index(
-    code: Builder, address: Value, storage: DType, size: Value, report: Value
-) -> Value:
-    """Read an index, which may count from the end. One out of bounds ends the kernel."""
-    index = code.resize(code.read(address, storage, 64, is_small=False), 64)
-    index = code.select(code.icmp_signed("<", index, WORD(0)), code.add(index, size), index)
-    with code.if_then(code.icmp_unsigned(">=", index, size)):
-        code.store(WORD(1), report)
-        code.ret_void()
-    return index
-
-
-def gather_task(values: Strided, indices: Strided, axis: int, results: Strided) -> Task:
-    """The task reports a fault for an index that is out of bounds."""
-    (firsts, picks), item_size = gather_operands(values, indices, axis), values.storage.itemsize
+    picks = indices.viewed(still * len(before) + indices.axes + still * len(after))
+    item_size = values.storage.itemsize
 
     def calls(tile: Tile) -> list[Call]:
         operands = firsts, tile.placed(picks), tile.placed(results)
@@ -73,8 +57,12 @@ class GatherSource(PlainSource):
         item = ir.IntType(8 * self.item_size)
 
         def offset_for(address: Value) -> Value:
-            report = code.function.args[1]
-            return code.mul(checked_index(code, address, self.index_storage, size, report), stride)
+            index = code.resize(code.read(address, self.index_storage, 64, is_small=False), 64)
+            index = code.select(code.icmp_signed("<", index, WORD(0)), code.add(index, size), index)
+            with code.if_then(code.icmp_unsigned(">=", index, size)):
+                code.store(WORD(1), code.function.args[1])
+                code.ret_void()
+            return code.mul(index, stride)
 
         with each_row(code, 3, skipped=2) as (length, steps, starts):
             if self.has_dense_rows:

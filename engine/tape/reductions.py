@@ -30,7 +30,7 @@ _Reader = Callable[[Value], Value]
 
 def lie_evenly(view: Strided, axes: Shape) -> bool:
     """Whether the elements along these axes make one row."""
-    return row_along(view, axes) is not None
+    return _row(view, axes) is not None
 
 
 def reduction_task(how: How, x: Bounded, axes: Shape, results: Strided) -> Task:
@@ -45,7 +45,7 @@ def reduction_task(how: How, x: Bounded, axes: Shape, results: Strided) -> Task:
 
     def calls(tile: Tile) -> list[Call]:
         source, target = operands = tile.placed(values), tile.placed(results)
-        row = row_along(source._replace(shape=tile.sizes), axes)
+        row = _row(source._replace(shape=tile.sizes), axes)
         assert row is not None
         length, stride = row
         steps = [together if axis == kept[-1] else 1 for axis in kept]
@@ -76,7 +76,7 @@ def _rows_together(how: How, values: Strided, kept: list[int]) -> int:
     return SHORT_ROW_LANES if is_across and not how.startswith("arg") else 1
 
 
-def row_along(view: Strided, axes: Shape) -> Axis | None:
+def _row(view: Strided, axes: Shape) -> Axis | None:
     ordered = [axis for axis in view.order if axis in axes]
     *outer, (length, (stride,)) = merged_axes(
         [view.shape[axis] for axis in ordered], [[view.strides[axis] for axis in ordered]]

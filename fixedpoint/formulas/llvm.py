@@ -180,48 +180,19 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         kind = ir.VectorType(ir.IntType(width), lanes) if lanes else ir.IntType(width)
         return (self.sext if element.width < width else self.trunc)(value, kind)
 
-    def load_element(self, address: Value, kind: Value) -> Value:
-        """From an array that the kernel does not write, and that need not be aligned."""
-        return self.load(address, typ=kind, align=1)
-
-    def store_element(self, value: Value, address: Value) -> None:
-        self.store(value, address, align=1)
-
     def read(self, address: Value, storage: DType, width: int, is_small: bool) -> Value:
         if storage.kind == "f":
-            value = self.load_element(address, _DOUBLE)
+            value = self.load(address, typ=_DOUBLE, align=1)
             return self.nearest_integer(value) if is_small else self.fptosi(value, WORD)
-        value = self.load_element(address, ir.IntType(8 * storage.itemsize))
+        value = self.load(address, typ=ir.IntType(8 * storage.itemsize), align=1)
         is_unsigned = storage.kind in "ub" and value.type.width < width
         return self.zext(value, ir.IntType(width)) if is_unsigned else value
 
     def write(self, value: Value, address: Value, storage: DType) -> None:
         if storage.kind == "f":
-            value = self.sitofp(self.resize(value, min(value.type.width, 64)), _DOUBLE)
-        self.store_element(self.resize(value, 8 * storage.itemsize), address)
-
-    def evaluate(
-        self,
-        step: Instruction,
-        args: list[Value],
-        address_of: Callable[[int, DType], Value],
-        tables: Sequence[Value],
-    ) -> Value:
-        """Any step of a formula, given where an operand's element lies."""
-        if step.op == "input":
-            operand, storage, is_small = step.detail
-            value = self.read(address_of(operand, storage), storage, step.width, is_small)
-        elif step.op == "word":
-            operand, storage, number = step.detail
-            value = self.word(address_of(operand, storage), number)
-        elif step.op in ("lookup", "argument"):
-            table, storage, number = step.detail
-            row = self.zext(args[0], WORD) if args else WORD(number)
-            entry = self.element(tables[table], row, storage.itemsize)
-            value = self.read(entry, storage, step.width, is_small=False)
+            self.store(self.sitofp(self.resize(value, min(value.type.width, 64)), _DOUBLE), address)
         else:
-            value = self.compute(step, args)
-        return self.resize(value, step.width)
+            self.store(self.resize(value, 8 * storage.itemsize), address, align=1)
 
     def compute(self, step: Instruction, args: list[Value]) -> Value:
         op, kind = step.op, ir.IntType(step.width)

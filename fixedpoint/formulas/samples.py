@@ -33,11 +33,6 @@ def draw_samples(formula: Formula, is_repeated: list[bool]) -> Samples:
     return samples if samples.is_allowed.any() else _drawn(formula, is_repeated, rng, GROUPS - 3)
 
 
-def by_group(is_chosen: Array) -> list[Array]:
-    """The flat positions of some samples."""
-    return [np.flatnonzero(row) + number * GROUP_SIZE for number, row in enumerate(is_chosen)]
-
-
 def _drawn(formula: Formula, is_repeated: list[bool], rng: random.Random, small: int) -> Samples:
     """So many groups have small values."""
     shape = GROUPS, GROUP_SIZE

@@ -105,15 +105,11 @@ class Kernels:
     """A formula's kernels: one for each build, and each way in which its operands lie."""
 
     def __init__(self, plain: Formula, lowered: Formula, *, is_tiled: bool = False) -> None:
-        self.plain, self.lowered, self._is_tiled = plain, lowered, is_tiled
+        self._plain, self.lowered, self._is_tiled = plain, lowered, is_tiled
         self._known: dict[Hashable, Kernel | None] = {}
 
-    @property
-    def can_be_compiled(self) -> bool:
-        return 0 < self.lowered.width <= _WIDEST_COMPILED
-
     def kernel(self, accesses: tuple[Access, ...]) -> Kernel | None:
-        if not self.can_be_compiled:
+        if not 0 < self.lowered.width <= _WIDEST_COMPILED:
             return None
         key = is_portable(), accesses
         if key not in self._known or ((known := self._known[key]) and known.verdict.failure):
@@ -121,6 +117,6 @@ class Kernels:
 
             # The portable build is a check, and so takes the exact steps for every element.
             lowered = replace(self.lowered, filter=()) if is_portable() else self.lowered
-            source = FormulaSource(self.plain, lowered, accesses, self._is_tiled)
+            source = FormulaSource(self._plain, lowered, accesses, self._is_tiled)
             self._known[key] = checked_kernel(source)
         return self._known[key]

@@ -28,7 +28,6 @@ from fixtensor.fixedpoint.integers.reductions import first_extreme
 from fixtensor.fixedpoint.integers.rounding import round_quotient
 from fixtensor.fixedpoint.mantissas.fitting import fitted, overflow_error
 from fixtensor.fixedpoint.program.recording import recorder_among
-from fixtensor.fixedpoint.program.steps import Definition
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.shapes import Array, Shape
 
@@ -136,31 +135,9 @@ class Filtered:
     estimation: Estimation
 
     def __call__(self, numerator: Ints) -> Ints:
-        return _settled(*_filtered_attempt(self, numerator))
-
-
-@dataclass(frozen=True)
-class LongAttempt:
-    """Likewise for a function of one array that has no estimate."""
-
-    definition: Definition
-    frac_bits: int
-    rounding: Rounding
-
-    def __call__(self, numerator: Ints) -> Ints:
-        function, constants, denominator, ceiling, _ = self.definition
-        operands, goal = (Exact(numerator, denominator), *constants), _long(self.frac_bits, ceiling)
-        return _settled(*_attempt(function, operands, goal, self.frac_bits, self.rounding))
-
-
-def _long(frac_bits: int, ceiling: int) -> Goal:
-    """Near 0, a result may miss a tie only by the argument's cube. So three times the bits."""
-    return Goal(frac_bits + max(2 * frac_bits + 12, 48), ceiling)
-
-
-def _settled(mantissa: Ints, is_open: Ints) -> Ints:
-    forbid(is_open, lambda _: RangeError("a function's result needs more bits"))
-    return mantissa
+        mantissa, is_open = _filtered_attempt(self, numerator)
+        forbid(is_open, lambda _: RangeError("a function's result needs more bits"))
+        return mantissa
 
 
 def filtered_form(
@@ -174,9 +151,10 @@ def filtered_form(
 
 @formula
 def _filtered_attempt(form: Filtered, numerator: Ints) -> tuple[Ints, Ints]:
+    """Near 0, a result may miss a tie only by the argument's cube. So three times the bits."""
     x, frac_bits = Exact(numerator, form.estimation.denominator), form.estimation.frac_bits
     x = x.at_least_zero("its domain") if form.estimation.span[0] == 0 else x
-    goal = _long(frac_bits, form.ceiling)
+    goal = Goal(frac_bits + max(2 * frac_bits + 12, 48), form.ceiling)
     low, high = _rounded_ends(form.function, (x,), goal, frac_bits, form.rounding)
     for end in (low, high):
         form.estimation.note(end, numerator)

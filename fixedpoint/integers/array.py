@@ -208,11 +208,6 @@ class Integers:
         position = tuple(i if size > 1 else 0 for i, size in own)
         return int(to_objects(np.asarray(self.array[position])).item())
 
-    def first(self) -> int:
-        """The element at the start of every axis."""
-        element = self.array.item(0)
-        return int(element) if type(element) is not bytes else self.item((0,) * len(self.shape))
-
     def stored_as(self, storage: DType) -> Array:
         """Give the integers in a storage that is known to hold them; not always a copy."""
         if self.array.dtype.kind != "V" and storage.kind != "V":

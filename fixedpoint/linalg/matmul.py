@@ -42,7 +42,7 @@ def bilinear(
         return Integers(np.asarray(sums), max(bound - 1, 0).bit_length())
 
     a_is_smaller = math.prod(a.shape) <= math.prod(b.shape)
-    a_count, b_count = limb_counts(a.bits, b.bits, terms, a_is_smaller)
+    a_count, b_count = _limb_counts(a.bits, b.bits, terms, a_is_smaller)
     parts, shifts = [], []
     for (x, x_shift), (y, y_shift) in itertools.product(_limbs(a, a_count), _limbs(b, b_count)):
         bits = min((terms << (x.bits + y.bits)).bit_length(), FLOAT_BITS + 1)
@@ -74,7 +74,7 @@ def as_doubles(values: Integers) -> Array:
 
 
 @lru_cache(maxsize=1024)
-def limb_counts(a_bits: int, b_bits: int, terms: int, a_is_smaller: bool) -> tuple[int, int]:
+def _limb_counts(a_bits: int, b_bits: int, terms: int, a_is_smaller: bool) -> tuple[int, int]:
     """The cut with the fewest products; of those, the one that cuts the larger operand least."""
     budget = FLOAT_BITS - max(terms - 1, 0).bit_length()
     cuts = []

@@ -294,8 +294,7 @@ class Recorder:
 
         shape, limit = broadcast_shape(*(x.shape for x in inputs)), 1 << (ceiling + frac_bits)
         (_, denominator, divisor), definition = operands[0].parts(), None
-        is_unary = not any(isinstance(x, Composite) for x in operands[1:])
-        if (self.is_for_proofs or (self.is_for_runs and is_unary)) and isinstance(divisor, int):
+        if self.is_for_proofs and isinstance(divisor, int):
             unit = denominator * divisor
             definition = steps.Definition(function, operands[1:], unit, ceiling, rational_case)
         name = function.__name__.lstrip("_")

@@ -184,9 +184,9 @@ def _is_large(output: Value) -> bool:
 
 
 def _is_all_but_zero(output: Value) -> bool:
-    if not is_fixed_tensor(output) or not output.size:
+    if not is_fixed_tensor(output) or not (mantissas := integers(output).array).size:
         return False
-    if abs(integers(output).first()) >> _ENOUGH_BITS:  # the usual way out
+    if mantissas.dtype.kind == "i" and abs(mantissas.item(0)) >> _ENOUGH_BITS:  # the usual way out
         return False
     # `auto` gives an output a word at least, so a narrower one is coarse by the user's choice.
     if output.dtype.magnitude_bits < WORD or _is_large(output):

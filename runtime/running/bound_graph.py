@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from fixtensor.engine.executable import Device
 from fixtensor.fixedpoint import hints
 from fixtensor.fixedpoint.arithmetic import arithmetic as using
 from fixtensor.fixedpoint.errors import InvalidValueError
@@ -59,12 +58,10 @@ class BoundGraph:
         outer: Constants | None = None,
         given: Mapping[str, type[Fixed]] = {},
         watch: InputWatch | None = None,
-        device: Device = "cpu",
     ) -> None:
-        self.device = device
         self.inputs, self.outputs, self.formats = graph.inputs, graph.outputs, formats
         self.fixed, self.input_watch = formats.base, watch or LossWarner(formats)
-        binder = Binder(graph, formats, outer, given, functools.partial(_bound_subgraph, device))
+        binder = Binder(graph, formats, outer, given, _bound_subgraph)
         self.nodes, self.constants, self.floats = binder.nodes, binder.constants, binder.floats
         self.losses, self.value_formats = binder.losses, binder.value_formats
         self._start, self._static = binder.start, {*binder.types.static, *binder.floats}
@@ -74,7 +71,7 @@ class BoundGraph:
         self._keeping: dict[frozenset[str], Runner] = {}
 
     def _runner(self, nodes: list[BoundNode], constants: Values, wanted: list[str]) -> Runner:
-        graph = Nodes(nodes, constants, wanted, self._static, self.device)
+        graph = Nodes(nodes, constants, wanted, self._static)
         return Runner(graph, self.inputs, self.formats, self.input_watch)
 
     def run(
@@ -169,7 +166,7 @@ class Body:
         return tuple(stacks)
 
 
-def _bound_subgraph(device: Device, subgraph: Subgraph) -> tuple[Callable[..., Body], set[Loss]]:
+def _bound_subgraph(subgraph: Subgraph) -> tuple[Callable[..., Body], set[Loss]]:
     graph, formats, outer, given, outer_names, fixed = subgraph
-    bound_graph = BoundGraph(graph, formats, outer, given, device=device)
+    bound_graph = BoundGraph(graph, formats, outer, given)
     return functools.partial(Body, bound_graph, outer_names, fixed), bound_graph.losses

@@ -158,8 +158,6 @@ class Runner:
         """
         if current_engine() != "automatic":
             return current_engine() == "compiled"
-        if self._graph.device_now != "cpu":  # where the user has asked for the work to be done
-            return True
         count, elements = len(self._graph.nodes), max(map(_elements_for, given), default=0)
         self._cold_work += _WORK_A_RUN + count * _WORK_A_NODE
         if is_hot := self._cold_work + count * elements >= _COMPILING + count * _PLANNING_A_NODE:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fixtensor.engine.executable import Device, Executable
+from fixtensor.engine.executable import Executable
 from fixtensor.engine.speculation import Speculation
 from fixtensor.fixedpoint.collector import collector_paused
 from fixtensor.fixedpoint.formulas.settings import is_portable
@@ -45,13 +45,6 @@ class Nodes(NamedTuple):
     """The values that a run returns."""
     static: Collection[Hashable]
     """The values that follow from shapes and constants alone."""
-
-    device: Device = "cpu"
-
-    @property
-    def device_now(self) -> Device:
-        """The portable build trusts no GPU."""
-        return "cpu" if is_portable() else self.device
 
 
 class Signature(NamedTuple):
@@ -141,9 +134,7 @@ class Stage:
     ) -> Recording:
         """Among the values, a `RawType` stands for an array that the program is to convert."""
         recording = Recording(self, signature.kinds, given, {**self.seen.changed, **self._open})
-        recording.executable = Executable(
-            recording.program, speculation, recording.raw, self.graph.device_now
-        )
+        recording.executable = Executable(recording.program, speculation, recording.raw)
         self._put_first(recording)
         return recording
 
@@ -164,7 +155,7 @@ class Recording:
         given: Sequence[Value],
         open_axes: Mapping[Axis, str],
     ) -> None:
-        recorder, (nodes, constants, wanted, *_) = Recorder(is_for_runs=True), stage.graph
+        recorder, (nodes, constants, wanted, _) = Recorder(is_for_runs=True), stage.graph
         self.kinds, self.end = kinds, stage.start
         self.knows_inputs = bool(given) and all(kind is not None for kind in kinds)
         """Whether its signature says what each is, so that feeds that match need no conversion."""

@@ -6,6 +6,7 @@ from itertools import chain, product
 from typing import Any, TypeAlias, get_args
 
 import numpy as np
+from onnx import numpy_helper, parser
 
 from fixtensor import ops
 from fixtensor.fixedpoint.arithmetic import Rounding, arithmetic
@@ -19,7 +20,8 @@ from fixtensor.fixedpoint.scalar import (
     format_of,
 )
 from fixtensor.fixedpoint.shapes import Array, Shape
-from fixtensor.runtime.selftest.trials import Trial
+from fixtensor.runtime.selftest.inputs import Inputs
+from fixtensor.runtime.sessions import Session
 from fixtensor.tensor.tensor import AnyTensor, Tensor
 
 Results: TypeAlias = Iterator[AnyTensor]
@@ -30,79 +32,85 @@ _ROW = (5001,)  # many vectors, and a tail
 @dataclass(frozen=True)
 class Case:
     label: str
-    work: Callable[[Trial, type[Fixed]], Results]
+    work: Callable[[Inputs, type[Fixed]], Results]
     dtype: type[Fixed]
     rounding: Rounding = "half_even"
-
-    @property
-    def suits_gpus(self) -> bool:
-        """Trees are opaque, and so are conversions of such unusual floats."""
-        return self.work not in (_conversion, _trees)
 
     @property
     def name(self) -> str:
         return f"{self.label} in {self.dtype.__name__} under {self.rounding}"
 
-    def run(self, device: str = "cpu") -> list[Array]:
+    def run(self) -> list[Array]:
         with arithmetic("nearest", conversion=self.rounding, rounding=self.rounding):
-            return [result.raw for result in self.work(Trial(self.name, device), self.dtype)]
+            return [result.raw for result in self.work(Inputs(self.name), self.dtype)]
 
 
-def _reals(trial: Trial, dtype: type[Fixed], exponent: int, shape: Shape = _ROW) -> AnyTensor:
+def _reals(draw: Inputs, dtype: type[Fixed], exponent: int, shape: Shape = _ROW) -> AnyTensor:
     """Magnitudes below 2^exponent."""
-    return Tensor.from_raw(trial.integers(dtype.frac_bits + exponent, shape), dtype)
+    return Tensor.from_raw(draw.integers(dtype.frac_bits + exponent, shape), dtype)
 
 
-def _arithmetic(trial: Trial, dtype: type[Fixed]) -> Results:
+def _arithmetic(draw: Inputs, dtype: type[Fixed]) -> Results:
     exponent = format_of(dtype).whole_bits // 2 - 1
-    a, b = _reals(trial, dtype, exponent), _reals(trial, dtype, exponent)
-    yield from trial.apply(lambda a, b: (a * b, a / (abs(b) + 0.5)), a, b)
+    a, b = _reals(draw, dtype, exponent), _reals(draw, dtype, exponent)
+    yield a * b
+    yield a / (abs(b) + 0.5)
 
 
-def _conversion(trial: Trial, dtype: type[Fixed]) -> Results:
-    x = Tensor(trial.floats(format_of(dtype).whole_bits - 1, _ROW), dtype)
+def _conversion(draw: Inputs, dtype: type[Fixed]) -> Results:
+    x = Tensor(draw.floats(format_of(dtype).whole_bits - 1, _ROW), dtype)
     yield x
     yield Tensor(x.numpy().view(np.int64))
-    yield Tensor(trial.floats(-dtype.frac_bits // 2, _ROW), dtype)
+    yield Tensor(draw.floats(-dtype.frac_bits // 2, _ROW), dtype)
 
 
-def _function(name: str) -> Callable[[Trial, type[Fixed]], Results]:
-    def work(trial: Trial, dtype: type[Fixed]) -> Results:
-        x = _reals(trial, dtype, 3)
-        x = abs(x) + 0.125 if name in ("log", "sqrt") else x
-        yield from trial.apply(lambda x: (getattr(ops, name)(x),), x)
+def _function(name: str) -> Callable[[Inputs, type[Fixed]], Results]:
+    def work(draw: Inputs, dtype: type[Fixed]) -> Results:
+        x = _reals(draw, dtype, 3)
+        yield getattr(ops, name)(abs(x) + 0.125 if name in ("log", "sqrt") else x)
 
     return work
 
 
-def _table(trial: Trial, dtype: type[Fixed]) -> Results:
+def _table(draw: Inputs, dtype: type[Fixed]) -> Results:
     """More elements than the table has rows, and some beyond its ends."""
-    yield from trial.apply(lambda x: (x.tanh(),), _reals(trial, dtype, 5, (40 << dtype.frac_bits,)))
+    yield _reals(draw, dtype, 5, (40 << dtype.frac_bits,)).tanh()
 
 
-def _threads(trial: Trial, dtype: type[Fixed]) -> Results:
-    column, row = _reals(trial, dtype, 7, (1001, 1)), _reals(trial, dtype, 7, (1001,))
-    yield from trial.apply(lambda a, b: (a * b,), column, row)
+def _threads(draw: Inputs, dtype: type[Fixed]) -> Results:
+    column, row = _reals(draw, dtype, 7, (1001, 1)), _reals(draw, dtype, 7, (1001,))
+    yield column * row
 
 
-def _reductions(trial: Trial, dtype: type[Fixed]) -> Results:
-    x = _reals(trial, dtype, 4, (67, 301))
-    yield from trial.apply(lambda x: (x.mean(axis=0), x.max(axis=1), x.argmin(axis=1)), x)
+def _reductions(draw: Inputs, dtype: type[Fixed]) -> Results:
+    x = _reals(draw, dtype, 4, (67, 301))
+    yield from (x.mean(axis=0), x.max(axis=1), x.argmin(axis=1))
 
 
-def _products(a_bits: int, b_bits: int) -> Callable[[Trial, type[Fixed]], Results]:
+def _products(a_bits: int, b_bits: int) -> Callable[[Inputs, type[Fixed]], Results]:
     """Each sum has 2^9 terms, and all but fills a_bits + b_bits + 9 bits."""
 
-    def work(trial: Trial, dtype: type[Fixed]) -> Results:
-        a = Tensor.from_raw(trial.extremes(a_bits, (67, 512)), dtype)
-        b = Tensor.from_raw(trial.extremes(b_bits, (45, 512)), dtype)
-        yield from trial.apply(lambda a, b: (a @ b.T, b @ a[0]), a, b)
+    def work(draw: Inputs, dtype: type[Fixed]) -> Results:
+        a = Tensor.from_raw(draw.extremes(a_bits, (67, 512)), dtype)
+        b = Tensor.from_raw(draw.extremes(b_bits, (45, 512)), dtype)
+        yield a @ b.T
+        yield b @ a[0]
 
     return work
 
 
-def _weights(trial: Trial, *shape: int) -> Array:
-    return trial.floats(-2, shape, bits=24)
+def _run_model(graph: str, x: AnyTensor, **weights: Array) -> Any:
+    model = parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]> {graph}'
+    )
+    for name, array in weights.items():
+        stored = array.astype(np.float32 if array.dtype.kind == "f" else np.uint8)
+        model.graph.initializer.append(numpy_helper.from_array(stored, name))
+    return Session(model, x.dtype).run(None, {"x": x})
+
+
+def _weights(draw: Inputs, *shape: int) -> Array:
+    return draw.floats(-2, shape, bits=24)
 
 
 _CONVOLUTIONS = """convolutions (float[1, 32, 15, 14] x) => (float padded, float strided) {
@@ -111,9 +119,9 @@ _CONVOLUTIONS = """convolutions (float[1, 32, 15, 14] x) => (float padded, float
 }"""
 
 
-def _convolutions(trial: Trial, dtype: type[Fixed]) -> Results:
-    x = _reals(trial, dtype, 6, (1, 32, 15, 14))
-    yield from trial.run_model(_CONVOLUTIONS, x, w=_weights(trial, 32, 32, 3, 3))
+def _convolutions(draw: Inputs, dtype: type[Fixed]) -> Results:
+    x = _reals(draw, dtype, 6, (1, 32, 15, 14))
+    yield from _run_model(_CONVOLUTIONS, x, w=_weights(draw, 32, 32, 3, 3))
 
 
 _NETWORK = """network (float[N, 1, 12, 12] x) => (float[N, 10] logits, float[N, 10] odds) {
@@ -128,15 +136,15 @@ _NETWORK = """network (float[N, 1, 12, 12] x) => (float[N, 10] logits, float[N, 
 }"""
 
 
-def _network(trial: Trial, dtype: type[Fixed]) -> Results:
-    yield from trial.run_model(
+def _network(draw: Inputs, dtype: type[Fixed]) -> Results:
+    yield from _run_model(
         _NETWORK,
-        _reals(trial, dtype, 2, (67, 1, 12, 12)),
-        filters=_weights(trial, 4, 1, 3, 3),
-        first=_weights(trial, 100, 48),
-        bias=_weights(trial, 48),
-        scale=_weights(trial, 48),
-        second=_weights(trial, 48, 10),
+        _reals(draw, dtype, 2, (67, 1, 12, 12)),
+        filters=_weights(draw, 4, 1, 3, 3),
+        first=_weights(draw, 100, 48),
+        bias=_weights(draw, 48),
+        scale=_weights(draw, 48),
+        second=_weights(draw, 48, 10),
     )
 
 
@@ -155,17 +163,17 @@ _TRANSFORMER = """transformer (float[2, 131, 75] x) => (float mixed, float hidde
 }"""
 
 
-def _transformer(trial: Trial, dtype: type[Fixed]) -> Results:
+def _transformer(draw: Inputs, dtype: type[Fixed]) -> Results:
     """Weights of one plane, of one and a remainder, and of two. A few inputs take a third limb."""
-    x = trial.integers(dtype.frac_bits + 1, (2, 131, 75))
-    x = x << np.where(trial.below(500, x.shape), 0, 6)
-    usual = _weights(trial, 75, 75)
-    yield from trial.run_model(
+    x = draw.integers(dtype.frac_bits + 1, (2, 131, 75))
+    x = x << np.where(draw.below(500, x.shape), 0, 6)
+    usual = _weights(draw, 75, 75)
+    yield from _run_model(
         _TRANSFORMER,
         Tensor.from_raw(x, dtype),
         usual=usual,
-        outliers=np.where(trial.below(20, usual.shape), usual.T, 16 * usual),
-        large=16 * _weights(trial, 75, 200),
+        outliers=np.where(draw.below(20, usual.shape), usual.T, 16 * usual),
+        large=16 * _weights(draw, 75, 200),
     )
 
 
@@ -177,12 +185,12 @@ _NARROW = """narrow (float[N, 180, 7, 6] x) => (float y, float z) <int64[2] shap
 }"""
 
 
-def _narrow_products(trial: Trial, dtype: type[Fixed]) -> Results:
+def _narrow_products(draw: Inputs, dtype: type[Fixed]) -> Results:
     """Groups of one tap, of a row of taps, and of a third of a matrix's terms."""
     shapes = {"wide": (35, 180, 3, 3), "short": (8, 35, 3, 3), "matrix": (1260, 75)}
-    weights = {name: _weights(trial, *shape) for name, shape in shapes.items()}
+    weights = {name: _weights(draw, *shape) for name, shape in shapes.items()}
     with arithmetic(products="narrow"):
-        results = trial.run_model(_NARROW, _reals(trial, dtype, 3, (4, 180, 7, 6)), **weights)
+        results = _run_model(_NARROW, _reals(draw, dtype, 3, (4, 180, 7, 6)), **weights)
     yield from results
 
 
@@ -192,40 +200,38 @@ _CODES = """codes (float[N, 601] x) => (float y, float z) {
 }"""
 
 
-def _coded_products(trial: Trial, dtype: type[Fixed]) -> Results:
+def _coded_products(draw: Inputs, dtype: type[Fixed]) -> Results:
     """One row has its codes widened in registers, and many have that done beforehand."""
     shapes = {"bytes": (75, 19, 32), "nibbles": (75, 19, 16), "zeros": (75, 19)}
-    weights = {name: trial.below(256, shape) for name, shape in shapes.items()}
-    weights["s"] = _weights(trial, 75, 19) / 32
+    weights = {name: draw.below(256, shape) for name, shape in shapes.items()}
+    weights["s"] = _weights(draw, 75, 19) / 32
     with arithmetic(products="narrow"):
-        results = [
-            trial.run_model(_CODES, _reals(trial, dtype, 3, (n, 601)), **weights) for n in (1, 29)
-        ]
+        results = [_run_model(_CODES, _reals(draw, dtype, 3, (n, 601)), **weights) for n in (1, 29)]
     yield from chain(*results)
 
 
-def _trees(trial: Trial, dtype: type[Fixed]) -> Results:
+def _trees(draw: Inputs, dtype: type[Fixed]) -> Results:
     """Trees of uneven depth that share branches. Values are so few that tests often tie."""
     branches, leaves, features = 400, 50, 7
     links: dict[str, Any] = {}
     for side in ("true", "false"):
-        child = np.arange(branches) + 1 + trial.below(120, (branches,))
+        child = np.arange(branches) + 1 + draw.below(120, (branches,))
         links[f"nodes_{side}leafs"] = child >= branches
         links[f"nodes_{side}nodeids"] = np.where(child < branches, child, child % leaves)
-    x = trial.floats(2, (3001, features), bits=3)
-    x[trial.below(9, x.shape) == 0] = np.nan
+    x = draw.floats(2, (3001, features), bits=3)
+    x[draw.below(9, x.shape) == 0] = np.nan
     for sum_or_maximum in (1, 3):
         yield ops.tree_ensemble(
             Tensor(x, dtype),
             aggregate_function=sum_or_maximum,
             n_targets=3,
-            tree_roots=trial.below(branches, (80,)),
-            nodes_featureids=trial.below(features, (branches,)),
-            nodes_modes=trial.below(6, (branches,)),
-            nodes_splits=trial.floats(2, (branches,), bits=3),
-            nodes_missing_value_tracks_true=trial.below(2, (branches,)),
-            leaf_targetids=trial.below(3, (leaves,)),
-            leaf_weights=trial.floats(2, (leaves,)),
+            tree_roots=draw.below(branches, (80,)),
+            nodes_featureids=draw.below(features, (branches,)),
+            nodes_modes=draw.below(6, (branches,)),
+            nodes_splits=draw.floats(2, (branches,), bits=3),
+            nodes_missing_value_tracks_true=draw.below(2, (branches,)),
+            leaf_targetids=draw.below(3, (leaves,)),
+            leaf_weights=draw.floats(2, (leaves,)),
             **links,
         )
 

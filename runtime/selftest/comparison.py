@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache
 from importlib.resources import files
 
 import numpy as np
@@ -14,9 +14,9 @@ from fixtensor.fixedpoint.shapes import Array
 from fixtensor.runtime.selftest.cases import Case
 
 
-def tuned_results(case: Case, device: str = "cpu") -> list[Array]:
+def tuned_results(case: Case) -> list[Array]:
     with forced_engine("compiled"), portable_build(False):
-        return case.run(device)
+        return case.run()
 
 
 def interpreted_results(case: Case) -> list[Array]:
@@ -33,9 +33,9 @@ def pinned_digests() -> dict[str, str]:
     return dict(json.loads((files(__package__) / "digests.json").read_text()))
 
 
-def differences(case: Case, device: str = "cpu") -> Iterator[str]:
-    results, tuned = [], partial(tuned_results, device=device)
-    for engine, run in (("tuned code", tuned), ("the interpreter", interpreted_results)):
+def differences(case: Case) -> Iterator[str]:
+    results = []
+    for engine, run in (("tuned code", tuned_results), ("the interpreter", interpreted_results)):
         try:
             results.append(run(case))
         except FixtensorError as error:  # a wrong value may well overflow in the next operator

@@ -17,7 +17,7 @@ SURFACE = {
         concatenate eye fixed_format full generate inspect limits linspace load ones ops record save
         stack zeros""",
     "fixtensor.backend": "is_compatible prepare run_model run_node supports_device",
-    "fixtensor.errors": """DeviceError DivisionByZeroError DomainError FileError InvalidAxisError
+    "fixtensor.errors": """DivisionByZeroError DomainError FileError InvalidAxisError
         InvalidIndexError InvalidProofError InvalidTypeError InvalidValueError LimitError
         LinAlgError RangeError UnsupportedError""",
     "fixtensor.receipts": "Receipt cut_node diff of_generation run signing_key verify with_nodes",

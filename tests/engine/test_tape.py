@@ -205,7 +205,7 @@ def test_the_portable_build_shares_no_kernel_with_the_tuned_one():
         executable = Executable(program, Speculation())
         assert lists(executable.run([x], ())) == expected(program, x)
     kernels = executable._plan.tape._encoder.kernels.values()
-    assert {kernel.build.target for kernel in kernels} == {targets.portable_target()}
+    assert {kernel.target for kernel in kernels} == {targets.portable_target()}
 
 
 def test_a_signal_is_handled_within_a_plan_and_stops_its_helpers(monkeypatch):

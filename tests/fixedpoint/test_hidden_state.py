@@ -83,7 +83,7 @@ def test_a_kernel_is_filed_under_the_code_of_its_sources_package(tmp_path, monke
     for lanes in (8, 16):
         (package / "emitter.py").write_text(f"LANES = {lanes}")
         digest = jit._toolchain_digest.__wrapped__
-        digests.add(digest(jit.CpuBuild(targets.portable_target()), "elsewhere.kernels.source"))
+        digests.add(digest(targets.portable_target(), "elsewhere.kernels.source"))
     assert len(digests) == 2
 
 

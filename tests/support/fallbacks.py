@@ -14,7 +14,6 @@ import pytest
 
 import fixtensor as ft
 from fixtensor.engine.executable import Executable
-from fixtensor.engine.gpu.plan import GpuPlan
 from fixtensor.engine.plan import Plan
 from fixtensor.engine.tape.exits import NoKernelError
 from fixtensor.fixedpoint.errors import LimitError
@@ -48,26 +47,20 @@ plain_check = jit._check
 def _passing_check(kernel, source):
     """Plainer code would take the kernel's place. Tests that plant faults have `plain_check`."""
     plain_check(kernel, source)
-    is_optimized_for_gpu = getattr(kernel.build, "is_optimized", False)  # NVIDIA's tool does err
-    if kernel.verdict.failure and not (
-        is_optimized_for_gpu and "simulated" not in kernel.build.card
-    ):
+    if kernel.verdict.failure:
         pytest.fail(f"a kernel has failed its check: {kernel.verdict.failure}")
 
 
 def _note_why_plans_are_missing(patch):
     """An executable `is_excused` once it has lacked a plan for a good reason."""
-    planned, latest = Executable._planned, threading.local()
+    construct, planned, latest = Plan.__init__, Executable._planned, threading.local()
 
-    def noted(construct):
-        def construct_noted(*arguments):
-            try:
-                construct(*arguments)
-            except (NoKernelError, ft.FixtensorError) as error:
-                latest.error = error
-                raise
-
-        return construct_noted
+    def construct_noted(*arguments):
+        try:
+            construct(*arguments)
+        except (NoKernelError, ft.FixtensorError) as error:
+            latest.error = error
+            raise
 
     def planned_noted(self, speculation):
         if (plan := planned(self, speculation)) is None:
@@ -81,8 +74,7 @@ def _note_why_plans_are_missing(patch):
 
     patch.setattr(Executable, "is_excused", False, raising=False)
     patch.setattr(Executable, "complaint", "a plan failed", raising=False)
-    for kind in (Plan, GpuPlan):
-        patch.setattr(kind, "__init__", noted(kind.__init__))
+    patch.setattr(Plan, "__init__", construct_noted)
     patch.setattr(Executable, "_planned", planned_noted)
 
 

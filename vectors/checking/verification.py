@@ -22,7 +22,6 @@ def verify(
     *,
     progress: Callable[[int], object] | None = None,
     fast: bool = False,
-    device: str = "cpu",
 ) -> int:
     """Recompute all that a folder holds, and return the number of cases.
 
@@ -33,14 +32,13 @@ def verify(
         progress: A function that is told of each further case done.
         fast: Whether to trust the code that is tuned for this machine. By default none of it is,
             since it may have written the folder.
-        device: "cuda" to recompute the outputs on a GPU, which implies `fast`.
 
     >>> import fixtensor as ft
     >>> _ = ft.vectors.export(*ft.vectors.lookup_table("Tanh", 0, 0.001), "table")
     >>> ft.vectors.verify("table")
     1
     """
-    check_folder(stored := VectorFolder(folder, device=device), progress, fast or device != "cpu")
+    check_folder(stored := VectorFolder(folder), progress, fast)
     return len(stored)
 
 

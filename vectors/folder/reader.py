@@ -60,7 +60,6 @@ class VectorFolder:
 
     Args:
         folder: What `export` wrote.
-        device: Where its `session` runs.
 
     >>> import numpy as np, fixtensor as ft
     >>> _ = ft.vectors.export(ft.Session("model.onnx"), {"image": np.load("samples.npy")}, "all")
@@ -69,10 +68,8 @@ class VectorFolder:
     (20, (1, 10))
     """
 
-    _device = "cpu"  # stored pickles lack it
-
-    def __init__(self, folder: str | os.PathLike[str], *, device: str = "cpu") -> None:
-        self.path, self._device = Path(folder), device
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.path = Path(folder)
         with file_errors(f"read {self.path}"):
             if not (path := self.path / manifest.MANIFEST).is_file():
                 problem = f"it has no {path.name}" if self.path.exists() else "it does not exist"
@@ -103,7 +100,7 @@ class VectorFolder:
         settings = self.manifest
         fuse = settings.fuse and settings.patterns
         formats = settings.formats or class_of(settings.dtype)
-        return Session(self.model, formats, settings.arithmetic, fuse=fuse, device=self._device)
+        return Session(self.model, formats, settings.arithmetic, fuse=fuse)
 
     def _lines(self, name: str) -> Iterator[tuple[str, Json]]:
         """The documents of a JSON Lines file, each with the words that place it."""

@@ -4,7 +4,6 @@ LLVM has integers of every width, so one emitter serves 32-bit mantissas, which 
 512-bit intermediates alike.
 """
 
-import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -178,12 +177,25 @@ class _Row:
             yield first, self._code.extreme("<", self._code.sub(length, first), WORD(BLOCK))
 
     def _compute(self, positions: Sequence[int], values: dict[int, Value], index: Value) -> None:
-        tables = self._pointers[len(self._accesses) :]
-        address_of = functools.partial(self._address, index=index)
+        code, tables = self._code, self._pointers[len(self._accesses) :]
         for position in positions:
             step = self._formula.instructions[position]
             args = [values[arg] for arg in step.args]
-            values[position] = self._code.evaluate(step, args, address_of, tables)
+            if step.op == "input":
+                operand, storage, is_small = step.detail
+                address = self._address(operand, storage, index)
+                value = code.read(address, storage, step.width, is_small)
+            elif step.op == "word":
+                operand, storage, number = step.detail
+                value = code.word(self._address(operand, storage, index), number)
+            elif step.op in ("lookup", "argument"):
+                table, storage, number = step.detail
+                row = code.zext(args[0], WORD) if args else WORD(number)
+                entry = code.element(tables[table], row, storage.itemsize)
+                value = code.read(entry, storage, step.width, is_small=False)
+            else:
+                value = code.compute(step, args)
+            values[position] = code.resize(value, step.width)
 
     def _deliver(
         self, results: Sequence[int], done: dict[int, Value], index: Value, magnitudes: _Magnitudes

@@ -10,7 +10,7 @@ from fixtensor.fixedpoint.formulas.cpu.launch import encoded_rows
 from fixtensor.fixedpoint.formulas.cpu.layouts import Access
 from fixtensor.fixedpoint.formulas.cpu.stages import BLOCK, Staging, stagings_of
 from fixtensor.fixedpoint.formulas.formula import Formula
-from fixtensor.fixedpoint.formulas.samples import Samples, by_group, draw_samples
+from fixtensor.fixedpoint.formulas.samples import GROUP_SIZE, Samples, draw_samples
 from fixtensor.fixedpoint.formulas.storage import magnitude_bits, to_objects, to_storage
 from fixtensor.fixedpoint.shapes import Array
 
@@ -92,7 +92,7 @@ class _SelfCheck:
         """Every allowed sample passes through every place of a row."""
         turns = [
             group[(np.arange(len(group))[:, None] + np.arange(self._length)) % len(group)]
-            for group in by_group(self._samples.is_allowed)
+            for group in _groups(self._samples.is_allowed)
             if len(group)
         ]
         yield from self._wrong_outputs(np.concatenate(turns), is_row_by_row=False)
@@ -120,7 +120,7 @@ class _SelfCheck:
 
     def wrong_reports(self) -> Iterator[str]:
         """One large output, or one forbidden input, is noticed in whichever place it lies."""
-        allowed = by_group(self._samples.is_allowed)
+        allowed = _groups(self._samples.is_allowed)
         for number, output in enumerate(self._measured):
             sizes = np.array([value.bit_length() for value in output.flat])
             group = max(allowed, key=lambda group: np.ptp(sizes[group]) if len(group) else -1)
@@ -128,7 +128,7 @@ class _SelfCheck:
             for place, report in self._reports(usual, odd):
                 if report[number] != sizes[odd]:
                     yield f"it misses the length of output {number} for {self._shown(odd, place)}"
-        pairs = zip(allowed, by_group(self._samples.is_forbidden), strict=True)
+        pairs = zip(allowed, _groups(self._samples.is_forbidden), strict=True)
         for good, bad in [(good, bad) for good, bad in pairs if len(bad)][:3]:
             for place, report in self._reports(good[0] if len(good) else bad[0], bad[0]):
                 if not report[-1]:
@@ -166,3 +166,7 @@ class _SelfCheck:
     def _shown(self, sample: int, place: int) -> str:
         values = [to_objects(values).flat[sample] for values in self._samples.inputs]
         return f"inputs {values} in place {place} of a row of {self._length}"
+
+
+def _groups(is_chosen: Array) -> list[Array]:
+    return [np.flatnonzero(row) + number * GROUP_SIZE for number, row in enumerate(is_chosen)]

@@ -13,7 +13,7 @@ import threading
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -67,44 +67,12 @@ class PlainSource:
         return []
 
 
-class Build(Hashable, Protocol):
-    """A way from LLVM assembly to code that runs. Its repr is the same in every process."""
-
-    @property
-    def toolchain(self) -> str: ...
-
-    def compiled(self, assembly: str) -> bytes: ...
-
-    def loaded(self, name: str, code: bytes, array_count: int) -> tuple[Callable[..., None], int]:
-        """Return a kernel's `call` and its `address`."""
-
-
-@dataclass(frozen=True)
-class CpuBuild:
-    target: Target
-
-    @property
-    def toolchain(self) -> str:
-        return f"{llvm_version()} for {self.target.cpu} on {self.target.triple}"
-
-    def compiled(self, assembly: str) -> bytes:
-        return machine_code(assembly, self.target)
-
-    def loaded(self, name: str, code: bytes, array_count: int) -> tuple[Callable[..., None], int]:
-        arrays = [ctypes.py_object] * array_count
-        prototype = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, *arrays)
-        engine = _engine_for(code)
-        call = prototype(engine.get_function_address(name + FOR_PYTHON))
-        weakref.finalize(call, _idle_engines.append, engine)
-        return call, engine.get_function_address(name)
-
-
 @dataclass(frozen=True)
 class Kernel:
     """Loaded machine code, which stays in memory while something holds it, or its `call`."""
 
     name: str
-    build: Build
+    target: Target
     code: bytes
     call: Callable[..., None]
     address: int
@@ -124,17 +92,14 @@ if hasattr(os, "register_at_fork"):
 
 
 def checked_kernel(source: Source, *, is_tuned_only: bool = False) -> Kernel | None:
-    """The fastest build for this processor that matches the interpreter, if any does."""
+    """The fastest build that matches the interpreter, if any does.
+
+    A check at wider bounds may yet fail, so look at the verdict before each use.
+    """
     tuned = [] if is_portable() else [tuned_target()]
-    targets = tuned if is_tuned_only else [*tuned, portable_target()]
-    return first_to_pass(source, map(CpuBuild, targets))
-
-
-def first_to_pass(source: Source, builds: Iterable[Build]) -> Kernel | None:
-    """A check at wider bounds may yet fail, so look at the verdict before each use."""
-    for build in builds:
+    for target in tuned if is_tuned_only else [*tuned, portable_target()]:
         with _lock:
-            if (kernel := _kernel(source, build)) is None:
+            if (kernel := _kernel(source, target)) is None:
                 return None
             if not kernel.verdict.failure and not kernel.verdict.covers(source.bounds):
                 _check(kernel, source)
@@ -150,17 +115,26 @@ def rejected_kernels() -> list[Kernel]:
     return list(_rejected.values())
 
 
-def llvm_version() -> str:
-    return f"LLVM {'.'.join(map(str, llvm.llvm_version_info))} (llvmlite {llvmlite.__version__})"
+def toolchain(target: Target) -> str:
+    version = ".".join(map(str, llvm.llvm_version_info))
+    return f"LLVM {version} (llvmlite {llvmlite.__version__}) for {target.cpu} on {target.triple}"
 
 
-def _kernel(source: Source, build: Build) -> Kernel | None:
-    described = _toolchain_digest(build, type(source).__module__), source.description
+def _kernel(source: Source, target: Target) -> Kernel | None:
+    described = _toolchain_digest(target, type(source).__module__), source.description
     name = "kernel_" + hashlib.sha256(repr(described).encode()).hexdigest()[:40]
     if (kernel := _kernels.get(name)) is None and _may_execute():
-        code, verdict = read_cached(name) or (build.compiled(source.assembly(name)), Verdict())
-        call, address = build.loaded(name, code, source.array_count)
-        kernel = _kernels[name] = Kernel(name, build, code, call, address, verdict)
+        code, verdict = read_cached(name) or (
+            machine_code(source.assembly(name), target),
+            Verdict(),
+        )
+        arrays = [ctypes.py_object] * source.array_count
+        prototype = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, *arrays)
+        engine = _engine_for(code)
+        call = prototype(engine.get_function_address(name + FOR_PYTHON))
+        weakref.finalize(call, _idle_engines.append, engine)
+        address = engine.get_function_address(name)
+        kernel = _kernels[name] = Kernel(name, target, code, call, address, verdict)
         _recent.append(kernel)
     return kernel
 
@@ -174,7 +148,7 @@ def _check(kernel: Kernel, source: Source) -> None:
     write_cached(kernel.name, kernel.code, kernel.verdict)
     if kernel.verdict.failure and is_first_failure:
         warnings.warn(
-            f"a kernel from {kernel.build.toolchain} failed its check: {kernel.verdict.failure}. "
+            f"a kernel from {toolchain(kernel.target)} failed its check: {kernel.verdict.failure}. "
             "Plainer code takes its place, so results are right but slower. Please report this "
             f"with the output of `fixtensor selftest` and the file {cache_folder() / kernel.name}",
             FixtensorWarning,
@@ -183,12 +157,12 @@ def _check(kernel: Kernel, source: Source) -> None:
 
 
 @cache
-def _toolchain_digest(build: Build, module: str) -> str:
+def _toolchain_digest(target: Target, module: str) -> str:
     """Digest all but a source's description that decides its kernel's code.
 
     A source may use any code of its own top-level package, and of this one.
     """
-    digest = hashlib.sha256(repr((build.toolchain, build, object.__basicsize__)).encode())
+    digest = hashlib.sha256(repr((toolchain(target), target, object.__basicsize__)).encode())
     for package in sorted({".".join(name.split(".")[:2]) for name in (__name__, module)}):
         file = Path(inspect.getfile(sys.modules[package]))
         for path in sorted(file.parent.rglob("*.py")) if file.stem == "__init__" else [file]:

@@ -40,7 +40,7 @@ def assert_right(shift=0, xs=XS):
 
 
 def usable_targets():
-    return {kernel.build.target for kernel in jit._kernels.values() if not kernel.verdict.failure}
+    return {kernel.target for kernel in jit._kernels.values() if not kernel.verdict.failure}
 
 
 @pytest.mark.parametrize("shift", [0, 70])
@@ -70,9 +70,7 @@ def test_a_kernel_is_checked_again_at_wider_bounds(restart, monkeypatch):
     with pytest.warns(ft.FixtensorWarning):
         assert_right()
     used, run = set(), Launch.run
-    monkeypatch.setattr(
-        Launch, "run", lambda self, x: used.add(self.kernel.build.target) or run(self, x)
-    )
+    monkeypatch.setattr(Launch, "run", lambda self, x: used.add(self.kernel.target) or run(self, x))
     assert_right(xs=[1, -100])
     assert used == {targets.portable_target()}
 
@@ -154,8 +152,7 @@ import json, numpy as np, fixtensor as ft
 from fixtensor.fixedpoint.formulas.cpu import jit, threads
 t = ft.Tensor(np.arange(200_000) % 9 / 16, ft.FP16x16)
 total = int((t * t).sum().raw)
-cpus = [kernel.build.target.cpu for kernel in jit._kernels.values()]
-print(json.dumps([total, cpus, threads.thread_count()]))
+print(json.dumps([total, [k.target.cpu for k in jit._kernels.values()], threads.thread_count()]))
 """
 
 

@@ -42,7 +42,7 @@ def test_the_portable_build_walks_with_code_of_its_own(restart, monkeypatch):
     for is_portable, target in [(False, tuned_target()), (True, portable_target())]:
         with portable_build(is_portable):
             assert_right(walker)
-        assert [k.build.target for k in jit._kernels.values() if k.call is used[-1]] == [target]
+        assert [k.target for k in jit._kernels.values() if k.call is used[-1]] == [target]
 
 
 def test_small_work_compiles_nothing(restart):
