@@ -5,26 +5,20 @@ import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
-from fixtensor.fixedpoint.errors import DomainError, InvalidTypeError, InvalidValueError, located
-from fixtensor.fixedpoint.formats import Format
-from fixtensor.fixedpoint.formulas.settings import is_portable
+from fixtensor.fixedpoint.errors import InvalidTypeError, InvalidValueError, located
 from fixtensor.fixedpoint.functions import approximate
 from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.outside_values import exact_number
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.ops.numeric.random_numbers import random_words
-from fixtensor.tensor.operands import fixed_format_of, integers
+from fixtensor.runtime.generation.scores import WEIGHT_BITS, Scores, error_of_sums
 from fixtensor.tensor.tensor import AnyTensor
 
-_WEIGHT_BITS = 32
-_WEIGHTLESS = 23  # exp(-23) 2^32 is below one half
-_MOST_ROWS = 2**22  # in a table of weights
 _LARGEST_WHOLE = 2**53 - 1  # every JSON reader holds it, and so does the generator's float64 key
 
 
@@ -50,74 +44,54 @@ class Sampling:
 
     def token(self, logits: AnyTensor, position: int) -> int:
         """The choice for the token at this position, counted from the first that is generated."""
-        fmt, scores = _finite_scores(logits)
+        scores = Scores.of(logits)
         if not self.temperature:
-            return int(scores.argmax())
-        ranked, weights = _ranked(fmt, scores, self.temperature, self.top_k)
-        sums = np.cumsum(weights)
-        total = int(sums[np.searchsorted(sums, math.ceil(self.top_p * int(sums[-1])))])
-        high, low, *_ = random_words((), self.seed, first=position).tolist()  # of the fraction u
-        rank = np.searchsorted(sums, ((high << 64) + low) * total >> 128, side="right")
-        # Scores sort many times faster without their ids, so a tie is resolved only now.
-        score = ranked[rank]
-        return int(np.flatnonzero(scores == score)[rank - np.count_nonzero(scores > score)])
+            return int(scores.array.argmax())
+        high, low, *_ = random_words((), self.seed, first=position).tolist()
+        draw = Fraction((high << 64) + low, 1 << 128)
+        weights = scores.estimated_weights(self.temperature)
+        if not len(passed := self._passed(weights, draw, are_exact=False)):
+            weights = scores.weights(self.temperature)
+            passed = self._passed(weights, draw, are_exact=True)
+        # Weights sort many times faster without their ids, so a tie is resolved only now.
+        ties = scores.ranked(weights == passed[-1])
+        return int(ties[np.count_nonzero(passed == passed[-1]) - 1])
+
+    def _passed(self, weights: Array, draw: Fraction, *, are_exact: bool) -> Array:
+        """Return the weights in falling order, up to the chosen one; none, if that is in doubt."""
+        if (count := min(self.top_k or len(weights), len(weights))) < len(weights):
+            weights = _heaviest(weights, count)
+        total = int(weights.sum())
+        # Each comparison is of one sum with a share of another, which is rounded.
+        slack = 0 if are_exact else 2 * error_of_sums(total, count) + 1
+        needed = math.ceil((self.top_p if self.top_p < 1 else draw) * total)
+        # Those that are left out add up to less than the rest of the total.
+        falling = np.sort(weights[weights > (total - needed - slack - 1) // count])[::-1]
+        sums = falling.cumsum()
+
+        def rank(error: int) -> int:
+            kept = total
+            if self.top_p < 1:
+                kept = int(sums[min(int(sums.searchsorted(needed + error)), len(sums) - 1)])
+            return int(sums.searchsorted(math.floor(draw * kept) + error, side="right"))
+
+        return falling[: last + 1 if (last := rank(slack)) == rank(-slack) else 0]
+
+
+def _heaviest(weights: Array, count: int) -> Array:
+    """Zeros may be left out. A sample gives a floor, since np.partition is slow among ties."""
+    sample = np.sort(weights[:: math.isqrt(len(weights) // count)])
+    return np.sort(weights[weights >= max(sample[-count], 1)])[-count:]
 
 
 def log_probabilities(logits: AnyTensor, token: int, count: int) -> list[tuple[int, float]]:
     """Return this token and then the `count` likeliest, each with the logarithm of its share."""
-    fmt, scores = _finite_scores(logits)
-    ranked, weights = _ranked(fmt, scores, Fraction(1), 0)
-    total = Exact(Integers.of(int(weights.sum()))) / 2**_WEIGHT_BITS
-    offset = Fraction(int(ranked[0]), fmt.one) + approximate("log", total, _WEIGHT_BITS).item()
-    least = max(np.sort(scores)[-min(count or 1, len(scores))], -fmt.largest)
-    tokens = np.flatnonzero(scores >= least)
-    tokens = tokens[np.argsort(-scores[tokens], kind="stable")][:count]
-    return [(int(x), float(Fraction(int(scores[x]), fmt.one) - offset)) for x in (token, *tokens)]
-
-
-def _finite_scores(logits: AnyTensor) -> tuple[Format, Array]:
-    """Return the mantissas, in as short a type as holds them. Some may be minus infinity."""
-    fmt, values = fixed_format_of(logits), integers(logits)
-    scores = values.array if values.storage.kind == "i" else logits.raw
-    if abs(int(scores.max())) >= fmt.infinity or int(scores.min()) == fmt.nan:
-        raise DomainError("the logits hold NaN or infinity, or are all minus infinity")
-    return fmt, scores
-
-
-def _ranked(fmt: Format, scores: Array, temperature: Fraction, top_k: int) -> tuple[Array, Array]:
-    """Return the scores that may have a weight, in falling order, and their weights."""
-    rising, unit = np.sort(scores), temperature * fmt.one
-    lowest = max(int(rising[-1]) - math.ceil(_WEIGHTLESS * unit), -fmt.largest, int(rising[0]))
-    ranked = rising[rising.searchsorted(rising.dtype.type(lowest)) :][::-1][: top_k or None]
-    return ranked, _weigher(unit, is_portable())(ranked)
-
-
-class _Weigher:
-    """Weighs scores in falling order. It fills a table once that would have cost no more."""
-
-    def __init__(self, unit: Fraction) -> None:
-        self._unit, self._rows, self._seen = unit, math.ceil(_WEIGHTLESS * unit) + 1, 0
-
-    def __call__(self, ranked: Array) -> Array:
-        self._seen += len(ranked)
-        if self._rows > min(self._seen, _MOST_ROWS) or ranked.dtype == object:
-            return self._weights(int(ranked[0]) - Exact(Integers.of(ranked.copy())))
-        gaps: Array = np.subtract(ranked[0], ranked, dtype=np.intp)
-        return self._table.take(gaps)
-
-    def _weights(self, gaps: Exact) -> Array:
-        weights: Integers = approximate("exp", -gaps / self._unit, _WEIGHT_BITS).numerator
-        return weights.stored_as(np.dtype(np.int64))
-
-    @cached_property
-    def _table(self) -> Array:
-        return self._weights(Exact(Integers.of(np.arange(self._rows))))
-
-
-@lru_cache(maxsize=4)
-def _weigher(unit: Fraction, is_portable: bool) -> _Weigher:
-    """The portable build takes no table from tuned code."""
-    return _Weigher(unit)
+    scores = Scores.of(logits)
+    fmt, array, last = scores.format, scores.array, -min(count or 1, len(logits))
+    total = Exact(Integers.of(int(scores.weights(Fraction(1)).sum()))) / 2**WEIGHT_BITS
+    offset = Fraction(int(array.max()), fmt.one) + approximate("log", total, WEIGHT_BITS).item()
+    tokens = scores.ranked(array >= max(np.partition(array, last)[last], -fmt.largest))[:count]
+    return [(int(x), float(Fraction(int(array[x]), fmt.one) - offset)) for x in (token, *tokens)]
 
 
 def token_ids(name: str, ids: Iterable[int]) -> tuple[int, ...]:
