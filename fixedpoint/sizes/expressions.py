@@ -135,10 +135,14 @@ def greatest(*choices: Extent) -> Extent:
 
 
 def with_room(size: Extent) -> Extent:
-    """Round a size up to three significant bits, so that one that grows is seldom moved."""
+    """Round a size up, so that one that grows is seldom moved.
+
+    Three significant bits are kept; but steps are 64 or more, since new pages cost more than room.
+    """
     if isinstance(size, Expression):
         return _call("with_room", (size,), size.low, 2 * size.high)
-    step = 1 << max(size.bit_length() - 3, 0)
+    bits = max(size - 1, 0).bit_length()
+    step = 1 << max(bits - 3, min(bits, 6))
     return ceil_div(size, step) * step
 
 

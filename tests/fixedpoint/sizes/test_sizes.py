@@ -104,5 +104,6 @@ def test_a_bound_on_a_size_is_guarded_and_serves_many():
 
 def test_room_for_a_growing_size_is_seldom_outgrown():
     rooms = list(map(expressions.with_room, range(1, 5000)))
-    assert all(size <= room <= 1.25 * size for size, room in enumerate(rooms, 1))
-    assert len(set(rooms)) < 50
+    assert all(size <= room < 2 * size for size, room in enumerate(rooms, 1))
+    assert all(room <= max(1.25 * size, size + 63) for size, room in enumerate(rooms, 1))
+    assert len(set(rooms)) < 30
