@@ -262,7 +262,9 @@ class Planner:
         else:
             b = as_matrices(self.bounded(right), is_column=len(right.shape) == 1)
             is_thin = min(ends(size)[1] for size in a.shape[-2:]) <= _MOST_DIRECT
-            if is_thin:
+            if a.shape[-1] == 1 and repeats == 1:
+                sums = products.outer_product(self.builder, a, b, shape)
+            elif is_thin:
                 sums = products.direct_product(self.builder, a, b, shape, repeats)
             if sums is None:
                 b, a = self._factor(right, b), self._factor(left, a)

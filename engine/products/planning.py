@@ -103,6 +103,11 @@ def direct_product(
     return _within(sums, largest)
 
 
+def outer_product(builder: TaskBuilder, a: Bounded, b: Bounded, shape: Extents) -> Bounded:
+    """Of a column and a row, of any lengths in bits: as of rotary frequencies and positions."""
+    return builder.elementwise(_dot_product, [a, b], shape)[0]
+
+
 def convolution(
     builder: TaskBuilder,
     x: Bounded,

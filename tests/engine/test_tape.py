@@ -134,6 +134,12 @@ def test_the_factors_of_a_product_may_outgrow_their_speculation(plans):
         assert len(plans) == count
 
 
+@pytest.mark.parametrize("bits", [10, 40, 100])
+def test_a_column_times_a_row_needs_no_python(bits):
+    a, b = (drawn(shape, 9).objects() * (2 ** (bits - 9) - 1) for shape in [(2, 5, 1), (1, 7)])
+    assert on_tape(matmul, a, b, bits=bits).tolist() == (a @ b).tolist()
+
+
 def test_an_overflow_is_refused_widens_nothing_and_is_planned_for_once(plans):
     executable = Executable(program := recorded(layer, (9, 30), bits=32), Speculation())
     counts = []
