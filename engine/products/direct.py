@@ -3,7 +3,8 @@
 Packing the matrix would cost more than the products, so these are taken in 64-bit lanes.
 """
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -15,14 +16,15 @@ from fixtensor.engine.tape.buffers import Strided
 from fixtensor.engine.tape.tasks import Call, Task, Tile, required_kernel
 from fixtensor.fixedpoint.formulas.cpu.jit import PlainSource
 from fixtensor.fixedpoint.formulas.cpu.layouts import encoded
-from fixtensor.fixedpoint.formulas.llvm import BYTE, WORD, Builder, Value
+from fixtensor.fixedpoint.formulas.cpu.threads import thread_count
+from fixtensor.fixedpoint.formulas.llvm import ANY_LANES, BYTE, WORD, Builder, Value
 from fixtensor.fixedpoint.formulas.storage import capacity
 from fixtensor.fixedpoint.shapes import DType
-from fixtensor.fixedpoint.sizes.expressions import product
+from fixtensor.fixedpoint.sizes.expressions import Extents, ends, product
 
 Dense = Literal["terms", "columns", "neither"]
 _WORK_A_PRODUCT = 6
-_COLUMNS_IN_LANES, _COLUMNS_TOGETHER, _TERMS_IN_LANES = (32, 8, 1), (4, 1), 8
+_MOST_TOGETHER, _COLUMNS_IN_LANES = 4, (32, 8, 1)
 _STRIDES_AHEAD, _USUAL_TERMS = 32, 64
 
 
@@ -41,20 +43,30 @@ class _Layout(NamedTuple):
 
 def direct_task(a: Strided, b: Strided, sums: Strided) -> Task:
     """All have one rank. The sums fit int64, and lie in C order."""
+    heads = _heads_together(b.repeats, sums.shape)
+    axis = -3 if heads > 1 else -2
 
     def calls(tile: Tile) -> list[Call]:
-        left, target = tile.placed(a), tile.placed(sums)
-        counts = *tile.sizes[-2:], a.shape[-1]
-        layout = _Layout._make((*counts, *left.strides[-2:], *b.strides[-2:], target.strides[-2]))
+        left, target, rows = tile.placed(a), tile.placed(sums), tile.sizes[axis]
+        counts, steps = (rows, tile.sizes[-1], a.shape[-1]), (left.strides[axis], left.strides[-1])
+        layout = _Layout._make((*counts, *steps, *b.strides[-2:], target.strides[axis]))
         dense: Dense = "columns" if layout.right_column == b.storage.itemsize else "neither"
         if (layout.left_term, layout.right_term) == (a.storage.itemsize, b.storage.itemsize):
             dense = "terms"
-        kernel = required_kernel(DirectSource(a.storage, b.storage, dense))
+        together = rows if isinstance(rows, int) and rows <= _MOST_TOGETHER else 1
+        kernel = required_kernel(DirectSource(a.storage, b.storage, dense, together))
         return [Call(kernel, layout, [left, b._replace(strides=(*b.strides[:-2], 0, 0)), target])]
 
     work = product(sums.shape) * a.shape[-1] * _WORK_A_PRODUCT
-    whole = frozenset([len(sums.shape) - 1])
-    return Task(sums.shape, [a], [sums], calls, work, [b], whole, rows_together=1)
+    task = Task(sums.shape, [a], [sums], calls, work, [b], frozenset([len(sums.shape) - 1]))
+    return task._replace(rows_together=1, matrices_together=heads)
+
+
+def _heads_together(repeats: int, shape: Extents) -> int:
+    """Lone rows that share a matrix read it once, as the heads of a token's queries do its keys."""
+    a_thread = ends(product(shape[:-2]))[1] // thread_count()
+    counts = range(2, min(a_thread, _MOST_TOGETHER) + 1) if shape[-2] == 1 else ()
+    return max((count for count in counts if repeats % count == 0), default=1)
 
 
 class _DirectEmitter:
@@ -70,48 +82,68 @@ class _DirectEmitter:
         self._layout = layout
 
     def emit(self) -> None:
-        code, layout, is_across = self._code, self._layout, self._source.dense == "columns"
-        with code.loop(layout.rows) as row:
-            left = code.offset(self._left, code.mul(row, layout.left_row))
-            targets, start = code.offset(self._sums, code.mul(row, layout.sums_row)), WORD(0)
-            for count in _COLUMNS_IN_LANES if is_across else _COLUMNS_TOGETHER:
-                stop = code.sub(layout.columns, code.urem(layout.columns, WORD(count)))
-                with code.steps(start, stop, count) as first:
-                    right = code.offset(self._right, code.mul(first, layout.right_column))
-                    sums = (self._across if is_across else self._along)(left, right, count)
-                    for number, total in enumerate(sums):
-                        target = code.element(targets, code.add(first, WORD(number)), 8)
-                        code.store(total, target, align=8)
-                start = stop
+        code, layout, together = self._code, self._layout, self._source.together
+        with code.steps(WORD(0), layout.rows, together) as top:
+            rows = [code.add(top, WORD(i)) for i in range(together)]
+            lefts = [code.offset(self._left, code.mul(row, layout.left_row)) for row in rows]
+            targets = [code.offset(self._sums, code.mul(row, layout.sums_row)) for row in rows]
+            (self._across if self._source.dense == "columns" else self._along)(lefts, targets)
 
-    def _across(self, left: Value, right: Value, count: int) -> list[Value]:
-        """One vector of sums, with a lane for each column."""
-        code, layout, storage = self._code, self._layout, self._source.right
+    def _columns(self, counts: Sequence[int]) -> Iterator[tuple[Value, int]]:
+        """Write a loop for each count in turn, over as many groups of columns as are left."""
+        code, columns, start = self._code, self._layout.columns, WORD(0)
+        for count in counts:
+            stop = code.sub(columns, code.urem(columns, WORD(count)))
+            with code.steps(start, stop, count) as first:
+                yield first, count
+            start = stop
+
+    def _across(self, lefts: list[Value], targets: list[Value]) -> None:
+        """A lane for each column. A block of terms stays in the nearest cache for all columns."""
+        code, terms = self._code, self._layout.terms
+        with code.steps(WORD(0), terms, _STRIDES_AHEAD) as start:
+            stop = code.extreme("<", code.add(start, WORD(_STRIDES_AHEAD)), terms)
+            for first, count in self._columns(_COLUMNS_IN_LANES):
+                wide, is_later = ir.VectorType(WORD, count), code.is_nonzero(start)
+                places = [code.element(target, first, 8) for target in targets]
+                earlier = (code.load(place, typ=wide, align=8) for place in places)
+                totals = [code.variable(code.select(is_later, x, wide(None))) for x in earlier]
+                with code.steps(start, stop) as term:
+                    b = self._right_vector(term, first, count)
+                    for left, total in zip(lefts, totals, strict=True):
+                        a = self._read(left, self._source.left, term, self._layout.left_term)
+                        products = code.mul(code.splat(a, count), b)
+                        code.store(code.add(code.load(total), products), total)
+                for total, place in zip(totals, places, strict=True):
+                    code.store(code.load(total), place, align=8)
+
+    def _right_vector(self, term: Value, first: Value, count: int) -> Value:
+        code, storage, stride = self._code, self._source.right, self._layout.right_term
+        row = code.offset(self._right, code.mul(term, stride))
+        start = code.element(row, first, storage.itemsize)
+        self._prefetch(start, stride, count * storage.itemsize)
         given, wide = (ir.VectorType(ir.IntType(n), count) for n in (8 * storage.itemsize, 64))
-        total = code.variable(wide(None))
-        with code.loop(layout.terms) as term:
-            row = code.offset(right, code.mul(term, layout.right_term))
-            self._prefetch(row, layout.right_term, count * storage.itemsize)
-            b = (code.sext if storage.kind == "i" else code.zext)(
-                code.load(row, typ=given, align=1), wide
-            )
-            a = self._read(left, self._source.left, term, layout.left_term)
-            code.store(code.add(code.load(total), code.mul(code.splat(a, count), b)), total)
-        return [code.load(total)]
+        extend = code.sext if storage.kind == "i" else code.zext
+        return extend(code.load(start, typ=given, align=1), wide)
 
-    def _along(self, left: Value, right: Value, count: int) -> list[Value]:
+    def _along(self, lefts: list[Value], targets: list[Value]) -> None:
         """A sum for each column. LLVM puts the terms into lanes, if they lie together."""
         code, layout, source = self._code, self._layout, self._source
-        starts = [code.offset(right, code.mul(WORD(i), layout.right_column)) for i in range(count)]
-        totals = [code.variable(WORD(0)) for _ in starts]
-        for start in starts:
-            self._prefetch(start, layout.right_column, _USUAL_TERMS * source.right.itemsize)
-        with code.loop(layout.terms, _TERMS_IN_LANES if source.dense == "terms" else 1) as term:
-            a = self._read(left, source.left, term, layout.left_term)
-            for start, total in zip(starts, totals, strict=True):
-                b = self._read(start, source.right, term, layout.right_term)
-                code.store(code.add(code.load(total), code.mul(a, b)), total)
-        return [code.load(total) for total in totals]
+        for first, count in self._columns((4 if len(lefts) == 1 else 2, 1)):
+            columns = [code.add(first, WORD(i)) for i in range(count)]
+            starts = [code.offset(self._right, code.mul(x, layout.right_column)) for x in columns]
+            totals = [code.variable(WORD(0)) for _ in range(len(lefts) * count)]
+            for start in starts:
+                self._prefetch(start, layout.right_column, _USUAL_TERMS * source.right.itemsize)
+            with code.loop(layout.terms, ANY_LANES if source.dense == "terms" else 1) as term:
+                pairs = itertools.product(
+                    [self._read(x, source.left, term, layout.left_term) for x in lefts],
+                    [self._read(x, source.right, term, layout.right_term) for x in starts],
+                )
+                for total, pair in zip(totals, pairs, strict=True):
+                    code.store(code.add(code.load(total), code.mul(*pair)), total)
+            for total, place in zip(totals, itertools.product(targets, columns), strict=True):
+                code.store(code.load(total), code.element(*place, 8), align=8)
 
     def _read(self, start: Value, storage: DType, index: Value, stride: Value) -> Value:
         code = self._code
@@ -132,6 +164,8 @@ class DirectSource(PlainSource):
     right: DType
     dense: Dense
     """What lies together in memory, and so goes into the lanes of a vector."""
+    together: int = 1
+    """The rows that it takes at once. There must be a whole number of such groups."""
     array_count = 3
 
     def assembly(self, name: str) -> str:
@@ -143,13 +177,13 @@ class DirectSource(PlainSource):
 
     def difference(self, call: Callable[..., None]) -> str:
         """Operands fill their storages. NumPy's plain loop wraps as the kernel does."""
-        rng = np.random.default_rng(0)
+        rng, rows = np.random.default_rng(0), 2 * self.together
         for terms, columns in [(1, 1), (15, 16), (16, 15), (67, 75)]:
-            a = rng.integers(*capacity(self.left), (3, terms), self.left, endpoint=True)
+            a = rng.integers(*capacity(self.left), (rows, terms), self.left, endpoint=True)
             b = rng.integers(*capacity(self.right), (terms, columns), self.right, endpoint=True)
             b = b if self.dense == "columns" else np.asfortranarray(b)
-            found = np.full((3, columns), 0x55, np.int64)
-            layout = 3, columns, terms, *a.strides, *b.strides, found.strides[0]
+            found = np.full((rows, columns), 0x55, np.int64)
+            layout = rows, columns, terms, *a.strides, *b.strides, found.strides[0]
             call(encoded(layout), None, a, b, found)
             if (found != a.astype(np.int64) @ b.astype(np.int64)).any():
                 return f"a direct product of {terms} terms and {columns} columns is wrong"

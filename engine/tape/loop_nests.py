@@ -40,7 +40,7 @@ class LoopNest:
     def __init__(self, task: Task) -> None:
         self.tasks, self._shape, self._whole = [task], task.shape, task.whole_axes
         self._written: dict[Buffer, Strided | None] = {}
-        self.rows_together = task.rows_together
+        self.rows_together, self._matrices_together = task.rows_together, task.matrices_together
         self._note_writes(task)
 
     @property
@@ -77,6 +77,7 @@ class LoopNest:
         self.tasks.append(task)
         self._shape, self._whole = shape, whole | differing
         self.rows_together = max(self.rows_together, task.rows_together)
+        self._matrices_together = max(self._matrices_together, task.matrices_together)
         self._note_writes(task)
         return True
 
@@ -87,6 +88,8 @@ class LoopNest:
         if tile:
             is_whole = all(tile[axis] == shape[axis] for axis in whole)
             return is_whole and shape == self._shape and not task.rows_together
+        if task.rows_together and self.rows_together:
+            return is_by_rows and is_dependent and task.matrices_together == self._matrices_together
         if task.rows_together or self.rows_together:
             return is_by_rows and is_dependent
         row = product(shape[axis] for axis in whole)
@@ -127,7 +130,8 @@ class LoopNest:
         if together := self.rows_together:
             *batch, rows, row = self._shape
             groups = greatest(_MATRIX_TILE // together // greatest(row, 1), 1)
-            return (*[1] * len(batch), least(rows, groups * together), row), range(len(batch) + 2)
+            matrices = [*[1] * len(batch), self._matrices_together][1:]
+            return (*matrices, least(rows, groups * together), row), range(len(batch) + 2)
         widest = max(self.tasks, key=lambda task: ends(product(task.shape))[1])
         order = widest.writes[0].order
         if first.tile:  # a product keeps its columns' weights while it goes through the rows

@@ -49,6 +49,8 @@ class Task(NamedTuple):
     """The sizes that it insists on."""
     rows_together: int = 0
     """If set, a tile must be whole rows of one matrix, and had best be a multiple of so many."""
+    matrices_together: int = 1
+    """Or else of just so many neighbouring matrices."""
     label: Hashable = None
     """Names it, if one of its kernels reports a fault."""
 

@@ -6,9 +6,10 @@ import pytest
 from fixtensor.engine.rewrites import rewritten
 from fixtensor.fixedpoint import views
 from fixtensor.fixedpoint.formulas.settings import forced_engine
+from fixtensor.fixedpoint.integers import Integers
 from fixtensor.fixedpoint.linalg.matmul import matmul
 from fixtensor.fixedpoint.program.steps import Contract
-from support.tapes import on_tape, recorded
+from support.tapes import calls_python, on_tape, planned, recorded, sizes_of
 
 
 @pytest.mark.parametrize(
@@ -66,3 +67,33 @@ def test_copies_that_are_changed_before_the_product(change, is_shared, is_output
     assert found.tolist() == (a @ right + right * is_output).tolist()
     steps = rewritten(recorded(product, a.shape, b.shape, bits=10)).steps
     assert is_shared == any(step.operation == Contract(groups=3) for step in steps)
+
+
+@pytest.mark.parametrize("repeats", [1, 2, 3, 4, 5, 6, 8])
+@pytest.mark.parametrize("repeats_of_values", [None, 1])
+def test_heads_of_one_token_attend_to_caches_of_any_length(repeats, repeats_of_values):
+    """Heads that share keys are taken together, and so must be cut alike for both products."""
+    sharing = repeats, repeats_of_values or repeats
+
+    def repeated(x, times):
+        batch, count, *matrix = x.shape
+        x = x.moved(views.Reshape((batch, count, 1, *matrix)))
+        x = x.moved(views.Broadcast((batch, count, times, *matrix)))
+        return x.moved(views.Reshape((batch, count * times, *matrix)))
+
+    def attention(queries, keys, values):
+        keys, values = map(repeated, (keys, values), sharing)
+        return matmul(matmul(queries, keys.moved(views.Transpose((0, 1, 3, 2)))) >> 20, values)
+
+    def shapes(length):
+        return (40, 2 * repeats, 1, 13), *((40, 2 * repeats // n, length, 13) for n in sharing)
+
+    rng = np.random.default_rng(0)
+    with forced_engine("compiled"):
+        plan = planned(recorded(attention, *shapes(5), bits=20, open_axes=(6, 10)))
+    assert not calls_python(plan)
+    for length in (2, 32, 33, 75):
+        queries, *cache = arrays = [rng.integers(-(2**19), 2**19, x) for x in shapes(length)]
+        keys, values = (x.repeat(n, axis=1) for x, n in zip(cache, sharing, strict=True))
+        (found,) = plan.run(list(map(Integers.of, arrays)), sizes_of(arrays))
+        assert (found.array == (queries @ keys.swapaxes(2, 3) >> 20) @ values).all()
