@@ -1,5 +1,6 @@
 """`fixtensor serve`."""
 
+import gc
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -93,6 +94,8 @@ def command(
             **given,
         )
         with server_of(session, vocabulary, settings) as server, suppress(KeyboardInterrupt):
+            gc.collect()
+            gc.freeze()  # or all answers would stall whenever the collector walks the model
             url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1"
             click.echo(f"Serving {printable(settings.name)} at {url}")
             server.run([listener])
