@@ -19,6 +19,7 @@ PACKAGES = [
     "ezkl",
 ]
 PAGES = dict.fromkeys(["tensors", "small"], "tensor-times.md")
+AVX2_PAGES = ("performance-avx2.md", "operator-times.md")
 BLUE, ORANGE = "#2b6cb0", "#dd6b20"
 
 
@@ -106,7 +107,10 @@ def chart(default, fast):
 
 
 def replace(name, parts):
-    """Put each part between its markers in a page."""
+    """Put each part between its markers in a page; or print it, if that is of another machine."""
+    if has_vnni() == (name in AVX2_PAGES):
+        print(*parts.values(), sep="\n\n")
+        return
     page = DOCS / name
     text = page.read_text()
     for marker, content in parts.items():
@@ -117,11 +121,8 @@ def replace(name, parts):
 
 def write(name, results):
     content = networks_table(results) if name == "networks" else table(results)
-    if not has_vnni():
-        if name in ("networks", "loops"):
-            replace("performance-avx2.md", {name: content, "machine": machine()})
-        else:
-            print(content)
+    if not has_vnni() and name in ("networks", "loops"):
+        replace("performance-avx2.md", {name: content, "machine": machine()})
         return
     replace(PAGES.get(name, "performance.md"), {name: content})
     replace("performance.md", {"machine": machine()})
