@@ -78,9 +78,7 @@ def _quotient(numerator: Symbol, divisor: Symbol) -> Estimate:
     if (exponent := exponent_of(divisor)) is None:
         factor, roundings = Float.of(divisor).reciprocal(), roundings + divisor.width // 32 + 2
     else:
-        factor = Float.power_of_two(
-            -lift(exponent) if isinstance(exponent, Symbol) else lift(-exponent)
-        )
+        factor = Float.power_of_two(-lift(exponent))
     quotient, share = value * factor, (roundings + _SPARE_ROUNDINGS) * _UNIT_ROUNDOFF
     error = magnitude * (factor * share) if can_cancel else abs(quotient) * share
     return Estimate(quotient, error)
