@@ -7,7 +7,6 @@ from typing import Any
 from fixtensor.engine.tape.buffers import Bounded, Strided
 from fixtensor.engine.tape.exits import NoKernelError
 from fixtensor.engine.tape.tasks import Call, Task, Tile
-from fixtensor.fixedpoint.formulas.cpu.launch import work_of
 from fixtensor.fixedpoint.formulas.cpu.layouts import accesses_along, layout_words, merged_axes
 from fixtensor.fixedpoint.formulas.formula import Input
 from fixtensor.fixedpoint.formulas.symbol import lift
@@ -43,7 +42,7 @@ def formula_task(
             raise NoKernelError
         return [Call(kernel, layout_words(axes), operands + tables)]
 
-    work = work_of(kernels.lowered) + sum(view.storage.itemsize for view in (*reads, *writes))
+    work = kernels.lowered.work + sum(view.storage.itemsize for view in (*reads, *writes))
     return Task(shape, reads, writes, calls, work * product(shape), label=label)
 
 

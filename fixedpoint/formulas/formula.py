@@ -24,6 +24,7 @@ Filter = Callable[[Symbol], tuple[Symbol, Symbol] | None]
 Outputs = tuple[list[Array], list[int]]  # and the bit length of the largest magnitude in each
 
 MODULAR = ("add", "sub", "mul", "and", "or", "xor")  # the low words depend only on low words
+_WORK = {"lookup": 20, "float_div": 4, "float_sqrt": 4}  # any other step counts once
 
 
 class LookupTable:
@@ -78,6 +79,12 @@ class Formula:
     @cached_property
     def width(self) -> int:
         return max((step.width for step in self.instructions), default=0)
+
+    @cached_property
+    def work(self) -> int:
+        """For each element, in steps on 32 bits."""
+        steps = (self.instructions[i] for i in self.needed_for(self.filter or self.results))
+        return sum(_WORK.get(step.op, 1) * step.width // 32 for step in steps)
 
 
 def linearize(

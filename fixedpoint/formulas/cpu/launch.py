@@ -33,7 +33,6 @@ Geometry = tuple[Shape, Shape, int]  # an array's shape, strides and item size
 
 # In elements times 32-bit words of steps: a few times what waking a thread costs.
 _WORK_PER_THREAD = 4_000_000
-_WORK = {"lookup": 20, "float_div": 4, "float_sqrt": 4}  # any other step counts once
 
 
 class LaunchLayout(NamedTuple):
@@ -47,14 +46,8 @@ def layout_for(formula: Formula, inputs: Sequence[Array], shape: Shape) -> Launc
     operands = [(array.shape, array.strides, array.itemsize) for array in inputs]
     for size in (storage.itemsize for _, storage in formula.outputs):
         operands.append((shape, tuple(size * step for step in steps), size))
-    threads = min(thread_count(), math.prod(shape) * work_of(formula) // _WORK_PER_THREAD)
+    threads = min(thread_count(), math.prod(shape) * formula.work // _WORK_PER_THREAD)
     return _layout(shape, tuple(operands), max(threads, 1))
-
-
-def work_of(formula: Formula) -> int:
-    """For each element."""
-    steps = (formula.instructions[i] for i in formula.needed_for(formula.filter or formula.results))
-    return sum(_WORK.get(step.op, 1) * step.width // 32 for step in steps)
 
 
 def encoded_rows(shape: Shape, matrices: Sequence[Array]) -> bytes:
