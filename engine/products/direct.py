@@ -11,20 +11,21 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from llvmlite import ir
 
+from fixtensor.engine.products.tiling import instruction_set
 from fixtensor.engine.tape.allocation import LINE
 from fixtensor.engine.tape.buffers import Strided
 from fixtensor.engine.tape.tasks import Call, Task, Tile, required_kernel
 from fixtensor.fixedpoint.formulas.cpu.jit import PlainSource
 from fixtensor.fixedpoint.formulas.cpu.layouts import encoded
 from fixtensor.fixedpoint.formulas.cpu.threads import thread_count
-from fixtensor.fixedpoint.formulas.llvm import ANY_LANES, BYTE, WORD, Builder, Value
+from fixtensor.fixedpoint.formulas.llvm import BYTE, WORD, Builder, Value
 from fixtensor.fixedpoint.formulas.storage import capacity
 from fixtensor.fixedpoint.shapes import DType
 from fixtensor.fixedpoint.sizes.expressions import Extents, ends, product
 
 Dense = Literal["terms", "columns", "neither"]
 _WORK_A_PRODUCT = 6
-_MOST_TOGETHER, _COLUMNS_IN_LANES = 4, (32, 8, 1)
+_MOST_TOGETHER, _COLUMNS_IN_LANES, _FEWEST_LANES = 4, (32, 8, 1), 4
 _STRIDES_AHEAD, _USUAL_TERMS = 32, 64
 
 
@@ -45,6 +46,7 @@ def direct_task(a: Strided, b: Strided, sums: Strided) -> Task:
     """All have one rank. The sums fit int64, and lie in C order."""
     heads = _heads_together(b.repeats, sums.shape)
     axis = -3 if heads > 1 else -2
+    lanes = max(isa.lanes // 2 if (isa := instruction_set()) else 0, _FEWEST_LANES)
 
     def calls(tile: Tile) -> list[Call]:
         left, target, rows = tile.placed(a), tile.placed(sums), tile.sizes[axis]
@@ -54,7 +56,7 @@ def direct_task(a: Strided, b: Strided, sums: Strided) -> Task:
         if (layout.left_term, layout.right_term) == (a.storage.itemsize, b.storage.itemsize):
             dense = "terms"
         together = rows if isinstance(rows, int) and rows <= _MOST_TOGETHER else 1
-        kernel = required_kernel(DirectSource(a.storage, b.storage, dense, together))
+        kernel = required_kernel(DirectSource(a.storage, b.storage, dense, together, lanes))
         return [Call(kernel, layout, [left, b._replace(strides=(*b.strides[:-2], 0, 0)), target])]
 
     work = product(sums.shape) * a.shape[-1] * _WORK_A_PRODUCT
@@ -104,10 +106,12 @@ class _DirectEmitter:
         with code.steps(WORD(0), terms, _STRIDES_AHEAD) as start:
             stop = code.extreme("<", code.add(start, WORD(_STRIDES_AHEAD)), terms)
             for first, count in self._columns(_COLUMNS_IN_LANES):
-                wide, is_later = ir.VectorType(WORD, count), code.is_nonzero(start)
+                wide = ir.VectorType(WORD, count)
                 places = [code.element(target, first, 8) for target in targets]
-                earlier = (code.load(place, typ=wide, align=8) for place in places)
-                totals = [code.variable(code.select(is_later, x, wide(None))) for x in earlier]
+                totals = [code.variable(wide(None)) for _ in targets]
+                with code.if_then(code.is_nonzero(start)):
+                    for total, place in zip(totals, places, strict=True):
+                        code.store(code.load(place, typ=wide, align=8), total)
                 with code.steps(start, stop) as term:
                     b = self._right_vector(term, first, count)
                     for left, total in zip(lefts, totals, strict=True):
@@ -135,7 +139,7 @@ class _DirectEmitter:
             totals = [code.variable(WORD(0)) for _ in range(len(lefts) * count)]
             for start in starts:
                 self._prefetch(start, layout.right_column, _USUAL_TERMS * source.right.itemsize)
-            with code.loop(layout.terms, ANY_LANES if source.dense == "terms" else 1) as term:
+            with code.loop(layout.terms, source.lanes if source.dense == "terms" else 1) as term:
                 pairs = itertools.product(
                     [self._read(x, source.left, term, layout.left_term) for x in lefts],
                     [self._read(x, source.right, term, layout.right_term) for x in starts],
@@ -166,6 +170,8 @@ class DirectSource(PlainSource):
     """What lies together in memory, and so goes into the lanes of a vector."""
     together: int = 1
     """The rows that it takes at once. There must be a whole number of such groups."""
+    lanes: int = _FEWEST_LANES
+    """The terms that it takes at once. More than fill a register would spill the sums."""
     array_count = 3
 
     def assembly(self, name: str) -> str:

@@ -14,7 +14,6 @@ from fixtensor.fixedpoint.shapes import DType
 Value = Any  # an llvmlite value; llvmlite has no type information
 
 BYTE, WORD, _DOUBLE, POINTER = ir.IntType(8), ir.IntType(64), ir.DoubleType(), ir.PointerType()
-ANY_LANES = 0  # as many as suit the processor
 _IS_X86 = binding.get_process_triple().startswith("x86_64")
 _MODE, _MXCSR_ROUNDING, _TO_NEAREST = ir.IntType(32), 0x6000, 1  # the last as in C's FLT_ROUNDS
 _MAGIC = 1.5 * 2**52
@@ -150,11 +149,9 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         following, done = self.add(index, WORD(1)), self.append_basic_block()
         index.add_incoming(following, self.block)
         branch = self.cbranch(self.icmp_signed("<", following, count), body, done)
-        if lanes is not None:
+        if lanes:
             wishes = {"llvm.loop.vectorize.width": lanes, "llvm.loop.interleave.count": 1}
-            hints = [
-                self.module.add_metadata([k, ir.IntType(32)(v)]) for k, v in wishes.items() if v
-            ]
+            hints = [self.module.add_metadata([k, ir.IntType(32)(v)]) for k, v in wishes.items()]
             identity = self.module.add_metadata([body.name, *hints])
             identity.operands = (identity, *hints)  # a loop's metadata begins with itself
             branch.set_metadata("llvm.loop", identity)
