@@ -85,13 +85,8 @@ def _weights(x: Exact, axes: Shape, frac_bits: int, keep: Integers | None) -> tu
     bits = frac_bits + EXTRA_BITS
     x = _masked(x if isinstance(x.divisor, int) else x.quantized(bits), keep, axes, bits)
     peak = named("peak", x.extreme("max", axes, keepdims=True))
-    weights = weights_at(_gaps(x, peak, bits), bits)
+    weights = correctly_rounded(_weight, (_gaps(x, peak, bits),), bits, ceiling=1)
     return peak, Exact(named("weight", weights), 1 << bits)
-
-
-def weights_at(gaps: Exact, bits: int) -> Integers:
-    """The mantissas of exp(-gap), for gaps of 0 or more."""
-    return correctly_rounded(_weight, (gaps,), bits, ceiling=1)
 
 
 def _masked(x: Exact, keep: Integers | None, axes: Shape, bits: int) -> Exact:

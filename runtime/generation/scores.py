@@ -16,12 +16,15 @@ from fixtensor.fixedpoint.errors import DomainError
 from fixtensor.fixedpoint.formats import Format
 from fixtensor.fixedpoint.formulas.formula import LookupTable
 from fixtensor.fixedpoint.formulas.settings import is_portable
+from fixtensor.fixedpoint.functions import elementary
+from fixtensor.fixedpoint.functions.balls import Enclosure, Goal
+from fixtensor.fixedpoint.functions.correct_rounding import correctly_rounded
+from fixtensor.fixedpoint.functions.estimates import estimated, exp_of_negative
 from fixtensor.fixedpoint.integers import Integers, formula
 from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, lookup, where
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
-from fixtensor.fixedpoint.recipes.softmax import weights_at
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.tensor.operands import fixed_format_of, integers
 from fixtensor.tensor.tensor import AnyTensor
@@ -55,8 +58,7 @@ class Scores(NamedTuple):
         return ids[np.argsort(-self.array[ids], kind="stable")]
 
     def weights(self, temperature: Fraction) -> Array:
-        gaps = _gaps_in_units(self.values, self.highest, self.format, temperature)
-        return weights_at(gaps, WEIGHT_BITS).stored_as(_WORD)
+        return _weights(_gaps_in_units(self.values, self.highest, self.format, temperature))
 
     def estimated_weights(self, temperature: Fraction) -> Array:
         """The temperatures between two powers of 2 share a kernel, and all share its table."""
@@ -84,6 +86,16 @@ def error_of_sums(total: int, count: int) -> int:
     return (total >> 18) + 2 * count + 2
 
 
+def _weights(gaps: Exact) -> Array:
+    return correctly_rounded(_weight, (gaps,), WEIGHT_BITS, ceiling=1).stored_as(_WORD)
+
+
+@estimated(exp_of_negative, 0, _WEIGHTLESS)
+def _weight(goal: Goal, gap: Exact) -> Enclosure:
+    """It is not tabulated, or a server would keep a table for each temperature."""
+    return elementary.exp(goal, -gap)
+
+
 @formula
 def _gaps_in_units(score: Ints, highest: Ints, fmt: Format, temperature: Fraction) -> Exact:
     gap = (Exact(highest - score, fmt.one) / temperature).maximum(0).minimum(_WEIGHTLESS)
@@ -106,4 +118,4 @@ def _estimate(
 def _table(is_portable: bool) -> LookupTable:
     """It ends with a zero. The portable build takes no table from tuned code."""
     gaps = Exact(Integers.of(np.arange((_WEIGHTLESS << _ROW_BITS) + 1)), 1 << _ROW_BITS)
-    return LookupTable(weights_at(gaps, WEIGHT_BITS).stored_as(_WORD))
+    return LookupTable(_weights(gaps))

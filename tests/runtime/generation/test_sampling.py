@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fixtensor as ft
+from fixtensor.fixedpoint.functions import tabulation
 from fixtensor.runtime.generation import sampling
 from fixtensor.runtime.generation.sampling import Sampling, log_probabilities
 from fixtensor.runtime.generation.scores import Scores, error_of_sums
@@ -105,6 +106,16 @@ def test_draws_and_shares_on_either_side_of_a_boundary(monkeypatch, temperature,
             monkeypatch.setattr(sampling, "random_words", lambda *_, words=words, **__: words)
             wanted = published_choice(ranked, sums, top_p, Fraction(word, 2**128))
             assert Sampling.of(temperature, top_k, top_p, 0).token(logits, 0) == wanted
+
+
+def test_exact_weights_of_a_large_vocabulary_leave_no_table(monkeypatch):
+    monkeypatch.setattr(tabulation, "_tables", tables := {})
+    logits = ft.Tensor(np.random.default_rng(2).normal(0, 3, 40_000), ft.fixed_format(8, 16))
+    for temperature in (Fraction(1), Fraction(73, 100)):
+        wanted = published_weights(logits.raw.tolist(), 8, temperature)
+        for _ in range(5):
+            assert Scores.of(logits).weights(temperature).tolist() == wanted
+    assert not tables
 
 
 def test_log_probabilities():
