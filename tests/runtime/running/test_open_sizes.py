@@ -97,7 +97,7 @@ def is_in_place(earlier, later):
 
 def test_a_cache_is_appended_to_and_earlier_ones_stay_as_they_were():
     session = decoder()
-    history = [check(session, feeds(1, 64))[1:]]
+    history = [check(session, feeds(1, 110))[1:]]  # it outgrows its room at 128
     copies = [lists(history[0])]
     for seed in range(30):
         history.append(appended(session, history[-1], seed))
