@@ -23,12 +23,8 @@ class DenseEmitter(Emitter):
     own_arrays = 1
 
     def emit(self) -> None:
-        code, rows, start = self.code, self.layout.rows, WORD(0)
-        for count in self.row_counts():
-            stop = code.sub(rows, code.urem(code.sub(rows, start), WORD(count)))
-            with code.steps(start, stop, count) as first:
-                self._rows([code.add(first, WORD(i)) for i in range(count)])
-            start = stop
+        for first, count in self.code.groups(self.layout.rows, self.row_counts()):
+            self._rows([self.code.add(first, WORD(i)) for i in range(count)])
 
     def row_counts(self) -> list[int]:
         together = self.isa.rows_together(self.limbs)

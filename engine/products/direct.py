@@ -4,7 +4,7 @@ Packing the matrix would cost more than the products, so these are taken in 64-b
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -91,21 +91,12 @@ class _DirectEmitter:
             targets = [code.offset(self._sums, code.mul(row, layout.sums_row)) for row in rows]
             (self._across if self._source.dense == "columns" else self._along)(lefts, targets)
 
-    def _columns(self, counts: Sequence[int]) -> Iterator[tuple[Value, int]]:
-        """Write a loop for each count in turn, over as many groups of columns as are left."""
-        code, columns, start = self._code, self._layout.columns, WORD(0)
-        for count in counts:
-            stop = code.sub(columns, code.urem(columns, WORD(count)))
-            with code.steps(start, stop, count) as first:
-                yield first, count
-            start = stop
-
     def _across(self, lefts: list[Value], targets: list[Value]) -> None:
         """A lane for each column. A block of terms stays in the nearest cache for all columns."""
         code, terms = self._code, self._layout.terms
         with code.steps(WORD(0), terms, _STRIDES_AHEAD) as start:
             stop = code.extreme("<", code.add(start, WORD(_STRIDES_AHEAD)), terms)
-            for first, count in self._columns(_COLUMNS_IN_LANES):
+            for first, count in code.groups(self._layout.columns, _COLUMNS_IN_LANES):
                 wide = ir.VectorType(WORD, count)
                 places = [code.element(target, first, 8) for target in targets]
                 totals = [code.variable(wide(None)) for _ in targets]
@@ -133,7 +124,7 @@ class _DirectEmitter:
     def _along(self, lefts: list[Value], targets: list[Value]) -> None:
         """A sum for each column. LLVM puts the terms into lanes, if they lie together."""
         code, layout, source = self._code, self._layout, self._source
-        for first, count in self._columns((4 if len(lefts) == 1 else 2, 1)):
+        for first, count in code.groups(layout.columns, (4 if len(lefts) == 1 else 2, 1)):
             columns = [code.add(first, WORD(i)) for i in range(count)]
             starts = [code.offset(self._right, code.mul(x, layout.right_column)) for x in columns]
             totals = [code.variable(WORD(0)) for _ in range(len(lefts) * count)]
@@ -183,7 +174,7 @@ class DirectSource(PlainSource):
 
     def difference(self, call: Callable[..., None]) -> str:
         """Operands fill their storages. NumPy's plain loop wraps as the kernel does."""
-        rng, rows = np.random.default_rng(0), 2 * self.together
+        rng, rows = np.random.default_rng(0), 3 * self.together
         for terms, columns in [(1, 1), (15, 16), (16, 15), (67, 75)]:
             a = rng.integers(*capacity(self.left), (rows, terms), self.left, endpoint=True)
             b = rng.integers(*capacity(self.right), (terms, columns), self.right, endpoint=True)

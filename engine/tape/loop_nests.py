@@ -40,7 +40,7 @@ class LoopNest:
     def __init__(self, task: Task) -> None:
         self.tasks, self._shape, self._whole = [task], task.shape, task.whole_axes
         self._written: dict[Buffer, Strided | None] = {}
-        self.rows_together, self._matrices_together = task.rows_together, task.matrices_together
+        self.rows_together = task.rows_together
         self._note_writes(task)
 
     @property
@@ -50,6 +50,10 @@ class LoopNest:
     @property
     def wholly_written(self) -> list[Buffer]:
         return [buffer for buffer, view in self._written.items() if view == buffer.whole]
+
+    @property
+    def _matrices_together(self) -> int:
+        return max(task.matrices_together for task in self.tasks)
 
     def feeds(self, task: Task) -> bool:
         return any(view.buffer in self._written for view in (*task.reads, *task.lookups))
@@ -77,7 +81,6 @@ class LoopNest:
         self.tasks.append(task)
         self._shape, self._whole = shape, whole | differing
         self.rows_together = max(self.rows_together, task.rows_together)
-        self._matrices_together = max(self._matrices_together, task.matrices_together)
         self._note_writes(task)
         return True
 

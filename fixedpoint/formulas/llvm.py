@@ -157,6 +157,15 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
             branch.set_metadata("llvm.loop", identity)
         self.position_at_end(done)
 
+    def groups(self, total: Value, sizes: Sequence[int]) -> Iterator[tuple[Value, int]]:
+        """Write a loop for each size in turn, over as many whole groups as are left."""
+        start = WORD(0)
+        for size in sizes:
+            stop = self.sub(total, self.urem(self.sub(total, start), WORD(size)))
+            with self.steps(start, stop, size) as first:
+                yield first, size
+            start = stop
+
     @contextmanager
     def loop_while(self, condition: Callable[[], Value]) -> Iterator[None]:
         test = self.append_basic_block()

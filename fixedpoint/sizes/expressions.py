@@ -137,7 +137,8 @@ def greatest(*choices: Extent) -> Extent:
 def with_room(size: Extent) -> Extent:
     """Round a size up, so that one that grows is seldom moved.
 
-    Three significant bits are kept; but steps are 64 or more, since new pages cost more than room.
+    Three significant bits are kept. But new pages cost more than room, so a short size goes up to a
+    multiple of 64, or below that to a power of 2.
     """
     if isinstance(size, Expression):
         return _call("with_room", (size,), size.low, 2 * size.high)

@@ -46,7 +46,7 @@ class Sampling:
         """The choice for the token at this position, counted from the first that is generated."""
         scores = Scores.of(logits)
         if not self.temperature:
-            return int(scores.array.argmax())
+            return scores.likeliest
         high, low, *_ = random_words((), self.seed, first=position).tolist()
         draw = Fraction((high << 64) + low, 1 << 128)
         weights = scores.estimated_weights(self.temperature)
@@ -89,7 +89,8 @@ def log_probabilities(logits: AnyTensor, token: int, count: int) -> list[tuple[i
     scores = Scores.of(logits)
     fmt, array, last = scores.format, scores.array, -min(count or 1, len(logits))
     total = Exact(Integers.of(int(scores.weights(Fraction(1)).sum()))) / 2**WEIGHT_BITS
-    offset = Fraction(int(array.max()), fmt.one) + approximate("log", total, WEIGHT_BITS).item()
+    highest = Fraction(int(array[scores.likeliest]), fmt.one)
+    offset = highest + approximate("log", total, WEIGHT_BITS).item()
     tokens = scores.ranked(array >= max(np.partition(array, last)[last], -fmt.largest))[:count]
     return [(int(x), float(Fraction(int(array[x]), fmt.one) - offset)) for x in (token, *tokens)]
 

@@ -41,7 +41,7 @@ class Scores(NamedTuple):
     array: Array
     """The mantissas, in as short a type as holds them. Some may be minus infinity."""
     values: Integers
-    highest: Integers
+    likeliest: int
 
     @classmethod
     def of(cls, logits: AnyTensor) -> Scores:
@@ -50,7 +50,11 @@ class Scores(NamedTuple):
         may_be_nan, first = values.largest > fmt.infinity, int(array.argmax())
         if abs(int(array[first])) >= fmt.infinity or (may_be_nan and array.min() == fmt.nan):
             raise DomainError("the logits hold NaN or infinity, or are all minus infinity")
-        return cls(fmt, array, values, Integers(values.array[first : first + 1], values.bits))
+        return cls(fmt, array, values, first)
+
+    @property
+    def highest(self) -> Integers:
+        return Integers(self.values.array[self.likeliest :][:1], self.values.bits)
 
     def ranked(self, is_wanted: Array) -> Array:
         """Return some ids, by falling score and then by rising id."""
