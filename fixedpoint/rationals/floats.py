@@ -33,14 +33,19 @@ def layout_of(dtype: Any) -> Any:
     return sys.modules.get("ml_dtypes", np).finfo(dtype)  # whoever has a bfloat16 has loaded it
 
 
+def binary_exponent(value: Fraction) -> int:
+    """The n with 2^n <= |value| < 2^(n + 1), unless the value is 0."""
+    size, divisor = abs(value.numerator), value.denominator
+    exponent = size.bit_length() - divisor.bit_length()
+    return exponent - (size << max(-exponent, 0) < divisor << max(exponent, 0))
+
+
 def nearest_float(value: Fraction | float, dtype: Any) -> float:
     """A float is taken to be infinity or NaN, and stays as it is."""
     if isinstance(value, float):
         return value
-    layout, size, divisor = layout_of(dtype), abs(value.numerator), value.denominator
-    exponent = size.bit_length() - divisor.bit_length()
-    exponent -= size << max(-exponent, 0) < divisor << max(exponent, 0)
-    place = max(exponent, layout.minexp) - layout.nmant
+    layout, divisor = layout_of(dtype), value.denominator
+    place = max(binary_exponent(value), layout.minexp) - layout.nmant
     units = round_quotient(value.numerator << max(-place, 0), divisor << max(place, 0), "half_even")
     if abs(units).bit_length() + place > layout.maxexp:
         return math.inf if units > 0 else -math.inf

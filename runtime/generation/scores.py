@@ -25,6 +25,7 @@ from fixtensor.fixedpoint.integers.array import Ints
 from fixtensor.fixedpoint.integers.intrinsics import clamp, lookup, where
 from fixtensor.fixedpoint.rationals import Exact
 from fixtensor.fixedpoint.rationals.array import choose
+from fixtensor.fixedpoint.rationals.floats import binary_exponent
 from fixtensor.fixedpoint.shapes import Array
 from fixtensor.tensor.operands import fixed_format_of, integers
 from fixtensor.tensor.tensor import AnyTensor
@@ -67,8 +68,7 @@ class Scores(NamedTuple):
     def estimated_weights(self, temperature: Fraction) -> Array:
         """The temperatures between two powers of 2 share a kernel, and all share its table."""
         unit = temperature * self.format.one
-        exponent = unit.numerator.bit_length() - unit.denominator.bit_length()
-        exponent -= unit < Fraction(2) ** exponent
+        exponent = binary_exponent(unit)
         scale = math.floor(Fraction(2) ** (exponent + _SCALE_BITS) / unit)
         found: Integers = _estimate(
             self.values,
